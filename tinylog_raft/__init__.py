@@ -1,0 +1,1 @@
+"""tinylog: a replicated log. Only the names exported here are public."""

@@ -1,0 +1,121 @@
+"""Refusals that a user can act on. Each front end translates them in one place."""
+
+
+class TinylogError(Exception):
+    """Its message is one line: what failed, and what to try."""
+
+    code = "error"
+
+
+class InvalidRequestError(TinylogError):
+    code = "invalid_request"
+
+
+class InvalidTopicError(InvalidRequestError):
+    code = "invalid_topic"
+
+
+class InvalidSettingError(InvalidRequestError):
+    code = "invalid_setting"
+
+
+class InvalidPartitionsError(InvalidRequestError):
+    code = "invalid_partitions"
+
+
+class InvalidReplicasError(InvalidRequestError):
+    code = "invalid_replicas"
+
+
+class InvalidBatchError(InvalidRequestError):
+    code = "invalid_batch"
+
+
+class BadChecksumError(InvalidBatchError):
+    code = "bad_checksum"
+
+
+class BatchTooLargeError(InvalidBatchError):
+    code = "batch_too_large"
+
+
+class OutOfSequenceError(InvalidRequestError):
+    code = "out_of_sequence"
+
+
+class StaleProducerError(InvalidRequestError):
+    code = "stale_producer"
+
+
+class UnknownProducerError(InvalidRequestError):
+    code = "unknown_producer"
+
+
+class OffsetOutOfRangeError(InvalidRequestError):
+    code = "offset_out_of_range"
+
+
+class UnknownTopicError(TinylogError):
+    code = "unknown_topic"
+
+
+class ConflictError(TinylogError):
+    """The cluster is no longer in the state that the request assumed."""
+
+    code = "conflict"
+
+
+class TopicExistsError(ConflictError):
+    code = "topic_exists"
+
+
+class UnavailableError(TinylogError):
+    """Nothing was changed, and the same request may succeed later."""
+
+    code = "unavailable"
+
+
+class NotLeaderError(UnavailableError):
+    code = "not_leader"
+
+
+class StaleEpochError(NotLeaderError):
+    code = "stale_epoch"
+
+
+class FutureEpochError(NotLeaderError):
+    code = "future_epoch"
+
+
+class NotEnoughReplicasError(UnavailableError):
+    code = "not_enough_replicas"
+
+
+class EndNotKnownError(UnavailableError):
+    code = "end_not_known"
+
+
+class StorageError(UnavailableError):
+    code = "storage_error"
+
+
+class UnreadableError(TinylogError):
+    """The only reachable copy of some records is damaged."""
+
+    code = "unreadable"
+
+
+class UnknownOutcomeError(TinylogError):
+    """The change may or may not take effect."""
+
+    code = "unknown_outcome"
+
+
+class StartupError(TinylogError):
+    code = "cannot_start"
+
+
+def invariant(holds: bool, rule: str) -> None:
+    """Stop on a bug of our own. Unlike `assert`, this survives `python -O`."""
+    if not holds:
+        raise AssertionError(rule)

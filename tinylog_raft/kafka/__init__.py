@@ -1,0 +1,1 @@
+"""The Kafka protocol, translated onto the service."""

@@ -1,0 +1,1 @@
+"""What the cluster agrees on, the commands that change it, and who issues them."""

@@ -1,0 +1,1 @@
+"""A node as a process: its configuration, its port and its start and stop."""

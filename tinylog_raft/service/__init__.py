@@ -1,0 +1,1 @@
+"""The rules joined into one node, and the asyncio shell that runs them."""

@@ -1,0 +1,1 @@
+"""One replica on disk, and the data directory around it."""

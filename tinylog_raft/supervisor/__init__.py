@@ -1,0 +1,1 @@
+"""Local clusters, run as child processes."""

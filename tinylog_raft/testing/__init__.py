@@ -1,0 +1,1 @@
+"""Real clusters under injected faults. Nothing here is public yet."""
