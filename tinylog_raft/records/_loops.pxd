@@ -1,0 +1,55 @@
+# The C types of the variables in _loops.py. Whatever is not named here stays a Python object.
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+cdef int64_t _INT64_MAX, _INT64_MIN
+cdef int _INT_BITS, _LONG_BITS
+
+
+@cython.final
+cdef class _Reader:
+    cdef const unsigned char[::1] body
+    cdef Py_ssize_t at, end, size, index
+
+    cdef malformed(self, str what)
+
+    @cython.locals(zigzag=uint64_t, byte=uint64_t, shift=int, magnitude=int64_t)
+    cdef inline int64_t varint(self, int bits) except? -2
+
+    @cython.locals(length=int64_t, delta=int64_t)
+    cdef int64_t open_record(self, Py_ssize_t index, int64_t base_timestamp) except? -2
+
+    @cython.locals(length=Py_ssize_t)
+    cdef inline Py_ssize_t skip_bytes(self, int shortest) except -2
+
+    @cython.locals(count=Py_ssize_t)
+    cdef inline Py_ssize_t header_count(self) except -1
+
+    @cython.locals(length=Py_ssize_t)
+    cdef bytes nullable_bytes(self, bytes source)
+
+    cdef void close_record(self) except *
+    cdef void close_batch(self) except *
+
+
+@cython.locals(
+    reader=_Reader, index=Py_ssize_t, _header=Py_ssize_t, offset_delta=int64_t,
+    timestamp=int64_t, max_timestamp=int64_t,
+)
+cpdef check_records(body, Py_ssize_t count, int64_t base_timestamp)
+
+@cython.locals(reader=_Reader, index=Py_ssize_t, _header=Py_ssize_t, name_length=Py_ssize_t)
+cpdef list read_records(bytes body, Py_ssize_t count, base_offset, int64_t base_timestamp)
+
+@cython.locals(zigzag=uint64_t)
+cdef void _write_varint(bytearray out, int64_t number) except *
+
+@cython.locals(rest=int64_t, size=Py_ssize_t)
+cdef Py_ssize_t _varint_size(int64_t number) noexcept
+
+cdef void _write_bytes(bytearray out, field) except *
+cdef Py_ssize_t _bytes_size(field) except -1
+
+@cython.locals(out=bytearray, index=Py_ssize_t, length=Py_ssize_t, timestamp_delta=int64_t)
+cpdef bytearray write_records(records, base_timestamp)

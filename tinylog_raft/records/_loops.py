@@ -1,0 +1,189 @@
+# cython: language_level=3, annotation_typing=False, wraparound=False, initializedcheck=False
+"""The loops that run once per record, over the uncompressed body of a batch.
+
+This is ordinary Python. `_loops.pxd` gives its variables C types, and Cython compiles the pair when
+there is a compiler. Both forms must behave alike, so no arithmetic here may leave 64 bits.
+
+A record is: length, attributes (one byte), timestamp delta, offset delta, key, value, header count,
+then a name and a value per header. Numbers are zigzag varints; bytes follow their length, or -1.
+"""
+
+from collections.abc import Sequence
+
+from tinylog_raft.errors import InvalidBatchError
+from tinylog_raft.records.batch import Buffer
+from tinylog_raft.records.record import Record
+
+COMPILED = not __file__.endswith(".py")
+
+_INT64_MAX = 0x7FFF_FFFF_FFFF_FFFF
+_INT64_MIN = -_INT64_MAX - 1
+_INT_BITS = 32
+_LONG_BITS = 64
+
+
+class _Reader:
+    """A cursor that cannot pass `end`, the end of the record that it is in."""
+
+    def __init__(self, body: Buffer) -> None:
+        self.body = body
+        self.at = 0
+        self.end = self.size = len(body)
+        self.index = 0
+
+    def malformed(self, what: str) -> InvalidBatchError:
+        return InvalidBatchError(f"record {self.index} of the batch is malformed: {what}")
+
+    def varint(self, bits: int) -> int:
+        zigzag = shift = 0
+        while True:
+            if self.at >= self.end:
+                raise self.malformed("it ends early")
+            byte = self.body[self.at]
+            self.at += 1
+            if bits - shift < 8 and byte >> (bits - shift):
+                raise self.malformed("a number in it is too large")
+            zigzag |= (byte & 0x7F) << shift
+            if byte < 0x80:
+                magnitude = zigzag >> 1
+                return ~magnitude if zigzag & 1 else magnitude
+            shift += 7
+
+    def open_record(self, index: int, base_timestamp: int) -> int:
+        """Read as far as the record's timestamp, and return that."""
+        self.index = index
+        self.end = self.size
+        length = self.varint(_INT_BITS)
+        if length < 1 or length > self.size - self.at:
+            raise self.malformed("its length does not fit the batch")
+        self.end = self.at + length
+        self.at += 1  # The attributes byte is unused.
+        delta = self.varint(_LONG_BITS)
+        if (delta > 0 and base_timestamp > _INT64_MAX - delta) or (
+            delta < 0 and base_timestamp < _INT64_MIN - delta
+        ):
+            raise self.malformed("its timestamp is out of range")
+        return base_timestamp + delta
+
+    def skip_bytes(self, shortest: int) -> int:
+        """Pass a field and return its length. `shortest` is -1 where null is allowed."""
+        length = self.varint(_INT_BITS)
+        if length < shortest or length > self.end - self.at:
+            raise self.malformed("a key, value or header does not fit in it")
+        if length > 0:
+            self.at += length
+        return length
+
+    def header_count(self) -> int:
+        count = self.varint(_INT_BITS)
+        if count < 0:
+            raise self.malformed("its header count is negative")
+        return count
+
+    def nullable_bytes(self, source: bytes) -> bytes | None:
+        length = self.skip_bytes(-1)
+        return None if length < 0 else source[self.at - length : self.at]
+
+    def close_record(self) -> None:
+        if self.at != self.end:
+            raise self.malformed("it is longer than its fields")
+
+    def close_batch(self) -> None:
+        if self.at != self.size:
+            raise InvalidBatchError("the batch has bytes after its last record")
+
+
+def check_records(body: Buffer, count: int, base_timestamp: int) -> int:
+    """Require exactly `count` sound records with dense offsets; return their highest timestamp."""
+    reader = _Reader(body)
+    max_timestamp = _INT64_MIN
+    for index in range(count):
+        timestamp = reader.open_record(index, base_timestamp)
+        if timestamp > max_timestamp:
+            max_timestamp = timestamp
+        offset_delta = reader.varint(_INT_BITS)
+        if offset_delta != index:
+            raise InvalidBatchError(
+                f"record {index} of the batch has offset delta {offset_delta}; "
+                "deltas must count up from 0"
+            )
+        reader.skip_bytes(-1)
+        reader.skip_bytes(-1)
+        for _header in range(reader.header_count()):
+            reader.skip_bytes(0)
+            reader.skip_bytes(-1)
+        reader.close_record()
+    reader.close_batch()
+    return max_timestamp
+
+
+def read_records(body: bytes, count: int, base_offset: int, base_timestamp: int) -> list[Record]:
+    reader = _Reader(body)
+    records = []
+    for index in range(count):
+        timestamp = reader.open_record(index, base_timestamp)
+        offset = base_offset + reader.varint(_INT_BITS)
+        key = reader.nullable_bytes(body)
+        value = reader.nullable_bytes(body)
+        headers = []
+        for _header in range(reader.header_count()):
+            name_length = reader.skip_bytes(0)
+            name = body[reader.at - name_length : reader.at]
+            headers.append((name, reader.nullable_bytes(body)))
+        reader.close_record()
+        records.append(Record(offset, timestamp, key, value, headers))
+    reader.close_batch()
+    return records
+
+
+def _write_varint(out: bytearray, number: int) -> None:
+    zigzag = ~number if number < 0 else number
+    zigzag = zigzag << 1 | (number < 0)
+    while zigzag >= 0x80:
+        out.append(zigzag & 0x7F | 0x80)
+        zigzag >>= 7
+    out.append(zigzag)
+
+
+def _varint_size(number: int) -> int:
+    rest = (~number if number < 0 else number) >> 6
+    size = 1
+    while rest:
+        rest >>= 7
+        size += 1
+    return size
+
+
+def _write_bytes(out: bytearray, field: bytes | None) -> None:
+    if field is None:
+        _write_varint(out, -1)
+    else:
+        _write_varint(out, len(field))
+        out += field
+
+
+def _bytes_size(field: bytes | None) -> int:
+    return 1 if field is None else _varint_size(len(field)) + len(field)
+
+
+def write_records(records: Sequence[Record], base_timestamp: int) -> bytearray:
+    out = bytearray()
+    for index, record in enumerate(records):
+        timestamp_delta = record.timestamp - base_timestamp
+        key, value, headers = record.key, record.value, record.headers
+        length = 1 + _varint_size(timestamp_delta) + _varint_size(index)
+        length += _bytes_size(key) + _bytes_size(value) + _varint_size(len(headers))
+        for name, header_value in headers:
+            length += _bytes_size(name) + _bytes_size(header_value)
+
+        _write_varint(out, length)
+        out.append(0)
+        _write_varint(out, timestamp_delta)
+        _write_varint(out, index)
+        _write_bytes(out, key)
+        _write_bytes(out, value)
+        _write_varint(out, len(headers))
+        for name, header_value in headers:
+            _write_bytes(out, name)
+            _write_bytes(out, header_value)
+    return out

@@ -1,0 +1,91 @@
+"""The four compressions of a batch's body, framed the way Kafka clients frame them."""
+
+import struct
+
+import cramjam
+
+from tinylog_raft.errors import BatchTooLargeError, InvalidBatchError
+from tinylog_raft.records.batch import Buffer
+
+COMPRESSIONS = ("none", "gzip", "snappy", "lz4", "zstd")  # By their number in `attributes`.
+NONE, GZIP, SNAPPY, LZ4, ZSTD = range(len(COMPRESSIONS))
+
+# A few kilobytes can expand to gigabytes, and a leader expands every batch to check it.
+MAX_EXPANDED_BYTES = 64 << 20
+
+_XERIAL_MAGIC = b"\x82SNAPPY\x00"
+_XERIAL_HEADER = _XERIAL_MAGIC + struct.pack(">ii", 1, 1)
+_XERIAL_BLOCK_BYTES = 32 << 10
+
+
+def compress(compression: int, body: Buffer) -> Buffer:
+    if compression == NONE:
+        return body
+    if len(body) > MAX_EXPANDED_BYTES:
+        raise _expands_too_far()
+    if compression == GZIP:
+        return memoryview(cramjam.gzip.compress(body))
+    if compression == SNAPPY:
+        return _compress_xerial(memoryview(body))
+    if compression == LZ4:
+        # The Java client cannot read linked blocks.
+        frame = cramjam.lz4.Compressor(level=0, content_checksum=False, block_linked=False)
+        frame.compress(bytes(body))
+        return memoryview(frame.finish())
+    return memoryview(cramjam.zstd.compress(body))
+
+
+def decompress(compression: int, body: memoryview) -> memoryview:
+    if compression == NONE:
+        return body
+    if compression >= len(COMPRESSIONS):
+        raise InvalidBatchError(
+            f"the batch uses unknown compression {compression}; use gzip, snappy, lz4 or zstd"
+        )
+    try:
+        if compression == SNAPPY and body[: len(_XERIAL_MAGIC)] == _XERIAL_MAGIC:
+            return _decompress_xerial(body)
+        expand = {
+            GZIP: cramjam.gzip.decompress,
+            SNAPPY: cramjam.snappy.decompress_raw,  # librdkafka and sarama write no framing.
+            LZ4: cramjam.lz4.decompress,
+            ZSTD: cramjam.zstd.decompress,
+        }[compression]
+        return memoryview(expand(body, max_output_size=MAX_EXPANDED_BYTES))
+    except cramjam.OutputLimitExceededError:
+        raise _expands_too_far() from None
+    except cramjam.DecompressionError as error:
+        name = COMPRESSIONS[compression]
+        raise InvalidBatchError(f"the batch's {name} data is broken: {error}") from None
+
+
+def _expands_too_far() -> BatchTooLargeError:
+    return BatchTooLargeError(
+        f"a compressed batch may hold at most {MAX_EXPANDED_BYTES >> 20} MiB of records; "
+        "send smaller batches"
+    )
+
+
+def _compress_xerial(body: memoryview) -> bytearray:
+    framed = bytearray(_XERIAL_HEADER)
+    for at in range(0, len(body), _XERIAL_BLOCK_BYTES):
+        block = cramjam.snappy.compress_raw(body[at : at + _XERIAL_BLOCK_BYTES])
+        framed += len(block).to_bytes(4)
+        framed += memoryview(block)
+    return framed
+
+
+def _decompress_xerial(framed: memoryview) -> memoryview:
+    """The Java client's framing: a header, then raw blocks that each follow their length."""
+    body = bytearray()
+    at = len(_XERIAL_HEADER)
+    while at < len(framed):
+        end = at + 4 + int.from_bytes(framed[at : at + 4])
+        if end > len(framed):
+            raise cramjam.DecompressionError("a block ends early")
+        room = MAX_EXPANDED_BYTES - len(body)
+        body += memoryview(
+            cramjam.snappy.decompress_raw(framed[at + 4 : end], max_output_size=room)
+        )
+        at = end
+    return memoryview(body)

@@ -1,0 +1,11 @@
+"""One record, as readers and writers see it."""
+
+import msgspec
+
+
+class Record(msgspec.Struct, gc=False):
+    offset: int
+    timestamp: int  # Milliseconds since 1970.
+    key: bytes | None
+    value: bytes | None
+    headers: list[tuple[bytes, bytes | None]]

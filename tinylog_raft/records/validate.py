@@ -1,0 +1,86 @@
+"""What a leader requires of a producer's batch. One that passes can be read by every client."""
+
+from crc32c import crc32c
+
+from tinylog_raft.errors import BadChecksumError, InvalidBatchError
+from tinylog_raft.records import _loops
+from tinylog_raft.records.batch import (
+    CHECKED_FROM,
+    COMPRESSION_MASK,
+    CONTROL,
+    HEADER,
+    HEADER_BYTES,
+    LENGTH_PREFIX_BYTES,
+    LOG_APPEND_TIME,
+    MAGIC,
+    MAGIC_AT,
+    NO_PRODUCER,
+    TRANSACTIONAL,
+    Header,
+    read_header,
+)
+from tinylog_raft.records.compression import decompress
+
+
+def check_batch(batch: memoryview) -> Header:
+    """Check exactly one batch, correcting in place what its header says about time."""
+    header = check_frame(batch)
+    _check_claims(header)
+    body = batch[HEADER_BYTES:]
+    if compression := header.attributes & COMPRESSION_MASK:
+        body = decompress(compression, body)
+    max_timestamp = _loops.check_records(body, header.record_count, header.base_timestamp)
+    # The time index trusts the header, and some clients, such as sarama, do not fill it in.
+    if max_timestamp != header.max_timestamp or header.attributes & LOG_APPEND_TIME:
+        attributes = header.attributes & ~LOG_APPEND_TIME
+        return _rewrite(batch, header._replace(attributes=attributes, max_timestamp=max_timestamp))
+    return header
+
+
+def check_frame(batch: memoryview) -> Header:
+    """The header, once the format, the length and the checksum are known to be right."""
+    size = len(batch)
+    if size > MAGIC_AT and batch[MAGIC_AT] != MAGIC:
+        raise InvalidBatchError(
+            f"message format {batch[MAGIC_AT]} is not supported; "
+            "set the client to Kafka 0.11 or later, which writes format 2"
+        )
+    if size < HEADER_BYTES:
+        raise InvalidBatchError(f"the batch is {size} bytes, too short for its header")
+    header = read_header(batch)
+    if header.length + LENGTH_PREFIX_BYTES != size:
+        raise InvalidBatchError(
+            f"the batch says it is {header.size} bytes, but {size} came; "
+            "send exactly one whole batch per partition"
+        )
+    if crc32c(batch[CHECKED_FROM:]) != header.checksum:
+        raise BadChecksumError("the batch does not match its checksum; it was damaged on the way")
+    return header
+
+
+def _check_claims(header: Header) -> None:
+    if header.attributes & (CONTROL | TRANSACTIONAL):
+        if header.attributes & CONTROL:
+            raise InvalidBatchError("a producer may not write a control batch")
+        raise InvalidBatchError("transactions are not supported; unset transactional.id")
+    if header.record_count < 1:
+        raise InvalidBatchError("the batch has no records")
+    if header.record_count != header.last_offset_delta + 1:
+        raise InvalidBatchError(
+            f"the batch has {header.record_count} records, "
+            f"but its last offset delta is {header.last_offset_delta}"
+        )
+    if header.producer_id != NO_PRODUCER and (
+        header.producer_id < 0 or header.producer_epoch < 0 or header.base_sequence < 0
+    ):
+        raise InvalidBatchError(
+            f"the batch has producer id {header.producer_id}, epoch {header.producer_epoch} "
+            f"and sequence {header.base_sequence}; none may be negative"
+        )
+
+
+def _rewrite(batch: memoryview, header: Header) -> Header:
+    HEADER.pack_into(batch, 0, *header)
+    header = header._replace(checksum=crc32c(batch[CHECKED_FROM:]))
+    HEADER.pack_into(batch, 0, *header)
+    return header
