@@ -1,0 +1,3 @@
+from tinylog_cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Talking to a cluster from outside. Nothing here is public yet."""

@@ -1,0 +1,186 @@
+"""Status and topic administration over HTTP, on the standard library so that it imports quickly.
+
+A change is sent again only when the cluster said that nothing was changed. When the answer is lost,
+the caller gets UnknownOutcomeError.
+"""
+
+import json
+import queue
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from http.client import HTTPConnection, HTTPException
+from typing import Any
+from urllib.parse import quote
+
+from tinylog_raft import errors
+from tinylog_raft.address import split_address
+
+Json = dict[str, Any]
+Settings = Mapping[str, str | int | float | bool]
+
+PROBE_TIMEOUT_S = 5.0
+PROBE_HEAD_START_S = 0.2
+READ_ATTEMPT_TIMEOUT_S = 10.0
+RETRY_PAUSE_S = 0.2
+
+_ERRORS_BY_CODE = {
+    kind.code: kind
+    for kind in vars(errors).values()
+    if isinstance(kind, type) and issubclass(kind, errors.TinylogError)
+}
+
+
+class UnreachableError(errors.UnavailableError):
+    """No node answered."""
+
+
+class Admin:
+    def __init__(self, brokers: Sequence[str], timeout_s: float = 30.0) -> None:
+        self.brokers = list(brokers)
+        self.timeout_s = timeout_s
+
+    def status(self) -> Json:
+        return self.request("GET", "/v1/status")
+
+    def topics(self) -> list[Json]:
+        return list(self.request("GET", "/v1/topics")["topics"])
+
+    def create_topic(
+        self,
+        name: str,
+        partitions: int | None = None,
+        replicas: int | str | None = None,
+        config: Settings | None = None,
+    ) -> Json:
+        fields = {"name": name, "partitions": partitions, "replicas": replicas, "config": config}
+        given = {field: value for field, value in fields.items() if value is not None}
+        return self.request("POST", "/v1/topics", given)
+
+    def describe_topic(self, name: str) -> Json:
+        return self.request("GET", _topic_path(name))
+
+    def alter_topic(self, name: str, config: Settings) -> Json:
+        return self.request("PATCH", _topic_path(name), {"config": config})
+
+    def delete_topic(self, name: str) -> None:
+        self.request("DELETE", _topic_path(name))
+
+    def plan_recovery(self, name: str) -> list[Json]:
+        return list(self.request("GET", f"{_topic_path(name)}/recovery")["steps"])
+
+    def recover(self, name: str, steps: list[Json]) -> None:
+        self.request("POST", f"{_topic_path(name)}/recovery", {"steps": steps})
+
+    def request(self, method: str, path: str, body: Json | None = None) -> Json:
+        deadline = time.monotonic() + self.timeout_s
+        brokers = self.brokers
+        refusal: errors.UnavailableError | None = None
+        while (left_s := deadline - time.monotonic()) > 0 or refusal is None:
+            try:
+                broker = _first_to_answer(brokers, min(max(left_s, 0), PROBE_TIMEOUT_S))
+            except UnreachableError as error:
+                # A probe that the deadline cut short says less than the refusal before it.
+                raise (refusal if refusal and left_s < PROBE_TIMEOUT_S else error) from None
+            try:
+                return _send(broker, method, path, body, deadline - time.monotonic())
+            except UnreachableError as error:
+                refusal = refusal or error
+            except errors.UnavailableError as error:
+                refusal = error
+            # It may be the one node that is cut off from the rest.
+            brokers = sorted(brokers, key=broker.__eq__)
+            time.sleep(RETRY_PAUSE_S)
+        raise refusal
+
+
+def _topic_path(name: str) -> str:
+    # These would address another resource, so the node could not refuse them itself.
+    if name in ("", ".", ".."):
+        raise errors.InvalidTopicError(f"{name!r} is not a topic name; see `tinylog topic list`")
+    return "/v1/topics/" + quote(name, safe="", errors="surrogateescape")
+
+
+def _first_to_answer(brokers: list[str], timeout_s: float) -> str:
+    """A paused node accepts a connection, and would carry out a change whenever it woke up."""
+    outcomes: queue.SimpleQueue[tuple[str, str | None]] = queue.SimpleQueue()
+
+    def probe(broker: str) -> None:
+        try:
+            _exchange(broker, "GET", "/healthz", None, timeout_s)  # Any status will do.
+            outcomes.put((broker, None))
+        except (OSError, HTTPException, UnicodeError) as error:
+            outcomes.put((broker, _reason(error)))
+
+    untried = list(dict.fromkeys(brokers))
+    reasons = dict.fromkeys(untried, "no answer")
+    pending = len(untried)
+    while pending:
+        if untried:
+            threading.Thread(target=probe, args=[untried.pop(0)], daemon=True).start()
+        try:
+            # Waiting here bounds name lookups too, which no socket timeout covers.
+            broker, reason = outcomes.get(timeout=PROBE_HEAD_START_S if untried else timeout_s)
+        except queue.Empty:
+            if untried:
+                continue
+            break
+        if reason is None:
+            return broker
+        reasons[broker] = reason
+        pending -= 1
+    tried = ", ".join(f"{broker} ({reason})" for broker, reason in reasons.items())
+    raise UnreachableError(
+        f"no node is reachable at {tried}; check --brokers, or run `tinylog cluster up`"
+    )
+
+
+def _send(broker: str, method: str, path: str, body: Json | None, timeout_s: float) -> Json:
+    is_read = method == "GET"
+    if is_read:
+        timeout_s = min(timeout_s, READ_ATTEMPT_TIMEOUT_S)
+    try:
+        status, content = _exchange(broker, method, path, body, timeout_s)
+    except (OSError, HTTPException) as error:
+        problem = f"{broker} did not complete the request ({_reason(error)})"
+        if is_read or isinstance(error, ConnectionRefusedError):
+            raise UnreachableError(f"{problem}; try again, or another node") from None
+        raise errors.UnknownOutcomeError(
+            f"{problem}; the change may still take effect, so check before repeating it"
+        ) from None
+    try:
+        answer = json.loads(content)
+    except ValueError:
+        answer = None
+    if isinstance(answer, dict):
+        if status < 300:
+            return answer
+        if "error" in answer and "message" in answer:
+            raise _ERRORS_BY_CODE.get(str(answer["error"]), errors.TinylogError)(answer["message"])
+    raise errors.TinylogError(
+        f"{broker} gave an unexpected answer (HTTP {status}); check that it is a tinylog node"
+    )
+
+
+def _exchange(
+    broker: str, method: str, path: str, body: Json | None, timeout_s: float
+) -> tuple[int, bytes]:
+    connection = HTTPConnection(*split_address(broker), timeout=max(timeout_s, 0.01))
+    try:
+        if body is None:
+            connection.request(method, path)
+        else:
+            headers = {"Content-Type": "application/json"}
+            connection.request(method, path, json.dumps(body).encode(), headers)
+        response = connection.getresponse()
+        return response.status, response.read()
+    finally:
+        connection.close()
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, TimeoutError):
+        return "no answer"
+    if isinstance(error, OSError):
+        return (error.strerror or "connection closed").lower()
+    return "not a host name" if isinstance(error, UnicodeError) else "not a tinylog node"
