@@ -1,0 +1,196 @@
+"""A cluster of real node processes on free loopback ports, which leaves nothing running.
+
+with Cluster(directory) as cluster:  # Started, and healthy.
+    leader = cluster.leader("log")
+    leader.kill()
+    assert cluster.leader("log") is not leader
+    leader.start()
+    cluster.wait_healthy()
+"""
+
+import os
+import signal
+import subprocess
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Self
+
+from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.errors import TinylogError, UnavailableError
+from tinylog_raft.supervisor.ports import HOST, reserve_ports
+from tinylog_raft.testing.node import Node
+from tinylog_raft.testing.waiting import wait_for
+
+# Leads the nodes' process group, and ends it when its stdin closes: so also when we are killed.
+_REAPER = 'trap "" HUP; read _; rm -rf "$0"; kill -s KILL 0'
+
+
+class NodeExitedError(TinylogError):
+    pass
+
+
+class Cluster:
+    def __init__(
+        self,
+        directory: Path,
+        size: int = 3,
+        settings: Mapping[str, str] | None = None,
+        advertise: Sequence[str] | None = None,
+    ) -> None:
+        """Starts no node. `advertise` gives the addresses of proxies in front of the nodes."""
+        directory.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as resources:
+            listens = [f"{HOST}:{port}" for port in resources.enter_context(reserve_ports(size))]
+            tmpfs = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+            runtime_dir = tempfile.mkdtemp(prefix="tinylog-test-", dir=tmpfs)
+            reaper = resources.enter_context(
+                subprocess.Popen(
+                    ["sh", "-c", _REAPER, runtime_dir], stdin=subprocess.PIPE, process_group=0
+                )
+            )
+            self.addresses = list(advertise or listens)
+            self.nodes = [
+                Node(
+                    data_dir=directory / f"node{number}",
+                    runtime_dir=Path(runtime_dir, f"node{number}"),
+                    listen=listen,
+                    address=address,
+                    peers=self.addresses,
+                    settings=settings or {},
+                    process_group=reaper.pid,
+                )
+                for number, (listen, address) in enumerate(
+                    zip(listens, self.addresses, strict=True), start=1
+                )
+            ]
+            self._resources = resources.pop_all()
+        self.brokers = ",".join(self.addresses)
+        self.admin = Admin(listens)
+
+    def __enter__(self) -> Self:
+        try:
+            self.start()
+            self.wait_healthy()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Start the nodes that are not running, without waiting for them."""
+        for node in self.nodes:
+            if not node.running:
+                node.start()
+
+    def kill(self, nodes: Sequence[Node] | None = None) -> None:
+        """SIGKILL these nodes, or all, so that none outlives another for long enough to react."""
+        victims = self.nodes if nodes is None else nodes
+        for node in victims:
+            if node.running:
+                os.kill(node.pid, signal.SIGKILL)
+        for node in victims:
+            node.kill()
+
+    def close(self) -> None:
+        """Data and logs stay in the directory."""
+        self.kill()
+        self._resources.close()
+
+    def wait_healthy(self, timeout_s: float = 60.0) -> Json:
+        """Every node has to say so, since one alone may not have noticed a restart yet."""
+
+        def healthy() -> Json:
+            self.check_no_node_exited()
+            for node in self.nodes:
+                status = node.admin.status()
+                if not status["healthy"]:
+                    raise UnavailableError(f"{node} reports {'; '.join(status['problems'])}")
+            return status
+
+        return wait_for(healthy, "a healthy cluster", timeout_s)
+
+    def create_topic(
+        self,
+        name: str,
+        partitions: int | None = None,
+        replicas: int | None = None,
+        **config: str | int | bool,
+    ) -> Json:
+        """Returns once every responsive node knows a leader for each partition."""
+        self.admin.create_topic(name, partitions, replicas, config)
+
+        def led() -> bool:
+            return all(
+                partition["high_watermark"] is not None
+                for node in self.nodes
+                if node.responsive
+                for partition in node.admin.describe_topic(name)["partitions"]
+            )
+
+        wait_for(led, f"leaders for {name}")
+        return self.admin.describe_topic(name)
+
+    def partition(self, topic: str, partition: int = 0) -> Json:
+        description: Json = self._responsive().describe_topic(topic)["partitions"][partition]
+        return description
+
+    def leader(self, topic: str = "log", partition: int = 0, timeout_s: float = 60.0) -> Node:
+        """Waits for one that is neither dead nor paused."""
+        return self._wait_for_node(
+            lambda: self.partition(topic, partition)["leader"],
+            f"a leader of {topic}/{partition}",
+            timeout_s,
+        )
+
+    def followers(self, topic: str = "log", partition: int = 0) -> list[Node]:
+        leader = self.leader(topic, partition)
+        replicas = map(self.node, self.partition(topic, partition)["replicas"])
+        return [node for node in replicas if node is not leader]
+
+    def controller(self, timeout_s: float = 60.0) -> Node:
+        """Waits for one that is neither dead nor paused."""
+        return self._wait_for_node(
+            lambda: self._responsive().status()["controller"], "a controller", timeout_s
+        )
+
+    def node(self, node_id: int) -> Node:
+        """The node to which the cluster gave this id."""
+        return self._members()[node_id]
+
+    def node_id(self, node: Node) -> int:
+        return max(node_id for node_id, member in self._members().items() if member is node)
+
+    def check_no_node_exited(self) -> None:
+        for node in self.nodes:
+            if (exit_code := node.unexpected_exit) is not None:
+                last_line = node.log().strip().rpartition("\n")[2]
+                raise NodeExitedError(f"{node} exited by itself with {exit_code}: {last_line}")
+
+    def logs(self, lines: int = 200) -> str:
+        """The end of each node's log."""
+        return "\n".join(
+            "\n".join([f"--- {node}: {node.log_path}", *node.log().splitlines()[-lines:]])
+            for node in self.nodes
+        )
+
+    def _responsive(self) -> Admin:
+        listens = [node.listen for node in self.nodes if node.responsive]
+        return Admin(listens or self.admin.brokers, timeout_s=10.0)
+
+    def _members(self) -> dict[int, Node]:
+        by_address = {node.address: node for node in self.nodes}
+        members = self._responsive().status()["nodes"]
+        return {member["id"]: by_address[member["address"]] for member in members}
+
+    def _wait_for_node(self, ask: Callable[[], int | None], what: str, timeout_s: float) -> Node:
+        def found() -> Node | None:
+            node_id = ask()
+            node = None if node_id is None else self._members().get(node_id)
+            return node if node and node.responsive else None
+
+        return wait_for(found, what, timeout_s)

@@ -1,0 +1,129 @@
+"""One real node process, and the things that can happen to it."""
+
+import os
+import signal
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from tinylog_raft.client.admin import Admin
+from tinylog_raft.supervisor.command import node_command
+
+STOP_TIMEOUT_S = 60.0
+
+
+class Node:
+    def __init__(
+        self,
+        *,
+        data_dir: Path,
+        runtime_dir: Path,
+        listen: str,
+        address: str,
+        peers: Sequence[str],
+        settings: Mapping[str, str],
+        process_group: int,
+    ) -> None:
+        self.name = data_dir.name
+        self.data_dir = data_dir
+        self.log_path = data_dir.with_suffix(".log")
+        self.runtime_dir = runtime_dir
+        self.listen = listen
+        self.address = address
+        self.peers = list(peers)
+        self.settings = dict(settings)
+        self.admin = Admin([listen], timeout_s=5.0)
+        self.paused = False
+        self._process_group = process_group
+        self._process: subprocess.Popen[bytes] | None = None
+
+    def __repr__(self) -> str:
+        return f"{self.name} ({self.address})"
+
+    @property
+    def pid(self) -> int:
+        return self._started().pid
+
+    @property
+    def running(self) -> bool:
+        """True while it is paused, too."""
+        return self._process is not None and self._process.poll() is None
+
+    @property
+    def responsive(self) -> bool:
+        return self.running and not self.paused
+
+    @property
+    def unexpected_exit(self) -> int | None:
+        """Its exit code, if it ended without `stop` or `kill`."""
+        return self._process.poll() if self._process else None
+
+    def start(self) -> None:
+        """Returns at once, before the node listens."""
+        if self.running:
+            raise RuntimeError(f"{self} is already running")
+        self.runtime_dir.mkdir(exist_ok=True)
+        environment = {k: v for k, v in os.environ.items() if not k.startswith("TINYLOG_")}
+        environment["TINYLOG_RUNTIME_DIR"] = str(self.runtime_dir)
+        environment |= {f"TINYLOG_{name.upper()}": value for name, value in self.settings.items()}
+        with self.log_path.open("ab") as log:
+            self._process = subprocess.Popen(
+                node_command(self.data_dir, self.listen, self.address, self.peers),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=environment,
+                process_group=self._process_group,
+            )
+        self.paused = False
+
+    def stop(self) -> int:
+        """SIGTERM; returns the exit code."""
+        process = self._started()
+        process.terminate()
+        self.resume()
+        exit_code = process.wait(STOP_TIMEOUT_S)
+        self._process = None
+        return exit_code
+
+    def kill(self) -> None:
+        """SIGKILL, if it runs."""
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        self._process = None
+        self.paused = False
+
+    def restart(self) -> None:
+        """Start it again, after a clean stop if it runs."""
+        if self.running:
+            self.stop()
+        self.start()
+
+    def pause(self) -> None:
+        self._started().send_signal(signal.SIGSTOP)
+        self.paused = True
+
+    def resume(self) -> None:
+        self._started().send_signal(signal.SIGCONT)
+        self.paused = False
+
+    def lose_power(self) -> None:
+        """Kill it and clear its tmpfs, as a reboot would. Its files keep every byte."""
+        self.kill()
+        for page in self.runtime_dir.iterdir():
+            page.unlink()
+
+    def segments(self, topic: str, partition: int = 0) -> list[Path]:
+        """Oldest first."""
+        found = self.data_dir.glob(f"logs/{topic}-{partition}.*/*.log")
+        return sorted(found, key=lambda segment: int(segment.stem))
+
+    def log(self) -> str:
+        """Everything it has logged, over all its starts."""
+        return self.log_path.read_text(errors="replace") if self.log_path.exists() else ""
+
+    def _started(self) -> subprocess.Popen[bytes]:
+        if self._process is None:
+            raise RuntimeError(f"{self} is not running")
+        return self._process

@@ -1,0 +1,30 @@
+"""Waiting on a condition rather than for a time."""
+
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from tinylog_raft.errors import TinylogError, UnavailableError, UnknownTopicError
+
+T = TypeVar("T")
+
+POLL_INTERVAL_S = 0.05
+
+
+class WaitTimeoutError(TinylogError):
+    pass
+
+
+def wait_for(condition: Callable[[], T | None], what: str, timeout_s: float = 60.0) -> T:
+    """The first true value of `condition`. A refusal that may pass counts as "not yet"."""
+    deadline = time.monotonic() + timeout_s
+    while True:
+        detail = ""
+        try:
+            if value := condition():
+                return value
+        except (UnavailableError, UnknownTopicError) as error:
+            detail = f": {error}"
+        if time.monotonic() > deadline:
+            raise WaitTimeoutError(f"waited {timeout_s:g}s for {what}{detail}")
+        time.sleep(POLL_INTERVAL_S)
