@@ -53,3 +53,9 @@ cdef Py_ssize_t _bytes_size(field) except -1
 
 @cython.locals(out=bytearray, index=Py_ssize_t, length=Py_ssize_t, timestamp_delta=int64_t)
 cpdef bytearray write_records(records, base_timestamp)
+
+@cython.locals(
+    multiplier=uint64_t, mask=uint64_t, state=uint64_t, word=uint64_t,
+    size=Py_ssize_t, whole=Py_ssize_t, at=Py_ssize_t,
+)
+cpdef murmur2(bytes key)

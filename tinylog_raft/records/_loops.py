@@ -187,3 +187,24 @@ def write_records(records: Sequence[Record], base_timestamp: int) -> bytearray:
             _write_bytes(out, name)
             _write_bytes(out, header_value)
     return out
+
+
+def murmur2(key: bytes) -> int:
+    """The hash that Kafka's Java client gives a key, as an unsigned 32-bit number."""
+    multiplier = 0x5BD1E995
+    mask = 0xFFFFFFFF
+    size = len(key)
+    whole = size - size % 4
+    state = (0x9747B28C ^ size) & mask
+    for at in range(0, whole, 4):
+        word = key[at + 3]
+        word = word << 24 | key[at + 2] << 16 | key[at + 1] << 8 | key[at]
+        word = word * multiplier & mask
+        word = (word ^ word >> 24) * multiplier & mask
+        state = (state * multiplier & mask) ^ word
+    if whole < size:
+        for at in range(whole, size):
+            state ^= key[at] << 8 * (at - whole)
+        state = state * multiplier & mask
+    state = (state ^ state >> 13) * multiplier & mask
+    return state ^ state >> 15
