@@ -32,6 +32,7 @@ class RaftStore:
                 str(path), map_size=FIRST_MAP_BYTES, sync=True, metasync=True, lock=False
             )
             opened.callback(self._env.close)
+            self._refuse_truncated_file()
             self._env.sync(True)
             _sync_directory(path)
             _sync_directory(path.parent)
@@ -80,14 +81,25 @@ class RaftStore:
                 else:
                     transaction.put(key, value)
 
+    def _used_bytes(self) -> int:
+        return (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
+
+    def _refuse_truncated_file(self) -> None:
+        """LMDB would abort the process on reading a page that is not there."""
+        if os.fstat(self._file).st_size < self._used_bytes():
+            raise OSError(f"the Raft store in {self._path} is damaged: its file is cut short")
+
     def _reserve_space(self) -> None:
         """Own the blocks ahead of LMDB's last page, so Raft goes on when records fill the disk."""
-        used = (self._env.info()["last_pgno"] + 1) * self._env.stat()["psize"]
-        if self._reserved_end >= used + RESERVE_BYTES or not hasattr(os, "posix_fallocate"):
+        used = self._used_bytes()
+        if self._reserved_end >= used + RESERVE_BYTES:
             return
         end = used + 2 * RESERVE_BYTES
         with suppress(OSError):  # The disk is full already: use what was reserved before.
-            os.posix_fallocate(self._file, 0, end)
+            # LMDB may leave its last pages unwritten, which would look like a truncated file.
+            os.ftruncate(self._file, end)
+            if hasattr(os, "posix_fallocate"):
+                os.posix_fallocate(self._file, 0, end)
             self._reserved_end = end
 
 
