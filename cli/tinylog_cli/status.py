@@ -1,0 +1,79 @@
+"""tinylog status"""
+
+import time
+
+import click
+
+from tinylog_cli.options import client_options, duration, json_option
+from tinylog_cli.output import print_json, print_line, print_table
+from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.errors import UnavailableError
+
+POLL_INTERVAL_S = 0.1
+
+
+@click.command()
+@click.option(
+    "--wait",
+    "wait_s",
+    type=duration,
+    metavar="SECONDS",
+    help="Keep asking for this long, until the cluster is healthy.",
+)
+@json_option
+@client_options
+def status(wait_s: float | None, as_json: bool, brokers: list[str], timeout: float) -> None:
+    """Show the nodes, and anything that needs attention.
+
+    Exits 0 only when the cluster is healthy: every node is up, and every partition has a leader
+    and is fully in sync.
+    """
+    admin = Admin(brokers, timeout)
+    report = _wait_until_healthy(admin, wait_s) if wait_s else admin.status()
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)
+    if not report["healthy"]:
+        raise click.exceptions.Exit(1)
+
+
+def _wait_until_healthy(admin: Admin, wait_s: float) -> Json:
+    """The first healthy report, or else the last one."""
+    deadline = time.monotonic() + wait_s
+    while True:
+        try:
+            report = admin.status()
+            if report["healthy"] or time.monotonic() >= deadline:
+                return report
+        except UnavailableError:
+            if time.monotonic() >= deadline:
+                raise
+        time.sleep(POLL_INTERVAL_S)
+
+
+def _print_report(report: Json) -> None:
+    if report["cluster_id"] is None:
+        print_line("The cluster has not formed yet.")
+    else:
+        verdict = "healthy" if report["healthy"] else "not healthy"
+        print_line(f"Cluster {report['cluster_id']} is {verdict}. Record codec: {report['codec']}.")
+    if report["nodes"]:
+        print_line()
+        rows = [
+            (node["id"], node["address"], node["state"], _role(node, report["controller"]))
+            for node in report["nodes"]
+        ]
+        print_table([("NODE", "ADDRESS", "STATE", "ROLE"), *rows])
+    for heading, lines in ("Problems:", report["problems"]), ("Warnings:", report["warnings"]):
+        if lines:
+            print_line()
+            print_line(heading)
+        for line in lines:
+            print_line(f"  {line}")
+
+
+def _role(node: Json, controller: int | None) -> str:
+    if node["id"] == controller:
+        return "controller"
+    return "voter" if node["voter"] else "non-voter"

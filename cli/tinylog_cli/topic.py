@@ -1,0 +1,215 @@
+"""tinylog topic. The nodes validate names and settings; this only carries them."""
+
+import sys
+
+import click
+
+from tinylog_cli.options import client_options, json_option
+from tinylog_cli.output import count, print_json, print_line, print_table, printable
+from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.errors import TinylogError
+
+PARTITION_COLUMNS = (
+    "partition",
+    "leader",
+    "epoch",
+    "replicas",
+    "isr",
+    "log_start",
+    "high_watermark",
+)
+COLUMNS_SHOWN_WHEN_SET = ("elr", "suspects")
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not name or not equals:
+        raise ValueError(f"{text!r} is not a setting; write it like min_isr=2")
+    return name, value
+
+
+def _replicas(text: str) -> int | str:
+    if text == "auto":
+        return text
+    if not text.isdecimal() or int(text) < 1:
+        raise ValueError(f"{text!r} is neither a number above 0 nor 'auto'")
+    return int(text)
+
+
+config_option = click.option(
+    "-c",
+    "--config",
+    "settings",
+    type=_setting,
+    multiple=True,
+    metavar="KEY=VALUE",
+    help="A topic setting; repeat for more. `topic describe` lists them.",
+)
+force_option = click.option("--force", is_flag=True, help="Do not ask.")
+
+
+@click.group()
+def topic() -> None:
+    """Create, inspect, change and delete topics."""
+
+
+@topic.command()
+@click.argument("name")
+@click.option(
+    "-p", "--partitions", type=click.IntRange(min=1), metavar="N", help="How many.  [default: 1]"
+)
+@click.option(
+    "-r",
+    "--replicas",
+    type=_replicas,
+    metavar="N|auto",
+    help="Copies of each partition.  [default: auto, which is three, or every node if fewer]",
+)
+@click.option(
+    "--commit",
+    type=click.Choice(["isr", "majority"]),
+    help="Who must hold a record before it is acknowledged.  [default: isr]",
+)
+@config_option
+@json_option
+@client_options
+def create(
+    name: str,
+    partitions: int | None,
+    replicas: int | str | None,
+    commit: str | None,
+    settings: tuple[tuple[str, str], ...],
+    as_json: bool,
+    brokers: list[str],
+    timeout: float,
+) -> None:
+    """Create a topic.
+
+    \b
+      tinylog topic create orders -p 6
+      tinylog topic create payments --commit majority -c fsync=always
+    """
+    config = _config(*settings, *([("commit", commit)] if commit else []))
+    description = Admin(brokers, timeout).create_topic(name, partitions, replicas, config)
+    if as_json:
+        print_json(description)
+        return
+    created = description["partitions"]
+    print_line(
+        f"Created {name}: {count(len(created), 'partition')}, "
+        f"{count(len(created[0]['replicas']), 'replica')}, "
+        f"{description['config']['commit']} commits."
+    )
+
+
+@topic.command("list")
+@json_option
+@client_options
+def list_topics(as_json: bool, brokers: list[str], timeout: float) -> None:
+    """List the topics."""
+    topics = Admin(brokers, timeout).topics()
+    if as_json:
+        print_json({"topics": topics})
+    else:
+        _print_columns(topics, ["name", "partitions", "replicas", "commit"])
+
+
+@topic.command()
+@click.argument("name")
+@json_option
+@client_options
+def describe(name: str, as_json: bool, brokers: list[str], timeout: float) -> None:
+    """Show a topic's settings and partitions."""
+    description = Admin(brokers, timeout).describe_topic(name)
+    if as_json:
+        print_json(description)
+        return
+    print_table([("name", description["name"]), *description["config"].items()])
+    print_line()
+    partitions = description["partitions"]
+    unusual = [column for column in COLUMNS_SHOWN_WHEN_SET if any(p[column] for p in partitions)]
+    _print_columns(partitions, [*PARTITION_COLUMNS, *unusual])
+
+
+@topic.command()
+@click.argument("name")
+@config_option
+@json_option
+@client_options
+def alter(
+    name: str,
+    settings: tuple[tuple[str, str], ...],
+    as_json: bool,
+    brokers: list[str],
+    timeout: float,
+) -> None:
+    """Change a topic's settings.
+
+    \b
+      tinylog topic alter orders -c replica_lag=5s -c fsync=always
+    """
+    if not settings:
+        raise click.UsageError("Nothing to change; give -c KEY=VALUE.")
+    config = _config(*settings)
+    description = Admin(brokers, timeout).alter_topic(name, config)
+    if as_json:
+        print_json(description)
+    else:
+        print_line(f"Changed {name}: {', '.join(map('='.join, config.items()))}.")
+
+
+@topic.command()
+@click.argument("name")
+@force_option
+@client_options
+def delete(name: str, force: bool, brokers: list[str], timeout: float) -> None:
+    """Delete a topic and all its records."""
+    admin = Admin(brokers, timeout)
+    if not force:
+        admin.describe_topic(name)  # A mistyped name should fail before the question.
+        _confirm(f"delete {name} and all its records")
+    admin.delete_topic(name)
+    print_line(f"Deleted {name}.")
+
+
+@topic.command()
+@click.argument("name")
+@force_option
+@client_options
+def recover(name: str, force: bool, brokers: list[str], timeout: float) -> None:
+    """Bring back stuck partitions, at the cost of records.
+
+    For a partition whose complete copies are gone or damaged. It shows what would be lost, and
+    then asks. If a missing node can still be started, start it instead: that loses nothing.
+    """
+    admin = Admin(brokers, timeout)
+    steps = admin.plan_recovery(name)
+    if not steps:
+        print_line(f"Nothing in {name} needs recovery.")
+        return
+    for step in steps:
+        print_line(f"Partition {step['partition']}: {step['summary']}")
+    if not force:
+        _confirm(f"recover {name} and accept that loss")
+    admin.recover(name, steps)
+    print_line(f"Recovered {count(len({step['partition'] for step in steps}), 'partition')}.")
+
+
+def _config(*settings: tuple[str, str]) -> dict[str, str]:
+    config: dict[str, str] = {}
+    for name, value in settings:
+        if config.setdefault(name, value) != value:
+            raise click.UsageError(f"{name} is given as both {config[name]!r} and {value!r}.")
+    return config
+
+
+def _confirm(action: str) -> None:
+    if sys.stdin is None or not sys.stdin.isatty():
+        raise click.UsageError(f"There is no terminal to ask on; pass --force to {action}.")
+    if not click.confirm(printable(f"Really {action}?"), err=True):
+        raise TinylogError("nothing was changed")
+
+
+def _print_columns(rows: list[Json], columns: list[str]) -> None:
+    heading = [column.upper() for column in columns]
+    print_table([heading, *([row[column] for column in columns] for row in rows)])
