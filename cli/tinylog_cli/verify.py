@@ -1,0 +1,116 @@
+"""tinylog verify"""
+
+import random
+import shutil
+import signal
+import tempfile
+from pathlib import Path
+
+import click
+
+from tinylog_cli.options import duration
+from tinylog_cli.output import count, print_line, print_table, remark
+from tinylog_raft.errors import TinylogError
+from tinylog_raft.testing import verification
+from tinylog_raft.testing.checker import Verdict
+
+# The history grows on disk, and the checker keeps a few words for each record in it.
+DURATION_MAX_S = 6 * 3600
+
+
+@click.command()
+@click.option(
+    "--commit",
+    type=click.Choice(["isr", "majority"]),
+    default="isr",
+    show_default=True,
+    help="The topic's commit mode.",
+)
+@click.option(
+    "--duration",
+    "duration_s",
+    type=duration,
+    metavar="DURATION",
+    default="1m",
+    show_default=True,
+    help="How long to inject faults; at most 6h.",
+)
+@click.option("--seed", type=int, help="Chooses the faults.  [default: random]")
+@click.option(
+    "--nodes",
+    type=click.IntRange(1, 7),
+    metavar="N",
+    default=3,
+    show_default=True,
+    help="How many nodes; each holds a replica.",
+)
+@click.option(
+    "--fsync",
+    type=click.Choice(["auto", "always", "never"]),
+    default="auto",
+    show_default=True,
+    help="The topic's fsync setting.",
+)
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="A new or empty directory in which to keep the history, logs and data.  "
+    "[default: a temporary one, kept only on failure]",
+)
+def verify(
+    commit: str, duration_s: float, seed: int | None, nodes: int, fsync: str, out: Path | None
+) -> None:
+    """Check a real cluster for lost records under faults.
+
+    Starts its own nodes on free loopback ports, and touches no other cluster. While Kafka clients
+    write and read, it kills, pauses and partitions the nodes and damages their files. Then it
+    checks what the clients saw, and exits 0 only if no promise was broken.
+    """
+    if duration_s > DURATION_MAX_S:
+        raise click.BadParameter("at most 6h", param_hint="'--duration'")
+    if out is not None:
+        out.mkdir(parents=True, exist_ok=True)
+        if any(out.iterdir()):
+            raise TinylogError(f"{out} is not empty; give --out a new directory")
+    seed = random.randrange(1 << 32) if seed is None else seed
+    plan = verification.Plan(commit, fsync, nodes, duration_s, seed)
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    directory = out or Path(tempfile.mkdtemp(prefix="tinylog-verify-"))
+    keep = out is not None
+    try:
+        remark(
+            f"Verifying {count(nodes, 'node')} for {duration_s:g}s: "
+            f"--commit {commit} --fsync {fsync} --seed {seed}"
+        )
+        verdict = verification.verify(plan, directory, remark)
+        keep |= not verdict.passed
+    finally:
+        if not keep:
+            shutil.rmtree(directory)
+
+    _print_verdict(verdict)
+    if not verdict.passed:
+        raise TinylogError(f"verification failed; the history and logs are in {directory}")
+
+
+def _print_verdict(verdict: Verdict) -> None:
+    kinds = ", ".join(f"{kind} {number}" for kind, number in sorted(verdict.faults.items()))
+    print_table(
+        [
+            ("Faults", f"{verdict.faults.total():,}" + (f" ({kinds})" if kinds else "")),
+            ("Sent", f"{verdict.sent:,}"),
+            ("Acknowledged", f"{verdict.acknowledged:,}"),
+            ("Refused", f"{verdict.refused:,}"),
+            ("Outcome unknown", f"{verdict.unknown:,}"),
+            ("Reads checked", f"{verdict.read:,}"),
+            ("In the final log", f"{verdict.stored:,}"),
+        ]
+    )
+    print_line()
+    if verdict.passed:
+        print_line("PASSED: no record was lost, doubled, reordered or wrongly visible.")
+    for violation, number in verdict.violations.items():
+        print_line(f"FAILED: {violation.value} ({count(number, 'time')})")
+        for example in verdict.examples[violation]:
+            print_line(f"  {example}")

@@ -1,0 +1,170 @@
+"""Kafka clients that write down everything they do and see."""
+
+import logging
+import random
+from collections import Counter
+from collections.abc import Mapping
+from functools import partial
+from typing import Any
+
+from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartition
+
+from tinylog_raft.testing.history import Acknowledged, Failed, HistoryWriter, Problem, Read, Seek
+
+UNACKNOWLEDGED_MAX = 2000
+PADDING_BYTES_MAX = 200
+
+# A node answers with these only when it wrote nothing.
+_NOT_WRITTEN = {
+    KafkaError.NOT_ENOUGH_REPLICAS,
+    KafkaError.NOT_LEADER_FOR_PARTITION,
+    KafkaError.MSG_SIZE_TOO_LARGE,
+}
+_DAMAGED = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION}
+_POSITION_GONE = {KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION}
+
+
+def client_config(brokers: str, logger: logging.Logger) -> dict[str, Any]:
+    """Quick to give up on a node, so that clients are back before the next fault."""
+    return {
+        "bootstrap.servers": brokers,
+        "logger": logger,
+        "socket.timeout.ms": 4000,
+        "socket.connection.setup.timeout.ms": 2000,
+        "reconnect.backoff.max.ms": 500,
+        "retry.backoff.max.ms": 300,
+        "topic.metadata.refresh.interval.ms": 2000,
+    }
+
+
+def value_of(record: int) -> bytes:
+    """Every byte follows from the number, so that a reader can tell damage."""
+    label = b"%d " % record
+    return label + (label * PADDING_BYTES_MAX)[: record * 37 % PADDING_BYTES_MAX]
+
+
+def record_in(value: bytes | None) -> int | None:
+    digits = (value or b"")[:20].partition(b" ")[0]
+    return int(digits) if digits.isdigit() and value == value_of(int(digits)) else None
+
+
+class RecordingProducer:
+    """Idempotent, it retries for ever. Otherwise it tries once, so that it can see a refusal."""
+
+    def __init__(
+        self,
+        name: str,
+        topic: str,
+        config: dict[str, Any],
+        history: HistoryWriter,
+        idempotent: bool,
+    ) -> None:
+        self.name = name
+        self.idempotent = idempotent
+        self.acknowledged = 0
+        self.unanswered = 0
+        self._topic = topic
+        self._history = history
+        self._producer = Producer(
+            config
+            | {"client.id": name, "acks": "all", "request.timeout.ms": 3000, "linger.ms": 2}
+            | (
+                {"enable.idempotence": True, "message.timeout.ms": 0}
+                if idempotent
+                else {"retries": 0, "message.timeout.ms": 5000}
+            )
+        )
+
+    def send(self, partition: int) -> None:
+        if self.unanswered < UNACKNOWLEDGED_MAX:
+            record = self._history.add_sent(self.name, partition, ordered=self.idempotent)
+            self._producer.produce(
+                self._topic,
+                value_of(record),
+                partition=partition,
+                on_delivery=partial(self._on_delivery, record, partition),
+            )
+            self.unanswered += 1
+
+    def poll(self) -> None:
+        self._producer.poll(0)
+
+    def close(self) -> None:
+        self._producer.purge()
+        self._producer.flush(1)
+
+    def _on_delivery(
+        self, record: int, partition: int, error: KafkaError | None, message: Message
+    ) -> None:
+        self.unanswered -= 1
+        if error is None:
+            self.acknowledged += 1
+            offset = message.offset()
+            known = offset if offset is not None and offset >= 0 else None
+            self._history.add(Acknowledged(record, partition, known))
+        else:
+            # After a retry, the last answer says nothing about the attempts before it.
+            definite = not self.idempotent and error.code() in _NOT_WRITTEN
+            self._history.add(Failed(record, error.name(), definite))
+
+
+class RecordingReader:
+    def __init__(
+        self, name: str, topic: str, config: dict[str, Any], history: HistoryWriter
+    ) -> None:
+        self.name = name
+        self.positions: Counter[int] = Counter()
+        self._topic = topic
+        self._history = history
+        self._consumer = Consumer(
+            config
+            | {
+                "client.id": name,
+                "group.id": name,
+                "enable.auto.commit": False,
+                "auto.offset.reset": "error",
+                "check.crcs": True,
+                "fetch.wait.max.ms": 200,
+                "fetch.error.backoff.ms": 100,
+                "fetch.queue.backoff.ms": 50,
+                "max.partition.fetch.bytes": 1 << 16,
+                "queued.min.messages": 2000,
+            }
+        )
+
+    def seek(self, offsets: Mapping[int, int]) -> None:
+        """Read these partitions, and no others, from these offsets."""
+        for partition, offset in offsets.items():
+            self._history.add(Seek(self.name, partition, offset))
+        self.positions = Counter(offsets)
+        self._consumer.assign([TopicPartition(self._topic, *place) for place in offsets.items()])
+
+    def seek_anywhere(self, ends: Mapping[int, int], rng: random.Random) -> None:
+        partition = rng.choice(list(ends))
+        self.seek({partition: rng.randint(0, ends[partition])})
+
+    def poll(self, timeout_s: float) -> int:
+        """Returns how many records it read."""
+        runs: dict[int, Read] = {}
+        messages = self._consumer.consume(500, timeout_s)
+        count = 0
+        for message in messages:
+            partition, offset = message.partition(), message.offset()
+            if error := message.error():
+                if error.code() in _DAMAGED | _POSITION_GONE:
+                    self._history.add(Problem(f"{self.name}, partition {partition}: {error.str()}"))
+                continue
+            if partition is None or offset is None:
+                continue
+            if partition in runs and offset != self.positions[partition]:
+                self._history.add(runs.pop(partition))
+            run = runs.setdefault(partition, Read(self.name, partition, offset, []))
+            run.records.append(record_in(message.value()))
+            self.positions[partition] = offset + 1
+            count += 1
+        for run in runs.values():
+            self._history.add(run)
+        return count
+
+    def close(self) -> None:
+        self._consumer.close()

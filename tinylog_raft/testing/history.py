@@ -1,0 +1,113 @@
+"""What the clients did and saw, as a file of JSON lines.
+
+Records are known by number. Numbers are dense, and rise in the order in which records were sent.
+"""
+
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Self
+
+import msgspec
+
+# The reader that reads everything once more, after the faults have ended.
+FINAL_READER = "final"
+
+
+class _Event(msgspec.Struct, tag_field="event", tag=str.lower, kw_only=True):
+    at_s: float = 0.0
+
+
+class Sent(_Event):
+    record: int
+    producer: str
+    partition: int
+    ordered: bool = True  # Whether its producer promises order.
+
+
+class Acknowledged(_Event):
+    record: int
+    partition: int
+    offset: int | None  # Clients lose track of it after some retries.
+
+
+class Failed(_Event):
+    record: int
+    error: str
+    definite: bool  # The cluster said that it was not written.
+
+
+class Seek(_Event):
+    reader: str
+    partition: int
+    offset: int
+
+
+class Read(_Event):
+    """Records at consecutive offsets. None stands for bytes that no producer could have made."""
+
+    reader: str
+    partition: int
+    offset: int
+    records: list[int | None]
+
+
+class Fault(_Event):
+    kind: str
+    detail: str
+
+
+class Problem(_Event):
+    """Something that fails the run by itself, such as a node's crash."""
+
+    detail: str
+
+
+class Recovered(_Event):
+    """After the last fault: the cluster was in sync, took writes, and was read to these ends."""
+
+    ends: list[int]
+
+
+Event = Sent | Acknowledged | Failed | Seek | Read | Fault | Problem | Recovered
+
+
+class HistoryWriter:
+    """Safe to share between threads."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = path.open("wb")
+        self._lock = threading.RLock()
+        self._started = time.monotonic()
+        self._next_record = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._file.close()
+
+    def add(self, event: Event) -> None:
+        with self._lock:
+            event.at_s = round(time.monotonic() - self._started, 3)
+            self._file.write(msgspec.json.encode(event) + b"\n")
+
+    def add_sent(self, producer: str, partition: int, ordered: bool) -> int:
+        """Gives the record its number."""
+        with self._lock:
+            record = self._next_record
+            self._next_record += 1
+            self.add(Sent(record, producer, partition, ordered))
+        return record
+
+
+class History:
+    """Streams from the file on each iteration, so that a long run need not fit in memory."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+
+    def __iter__(self) -> Iterator[Event]:
+        with self._path.open("rb") as file:
+            yield from map(msgspec.json.Decoder(Event).decode, file)
