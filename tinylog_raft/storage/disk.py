@@ -1,0 +1,115 @@
+"""All that storage asks of a disk. The simulator supplies another one."""
+
+import contextlib
+import os
+import shutil
+from typing import Protocol
+
+from tinylog_raft.records.batch import Buffer
+
+
+class Disk(Protocol):
+    """Only `sync` and `remove_tree` may be called from another thread."""
+
+    def read(self, path: str, at: int, size: int) -> bytes: ...
+    def write(self, path: str, at: int, data: Buffer) -> None:
+        """Creates the file if need be. After an error, any part may have been written."""
+
+    def size(self, path: str) -> int:
+        """0 for a missing file."""
+
+    def truncate(self, path: str, size: int) -> None: ...
+    def sync(self, path: str) -> None:
+        """Makes a file's bytes, or a directory's names, survive a power loss."""
+
+    def remove(self, path: str) -> None:
+        """Does nothing for a missing file."""
+
+    def names(self, directory: str) -> list[str]: ...
+    def make_directory(self, path: str) -> None: ...
+    def rename(self, path: str, new_path: str) -> None: ...
+    def remove_tree(self, path: str) -> None: ...
+
+
+class LocalDisk:
+    """The file system, with a bounded cache of open files."""
+
+    def __init__(self, open_files_max: int = 512, *, read_only: bool = False) -> None:
+        self._descriptors: dict[str, int] = {}
+        self._open_files_max = open_files_max
+        self._mode = os.O_RDONLY if read_only else os.O_RDWR
+
+    def _open(self, path: str, flags: int = 0) -> int:
+        descriptor = self._descriptors.pop(path, None)
+        if descriptor is None:
+            if len(self._descriptors) >= self._open_files_max:
+                os.close(self._descriptors.pop(next(iter(self._descriptors))))
+            descriptor = os.open(path, self._mode | flags, 0o644)
+        self._descriptors[path] = descriptor  # Last in the dict is last used.
+        return descriptor
+
+    def _forget(self, path: str) -> None:
+        if path in self._descriptors:
+            os.close(self._descriptors.pop(path))
+
+    def read(self, path: str, at: int, size: int) -> bytes:
+        return os.pread(self._open(path), size, at)
+
+    def write(self, path: str, at: int, data: Buffer) -> None:
+        descriptor = self._open(path, os.O_CREAT)
+        written = os.pwrite(descriptor, data, at)
+        while written < len(data):
+            written += os.pwrite(descriptor, memoryview(data)[written:], at + written)
+
+    def size(self, path: str) -> int:
+        try:
+            return os.stat(path).st_size
+        except FileNotFoundError:
+            return 0
+
+    def truncate(self, path: str, size: int) -> None:
+        os.ftruncate(self._open(path, os.O_CREAT), size)
+
+    def sync(self, path: str) -> None:
+        # A descriptor of its own, since the event loop may close a cached one meanwhile.
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            _sync_descriptor(descriptor)
+        finally:
+            os.close(descriptor)
+
+    def remove(self, path: str) -> None:
+        self._forget(path)
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
+
+    def names(self, directory: str) -> list[str]:
+        return sorted(os.listdir(directory))
+
+    def make_directory(self, path: str) -> None:
+        os.makedirs(path, exist_ok=True)
+
+    def rename(self, path: str, new_path: str) -> None:
+        inside = path + "/"
+        for cached in [name for name in self._descriptors if name.startswith(inside)]:
+            self._forget(cached)
+        self._forget(path)
+        self._forget(new_path)
+        os.replace(path, new_path)
+
+    def remove_tree(self, path: str) -> None:
+        shutil.rmtree(path)
+
+    def close(self) -> None:
+        for path in list(self._descriptors):
+            self._forget(path)
+
+
+def _sync_descriptor(descriptor: int) -> None:
+    if hasattr(os, "fdatasync"):
+        os.fdatasync(descriptor)
+    else:
+        import fcntl
+
+        # On macOS a plain fsync stops at the drive's cache.
+        fcntl.fcntl(descriptor, getattr(fcntl, "F_FULLFSYNC"))  # noqa: B009

@@ -1,0 +1,180 @@
+"""Which of a log's bytes would survive a power loss, and the syncs that make more of them do.
+
+A sync is planned on the event loop, run on another thread, and finished on the event loop.
+"""
+
+from __future__ import annotations
+
+import contextlib
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from tinylog_raft.storage import checkpoint
+from tinylog_raft.storage.checkpoint import Checkpoint
+from tinylog_raft.storage.position import START, Position
+from tinylog_raft.storage.segment import Segment
+
+if TYPE_CHECKING:
+    from tinylog_raft.storage.log import Log
+
+# While this file exists, everything that the replica acknowledged was synced first.
+PROMISE = "synced"
+
+
+class _Unsaved(NamedTuple):
+    segment: Segment
+    checkpoint: Checkpoint
+    index_entries: bytes
+
+
+class Sync(NamedTuple):
+    paths: list[str]
+    end: Position
+    cuts: int
+    marks: int
+    checkpoints: list[_Unsaved]
+
+
+class Durability:
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self.synced = START
+        self.syncing = False
+        self.promised = False
+        self.cut_pending = False
+        self.checkpointed = START
+        self._held_unsynced = START  # How far acknowledgements went before syncing began.
+        self._cuts = 0
+        self._unsaved: list[_Unsaved] = []
+        self._dirty: dict[str, int] = {}  # Paths besides the last segment, and when marked.
+        self._marks = 0
+
+    @property
+    def held(self) -> Position:
+        """How much of the log may count toward a commit."""
+        return self.synced if self.syncing else self._log.end
+
+    @property
+    def is_due(self) -> bool:
+        if self.cut_pending or self._unsaved:
+            return True
+        return self.syncing and (self.synced != self._log.end or bool(self._dirty))
+
+    def mark_dirty(self, *paths: str) -> None:
+        self._marks += 1
+        self._dirty.update(dict.fromkeys(paths, self._marks))
+
+    def set_syncing(self, syncing: bool) -> None:
+        if syncing and not self.syncing:
+            self._held_unsynced = self._log.end
+        if not syncing:
+            self.withdraw_promise()
+        self.syncing = syncing
+        self._promise_if_kept()
+
+    def withdraw_promise(self) -> None:
+        if self.promised:
+            self._log.disk.remove(f"{self._log.directory}/{PROMISE}")
+            self._log.disk.sync(self._log.directory)
+            self.promised = False
+
+    def _promise_if_kept(self) -> None:
+        if self.syncing and not self.promised and self.synced >= self._held_unsynced:
+            self.promised = True
+            # Without the file, the replica is only trusted less.
+            with contextlib.suppress(OSError):
+                self._log.disk.truncate(f"{self._log.directory}/{PROMISE}", 0)
+            self.mark_dirty(self._log.directory)
+
+    def seal(self, segment: Segment) -> None:
+        self.checkpoint()
+        self.mark_dirty(segment.path)
+
+    def checkpoint(self) -> None:
+        """Describe the last segment as it is now; the next sync saves that."""
+        log = self._log
+        segment = log.segments[-1]
+        state = Checkpoint(
+            start=segment.start,
+            end=segment.end,
+            size=segment.size,
+            newest=segment.newest,
+            markers=[m for m in log.epochs.markers if m.segment == segment.start.offset],
+            holes=list(segment.holes),
+            high_watermark=log.high_watermark,
+            producers=msgspec.msgpack.encode(log.producers.batches),
+        )
+        self._unsaved.append(_Unsaved(segment, state, log.index_of(segment).encode()))
+        self.checkpointed = log.end
+
+    def is_saved(self, segment: Segment) -> bool:
+        waiting = any(unsaved.segment is segment for unsaved in self._unsaved)
+        return not waiting and segment is not self._log.segments[-1]
+
+    def prepare_cut(self, segment: Segment, at: int, dropped: list[Segment], end: Position) -> None:
+        disk = self._log.disk
+        saved = checkpoint.load(segment)
+        outdated = dropped if saved and saved.size <= at else [segment, *dropped]
+        if any(disk.size(old.stem + checkpoint.STATE) for old in outdated):
+            for old in outdated:
+                checkpoint.remove(old)
+            # A checkpoint that came back after a power loss would vouch for other bytes.
+            disk.sync(self._log.directory)
+        for old in dropped:
+            self._dirty.pop(old.path, None)
+        self._unsaved = [
+            unsaved
+            for unsaved in self._unsaved
+            if unsaved.checkpoint.end <= end and unsaved.segment not in dropped
+        ]
+        self.mark_dirty(segment.path, self._log.directory)
+        self.synced = min(self.synced, end)
+        self.checkpointed = min(self.checkpointed, end)
+        self._held_unsynced = min(self._held_unsynced, end)
+        self._cuts += 1
+        # A power loss could undo the cut, and mix the old bytes with those appended next.
+        self.cut_pending = True
+
+    def plan(self) -> Sync:
+        last = self._log.segments[-1]
+        paths = list(self._dirty)
+        if last.size and last.path not in self._dirty:
+            paths.insert(0, last.path)
+        return Sync(paths, self._log.end, self._cuts, self._marks, list(self._unsaved))
+
+    def is_outdated(self, sync: Sync) -> bool:
+        """Whether the log was cut since the plan, so that its files may be gone."""
+        return sync.cuts != self._cuts
+
+    def finish(self, sync: Sync) -> None:
+        if self.is_outdated(sync):
+            return
+        self.cut_pending = False
+        self.synced = max(self.synced, sync.end)
+        if self._dirty:
+            self._dirty = {path: mark for path, mark in self._dirty.items() if mark > sync.marks}
+        for unsaved in sync.checkpoints:
+            if unsaved in self._unsaved:
+                self._unsaved.remove(unsaved)
+                self._save(unsaved)
+        self._promise_if_kept()
+
+    def _save(self, unsaved: _Unsaved) -> None:
+        segment, state, index = unsaved
+        holes = [hole for hole in segment.holes if hole.end_at <= state.size]
+        self.save_index(segment, state.end, index)
+        with contextlib.suppress(OSError):  # Derived: without it, a start takes longer.
+            checkpoint.save(segment, msgspec.structs.replace(state, holes=holes))
+        if self.is_saved(segment):
+            segment.index = None
+
+    def save_index(self, segment: Segment, end: Position, entries: bytes) -> None:
+        with contextlib.suppress(OSError):
+            checkpoint.save_index(segment, end, entries)
+
+    def sync_now(self) -> None:
+        sync = self.plan()
+        for path in sync.paths:
+            self._log.disk.sync(path)
+        self.finish(sync)

@@ -1,0 +1,41 @@
+"""The epoch history of a log: where each marker is."""
+
+from bisect import bisect_right
+from operator import attrgetter
+from typing import NamedTuple
+
+from tinylog_raft.storage.position import START, Position
+
+_EPOCH = attrgetter("epoch")
+_OFFSET = attrgetter("offset")
+
+
+class Marker(NamedTuple):
+    epoch: int
+    offset: int
+    segment: int  # The base offset of its segment.
+    at: int
+
+
+class Epochs:
+    __slots__ = ("markers",)
+
+    def __init__(self) -> None:
+        self.markers: list[Marker] = []
+
+    def after(self, epoch: int) -> Marker | None:
+        """The marker that ends `epoch`."""
+        number = bisect_right(self.markers, epoch, key=_EPOCH)
+        return self.markers[number] if number < len(self.markers) else None
+
+    def at_most(self, epoch: int) -> Marker | None:
+        number = bisect_right(self.markers, epoch, key=_EPOCH)
+        return self.markers[number - 1] if number else None
+
+    def position_before(self, offset: int) -> Position:
+        """The position just before the record at `offset`, past any markers that precede it."""
+        number = bisect_right(self.markers, offset, key=_OFFSET)
+        return Position(self.markers[number - 1].epoch, offset) if number else START
+
+    def cut(self, epoch: int) -> None:
+        del self.markers[bisect_right(self.markers, epoch, key=_EPOCH) :]

@@ -1,0 +1,56 @@
+"""A segment's sparse index, by offset and by time. It can always be rebuilt from the segment."""
+
+import sys
+from array import array
+from bisect import bisect_left, bisect_right
+
+INTERVAL_BYTES = 16 * 1024
+
+
+class Index:
+    """Each entry is a batch with records: its offset, its byte, and the newest time before it."""
+
+    __slots__ = ("due_at", "offsets", "places", "timestamps")
+
+    def __init__(self, encoded: bytes = b"") -> None:
+        columns = _little_endian(array("q", encoded))
+        count = len(columns) // 3
+        self.offsets = columns[:count]
+        self.places = columns[count : 2 * count]
+        self.timestamps = columns[2 * count :]
+        self.due_at = self.places[-1] + INTERVAL_BYTES if count else INTERVAL_BYTES
+
+    def encode(self) -> bytes:
+        return _little_endian(self.offsets + self.places + self.timestamps).tobytes()
+
+    def add(self, offset: int, at: int, newest_before: int) -> None:
+        self.offsets.append(offset)
+        self.places.append(at)
+        self.timestamps.append(newest_before)
+        self.due_at = at + INTERVAL_BYTES
+
+    def before_offset(self, offset: int) -> tuple[int, int] | None:
+        """The offset and byte of the last entry at or before `offset`."""
+        return self._entry(bisect_right(self.offsets, offset) - 1)
+
+    def before_time(self, timestamp: int) -> tuple[int, int] | None:
+        """The last entry before which every record is older than `timestamp`."""
+        return self._entry(bisect_left(self.timestamps, timestamp) - 1)
+
+    def _entry(self, number: int) -> tuple[int, int] | None:
+        return None if number < 0 else (self.offsets[number], self.places[number])
+
+    def cut(self, at: int) -> None:
+        keep = bisect_left(self.places, at)
+        del self.offsets[keep:], self.places[keep:], self.timestamps[keep:]
+        self.due_at = at
+
+    def raise_times_after(self, at: int, timestamp: int) -> None:
+        for number in range(bisect_right(self.places, at), len(self.places)):
+            self.timestamps[number] = max(self.timestamps[number], timestamp)
+
+
+def _little_endian(values: "array[int]") -> "array[int]":
+    if sys.byteorder == "big":
+        values.byteswap()
+    return values

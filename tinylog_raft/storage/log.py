@@ -1,0 +1,298 @@
+"""One replica's log: append, read and truncate. Ranges are half-open.
+
+No byte is handed out unchecked: bad bytes become holes (see `damage`). Any OSError that escapes
+means that the replica must stop; a full disk is a StorageError, and changes nothing.
+"""
+
+import errno
+from bisect import bisect_right
+from collections.abc import Iterator
+
+from tinylog_raft.errors import StorageError, UnreadableError, invariant
+from tinylog_raft.records.batch import Buffer, Header, epoch_marker, gap, read_header, stamp
+from tinylog_raft.storage import checkpoint, damage
+from tinylog_raft.storage.disk import Disk
+from tinylog_raft.storage.durability import Durability
+from tinylog_raft.storage.epochs import Epochs, Marker
+from tinylog_raft.storage.index import INTERVAL_BYTES, Index
+from tinylog_raft.storage.position import START, Position
+from tinylog_raft.storage.producers import Producers
+from tinylog_raft.storage.segment import SCAN_BYTES, Hole, Run, Segment
+from tinylog_raft.storage.witness import Slot
+
+DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
+_RECENT_PLACES_MAX = 64
+
+
+class Log:
+    def __init__(self, disk: Disk, directory: str) -> None:
+        self.disk = disk
+        self.directory = directory
+        self.segments = [Segment(disk, directory, START)]
+        self.end = START
+        self.high_watermark = START
+        self.segment_bytes = 128 << 20
+        self.epochs = Epochs()
+        self.producers = Producers()
+        self.durability = Durability(self)
+        self.witness: Slot | None = None
+        self.damaged = False
+        # Readers nearly always continue where an append or a read ended.
+        self._recent_places: dict[Position, tuple[Segment, int]] = {}
+        self._browsed: Segment | None = None
+
+    @property
+    def start_offset(self) -> int:
+        return self.segments[0].start.offset
+
+    @property
+    def holes(self) -> list[Hole]:
+        return [hole for segment in self.segments for hole in segment.holes]
+
+    def begin_epoch(self, epoch: int) -> None:
+        invariant(epoch > self.end.epoch, "an epoch must be newer than the log")
+        marker = epoch_marker(self.end.offset, epoch, self.end.epoch)
+        self.extend(marker, [read_header(marker)], Position(epoch, self.end.offset))
+
+    def append(self, batch: memoryview) -> None:
+        """Give a producer's checked batch the next offsets, in place, and store it."""
+        epoch, offset = self.end
+        stamp(batch, offset, epoch)
+        header = read_header(batch)
+        self.extend(batch, [header], tuple.__new__(Position, (epoch, header.end_offset)))
+
+    def extend(self, data: Buffer, headers: list[Header], end: Position) -> None:
+        """Store batches that are known to continue this log."""
+        if self.durability.cut_pending:
+            self.durability.sync_now()
+        segment = self.segments[-1]
+        if segment.size + len(data) > self.segment_bytes and self.end.offset > segment.start.offset:
+            segment = self._roll()
+        try:
+            self.disk.write(segment.path, segment.size, data)
+        except OSError as error:
+            if error.errno not in DISK_FULL:
+                raise
+            if self.disk.size(segment.path) > segment.size:
+                self.disk.truncate(segment.path, segment.size)
+            raise StorageError("the disk is full; free some space or delete a topic") from error
+        if not segment.size:
+            self.durability.mark_dirty(self.directory)
+        self._remember(self.end, segment, segment.size)
+        self.account_for(headers, end)
+        if self.witness:
+            self.witness.note(end)
+
+    def account_for(self, headers: list[Header], end: Position) -> None:
+        """Take note of batches that have joined the end of the last segment's file."""
+        segment = self.segments[-1]
+        index = segment.index or self.index_of(segment)
+        at = segment.size
+        for header in headers:
+            if header.last_offset_delta < 0:
+                base = segment.start.offset
+                self.epochs.markers.append(Marker(header.epoch, header.base_offset, base, at))
+            else:
+                if at >= index.due_at:
+                    index.add(header.base_offset, at, segment.newest)
+                if header.max_timestamp > segment.newest:
+                    segment.newest = header.max_timestamp
+                if header.producer_id >= 0:
+                    self.producers.add(header)
+            at += header.size
+        segment.size = at
+        segment.end = self.end = end
+
+    def _roll(self) -> Segment:
+        self.durability.seal(self.segments[-1])
+        self.segments.append(Segment(self.disk, self.directory, self.end))
+        return self.segments[-1]
+
+    def epoch_end(self, epoch: int) -> Position:
+        """The largest epoch here that is not above `epoch`, and where it ends."""
+        if epoch >= self.end.epoch:
+            return self.end
+        own, following = self.epochs.at_most(epoch), self.epochs.after(epoch)
+        return Position(own.epoch, following.offset) if own and following else START
+
+    def contains(self, position: Position) -> bool:
+        """Whether a log that ends at `position` is a start of this one."""
+        end = self.epoch_end(position.epoch)
+        return end.epoch == position.epoch and position.offset <= end.offset
+
+    def truncate(self, limit: Position) -> None:
+        """Drop batches of later epochs than `limit`, or past its offset.
+
+        Markers up to its epoch stay, even at the cut: the leader may share them, and without them
+        this log would look older than it is in an election.
+        """
+        epoch, offset = self.epoch_end(limit.epoch)
+        if limit.offset < offset:
+            before = self.epochs.position_before(limit.offset)
+            epoch, offset = min(epoch, before.epoch), limit.offset
+        segment, at, end = self.locate(Position(epoch, offset))
+        if end == self.end:
+            return
+        if self.witness:
+            self.witness.note(end)
+        index = self.index_of(segment)
+        dropped = self.segments[self.segments.index(segment) + 1 :]
+        self.durability.prepare_cut(segment, at, dropped, end)
+        for later in reversed(dropped):
+            self.disk.remove(later.path)
+            self.segments.pop()
+        self.disk.truncate(segment.path, at)
+        index.cut(at)
+        segment.holes = [hole for hole in segment.holes if hole.at < at]
+        segment.size = at
+        segment.end = self.end = end
+        self.high_watermark = min(self.high_watermark, end)
+        self.damaged = bool(self.holes)
+        self.epochs.cut(end.epoch)
+        self._recent_places.clear()
+        if not self.producers.cut(end.offset):
+            self._rebuild_producers()
+
+    def _rebuild_producers(self) -> None:
+        self.producers = Producers()
+        unread = []
+        for segment in reversed(self.segments):
+            saved = checkpoint.load(segment)
+            if saved:
+                self.producers = saved.load_producers()
+                unread.append((segment, saved.size, saved.end))
+                break
+            unread.append((segment, 0, segment.start))
+        for segment, at, position in reversed(unread):
+            for _, found in self.walk(segment, at, position):
+                if isinstance(found, Header) and found.producer_id >= 0:
+                    self.producers.add(found)
+
+    def read_from(self, position: Position, max_bytes: int) -> Run | None:
+        """What follows `position`, markers included, for another replica.
+
+        None if `position` falls inside a batch here, as it can where a hole was given up.
+        """
+        segment, at, found = self.locate(position)
+        if found != position and not segment.hole_at(at):
+            return None
+        run = self._read(segment, at, found, max_bytes)
+        self._remember(run.end, segment, at + len(run.data))
+        return run
+
+    def read_committed(self, offset: int, max_bytes: int) -> Buffer:
+        """Whole batches for a client, from the one that holds `offset`, and never a marker."""
+        limit = self.high_watermark.offset
+        if offset >= limit:
+            return b""
+        segment, at, position = self.locate(self.epochs.position_before(offset))
+        run = self._read(segment, at, position, max_bytes)
+        size = 0
+        for header in run.headers:
+            if not header.record_count or header.base_offset >= limit:
+                break
+            size += header.size
+            last = header
+        if not size:  # Offsets that were given up; clients do not expect the padding.
+            return gap(position.offset, run.headers[0].end_offset, position.epoch)
+        self._remember(Position(last.epoch, last.end_offset), segment, at + size)
+        return run.data[:size]
+
+    def first_batch_since(self, timestamp: int) -> int | None:
+        """The offset of the first batch that has a record at least as new as `timestamp`."""
+        for segment in self.segments:
+            if segment.newest < timestamp and not segment.holes:
+                continue
+            at, position = self._entry(segment, self.index_of(segment).before_time(timestamp))
+            for _, found in self.walk(segment, at, position, 2 * INTERVAL_BYTES):
+                if isinstance(found, Hole):
+                    return found.start.offset  # It may be in there; reading will say so.
+                if found.record_count and found.max_timestamp >= timestamp:
+                    return found.base_offset
+        return None
+
+    def _read(self, segment: Segment, at: int, position: Position, max_bytes: int) -> Run:
+        found = self.read_or_hole(segment, at, position, max_bytes)
+        if isinstance(found, Hole):
+            raise UnreadableError(damage.describe(found))
+        return found
+
+    def read_or_hole(
+        self, segment: Segment, at: int, position: Position, max_bytes: int
+    ) -> Run | Hole:
+        if segment.holes and (hole := segment.hole_at(at)):
+            return hole
+        run = segment.read(at, position, max_bytes)
+        return run if run.headers else damage.examine(self, segment, at, position)
+
+    def walk(
+        self, segment: Segment, at: int, position: Position, step_bytes: int = SCAN_BYTES
+    ) -> Iterator[tuple[int, Header | Hole]]:
+        while at < segment.size:
+            found = self.read_or_hole(segment, at, position, step_bytes)
+            if isinstance(found, Hole):
+                yield found.at, found
+                at = found.end_at
+            else:
+                for header in found.headers:
+                    yield at, header
+                    at += header.size
+            position = found.end
+
+    def locate(self, position: Position) -> tuple[Segment, int, Position]:
+        """The byte that follows `position`, or the start of the batch or hole it falls inside."""
+        if position == self.end:
+            return self.segments[-1], self.segments[-1].size, position
+        place = self._recent_places.get(position)
+        if place and place[1] < place[0].size:
+            return place[0], place[1], position
+        marker = self.epochs.after(position.epoch)
+        if marker and marker.offset == position.offset:
+            return self._segment_of(marker.segment), marker.at, position
+        segment = self._segment_of(position.offset)
+        at, start = self._entry(segment, self.index_of(segment).before_offset(position.offset))
+        for found_at, found in self.walk(segment, at, start, 2 * INTERVAL_BYTES):
+            if isinstance(found, Hole):
+                if found.end.offset > position.offset:
+                    return segment, found_at, found.start
+            elif found.end_offset > position.offset:
+                return segment, found_at, Position(found.epoch, found.base_offset)
+        raise AssertionError(f"{position} is not in {self.directory}")
+
+    def _segment_of(self, offset: int) -> Segment:
+        return self.segments[bisect_right(self.segments, offset, key=_base_offset) - 1]
+
+    def _entry(self, segment: Segment, entry: tuple[int, int] | None) -> tuple[int, Position]:
+        if entry is None:
+            return 0, segment.start
+        return entry[1], self.epochs.position_before(entry[0])
+
+    def _remember(self, position: Position, segment: Segment, at: int) -> None:
+        places = self._recent_places
+        places[position] = segment, at
+        if len(places) > _RECENT_PLACES_MAX:
+            del places[next(iter(places))]
+
+    def index_of(self, segment: Segment) -> Index:
+        if segment.index is None:
+            # Only one old index stays in memory, so memory does not grow with the log.
+            if self._browsed and self.durability.is_saved(self._browsed):
+                self._browsed.index = None
+            self._browsed = segment
+            segment.index = checkpoint.load_index(segment) or self._rebuild_index(segment)
+        return segment.index
+
+    def _rebuild_index(self, segment: Segment) -> Index:
+        index = Index()
+        newest = -1
+        for at, found in self.walk(segment, 0, segment.start):
+            if isinstance(found, Header) and not found.is_marker:
+                if at >= index.due_at:
+                    index.add(found.base_offset, at, newest)
+                newest = max(newest, found.max_timestamp)
+        self.durability.save_index(segment, segment.end, index.encode())
+        return index
+
+
+def _base_offset(segment: Segment) -> int:
+    return segment.start.offset

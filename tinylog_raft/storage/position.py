@@ -1,0 +1,35 @@
+"""Where a log ends, and the rule for what may come next."""
+
+from typing import NamedTuple
+
+from tinylog_raft.records.batch import Header
+
+
+class Position(NamedTuple):
+    """The last epoch of a log and its end offset.
+
+    An epoch has one leader, who never truncates, so two logs that both pass through a position
+    are the same up to it.
+    """
+
+    epoch: int
+    offset: int
+
+
+START = Position(0, 0)
+
+
+def position_after(header: Header, position: Position) -> Position | None:
+    """Where this batch takes a log that ends at `position`; None if it does not belong there.
+
+    This is what checks a batch's offset and epoch, which its checksum does not cover.
+    """
+    epoch, offset = position
+    if header.base_offset != offset:
+        return None
+    if header.last_offset_delta >= 0:
+        if header.epoch != epoch:
+            return None
+    elif header.epoch != header.base_sequence or header.base_timestamp != epoch:
+        return None
+    return tuple.__new__(Position, (header.epoch, offset + header.last_offset_delta + 1))

@@ -1,0 +1,86 @@
+"""What a log remembers of idempotent producers, so that a retry is not stored twice."""
+
+from bisect import insort
+from typing import NamedTuple
+
+from tinylog_raft.errors import OutOfSequenceError, StaleProducerError, UnknownProducerError
+from tinylog_raft.records.batch import Header
+
+IN_FLIGHT_MAX = 5  # Kafka clients retry at most their last five batches.
+REMEMBERED = 2 * IN_FLIGHT_MAX  # The spare five let most truncations skip a scan of the log.
+PRODUCERS_MAX = 4096
+_SEQUENCE_MASK = 0x7FFFFFFF
+
+
+class Stored(NamedTuple):
+    base_offset: int
+    end_offset: int
+    producer_epoch: int
+    base_sequence: int
+
+
+class Producers:
+    __slots__ = ("batches",)
+
+    def __init__(self, batches: dict[int, list[Stored]] | None = None) -> None:
+        self.batches = batches or {}  # The producer that wrote last comes last.
+
+    def original(self, header: Header) -> Stored | None:
+        """The batch that this one repeats, or None if it is the next. Any other is refused."""
+        history = self.batches.get(header.producer_id)
+        expected = 0
+        if history:
+            last = history[-1]
+            if header.producer_epoch == last.producer_epoch:
+                count = last.end_offset - last.base_offset
+                expected = (last.base_sequence + count) & _SEQUENCE_MASK
+                if header.base_sequence == expected:
+                    return None
+            for stored in history:
+                if (
+                    stored.base_sequence == header.base_sequence
+                    and stored.producer_epoch == header.producer_epoch
+                    and stored.end_offset - stored.base_offset == header.record_count
+                ):
+                    return stored
+            if header.producer_epoch < last.producer_epoch:
+                raise StaleProducerError(f"producer {header.producer_id} has a newer epoch")
+        if header.base_sequence == expected:
+            return None
+        if not history and len(self.batches) >= PRODUCERS_MAX:
+            raise UnknownProducerError(f"producer {header.producer_id} was idle and is forgotten")
+        # Taking it would put it ahead of an earlier batch that is about to be retried.
+        raise OutOfSequenceError(
+            f"producer {header.producer_id} sent sequence {header.base_sequence}, not {expected}"
+        )
+
+    def add(self, header: Header) -> None:
+        base = header.base_offset
+        stored = tuple.__new__(
+            Stored, (base, base + header.record_count, header.producer_epoch, header.base_sequence)
+        )
+        history = self.batches.pop(header.producer_id, None)
+        if history is None:
+            history = []
+            if len(self.batches) >= PRODUCERS_MAX:
+                del self.batches[next(iter(self.batches))]
+        self.batches[header.producer_id] = history
+        if not history or history[-1] < stored:
+            history.append(stored)
+        elif stored not in history:  # A mended batch arrives out of order.
+            insort(history, stored)
+        if len(history) > REMEMBERED:
+            del history[0]
+
+    def cut(self, offset: int) -> bool:
+        """Forget batches from `offset` on. False if too few remain, so the log must be read."""
+        for producer_id, history in list(self.batches.items()):
+            if history[-1].base_offset < offset:
+                continue
+            from_its_first = history[0].base_sequence == 0 and history[0].producer_epoch == 0
+            history[:] = [stored for stored in history if stored.base_offset < offset]
+            if len(history) < IN_FLIGHT_MAX and not from_its_first:
+                return False
+            if not history:
+                del self.batches[producer_id]
+        return True

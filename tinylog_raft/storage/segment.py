@@ -1,0 +1,114 @@
+"""One file of batches, and the only code that turns its bytes into trusted batches."""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from crc32c import crc32c
+
+from tinylog_raft.records.batch import (
+    CHECKED_FROM,
+    HEADER_BYTES,
+    MAGIC,
+    NO_TIMESTAMP,
+    Header,
+    intact_header,
+    read_header,
+)
+from tinylog_raft.storage.disk import Disk
+from tinylog_raft.storage.index import Index
+from tinylog_raft.storage.position import Position, position_after
+
+SCAN_BYTES = 1 << 20
+_POSSIBLE_BATCH = re.compile(rb"(?=\x00.{15}\x02)", re.DOTALL)
+
+
+class Hole(NamedTuple):
+    """Damaged bytes whose offsets are known. A hole never holds a marker."""
+
+    at: int
+    end_at: int
+    start: Position
+    end: Position
+
+
+class Run(NamedTuple):
+    """Sound batches that follow one another, and the position after them."""
+
+    data: memoryview
+    headers: list[Header]
+    end: Position
+
+
+def sound_run(data: memoryview, position: Position) -> Run:
+    """The longest start of `data` that continues a log ending at `position`."""
+    headers = []
+    at = 0
+    while header := intact_header(data, at):
+        after = position_after(header, position)
+        if after is None:
+            break
+        headers.append(header)
+        position = after
+        at += header.size
+    return Run(data[:at], headers, position)
+
+
+def next_sound_batch(data: memoryview, position: Position) -> tuple[int, Header] | None:
+    """The first batch after the bad bytes that `data` starts with, where `position` ended."""
+    if len(data) < HEADER_BYTES:
+        return None
+    bad = read_header(data)
+    believable = bad.magic == MAGIC and position_after(bad, position) is not None
+    for match in _POSSIBLE_BATCH.finditer(data, HEADER_BYTES):
+        at = match.start()
+        header = intact_header(data, at)
+        if header is None or (header.epoch, header.base_offset) < position:
+            continue
+        # A record's value may itself look like a batch. Inside the bad batch's stated length,
+        # believe a find only if that length is what was damaged.
+        if believable and at < bad.size and crc32c(data[CHECKED_FROM:at]) != bad.checksum:
+            continue
+        # The checksum leaves out offset and epoch, so ask the following batch to confirm them.
+        following = intact_header(data, at + header.size)
+        if following and not position_after(following, Position(header.epoch, header.end_offset)):
+            continue
+        return at, header
+    return None
+
+
+class Segment:
+    __slots__ = ("disk", "end", "holes", "index", "newest", "path", "size", "start", "stem")
+
+    def __init__(self, disk: Disk, directory: str, start: Position) -> None:
+        self.disk = disk
+        self.stem = f"{directory}/{start.offset:020d}"
+        self.path = self.stem + ".log"
+        self.start = self.end = start
+        self.size = 0
+        self.newest = NO_TIMESTAMP
+        self.holes: list[Hole] = []
+        self.index: Index | None = Index()  # None while it is only on disk.
+
+    def read(self, at: int, position: Position, max_bytes: int, end_at: int | None = None) -> Run:
+        """Sound batches from `at`: at least one, whatever its size, unless the first is bad."""
+        available = (self.size if end_at is None else end_at) - at
+        data = self.disk.read(self.path, at, min(max(max_bytes, HEADER_BYTES), available))
+        run = sound_run(memoryview(data), position)
+        if not run.headers and len(data) >= HEADER_BYTES:
+            size = read_header(data).size
+            if len(data) < size <= available:
+                return sound_run(memoryview(self.disk.read(self.path, at, size)), position)
+        return run
+
+    def rest(self, at: int, end_at: int) -> memoryview:
+        """Unchecked bytes, for the search past damage."""
+        return memoryview(self.disk.read(self.path, at, end_at - at))
+
+    def hole_at(self, at: int) -> Hole | None:
+        return next((hole for hole in self.holes if hole.at <= at < hole.end_at), None)
+
+
+def segment_bases(names: list[str], suffixes: tuple[str, ...]) -> Iterator[int]:
+    stems = {name[:20] for name in names if name[20:] in suffixes and name[:20].isdecimal()}
+    return map(int, sorted(stems))

@@ -1,0 +1,154 @@
+"""Every log of one node, and the evidence of how the node last stopped."""
+
+import contextlib
+import logging
+import re
+
+import msgspec
+
+from tinylog_raft.errors import StorageError
+from tinylog_raft.storage import checked_file
+from tinylog_raft.storage.disk import Disk
+from tinylog_raft.storage.log import DISK_FULL, Log
+from tinylog_raft.storage.position import Position
+from tinylog_raft.storage.recovery import recover
+from tinylog_raft.storage.witness import FAILED, Page, Witness, read_page
+
+logger = logging.getLogger(__name__)
+
+LOGS = "logs"
+LOG_DIRECTORY = re.compile(r"(.+)-([0-9]+)\.([0-9]+)")  # Topic, partition and partition id.
+_DELETED = ".deleted"
+
+
+class _CleanStop(msgspec.Struct, frozen=True):
+    start: int
+    ends: dict[int, Position]
+
+
+class LogStore:
+    """Trust needs evidence. A log without any stays suspect through any number of crashes, as it
+    gets none until `take` says that the cluster has heard of the suspicion.
+    """
+
+    def __init__(self, disk: Disk, root: str, page: Page) -> None:
+        self.disk = disk
+        self.logs: dict[int, Log] = {}
+        self.trusted: list[int] = []
+        self.failed: dict[int, str] = {}
+        self._root = root
+        self._directory = f"{root}/{LOGS}"
+        self._paths: dict[int, str] = {}
+        self._watched: set[int] = set()
+        self.start = checked_file.load(disk, f"{root}/starts", int) or 0
+        stop = checked_file.load(disk, f"{root}/stopped", _CleanStop)
+        noted = stop.ends if stop and stop.start == self.start else read_page(page, self.start)
+        disk.make_directory(self._directory)
+        for name in disk.names(self._directory):
+            if name.endswith(_DELETED):
+                disk.remove_tree(f"{self._directory}/{name}")
+            elif match := LOG_DIRECTORY.fullmatch(name):
+                self._recover(int(match[3]), name, (noted or {}).get(int(match[3])))
+        disk.sync(self._directory)
+        self._page = page
+        self.begin_start(self.start + 1)
+
+    def _recover(self, partition_id: int, name: str, noted: Position | None) -> None:
+        self._paths[partition_id] = path = f"{self._directory}/{name}"
+        try:
+            self.logs[partition_id], suspicion = recover(self.disk, path, noted)
+        except OSError as error:
+            logger.error("cannot open the replica %s: %s", name, error)
+            self.failed[partition_id] = str(error)
+            return
+        if suspicion:
+            logger.warning("the replica %s may lack records: %s", name, suspicion)
+        else:
+            self.trusted.append(partition_id)
+
+    def begin_start(self, start: int) -> None:
+        """Count a start. That outdates the clean-stop mark, before anything is written."""
+        self.start = start
+        checked_file.save(self.disk, f"{self._root}/starts", start)
+        self.disk.sync(f"{self._root}/starts")
+        self.disk.remove(f"{self._root}/stopped")
+        self.disk.sync(self._root)
+        self._witness = Witness(self._page, start)
+        self._watched.clear()
+        for partition_id in self.trusted:
+            self._watch(partition_id)
+        for partition_id in self.failed:
+            self._witness.watch(partition_id, FAILED)
+
+    def distrust_all(self, start: int) -> None:
+        """The directory is an old copy: the cluster remembers starts that it does not."""
+        self.trusted.clear()
+        for log in self.logs.values():
+            log.durability.withdraw_promise()
+        self.begin_start(start)
+
+    def _watch(self, partition_id: int) -> None:
+        log = self.logs[partition_id]
+        log.witness = self._witness.watch(partition_id, log.end)
+        self._watched.add(partition_id)
+
+    def take(self, partition_id: int, topic: str, partition: int) -> Log:
+        """The log of an assigned partition, created if there is none."""
+        if partition_id not in self.logs:
+            path = f"{self._directory}/{topic[:200]}-{partition}.{partition_id}"
+            try:
+                self.disk.make_directory(path)
+            except OSError as error:
+                if error.errno not in DISK_FULL:
+                    raise
+                raise StorageError("the disk is full") from error
+            self._paths[partition_id] = path
+            self.logs[partition_id] = Log(self.disk, path)
+            self.logs[partition_id].durability.mark_dirty(self._directory)
+        if partition_id not in self._watched:
+            self._watch(partition_id)
+        return self.logs[partition_id]
+
+    def fail(self, partition_id: int, reason: str) -> None:
+        self.failed[partition_id] = reason
+        self.logs.pop(partition_id, None)
+        self._watched.discard(partition_id)
+        self._witness.watch(partition_id, FAILED)
+
+    @property
+    def partition_ids(self) -> list[int]:
+        return list(self._paths)
+
+    def has(self, partition_id: int) -> bool:
+        return partition_id in self._paths
+
+    def discard(self, partition_id: int) -> str:
+        """Take a log out of use, and return the directory for the caller to remove."""
+        path = self._paths.pop(partition_id)
+        self.logs.pop(partition_id, None)
+        self.failed.pop(partition_id, None)
+        self._watched.discard(partition_id)
+        self._witness.forget(partition_id)
+        self.disk.rename(path, path + _DELETED)
+        return path + _DELETED
+
+    def close(self) -> bool:
+        """Sync everything and leave the clean-stop mark. False if the page is still needed."""
+        ends = {}
+        for partition_id in sorted(self._watched):
+            log = self.logs[partition_id]
+            try:
+                if log.segments[-1].size:
+                    log.durability.checkpoint()
+                log.durability.sync_now()
+                ends[partition_id] = log.end
+            except OSError as error:
+                logger.error("cannot sync %s: %s", log.directory, error)
+                self.fail(partition_id, str(error))
+        ends.update(dict.fromkeys(self.failed, FAILED))
+        with contextlib.suppress(OSError):
+            checked_file.save(self.disk, f"{self._root}/stopped", _CleanStop(self.start, ends))
+            self.disk.sync(f"{self._root}/stopped")
+            self.disk.sync(self._root)
+            return True
+        return False
