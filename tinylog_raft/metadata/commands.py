@@ -1,0 +1,131 @@
+"""The entries of the metadata log. They are stored, so fields may only be added, at the end."""
+
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.metadata.state import NodeId, Nodes
+
+
+class _Tagged(msgspec.Struct, frozen=True, array_like=True, tag=True):
+    pass
+
+
+class CreateTopic(_Tagged, frozen=True):
+    name: str
+    uuid: bytes
+    settings: Settings
+
+
+class AlterTopic(_Tagged, frozen=True):
+    name: str
+    uuid: bytes
+    fields: dict[str, Any]
+
+
+class DeleteTopic(_Tagged, frozen=True):
+    name: str
+    uuid: bytes
+
+
+class ChangeIsr(_Tagged, frozen=True):
+    partition_id: int
+    version: int
+    isr: Nodes
+    joining: tuple[tuple[NodeId, int], ...]  # Each with the incarnation that caught up.
+
+
+class Suspect(_Tagged, frozen=True):
+    """This replica can no longer stand for all that it acknowledged."""
+
+    partition_id: int
+    node: NodeId
+
+
+class Resign(_Tagged, frozen=True):
+    partition_id: int
+    epoch: int
+
+
+class Appoint(_Tagged, frozen=True):
+    """The outcome of comparing fenced replicas."""
+
+    partition_id: int
+    version: int
+    node: NodeId
+    incarnation: int
+    forced_at: int | None = None  # Its log end, if it may lack committed records.
+
+
+class Stop(_Tagged, frozen=True):
+    node: NodeId
+
+
+class MarkDown(_Tagged, frozen=True):
+    node: NodeId
+    incarnation: int
+
+
+class MarkUp(_Tagged, frozen=True):
+    node: NodeId
+    incarnation: int
+
+
+Command = (
+    CreateTopic
+    | AlterTopic
+    | DeleteTopic
+    | ChangeIsr
+    | Suspect
+    | Resign
+    | Appoint
+    | Stop
+    | MarkDown
+    | MarkUp
+)
+
+
+class Register(_Tagged, frozen=True):
+    """A start of a node. Each of its replicas that is not `trusted` becomes suspect."""
+
+    node: NodeId
+    previous_incarnation: int
+    token: int
+    start: int
+    address: str
+    trusted: list[int]
+
+
+class Request(_Tagged, frozen=True):
+    """Commands from one incarnation. However often it is sent, it is applied once."""
+
+    node: NodeId
+    incarnation: int
+    number: int
+    commands: list[Command]
+
+
+class Decision(_Tagged, frozen=True):
+    """Commands from the controller."""
+
+    commands: list[Command]
+
+
+Entry = Register | Request | Decision
+
+encode = msgspec.msgpack.Encoder().encode
+decode_entry: Callable[[bytes], Entry] = msgspec.msgpack.Decoder(Entry).decode
+
+_ENTRY_BYTES = 50_000  # Well under what Raft takes.
+
+
+def first_entry_of(commands: list[Command]) -> list[Command]:
+    """As many of the commands as fit in one entry."""
+    size = 0
+    for count, command in enumerate(commands):
+        size += len(encode(command))
+        if size > _ENTRY_BYTES:
+            return commands[:count]
+    return commands[:]

@@ -1,0 +1,111 @@
+"""What the Raft leader decides: who is down, and who leads where logs have to be compared.
+
+Every decision is checked again when it is applied, so a stale controller does no harm.
+"""
+
+from collections.abc import Iterator, Mapping
+
+import msgspec
+
+from tinylog_raft.metadata.commands import Appoint, Command, MarkDown, MarkUp
+from tinylog_raft.metadata.liveness import Liveness
+from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.metadata.state import MemberState, NodeId, Partition
+from tinylog_raft.storage.position import Position
+
+_REPEAT_S = 0.5
+_PREFERRED_WAIT_S = 0.2  # For the report of a better leader than those that have answered.
+_UNCLEAN_WAIT_S = 1.0
+
+
+class Standing(msgspec.Struct, frozen=True, array_like=True):
+    """Where a replica's log ends, taken after it applied the fence at `epoch`."""
+
+    partition_id: int
+    epoch: int
+    incarnation: int
+    end: Position
+    damaged: bool
+
+
+def longest(standings: Mapping[NodeId, Standing]) -> NodeId:
+    return max(standings, key=lambda node: (standings[node].end, not standings[node].damaged))
+
+
+class _Election:
+    def __init__(self, epoch: int, now: float) -> None:
+        self.epoch = epoch
+        self.opened_at = now
+        self.standings: dict[NodeId, Standing] = {}
+
+
+class Controller:
+    def __init__(self, machine: Machine, liveness: Liveness) -> None:
+        self._machine = machine
+        self._liveness = liveness
+        self._elections: dict[int, _Election] = {}
+        self._proposed_at: dict[Command, float] = {}
+
+    def on_standing(self, node: NodeId, standing: Standing, now: float) -> None:
+        election = self._elections.get(standing.partition_id)
+        if election is None or election.epoch < standing.epoch:
+            election = self._elections[standing.partition_id] = _Election(standing.epoch, now)
+        if election.epoch == standing.epoch:
+            election.standings[node] = standing
+
+    def decide(self, now: float) -> list[Command]:
+        if self._proposed_at:
+            recent = self._proposed_at.items()
+            self._proposed_at = {command: at for command, at in recent if now - at < _REPEAT_S}
+        wanted = [*self._judge_members(now), *self._hold_elections(now)]
+        fresh = [command for command in wanted if command not in self._proposed_at]
+        self._proposed_at.update(dict.fromkeys(fresh, now))
+        return fresh
+
+    def _judge_members(self, now: float) -> Iterator[Command]:
+        for member in self._machine.state.members.values():
+            if self._liveness.is_alive(member, now):
+                if member.state is MemberState.DOWN and member.incarnation:
+                    yield MarkUp(member.id, member.incarnation)
+            elif member.state not in (MemberState.DOWN, MemberState.STOPPED):
+                yield MarkDown(member.id, member.incarnation)
+
+    def _hold_elections(self, now: float) -> Iterator[Command]:
+        state = self._machine.state
+        for partition_id, election in list(self._elections.items()):
+            partition = state.partitions.get(partition_id)
+            if partition is None or partition.epoch > election.epoch:
+                del self._elections[partition_id]
+            elif partition.leader is None and partition.epoch == election.epoch:
+                appointment = self._elect(partition, election, now - election.opened_at)
+                if appointment:
+                    yield appointment
+
+    def _elect(self, partition: Partition, election: _Election, waited: float) -> Appoint | None:
+        state = self._machine.state
+        standings = {
+            node: election.standings[node]
+            for node in partition.replicas
+            if node in election.standings
+            and state.is_current(node, election.standings[node].incarnation)
+        }
+        if not standings:
+            return None
+
+        def appoint(node: NodeId, forced_at: int | None = None) -> Appoint:
+            incarnation = standings[node].incarnation
+            return Appoint(partition.id, partition.version, node, incarnation, forced_at)
+
+        ends = {node: standing.end for node, standing in standings.items()}
+        proven = self._machine.rule(partition).proven(partition, ends)
+        if proven:
+            chosen = min(proven, key=lambda node: node == partition.shunned)
+            preferred = [n for n in partition.replicas if state.is_up(n) and n != partition.shunned]
+            could_do_better = preferred and preferred[0] not in standings
+            return None if could_do_better and waited < _PREFERRED_WAIT_S else appoint(chosen)
+        # No safe candidate. Once all have answered, the longest log has all that still exists.
+        impatient = state.topics[partition.topic].settings.unclean_election
+        if len(standings) == len(partition.replicas) or (impatient and waited >= _UNCLEAN_WAIT_S):
+            chosen = longest(standings)
+            return appoint(chosen, ends[chosen].offset)
+        return None

@@ -1,0 +1,279 @@
+"""Applying entries to the cluster state. The same entries give the same state on every node."""
+
+from collections.abc import Iterable
+
+import msgspec
+from msgspec.structs import replace
+
+from tinylog_raft.errors import (
+    ConflictError,
+    InvalidPartitionsError,
+    InvalidReplicasError,
+    InvalidSettingError,
+    TinylogError,
+    TopicExistsError,
+)
+from tinylog_raft.metadata import commands
+from tinylog_raft.metadata.commands import Command, Entry
+from tinylog_raft.metadata.placement import place
+from tinylog_raft.metadata.rule import CommitRule, Rules
+from tinylog_raft.metadata.settings import PARTITIONS_MAX, Settings
+from tinylog_raft.metadata.state import (
+    ClusterState,
+    Member,
+    MemberState,
+    NodeId,
+    Partition,
+    Topic,
+)
+from tinylog_raft.storage.position import Position
+
+DEFAULT_TOPIC = "log"
+_AUTO_REPLICAS = 3
+_FIXED_SETTINGS = ("partitions", "replicas", "commit")
+
+Outcomes = list[TinylogError | None]
+
+
+def founding_state(cluster_id: str, members: Iterable[Member], uuid: bytes, rules: Rules) -> bytes:
+    machine = Machine(rules)
+    machine.state = ClusterState(cluster_id, {member.id: member for member in members})
+    machine.apply(commands.Decision([commands.CreateTopic(DEFAULT_TOPIC, uuid, Settings())]))
+    return machine.snapshot()
+
+
+class Machine:
+    def __init__(self, rules: Rules) -> None:
+        self.state = ClusterState("")
+        self.leaderless: set[int] = set()
+        self._changed: set[int] = set()
+        self._rules = rules
+
+    def rule(self, partition: Partition) -> CommitRule:
+        return self._rules[self.state.topics[partition.topic].settings.commit]
+
+    def snapshot(self) -> bytes:
+        return commands.encode(self.state)
+
+    def restore(self, snapshot: bytes) -> None:
+        self._changed.update(self.state.partitions)
+        self.state = msgspec.msgpack.decode(snapshot, type=ClusterState)
+        self._changed.update(self.state.partitions)
+        self.leaderless = {p.id for p in self.state.partitions.values() if p.leader is None}
+
+    def take_changed(self) -> list[int]:
+        """The partitions that changed or were deleted since the last call."""
+        changed, self._changed = self._changed, set()
+        return sorted(changed)
+
+    def apply(self, entry: Entry) -> Outcomes | None:
+        """An outcome for each command; None for an entry that is a repeat or out of date."""
+        if isinstance(entry, commands.Register):
+            self._register(entry)
+            return None
+        if isinstance(entry, commands.Request):
+            member = self.state.members[entry.node]
+            if (entry.incarnation, entry.number) != (member.incarnation, member.last_request + 1):
+                return None
+            member.last_request = entry.number
+        return [self._outcome(command) for command in entry.commands]
+
+    def _outcome(self, command: Command) -> TinylogError | None:
+        try:
+            match command:
+                case commands.CreateTopic():
+                    self._create_topic(command)
+                case commands.AlterTopic():
+                    self._alter_topic(command)
+                case commands.DeleteTopic():
+                    self._delete_topic(command)
+                case commands.ChangeIsr():
+                    self._change_isr(command)
+                case commands.Suspect():
+                    self._store(self._suspected(self._partition(command), command.node))
+                case commands.Resign():
+                    self._resign(command)
+                case commands.Appoint():
+                    self._appoint(command)
+                case commands.Stop():
+                    self._stop(command)
+                case commands.MarkDown():
+                    self._mark_down(command)
+                case commands.MarkUp():
+                    self._mark_up(command)
+        except TinylogError as refusal:  # Each command refuses before it changes anything.
+            return refusal
+        return None
+
+    # Members.
+
+    def _register(self, entry: commands.Register) -> None:
+        member = self.state.members[entry.node]
+        if member.incarnation != entry.previous_incarnation:
+            return
+        has_acted = member.incarnation != 0
+        self.state.last_incarnation += 1
+        member.incarnation = self.state.last_incarnation
+        member.token, member.start, member.address = entry.token, entry.start, entry.address
+        member.state, member.last_request = MemberState.UP, 0
+        trusted = set(entry.trusted)
+        for partition in self._held_by(member.id):
+            if has_acted and partition.epoch and partition.id not in trusted:
+                partition = self._suspected(partition, member.id)
+            # Resuming its epoch, it could give a lost record's offset to another record.
+            self._store(_fenced(partition) if partition.leader == member.id else partition)
+
+    def _stop(self, command: commands.Stop) -> None:
+        self.state.members[command.node].state = MemberState.STOPPING
+        for partition in self._held_by(command.node):
+            self._store(self._without(partition, command.node))
+
+    def _mark_down(self, command: commands.MarkDown) -> None:
+        member = self.state.members[command.node]
+        if member.incarnation != command.incarnation:
+            return
+        stopped = member.state in (MemberState.STOPPING, MemberState.STOPPED)
+        member.state = MemberState.STOPPED if stopped else MemberState.DOWN
+        # Where it only follows, its leaders drop it, after the topic's own `replica_lag`.
+        for partition in self._held_by(member.id):
+            if partition.leader == member.id or not partition.epoch:
+                self._store(self._without(partition, member.id))
+
+    def _mark_up(self, command: commands.MarkUp) -> None:
+        member = self.state.members[command.node]
+        if member.incarnation == command.incarnation and member.state is MemberState.DOWN:
+            member.state = MemberState.UP
+            for partition in self._held_by(member.id):
+                if partition.leader is None:
+                    self._store(partition)
+
+    def _held_by(self, node: NodeId) -> list[Partition]:
+        return [p for p in self.state.partitions.values() if node in p.replicas]
+
+    # Partitions.
+
+    def _partition(
+        self, command: commands.ChangeIsr | commands.Suspect | commands.Resign | commands.Appoint
+    ) -> Partition:
+        if command.partition_id not in self.state.partitions:
+            raise ConflictError("the topic was deleted")
+        return self.state.partitions[command.partition_id]
+
+    def _change_isr(self, command: commands.ChangeIsr) -> None:
+        partition = self._partition(command)
+        if partition.version != command.version:
+            return
+        if all(self.state.is_current(*joiner) for joiner in command.joining):
+            partition = self.rule(partition).with_isr(partition, set(command.isr))
+        # A refusal raises the version too: that is how the leader learns the proposal is dead.
+        self._store(partition)
+
+    def _resign(self, command: commands.Resign) -> None:
+        partition = self._partition(command)
+        if partition.epoch == command.epoch:
+            self._store(replace(_fenced(partition), shunned=partition.leader))
+
+    def _appoint(self, command: commands.Appoint) -> None:
+        partition = self._partition(command)
+        is_open = partition.version == command.version and partition.leader is None
+        if not is_open or not self.state.is_current(command.node, command.incarnation):
+            raise ConflictError(f"{partition.name} has changed since; look again")
+        if command.forced_at is not None:
+            # History may fork here, so no other replica is known to hold it.
+            forced = Position(partition.epoch + 1, command.forced_at)
+            partition = replace(partition, isr=(), elr=(), forced=forced)
+        self._store(self._led_by(partition, command.node))
+
+    def _suspected(self, partition: Partition, node: NodeId) -> Partition:
+        partition = self.rule(partition).with_suspect(partition, node)
+        return _fenced(partition) if partition.leader == node else partition
+
+    def _without(self, partition: Partition, node: NodeId) -> Partition:
+        partition = self.rule(partition).with_isr(partition, set(partition.isr) - {node})
+        return _fenced(partition) if partition.leader == node else partition
+
+    def _led_by(self, partition: Partition, node: NodeId) -> Partition:
+        partition = self.rule(partition).with_isr(partition, {*partition.isr, node})
+        return replace(partition, leader=node, epoch=partition.epoch + 1, shunned=None)
+
+    def _heir(self, partition: Partition) -> NodeId | None:
+        if partition.epoch:
+            heirs = self.rule(partition).heirs(partition)
+        elif self.state.members[partition.replicas[0]].state is MemberState.NEW:
+            return None  # At founding, wait a moment rather than hand over later.
+        else:
+            heirs = partition.replicas  # Nothing was ever written.
+        present = [node for node in heirs if self.state.is_up(node)]
+        return min(present, key=lambda node: node == partition.shunned, default=None)
+
+    def _store(self, partition: Partition) -> None:
+        """Every change to a partition ends here, and gives it a leader if one is safe."""
+        if partition.leader is None and (heir := self._heir(partition)) is not None:
+            partition = self._led_by(partition, heir)
+        self.state.partitions[partition.id] = replace(partition, version=partition.version + 1)
+        self._changed.add(partition.id)
+        if partition.leader is None:
+            self.leaderless.add(partition.id)
+        else:
+            self.leaderless.discard(partition.id)
+
+    # Topics.
+
+    def check_new_topic(self, name: str, settings: Settings) -> tuple[int, int]:
+        """The replicas and `min_isr` that the topic would get."""
+        members = len(self.state.members)
+        if name in self.state.topics:
+            raise TopicExistsError(f"the topic {name!r} exists already")
+        if len(self.state.partitions) + settings.partitions > PARTITIONS_MAX:
+            raise InvalidPartitionsError(f"a cluster holds at most {PARTITIONS_MAX} partitions")
+        replicas = settings.replicas or min(_AUTO_REPLICAS, members)
+        if replicas > members:
+            raise InvalidReplicasError(
+                f"{replicas} replicas need {replicas} nodes, and the cluster has {members}; "
+                "ask for fewer"
+            )
+        return replicas, self._rules[settings.commit].min_isr(settings, replicas)
+
+    def _create_topic(self, command: commands.CreateTopic) -> None:
+        state, settings = self.state, command.settings
+        replicas, min_isr = self.check_new_topic(command.name, settings)
+        first = state.last_partition_id + 1
+        state.last_partition_id += settings.partitions
+        ids = tuple(range(first, first + settings.partitions))
+        state.topics[command.name] = Topic(command.name, command.uuid, settings, ids)
+        expected = (MemberState.UP, MemberState.NEW)
+        for index, nodes in enumerate(place(state, settings.partitions, replicas)):
+            isr = tuple(node for node in nodes if state.members[node].state in expected)
+            self._store(Partition(ids[index], command.name, index, nodes, min_isr, isr))
+
+    def _topic(self, command: commands.AlterTopic | commands.DeleteTopic) -> Topic:
+        topic = self.state.topic(command.name)
+        if topic.uuid != command.uuid:
+            raise ConflictError(f"the topic {command.name!r} was created anew meanwhile")
+        return topic
+
+    def _alter_topic(self, command: commands.AlterTopic) -> None:
+        topic = self._topic(command)
+        settings = replace(topic.settings, **command.fields)
+        for name in _FIXED_SETTINGS:
+            if getattr(settings, name) != getattr(topic.settings, name):
+                raise InvalidSettingError(f"a topic's {name} cannot be changed; create another")
+        partitions = self.state.partitions_of(topic)
+        rule = self._rules[settings.commit]
+        min_isr = rule.min_isr(settings, len(partitions[0].replicas))
+        self.state.topics[topic.name] = replace(topic, settings=settings)
+        for partition in partitions:
+            self._store(rule.with_isr(replace(partition, min_isr=min_isr), set(partition.isr)))
+
+    def _delete_topic(self, command: commands.DeleteTopic) -> None:
+        topic = self._topic(command)
+        del self.state.topics[topic.name]
+        for partition_id in topic.partition_ids:
+            del self.state.partitions[partition_id]
+        self.leaderless.difference_update(topic.partition_ids)
+        self._changed.update(topic.partition_ids)
+
+
+def _fenced(partition: Partition) -> Partition:
+    """A new epoch with no leader. A replica that has applied it acknowledges nothing older."""
+    return replace(partition, leader=None, epoch=partition.epoch + 1)

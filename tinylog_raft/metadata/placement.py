@@ -1,0 +1,39 @@
+"""Which nodes hold a new topic's partitions."""
+
+from collections import Counter
+
+from tinylog_raft.metadata.state import ClusterState, MemberState, NodeId, Nodes
+
+
+def place(state: ClusterState, partitions: int, replicas: int) -> list[Nodes]:
+    """Evens out preferred leaders, replicas, and who takes over from whom."""
+    leads: Counter[NodeId] = Counter()
+    leads_here: Counter[NodeId] = Counter()
+    holds: Counter[NodeId] = Counter()
+    pairs: Counter[Nodes] = Counter()
+
+    def count(nodes: Nodes) -> None:
+        leads[nodes[0]] += 1
+        holds.update(nodes)
+        pairs[nodes[:2]] += 1
+
+    for partition in state.partitions.values():
+        count(partition.replicas)
+    away = {
+        member.id: member.state not in (MemberState.UP, MemberState.NEW)
+        for member in state.members.values()
+    }
+    # An absent node that must get a replica anyway also gets its share of leaders, for later.
+    candidates = [node for node in away if not away[node]]
+    if len(candidates) < replicas:
+        candidates = list(away)
+    placed = []
+    for _ in range(partitions):
+        leader = min(candidates, key=lambda node: (leads_here[node], leads[node], holds[node]))
+        others = [node for node in candidates if node != leader]
+        others.sort(key=lambda node: (away[node], holds[node], leads_here[node] == 0, -leads[node]))
+        followers = sorted(others[: replicas - 1], key=lambda node: pairs[leader, node])
+        placed.append((leader, *followers))
+        leads_here[leader] += 1
+        count(placed[-1])
+    return placed

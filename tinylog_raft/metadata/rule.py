@@ -1,0 +1,39 @@
+"""What a commit mode has to decide. Nothing else in the project asks which mode a topic has."""
+
+from collections.abc import Collection, Mapping
+from typing import Protocol
+
+from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.metadata.state import NodeId, Nodes, Partition
+from tinylog_raft.storage.position import Position
+
+
+class CommitRule(Protocol):
+    # On the leader.
+
+    def high_watermark(
+        self, partition: Partition, held: Mapping[NodeId, Position], joining: Collection[NodeId]
+    ) -> Position:
+        """What is committed. `held` has every replica, with START for one that holds nothing."""
+
+    def must_hold_to_join(
+        self, partition: Partition, node: NodeId, high_watermark: Position, first_seen: Position
+    ) -> Position:
+        """`first_seen` is the leader's log end when it first heard this start of the node."""
+
+    # In the metadata.
+
+    def min_isr(self, settings: Settings, replicas: int) -> int: ...
+    def with_isr(self, partition: Partition, isr: set[NodeId]) -> Partition: ...
+    def with_suspect(self, partition: Partition, node: NodeId) -> Partition: ...
+
+    # In an election.
+
+    def heirs(self, partition: Partition) -> Nodes:
+        """The replicas that are known to hold everything committed, without asking them."""
+
+    def proven(self, partition: Partition, ends: Mapping[NodeId, Position]) -> Nodes:
+        """The replicas that these log ends, taken after a fence, show to hold it."""
+
+
+Rules = Mapping[str, CommitRule]

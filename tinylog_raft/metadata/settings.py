@@ -1,0 +1,137 @@
+"""A topic's name and settings, from what users type."""
+
+import difflib
+import re
+from collections.abc import Callable, Mapping
+from typing import Any, Literal
+
+import msgspec
+
+from tinylog_raft.errors import (
+    InvalidPartitionsError,
+    InvalidReplicasError,
+    InvalidSettingError,
+    InvalidTopicError,
+)
+from tinylog_raft.units import format_duration, parse_duration, parse_size
+
+BATCH_BYTES_MAX = 64 << 20
+PARTITIONS_MAX = 10_000
+_NAME_LENGTH_MAX = 249
+
+Given = Mapping[str, str | int | float | bool]
+
+
+class Settings(msgspec.Struct, frozen=True):
+    partitions: int = 1
+    replicas: int | None = None  # None is `auto`.
+    commit: Literal["isr", "majority"] = "isr"
+    min_isr: int | None = None  # None leaves it to the commit rule.
+    replica_lag: int = 2000  # Milliseconds.
+    fsync: Literal["auto", "always", "never"] = "auto"
+    unclean_election: bool = False
+    segment_bytes: int = 128 << 20
+    max_batch_bytes: int = 8 << 20
+
+
+def _within(parse: Callable[[str], int], low: int, high: int, bounds: str) -> Callable[[str], int]:
+    def parse_within(text: str) -> int:
+        value = parse(text)
+        if not low <= value <= high:
+            raise ValueError(f"it must be from {bounds}")
+        return value
+
+    return parse_within
+
+
+def _integer(text: str) -> int:
+    if not re.fullmatch(r"-?[0-9]{1,18}", text):
+        raise ValueError("it must be a whole number")
+    return int(text)
+
+
+def _one_of(choices: dict[str, object]) -> Callable[[str], object]:
+    def choose(text: str) -> object:
+        if text.lower() not in choices:
+            raise ValueError("it must be " + " or ".join(choices))
+        return choices[text.lower()]
+
+    return choose
+
+
+def _milliseconds(text: str) -> int:
+    return round(parse_duration(text) * 1000)
+
+
+_copies = _within(_integer, 1, 99, "1 to 99")
+_PARSERS: dict[str, Callable[[str], object]] = {
+    "partitions": _within(_integer, 1, PARTITIONS_MAX, f"1 to {PARTITIONS_MAX}"),
+    "replicas": lambda text: None if text == "auto" else _copies(text),
+    "commit": _one_of({"isr": "isr", "majority": "majority"}),
+    "min_isr": _copies,
+    "replica_lag": _within(_milliseconds, 100, 600_000, "100ms to 10m"),
+    "fsync": _one_of({"auto": "auto", "always": "always", "never": "never"}),
+    "unclean_election": _one_of({"true": True, "false": False}),
+    "segment_bytes": _within(parse_size, 1 << 10, 1 << 30, "1KiB to 1GiB"),
+    "max_batch_bytes": _within(parse_size, 1 << 10, BATCH_BYTES_MAX, "1KiB to 64MiB"),
+}
+_KAFKA_NAMES = {
+    "min.insync.replicas": "min_isr",
+    "unclean.leader.election.enable": "unclean_election",
+    "segment.bytes": "segment_bytes",
+    "max.message.bytes": "max_batch_bytes",
+}
+# Settings for which only the value that means "keep everything" can be honoured.
+_KEEP_EVERYTHING = {
+    **dict.fromkeys(("retention", "retention.ms", "retention_bytes", "retention.bytes"), "-1"),
+    **dict.fromkeys(("cleanup", "cleanup.policy"), "delete"),
+}
+_ERRORS = {"partitions": InvalidPartitionsError, "replicas": InvalidReplicasError}
+
+
+def parse_settings(given: Given) -> dict[str, Any]:
+    """Fields of `Settings`, from settings under our names or Kafka's."""
+    fields: dict[str, Any] = {}
+    for name, value in given.items():
+        text = str(value).strip()
+        field = _KAFKA_NAMES.get(name, name)
+        if name in _KEEP_EVERYTHING:
+            if text != _KEEP_EVERYTHING[name]:
+                raise InvalidSettingError(
+                    f"{name}={text!r} is not supported: topics keep every record"
+                )
+        elif field not in _PARSERS:
+            close = difflib.get_close_matches(name, [*_PARSERS, *_KAFKA_NAMES], 1)
+            hint = f"did you mean {close[0]}?" if close else "there are " + ", ".join(_PARSERS)
+            raise InvalidSettingError(f"there is no topic setting {name[:80]!r}; {hint}")
+        else:
+            try:
+                parsed = _PARSERS[field](text)
+            except ValueError as error:
+                kind = _ERRORS.get(field, InvalidSettingError)
+                raise kind(f"{name} cannot be {text[:80]!r}: {error}") from None
+            if fields.setdefault(field, parsed) != parsed:
+                raise InvalidSettingError(f"{field} is given twice, with different values")
+    return fields
+
+
+def show_settings(settings: Settings, min_isr: int) -> dict[str, object]:
+    return msgspec.structs.asdict(settings) | {
+        "replicas": settings.replicas or "auto",
+        "min_isr": min_isr,
+        "replica_lag": format_duration(settings.replica_lag),
+    }
+
+
+def check_topic_name(name: str) -> None:
+    if len(name) > _NAME_LENGTH_MAX:
+        raise InvalidTopicError(
+            f"a topic name has at most {_NAME_LENGTH_MAX} characters, and this has {len(name)}"
+        )
+    if name in (".", "..") or not re.fullmatch(r"[A-Za-z0-9._-]+", name):
+        raise InvalidTopicError(
+            f"{name!r} is not a topic name: use letters, digits, '.', '_' and '-', "
+            "but not '.' or '..' alone"
+        )
+    if name.startswith("__"):
+        raise InvalidTopicError(f"{name!r} is reserved: names that start with __ are internal")

@@ -1,0 +1,89 @@
+"""The cluster as Raft agrees on it. These structures are stored, so fields may only be added."""
+
+from enum import Enum
+
+import msgspec
+
+from tinylog_raft.errors import UnknownTopicError
+from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.storage.position import Position
+
+NodeId = int
+Nodes = tuple[NodeId, ...]
+
+
+class MemberState(Enum):
+    NEW = "new"  # It has never registered.
+    UP = "up"
+    DOWN = "down"  # The controller cannot hear it, and may hear it again.
+    STOPPING = "stopping"
+    STOPPED = "stopped"
+
+
+class Member(msgspec.Struct):
+    id: NodeId
+    identity: str
+    address: str
+    state: MemberState = MemberState.NEW
+    incarnation: int = 0  # Unique in the whole cluster.
+    token: int = 0  # Lets a process recognise its own registration.
+    start: int = 0  # How often its directory had been started.
+    last_request: int = 0
+
+
+class Topic(msgspec.Struct, frozen=True):
+    name: str
+    uuid: bytes
+    settings: Settings
+    partition_ids: tuple[int, ...]
+
+
+class Partition(msgspec.Struct, frozen=True, omit_defaults=True):
+    id: int  # Never reused, so a recreated topic cannot inherit a log.
+    topic: str
+    index: int
+    replicas: Nodes  # In order of preference as leader.
+    min_isr: int  # The fewest copies that can commit.
+    isr: Nodes
+    elr: Nodes = ()
+    suspects: Nodes = ()
+    leader: NodeId | None = None
+    epoch: int = 0  # Rises at each change of leader, to none included.
+    version: int = 0  # Rises at each change of anything.
+    shunned: NodeId | None = None  # It gave up leading; choose another if there is one.
+    forced: Position | None = None  # The last election with no safe candidate, and its log end.
+
+    @property
+    def name(self) -> str:
+        return f"{self.topic}-{self.index}"
+
+    def among_replicas(self, nodes: set[NodeId]) -> Nodes:
+        return tuple(node for node in self.replicas if node in nodes)
+
+
+class ClusterState(msgspec.Struct):
+    cluster_id: str
+    members: dict[NodeId, Member] = {}
+    topics: dict[str, Topic] = {}
+    partitions: dict[int, Partition] = {}
+    last_partition_id: int = 0
+    last_incarnation: int = 0
+
+    def is_up(self, node: NodeId) -> bool:
+        return self.members[node].state is MemberState.UP
+
+    def is_current(self, node: NodeId, incarnation: int) -> bool:
+        """Whether this start of the node is the latest, and fit for a role."""
+        return self.is_up(node) and self.members[node].incarnation == incarnation
+
+    def was_deleted(self, partition_id: int) -> bool:
+        """Ids only rise, so one that was given out and is gone had a committed delete."""
+        return partition_id <= self.last_partition_id and partition_id not in self.partitions
+
+    def topic(self, name: str) -> Topic:
+        if name not in self.topics:
+            raise UnknownTopicError(f"there is no topic {name!r}; see `tinylog topic list`")
+        return self.topics[name]
+
+    def partitions_of(self, topic: Topic) -> list[Partition]:
+        return [self.partitions[partition_id] for partition_id in topic.partition_ids]
