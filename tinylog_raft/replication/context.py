@@ -1,0 +1,31 @@
+"""What the replication rules know of the node that they run on, and can ask of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+from tinylog_raft.metadata.liveness import Liveness
+from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.metadata.requests import Requests
+from tinylog_raft.metadata.state import NodeId
+from tinylog_raft.replication.messages import Message
+
+
+class Effects(Protocol):
+    def send(self, to: NodeId, message: Message) -> None: ...
+    def in_background(
+        self, job: Callable[[], None], done: Callable[[OSError | None], None]
+    ) -> None:
+        """Run slow disk work elsewhere, then call `done` as a new input."""
+
+
+@dataclass(slots=True)
+class Context:
+    me: NodeId
+    effects: Effects
+    machine: Machine
+    liveness: Liveness
+    requests: Requests
+    incarnation: int = 0
+    now: float = 0.0
+    stopping: bool = False

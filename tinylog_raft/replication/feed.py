@@ -1,0 +1,81 @@
+"""The leader's end of the fetch stream from one other node, for all partitions at once."""
+
+from collections.abc import Callable
+
+from tinylog_raft.metadata.state import NodeId
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.messages import Chunk, Cursor, Fetch, Fetched, SessionLost
+
+KEEPALIVE_S = 0.25
+REPLY_BYTES = 2 << 20
+
+
+class Feed:
+    """A fetch is held until there is something to answer it with: a long poll."""
+
+    def __init__(
+        self, context: Context, node: NodeId, answer: Callable[[Cursor, int], Chunk | None]
+    ) -> None:
+        self.node = node
+        self.heard_at = float("-inf")
+        self._context = context
+        self._answer = answer
+        self._session = (0, 0)
+        self._next_fetch = 0
+        self._next_reply = 0
+        # A wish may name an epoch that this node has yet to hear of; it waits here until then.
+        self.wishes: dict[int, Cursor] = {}
+        self._offered: dict[int, None] = {}  # In the order of arrival, so that none starves.
+        self._held_since: float | None = None
+
+    def accept(self, fetch: Fetch) -> bool:
+        """Whether this is the next fetch of the stream. After a gap, the follower starts afresh."""
+        if fetch.leader_incarnation != self._context.incarnation or fetch.session < self._session:
+            return False
+        if fetch.session > self._session and fetch.number == 0:
+            self._session, self._next_fetch, self._next_reply = fetch.session, 0, 0
+            self.wishes.clear()
+        if fetch.session != self._session or fetch.number > self._next_fetch:
+            self._context.effects.send(self.node, SessionLost(fetch.session))
+            return False
+        if fetch.number < self._next_fetch:
+            return False
+        self._next_fetch += 1
+        self.heard_at = self._context.now
+        if self._held_since is None:
+            self._held_since = self.heard_at
+        for cursor in fetch.cursors:
+            if cursor.wanted is not None:
+                self.wishes[cursor.partition_id] = cursor
+                self._offered[cursor.partition_id] = None
+        return True
+
+    def offer(self, partition_id: int) -> None:
+        self._offered[partition_id] = None
+
+    def flush(self) -> None:
+        if not self._offered or self._held_since is None:
+            return
+        chunks = []
+        room = REPLY_BYTES
+        for partition_id in list(self._offered):
+            if room <= 0:
+                break
+            del self._offered[partition_id]
+            wish = self.wishes.get(partition_id)
+            chunk = wish and self._answer(wish, room)
+            if chunk:
+                del self.wishes[partition_id]
+                chunks.append(chunk)
+                room -= len(chunk.batches)
+        if chunks:
+            self.reply(chunks)
+
+    @property
+    def is_overdue(self) -> bool:
+        return self._held_since is not None and self._context.now - self._held_since >= KEEPALIVE_S
+
+    def reply(self, chunks: list[Chunk]) -> None:
+        self._context.effects.send(self.node, Fetched(self._session, self._next_reply, chunks))
+        self._next_reply += 1
+        self._held_since = None

@@ -1,0 +1,60 @@
+"""`commit=isr`: a record is committed once every in-sync replica holds it.
+
+So each member of the ISR holds everything committed, and can lead with no comparison of logs.
+A slow member delays every write until it is dropped.
+"""
+
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from tinylog_raft.errors import InvalidSettingError
+from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.metadata.state import NodeId, Nodes, Partition
+from tinylog_raft.storage.position import START, Position
+
+
+class IsrRule:
+    def high_watermark(
+        self, partition: Partition, held: Mapping[NodeId, Position], joining: Collection[NodeId]
+    ) -> Position:
+        # Frozen below the minimum, so that those who left the ISR still hold all that is committed.
+        if len(partition.isr) < partition.min_isr:
+            return START
+        lowest = min(map(held.__getitem__, partition.isr))
+        # A joiner may be admitted, and elected, before this leader hears that it was.
+        return min(lowest, *map(held.__getitem__, joining)) if joining else lowest
+
+    def must_hold_to_join(
+        self, partition: Partition, node: NodeId, high_watermark: Position, first_seen: Position
+    ) -> Position:
+        return high_watermark
+
+    def min_isr(self, settings: Settings, replicas: int) -> int:
+        if settings.min_isr and settings.min_isr > replicas:
+            raise InvalidSettingError(
+                f"min_isr={settings.min_isr} could never be met by {replicas} replicas"
+            )
+        return settings.min_isr or min(2, replicas)
+
+    def with_isr(self, partition: Partition, isr: set[NodeId]) -> Partition:
+        """Those who leave stay electable (the ELR) for as long as nothing can be committed."""
+        frozen = len(isr) < partition.min_isr
+        elr = {*partition.elr, *partition.isr} - isr if frozen else set()
+        return replace(
+            partition, isr=partition.among_replicas(isr), elr=partition.among_replicas(elr)
+        )
+
+    def with_suspect(self, partition: Partition, node: NodeId) -> Partition:
+        """Leaving both sets is all it takes: the way back in is to copy what is committed."""
+        return replace(
+            partition,
+            isr=partition.among_replicas(set(partition.isr) - {node}),
+            elr=partition.among_replicas(set(partition.elr) - {node}),
+        )
+
+    def heirs(self, partition: Partition) -> Nodes:
+        return partition.isr + partition.elr
+
+    def proven(self, partition: Partition, ends: Mapping[NodeId, Position]) -> Nodes:
+        return ()

@@ -1,0 +1,333 @@
+"""One epoch of leading one partition: taking writes, committing them, and keeping the ISR."""
+
+from collections import deque
+from collections.abc import Callable, Mapping
+
+from tinylog_raft.errors import (
+    BatchTooLargeError,
+    EndNotKnownError,
+    NotEnoughReplicasError,
+    NotLeaderError,
+    OffsetOutOfRangeError,
+    StorageError,
+    UnavailableError,
+    UnknownOutcomeError,
+)
+from tinylog_raft.metadata.commands import ChangeIsr, Resign
+from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.metadata.state import NodeId, Partition
+from tinylog_raft.records.batch import Buffer, Header
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.feed import KEEPALIVE_S, Feed
+from tinylog_raft.replication.messages import Cursor
+from tinylog_raft.replication.progress import Progress
+from tinylog_raft.storage.log import Log
+from tinylog_raft.storage.position import START, Position
+
+# Past the first, even writes with acks=0 or 1 wait for their commit; past the second, all fail.
+UNCOMMITTED_BYTES_SLOW = 32 << 20
+UNCOMMITTED_BYTES_MAX = 256 << 20
+STUCK_S = 3.0  # Longer than the controller takes to tell a dead follower from a cut link.
+SETTLED_S = 3.0  # How long the preferred leader is in sync before it gets the partition back.
+DRAIN_S = 1.0
+
+# Called once: with the batch's base offset, or with why its fate is unknown.
+Acknowledge = Callable[[int | UnknownOutcomeError], None]
+
+
+class _Write:
+    __slots__ = ("acknowledge", "base_offset", "deadline", "end", "size")
+
+    def __init__(
+        self, base: int, end: Position, size: int, deadline: float, done: Acknowledge | None
+    ) -> None:
+        self.base_offset = base
+        self.end = end
+        self.size = size
+        self.deadline = deadline
+        self.acknowledge = done
+
+
+class Leader:
+    def __init__(
+        self,
+        context: Context,
+        log: Log,
+        partition: Partition,
+        settings: Settings,
+        feeds: Mapping[NodeId, Feed],
+    ) -> None:
+        self.log = log
+        self.partition = partition
+        self.settings = settings
+        self.epoch = partition.epoch
+        self.watchers: dict[Callable[[], None], None] = {}  # Called at a commit, and at the end.
+        self.disk_full_since: float | None = None
+        self._context = context
+        self._rule = context.machine.rule(partition)
+        self._followers = {
+            node: Progress(context.now) for node in partition.replicas if node != context.me
+        }
+        self._feeds = [feeds[node] for node in self._followers]
+        self._held = dict.fromkeys(partition.replicas, START)
+        self._began_at = self._unsettled_at = context.now
+        self._writes: deque[_Write] = deque()
+        self._uncommitted_bytes = 0
+        self._proposed: set[NodeId] | None = None  # The joiners of a proposal that may yet apply.
+        self._joining: set[NodeId] = set()
+        self._staying: set[NodeId] = set()  # The ISR, less those that should leave it.
+        self._refusal: tuple[type[UnavailableError], str] | None = None
+        self._draining_since: float | None = None
+        self._resigned = False
+
+    # Writing.
+
+    def append(
+        self, batch: memoryview, header: Header, wait: bool, timeout_s: float, done: Acknowledge
+    ) -> None:
+        """Raises only if nothing was written. `wait` is acks=all."""
+        log = self.log
+        original = log.producers.original(header) if header.producer_id >= 0 else None
+        if original is not None:
+            self._repeat(original.base_offset, original.end_offset, timeout_s, done)
+            return
+        size = len(batch)
+        if size > self.settings.max_batch_bytes:
+            raise BatchTooLargeError(
+                f"a batch of {size} bytes is over max_batch_bytes={self.settings.max_batch_bytes}"
+            )
+        if self._refusal:
+            raise self._refusal[0](self._refusal[1])
+        if self._uncommitted_bytes > UNCOMMITTED_BYTES_MAX:
+            raise NotEnoughReplicasError(f"the followers of {self.partition.name} are far behind")
+        base_offset = log.end.offset
+        now = self._context.now
+        try:
+            log.append(batch)
+        except StorageError:
+            self.disk_full_since = self.disk_full_since or now
+            raise
+        self.disk_full_since = None
+        self._uncommitted_bytes += size
+        wait = wait or self._uncommitted_bytes > UNCOMMITTED_BYTES_SLOW
+        self._writes.append(
+            _Write(base_offset, log.end, size, now + timeout_s, done if wait else None)
+        )
+        if not wait:
+            done(base_offset)
+        self._on_grown()
+
+    def _repeat(self, base: int, end_offset: int, timeout_s: float, done: Acknowledge) -> None:
+        if end_offset <= self.log.high_watermark.offset:
+            done(base)
+        elif self._refusal:
+            done(UnknownOutcomeError(self._refusal[1]))
+        else:
+            self._writes.append(_Write(base, self.log.end, 0, self._context.now + timeout_s, done))
+
+    def _on_grown(self) -> None:
+        for progress in self._followers.values():
+            if progress.owed is None:
+                progress.owed, progress.owed_since = self.log.end, self._context.now
+        for feed in self._feeds:
+            feed.offer(self.partition.id)
+        self.on_held()
+
+    # Committing.
+
+    def on_held(self) -> None:
+        """This replica's own share of the log has grown."""
+        self._count(self._context.me, self.log.durability.held)
+        if self.partition.min_isr == 1 or self.log.durability.syncing:
+            self._commit()
+
+    def on_cursor(self, node: NodeId, incarnation: int, cursor: Cursor) -> None:
+        progress = self._followers.get(node)
+        if progress is None:
+            return
+        if progress.incarnation != incarnation:
+            progress.incarnation, progress.first_seen = incarnation, self.log.end
+        self._count(node, cursor.held)
+        progress.reached(self._held[node], self.log.end, self._context.now, self._lag_s)
+        if node not in self.partition.isr:
+            self._review_isr()
+        self._commit()
+
+    def _count(self, node: NodeId, held: Position) -> None:
+        # A log that ends in another epoch may have diverged, and could lose an election to one
+        # without these records. One that ends in this epoch got all it has from this leader.
+        self._held[node] = held if held.epoch == self.epoch else START
+
+    def _commit(self) -> None:
+        committed = self._rule.high_watermark(self.partition, self._held, self._joining)
+        if committed <= self.log.high_watermark:
+            return
+        self.log.high_watermark = committed
+        writes = self._writes
+        while writes and writes[0].end <= committed:
+            write = writes.popleft()
+            self._uncommitted_bytes -= write.size
+            if write.acknowledge:
+                write.acknowledge(write.base_offset)
+        if self.watchers:
+            self._wake_watchers()
+
+    def _wake_watchers(self) -> None:
+        for watcher in list(self.watchers):
+            watcher()
+
+    def _abandon_writes(self, why: str, due_by: float = float("inf")) -> None:
+        """These may yet be committed, by this leader or the next, so they have not failed."""
+        for write in self._writes:
+            if write.acknowledge and write.deadline <= due_by:
+                acknowledge, write.acknowledge = write.acknowledge, None
+                acknowledge(UnknownOutcomeError(why))
+
+    def close(self) -> None:
+        self._abandon_writes(f"the leader of {self.partition.name} changed before the commit")
+        self._wake_watchers()
+
+    # Reading.
+
+    @property
+    def knows_its_end(self) -> bool:
+        """Until its marker commits, more may be committed than a new leader can tell."""
+        return self.log.high_watermark.epoch == self.epoch
+
+    def committed_end(self) -> int:
+        if not self.knows_its_end:
+            raise EndNotKnownError(f"the new leader of {self.partition.name} is not confirmed yet")
+        return self.log.high_watermark.offset
+
+    def read(self, offset: int, max_bytes: int) -> Buffer:
+        log = self.log
+        if not log.start_offset <= offset <= log.end.offset:
+            raise OffsetOutOfRangeError(
+                f"{self.partition.name} has offsets {log.start_offset} to "
+                f"{self.committed_end()}, not {offset}"
+            )
+        return log.read_committed(offset, max_bytes)
+
+    # Looking after the partition.
+
+    def update(self, partition: Partition, settings: Settings) -> None:
+        if partition.version > self.partition.version:
+            self._proposed = None  # Applied or refused; no copy of it can apply any more.
+        self.partition, self.settings = partition, settings
+        self.review()
+
+    def review(self) -> None:
+        now = self._context.now
+        if self.log.end.epoch != self.epoch:
+            try:
+                self.log.begin_epoch(self.epoch)
+                self._on_grown()
+                self.disk_full_since = None
+            except StorageError:
+                self.disk_full_since = self.disk_full_since or now
+        self._review_isr()
+        self._count(self._context.me, self.log.durability.held)
+        self._commit()
+        self._review_leadership()
+        self._refusal = self._find_refusal()
+        if self._refusal and self._refusal[0] is NotEnoughReplicasError:
+            self._abandon_writes(self._refusal[1])
+        elif self._writes:
+            self._abandon_writes(f"{self.partition.name} did not commit in time", now)
+
+    @property
+    def _lag_s(self) -> float:
+        return self.settings.replica_lag / 1000
+
+    def _silent_for(self, feed: Feed) -> float:
+        return self._context.now - max(feed.heard_at, self._began_at)
+
+    def _in_step(self) -> set[NodeId]:
+        context, lag_s = self._context, self._lag_s
+        members = context.machine.state.members
+        nodes = {context.me}
+        for feed in self._feeds:
+            if not (
+                self._followers[feed.node].is_late(context.now, lag_s)
+                or self._silent_for(feed) > max(lag_s, 4 * KEEPALIVE_S)
+                or context.liveness.is_gone(members[feed.node], context.now)
+            ):
+                nodes.add(feed.node)
+        return nodes
+
+    def _review_isr(self) -> None:
+        partition, in_step = self.partition, self._in_step()
+        self._staying = staying = in_step.intersection(partition.isr)
+        joiners, awaited = set(), set()
+        for node in in_step - staying:
+            progress = self._followers[node]
+            if self._held[node] == START:
+                continue
+            if not self._context.machine.state.is_current(node, progress.incarnation):
+                continue
+            if self._held[node] >= self._rule.must_hold_to_join(
+                partition, node, self.log.high_watermark, progress.first_seen
+            ):
+                joiners.add(node)
+            elif progress.keeps_up:
+                # Under steady writes a distant follower is always a little behind; wait for it.
+                awaited.add(node)
+        if self._proposed is None and (joiners or len(staying) < len(partition.isr)):
+            self._proposed = joiners
+            isr = partition.among_replicas(staying | joiners)
+            joining = tuple((node, self._followers[node].incarnation) for node in sorted(joiners))
+            self._context.requests.add(ChangeIsr(partition.id, partition.version, isr, joining))
+        self._joining = awaited | (self._proposed or set())
+
+    def _find_refusal(self) -> tuple[type[UnavailableError], str] | None:
+        partition = self.partition
+        if len(self._staying) < partition.min_isr:
+            return NotEnoughReplicasError, (
+                f"{partition.name} has {len(self._staying)} of {len(partition.replicas)} replicas "
+                f"in sync and needs {partition.min_isr}; see `tinylog status`"
+            )
+        if self._draining_since is not None or self._context.stopping:
+            return NotLeaderError, f"{partition.name} is being handed to another node"
+        if self.log.end.epoch != self.epoch:
+            return StorageError, "the disk is full; free some space or delete a topic"
+        if self.log.damaged and self._followers:
+            # A hole can hide a producer's batch, whose retry would then be stored twice.
+            return StorageError, f"{partition.name} is damaged on disk; see `tinylog status`"
+        return None
+
+    @property
+    def is_drained(self) -> bool:
+        return not any(write.acknowledge for write in self._writes)
+
+    def _review_leadership(self) -> None:
+        now, partition = self._context.now, self.partition
+        state = self._context.machine.state
+        preferred = partition.replicas[0]
+        if preferred == self._context.me or preferred not in self._staying:
+            self._unsettled_at, self._draining_since = now, None
+        elif self._draining_since is not None:
+            if self._held[preferred] == self.log.end == self.log.high_watermark:
+                self._resign()
+            if now - self._draining_since > DRAIN_S:
+                self._unsettled_at, self._draining_since = now, None
+        elif now - self._unsettled_at > SETTLED_S and state.is_up(preferred):
+            # Finish the writes in hand first, so that none ends with an unknown outcome.
+            self._draining_since = now
+        others = [node for node in self._followers if state.is_up(node)]
+        if others and self._is_useless():
+            possible = self._rule.heirs(partition) or others
+            if set(others).intersection(possible):
+                self._resign()
+
+    def _is_useless(self) -> bool:
+        if self.disk_full_since and self._context.now - self.disk_full_since > STUCK_S:
+            return True
+        if len(self._staying) >= self.partition.min_isr:
+            return False
+        heard = sum(self._silent_for(feed) <= STUCK_S for feed in self._feeds)
+        return 1 + heard < self.partition.min_isr
+
+    def _resign(self) -> None:
+        if not self._resigned:
+            self._resigned = True
+            self._context.requests.add(Resign(self.partition.id, self.epoch))

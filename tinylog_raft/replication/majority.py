@@ -1,0 +1,67 @@
+"""`commit=majority`: a record is committed once a majority of the replicas hold it.
+
+A slow minority delays nothing, but no replica is known to hold everything. So an election first
+fences the old leader, then compares logs. Here the ISR only says who is keeping up.
+"""
+
+from collections.abc import Collection, Mapping
+
+from msgspec.structs import replace
+
+from tinylog_raft.errors import InvalidSettingError
+from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.metadata.state import NodeId, Nodes, Partition
+from tinylog_raft.storage.position import START, Position
+
+
+def _majority(replicas: int) -> int:
+    return replicas // 2 + 1
+
+
+class MajorityRule:
+    def high_watermark(
+        self, partition: Partition, held: Mapping[NodeId, Position], joining: Collection[NodeId]
+    ) -> Position:
+        return sorted(held.values())[-partition.min_isr]
+
+    def must_hold_to_join(
+        self, partition: Partition, node: NodeId, high_watermark: Position, first_seen: Position
+    ) -> Position:
+        # Joining clears suspicion. The high watermark would be too low for that: what the replica
+        # acknowledged before it crashed may be above it now, and be counted later.
+        return first_seen if node in partition.suspects else START
+
+    def min_isr(self, settings: Settings, replicas: int) -> int:
+        if settings.min_isr not in (None, _majority(replicas)):
+            raise InvalidSettingError(
+                f"with commit=majority, {_majority(replicas)} of {replicas} replicas commit; "
+                "leave min_isr out"
+            )
+        return _majority(replicas)
+
+    def with_isr(self, partition: Partition, isr: set[NodeId]) -> Partition:
+        return replace(
+            partition,
+            isr=partition.among_replicas(isr),
+            suspects=partition.among_replicas(set(partition.suspects) - isr),
+        )
+
+    def with_suspect(self, partition: Partition, node: NodeId) -> Partition:
+        return replace(
+            partition,
+            isr=partition.among_replicas(set(partition.isr) - {node}),
+            suspects=partition.among_replicas({*partition.suspects, node}),
+        )
+
+    def heirs(self, partition: Partition) -> Nodes:
+        return ()
+
+    def proven(self, partition: Partition, ends: Mapping[NodeId, Position]) -> Nodes:
+        """Any majority has a replica that acknowledged a given committed record. If that one
+        cannot have forgotten it, a log that ends at least as high holds the record too.
+        """
+        witnesses = {node: end for node, end in ends.items() if node not in partition.suspects}
+        if len(witnesses) < partition.min_isr:
+            return ()
+        needed = sorted(witnesses.values())[partition.min_isr - 1]
+        return tuple(node for node, end in witnesses.items() if end >= needed)

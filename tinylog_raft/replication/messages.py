@@ -1,0 +1,81 @@
+"""What replicas say to each other. Any message may be lost, repeated, delayed or overtaken."""
+
+import msgspec
+
+from tinylog_raft.metadata.controller import Standing
+from tinylog_raft.storage.position import Position
+from tinylog_raft.storage.segment import Hole
+
+
+class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
+    pass
+
+
+class Cursor(msgspec.Struct, array_like=True, gc=False):
+    partition_id: int
+    epoch: int
+    held: Position  # What may count toward a commit.
+    wanted: Position | None  # Send what follows this; None leaves the last wish standing.
+
+
+class Fetch(Message):
+    """One of a numbered stream, for all that a node follows of another; it names only changes."""
+
+    leader_incarnation: int
+    session: tuple[int, int]  # The follower's incarnation, and a count of its fresh starts.
+    number: int
+    cursors: list[Cursor]
+
+
+class Chunk(msgspec.Struct, array_like=True, gc=False):
+    partition_id: int
+    epoch: int
+    high_watermark: Position
+    after: Position | None = None  # The `wanted` that this answers.
+    batches: memoryview = memoryview(b"")
+    diverged: Position | None = None  # The most that the two logs can have in common.
+
+
+class Fetched(Message):
+    session: tuple[int, int]
+    number: int
+    chunks: list[Chunk]
+
+
+class SessionLost(Message):
+    session: tuple[int, int]
+
+
+class Standings(Message):
+    standings: list[Standing]
+
+
+class WantCopy(Message):
+    partition_id: int
+    start: Position
+    size: int
+
+
+class Copy(Message):
+    partition_id: int
+    start: Position
+    batches: memoryview
+
+
+class GiveUp(Message):
+    """An operator has accepted the loss of a hole."""
+
+    partition_id: int
+    start: Position
+    end_offset: int
+    size: int
+
+
+class ReplicaReport(msgspec.Struct, array_like=True):
+    partition_id: int
+    epoch: int
+    incarnation: int
+    log_start: int
+    end: Position
+    high_watermark: Position
+    holes: list[Hole]

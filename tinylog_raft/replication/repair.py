@@ -1,0 +1,110 @@
+"""Finding damage before a reader does, and mending it from other replicas."""
+
+import logging
+
+from tinylog_raft.errors import UnreadableError
+from tinylog_raft.metadata.state import NodeId
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.messages import Copy, GiveUp, WantCopy
+from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.storage import damage, scrub
+from tinylog_raft.storage.log import Log
+from tinylog_raft.storage.position import START, Position
+from tinylog_raft.storage.segment import Hole
+
+logger = logging.getLogger(__name__)
+
+SCRUB_BYTES_PER_TICK = 48 << 10  # About 1 MB a second, or 80 GB a day.
+SCRUB_REST_S = 30.0
+_COPY_BYTES = 1 << 20
+_HOLES_AT_ONCE = 16
+
+
+class Repair:
+    def __init__(self, context: Context, replicas: Replicas) -> None:
+        self._context = context
+        self._replicas = replicas
+        self._logs = replicas.store.logs
+        self._turn = 0
+        self._announced: set[tuple[int, Position]] = set()
+        self._to_scrub: list[tuple[int, Position]] = []  # Each log, and its end when listed.
+        self._scrubbed_to = START
+        self._scrub_allowance = 0
+        self._scrub_resumes_at = context.now
+
+    def scrub_some(self) -> None:
+        if not self._to_scrub:
+            if self._context.now < self._scrub_resumes_at:
+                return
+            self._to_scrub = [(key, log.end) for key, log in self._logs.items()]
+        self._scrub_allowance = min(self._scrub_allowance, 0) + SCRUB_BYTES_PER_TICK
+        while self._to_scrub and self._scrub_allowance > 0:
+            partition_id, end = self._to_scrub[-1]
+            reached, size = None, 0
+            try:
+                if log := self._logs.get(partition_id):
+                    reached, size = scrub.check_from(log, self._scrubbed_to, SCRUB_BYTES_PER_TICK)
+            except OSError as error:
+                self._replicas.fail(partition_id, error)
+            self._scrub_allowance -= max(size, 4096)
+            if reached is None or reached >= end:
+                self._to_scrub.pop()
+                reached = START
+            self._scrubbed_to = reached
+        self._scrub_resumes_at = self._context.now + SCRUB_REST_S
+
+    def ask_for_copies(self) -> None:
+        state = self._context.machine.state
+        self._turn += 1
+        for partition_id, log in self._logs.items():
+            if not log.damaged or partition_id not in state.partitions:
+                continue
+            partition = state.partitions[partition_id]
+            peers = [n for n in partition.replicas if n != self._context.me and state.is_up(n)]
+            for hole in log.holes[:_HOLES_AT_ONCE]:
+                if (partition_id, hole.start) not in self._announced:
+                    self._announced.add((partition_id, hole.start))
+                    logger.error("%s: %s", partition.name, damage.describe(hole))
+                if peers:
+                    self._ask(peers[self._turn % len(peers)], partition_id, hole)
+
+    def _ask(self, peer: NodeId, partition_id: int, hole: Hole) -> None:
+        size = min(hole.end_at - hole.at, _COPY_BYTES)
+        self._context.effects.send(peer, WantCopy(partition_id, hole.start, size))
+
+    def on_message(self, sender: NodeId, message: WantCopy | Copy | GiveUp) -> None:
+        log = self._logs.get(message.partition_id)
+        if log is None:
+            return
+        try:
+            if isinstance(message, WantCopy):
+                self._send_copy(sender, log, message)
+            else:
+                self._fill(sender, log, message)
+        except OSError as error:
+            self._replicas.fail(message.partition_id, error)
+
+    def _send_copy(self, to: NodeId, log: Log, wanted: WantCopy) -> None:
+        # Whatever its role: an epoch and an offset name the same batch on every replica.
+        if not log.contains(Position(wanted.start.epoch, wanted.start.offset + 1)):
+            return
+        try:
+            run = log.read_from(wanted.start, wanted.size)
+        except UnreadableError:
+            return
+        if run:
+            self._context.effects.send(to, Copy(wanted.partition_id, wanted.start, run.data))
+
+    def _fill(self, sender: NodeId, log: Log, message: Copy | GiveUp) -> None:
+        key, start = message.partition_id, message.start
+        name = self._context.machine.state.partitions[key].name
+        if isinstance(message, GiveUp):
+            damage.give_up(log, start, message.end_offset, message.size)
+            logger.warning("%s: gave up offsets %d to %d", name, start[1], message.end_offset - 1)
+        elif damage.mend(log, start, message.batches):
+            logger.info("%s: mended from offset %d with node %d's copy", name, start[1], sender)
+            rest = next((hole for hole in log.holes if hole.start > start), None)
+            if rest:
+                self._ask(sender, key, rest)
+        self._announced.discard((key, start))
+        self._replicas.offer(key)

@@ -1,0 +1,286 @@
+"""All the replicas on one node: each takes the role that the metadata gives it.
+
+An OSError from a log stops that replica until the node restarts. It is never retried: after a
+failed fsync the kernel may have dropped the bytes, and a second try would report success.
+"""
+
+import logging
+from functools import partial
+
+from tinylog_raft.errors import StorageError, UnreadableError
+from tinylog_raft.metadata.commands import Suspect
+from tinylog_raft.metadata.controller import Standing
+from tinylog_raft.metadata.state import NodeId, Partition
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.feed import Feed
+from tinylog_raft.replication.follower import Follower
+from tinylog_raft.replication.leader import Leader
+from tinylog_raft.replication.messages import Chunk, Cursor, Fetch, Fetched, SessionLost
+from tinylog_raft.replication.puller import Puller
+from tinylog_raft.replication.syncer import Syncer
+from tinylog_raft.storage.log import Log
+from tinylog_raft.storage.position import Position
+from tinylog_raft.storage.store import LogStore
+
+logger = logging.getLogger(__name__)
+
+
+class Replicas:
+    """Exists only once this start of the node has applied its own registration. By then it has
+    applied every fence that an earlier start saw, so no promise needs storing anywhere else.
+    """
+
+    def __init__(self, context: Context, store: LogStore) -> None:
+        self.store = store
+        self.leaders: dict[int, Leader] = {}
+        self.followers: dict[int, Follower] = {}
+        self.fenced: dict[int, int] = {}  # The epoch of each that has no leader.
+        self.without_room: set[int] = set()
+        self.has_new_standings = False
+        self.syncer = Syncer(context, store, self._on_synced, self.fail)
+        self._context = context
+        others = [node for node in context.machine.state.members if node != context.me]
+        self._feeds = {node: Feed(context, node, self._answer) for node in others}
+        self._pullers = {node: Puller(context, node) for node in others}
+        self._told_watermarks: dict[tuple[NodeId, int], Position] = {}
+        self._confessing: set[int] = set()
+        self.update(sorted({*store.partition_ids, *context.machine.state.partitions}))
+
+    # Roles.
+
+    def update(self, partition_ids: list[int]) -> None:
+        state = self._context.machine.state
+        for partition_id in partition_ids:
+            partition = state.partitions.get(partition_id)
+            try:
+                if partition and self._context.me in partition.replicas:
+                    self._take_role(partition)
+                elif state.was_deleted(partition_id):
+                    self._delete(partition_id)
+            except OSError as error:
+                self.fail(partition_id, error)
+
+    def _take_role(self, partition: Partition) -> None:
+        context = self._context
+        if partition.id in self.store.failed:
+            return
+        try:
+            log = self.store.take(partition.id, partition.topic, partition.index)
+        except StorageError:
+            self.without_room.add(partition.id)
+            return
+        self.without_room.discard(partition.id)
+        settings = context.machine.state.topics[partition.topic].settings
+        log.segment_bytes = settings.segment_bytes
+        one_copy_commits = partition.min_isr == 1
+        log.durability.set_syncing(
+            settings.fsync == "always" or (settings.fsync == "auto" and one_copy_commits)
+        )
+        self.syncer.consider(partition.id)
+        role = self.leaders.get(partition.id) or self.followers.get(partition.id)
+        if role is None or role.epoch != partition.epoch:
+            self._leave_role(partition.id)
+            self._begin_role(partition, log)
+        if leader := self.leaders.get(partition.id):
+            if leader.partition.isr != partition.isr:
+                logger.info("%s: in sync are now %s", partition.name, list(partition.isr))
+            leader.update(partition, settings)
+
+    def _begin_role(self, partition: Partition, log: Log) -> None:
+        context = self._context
+        if partition.leader is None:
+            self.fenced[partition.id] = partition.epoch
+            self.has_new_standings = True
+        elif partition.leader == context.me:
+            settings = context.machine.state.topics[partition.topic].settings
+            self.leaders[partition.id] = Leader(context, log, partition, settings, self._feeds)
+            logger.info(
+                "%s: leading epoch %d from offset %d", partition.name, partition.epoch, log.end[1]
+            )
+            if _was_forced(partition):
+                logger.warning(
+                    "%s: no replica was known to be complete; records from offset %d on may "
+                    "have been lost",
+                    partition.name,
+                    log.end.offset,
+                )
+        else:
+            follower = Follower(partition.id, log, partition.leader, partition.epoch)
+            self.followers[partition.id] = follower
+            self._pullers[partition.leader].add(follower)
+
+    def _leave_role(self, partition_id: int) -> None:
+        self.fenced.pop(partition_id, None)
+        if follower := self.followers.pop(partition_id, None):
+            self._pullers[follower.leader].remove(follower)
+        if leader := self.leaders.pop(partition_id, None):
+            leader.close()
+            for node in self._feeds:
+                self._told_watermarks.pop((node, partition_id), None)
+
+    def _delete(self, partition_id: int) -> None:
+        self._leave_role(partition_id)
+        self.without_room.discard(partition_id)
+        for feed in self._feeds.values():
+            feed.wishes.pop(partition_id, None)
+        if self.store.has(partition_id):
+            remove = partial(self.store.disk.remove_tree, self.store.discard(partition_id))
+            self._context.effects.in_background(remove, _report_failed_removal)
+
+    def fail(self, partition_id: int, error: OSError) -> None:
+        partition = self._context.machine.state.partitions.get(partition_id)
+        name = partition.name if partition else "a deleted partition"
+        logger.error("%s: this replica stops, after a disk error: %s", name, error)
+        self._leave_role(partition_id)
+        if partition:
+            self.store.fail(partition_id, str(error))
+            self._confess(partition)
+
+    def _confess(self, partition: Partition) -> None:
+        """Have the cluster stop relying on this replica, if it still does."""
+        me = self._context.me
+        unchanged = self._context.machine.rule(partition).with_suspect(partition, me) == partition
+        if not unchanged and partition.id not in self._confessing:
+            self._confessing.add(partition.id)
+            self._context.requests.add(
+                Suspect(partition.id, me), lambda _: self._confessing.discard(partition.id)
+            )
+
+    def standings(self) -> list[Standing]:
+        self.has_new_standings = False
+        logs, incarnation = self.store.logs, self._context.incarnation
+        return [
+            Standing(key, epoch, incarnation, logs[key].end, logs[key].damaged)
+            for key, epoch in self.fenced.items()
+        ]
+
+    # The leader's side of the fetch streams.
+
+    def on_fetch(self, node: NodeId, fetch: Fetch) -> None:
+        if self._feeds[node].accept(fetch):
+            for cursor in fetch.cursors:
+                leader = self.leaders.get(cursor.partition_id)
+                if leader and leader.epoch == cursor.epoch:
+                    leader.on_cursor(node, fetch.session[0], cursor)
+
+    def _answer(self, wish: Cursor, max_bytes: int) -> Chunk | None:
+        leader, wanted = self.leaders.get(wish.partition_id), wish.wanted
+        if leader is None or leader.epoch != wish.epoch or wanted in (None, leader.log.end):
+            return None
+        assert wanted is not None
+        log = leader.log
+        chunk = Chunk(wish.partition_id, leader.epoch, log.high_watermark, wanted)
+        try:
+            if not log.contains(wanted):
+                chunk.diverged = log.epoch_end(wanted.epoch)
+            elif run := log.read_from(wanted, max_bytes):
+                chunk.batches = run.data
+            else:
+                chunk.diverged = log.locate(wanted)[2]
+        except UnreadableError:
+            return None  # The wish stands until the hole is mended.
+        except OSError as error:
+            self.fail(wish.partition_id, error)
+            return None
+        return chunk
+
+    def _keep_alive(self, feed: Feed) -> None:
+        """Commits that no records followed are told here, to spare each write a message."""
+        chunks = []
+        for partition_id, wish in feed.wishes.items():
+            leader = self.leaders.get(partition_id)
+            if leader is None or leader.epoch != wish.epoch:
+                continue
+            committed = leader.log.high_watermark
+            if self._told_watermarks.get((feed.node, partition_id)) != committed:
+                self._told_watermarks[feed.node, partition_id] = committed
+                chunks.append(Chunk(partition_id, leader.epoch, committed))
+        feed.reply(chunks)
+
+    def offer(self, partition_id: int) -> None:
+        for feed in self._feeds.values():
+            feed.offer(partition_id)
+
+    # The follower's side.
+
+    def on_fetched(self, node: NodeId, reply: Fetched) -> None:
+        puller = self._pullers[node]
+        if not puller.accept(reply):
+            return
+        for chunk in reply.chunks:
+            follower = puller.followers.get(chunk.partition_id)
+            if follower is None or follower.epoch != chunk.epoch:
+                continue  # From a leader that has since been fenced.
+            end = follower.log.end
+            try:
+                follower.on_chunk(chunk)
+            except OSError as error:
+                self.fail(chunk.partition_id, error)
+                continue
+            if chunk.after is not None:
+                puller.tell(follower)
+                self.syncer.consider(chunk.partition_id)
+            if follower.log.end < end:
+                name = self._context.machine.state.partitions[chunk.partition_id].name
+                cut = follower.log.end.offset
+                logger.info("%s: cut from offset %d to %d, to match its leader", name, end[1], cut)
+
+    def on_session_lost(self, node: NodeId, message: SessionLost) -> None:
+        if message.session == self._pullers[node].session:
+            self._pullers[node].restart()
+
+    def on_connected(self, node: NodeId) -> None:
+        self._pullers[node].restart()
+
+    # Time, and the disk.
+
+    def _on_synced(self, partition_id: int) -> None:
+        if leader := self.leaders.get(partition_id):
+            leader.on_held()
+        elif (follower := self.followers.get(partition_id)) and follower.has_news:
+            self._pullers[follower.leader].tell(follower)
+
+    def tick(self) -> None:
+        for feed in self._feeds.values():
+            if feed.is_overdue:
+                self._keep_alive(feed)
+        for puller in self._pullers.values():
+            puller.tick()
+
+    def review(self) -> None:
+        """The slower round, over every replica."""
+        partitions = self._context.machine.state.partitions
+        for partition_id, leader in list(self.leaders.items()):
+            try:
+                leader.review()
+                self.syncer.consider(partition_id)
+            except OSError as error:
+                self.fail(partition_id, error)
+        for follower in self.followers.values():
+            if follower.disk_is_full or follower.log.damaged or follower.held != follower.reported:
+                follower.disk_is_full = False
+                self._pullers[follower.leader].tell(follower)
+        damaged = [key for key, log in self.store.logs.items() if log.damaged]
+        for partition_id in (*damaged, *self.store.failed, *sorted(self.without_room)):
+            partition = partitions.get(partition_id)
+            # A forced leader was already the best that there is.
+            if partition and not (partition_id in self.leaders and _was_forced(partition)):
+                self._confess(partition)
+        self.update(sorted(self.without_room))
+        self.syncer.checkpoint_some()
+
+    def flush(self) -> None:
+        for feed in self._feeds.values():
+            feed.flush()
+        for puller in self._pullers.values():
+            puller.flush()
+        self.syncer.flush()
+
+
+def _was_forced(partition: Partition) -> bool:
+    return partition.forced is not None and partition.forced.epoch == partition.epoch
+
+
+def _report_failed_removal(error: OSError | None) -> None:
+    if error:
+        logger.warning("cannot remove a deleted replica until the next start: %s", error)
