@@ -1,0 +1,48 @@
+"""Kafka's error codes. Each tells a client whether to retry, and whether anything was written."""
+
+from tinylog_raft import errors
+
+NONE = 0
+UNKNOWN_TOPIC_OR_PARTITION = 3
+LEADER_NOT_AVAILABLE = 5
+NOT_LEADER_OR_FOLLOWER = 6
+REQUEST_TIMED_OUT = 7
+COORDINATOR_LOAD_IN_PROGRESS = 14
+COORDINATOR_NOT_AVAILABLE = 15
+NOT_ENOUGH_REPLICAS_AFTER_APPEND = 20
+INVALID_REQUIRED_ACKS = 21
+UNSUPPORTED_VERSION = 35
+INVALID_REPLICA_ASSIGNMENT = 39
+TRANSACTIONAL_ID_AUTHORIZATION_FAILED = 53
+OFFSET_NOT_AVAILABLE = 78
+UNKNOWN_TOPIC_ID = 100
+
+_BY_ERROR: dict[type, int] = {
+    errors.OffsetOutOfRangeError: 1,
+    errors.BadChecksumError: 2,
+    errors.UnreadableError: 2,
+    errors.UnknownTopicError: UNKNOWN_TOPIC_OR_PARTITION,
+    errors.NotLeaderError: NOT_LEADER_OR_FOLLOWER,
+    errors.UnknownOutcomeError: REQUEST_TIMED_OUT,
+    errors.BatchTooLargeError: 10,
+    errors.InvalidTopicError: 17,
+    errors.NotEnoughReplicasError: 19,
+    errors.TopicExistsError: 36,
+    errors.InvalidPartitionsError: 37,
+    errors.InvalidReplicasError: 38,
+    errors.InvalidSettingError: 40,
+    errors.UnavailableError: REQUEST_TIMED_OUT,
+    errors.OutOfSequenceError: 45,
+    errors.StaleProducerError: 47,
+    errors.StorageError: 56,
+    errors.UnknownProducerError: 59,
+    errors.StaleEpochError: 74,
+    errors.FutureEpochError: 75,
+    errors.EndNotKnownError: OFFSET_NOT_AVAILABLE,
+    errors.InvalidBatchError: 87,
+    errors.TinylogError: 42,  # INVALID_REQUEST
+}
+
+
+def code_of(error: errors.TinylogError) -> int:
+    return next(_BY_ERROR[kind] for kind in type(error).__mro__ if kind in _BY_ERROR)

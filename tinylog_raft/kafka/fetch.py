@@ -1,0 +1,143 @@
+"""Fetch, versions 4 to 11, with a long poll and no fetch sessions."""
+
+import asyncio
+import struct
+from typing import NamedTuple
+
+from tinylog_raft.errors import TinylogError
+from tinylog_raft.kafka import codes
+from tinylog_raft.kafka.replies import OrderedReplies, Reply
+from tinylog_raft.kafka.schemas import INT16, INT32, MalformedRequestError
+from tinylog_raft.records.batch import Buffer
+from tinylog_raft.replication.leader import Leader
+from tinylog_raft.service import partitions
+
+# Larger replies only hold up the event loop. A single batch may still be larger.
+_REPLY_BYTES_MAX = 8 << 20
+_OPTIONS = struct.Struct(">iiiib").unpack_from
+_WISH_V4 = struct.Struct(">iqi")
+_WISH_V5 = struct.Struct(">iq8xi")
+_WISH_V9 = struct.Struct(">iiq8xi")
+_OUTCOME = struct.Struct(">ihqq").pack
+_INT64 = struct.Struct(">q").pack
+
+
+class _Wish(NamedTuple):
+    partition: int
+    epoch: int | None
+    offset: int
+    max_bytes: int
+
+
+_Topic = tuple[bytes, str, list[_Wish]]
+
+
+def _read_topics(frame: memoryview, at: int, version: int) -> list[_Topic]:
+    layout = _WISH_V9 if version >= 9 else _WISH_V5 if version >= 5 else _WISH_V4
+    topics = []
+    (count,) = INT32.unpack_from(frame, at)
+    at += 4
+    for _ in range(count):
+        (length,) = INT16.unpack_from(frame, at)
+        if length < 0:
+            raise MalformedRequestError("a topic has no name")
+        name = bytes(frame[at : at + 6 + length])  # With its length and its partition count.
+        at += 6 + length
+        wishes = []
+        for _ in range(INT32.unpack_from(frame, at - 4)[0]):
+            fields = layout.unpack_from(frame, at)
+            epoch = fields[1] if version >= 9 and fields[1] >= 0 else None
+            wishes.append(_Wish(fields[0], epoch, fields[-2], fields[-1]))
+            at += layout.size
+        topics.append((name, name[2:-4].decode(errors="replace"), wishes))
+    return topics
+
+
+class _Fetch:
+    def __init__(
+        self, connection: OrderedReplies, reply: Reply, version: int, frame: memoryview, at: int
+    ) -> None:
+        _, self._wait_ms, self._min_bytes, max_bytes, _ = _OPTIONS(frame, at)
+        self._topics = _read_topics(frame, at + (25 if version >= 7 else 17), version)
+        self._max_bytes = min(max_bytes, _REPLY_BYTES_MAX)
+        self._connection = connection
+        self._reply = reply
+        self._version = version
+        self._watched: list[Leader] = []
+        self._timer: asyncio.TimerHandle | None = None
+        reply.cancel = self._stop_waiting
+
+    def attempt(self) -> None:
+        if self._reply.parts is not None or not self._connection.is_open:
+            return
+        self._unwatch()
+        version = self._version
+        parts: list[Buffer] = [b"", INT32.pack(len(self._topics))]
+        total = 0
+        is_final = self._wait_ms <= 0
+        for name, topic, wishes in self._topics:
+            parts.append(name)
+            for wish in wishes:
+                code, end, start, data = self._read(topic, wish, total)
+                if code == codes.OFFSET_NOT_AVAILABLE:
+                    code = codes.NOT_LEADER_OR_FOLLOWER  # Worth waiting out; all clients retry it.
+                elif code:
+                    is_final = True
+                total += len(data)
+                head = _OUTCOME(wish.partition, code, end, end)
+                head += _INT64(start) if version >= 5 else b""
+                head += b"\0\0\0\0\xff\xff\xff\xff" if version >= 11 else b"\0\0\0\0"
+                parts += (head + INT32.pack(len(data)), data)
+        if is_final or total >= min(self._min_bytes, self._max_bytes or 1):
+            self._stop_waiting()
+            self._reply.cancel = None
+            top = bytes(10 if version >= 7 else 4)  # Throttle time, error code and session id.
+            size = 4 + len(top) + sum(map(len, parts))
+            parts[0] = struct.pack(">ii", size, self._reply.correlation_id) + top
+            self._connection.answer(self._reply, parts, size)
+            return
+        for leader in self._watched:
+            leader.watchers[self._wake] = None
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(self._wait_ms / 1000, self._expire)
+
+    def _read(self, topic: str, wish: _Wish, taken: int) -> tuple[int, int, int, Buffer]:
+        core = self._connection.service.core
+        room = self._max_bytes - taken
+        try:
+            leader = partitions.leader_of(core, topic, wish.partition, wish.epoch)
+            self._watched.append(leader)
+            data: Buffer = b""
+            if room > 0 or not taken:
+                data = partitions.read(core, leader, wish.offset, min(wish.max_bytes, room))
+            if taken and len(data) > room:
+                data = b""  # Only the first batch may pass the limit.
+            # A stale high watermark would tell a client that it has reached the end.
+            end = leader.log.high_watermark.offset if data else leader.committed_end()
+            return codes.NONE, end, leader.log.start_offset, data
+        except TinylogError as error:
+            return codes.code_of(error), -1, -1, b""
+
+    def _wake(self) -> None:
+        self._connection.service.after_turn(self.attempt)
+
+    def _expire(self) -> None:
+        self._wait_ms = 0
+        self._wake()
+        self._connection.service.end_turn()
+
+    def _unwatch(self) -> None:
+        for leader in self._watched:
+            leader.watchers.pop(self._wake, None)
+        self._watched.clear()
+
+    def _stop_waiting(self) -> None:
+        self._unwatch()
+        if self._timer:
+            self._timer.cancel()
+
+
+def handle(
+    connection: OrderedReplies, reply: Reply, version: int, frame: memoryview, at: int
+) -> None:
+    _Fetch(connection, reply, version, frame, at).attempt()

@@ -1,0 +1,112 @@
+"""Produce, versions 0 to 8, read with `struct` so that the records are never copied."""
+
+import struct
+from functools import partial
+
+from tinylog_raft.errors import TinylogError, UnknownOutcomeError
+from tinylog_raft.kafka import codes
+from tinylog_raft.kafka.replies import OrderedReplies, Reply
+from tinylog_raft.kafka.schemas import INT16, INT32, MalformedRequestError
+from tinylog_raft.service import partitions
+
+_OPTIONS = struct.Struct(">hii").unpack_from
+_PARTITION = struct.Struct(">ii").unpack_from
+_OUTCOME = struct.Struct(">ihq").pack
+_NO_TIME = struct.pack(">q", -1)
+_ZERO = bytes(4)
+_NO_MESSAGE = _ZERO + b"\xff\xff"
+
+_Topic = tuple[bytes, list[tuple[int, memoryview]]]
+
+
+def _read_topics(frame: memoryview, at: int, count: int) -> list[_Topic]:
+    """All of it before any is acted on, so that a malformed request writes nothing."""
+    topics = []
+    for _ in range(count):
+        (length,) = INT16.unpack_from(frame, at)
+        if length < 0:
+            raise MalformedRequestError("a topic has no name")
+        name = bytes(frame[at : at + 6 + length])  # With its length and its partition count.
+        at += 6 + length
+        batches = []
+        for _ in range(INT32.unpack_from(frame, at - 4)[0]):
+            index, size = _PARTITION(frame, at)
+            start = at + 8
+            at = start + max(size, 0)
+            batches.append((index, frame[start:at]))
+        topics.append((name, batches))
+    if at != len(frame):
+        raise MalformedRequestError("its length does not match its contents")
+    return topics
+
+
+class _Produce:
+    __slots__ = ("acks", "connection", "parts", "reply", "unanswered", "version")
+
+    def __init__(self, connection: OrderedReplies, reply: Reply, version: int, acks: int) -> None:
+        self.connection = connection
+        self.reply = reply
+        self.version = version
+        self.acks = acks
+        self.parts: list[bytes] = []
+        self.unanswered = 1
+
+    def settle(self, slot: int, index: int, outcome: int | UnknownOutcomeError) -> None:
+        if isinstance(outcome, int):
+            self.fill(slot, index, codes.NONE, outcome, None)
+        else:
+            # Of the retriable codes, only this one and a time-out tell clients "may be written".
+            self.fill(slot, index, codes.NOT_ENOUGH_REPLICAS_AFTER_APPEND, -1, str(outcome))
+
+    def fill(self, slot: int, index: int, code: int, offset: int, message: str | None) -> None:
+        part = _OUTCOME(index, code, offset)
+        if self.version >= 5:
+            part += _NO_TIME + (_NO_TIME if code else bytes(8))
+        elif self.version >= 2:
+            part += _NO_TIME
+        if self.version >= 8:
+            text = message.encode()[:1000] if message else b""
+            part += _ZERO + INT16.pack(len(text)) + text if text else _NO_MESSAGE
+        self.parts[slot] = part
+        if code and not self.acks:
+            self.connection.close()  # The only way to tell a client that awaits no answer.
+        self.count_down()
+
+    def count_down(self) -> None:
+        self.unanswered -= 1
+        if self.unanswered:
+            return
+        body = b"".join(self.parts) + (_ZERO if self.version else b"")
+        head = struct.pack(">ii", len(body) + 4, self.reply.correlation_id)
+        self.connection.answer(self.reply, [head + body] if self.acks else [])
+
+
+def handle(
+    connection: OrderedReplies, reply: Reply, version: int, frame: memoryview, at: int
+) -> None:
+    if version >= 3:
+        at += 2 + max(INT16.unpack_from(frame, at)[0], 0)  # The transactional id.
+    acks, timeout_ms, count = _OPTIONS(frame, at)
+    topics = _read_topics(frame, at + 10, count)
+    core = connection.service.core
+    produce = _Produce(connection, reply, version, acks)
+    parts = produce.parts
+    parts.append(INT32.pack(len(topics)))
+    for name, batches in topics:
+        parts.append(name)
+        topic = name[2:-4].decode(errors="replace")
+        for index, batch in batches:
+            slot = len(parts)
+            parts.append(b"")
+            produce.unanswered += 1
+            if version < 3 or not -1 <= acks <= 1:
+                code = codes.UNSUPPORTED_VERSION if version < 3 else codes.INVALID_REQUIRED_ACKS
+                produce.fill(slot, index, code, -1, None)
+                continue
+            try:
+                leader = partitions.leader_of(core, topic, index)
+                done = partial(produce.settle, slot, index)
+                partitions.append(core, leader, batch, acks < 0, timeout_ms / 1000, done)
+            except TinylogError as error:
+                produce.fill(slot, index, codes.code_of(error), -1, str(error))
+    produce.count_down()

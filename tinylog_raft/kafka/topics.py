@@ -1,0 +1,149 @@
+"""Metadata, CreateTopics and DeleteTopics."""
+
+import asyncio
+import contextlib
+import uuid
+from collections.abc import Awaitable
+from typing import Any
+
+from tinylog_raft.address import split_address
+from tinylog_raft.errors import InvalidTopicError, TinylogError, TopicExistsError
+from tinylog_raft.kafka import codes
+from tinylog_raft.kafka.schemas import Fields
+from tinylog_raft.metadata.settings import check_topic_name
+from tinylog_raft.metadata.state import MemberState, NodeId, Partition, Topic
+from tinylog_raft.service.admin import Admin
+from tinylog_raft.service.core import Core
+
+_FAILOVER_WAIT_S = 0.5
+_FAILOVER_POLL_S = 0.005
+
+
+class Topics:
+    def __init__(self, core: Core, admin: Admin, auto_create: bool) -> None:
+        self._core = core
+        self._admin = admin
+        self._auto_create = auto_create
+
+    async def metadata(self, request: Any, version: int) -> Fields:
+        core = self._core
+        asked = request.topics if request.topics or version else None
+        may_create = self._auto_create and (version < 4 or request.allow_auto_topic_creation)
+        refusals = {}
+        for name in dict.fromkeys(wanted.name for wanted in asked or ()):
+            if name is not None and name not in core.state.topics:
+                refusals[name] = await self._missing(name, may_create)
+        await self._outwait_failover()
+        state = core.state
+        present = {
+            node
+            for node, member in state.members.items()
+            if member.state in (MemberState.UP, MemberState.STOPPING) or node == core.context.me
+        }
+        if asked is None:
+            topics = [_describe(core, topic, present) for topic in state.topics.values()]
+        else:
+            topics = [self._look_up(wanted, present, refusals) for wanted in asked]
+        addresses = {node: split_address(state.members[node].address) for node in sorted(present)}
+        controller = core.agreement.raft.leader
+        return {
+            "brokers": [
+                {"node_id": node, "host": host, "port": port, "rack": None}
+                for node, (host, port) in addresses.items()
+            ],
+            "cluster_id": state.cluster_id,
+            "controller_id": controller if controller in present else core.context.me,
+            "topics": topics,
+        }
+
+    async def _outwait_failover(self) -> None:
+        """A client asks the moment its leader dies. Answering later spares it a back-off."""
+        core, context = self._core, self._core.context
+        for _ in range(round(_FAILOVER_WAIT_S / _FAILOVER_POLL_S)):
+            members = core.state.members.values()
+            gone = [m for m in members if context.liveness.is_gone(m, context.now)]
+            has_quorum = 2 * len(gone) < len(members)
+            if not (has_quorum and any(core.state.is_up(member.id) for member in gone)):
+                return
+            await asyncio.sleep(_FAILOVER_POLL_S)
+
+    async def _missing(self, name: str, may_create: bool) -> int:
+        try:
+            check_topic_name(name)
+            if may_create:
+                with contextlib.suppress(TopicExistsError):
+                    await self._admin.create_topic(name, {})
+        except InvalidTopicError as error:
+            return codes.code_of(error)
+        except TinylogError:
+            return codes.LEADER_NOT_AVAILABLE
+        # A node that has yet to catch up cannot say that a topic does not exist.
+        return (
+            codes.UNKNOWN_TOPIC_OR_PARTITION if self._core.replicas else codes.LEADER_NOT_AVAILABLE
+        )
+
+    def _look_up(self, wanted: Any, present: set[NodeId], refusals: dict[str, int]) -> Fields:
+        topics = self._core.state.topics
+        if wanted.name is None:
+            by_id = (t for t in topics.values() if uuid.UUID(bytes=t.uuid) == wanted.topic_id)
+            topic, code = next(by_id, None), codes.UNKNOWN_TOPIC_ID
+        else:
+            topic = topics.get(wanted.name)
+            code = refusals.get(wanted.name, codes.UNKNOWN_TOPIC_OR_PARTITION)
+        if topic:
+            return _describe(self._core, topic, present)
+        return {"error_code": code, "name": wanted.name or "", "topic_id": wanted.topic_id}
+
+    async def create(self, request: Any, version: int) -> Fields:
+        return {"topics": [await self._create(t, request.validate_only) for t in request.topics]}
+
+    async def _create(self, topic: Any, dry_run: bool) -> Fields:
+        if topic.assignments:
+            code, message = codes.INVALID_REPLICA_ASSIGNMENT, "tinylog places replicas itself"
+            return {"name": topic.name, "error_code": code, "error_message": message}
+        given = {
+            entry.name or "": entry.value for entry in topic.configs if entry.value is not None
+        }
+        counts = {"partitions": topic.num_partitions, "replicas": topic.replication_factor}
+        given.update({name: count for name, count in counts.items() if count != -1})
+        return await _outcome(
+            topic.name, self._admin.create_topic(topic.name or "", given, dry_run=dry_run)
+        )
+
+    async def delete(self, request: Any, version: int) -> Fields:
+        names = request.topic_names
+        return {"responses": [await _outcome(n, self._admin.delete_topic(n)) for n in names]}
+
+
+async def _outcome(name: str, change: Awaitable[None]) -> Fields:
+    try:
+        await change
+    except TinylogError as error:
+        return {
+            "name": name,
+            "error_code": codes.code_of(error),
+            "error_message": str(error)[:1000],
+        }
+    return {"name": name, "error_code": codes.NONE, "error_message": None}
+
+
+def _describe(core: Core, topic: Topic, present: set[NodeId]) -> Fields:
+    def describe(partition: Partition) -> Fields:
+        is_led = partition.leader in present
+        return {
+            "error_code": codes.NONE if is_led else codes.LEADER_NOT_AVAILABLE,
+            "partition_index": partition.index,
+            "leader_id": partition.leader if is_led else -1,
+            "leader_epoch": partition.epoch,
+            "replica_nodes": list(partition.replicas),
+            "isr_nodes": list(partition.isr),
+            "offline_replicas": [node for node in partition.replicas if node not in present],
+        }
+
+    return {
+        "error_code": codes.NONE,
+        "name": topic.name,
+        "topic_id": uuid.UUID(bytes=topic.uuid),
+        "is_internal": False,
+        "partitions": list(map(describe, core.state.partitions_of(topic))),
+    }

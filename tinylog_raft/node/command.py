@@ -1,0 +1,42 @@
+"""The `serve` command. It lives here so that `python -m tinylog_raft.node` can run it too."""
+
+import logging
+import os
+
+import click
+
+from tinylog_raft.node.config import load_config
+
+
+@click.command()
+@click.option("--data-dir", metavar="DIR", help="Where this node keeps everything.")
+@click.option("--listen", metavar="HOST:PORT", help="Its one port.  [default: 127.0.0.1:9092]")
+@click.option("--advertise", metavar="HOST:PORT", help="How others reach it.  [default: --listen]")
+@click.option("--peers", metavar="A,B,C", help="Every node's address, this one's included.")
+@click.option("--config", metavar="FILE", help="A TOML file of settings.")
+@click.option("--insecure", is_flag=True, default=None, help="Allow listening beyond loopback.")
+@click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]))
+def serve(config: str | None, **flags: object) -> None:
+    """Run a node. The same command founds a cluster and restarts a member.
+
+    Each setting can also come from the TOML file, or from a variable such as TINYLOG_DATA_DIR.
+    """
+    settings = load_config(flags, os.environ, config)
+    logging.basicConfig(
+        format="%(asctime)s.%(msecs)03d %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S"
+    )
+    logging.getLogger("tinylog_raft").setLevel(settings.log_level.upper())
+    # aiohttp prints a traceback for every request that is not valid HTTP.
+    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+
+    import uvloop
+
+    from tinylog_raft.node.node import Node
+
+    uvloop.run(Node(settings).run())
+
+
+def _is_our_fault(record: logging.LogRecord) -> bool:
+    from aiohttp.http import HttpProcessingError
+
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

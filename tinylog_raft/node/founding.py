@@ -1,0 +1,135 @@
+"""How empty nodes become one cluster, and never two.
+
+Only the lowest address founds, and only when every listed node says that it is empty and has the
+same list. The others then find their own identities in its founding record.
+"""
+
+import asyncio
+import logging
+import uuid
+
+import msgspec
+
+from tinylog_raft.consensus.raft import founding_rows
+from tinylog_raft.consensus.store import RaftStore
+from tinylog_raft.errors import StartupError
+from tinylog_raft.metadata.machine import founding_state
+from tinylog_raft.metadata.state import Member
+from tinylog_raft.node.config import Config
+from tinylog_raft.replication.rules import RULES
+from tinylog_raft.service.handshake import Answer, Founding, probe
+from tinylog_raft.storage.directory import DataDirectory
+
+logger = logging.getLogger(__name__)
+
+_KEY = b"founding"
+_POLL_S = 0.05
+_QUIET_POLLS = 40  # Peers that are starting at the same moment are not worth a log line.
+
+
+def _order(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host, int(port)
+
+
+def _voters(members: int) -> range:
+    return range(1, 1 + (1 if members < 3 else 3 if members < 5 else 5))
+
+
+class Founder:
+    def __init__(self, config: Config, directory: DataDirectory, store: RaftStore) -> None:
+        self._config = config
+        self._directory = directory
+        self._store = store
+        self._identity = directory.identity.member
+        self._peers = sorted(config.peers or [config.address], key=_order)
+        self.waiting_for = "this node is starting"
+        stored = store.load().get(_KEY)
+        self.founding = msgspec.msgpack.decode(stored, type=Founding) if stored else None
+        if directory.identity.cluster_id not in (None, self.founding and self.founding.cluster_id):
+            raise StartupError(
+                f"{directory.root}/raft is missing or is another cluster's; a node must not "
+                "forget its votes, so put it back"
+            )
+
+    @property
+    def is_alone(self) -> bool:
+        return self.founding is not None and len(self.founding.members) == 1
+
+    def answer(self, refusal: str | None) -> Answer:
+        return Answer(self._identity, self._config.address, self._peers, self.founding, refusal)
+
+    async def settle(self) -> int:
+        """Wait until this node has a cluster, and return its id in it."""
+        polls = 0
+        while self.founding is None:
+            was_waiting_for = self.waiting_for
+            founding = self._consider(await self._ask_peers())
+            polls += 1
+            if founding:
+                self._adopt(founding)
+            else:
+                is_news = polls > _QUIET_POLLS and self.waiting_for != was_waiting_for
+                if is_news or polls == _QUIET_POLLS:
+                    logger.warning("%s", self.waiting_for)
+                await asyncio.sleep(_POLL_S if polls < _QUIET_POLLS else 5 * _POLL_S)
+        me = next(m.id for m in self.founding.members if m.identity == self._identity)
+        if self._directory.identity.cluster_id is None:
+            self._directory.enter_cluster(self.founding.cluster_id, me)
+        return me
+
+    async def check_peers(self) -> None:
+        """Stop if the peers show that it is this directory that is in the wrong place."""
+        assert self.founding
+        foreign = {
+            address: answer.founding.cluster_id
+            for address, answer in (await self._ask_peers()).items()
+            if answer and answer.founding and answer.founding.cluster_id != self.founding.cluster_id
+        }
+        if len(foreign) >= max(1, len(self.founding.members) - 1):
+            address, theirs = next(iter(foreign.items()))
+            raise StartupError(
+                f"{self._directory.root} belongs to cluster {self.founding.cluster_id}, but "
+                f"{address} is in another cluster, {theirs}; check --data-dir and --peers"
+            )
+
+    async def _ask_peers(self) -> dict[str, Answer | None]:
+        others = [peer for peer in self._peers if peer != self._config.address]
+        return dict(zip(others, await asyncio.gather(*map(probe, others)), strict=True))
+
+    def _consider(self, answers: dict[str, Answer | None]) -> Founding | None:
+        founded = {peer: a.founding for peer, a in answers.items() if a and a.founding}
+        for founding in founded.values():
+            if any(member.identity == self._identity for member in founding.members):
+                return founding
+        for peer, founding in founded.items():
+            raise StartupError(
+                f"{peer} is in cluster {founding.cluster_id}, which this empty directory is no "
+                "member of; nodes cannot be added yet, so check --data-dir and --peers"
+            )
+        identities = {self._config.address: self._identity}
+        for peer, answer in answers.items():
+            if answer is None:
+                silent = ", ".join(address for address in answers if answers[address] is None)
+                self.waiting_for = f"waiting for {silent} to start; check --peers if it has"
+                return None
+            if answer.peers != self._peers or answer.address != peer:
+                self.waiting_for = (
+                    f"waiting for {peer}, which calls itself {answer.address!r} and has --peers "
+                    f"{','.join(answer.peers)!r}; give every node the same list"
+                )
+                return None
+            identities[peer] = answer.identity
+        if self._peers[0] != self._config.address:
+            self.waiting_for = f"waiting for {self._peers[0]} to found the cluster"
+            return None
+        members = [Member(n, identities[peer], peer) for n, peer in enumerate(self._peers, 1)]
+        return Founding(uuid.uuid4().hex[:22], members, uuid.uuid4().bytes)
+
+    def _adopt(self, founding: Founding) -> None:
+        members = founding.members
+        state = founding_state(founding.cluster_id, members, founding.default_topic_uuid, RULES)
+        rows = founding_rows(_voters(len(members)), state)
+        self._store.commit(rows | {_KEY: msgspec.msgpack.encode(founding)})
+        self.founding = founding
+        logger.info("founded cluster %s, of %s", founding.cluster_id, ", ".join(self._peers))

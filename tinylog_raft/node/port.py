@@ -1,0 +1,81 @@
+"""The node's one port. A connection's first byte tells Kafka, a peer and HTTP apart."""
+
+import asyncio
+import errno
+import logging
+import socket
+from collections.abc import Callable
+
+from tinylog_raft.address import split_address
+from tinylog_raft.errors import StartupError
+from tinylog_raft.service.handshake import PREAMBLE
+
+logger = logging.getLogger(__name__)
+
+_FIRST_BYTE_S = 60.0
+_TLS = 0x16  # Kafka's first byte is the top of a length, far below this.
+
+Factory = Callable[[], asyncio.BaseProtocol]
+
+
+def bind(address: str) -> socket.socket:
+    try:
+        family, *_, where = socket.getaddrinfo(*split_address(address), type=socket.SOCK_STREAM)[0]
+        listener = socket.create_server(where, family=family, backlog=1024)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise StartupError(
+                f"{address} is in use; stop what is listening there, or choose another port"
+            ) from None
+        raise StartupError(f"cannot listen on {address}: {error.strerror}") from None
+    listener.setblocking(False)
+    return listener
+
+
+class Port:
+    def __init__(self, listener: socket.socket, peer: Factory, http: Factory) -> None:
+        self.kafka: Factory | None = None  # Until there is a cluster to describe.
+        self._listener = listener
+        self._peer = peer
+        self._http = http
+
+    async def run(self) -> None:
+        loop = asyncio.get_running_loop()
+        async with asyncio.TaskGroup() as tasks:
+            while True:
+                try:
+                    connection, _ = await loop.sock_accept(self._listener)
+                except OSError as error:  # Most likely out of descriptors, for now.
+                    logger.warning("cannot accept a connection: %s", error)
+                    await asyncio.sleep(0.5)
+                else:
+                    tasks.create_task(self._hand_on(connection))
+
+    async def _hand_on(self, connection: socket.socket) -> None:
+        try:
+            factory = self._choose(await _peek(connection))
+            if factory:
+                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                await asyncio.get_running_loop().connect_accepted_socket(factory, connection)
+                return
+        except OSError as error:
+            logger.debug("a connection ended before it began: %r", error)
+        connection.close()
+
+    def _choose(self, first: bytes) -> Factory | None:
+        if not first or first[0] == _TLS:
+            return None
+        if first[0] < _TLS:
+            return self.kafka
+        return self._peer if PREAMBLE.startswith(first) else self._http
+
+
+async def _peek(connection: socket.socket) -> bytes:
+    loop = asyncio.get_running_loop()
+    readable = asyncio.Event()
+    loop.add_reader(connection, readable.set)
+    try:
+        await asyncio.wait_for(readable.wait(), _FIRST_BYTE_S)
+    finally:
+        loop.remove_reader(connection)
+    return connection.recv(len(PREAMBLE), socket.MSG_PEEK)

@@ -1,0 +1,176 @@
+"""Administering topics, from any node."""
+
+import asyncio
+import contextlib
+import itertools
+import uuid
+from collections.abc import Iterable
+
+from tinylog_raft.errors import ConflictError, TinylogError, UnavailableError, UnknownOutcomeError
+from tinylog_raft.metadata import commands
+from tinylog_raft.metadata.settings import (
+    Given,
+    Settings,
+    check_topic_name,
+    parse_settings,
+    show_settings,
+)
+from tinylog_raft.metadata.state import NodeId, Partition
+from tinylog_raft.replication.messages import GiveUp, ReplicaReport
+from tinylog_raft.service import recovery_plan
+from tinylog_raft.service.core import TICK_S
+from tinylog_raft.service.messages import Inspect, Inspection
+from tinylog_raft.service.recovery_plan import Step
+from tinylog_raft.service.service import Service
+
+_CONTROLLER_WAIT_S = 3.0
+_COMMIT_WAIT_S = 10.0
+_ANSWER_WAIT_S = 1.0
+
+_Reports = dict[int, dict[NodeId, ReplicaReport]]
+
+
+class Admin:
+    def __init__(self, service: Service) -> None:
+        self._service = service
+        self._core = core = service.core
+        self._numbers = itertools.count(1)
+        self._asked: dict[tuple[NodeId, int], asyncio.Future[Inspection]] = {}
+        core.on_inspection = self._on_inspection
+
+    def list_topics(self) -> list[dict[str, object]]:
+        state = self._core.state
+        return [
+            {
+                "name": name,
+                "partitions": len(topic.partition_ids),
+                "replicas": len(state.partitions[topic.partition_ids[0]].replicas),
+                "commit": topic.settings.commit,
+            }
+            for name, topic in sorted(state.topics.items())
+        ]
+
+    async def create_topic(self, name: str, given: Given, *, dry_run: bool = False) -> None:
+        check_topic_name(name)
+        settings = Settings(**parse_settings(given))
+        if dry_run:
+            self._core.context.machine.check_new_topic(name, settings)
+        else:
+            await self._change(commands.CreateTopic(name, uuid.uuid4().bytes, settings))
+
+    async def alter_topic(self, name: str, given: Given) -> None:
+        fields = parse_settings(given)
+        await self._wait_for_controller()
+        await self._change(commands.AlterTopic(name, self._core.state.topic(name).uuid, fields))
+
+    async def delete_topic(self, name: str) -> None:
+        await self._wait_for_controller()
+        await self._change(commands.DeleteTopic(name, self._core.state.topic(name).uuid))
+
+    async def describe_topic(self, name: str) -> dict[str, object]:
+        reports = await self._reports(name)
+        topic = self._core.state.topic(name)
+        partitions = self._core.state.partitions_of(topic)
+        return {
+            "name": name,
+            "config": show_settings(topic.settings, partitions[0].min_isr),
+            "partitions": [_describe(p, reports.get(p.id, {})) for p in partitions],
+        }
+
+    async def plan_recovery(self, name: str) -> dict[Step, commands.Appoint | GiveUp]:
+        reports = await self._reports(name)
+        partitions = self._core.state.partitions_of(self._core.state.topic(name))
+        plans = (recovery_plan.plan(p, reports.get(p.id, {})) for p in partitions)
+        return dict(itertools.chain.from_iterable(plans))
+
+    async def recover(self, name: str, steps: list[Step]) -> None:
+        possible = await self.plan_recovery(name)
+        if not all(step in possible for step in steps):
+            raise ConflictError(f"{name!r} has changed since that plan was made; look again")
+        for step in steps:
+            action = possible[step]
+            if isinstance(action, commands.Appoint):
+                await self._change(action)
+            elif step.node == self._core.context.me:
+                self._core.receive(step.node, action)
+                self._service.end_turn()
+            else:
+                self._service.send(step.node, action)
+        if set(steps) & set(await self.plan_recovery(name)):
+            raise UnknownOutcomeError(f"the leader has not confirmed it; look at {name!r} again")
+
+    async def _wait_for_controller(self) -> None:
+        core = self._core
+        for _ in range(round(_CONTROLLER_WAIT_S / TICK_S)):
+            if core.replicas and core.agreement.raft.leader is not None:
+                return
+            await asyncio.sleep(TICK_S)
+        raise UnavailableError(
+            "the cluster has no controller, since too few nodes are up; see `tinylog status`"
+        )
+
+    async def _change(self, command: commands.Command) -> None:
+        await self._wait_for_controller()
+        outcome: asyncio.Future[TinylogError | None] = asyncio.get_running_loop().create_future()
+        self._core.context.requests.add(command, outcome.set_result)
+        self._service.end_turn()
+        await asyncio.wait([outcome], timeout=_COMMIT_WAIT_S)
+        if not outcome.done():
+            raise UnknownOutcomeError(
+                "the cluster did not agree in time, and may still do so; see `tinylog status`"
+            )
+        if refusal := outcome.result():
+            raise refusal
+        await self._spread(self._core.agreement.applied_index)
+
+    async def _spread(self, index: int) -> None:
+        """Give the other nodes a moment to apply it, since the caller may go to one next."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ANSWER_WAIT_S):
+                while any(a.applied_index < index for a in (await self._inspect([])).values()):
+                    await asyncio.sleep(0.002)
+
+    async def _reports(self, name: str) -> _Reports:
+        reports: _Reports = {}
+        answers = await self._inspect(self._core.state.topic(name).partition_ids)
+        for node, answer in sorted(answers.items()):
+            for report in answer.replicas:
+                reports.setdefault(report.partition_id, {})[node] = report
+        return reports
+
+    async def _inspect(self, partition_ids: Iterable[int]) -> dict[NodeId, Inspection]:
+        core, context = self._core, self._core.context
+        request = Inspect(next(self._numbers), list(partition_ids))
+        asked: dict[NodeId, asyncio.Future[Inspection]] = {}
+        for node, member in core.state.members.items():
+            if node != context.me and context.liveness.is_alive(member, context.now):
+                asked[node] = self._asked[node, request.number] = asyncio.Future()
+                self._service.send(node, request)
+        try:
+            if asked:
+                await asyncio.wait(asked.values(), timeout=_ANSWER_WAIT_S)
+        finally:
+            for node in asked:
+                self._asked.pop((node, request.number), None)
+        answers = {node: future.result() for node, future in asked.items() if future.done()}
+        return answers | {context.me: core.inspect(request)}
+
+    def _on_inspection(self, node: NodeId, answer: Inspection) -> None:
+        if future := self._asked.pop((node, answer.number), None):
+            future.set_result(answer)
+
+
+def _describe(partition: Partition, reports: dict[NodeId, ReplicaReport]) -> dict[str, object]:
+    report = reports.get(partition.leader or 0)
+    return {
+        "partition": partition.index,
+        "leader": partition.leader,
+        "epoch": partition.epoch,
+        "replicas": partition.replicas,
+        "isr": partition.isr,
+        "elr": partition.elr,
+        "suspects": partition.suspects,
+        "log_start": report.log_start if report else None,
+        "high_watermark": report.high_watermark.offset if report else None,
+        "possible_loss": partition.forced._asdict() if partition.forced else None,
+    }

@@ -1,0 +1,217 @@
+"""One node with no I/O of its own: inputs go in, and effects go out through a `Host`.
+
+After any inputs, the host calls `flush`. What they caused leaves then, in as few messages and
+syncs as will do.
+"""
+
+import logging
+import random
+from collections.abc import Callable, Mapping
+
+from tinylog_raft.metadata.controller import Controller, Standing
+from tinylog_raft.metadata.liveness import HEARTBEAT_S, Liveness
+from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.metadata.requests import Requests
+from tinylog_raft.metadata.state import ClusterState, MemberState, NodeId
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.messages import (
+    Copy,
+    Fetch,
+    Fetched,
+    GiveUp,
+    Message,
+    SessionLost,
+    Standings,
+    WantCopy,
+)
+from tinylog_raft.replication.repair import Repair
+from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.replication.rules import RULES
+from tinylog_raft.service import reports
+from tinylog_raft.service.agreement import Agreement
+from tinylog_raft.service.farewell import Farewell
+from tinylog_raft.service.host import Host
+from tinylog_raft.service.messages import Heartbeat, Inspect, Inspection, PeerMessage, Propose
+from tinylog_raft.storage.store import LogStore
+
+logger = logging.getLogger(__name__)
+
+TICK_S = 0.05
+# A node that was itself stalled must not conclude that everyone else was silent.
+_TICK_MAX_S = 0.2
+
+
+class Core:
+    def __init__(
+        self,
+        me: NodeId,
+        address: str,
+        raft_rows: Mapping[bytes, bytes],
+        store: LogStore,
+        host: Host,
+        rng: random.Random,
+    ) -> None:
+        self.context = Context(me, host, Machine(RULES), Liveness(me), Requests())
+        self.agreement = Agreement(self.context, host, store, address, raft_rows, rng)
+        self.replicas: Replicas | None = None  # None until this start is registered.
+        self.troubles: dict[NodeId, list[str]] = {}
+        self.on_inspection: Callable[[NodeId, Inspection], None] | None = None
+        self.farewell: Farewell | None = None
+        self._host = host
+        self._store = store
+        self._repair: Repair | None = None
+        self._controller = Controller(self.context.machine, self.context.liveness)
+        self._heartbeat_at = 0.0
+        self._seen_index = 0
+        self._seen_controller: NodeId | None = None
+        self._seen_states: dict[NodeId, MemberState] = {}
+        self._metadata_is_stirred = True  # False lets the record path skip all of it.
+
+    @property
+    def state(self) -> ClusterState:
+        return self.context.machine.state
+
+    def receive(self, sender: NodeId, message: PeerMessage) -> None:
+        replicas = self.replicas
+        if type(message) is Fetch:
+            if replicas:
+                replicas.on_fetch(sender, message)
+        elif type(message) is Fetched:
+            if replicas:
+                replicas.on_fetched(sender, message)
+        else:
+            self._receive_other(sender, message)
+
+    def _receive_other(self, sender: NodeId, message: PeerMessage) -> None:
+        context = self.context
+        self._metadata_is_stirred = True
+        match message:
+            case Heartbeat():
+                context.liveness.heard(sender, message.incarnation, context.now)
+                self.troubles[sender] = message.troubles
+            case Propose():
+                self.agreement.on_propose(sender, message.entry)
+            case Standings():
+                self._on_standings(sender, message.standings)
+            case Inspect():
+                self._host.send(sender, self.inspect(message))
+            case Inspection() if self.on_inspection:
+                self.on_inspection(sender, message)
+            case SessionLost() if self.replicas:
+                self.replicas.on_session_lost(sender, message)
+            case WantCopy() | Copy() | GiveUp() if self._repair:
+                self._repair.on_message(sender, message)
+            case _ if not isinstance(message, Message):
+                self.agreement.raft.receive(sender, message, context.now)
+
+    def inspect(self, request: Inspect) -> Inspection:
+        found = reports.replicas(self.context, self.replicas, request.partition_ids)
+        return Inspection(request.number, self.agreement.applied_index, found)
+
+    def on_refused(self, node: NodeId) -> None:
+        """Its port refused a connection, so its process is most likely gone."""
+        context, member = self.context, self.state.members[node]
+        is_news = not context.liveness.is_gone(member, context.now)
+        context.liveness.refused(member, context.now)
+        self.agreement.raft.peer_gone(node, context.now)
+        self._metadata_is_stirred = True
+        if is_news and self.replicas:
+            self.replicas.review()
+
+    def on_connected(self, node: NodeId) -> None:
+        """A link for records is open again, and what was in flight on the last one is lost."""
+        if self.replicas:
+            self.replicas.on_connected(node)
+
+    def begin_stopping(self) -> Farewell:
+        self.farewell = self.farewell or Farewell(self.context, self.agreement, self.replicas)
+        self._metadata_is_stirred = True
+        return self.farewell
+
+    def tick(self, elapsed_s: float) -> None:
+        context = self.context
+        context.now += min(elapsed_s, _TICK_MAX_S)
+        self.agreement.raft.tick(context.now)
+        self._metadata_is_stirred = True
+        if self.replicas and self._repair:
+            self.replicas.tick()
+            self._repair.scrub_some()
+        if context.now >= self._heartbeat_at:
+            self._heartbeat_at = context.now + HEARTBEAT_S - TICK_S / 2
+            self._beat()
+
+    def _beat(self) -> None:
+        context = self.context
+        if self.replicas and self._repair:
+            self.replicas.review()
+            self._repair.ask_for_copies()
+            self.replicas.has_new_standings = True
+            self.troubles[context.me] = reports.troubles(self.state, self.replicas)
+        heartbeat = Heartbeat(context.incarnation, self.troubles.get(context.me, []))
+        for node in self.state.members:
+            if node != context.me:
+                self._host.send(node, heartbeat)
+
+    def flush(self) -> None:
+        if self.replicas:
+            self.replicas.flush()
+        if self._metadata_is_stirred or self.agreement.is_busy:
+            self._metadata_is_stirred = False
+            self._flush_metadata()
+
+    def _flush_metadata(self) -> None:
+        agreement = self.agreement
+        while True:
+            if agreement.applied_index != self._seen_index:
+                self._on_applied()
+            if agreement.raft.leader != self._seen_controller:
+                self._on_new_controller()
+            self._send_standings()
+            if agreement.raft.is_settled:
+                agreement.decide(self._controller.decide(self.context.now))
+            if self.farewell:
+                self.farewell.advance()
+            agreement.flush()
+            if agreement.applied_index == self._seen_index:
+                return
+
+    def _on_applied(self) -> None:
+        self._seen_index = self.agreement.applied_index
+        changed = self.context.machine.take_changed()
+        if self.replicas:
+            self.replicas.update(changed)
+        elif self.context.incarnation and not self.farewell:
+            self.replicas = Replicas(self.context, self._store)
+            self._repair = Repair(self.context, self.replicas)
+            self._heartbeat_at = 0.0
+            logger.info("ready, as node %d of cluster %s", self.context.me, self.state.cluster_id)
+        if self.replicas:
+            self.replicas.flush()
+            for node, member in self.state.members.items():
+                if self._seen_states.setdefault(node, member.state) is not member.state:
+                    self._seen_states[node] = member.state
+                    logger.info("node %d at %s is %s", node, member.address, member.state.value)
+
+    def _on_new_controller(self) -> None:
+        self._seen_controller = controller = self.agreement.raft.leader
+        if controller is None:
+            logger.warning("there is no controller")
+        else:
+            logger.info("node %d is the controller", controller)
+        if self.replicas:
+            self.replicas.has_new_standings = True
+
+    def _send_standings(self) -> None:
+        controller = self._seen_controller
+        if controller is None or not self.replicas or not self.replicas.has_new_standings:
+            return
+        standings = self.replicas.standings()
+        if controller == self.context.me:
+            self._on_standings(controller, standings)
+        elif standings:
+            self._host.send(controller, Standings(standings))
+
+    def _on_standings(self, node: NodeId, standings: list[Standing]) -> None:
+        if self.agreement.raft.is_leader:
+            for standing in standings:
+                self._controller.on_standing(node, standing, self.context.now)

@@ -1,0 +1,229 @@
+"""The connections between members. Each node dials each other one twice, and keeps doing so."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from collections.abc import Callable
+from typing import Protocol
+
+import msgspec
+
+from tinylog_raft.address import split_address
+from tinylog_raft.metadata.state import NodeId
+from tinylog_raft.replication.messages import Copy, Fetch, Fetched, SessionLost, WantCopy
+from tinylog_raft.service.core import Core
+from tinylog_raft.service.framing import FramedProtocol
+from tinylog_raft.service.handshake import (
+    HANDSHAKE_BYTES_MAX,
+    HANDSHAKE_S,
+    PREAMBLE,
+    PROTOCOL,
+    Answer,
+    Hello,
+    Lane,
+    framed,
+)
+from tinylog_raft.service.messages import PeerMessage
+
+logger = logging.getLogger(__name__)
+
+_REDIAL_S = 0.2
+_QUEUED_BYTES_MAX = 16 << 20  # Past this, a message to a stalled peer is dropped.
+_DEAD_LINK_MS = 5000
+_ASKS = (Fetch, WantCopy)
+_ANSWERS = (Fetched, SessionLost, Copy)
+_decode: Callable[[memoryview], PeerMessage] = msgspec.msgpack.Decoder(PeerMessage).decode
+
+
+class _Driver(Protocol):
+    core: Core
+
+    def end_turn(self) -> None: ...
+    def fail(self, error: BaseException) -> None: ...
+
+
+class _Link(FramedProtocol):
+    frame_bytes_max = HANDSHAKE_BYTES_MAX
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.node = 0  # Until the handshake is done.
+        self.driver: _Driver | None = None
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        if hasattr(socket, "TCP_USER_TIMEOUT"):
+            # Or TCP's own back-off would keep a healed link idle for minutes.
+            endpoint = transport.get_extra_info("socket")
+            endpoint.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _DEAD_LINK_MS)
+
+    def admit(self, node: NodeId, driver: _Driver) -> None:
+        self.node, self.driver = node, driver
+        self.frame_bytes_max = FramedProtocol.frame_bytes_max
+
+    def on_handshake(self, frame: memoryview) -> None:
+        raise NotImplementedError
+
+    def on_frame(self, frame: memoryview) -> None:
+        try:
+            if self.driver is None:
+                self.on_handshake(frame)
+                return
+            message = _decode(frame)
+        except ValueError as error:
+            self.on_garbage(f"a malformed message: {error}")
+            return
+        try:
+            self.driver.core.receive(self.node, message)
+        except Exception as error:
+            self.driver.fail(error)
+
+    def on_garbage(self, what: str) -> None:
+        logger.warning("closing a peer's connection after %s", what)
+        self.close()
+
+    def after_frames(self) -> None:
+        if self.driver:
+            self.driver.end_turn()
+
+    def send(self, message: object) -> None:
+        if self.is_open and self.transport.get_write_buffer_size() < _QUEUED_BYTES_MAX:
+            self.transport.write(framed(message))
+
+
+class Inbound(_Link):
+    preamble = PREAMBLE
+
+    def __init__(self, greet: Callable[["Inbound", Hello], Answer]) -> None:
+        super().__init__()
+        self._greet = greet
+
+    def on_handshake(self, frame: memoryview) -> None:
+        self.send(self._greet(self, msgspec.msgpack.decode(frame, type=Hello)))
+        if self.driver is None:
+            self.close()
+
+
+class _Outbound(_Link):
+    def __init__(self, node: NodeId, driver: _Driver) -> None:
+        super().__init__()
+        self._dialled = node, driver
+        self.refusal: str | None = None
+        self.answered = asyncio.Event()
+        self.closed = asyncio.Event()
+
+    def on_handshake(self, frame: memoryview) -> None:
+        self.refusal = msgspec.msgpack.decode(frame, type=Answer).refusal
+        if self.refusal is None:
+            self.admit(*self._dialled)
+        self.answered.set()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self.answered.set()
+        self.closed.set()
+
+
+class Links:
+    def __init__(self, driver: _Driver, address: str) -> None:
+        self._driver = driver
+        self._address = address
+        self._control: dict[NodeId, _Link] = {}
+        self._asking: dict[NodeId, _Link] = {}
+        self._answering: dict[NodeId, _Link] = {}
+        self._heard_addresses: dict[NodeId, str] = {}  # Newer than the metadata, after a move.
+        self._redial_now: dict[tuple[NodeId, Lane], asyncio.Event] = {}
+        self._refusals: dict[NodeId, str] = {}
+
+    def send(self, to: NodeId, message: object) -> None:
+        kind = type(message)
+        links = (
+            self._asking
+            if kind in _ASKS
+            else self._answering
+            if kind in _ANSWERS
+            else self._control
+        )
+        if link := links.get(to):
+            link.send(message)
+
+    def admit(self, link: Inbound, hello: Hello) -> str | None:
+        """Why the connection is refused, if it is."""
+        core = self._driver.core
+        sender, me = core.state.members.get(hello.sender), core.agreement.member
+        if hello.protocol != PROTOCOL:
+            return f"it speaks peer protocol {PROTOCOL}, not {hello.protocol}"
+        if hello.cluster_id != core.state.cluster_id:
+            return f"it belongs to another cluster, {core.state.cluster_id}"
+        if hello.recipient != me.identity:
+            return f"it is node {me.id}, not the one that was dialled"
+        if sender is None or sender is me or sender.identity != hello.identity:
+            return "it does not know this node as a member"
+        split_address(hello.address)
+        link.admit(sender.id, self._driver)
+        if hello.lane == "records":
+            self._answering[sender.id] = link
+        self._heard_addresses[sender.id] = hello.address
+        if event := self._redial_now.get((sender.id, hello.lane)):
+            event.set()
+        return None
+
+    async def run(self) -> None:
+        core = self._driver.core
+        async with asyncio.TaskGroup() as tasks:
+            for node in core.state.members:
+                if node != core.context.me:
+                    tasks.create_task(self._keep_linked(node, "control", self._control))
+                    tasks.create_task(self._keep_linked(node, "records", self._asking))
+
+    async def _keep_linked(self, node: NodeId, lane: Lane, links: dict[NodeId, _Link]) -> None:
+        driver = self._driver
+        redial_now = self._redial_now[node, lane] = asyncio.Event()
+        while True:
+            redial_now.clear()
+            link = _Outbound(node, driver)
+            try:
+                await self._dial(link, node, lane)
+                links[node] = link
+                if lane == "records":
+                    driver.core.on_connected(node)
+                    driver.end_turn()
+                await link.closed.wait()
+                continue  # At once: a refusal now is the quickest sign of its death.
+            except ConnectionError:
+                # Unless it called meanwhile, which shows the refusal to be out of date.
+                if lane == "control" and not redial_now.is_set():
+                    driver.core.on_refused(node)
+                    driver.end_turn()
+            except OSError as error:
+                logger.debug("cannot reach node %d: %r", node, error)
+            finally:
+                if link.is_open:
+                    link.close()
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(redial_now.wait(), _REDIAL_S)
+
+    async def _dial(self, link: _Outbound, node: NodeId, lane: Lane) -> None:
+        core = self._driver.core
+        member, me = core.state.members[node], core.agreement.member
+        address = self._heard_addresses.get(node, member.address)
+        hello = Hello(
+            PROTOCOL,
+            lane,
+            me.id,
+            self._address,
+            core.state.cluster_id,
+            me.identity,
+            member.identity,
+        )
+        async with asyncio.timeout(HANDSHAKE_S):
+            loop = asyncio.get_running_loop()
+            await loop.create_connection(lambda: link, *split_address(address))
+            link.transport.write(PREAMBLE + framed(hello))
+            await link.answered.wait()
+        if link.refusal and self._refusals.get(node) != link.refusal:
+            self._refusals[node] = link.refusal
+            logger.warning("the node at %s is not node %d: %r", address, node, link.refusal)
+        if link.driver is None:
+            raise ConnectionRefusedError

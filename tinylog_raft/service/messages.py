@@ -1,0 +1,51 @@
+"""Everything that members send each other, once a link is open."""
+
+from tinylog_raft.consensus.messages import RaftMessage
+from tinylog_raft.metadata.commands import Register, Request
+from tinylog_raft.replication.messages import (
+    Copy,
+    Fetch,
+    Fetched,
+    GiveUp,
+    Message,
+    ReplicaReport,
+    SessionLost,
+    Standings,
+    WantCopy,
+)
+
+
+class Heartbeat(Message):
+    incarnation: int  # 0 until it has registered.
+    troubles: list[str]
+
+
+class Propose(Message):
+    entry: Register | Request
+
+
+class Inspect(Message):
+    number: int
+    partition_ids: list[int]
+
+
+class Inspection(Message):
+    number: int
+    applied_index: int
+    replicas: list[ReplicaReport]
+
+
+PeerMessage = (
+    RaftMessage
+    | Heartbeat
+    | Propose
+    | Standings
+    | Inspect
+    | Inspection
+    | Fetch
+    | Fetched
+    | SessionLost
+    | WantCopy
+    | Copy
+    | GiveUp
+)

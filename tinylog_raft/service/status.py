@@ -1,0 +1,104 @@
+"""How the cluster looks from one node, and what to do about it."""
+
+from collections.abc import Callable
+
+from tinylog_raft.metadata.state import Member, MemberState, Partition
+from tinylog_raft.records.codec import COMPILED
+from tinylog_raft.service.core import Core
+
+_NAMED_MAX = 5
+_SHOWN_STATES = {
+    MemberState.NEW: "starting",
+    MemberState.UP: "up",
+    MemberState.DOWN: "down",
+    MemberState.STOPPING: "stopping",
+    MemberState.STOPPED: "down",
+}
+
+
+def status_before_founding(problem: str) -> dict[str, object]:
+    return _status(None, None, [], [problem], [])
+
+
+def status(core: Core) -> dict[str, object]:
+    raft, members = core.agreement.raft, core.state.members.values()
+    states = {member.id: shown_state(core, member) for member in members}
+    nodes = [
+        {"id": m.id, "address": m.address, "state": states[m.id], "voter": m.id in raft.voters}
+        for m in members
+    ]
+    problems = []
+    for member in members:
+        name = f"node {member.id} at {member.address}"
+        if states[member.id] == "up":
+            problems += [f"{name}: {line}" for line in core.troubles.get(member.id, [])]
+        elif states[member.id] == "down":
+            problems.append(f"{name} is down; start it again")
+        else:
+            problems.append(f"{name} is {states[member.id]}")
+    if raft.leader is None:
+        problems.append(
+            f"there is no controller: it takes {len(raft.voters) // 2 + 1} of the "
+            f"{len(raft.voters)} voters to choose one, and until then no leader can be replaced"
+        )
+    partitions = list(core.state.partitions.values())
+    problems += _partition_problems(partitions, lambda node: states[node] == "up")
+    warnings = [
+        f"{p.name}: no replica was known to be complete in epoch {p.forced.epoch}; records from "
+        f"offset {p.forced.offset} on may have been lost then"
+        for p in partitions
+        if p.forced and p.forced.epoch == p.epoch
+    ]
+    if len(warnings) > _NAMED_MAX:
+        warnings[_NAMED_MAX:] = [f"and likewise {len(warnings) - _NAMED_MAX} more partitions"]
+    return _status(core.state.cluster_id, raft.leader, nodes, problems, warnings)
+
+
+def shown_state(core: Core, member: Member) -> str:
+    """The metadata cannot change without a quorum, so what this node hears comes first."""
+    context = core.context
+    if member.id == context.me and core.replicas is None:
+        return "starting"
+    alive = context.liveness.is_alive(member, context.now)
+    return _SHOWN_STATES[member.state] if alive else "down"
+
+
+def _partition_problems(partitions: list[Partition], is_up: Callable[[int], bool]) -> list[str]:
+    groups: dict[str, list[str]] = {}
+    for partition in partitions:
+        in_sync = sum(map(is_up, partition.isr))
+        if partition.leader is None or not is_up(partition.leader):
+            what = (
+                "no leader; start the missing nodes, or if they are gone for good see "
+                "`tinylog topic recover`"
+            )
+        elif in_sync < partition.min_isr:
+            what = "too few replicas in sync, so writes are refused until more return"
+        elif in_sync < len(partition.replicas):
+            what = "not every replica is in sync; writes go on"
+        else:
+            continue
+        groups.setdefault(what, []).append(partition.name)
+    lines = []
+    for what, names in groups.items():
+        more = f" and {len(names) - _NAMED_MAX} more" if len(names) > _NAMED_MAX else ""
+        lines.append(f"{', '.join(names[:_NAMED_MAX])}{more}: {what}")
+    return lines
+
+
+def _status(
+    cluster_id: str | None,
+    controller: int | None,
+    nodes: list[dict[str, object]],
+    problems: list[str],
+    warnings: list[str],
+) -> dict[str, object]:
+    return {
+        "healthy": not problems,
+        "cluster_id": cluster_id,
+        "controller": controller,
+        "nodes": nodes,
+        "problems": problems,
+        "warnings": warnings,
+        "codec": "compiled" if COMPILED else "python",
+    }
