@@ -1,0 +1,195 @@
+"""Writing numbered records through confluent-kafka, and timing their acknowledgements.
+
+At a fixed rate the load is open-loop: each record is due at a set time, and its latency counts from
+then. A stall therefore shows in every record that it held up, not only in the one in flight.
+"""
+
+import itertools
+import math
+import random
+import threading
+import time
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from time import perf_counter
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from tinylog_bench.latency import Latencies
+from tinylog_bench.topics import BenchError, Topic, client_config
+
+NUMBER_BYTES = 8
+TIMELINE_STEP_S = 0.05
+# Flat out, timing every record would make the client the bottleneck.
+_TIMED_ONE_IN = 16
+_QUEUE_KIB = 16 << 10
+
+
+@dataclass(frozen=True)
+class Load:
+    """Flat out, unless `rate` or `one_at_a_time` is set. Ends at `duration_s` or at `count`."""
+
+    record_bytes: int
+    duration_s: float = math.inf
+    count: int | None = None
+    rate: float | None = None
+    one_at_a_time: bool = False
+    acks: str = "all"
+    warm_up_s: float = 0.0  # At `rate`, before time zero; checked but not timed.
+    timeout_s: float = 60.0
+
+    @cached_property
+    def filler(self) -> bytes:
+        """What follows a record's number."""
+        return random.Random(0).randbytes(self.record_bytes - NUMBER_BYTES)
+
+
+@dataclass
+class Outcome:
+    sent: int = 0
+    elapsed_s: float = 0.0
+    client_cpu_s: float = 0.0
+    longest_stall_s: float = 0.0
+    latencies: Latencies = field(default_factory=Latencies)
+    # The worst latency, in seconds, among the records due in each TIMELINE_STEP_S.
+    timeline: dict[int, float] = field(default_factory=dict)
+
+
+def write(topic: Topic, load: Load, alongside: Callable[[float], None] | None = None) -> Outcome:
+    """Returns once every record is acknowledged.
+
+    `alongside` runs meanwhile on another thread, and is given time zero as a `perf_counter`.
+    """
+    try:
+        return _Writer(topic, load).run(alongside)
+    except KafkaException as error:
+        raise BenchError(f"a write failed: {error.args[0].str()}") from None
+
+
+def sleep_until(moment: float) -> None:
+    if (left_s := moment - perf_counter()) > 0:
+        time.sleep(left_s)
+
+
+class _Writer:
+    def __init__(self, topic: Topic, load: Load) -> None:
+        self._topic = topic
+        self._load = load
+        self._outcome = Outcome()
+        self._failure: KafkaError | None = None
+        self._zero = self._last_ack = 0.0
+        flat_out = not (load.rate or load.one_at_a_time)
+        self._producer = Producer(
+            client_config(topic.brokers)
+            | {
+                "acks": load.acks,
+                "enable.idempotence": load.acks == "all",
+                "linger.ms": 5 if flat_out else 0,
+                "message.max.bytes": max(10**6, load.record_bytes + 1024),
+                "message.timeout.ms": max(10, round(load.timeout_s * 1000)),
+                "queue.buffering.max.kbytes": max(_QUEUE_KIB, load.record_bytes // 256),
+                "on_delivery": self._check,
+            }
+        )
+
+    def run(self, alongside: Callable[[float], None] | None) -> Outcome:
+        load = self._load
+        # Connections and the producer id are set up off the clock, with empty records.
+        for partition in range(self._topic.partitions):
+            self._producer.produce(self._topic.name, b"", partition=partition)
+        self._flush()
+        self._zero = perf_counter() + load.warm_up_s
+        cpu_before_s = time.process_time()
+        with ThreadPoolExecutor() as pool:
+            script = pool.submit(alongside, self._zero) if alongside else None
+            if load.rate:
+                self._at_rate(load.rate, pool)
+            elif load.one_at_a_time:
+                self._one_at_a_time()
+            else:
+                self._flat_out()
+            self._flush()
+            self._outcome.elapsed_s = perf_counter() - self._zero
+            self._outcome.client_cpu_s = time.process_time() - cpu_before_s
+            if script:
+                script.result()
+        return self._outcome
+
+    def _numbers(self) -> Iterable[int]:
+        return itertools.count() if self._load.count is None else range(self._load.count)
+
+    def _at_rate(self, rate: float, pool: ThreadPoolExecutor) -> None:
+        done = threading.Event()
+
+        def collect() -> None:  # `poll` cannot wait for less than a millisecond; a sleep can.
+            while not done.is_set():
+                self._producer.poll(0.02)
+
+        collector = pool.submit(collect)
+        warm_up = round(self._load.warm_up_s * rate)
+        try:
+            for number in self._numbers():
+                due_s = (number - warm_up) / rate
+                if due_s >= self._load.duration_s or self._failure:
+                    break
+                sleep_until(self._zero + due_s)
+                self._send(number, self._zero + due_s if due_s >= 0 else None)
+        finally:
+            done.set()
+            collector.result()
+
+    def _one_at_a_time(self) -> None:
+        for number in self._numbers():
+            self._send(number, perf_counter())
+            while not self._producer.poll(0.1):
+                pass
+            if self._is_over():
+                break
+
+    def _flat_out(self) -> None:
+        for number in self._numbers():
+            if number % _TIMED_ONE_IN:
+                self._send(number, None)
+                continue
+            self._send(number, perf_counter())
+            self._producer.poll(0)
+            if self._is_over():
+                break
+
+    def _is_over(self) -> bool:
+        return self._failure is not None or perf_counter() - self._zero >= self._load.duration_s
+
+    def _send(self, number: int, due: float | None) -> None:
+        topic = self._topic
+        value = number.to_bytes(NUMBER_BYTES) + self._load.filler
+        report = self._check if due is None else partial(self._time, due)
+        while True:
+            try:
+                self._producer.produce(topic.name, value, None, number % topic.partitions, report)
+                break
+            except BufferError:
+                self._producer.poll(0.005)
+        self._outcome.sent += 1
+
+    def _check(self, error: KafkaError | None, _: Message) -> None:
+        if error is not None and self._failure is None:
+            self._failure = error
+
+    def _time(self, due: float, error: KafkaError | None, message: Message) -> None:
+        now, outcome = perf_counter(), self._outcome
+        self._check(error, message)
+        outcome.latencies.record(now - due)
+        outcome.longest_stall_s = max(outcome.longest_stall_s, now - max(due, self._last_ack))
+        self._last_ack = now
+        step = int((due - self._zero) / TIMELINE_STEP_S)
+        outcome.timeline[step] = max(outcome.timeline.get(step, 0.0), now - due)
+
+    def _flush(self) -> None:
+        # Each record times out by itself, unless its request is stuck in flight.
+        unanswered = self._producer.flush(self._load.timeout_s + 5)
+        if self._failure is not None:
+            raise KafkaException(self._failure)
+        if unanswered:
+            raise BenchError(f"{unanswered:,} writes got no answer in {self._load.timeout_s:g}s")
