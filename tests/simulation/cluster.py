@@ -1,0 +1,248 @@
+"""A whole cluster in one thread: production rules on a simulated clock, network and disk."""
+
+import random
+from collections import Counter
+from dataclasses import dataclass
+
+from tests.simulation.checker import Batch, Checker, require
+from tests.simulation.clock import Clock
+from tests.simulation.network import Network
+from tests.simulation.node import Node
+from tinylog_raft.consensus.raft import founding_rows
+from tinylog_raft.errors import TinylogError, UnknownOutcomeError
+from tinylog_raft.metadata import commands
+from tinylog_raft.metadata.machine import founding_state
+from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.metadata.state import Member
+from tinylog_raft.records.codec import Record, decode_batch, encode_batch
+from tinylog_raft.replication.rules import RULES
+from tinylog_raft.service import partitions, recovery_plan, reports
+from tinylog_raft.storage.inspection import StoredBatch, contents
+
+TOPIC = "t"
+
+
+@dataclass
+class Write:
+    batch: Batch
+    offset: int | None = None  # Once acknowledged.
+    error: TinylogError | None = None
+    epoch: int | None = None  # Of the leader that was asked.
+
+    @property
+    def is_answered(self):
+        return self.offset is not None or self.error is not None
+
+
+def make_batch(values, producer_id=-1, sequence=-1):
+    records = [Record(0, 1, None, value, []) for value in values]
+    epoch = 0 if producer_id >= 0 else -1
+    data = encode_batch(
+        records, producer_id=producer_id, producer_epoch=epoch, base_sequence=sequence
+    )
+    return Batch(producer_id, sequence, len(values), bytes(data))
+
+
+class Simulation:
+    """Starts healthy, with one topic. Any broken invariant raises out of `run`."""
+
+    def __init__(self, seed=0, nodes=3, **settings):
+        self.rng = random.Random(seed)
+        self.counts = Counter()
+        self.stepping = None  # The node whose code is running, for its log lines.
+        self.clock = Clock()
+        self.network = Network(self.clock, self.rng, self.counts)
+        self.checker = Checker(self)
+        ids = range(1, nodes + 1)
+        members = [Member(n, f"identity{n}", f"node{n}:9092") for n in ids]
+        rows = founding_rows(ids, founding_state("simulated", members, bytes(16), RULES))
+        self.nodes = [Node(self, n, rows) for n in ids]
+        for node in self.nodes:
+            node.start()
+        self.run_until(lambda: all(node.core.replicas for node in self.nodes), "founding")
+        self.command(commands.DeleteTopic("log", bytes(16)))
+        self.command(commands.CreateTopic(TOPIC, bytes(16), Settings(**settings)))
+        self.partition_ids = self.checker.state.topics[TOPIC].partition_ids
+        self.run_until(self.is_healthy, "a healthy start")
+
+    # Time.
+
+    def run(self, seconds):
+        self.clock.run(seconds)
+
+    def run_until(self, condition, what="the condition", within=30.0):
+        require(self.clock.run(within, condition), "progress in bounded time", what)
+
+    # Looking.
+
+    def partition(self, index=0):
+        return self.checker.state.partitions[self.partition_ids[index]]
+
+    def history(self, index=0):
+        return self.checker.histories[self.partition_ids[index]]
+
+    def replicas(self, index=0):
+        """The preferred leader first."""
+        return [self.nodes[node_id - 1] for node_id in self.partition(index).replicas]
+
+    def leader(self, index=0):
+        """According to the newest metadata."""
+        node_id = self.partition(index).leader
+        return node_id and self.nodes[node_id - 1]
+
+    def controller(self):
+        leading = [n for n in self.nodes if n.core and n.core.agreement.raft.is_leader]
+        return max(leading, key=lambda node: node.core.agreement.raft.term, default=None)
+
+    def log(self, node, index=0):
+        return node.store and node.store.logs.get(self.partition_ids[index])
+
+    def leadership(self, node, index=0):
+        """The node's own `Leader`, if it believes that it leads."""
+        replicas = node and node.core and node.core.replicas
+        return replicas and replicas.leaders.get(self.partition_ids[index])
+
+    def values(self, node, index=0):
+        """What is on its disk, committed or not."""
+        found = contents(node.disk, self.log(node, index).directory)
+        batches = (item.data for item in found if isinstance(item, StoredBatch))
+        return [record.value for batch in batches for record in decode_batch(batch)]
+
+    def is_healthy(self):
+        """Every replica is in sync, whole, and knows that all of its log is committed."""
+        for index in range(len(self.partition_ids)):
+            partition, end = self.partition(index), self.history(index).end
+            if partition.leader is None or partition.isr != partition.replicas:
+                return False
+            for node in self.replicas(index):
+                log = self.log(node, index)
+                if not (log and node.core.replicas) or log.damaged or log.end != end:
+                    return False
+            if end.epoch != partition.epoch:
+                return False
+        return True
+
+    # Acting.
+
+    def submit(self, node, command, done=None):
+        if node.core and node.core.replicas:
+            node.step(node.core.context.requests.add, command, done)
+
+    def command(self, command, via=None):
+        outcomes = []
+        self.submit(via or self.controller() or self.nodes[0], command, outcomes.append)
+        self.run_until(lambda: outcomes, f"{command} to be applied")
+        if outcomes[0] and not isinstance(outcomes[0], UnknownOutcomeError):
+            raise outcomes[0]
+
+    def alter(self, **fields):
+        self.command(commands.AlterTopic(TOPIC, bytes(16), fields))
+
+    def send(self, node, batch, index=0, acks_all=True, on_answer=None):
+        """Hand a `Batch`, or one value, to a node. Its answer appears on the result in time."""
+        write = Write(batch if isinstance(batch, Batch) else make_batch([batch]))
+        history = self.history(index)
+
+        def answer(outcome):
+            require(not write.is_answered, "a write is answered once")
+            if isinstance(outcome, int):
+                write.offset = outcome
+                if acks_all:
+                    self.counts["acknowledged writes"] += 1
+                    self.checker.after_this_step.append(lambda: check(outcome))
+            else:
+                write.error = outcome
+            if on_answer:
+                on_answer(write)
+
+        def check(offset):
+            if write.epoch >= history.lost_before_epoch:
+                history.check_acknowledged(write.batch, offset)
+
+        def append():
+            try:
+                leader = partitions.leader_of(node.core, TOPIC, index)
+                write.epoch, place = leader.epoch, leader.log.end
+                # Noted first, as the node may die inside; a refusal takes it back.
+                history.written[place] = write.batch
+                data = memoryview(bytearray(write.batch.data))
+                partitions.append(node.core, leader, data, acks_all, 3.0, answer)
+            except TinylogError as refusal:
+                if write.epoch is not None:
+                    del history.written[place]
+                answer(refusal)
+
+        if node.core:
+            node.step(append)
+        return write
+
+    def write(self, value, index=0):
+        """Through the present leader, until acknowledged."""
+        self.run_until(lambda: self.leadership(self.leader(index), index), "a leader")
+        write = self.send(self.leader(index), value, index)
+        self.run_until(lambda: write.is_answered, "an answer")
+        if write.error:
+            raise write.error
+        return write.offset
+
+    def recovery_steps(self, index=0):
+        """What `tinylog topic recover` would offer."""
+        partition = self.partition(index)
+        found = {
+            node.id: report
+            for node in self.replicas(index)
+            if node.core and not node.is_paused
+            for report in reports.replicas(node.core.context, node.core.replicas, [partition.id])
+        }
+        return recovery_plan.plan(partition, found)
+
+    def recover(self, index=0):
+        for step, action in self.recovery_steps(index):
+            node = self.nodes[step.node - 1]
+            if step.action == "elect":
+                self.checker.loss_was_accepted = True
+                self.command(action, via=node)
+            else:
+                history = self.history(index)
+                history.given_up.update(range(action.start.offset, action.end_offset))
+                history.sequences_may_break = True
+                self.counts["holes given up"] += 1
+                node.step(node.core.receive, node.id, action)
+
+    def flip_bit(self, node, path, at, bit=0):
+        node.disk.flip(path, at, bit)
+        for index in range(len(self.partition_ids)):
+            history = self.history(index)
+            if f"/{history.name}." in path:
+                history.was_damaged = True
+                # An only copy takes writes around a hole, whose batches it cannot recognise.
+                history.sequences_may_break |= len(self.partition(index).replicas) == 1
+
+    def heal(self):
+        self.network.heal()
+        for node in self.nodes:
+            node.spare()
+            node.resume()
+            node.clock_rate, node.disk_delay_s = 1.0, 0.002
+            node.disk.is_full, node.disk.failing_syncs = False, 0
+            if node.store and node.store.failed:
+                node.crash()
+            node.start()
+
+    def disks_are_sound(self):
+        """Reads every byte of every replica, and compares it with what was committed."""
+        for index in range(len(self.partition_ids)):
+            for node in self.replicas(index):
+                for item in contents(node.disk, self.log(node, index).directory):
+                    if not isinstance(item, StoredBatch):
+                        if item.is_damage:
+                            return False
+                    elif not item.header.is_marker:
+                        self.history(index).check_stored(*item)
+        return True
+
+    def settle(self):
+        """Heal every fault, and require that all replicas come to hold what was committed."""
+        self.heal()
+        self.run_until(self.is_healthy, "a healthy cluster")
+        require(self.disks_are_sound(), "damage is mended")

@@ -1,0 +1,204 @@
+"""What can go wrong. Each fault starts something, and returns what ends it."""
+
+from tests.simulation.cluster import TOPIC
+from tests.simulation.network import RECORDS
+from tinylog_raft.metadata import commands
+from tinylog_raft.metadata.settings import Settings
+
+
+def _others(sim, node):
+    return [other for other in sim.nodes if other is not node]
+
+
+def _end_barriers(sim, barriers):
+    late = sim.rng.random() < 0.4  # As a TCP connection delivers what it was holding.
+    return lambda: [barrier.release() if late else barrier.lift() for barrier in barriers]
+
+
+def _restart(nodes):
+    def restart():
+        for node in nodes:
+            node.spare()
+            node.start()
+
+    return restart
+
+
+def _staggered_restart(sim, nodes):
+    return lambda: [sim.clock.after(sim.rng.expovariate(2), node.start) for node in nodes]
+
+
+def process_crash(sim, node):
+    node.crash()
+    return _restart([node])
+
+
+def crash_inside_a_disk_operation(sim, node):
+    node.die_within(sim.rng.randrange(6), sim.rng.choice([node.crash, node.lose_power]))
+    return _restart([node])
+
+
+def crash_during_recovery(sim, node):
+    node.lose_power()
+    node.die_within(sim.rng.randrange(10), sim.rng.choice([node.crash, node.lose_power]))
+    return node.start
+
+
+def power_loss(sim, node):
+    node.lose_power()
+    return node.start
+
+
+def crash_of_all(sim, node):
+    for each in sim.nodes:
+        each.crash()
+    return _staggered_restart(sim, sim.nodes)
+
+
+def crash_of_all_and_power_loss_of_one(sim, node):
+    restart = crash_of_all(sim, node)
+    node.lose_power()
+    return restart
+
+
+def power_loss_of_all(sim, node):
+    for each in sim.nodes:
+        each.lose_power()
+    return _staggered_restart(sim, sim.nodes)
+
+
+def clean_stop(sim, node):
+    node.stop()
+
+    def start_once_stopped():
+        if node.core and node.core.farewell:
+            sim.clock.after(0.1, start_once_stopped)
+        else:
+            node.start()
+
+    return start_once_stopped
+
+
+def pause(sim, node):
+    node.pause()
+    return node.resume
+
+
+def two_way_partition(sim, node):
+    side = [node, *(other for other in _others(sim, node) if sim.rng.random() < 0.2)]
+    rest = [other for other in sim.nodes if other not in side]
+    return _end_barriers(sim, sim.network.cut(side, rest))
+
+
+def one_way_partition(sim, node):
+    others = [other for other in _others(sim, node) if sim.rng.random() < 0.7]
+    ends = ([node], others) if sim.rng.random() < 0.5 else (others, [node])
+    return _end_barriers(sim, [sim.network.block(*ends)])
+
+
+def stalled_records(sim, node):
+    others = [other for other in _others(sim, node) if sim.rng.random() < 0.7]
+    return _end_barriers(sim, sim.network.cut([node], others, RECORDS))
+
+
+def stalled_metadata(sim, node):
+    barrier = sim.network.block(None, [node], matches=lambda m: not isinstance(m, RECORDS))
+    return _end_barriers(sim, [barrier])
+
+
+def unreliable_network(sim, node):
+    network, choose = sim.network, sim.rng.choice
+    network.loss, network.duplication = choose([0, 0.05, 0.3]), choose([0, 0.2])
+    network.jitter_s = choose([0, 0.01, 0.1])
+
+    def calm():
+        network.loss = network.duplication = network.jitter_s = 0.0
+
+    return calm
+
+
+def clock_drift(sim, node):
+    node.clock_rate = sim.rng.choice([0.3, 0.7, 1.5, 3.0])
+    return lambda: setattr(node, "clock_rate", 1.0)
+
+
+def slow_disk(sim, node):
+    node.disk_delay_s = sim.rng.choice([0.05, 0.4])
+    return lambda: setattr(node, "disk_delay_s", 0.002)
+
+
+def full_disk(sim, node):
+    node.disk.is_full = True
+    return lambda: setattr(node.disk, "is_full", False)
+
+
+def failed_fsync(sim, node):
+    node.disk.failing_syncs = 1
+
+    def restart_if_it_struck():
+        node.disk.failing_syncs = 0
+        if node.store and node.store.failed:
+            sim.rng.choice([node.crash, node.lose_power])()
+            node.start()
+
+    return restart_if_it_struck
+
+
+def flipped_bit(sim, node):
+    logs = "/data/logs"
+    paths = [
+        f"{logs}/{directory}/{name}"
+        for directory in node.disk.names(logs)
+        for name in node.disk.names(f"{logs}/{directory}")
+        if node.disk.size(f"{logs}/{directory}/{name}")
+    ]
+    segments = [path for path in paths if path.endswith(".log")]
+    if segments:
+        path = sim.rng.choice(sim.rng.choice([paths, segments, segments[-1:]]))
+        size = node.disk.size(path)
+        at = sim.rng.randrange(min(size, sim.rng.choice([122, size])))
+        sim.flip_bit(node, path, at, sim.rng.randrange(8))
+    return lambda: None
+
+
+def changed_settings(sim, node):
+    settings = sim.checker.state.topics[TOPIC].settings
+    fields = {"fsync": sim.rng.choice(["auto", "always", "never"])}
+    if settings.commit == "isr" and sim.rng.random() < 0.7:
+        fields = {"min_isr": sim.rng.randint(1, len(sim.partition().replicas))}
+    sim.submit(node, commands.AlterTopic(TOPIC, bytes(16), fields))
+    return lambda: None
+
+
+def another_topic_comes_and_goes(sim, node):
+    uuid = sim.rng.randbytes(16)
+    sim.submit(node, commands.CreateTopic("other", uuid, Settings()))
+    return lambda: sim.submit(sim.rng.choice(sim.nodes), commands.DeleteTopic("other", uuid))
+
+
+FAULTS = {
+    fault.__name__: fault
+    for fault in (
+        process_crash,
+        crash_inside_a_disk_operation,
+        crash_during_recovery,
+        power_loss,
+        crash_of_all,
+        crash_of_all_and_power_loss_of_one,
+        power_loss_of_all,
+        clean_stop,
+        pause,
+        two_way_partition,
+        one_way_partition,
+        stalled_records,
+        stalled_metadata,
+        unreliable_network,
+        clock_drift,
+        slow_disk,
+        full_disk,
+        failed_fsync,
+        flipped_bit,
+        changed_settings,
+        another_topic_comes_and_goes,
+    )
+}

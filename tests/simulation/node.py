@@ -1,0 +1,176 @@
+"""A simulated machine that hosts the production `Core`."""
+
+import random
+
+from tests.simulation.disk import SimulatedDisk
+from tinylog_raft.service.core import TICK_S, Core
+from tinylog_raft.storage.store import LogStore
+from tinylog_raft.storage.witness import PAGE_BYTES
+
+ROOT = "/data"
+
+
+class _Killed(BaseException):
+    """Unwinds the process from the middle of a change to its disk."""
+
+
+class Node:
+    def __init__(self, sim, node_id, raft_rows):
+        self.id = node_id
+        self.disk = SimulatedDisk(random.Random(sim.rng.getrandbits(32)))
+        self.disk.make_directory(ROOT)
+        self.page = bytearray(PAGE_BYTES)
+        self.raft_rows = dict(raft_rows)
+        self.core = self.store = None
+        self.has_power = True
+        self.clock_rate = 1.0
+        self.disk_delay_s = 0.002
+        self.may_have_lost_data = False  # Since it last started.
+        self._sim, self._clock = sim, sim.clock
+        self._life = 0
+        self._backlog = None  # A list while paused.
+        self._doom = None
+
+    def __repr__(self):
+        return f"node {self.id}"
+
+    def __lt__(self, other):
+        return self.id < other.id
+
+    # What happens to it.
+
+    def start(self):
+        if self.core:
+            return
+        self.has_power, self._sim.stepping = True, self
+        rng = random.Random(self._sim.rng.getrandbits(32))
+        try:
+            self.store = LogStore(self.disk, ROOT, self.page)
+        except _Killed:
+            self._doom()
+            self._clock.after(0.3, self.start)
+            return
+        except OSError:
+            if not self.disk.is_full:
+                raise
+            self._clock.after(0.3, self.start)
+            return
+        self.core = Core(self.id, f"node{self.id}:9092", self.raft_rows, self.store, self, rng)
+        self._sim.checker.on_start(self)
+        self.may_have_lost_data = False
+        self._later(TICK_S * rng.random(), self._tick, self._clock.now)
+        for other in self._sim.nodes:
+            if other.core and other is not self and self._sim.network.is_open(other, self):
+                other.step(other.core.on_connected, self.id)
+
+    def crash(self):
+        """SIGKILL: the kernel keeps its cache and the witness page, and refuses connections."""
+        self.core = self.store = self._backlog = self._doom = self.disk.before_change = None
+        self._life += 1
+        for other in self._sim.nodes:
+            self._clock.after(0.001, other.notice_refusal, self)
+
+    def lose_power(self, survival=None):
+        self.has_power = False
+        self.crash()
+        self.disk.lose_power(survival)
+        self.page = bytearray(PAGE_BYTES)
+        self.may_have_lost_data = True
+
+    def die_within(self, changes, death):
+        """Call `death` just before a later change to the disk, wherever the code then is."""
+        remaining = iter(range(changes))
+
+        def count_down():
+            if next(remaining, None) is None:
+                self.disk.before_change = None
+                raise _Killed
+
+        self._doom, self.disk.before_change = death, count_down
+
+    def spare(self):
+        self.disk.before_change = None
+
+    def stop(self):
+        """SIGTERM."""
+        if self.core:
+            self.step(self.core.begin_stopping)
+
+    def pause(self):
+        if self.core and self._backlog is None:
+            self._backlog = []
+
+    def resume(self):
+        backlog, self._backlog = self._backlog or [], None
+        for action, args in backlog:
+            self._later(0, action, *args)
+
+    def notice_refusal(self, other):
+        network = self._sim.network
+        refuses = other.has_power and not other.core
+        if self.core and refuses and network.is_open(self, other) and network.is_open(other, self):
+            self.step(self.core.on_refused, other.id)
+
+    # Running it.
+
+    @property
+    def is_paused(self):
+        return self._backlog is not None
+
+    def step(self, action, *args):
+        if self._backlog is not None:
+            self._backlog.append((action, args))
+            return
+        core, self._sim.stepping = self.core, self
+        try:
+            action(*args)
+            core.flush()
+            self._sim.checker.after_step(self)
+            if core.farewell and core.farewell.is_over:
+                if self.store.close():
+                    self.page = bytearray(PAGE_BYTES)
+                self.crash()
+        except _Killed:
+            self._sim.checker.after_step(self, completed=False)
+            self._doom()
+
+    def _later(self, delay, action, *args):
+        self._clock.after(delay, self._step_in_life, self._life, action, args)
+
+    def _step_in_life(self, life, action, args):
+        if life == self._life:
+            self.step(action, *args)
+
+    def _tick(self, last):
+        self._later(TICK_S / self.clock_rate, self._tick, self._clock.now)
+        self.core.tick((self._clock.now - last) * self.clock_rate)
+
+    # What the core asks of its host.
+
+    def send(self, to, message):
+        self._sim.network.send(self, self._sim.nodes[to - 1], message)
+
+    def _disk_delay(self):
+        return self.disk_delay_s * self._sim.rng.random()
+
+    def in_background(self, job, done):
+        def run():
+            try:
+                job()
+            except OSError as error:
+                done(error)
+            else:
+                self._later(self._disk_delay(), done, None)
+
+        self._later(self._disk_delay(), run)
+
+    def save_raft(self, writes, done):
+        def commit():
+            for key, value in writes.items():
+                if value is None:
+                    self.raft_rows.pop(key, None)
+                else:
+                    self.raft_rows[key] = value
+            self._later(self._disk_delay(), done)
+
+        self._later(self._disk_delay(), commit)

@@ -1,0 +1,160 @@
+"""A random run: a cluster, a list of faults, and then the demand that it recovers."""
+
+import contextlib
+import logging
+import random
+from dataclasses import dataclass, replace
+from unittest.mock import patch
+
+from hypothesis import HealthCheck, find, settings, strategies
+
+from tests.simulation.checker import require
+from tests.simulation.clients import IdempotentProducer, PlainProducer, Reader
+from tests.simulation.cluster import Simulation
+from tests.simulation.faults import FAULTS
+
+logger = logging.getLogger(__name__)
+
+FAULTS_BEGIN_WITHIN_S = 7.0
+RECOVERY_S = 25.0
+# Replicas and nodes. Two replicas on three nodes keep a controller while one is down.
+_SHAPES = [(1, 1), (1, 3), (2, 3), (2, 3), (3, 3), (3, 3), (3, 3), (3, 3), (3, 3), (3, 5), (5, 5)]
+
+
+@dataclass(frozen=True)
+class Fault:
+    at: float
+    kind: str
+    target: str | int  # "leader", "controller", or a number
+    lasts: float
+
+
+@dataclass(frozen=True)
+class Scenario:
+    seed: int
+    nodes: int
+    topic: dict
+    reply_bytes: int
+    faults: tuple[Fault, ...]
+
+    @classmethod
+    def from_seed(cls, seed):
+        rng = random.Random(seed)
+        replicas, nodes = rng.choice(_SHAPES)
+        topic = {
+            "commit": ("isr", "majority")[seed % 2],
+            "replicas": replicas,
+            "partitions": rng.choice([1, 1, 1, 2]),
+            "fsync": rng.choice(["auto", "auto", "always", "never"]),
+            "replica_lag": rng.choice([300, 300, 1000, 2000]),
+            "segment_bytes": rng.choice([2048, 8192, 1 << 20]),
+        }
+        if topic["commit"] == "isr" and rng.random() < 0.3:
+            topic["min_isr"] = rng.randint(1, replicas)
+        # Each run has only some kinds, so that those meet each other often.
+        kinds = rng.sample(sorted(FAULTS), rng.randint(2, 8))
+        faults, at = [], 0.0
+        while (at := at + rng.expovariate(rng.choice([1, 1, 10]))) < FAULTS_BEGIN_WITHIN_S:
+            target = rng.choice(["leader", "leader", "controller", *rng.sample(range(5), 3)])
+            lasts = rng.choice([0.02, 0.3, 1.0, 2.0, 4.0]) * (0.5 + rng.random())
+            faults.append(Fault(round(at, 3), rng.choice(kinds), target, round(lasts, 3)))
+        return cls(seed, nodes, topic, rng.choice([1, 1500, 1 << 20]), tuple(faults))
+
+
+@contextlib.contextmanager
+def _scaled_down(scenario):
+    """Makes what takes minutes or megabytes happen within a run."""
+    with (
+        patch("tinylog_raft.service.agreement.SNAPSHOT_EVERY", 8),
+        patch("tinylog_raft.replication.syncer.CHECKPOINT_S", 2.0),
+        patch("tinylog_raft.replication.repair.SCRUB_REST_S", 2.0),
+        patch("tinylog_raft.replication.feed.REPLY_BYTES", scenario.reply_bytes),
+        patch("tinylog_raft.storage.index.INTERVAL_BYTES", 1024),
+    ):
+        yield
+
+
+def run(scenario, on_begin=None):
+    """Returns the finished simulation, or raises at the first broken invariant."""
+    with _scaled_down(scenario):
+        sim = Simulation(scenario.seed, scenario.nodes, **scenario.topic)
+        if on_begin:
+            on_begin(sim)
+        indexes = range(len(sim.partition_ids))
+        producers = [IdempotentProducer(sim, index) for index in indexes]
+        others = [kind(sim, index) for index in indexes for kind in (PlainProducer, Reader)]
+        for fault in scenario.faults:
+            sim.clock.after(fault.at, _begin, sim, fault)
+        sim.run(max((min(f.at + f.lasts, f.at + 3) for f in scenario.faults), default=0) + 0.2)
+        sim.heal()
+        _require_recovery(sim, producers, [*producers, *others])
+        sim.counts["steps"] = sim.clock.steps
+        sim.counts["controller elections"] = len(sim.checker.raft_leaders)
+        return sim
+
+
+def _begin(sim, fault):
+    chosen = {"leader": sim.leader, "controller": sim.controller}.get(fault.target)
+    number = 0 if chosen else fault.target
+    node = (chosen and chosen()) or sim.nodes[number % len(sim.nodes)]
+    sim.counts[f"fault: {fault.kind.replace('_', ' ')}"] += 1
+    sim.stepping = node
+    logger.info("FAULT %s, for %s s", fault.kind, fault.lasts)
+    sim.clock.after(fault.lasts, FAULTS[fault.kind](sim, node))
+
+
+def _require_recovery(sim, producers, clients):
+    deadline = sim.clock.now + RECOVERY_S
+
+    def wait_for(condition, what):
+        while not condition():
+            require(sim.clock.now < deadline, "progress in bounded time", what, sim.partition())
+            sim.run(0.25)
+            sim.heal()  # A node that was stopping is down only now.
+            for index in range(len(sim.partition_ids)):
+                # Only damage may ever need an operator.
+                if sim.history(index).was_damaged and sim.leader(index):
+                    sim.recover(index)
+
+    before = [producer.acknowledged for producer in producers]
+    wait_for(
+        lambda: all(p.acknowledged > count + 1 for p, count in zip(producers, before, strict=True)),
+        "writes resume",
+    )
+    for client in clients:
+        client.is_running = False
+    wait_for(lambda: sim.is_healthy() and sim.disks_are_sound(), "all replicas are whole again")
+
+
+def failure_of(scenario):
+    try:
+        run(scenario)
+    except Exception as error:
+        return error
+    return None
+
+
+def shrink(scenario):
+    """The same run with as few of its faults as still fail."""
+    # Mostly true, so that Hypothesis soon tries the whole list; and shrinking toward false.
+    keep = strategies.floats(0, 1).map(lambda chance: chance > 0)
+
+    def with_only(kept):
+        faults = zip(scenario.faults, kept, strict=True)
+        return replace(scenario, faults=tuple(fault for fault, stays in faults if stays))
+
+    known = {}
+
+    def fails(candidate):
+        if candidate.faults not in known:
+            known[candidate.faults] = failure_of(candidate) is not None
+        return known[candidate.faults]
+
+    return find(
+        strategies.tuples(*[keep] * len(scenario.faults)).map(with_only),
+        fails,
+        settings=settings(
+            database=None, deadline=None, max_examples=500, suppress_health_check=list(HealthCheck)
+        ),
+        random=random.Random(0),
+    )
