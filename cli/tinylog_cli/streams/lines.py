@@ -19,7 +19,9 @@ def read_lines(descriptor: int, longest: int) -> Iterator[list[bytes]]:
         if newline:
             text = b"".join([unfinished, finished, newline])
             unfinished.clear()
-            yield text.replace(b"\r\n", b"\n").split(b"\n")[:-1]
+            if b"\r" in text:  # Far quicker than a replacement that finds nothing.
+                text = text.replace(b"\r\n", b"\n")
+            yield text.split(b"\n")[:-1]
         unfinished += rest
         if len(unfinished) > longest + len(b"\r"):
             break

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from tinylog_cli.streams.exchange import Exchange, ask_once
 from tinylog_cli.streams.offsets import Between, FromEnd, Selection, Since
 from tinylog_cli.streams.requests import (
+    CORRUPT,
     EARLIEST,
     LATEST,
     OFFSET_OUT_OF_RANGE,
@@ -44,6 +45,8 @@ class Reader:
         for partition, error, data in exchange:
             if error == OFFSET_OUT_OF_RANGE:
                 raise self._out_of_range(partition, self._offsets[partition])
+            if error == CORRUPT:
+                raise self._unreadable(partition, "the only copy is damaged; see `tinylog status`")
             if error:
                 raise self._topic.refused(partition, error)
             for records in self._advance(partition, data):
@@ -82,9 +85,7 @@ class Reader:
                 records = decode_batch(batch)
             except errors.InvalidBatchError as error:
                 yield held
-                raise errors.UnreadableError(
-                    f"{self._topic.name}/{partition} cannot be read at offset {first}: {error}"
-                ) from None
+                raise self._unreadable(partition, str(error)) from None
             if header.base_offset < first or header.end_offset > stop:
                 records = [record for record in records if first <= record.offset < stop]
             self._offsets[partition] = max(first, header.end_offset)
@@ -106,6 +107,12 @@ class Reader:
                 f"{self._topic.name}/{partition} lost records in a forced election, so those "
                 f"printed from offset {end} on are gone; read again with -p {partition} -o {end}"
             )
+
+    def _unreadable(self, partition: int, why: str) -> errors.UnreadableError:
+        offset = self._offsets[partition]
+        return errors.UnreadableError(
+            f"{self._topic.name}/{partition} cannot be read at offset {offset}: {why}"
+        )
 
     def _out_of_range(self, partition: int, offset: int) -> errors.OffsetOutOfRangeError:
         start, end = (self._offsets_at(at, [partition])[partition] for at in (EARLIEST, LATEST))

@@ -12,6 +12,7 @@ from tinylog_raft.records.batch import Buffer
 T = TypeVar("T")
 
 OFFSET_OUT_OF_RANGE = 1
+CORRUPT = 2
 UNKNOWN_TOPIC = 3
 INVALID_TOPIC = 17
 OUT_OF_SEQUENCE = 45
@@ -27,7 +28,7 @@ RETRIABLE = {
     14: "the cluster is not ready",
     15: "the cluster is not ready",
     19: "too few replicas are in sync",
-    20: "too few replicas are in sync",
+    20: "too few replicas confirmed the write",
     56: "its leader has a disk error",
     74: "its leader is changing",
     75: "its leader is changing",
