@@ -1,0 +1,139 @@
+"""tinylog as users get it: installed by pip, and run far from the checkout."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from contextlib import contextmanager
+from pathlib import Path
+
+import pytest
+
+from tinylog_raft.supervisor.ports import HOST, reserve_ports
+
+CHECKOUT = Path(__file__).parent.parent
+PACKAGES = ("tinylog_raft", "cli/tinylog_cli", "benchmarks/tinylog_bench")
+
+pytestmark = pytest.mark.timeout(600)
+
+
+def require(program):
+    if not shutil.which(program):
+        assert os.environ.get("CI") != "true", f"{program} is not installed"
+        pytest.skip(f"{program} is not installed")
+
+
+def environment(**extra):
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name != "PYTHONPATH" and not name.startswith(("TINYLOG_", "GIT_"))
+    }
+    return inherited | extra
+
+
+def run(*command, cwd, stdin="", **variables):
+    done = subprocess.run(
+        command, cwd=cwd, env=environment(**variables), input=stdin, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def repository(tmp_path_factory):
+    """The working tree as a new git repository, so that uncommitted changes are tested too."""
+    require("git")
+    copy = tmp_path_factory.mktemp("repository")
+    listing = run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=CHECKOUT)
+    for name in listing.splitlines():
+        if (CHECKOUT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(CHECKOUT / name, copy / name)
+    settings = ["-c", "user.name=test", "-c", "user.email=test@example.com"]
+    run("git", "init", cwd=copy)
+    run("git", "add", ".", cwd=copy)
+    run("git", *settings, "commit", "--no-gpg-sign", "--no-verify", "-m", "Copy", cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def sdist(repository, tmp_path_factory):
+    out = tmp_path_factory.mktemp("sdist")
+    run(sys.executable, "-m", "build", "--sdist", "--outdir", out, cwd=repository)
+    return next(out.glob("*.tar.gz"))
+
+
+@pytest.fixture(scope="module")
+def shared_venv(tmp_path_factory):
+    """One for all tests, since the dependencies take longest to install."""
+    venv = tmp_path_factory.mktemp("venv")
+    run(sys.executable, "-m", "venv", venv, cwd=venv)
+    return venv
+
+
+@pytest.fixture
+def venv(shared_venv):
+    yield shared_venv
+    pip(shared_venv, "uninstall", "--yes", "tinylog-raft")
+
+
+@pytest.fixture(params=["compiled", "python"])
+def codec(request, monkeypatch):
+    if request.param == "compiled":
+        require("cc")
+    else:
+        monkeypatch.setenv("CC", "false")
+    return request.param
+
+
+def pip(venv, *arguments):
+    run(venv / "bin/pip", "--disable-pip-version-check", *arguments, cwd=venv)
+
+
+def install(venv, source):
+    pip(venv, "install", "--no-compile", "--constraint", CHECKOUT / "constraints.txt", source)
+
+
+@contextmanager
+def one_node(tinylog, directory):
+    with reserve_ports(1) as (port,):
+        address = f"{HOST}:{port}"
+        command = [tinylog, "serve", "--data-dir", "data", "--listen", address]
+        variables = environment(TINYLOG_RUNTIME_DIR=str(directory))
+        with subprocess.Popen(command, cwd=directory, env=variables) as node:
+            try:
+                yield address
+            finally:
+                node.terminate()
+
+
+def assert_works(venv, directory, codec):
+    tinylog = venv / "bin/tinylog"
+    with one_node(tinylog, directory) as address:
+
+        def client(*arguments, stdin=""):
+            return run(tinylog, *arguments, "-b", address, cwd=directory, stdin=stdin)
+
+        assert json.loads(client("status", "--wait", "60", "--json"))["codec"] == codec
+        client("produce", "-z", "zstd", stdin="one\ntwo\n")
+        assert client("consume", "-e") == "one\ntwo\n"
+
+
+def test_a_wheel_built_from_the_sdist_is_whole_and_works(repository, sdist, venv, codec, tmp_path):
+    pip(venv, "wheel", "--no-deps", "--no-cache-dir", "--wheel-dir", tmp_path, sdist)
+    wheel = next(tmp_path.glob("*.whl"))
+    with zipfile.ZipFile(wheel) as archive:
+        shipped = set(archive.namelist())
+    for package in (repository / name for name in PACKAGES):
+        files = (path for path in package.rglob("*") if path.is_file())
+        assert {path.relative_to(package.parent).as_posix() for path in files} <= shipped
+    install(venv, wheel)
+    assert_works(venv, tmp_path, codec)
+
+
+def test_an_install_from_a_git_url_works(repository, venv, codec, tmp_path):
+    install(venv, f"git+{repository.as_uri()}")
+    assert_works(venv, tmp_path, codec)
