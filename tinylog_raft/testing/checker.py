@@ -146,11 +146,14 @@ class _Checker:
             return
         log[offset] = record
         place = _place(partition, offset)
+        stream = self.stream_of[record]
         if (first := self.final_offset[record]) not in (_ABSENT, offset):
-            self.verdict.flag(Violation.DOUBLED, f"record {record} is at {place} and at {first}")
+            self.verdict.flag(
+                Violation.DOUBLED,
+                f"record {record} of {stream.producer} is at {place} and at {first}",
+            )
             return
         self.final_offset[record] = offset
-        stream = self.stream_of[record]
         if stream.ordered and (previous := self.newest_stored.get(stream, record)) > record:
             self.verdict.flag(
                 Violation.REORDERED,

@@ -126,7 +126,7 @@ class Faults:
         """A replica that fell behind comes back just as the leader dies, and must not win."""
         leader = self._victim()
         laggard = self._rng.choice(self._others(leader))
-        self._announce(Fault("isolate, then kill", f"{laggard.name}, then {leader.name}"))
+        self._announce(Fault("isolate and kill", f"{laggard.name}, then {leader.name}"))
         self._proxy.cut(_both_ways([laggard.address], _addresses(self._others(laggard))))
         self._hold()
         self._cluster.kill([leader])
@@ -228,4 +228,4 @@ def _addresses(nodes: Sequence[Node]) -> list[str]:
 
 
 def _names(nodes: Sequence[Node]) -> str:
-    return " and ".join(node.name for node in nodes)
+    return ", ".join(node.name for node in nodes)
