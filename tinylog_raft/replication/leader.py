@@ -87,10 +87,14 @@ class Leader:
     ) -> None:
         """Raises only if nothing was written. `wait` is acks=all."""
         log = self.log
-        original = log.producers.original(header) if header.producer_id >= 0 else None
-        if original is not None:
-            self._repeat(original.base_offset, original.end_offset, timeout_s, done)
-            return
+        if header.producer_id >= 0:
+            if log.damaged and self._followers:
+                # A hole can hide this very batch, which would be there twice once it is mended.
+                done(UnknownOutcomeError(self._damage))
+                return
+            if original := log.producers.original(header):
+                self._repeat(original.base_offset, original.end_offset, timeout_s, done)
+                return
         size = len(batch)
         if size > self.settings.max_batch_bytes:
             raise BatchTooLargeError(
@@ -291,9 +295,12 @@ class Leader:
         if self.log.end.epoch != self.epoch:
             return StorageError, "the disk is full; free some space or delete a topic"
         if self.log.damaged and self._followers:
-            # A hole can hide a producer's batch, whose retry would then be stored twice.
-            return StorageError, f"{partition.name} is damaged on disk; see `tinylog status`"
+            return StorageError, self._damage  # A follower may be unable to copy past it.
         return None
+
+    @property
+    def _damage(self) -> str:
+        return f"{self.partition.name} is damaged on disk; see `tinylog status`"
 
     @property
     def is_drained(self) -> bool:
