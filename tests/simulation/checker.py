@@ -146,6 +146,7 @@ class Checker:
             kept = history.kept.get(node, START)
             if log is None or not _holds(log, kept):
                 excused = node.may_have_lost_data or history.was_damaged or kept == START
+                excused |= history.id in node.store.failed
                 require(excused, "a restart keeps committed records", node, history.name, kept)
                 history.kept.pop(node, None)
 

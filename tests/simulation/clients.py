@@ -75,11 +75,14 @@ class IdempotentProducer(_Client):
             del self._unacknowledged[write.batch]
             self.acknowledged += 1
             self._epoch = max(self._epoch, write.epoch)
-        elif isinstance(write.error, OutOfSequenceError) and write.epoch >= self._epoch:
-            if write.batch is next(iter(self._unacknowledged)):
-                excused = self.history.sequences_may_break
-                require(excused, "a producer's next batch is taken", write.error)
-                self._start_anew()
+        elif (
+            isinstance(write.error, OutOfSequenceError)
+            and write.epoch >= self._epoch
+            and write.batch is next(iter(self._unacknowledged))
+        ):
+            excused = self.history.sequences_may_break
+            require(excused, "a producer's next batch is taken", write.error)
+            self._start_anew()
 
 
 class PlainProducer(_Client):

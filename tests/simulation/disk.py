@@ -175,9 +175,13 @@ class SimulatedDisk:
     def _settle_file(self, file, survival):
         content = bytearray(file.durable)
         in_order = self.rng.random() < 0.5  # Some file systems only ever lose a tail.
+        cached = bytearray(file.durable)
         for at, data in _by_sector(file.unsynced):
+            _apply(cached, at, data)
             if self.rng.random() < survival:
-                _apply(content, at, data)
+                # A sector is written whole, as the kernel had it at that moment.
+                start = at if data is None else at - at % SECTOR
+                _apply(content, start, data and cached[start : start + SECTOR])
             elif in_order:
                 break
         file.cached, file.durable, file.unsynced = content, bytes(content), []
