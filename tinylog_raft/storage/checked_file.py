@@ -24,4 +24,7 @@ def load(disk: Disk, path: str, kind: type[T]) -> T | None:
     data = disk.read(path, 0, size)
     if crc32c(data[4:]).to_bytes(4) != data[:4]:
         return None
-    return msgspec.msgpack.decode(data[4:], type=kind)
+    try:
+        return msgspec.msgpack.decode(data[4:], type=kind)
+    except msgspec.DecodeError:  # Erased flash, all ones, can pass the checksum.
+        return None

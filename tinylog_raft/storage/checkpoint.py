@@ -3,12 +3,15 @@
 Both files are derived: if one is missing or unreadable, the segment is read instead.
 """
 
+import contextlib
+
 import msgspec
 
+from tinylog_raft.records.batch import HEADER_BYTES, read_header
 from tinylog_raft.storage import checked_file
 from tinylog_raft.storage.epochs import Marker
 from tinylog_raft.storage.index import Index
-from tinylog_raft.storage.position import Position
+from tinylog_raft.storage.position import Position, position_before
 from tinylog_raft.storage.producers import Producers, Stored
 from tinylog_raft.storage.segment import Hole, Segment
 
@@ -40,7 +43,35 @@ def load(segment: Segment) -> Checkpoint | None:
 
 
 def save(segment: Segment, checkpoint: Checkpoint) -> None:
-    checked_file.save(segment.disk, segment.stem + STATE, checkpoint)
+    """Adds the holes found since. Mended ones stay listed, and a start learns what they held."""
+    holes: list[Hole] = []
+    for hole in sorted({*checkpoint.holes, *segment.holes}, key=lambda h: (h.at, -h.end_at)):
+        if hole.end_at <= checkpoint.size and (not holes or holes[-1].end_at <= hole.at):
+            holes.append(hole)
+    _save_if_possible(segment, STATE, msgspec.structs.replace(checkpoint, holes=holes))
+
+
+def save_holes(segment: Segment) -> None:
+    if saved := load(segment):
+        save(segment, saved)
+
+
+def sync(segment: Segment) -> None:
+    for path in segment.stem + STATE, segment.stem + INDEX:
+        if segment.disk.size(path):
+            segment.disk.sync(path)
+
+
+def stated_start(segment: Segment) -> Position | None:
+    """Where a segment begins, according to its checkpoint or else its first batch."""
+    if saved := load(segment):
+        return saved.start
+    size = segment.disk.size(segment.path)
+    if size < HEADER_BYTES:
+        return None
+    start = position_before(read_header(segment.rest(0, HEADER_BYTES)))
+    is_sound = start.offset == segment.start.offset and segment.read(0, start, 0, size).headers
+    return start if is_sound else None
 
 
 def remove(segment: Segment) -> None:
@@ -53,5 +84,10 @@ def load_index(segment: Segment) -> Index | None:
     return Index(saved.entries) if saved and saved.end == segment.end else None
 
 
-def save_index(segment: Segment, end: Position, entries: bytes) -> None:
-    checked_file.save(segment.disk, segment.stem + INDEX, _SavedIndex(end, entries))
+def save_index(segment: Segment, end: Position, index: Index) -> None:
+    _save_if_possible(segment, INDEX, _SavedIndex(end, index.encode(end.offset)))
+
+
+def _save_if_possible(segment: Segment, suffix: str, value: object) -> None:
+    with contextlib.suppress(OSError):  # Without the file, a start only takes longer.
+        checked_file.save(segment.disk, segment.stem + suffix, value)

@@ -5,12 +5,13 @@ and the bytes stay until another replica's copy replaces them or an operator giv
 from __future__ import annotations
 
 import errno
-from bisect import insort
 from typing import TYPE_CHECKING
 
 from tinylog_raft.records.batch import Buffer, epoch_marker, gap
+from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.position import Position
-from tinylog_raft.storage.segment import Hole, Run, Segment, next_sound_batch, sound_run
+from tinylog_raft.storage.search import resumption
+from tinylog_raft.storage.segment import Hole, Run, Segment, sound_run
 
 if TYPE_CHECKING:
     from tinylog_raft.storage.log import Log
@@ -38,17 +39,12 @@ def examine(log: Log, segment: Segment, at: int, position: Position) -> Run | Ho
     for known in segment.holes:
         if at < known.at < end_at:
             end_at, end = known.at, known.start
-    found = next_sound_batch(segment.rest(at, end_at), position)
-    if found:
-        skipped, header = found
-        if header.epoch == position.epoch and position.offset < header.base_offset < end.offset:
-            end_at, end = at + skipped, Position(position.epoch, header.base_offset)
-    return add_hole(log, segment, Hole(at, end_at, position, end))
-
-
-def add_hole(log: Log, segment: Segment, hole: Hole) -> Hole:
-    insort(segment.holes, hole)
-    log.damaged = True
+    found = resumption(segment.rest(at, end_at), position, end)
+    if found and found.position.epoch == position.epoch and found.position < end:
+        end_at, end = at + found.at, found.position
+    hole = Hole(at, end_at, position, end)
+    log.add_hole(segment, hole)
+    checkpoint.save_holes(segment)  # A restart must not pass for a cure.
     return hole
 
 
@@ -63,6 +59,9 @@ def mend(log: Log, start: Position, copy: Buffer) -> bool:
     if not run.headers or run.end > hole.end or (run.end == hole.end) != (filled_to == hole.end_at):
         return False
     index = log.index_of(segment)
+    has_gap = not all(header.record_count for header in run.headers)
+    if has_gap:
+        _record_holes(log, segment)
     log.disk.write(segment.path, hole.at, run.data)
     log.disk.sync(segment.path)
     for header in run.headers:
@@ -71,12 +70,26 @@ def mend(log: Log, start: Position, copy: Buffer) -> bool:
     newest = max(header.max_timestamp for header in run.headers)
     segment.newest = max(segment.newest, newest)
     index.raise_times_after(hole.at, newest)
-    log.durability.save_index(segment, segment.end, index.encode())
+    if has_gap:
+        index.forget_inside(hole.at, filled_to)
+    checkpoint.save_index(segment, segment.end, index)
+    checkpoint.sync(segment)
     segment.holes.remove(hole)
     if run.end != hole.end:
-        add_hole(log, segment, Hole(filled_to, hole.end_at, run.end, hole.end))
+        log.add_hole(segment, Hole(filled_to, hole.end_at, run.end, hole.end))
     log.damaged = bool(log.holes)
     return True
+
+
+def _record_holes(log: Log, segment: Segment) -> None:
+    """One gap may replace many batches, and no checkpoint or index may then point inside it.
+
+    A start corrects the index for each hole that the checkpoint lists.
+    """
+    if segment is log.segments[-1]:
+        log.durability.checkpoint()
+    log.durability.sync_now()
+    checkpoint.sync(segment)
 
 
 def give_up(log: Log, start: Position, end_offset: int, size: int) -> None:

@@ -1,5 +1,6 @@
 """The data directory: its format version, its lock, its identity and its witness page."""
 
+import codecs
 import contextlib
 import fcntl
 import logging
@@ -18,9 +19,9 @@ from tinylog_raft.storage.witness import PAGE_BYTES, Page
 logger = logging.getLogger(__name__)
 
 FORMAT = 1
-_IDENTITY = "identity.json"
+IDENTITY = "identity.json"
 # What may be in a directory that has no identity yet.
-_HARMLESS = {"lock", "lost+found", _IDENTITY + ".new"}
+_HARMLESS = {"lock", "lost+found", IDENTITY + ".new"}
 
 
 class Identity(msgspec.Struct, frozen=True):
@@ -35,21 +36,21 @@ class _AnyFormat(msgspec.Struct):
 
 
 def read_identity(root: Path) -> Identity:
-    path = root / _IDENTITY
+    path = root / IDENTITY
     try:
-        text = path.read_bytes()
+        text = path.read_bytes().removeprefix(codecs.BOM_UTF8)
         found = msgspec.json.decode(text, type=_AnyFormat).format
         if found != FORMAT:
+            advice = "upgrade tinylog" if found > FORMAT else f"check {IDENTITY}"
             raise StartupError(
-                f"{root} has data format {found}, and this tinylog reads format {FORMAT}; "
-                "upgrade tinylog"
+                f"{root} has data format {found}, and this tinylog reads format {FORMAT}; {advice}"
             )
         return msgspec.json.decode(text, type=Identity)
     except (FileNotFoundError, NotADirectoryError):
         raise StartupError(
-            f"{root} is not a tinylog data directory: it has no {_IDENTITY}"
+            f"{root} is not a tinylog data directory: it has no {IDENTITY}"
         ) from None
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, msgspec.DecodeError) as error:
         raise StartupError(f"cannot read {path}: {error}") from None
 
 
@@ -59,16 +60,19 @@ class DataDirectory:
         self._page_path: Path | None = None
         root.mkdir(parents=True, exist_ok=True)
         names = set(os.listdir(root))
-        if _IDENTITY not in names and names - _HARMLESS:
+        if IDENTITY in names:
+            read_identity(root)  # Before the lock, so that a refused directory is left untouched.
+        elif names - _HARMLESS:
             raise StartupError(f"{root} holds other files; give tinylog a directory of its own")
         self._lock = os.open(root / "lock", os.O_CREAT | os.O_RDWR, 0o644)
         try:
             fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
+            os.close(self._lock)
             raise StartupError(
                 f"another node is running on {root}; stop it, or choose another --data-dir"
             ) from None
-        if not (root / _IDENTITY).exists():
+        if not (root / IDENTITY).exists():
             self._save(Identity(FORMAT, uuid.uuid4().hex))
             LocalDisk().sync(str(root.resolve().parent))
         self.identity = read_identity(root)
@@ -77,11 +81,11 @@ class DataDirectory:
         self._save(msgspec.structs.replace(self.identity, cluster_id=cluster_id, node_id=node_id))
 
     def _save(self, identity: Identity) -> None:
-        draft = self.root / (_IDENTITY + ".new")
+        draft = self.root / (IDENTITY + ".new")
         draft.write_bytes(msgspec.json.encode(identity) + b"\n")
         disk = LocalDisk()
         disk.sync(str(draft))
-        draft.replace(self.root / _IDENTITY)
+        draft.replace(self.root / IDENTITY)
         disk.sync(str(self.root))
         self.identity = identity
 

@@ -25,7 +25,6 @@ PROMISE = "synced"
 class _Unsaved(NamedTuple):
     segment: Segment
     checkpoint: Checkpoint
-    index_entries: bytes
 
 
 class Sync(NamedTuple):
@@ -105,7 +104,7 @@ class Durability:
             high_watermark=log.high_watermark,
             producers=msgspec.msgpack.encode(log.producers.batches),
         )
-        self._unsaved.append(_Unsaved(segment, state, log.index_of(segment).encode()))
+        self._unsaved.append(_Unsaved(segment, state))
         self.checkpointed = log.end
 
     def is_saved(self, segment: Segment) -> bool:
@@ -161,17 +160,12 @@ class Durability:
         self._promise_if_kept()
 
     def _save(self, unsaved: _Unsaved) -> None:
-        segment, state, index = unsaved
-        holes = [hole for hole in segment.holes if hole.end_at <= state.size]
-        self.save_index(segment, state.end, index)
-        with contextlib.suppress(OSError):  # Derived: without it, a start takes longer.
-            checkpoint.save(segment, msgspec.structs.replace(state, holes=holes))
+        segment, state = unsaved
+        if segment.index:  # Otherwise its file is already up to date.
+            checkpoint.save_index(segment, state.end, segment.index)
+        checkpoint.save(segment, state)
         if self.is_saved(segment):
             segment.index = None
-
-    def save_index(self, segment: Segment, end: Position, entries: bytes) -> None:
-        with contextlib.suppress(OSError):
-            checkpoint.save_index(segment, end, entries)
 
     def sync_now(self) -> None:
         sync = self.plan()

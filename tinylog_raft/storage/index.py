@@ -20,8 +20,10 @@ class Index:
         self.timestamps = columns[2 * count :]
         self.due_at = self.places[-1] + INTERVAL_BYTES if count else INTERVAL_BYTES
 
-    def encode(self) -> bytes:
-        return _little_endian(self.offsets + self.places + self.timestamps).tobytes()
+    def encode(self, end_offset: int) -> bytes:
+        count = bisect_left(self.offsets, end_offset)
+        columns = self.offsets[:count] + self.places[:count] + self.timestamps[:count]
+        return _little_endian(columns).tobytes()
 
     def add(self, offset: int, at: int, newest_before: int) -> None:
         self.offsets.append(offset)
@@ -44,6 +46,10 @@ class Index:
         keep = bisect_left(self.places, at)
         del self.offsets[keep:], self.places[keep:], self.timestamps[keep:]
         self.due_at = at
+
+    def forget_inside(self, at: int, end_at: int) -> None:
+        inside = slice(bisect_right(self.places, at), bisect_left(self.places, end_at))
+        del self.offsets[inside], self.places[inside], self.timestamps[inside]
 
     def raise_times_after(self, at: int, timestamp: int) -> None:
         for number in range(bisect_right(self.places, at), len(self.places)):

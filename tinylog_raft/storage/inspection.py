@@ -1,6 +1,6 @@
 """Reading a data directory offline, every byte, without changing any."""
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +9,8 @@ from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.damage import SET_ASIDE
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.position import START, Position
-from tinylog_raft.storage.recovery import is_torn
-from tinylog_raft.storage.segment import SCAN_BYTES, Segment, next_sound_batch, segment_bases
+from tinylog_raft.storage.search import is_torn, resumption
+from tinylog_raft.storage.segment import SCAN_BYTES, Run, Segment, segment_bases
 from tinylog_raft.storage.store import LOG_DIRECTORY, LOGS
 
 
@@ -37,45 +37,68 @@ def stored_logs(disk: Disk, root: Path) -> list[StoredLog]:
 
 
 def contents(disk: Disk, directory: str) -> Iterator[StoredBatch | Finding]:
-    names = disk.names(directory)
-    bases = list(segment_bases(names, (".log", checkpoint.STATE)))
-    position: Position | None = START
-    for base in bases:
-        segment = Segment(disk, directory, Position(0, base))
-        name = Path(segment.path).name
-        saved = checkpoint.load(segment)
-        segment.size = disk.size(segment.path)
-        if position and position.offset != base:
-            yield Finding(f"{name} follows a segment that ends at offset {position.offset}", True)
-            position = None
-        position = position or (saved.start if saved else segment.start)
-        at = 0
-        while at < segment.size:
-            run = segment.read(at, position, SCAN_BYTES)
-            data = run.data
-            for header in run.headers:
-                yield StoredBatch(header, data[: header.size])
-                data = data[header.size :]
-            at, position = at + len(run.data), run.end
-            if run.headers:
-                continue
-            rest = segment.rest(at, segment.size)
-            found = next_sound_batch(rest, position)
-            if base == bases[-1] and at >= (saved.size if saved else 0) and is_torn(rest, position):
-                yield Finding(f"{name} ends in {len(rest)} bytes of an unfinished write", False)
-                break
-            size = found[0] if found else len(rest)
-            where = f"{name}: bytes {at} to {at + size - 1}, from offset {position.offset}"
-            yield Finding(f"{where}, are damaged", True)
-            if found is None:
-                position = None
-                break
-            header = found[1]
-            epoch = header.base_timestamp if header.is_marker else header.epoch
-            at, position = at + size, Position(epoch, header.base_offset)
-        if saved and segment.size < saved.size:
-            yield Finding(f"{name} has {segment.size} bytes, and had {saved.size}", True)
-            position = None
+    """Every sound batch of a log, markers included, and whatever else is there, in order."""
+    try:
+        names = disk.names(directory)
+        bases = list(segment_bases(names, (".log", checkpoint.STATE)))
+        end: Position | None = START  # None after damage that hides it.
+        for base in bases:
+            segment = Segment(disk, directory, Position(0, base))
+            if end and end.offset != base:
+                text = f"{_name(segment)} starts at offset {base}, and should start at {end.offset}"
+                yield Finding(text, is_damage=True)
+                end = None
+            segment.start = end or checkpoint.stated_start(segment) or segment.start
+            end = yield from _segment_contents(segment, is_last=base == bases[-1])
+    except OSError as error:
+        text = f"cannot read {error.filename or directory}: {error.strerror}"
+        yield Finding(text, is_damage=True)
+        return
     for name in names:
         if name.endswith(SET_ASIDE):
-            yield Finding(f"{name} holds bytes that were set aside", False)
+            yield Finding(f"{name} holds bytes that were set aside", is_damage=False)
+
+
+def _segment_contents(
+    segment: Segment, *, is_last: bool
+) -> Generator[StoredBatch | Finding, None, Position | None]:
+    name, saved = _name(segment), checkpoint.load(segment)
+    synced_size = saved.size if saved else 0
+    segment.size = segment.disk.size(segment.path)
+    if segment.size < synced_size:
+        yield Finding(f"{name} has {segment.size} bytes, and had {synced_size}", is_damage=True)
+    known_end = saved.end if saved and saved.size == segment.size else None
+    at, position = 0, segment.start
+    while at < segment.size:
+        run = segment.read(at, position, SCAN_BYTES)
+        if run.headers:
+            yield from _batches(run)
+            at, position = at + len(run.data), run.end
+            continue
+        rest = segment.rest(at, segment.size)
+        if is_last and at >= synced_size and is_torn(rest, position):
+            text = f"{name} ends in {len(rest)} bytes of an unfinished write"
+            yield Finding(text, is_damage=False)
+            return position
+        found = resumption(rest, position, known_end)
+        end_at = at + found.at if found else segment.size
+        text = f"{name}: bytes {at} to {end_at - 1}, from offset {position.offset}, are damaged"
+        yield Finding(text, is_damage=True)
+        if found is None:
+            return None
+        at, position = end_at, found.position
+    return None if segment.size < synced_size else position
+
+
+def _batches(run: Run) -> Iterator[StoredBatch | Finding]:
+    at = 0
+    for header in run.headers:
+        yield StoredBatch(header, run.data[at : at + header.size])
+        at += header.size
+        if not header.record_count and not header.is_marker:
+            text = f"offsets {header.base_offset} to {header.end_offset - 1} were given up"
+            yield Finding(text, is_damage=False)
+
+
+def _name(segment: Segment) -> str:
+    return Path(segment.path).name

@@ -5,7 +5,7 @@ means that the replica must stop; a full disk is a StorageError, and changes not
 """
 
 import errno
-from bisect import bisect_right
+from bisect import bisect_right, insort
 from collections.abc import Iterator
 
 from tinylog_raft.errors import StorageError, UnreadableError, invariant
@@ -48,6 +48,11 @@ class Log:
     @property
     def holes(self) -> list[Hole]:
         return [hole for segment in self.segments for hole in segment.holes]
+
+    def add_hole(self, segment: Segment, hole: Hole) -> None:
+        insort(segment.holes, hole)
+        self.damaged = True
+        self._recent_places.clear()  # A hole is cut, or given up, as a whole.
 
     def begin_epoch(self, epoch: int) -> None:
         invariant(epoch > self.end.epoch, "an epoch must be newer than the log")
@@ -173,6 +178,8 @@ class Log:
 
         None if `position` falls inside a batch here, as it can where a hole was given up.
         """
+        if position == self.end:
+            return Run(memoryview(b""), [], position)
         segment, at, found = self.locate(position)
         if found != position and not segment.hole_at(at):
             return None
@@ -290,7 +297,7 @@ class Log:
                 if at >= index.due_at:
                     index.add(found.base_offset, at, newest)
                 newest = max(newest, found.max_timestamp)
-        self.durability.save_index(segment, segment.end, index.encode())
+        checkpoint.save_index(segment, segment.end, index)
         return index
 
 

@@ -19,6 +19,12 @@ class Position(NamedTuple):
 START = Position(0, 0)
 
 
+def position_before(header: Header) -> Position:
+    """Where a log has to end for this batch to come next."""
+    epoch = header.base_timestamp if header.is_marker else header.epoch
+    return Position(epoch, header.base_offset)
+
+
 def position_after(header: Header, position: Position) -> Position | None:
     """Where this batch takes a log that ends at `position`; None if it does not belong there.
 

@@ -2,39 +2,30 @@
 
 Segments are read from their last checkpoint. Bad bytes found there are one of three things:
 
-| What follows them                  | Meaning                 | What is done                  |
-|------------------------------------|-------------------------|-------------------------------|
-| nothing; the last batch is partial | a torn write            | cut off                       |
-| sound batches of a known epoch     | damage                  | kept, as a hole               |
-| anything else                      | damage, or a lost write | set aside in a file, then cut |
+| What they are                               | Meaning                 | What is done         |
+|---------------------------------------------|-------------------------|----------------------|
+| part of a last batch                        | a torn write            | cut off              |
+| known offsets of one epoch, or a marker     | damage                  | a hole, or rewritten |
+| anything else                               | damage, or a lost write | set aside, then cut  |
+
+Their offsets are known from the next sound batch, the next segment, or the noted end.
 """
 
+from itertools import pairwise
 from typing import NamedTuple
 
-from crc32c import crc32c
-
-from tinylog_raft.records.batch import (
-    CHECKED_FROM,
-    HEADER_BYTES,
-    MAGIC,
-    epoch_marker,
-    read_header,
-)
+from tinylog_raft.records.batch import HEADER_BYTES, epoch_marker, read_header
 from tinylog_raft.storage import checkpoint, damage
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import PROMISE
 from tinylog_raft.storage.log import Log
-from tinylog_raft.storage.position import Position, position_after
-from tinylog_raft.storage.segment import (
-    SCAN_BYTES,
-    Hole,
-    Segment,
-    next_sound_batch,
-    segment_bases,
-)
+from tinylog_raft.storage.position import Position
+from tinylog_raft.storage.search import Resumption, is_partial, is_torn, resumption
+from tinylog_raft.storage.segment import SCAN_BYTES, Hole, Segment, segment_bases
 from tinylog_raft.storage.witness import FAILED
 
 _SECTOR_BYTES = 512
+_TRAILING_ZEROS_MAX = 3  # A sound batch often ends in a few.
 
 
 class Recovered(NamedTuple):
@@ -45,18 +36,6 @@ class Recovered(NamedTuple):
 def recover(disk: Disk, directory: str, noted: Position | None) -> Recovered:
     """`noted` is the log's end according to a clean stop or the witness page, if either knows."""
     return _Recovery(Log(disk, directory), noted).run()
-
-
-def is_torn(rest: memoryview, position: Position) -> bool:
-    """Whether these last bytes of a file look like an append that never finished."""
-    if len(rest) < HEADER_BYTES or not any(rest):
-        return True
-    header = read_header(rest)
-    if header.magic != MAGIC or position_after(header, position) is None:
-        return False
-    # With a damaged length, a whole batch would pass for part of one.
-    whole = crc32c(rest[CHECKED_FROM:]) == header.checksum
-    return header.size > len(rest) and not whole and next_sound_batch(rest, position) is None
 
 
 class _Recovery:
@@ -71,6 +50,9 @@ class _Recovery:
         log = self.log
         names = self.disk.names(log.directory)
         log.durability.promised = PROMISE in names
+        # After a failed sync the kernel calls pages clean that it never wrote. With no witness
+        # page nothing tells of one, and a log that is trusted to be synced cannot risk it.
+        rewrite = self.noted == FAILED or (self.noted is None and log.durability.promised)
         unreached = list(segment_bases(names, (".log", checkpoint.STATE)))
         saved = None
         while unreached and unreached[0] == log.end.offset:
@@ -81,15 +63,14 @@ class _Recovery:
             if segment.size < self.disk.size(segment.path):
                 if saved:
                     log.producers, saved = saved.load_producers(), None
-                if not self._scan(segment):
-                    break
+                self._scan(segment, unreached[0] if unreached else None)
                 if unreached:
                     log.durability.checkpoint()
         if saved:
             log.producers = saved.load_producers()
         self._judge()
-        self._cut_rest(unreached)
-        self._sync()
+        self._set_aside_segments(unreached)
+        self._sync(rewrite=rewrite)
         for hole in log.holes:  # A checkpoint still lists the holes that were mended after it.
             segment, at, _ = log.locate(hole.start)
             damage.mend(log, hole.start, segment.rest(at, hole.end_at))
@@ -109,7 +90,7 @@ class _Recovery:
             return None
         shrunk = self.disk.size(segment.path) < saved.size
         if saved.start != segment.start or (shrunk and is_last):
-            self._suspect("a segment is shorter than it was when last synced")
+            self._suspect(f"segment {segment.start.offset} is not as it was when last synced")
             checkpoint.remove(segment)
             return None
         segment.size, segment.newest, segment.index = saved.size, saved.newest, None
@@ -117,14 +98,14 @@ class _Recovery:
         log.high_watermark = saved.high_watermark
         log.epochs.markers += saved.markers
         for hole in saved.holes:
-            damage.add_hole(log, segment, hole)
+            log.add_hole(segment, hole)
         if shrunk:  # Later segments are worth keeping, so what is missing becomes a hole.
             self.disk.truncate(segment.path, saved.size)
             for _ in log.walk(segment, 0, segment.start):
                 pass
         return saved
 
-    def _scan(self, segment: Segment) -> bool:
+    def _scan(self, segment: Segment, next_base: int | None) -> None:
         log = self.log
         file_size = self.disk.size(segment.path)
         self.scanned.append((segment, segment.size))
@@ -132,33 +113,49 @@ class _Recovery:
             run = segment.read(segment.size, log.end, SCAN_BYTES, file_size)
             if run.headers:
                 log.account_for(run.headers, run.end)
-            elif not self._bridge(segment, segment.rest(segment.size, file_size)):
-                return False
-        return True
+                continue
+            rest = segment.rest(segment.size, file_size)
+            if not self._bridge(segment, rest, self._known_end(next_base)):
+                self._cut(segment, rest)
+                return
 
-    def _bridge(self, segment: Segment, rest: memoryview) -> bool:
+    def _known_end(self, next_base: int | None) -> Position | None:
+        if next_base is not None:
+            return checkpoint.stated_start(self._segment(next_base))
+        return None if self.noted == FAILED else self.noted
+
+    def _segment(self, base: int) -> Segment:
+        return Segment(self.disk, self.log.directory, Position(0, base))
+
+    def _bridge(self, segment: Segment, rest: memoryview, known_end: Position | None) -> bool:
         """Get past bad bytes, if it is certain which offsets and epoch they held."""
         log, start, at = self.log, self.log.end, segment.size
-        found = next_sound_batch(rest, start)
+        found = resumption(rest, start, known_end)
+        if found is None and known_end and not is_partial(rest, start):
+            found = Resumption(len(rest), known_end)
         if found is None:
             return False
-        size, header = found
-        epoch = header.base_timestamp if header.is_marker else header.epoch
-        if size == HEADER_BYTES and header.base_offset == start.offset and epoch > start.epoch:
-            marker = epoch_marker(start.offset, epoch, start.epoch)
+        size, end = found
+        if size == HEADER_BYTES and end.offset == start.offset and end.epoch > start.epoch:
+            marker = epoch_marker(start.offset, end.epoch, start.epoch)
             self.disk.write(segment.path, at, marker)
-            log.account_for([read_header(marker)], Position(epoch, start.offset))
+            log.account_for([read_header(marker)], end)
             return True
-        if epoch != start.epoch or header.base_offset == start.offset:
+        if end.epoch != start.epoch or end.offset <= start.offset:
             return False
-        if self.noted in (None, FAILED) and _has_unwritten_sector(rest[:size], at):
+        if self.noted in (None, FAILED) and _has_unwritten_sector(rest[:size], at, start):
             return False  # Unsynced writes reach the disk in any order; this is where they stop.
-        end = Position(epoch, header.base_offset)
         log.index_of(segment)
-        damage.add_hole(log, segment, Hole(at, at + size, start, end))
+        log.add_hole(segment, Hole(at, at + size, start, end))
         segment.size += size
         segment.end = log.end = end
         return True
+
+    def _cut(self, segment: Segment, rest: memoryview) -> None:
+        if not is_torn(rest, self.log.end):
+            self._suspect(f"bad bytes after offset {self.log.end.offset} were set aside")
+            damage.set_aside(self.log, segment, segment.size, segment.size + len(rest))
+        self.disk.truncate(segment.path, segment.size)
 
     def _judge(self) -> None:
         log = self.log
@@ -172,36 +169,35 @@ class _Recovery:
         elif not log.contains(self.noted):
             self._suspect(f"it ends at offset {log.end.offset}, and had {self.noted.offset}")
 
-    def _cut_rest(self, unreached: list[int]) -> None:
-        log, segment = self.log, self.log.segments[-1]
-        file_size = self.disk.size(segment.path)
-        for base in reversed(unreached):
-            later = Segment(self.disk, log.directory, Position(0, base))
+    def _set_aside_segments(self, bases: list[int]) -> None:
+        for base in reversed(bases):
+            later = self._segment(base)
             if self.disk.size(later.path) or self.disk.size(later.stem + checkpoint.STATE):
                 self._suspect(f"segment {base} does not continue the log, and was set aside")
             checkpoint.remove(later)
             if self.disk.size(later.path):
-                self.disk.rename(later.path, damage.unused_name(log, later.stem))
+                self.disk.rename(later.path, damage.unused_name(self.log, later.stem))
             self.disk.remove(later.path)
-        if segment.size < file_size:
-            if not is_torn(segment.rest(segment.size, file_size), log.end):
-                self._suspect(f"bad bytes after offset {log.end.offset} were set aside")
-                damage.set_aside(log, segment, segment.size, file_size)
-            self.disk.truncate(segment.path, segment.size)
 
-    def _sync(self) -> None:
+    def _sync(self, *, rewrite: bool) -> None:
+        log = self.log
         for segment, synced_to in self.scanned:
-            if self.noted == FAILED:
-                # After a failed sync the kernel calls these pages clean; dirty them again.
+            if rewrite:
                 for at in range(synced_to, segment.size, SCAN_BYTES):
                     chunk = segment.rest(at, min(at + SCAN_BYTES, segment.size))
                     self.disk.write(segment.path, at, chunk)
-            self.log.durability.mark_dirty(segment.path)
-        self.log.durability.mark_dirty(self.log.directory)
-        self.log.durability.sync_now()
+            log.durability.mark_dirty(segment.path)
+        last = log.segments[-1].path
+        if last.rpartition("/")[2] in self.disk.names(log.directory):
+            log.durability.mark_dirty(last)  # Even if empty: a cut may have made it so.
+        log.durability.mark_dirty(log.directory)
+        log.durability.sync_now()
 
 
-def _has_unwritten_sector(bad: memoryview, at: int) -> bool:
-    """Whether the bytes are zero from some append's start to the end of a sector."""
-    ends = range(_SECTOR_BYTES - at % _SECTOR_BYTES, len(bad) + 1, _SECTOR_BYTES)
-    return any(not any(bad[max(0, end - _SECTOR_BYTES) : end]) for end in ends)
+def _has_unwritten_sector(bad: memoryview, at: int, start: Position) -> bool:
+    """Whether their share of some sector is all zeros, and a sound batch's would not be."""
+    edges = [0, *range(_SECTOR_BYTES - at % _SECTOR_BYTES, len(bad), _SECTOR_BYTES), len(bad)]
+    first, *others = (bad[begin:end] for begin, end in pairwise(edges))
+    if not any(first) and not start.offset.to_bytes(8).startswith(first):
+        return True
+    return any(len(share) > _TRAILING_ZEROS_MAX and not any(share) for share in others)

@@ -1,15 +1,10 @@
 """One file of batches, and the only code that turns its bytes into trusted batches."""
 
-import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from crc32c import crc32c
-
 from tinylog_raft.records.batch import (
-    CHECKED_FROM,
     HEADER_BYTES,
-    MAGIC,
     NO_TIMESTAMP,
     Header,
     intact_header,
@@ -20,7 +15,6 @@ from tinylog_raft.storage.index import Index
 from tinylog_raft.storage.position import Position, position_after
 
 SCAN_BYTES = 1 << 20
-_POSSIBLE_BATCH = re.compile(rb"(?=\x00.{15}\x02)", re.DOTALL)
 
 
 class Hole(NamedTuple):
@@ -52,29 +46,6 @@ def sound_run(data: memoryview, position: Position) -> Run:
         position = after
         at += header.size
     return Run(data[:at], headers, position)
-
-
-def next_sound_batch(data: memoryview, position: Position) -> tuple[int, Header] | None:
-    """The first batch after the bad bytes that `data` starts with, where `position` ended."""
-    if len(data) < HEADER_BYTES:
-        return None
-    bad = read_header(data)
-    believable = bad.magic == MAGIC and position_after(bad, position) is not None
-    for match in _POSSIBLE_BATCH.finditer(data, HEADER_BYTES):
-        at = match.start()
-        header = intact_header(data, at)
-        if header is None or (header.epoch, header.base_offset) < position:
-            continue
-        # A record's value may itself look like a batch. Inside the bad batch's stated length,
-        # believe a find only if that length is what was damaged.
-        if believable and at < bad.size and crc32c(data[CHECKED_FROM:at]) != bad.checksum:
-            continue
-        # The checksum leaves out offset and epoch, so ask the following batch to confirm them.
-        following = intact_header(data, at + header.size)
-        if following and not position_after(following, Position(header.epoch, header.end_offset)):
-            continue
-        return at, header
-    return None
 
 
 class Segment:

@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 
 LOGS = "logs"
 LOG_DIRECTORY = re.compile(r"(.+)-([0-9]+)\.([0-9]+)")  # Topic, partition and partition id.
+TOPIC_CHARS_MAX = 200  # Of a directory's name, which file systems limit to 255.
 _DELETED = ".deleted"
 
 
@@ -95,7 +96,7 @@ class LogStore:
     def take(self, partition_id: int, topic: str, partition: int) -> Log:
         """The log of an assigned partition, created if there is none."""
         if partition_id not in self.logs:
-            path = f"{self._directory}/{topic[:200]}-{partition}.{partition_id}"
+            path = f"{self._directory}/{topic[:TOPIC_CHARS_MAX]}-{partition}.{partition_id}"
             try:
                 self.disk.make_directory(path)
             except OSError as error:
@@ -111,9 +112,13 @@ class LogStore:
 
     def fail(self, partition_id: int, reason: str) -> None:
         self.failed[partition_id] = reason
-        self.logs.pop(partition_id, None)
-        self._watched.discard(partition_id)
+        self._retire(partition_id)
         self._witness.watch(partition_id, FAILED)
+
+    def _retire(self, partition_id: int) -> None:
+        self._watched.discard(partition_id)
+        if log := self.logs.pop(partition_id, None):
+            log.witness = None  # Its slot is about to say something else.
 
     @property
     def partition_ids(self) -> list[int]:
@@ -125,9 +130,8 @@ class LogStore:
     def discard(self, partition_id: int) -> str:
         """Take a log out of use, and return the directory for the caller to remove."""
         path = self._paths.pop(partition_id)
-        self.logs.pop(partition_id, None)
+        self._retire(partition_id)
         self.failed.pop(partition_id, None)
-        self._watched.discard(partition_id)
         self._witness.forget(partition_id)
         self.disk.rename(path, path + _DELETED)
         return path + _DELETED

@@ -46,9 +46,12 @@ class Witness:
         self._taken: dict[int, int] = {}
         self._free: list[int] = []
 
-    def watch(self, partition_id: int, position: Position) -> Slot:
+    def watch(self, partition_id: int, position: Position) -> Slot | None:
+        """None when the page is full; that log is then only trusted less."""
         at = self._taken.get(partition_id)
         if at is None:
+            if len(self._taken) == SLOTS:
+                return None
             at = self._free.pop() if self._free else (len(self._taken) + 1) * _WORDS
             self._taken[partition_id] = at
         slot = Slot(self._words, at)

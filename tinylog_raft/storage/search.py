@@ -1,0 +1,100 @@
+"""Finding where a log goes on after bad bytes.
+
+A sound checksum is not enough. It leaves out offset and epoch, and a record's value may itself be
+a batch. So a find has to agree with what comes before it and after it.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from crc32c import crc32c
+
+from tinylog_raft.records.batch import CHECKED_FROM, HEADER_BYTES, MAGIC, intact_header, read_header
+from tinylog_raft.storage.position import Position, position_after, position_before
+from tinylog_raft.storage.segment import SCAN_BYTES, Run, sound_run
+
+_POSSIBLE_BATCH = re.compile(rb"\x00.{15}\x02", re.DOTALL)
+_OFFSET_BYTES = 8
+
+
+class Resumption(NamedTuple):
+    at: int
+    position: Position
+
+
+def resumption(
+    data: memoryview, position: Position, known_end: Position | None = None
+) -> Resumption | None:
+    """The first real batch after the bad bytes that `data` starts with, at `position`."""
+    finds: list[tuple[Resumption, Run]] = []
+    for found, run in _runs(data, position):
+        if known_end and found.position > known_end:
+            continue
+        finds = [find for find in finds if _may_precede(*find, found)]
+        finds.append((found, run))
+        if _goes_on(data[found.at + len(run.data) :], run.end):
+            return finds[0][0]
+    return next((found for found, run in finds if not known_end or run.end < known_end), None)
+
+
+def is_partial(data: memoryview, position: Position) -> bool:
+    """Whether these last bytes of a file are the start of a batch, and no more."""
+    if len(data) < HEADER_BYTES:
+        return True
+    header = read_header(data)
+    return (
+        _has_fitting_header(data, position)
+        and header.size > len(data)
+        and not _is_one_batch(data)  # With a damaged length, it would pass for part of one.
+        and resumption(data, position) is None
+    )
+
+
+def is_torn(data: memoryview, position: Position) -> bool:
+    """Whether these last bytes of a file look like an append that never finished."""
+    return not any(data) or is_partial(data, position)
+
+
+def _runs(data: memoryview, position: Position) -> Iterator[tuple[Resumption, Run]]:
+    if len(data) < HEADER_BYTES or _is_one_batch(data):
+        return
+    stated_size = read_header(data).size
+    at = stated_size if _is_one_batch(data[: max(stated_size, 0)]) else HEADER_BYTES
+    inside_until = stated_size if _has_fitting_header(data, position) else 0
+    while match := _POSSIBLE_BATCH.search(data, at):
+        at = match.start()
+        header = intact_header(data, at)
+        if header is None:
+            at += 1
+            continue
+        start = position_before(header)
+        run = sound_run(data[at : at + header.size + SCAN_BYTES], start)
+        is_later = start > position and start.offset >= position.offset
+        # Inside the bad batch's stated length, believe a find only if that length is the damage.
+        if run.headers and is_later and (at >= inside_until or _is_one_batch(data[:at])):
+            yield Resumption(at, start), run
+        at += len(run.data) or header.size
+
+
+def _may_precede(earlier: Resumption, run: Run, later: Resumption) -> bool:
+    # Of two neighbours that disagree, either may have the damaged offset.
+    is_doubtful = len(run.headers) == 1 and earlier.at + len(run.data) == later.at
+    return run.end < later.position and not is_doubtful
+
+
+def _goes_on(rest: memoryview, position: Position) -> bool:
+    """Whether the file ends here, or its next batch, sound or not, says that it belongs here."""
+    if len(rest) >= HEADER_BYTES:
+        return _has_fitting_header(rest, position)
+    return not rest or rest[:_OFFSET_BYTES] == position.offset.to_bytes(_OFFSET_BYTES)
+
+
+def _has_fitting_header(data: memoryview, position: Position) -> bool:
+    header = read_header(data)
+    return header.magic == MAGIC and position_after(header, position) is not None
+
+
+def _is_one_batch(data: memoryview) -> bool:
+    """By its checksum alone, whatever the fields outside the checksum say."""
+    return len(data) >= HEADER_BYTES and crc32c(data[CHECKED_FROM:]) == read_header(data).checksum
