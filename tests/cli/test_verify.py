@@ -21,7 +21,7 @@ def test_a_short_run_passes_and_would_not_with_a_record_missing(tinylog, tmp_pat
     for event in events:
         if isinstance(event, Read) and event.reader == FINAL_READER and victim in event.records:
             event.records.remove(victim)
-    assert check(events).violations[Violation.LOST] == 1
+    assert check(events).examples[Violation.LOST][0].startswith(f"record {victim} ")
 
 
 def test_out_must_be_empty(tinylog, tmp_path):
