@@ -13,7 +13,7 @@ _BYTES = {
     "mib": 1 << 20,
     "gib": 1 << 30,
 }
-_QUANTITY = re.compile(r"([0-9]{1,15}(?:\.[0-9]{1,9})?) ?([a-z]*)")
+_QUANTITY = re.compile(r"([0-9]{1,19}(?:\.[0-9]{1,9})?) ?([a-z]*)")
 
 
 def parse_duration(text: str) -> float:
@@ -32,4 +32,8 @@ def parse_size(text: str) -> int:
 
 
 def format_duration(milliseconds: int) -> str:
-    return f"{milliseconds}ms" if milliseconds % 1000 else f"{milliseconds // 1000}s"
+    for unit in ("d", "h", "m", "s"):
+        size = round(_SECONDS[unit] * 1000)
+        if milliseconds and not milliseconds % size:
+            return f"{milliseconds // size}{unit}"
+    return f"{milliseconds}ms"

@@ -59,6 +59,16 @@ class Appoint(_Tagged, frozen=True):
     forced_at: int | None = None  # Its log end, if it may lack committed records.
 
 
+class Trim(_Tagged, frozen=True):
+    """Delete the records before `offset`, which the partition's leader knew to be committed."""
+
+    partition_id: int
+    offset: int
+    epoch: int | None = (
+        None  # That leader's: after a forced election, the offset is another record.
+    )
+
+
 class Stop(_Tagged, frozen=True):
     node: NodeId
 
@@ -81,6 +91,7 @@ Command = (
     | Suspect
     | Resign
     | Appoint
+    | Trim
     | Stop
     | MarkDown
     | MarkUp

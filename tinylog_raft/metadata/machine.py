@@ -1,6 +1,7 @@
 """Applying entries to the cluster state. The same entries give the same state on every node."""
 
 from collections.abc import Iterable
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
@@ -30,7 +31,7 @@ from tinylog_raft.storage.position import Position
 
 DEFAULT_TOPIC = "log"
 _AUTO_REPLICAS = 3
-_FIXED_SETTINGS = ("partitions", "replicas", "commit")
+_FIXED_SETTINGS = ("replicas", "commit")
 
 Outcomes = list[TinylogError | None]
 
@@ -90,11 +91,15 @@ class Machine:
                 case commands.ChangeIsr():
                     self._change_isr(command)
                 case commands.Suspect():
-                    self._store(self._suspected(self._partition(command), command.node))
+                    self._store(
+                        self._suspected(self._partition(command.partition_id), command.node)
+                    )
                 case commands.Resign():
                     self._resign(command)
                 case commands.Appoint():
                     self._appoint(command)
+                case commands.Trim():
+                    self._trim(command)
                 case commands.Stop():
                     self._stop(command)
                 case commands.MarkDown():
@@ -152,15 +157,13 @@ class Machine:
 
     # Partitions.
 
-    def _partition(
-        self, command: commands.ChangeIsr | commands.Suspect | commands.Resign | commands.Appoint
-    ) -> Partition:
-        if command.partition_id not in self.state.partitions:
+    def _partition(self, partition_id: int) -> Partition:
+        if partition_id not in self.state.partitions:
             raise ConflictError("the topic was deleted")
-        return self.state.partitions[command.partition_id]
+        return self.state.partitions[partition_id]
 
     def _change_isr(self, command: commands.ChangeIsr) -> None:
-        partition = self._partition(command)
+        partition = self._partition(command.partition_id)
         if partition.version != command.version:
             return
         if all(self.state.is_current(*joiner) for joiner in command.joining):
@@ -169,20 +172,32 @@ class Machine:
         self._store(partition)
 
     def _resign(self, command: commands.Resign) -> None:
-        partition = self._partition(command)
+        partition = self._partition(command.partition_id)
         if partition.epoch == command.epoch:
             self._store(replace(_fenced(partition), shunned=partition.leader))
 
     def _appoint(self, command: commands.Appoint) -> None:
-        partition = self._partition(command)
+        partition = self._partition(command.partition_id)
         is_open = partition.version == command.version and partition.leader is None
         if not is_open or not self.state.is_current(command.node, command.incarnation):
             raise ConflictError(f"{partition.name} has changed since; look again")
         if command.forced_at is not None:
             # History may fork here, so no other replica is known to hold it.
             forced = Position(partition.epoch + 1, command.forced_at)
-            partition = replace(partition, isr=(), elr=(), forced=forced)
+            log_start = min(partition.log_start, command.forced_at)
+            partition = replace(partition, isr=(), elr=(), forced=forced, log_start=log_start)
         self._store(self._led_by(partition, command.node))
+
+    def _trim(self, command: commands.Trim) -> None:
+        partition = self._partition(command.partition_id)
+        if (
+            partition.forced
+            and command.epoch is not None
+            and command.epoch < partition.forced.epoch
+        ):
+            raise ConflictError(f"{partition.name} may have lost records since; look again")
+        if command.offset > partition.log_start:
+            self._store(replace(partition, log_start=command.offset))
 
     def _suspected(self, partition: Partition, node: NodeId) -> Partition:
         partition = self.rule(partition).with_suspect(partition, node)
@@ -221,30 +236,50 @@ class Machine:
 
     def check_new_topic(self, name: str, settings: Settings) -> tuple[int, int]:
         """The replicas and `min_isr` that the topic would get."""
-        members = len(self.state.members)
+        hosts = len(self.state.hosts_of(name))
         if name in self.state.topics:
             raise TopicExistsError(f"the topic {name!r} exists already")
-        if len(self.state.partitions) + settings.partitions > PARTITIONS_MAX:
-            raise InvalidPartitionsError(f"a cluster holds at most {PARTITIONS_MAX} partitions")
-        replicas = settings.replicas or min(_AUTO_REPLICAS, members)
-        if replicas > members:
+        self._check_room(settings.partitions)
+        replicas = settings.replicas or max(1, min(_AUTO_REPLICAS, hosts))
+        if replicas > hosts:
             raise InvalidReplicasError(
-                f"{replicas} replicas need {replicas} nodes, and the cluster has {members}; "
+                f"{replicas} replicas need {replicas} nodes, and the cluster has {hosts}; "
                 "ask for fewer"
             )
         return replicas, self._rules[settings.commit].min_isr(settings, replicas)
 
+    def check_altered_topic(self, topic: Topic, fields: dict[str, Any]) -> tuple[Settings, int]:
+        """The settings and `min_isr` that the topic would have."""
+        settings = replace(topic.settings, **fields)
+        for name in _FIXED_SETTINGS:
+            if getattr(settings, name) != getattr(topic.settings, name):
+                raise InvalidSettingError(f"a topic's {name} cannot be changed; create another")
+        count = len(topic.partition_ids)
+        if settings.partitions < count:
+            raise InvalidPartitionsError(f"{topic.name!r} has {count} partitions; none can go")
+        self._check_room(settings.partitions - count)
+        replicas = len(self.state.partitions[topic.partition_ids[0]].replicas)
+        return settings, self._rules[settings.commit].min_isr(settings, replicas)
+
+    def _check_room(self, partitions: int) -> None:
+        if len(self.state.partitions) + partitions > PARTITIONS_MAX:
+            raise InvalidPartitionsError(f"a cluster holds at most {PARTITIONS_MAX} partitions")
+
     def _create_topic(self, command: commands.CreateTopic) -> None:
-        state, settings = self.state, command.settings
-        replicas, min_isr = self.check_new_topic(command.name, settings)
-        first = state.last_partition_id + 1
-        state.last_partition_id += settings.partitions
-        ids = tuple(range(first, first + settings.partitions))
-        state.topics[command.name] = Topic(command.name, command.uuid, settings, ids)
+        replicas, min_isr = self.check_new_topic(command.name, command.settings)
+        self._fill(Topic(command.name, command.uuid, command.settings, ()), replicas, min_isr)
+
+    def _fill(self, topic: Topic, replicas: int, min_isr: int) -> None:
+        """Store the topic, and add partitions until it has as many as its settings say."""
+        state, count = self.state, len(topic.partition_ids)
+        placed = place(state, topic.name, topic.settings.partitions - count, replicas)
+        ids = range(state.last_partition_id + 1, state.last_partition_id + 1 + len(placed))
+        state.last_partition_id += len(placed)
+        state.topics[topic.name] = replace(topic, partition_ids=(*topic.partition_ids, *ids))
         expected = (MemberState.UP, MemberState.NEW)
-        for index, nodes in enumerate(place(state, settings.partitions, replicas)):
+        for index, (partition_id, nodes) in enumerate(zip(ids, placed, strict=True), count):
             isr = tuple(node for node in nodes if state.members[node].state in expected)
-            self._store(Partition(ids[index], command.name, index, nodes, min_isr, isr))
+            self._store(Partition(partition_id, topic.name, index, nodes, min_isr, isr))
 
     def _topic(self, command: commands.AlterTopic | commands.DeleteTopic) -> Topic:
         topic = self.state.topic(command.name)
@@ -254,14 +289,10 @@ class Machine:
 
     def _alter_topic(self, command: commands.AlterTopic) -> None:
         topic = self._topic(command)
-        settings = replace(topic.settings, **command.fields)
-        for name in _FIXED_SETTINGS:
-            if getattr(settings, name) != getattr(topic.settings, name):
-                raise InvalidSettingError(f"a topic's {name} cannot be changed; create another")
+        settings, min_isr = self.check_altered_topic(topic, command.fields)
         partitions = self.state.partitions_of(topic)
+        self._fill(replace(topic, settings=settings), len(partitions[0].replicas), min_isr)
         rule = self._rules[settings.commit]
-        min_isr = rule.min_isr(settings, len(partitions[0].replicas))
-        self.state.topics[topic.name] = replace(topic, settings=settings)
         for partition in partitions:
             self._store(rule.with_isr(replace(partition, min_isr=min_isr), set(partition.isr)))
 

@@ -5,7 +5,7 @@ from collections import Counter
 from tinylog_raft.metadata.state import ClusterState, MemberState, NodeId, Nodes
 
 
-def place(state: ClusterState, partitions: int, replicas: int) -> list[Nodes]:
+def place(state: ClusterState, topic: str, partitions: int, replicas: int) -> list[Nodes]:
     """Evens out preferred leaders, replicas, and who takes over from whom."""
     leads: Counter[NodeId] = Counter()
     leads_here: Counter[NodeId] = Counter()
@@ -19,9 +19,10 @@ def place(state: ClusterState, partitions: int, replicas: int) -> list[Nodes]:
 
     for partition in state.partitions.values():
         count(partition.replicas)
+        leads_here[partition.replicas[0]] += partition.topic == topic
     away = {
         member.id: member.state not in (MemberState.UP, MemberState.NEW)
-        for member in state.members.values()
+        for member in state.hosts_of(topic)
     }
     # An absent node that must get a replica anyway also gets its share of leaders, for later.
     candidates = [node for node in away if not away[node]]

@@ -18,6 +18,7 @@ from tinylog_raft.units import format_duration, parse_duration, parse_size
 BATCH_BYTES_MAX = 64 << 20
 PARTITIONS_MAX = 10_000
 _NAME_LENGTH_MAX = 249
+_FOREVER = 1 << 62  # Kafka users write the largest 64-bit number for it.
 
 Given = Mapping[str, str | int | float | bool]
 
@@ -32,6 +33,19 @@ class Settings(msgspec.Struct, frozen=True):
     unclean_election: bool = False
     segment_bytes: int = 128 << 20
     max_batch_bytes: int = 8 << 20
+    cleanup: Literal["delete", "compact", "compact,delete"] = "delete"
+    retention: int | None = None  # Milliseconds, as are the other times.
+    retention_bytes: int | None = None
+    tombstone_retention: int = 86_400_000
+    segment_age: int | None = None  # None is `auto`.
+
+    @property
+    def compacts(self) -> bool:
+        return self.cleanup != "delete"
+
+    @property
+    def expires(self) -> bool:
+        return self.cleanup != "compact" and (self.retention, self.retention_bytes) != (None, None)
 
 
 def _within(parse: Callable[[str], int], low: int, high: int, bounds: str) -> Callable[[str], int]:
@@ -60,7 +74,22 @@ def _one_of(choices: dict[str, object]) -> Callable[[str], object]:
 
 
 def _milliseconds(text: str) -> int:
-    return round(parse_duration(text) * 1000)
+    return min(round(parse_duration(text) * 1000), _FOREVER)
+
+
+def _or_none(word: str, parse: Callable[[str], int]) -> Callable[[str], int | None]:
+    def parse_or_none(text: str) -> int | None:
+        value = None if text in (word, "-1") else parse(text)
+        return None if value is None or value >= _FOREVER else value
+
+    return parse_or_none
+
+
+def _cleanup(text: str) -> str:
+    policies = {policy.strip() for policy in text.lower().split(",")}
+    if not policies <= {"compact", "delete"}:
+        raise ValueError("it must be delete, compact, or compact,delete")
+    return ",".join(sorted(policies))
 
 
 _copies = _within(_integer, 1, 99, "1 to 99")
@@ -74,53 +103,74 @@ _PARSERS: dict[str, Callable[[str], object]] = {
     "unclean_election": _one_of({"true": True, "false": False}),
     "segment_bytes": _within(parse_size, 1 << 10, 1 << 30, "1KiB to 1GiB"),
     "max_batch_bytes": _within(parse_size, 1 << 10, BATCH_BYTES_MAX, "1KiB to 64MiB"),
+    "cleanup": _cleanup,
+    "retention": _or_none("forever", _milliseconds),
+    "retention_bytes": _or_none("forever", parse_size),
+    "tombstone_retention": _milliseconds,
+    "segment_age": _or_none("auto", _milliseconds),
 }
 _KAFKA_NAMES = {
     "min.insync.replicas": "min_isr",
     "unclean.leader.election.enable": "unclean_election",
     "segment.bytes": "segment_bytes",
     "max.message.bytes": "max_batch_bytes",
+    "cleanup.policy": "cleanup",
+    "retention.ms": "retention",
+    "retention.bytes": "retention_bytes",
+    "delete.retention.ms": "tombstone_retention",
+    "segment.ms": "segment_age",
 }
-# Settings for which only the value that means "keep everything" can be honoured.
-_KEEP_EVERYTHING = {
-    **dict.fromkeys(("retention", "retention.ms", "retention_bytes", "retention.bytes"), "-1"),
-    **dict.fromkeys(("cleanup", "cleanup.policy"), "delete"),
-}
+_DURATIONS = ("replica_lag", "retention", "tombstone_retention", "segment_age")
 _ERRORS = {"partitions": InvalidPartitionsError, "replicas": InvalidReplicasError}
 
 
+def field_of(name: str) -> str:
+    """The field of `Settings` that has this name, ours or Kafka's."""
+    field = _KAFKA_NAMES.get(name, name)
+    if field not in _PARSERS:
+        close = difflib.get_close_matches(name, [*_PARSERS, *_KAFKA_NAMES], 1)
+        hint = f"did you mean {close[0]}?" if close else "there are " + ", ".join(_PARSERS)
+        raise InvalidSettingError(f"there is no topic setting {name[:80]!r}; {hint}")
+    return field
+
+
 def parse_settings(given: Given) -> dict[str, Any]:
-    """Fields of `Settings`, from settings under our names or Kafka's."""
     fields: dict[str, Any] = {}
     for name, value in given.items():
-        text = str(value).strip()
-        field = _KAFKA_NAMES.get(name, name)
-        if name in _KEEP_EVERYTHING:
-            if text != _KEEP_EVERYTHING[name]:
-                raise InvalidSettingError(
-                    f"{name}={text!r} is not supported: topics keep every record"
-                )
-        elif field not in _PARSERS:
-            close = difflib.get_close_matches(name, [*_PARSERS, *_KAFKA_NAMES], 1)
-            hint = f"did you mean {close[0]}?" if close else "there are " + ", ".join(_PARSERS)
-            raise InvalidSettingError(f"there is no topic setting {name[:80]!r}; {hint}")
-        else:
-            try:
-                parsed = _PARSERS[field](text)
-            except ValueError as error:
-                kind = _ERRORS.get(field, InvalidSettingError)
-                raise kind(f"{name} cannot be {text[:80]!r}: {error}") from None
-            if fields.setdefault(field, parsed) != parsed:
-                raise InvalidSettingError(f"{field} is given twice, with different values")
+        field, text = field_of(name), str(value).strip()
+        # A bare number is milliseconds under Kafka's names, and seconds under ours.
+        unit = "ms" if name.endswith(".ms") and text.isdecimal() else ""
+        try:
+            parsed = _PARSERS[field](text + unit)
+        except ValueError as error:
+            kind = _ERRORS.get(field, InvalidSettingError)
+            raise kind(f"{name} cannot be {text[:80]!r}: {error}") from None
+        if fields.setdefault(field, parsed) != parsed:
+            raise InvalidSettingError(f"{field} is given twice, with different values")
     return fields
 
 
 def show_settings(settings: Settings, min_isr: int) -> dict[str, object]:
-    return msgspec.structs.asdict(settings) | {
-        "replicas": settings.replicas or "auto",
-        "min_isr": min_isr,
-        "replica_lag": format_duration(settings.replica_lag),
+    """In a form that `parse_settings` takes back."""
+    shown = msgspec.structs.asdict(settings) | {"min_isr": min_isr}
+    for name, value in shown.items():
+        if value is None:
+            shown[name] = "forever" if name.startswith("retention") else "auto"
+        elif name in _DURATIONS:
+            shown[name] = format_duration(value)
+    return shown
+
+
+def kafka_settings(settings: Settings, min_isr: int) -> dict[str, str]:
+    values = msgspec.structs.asdict(settings) | {"min_isr": min_isr}
+    return {
+        name: "-1" if values[field] is None else str(values[field]).lower()
+        for name, field in _KAFKA_NAMES.items()
     }
+
+
+def is_internal(topic: str) -> bool:
+    return topic.startswith("__")
 
 
 def check_topic_name(name: str) -> None:
@@ -133,5 +183,5 @@ def check_topic_name(name: str) -> None:
             f"{name!r} is not a topic name: use letters, digits, '.', '_' and '-', "
             "but not '.' or '..' alone"
         )
-    if name.startswith("__"):
+    if is_internal(name):
         raise InvalidTopicError(f"{name!r} is reserved: names that start with __ are internal")

@@ -1,15 +1,17 @@
 """The cluster as Raft agrees on it. These structures are stored, so fields may only be added."""
 
 from enum import Enum
+from typing import Literal
 
 import msgspec
 
 from tinylog_raft.errors import UnknownTopicError
-from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.metadata.settings import Settings, is_internal
 from tinylog_raft.storage.position import Position
 
 NodeId = int
 Nodes = tuple[NodeId, ...]
+Role = Literal["logs", "groups"]
 
 
 class MemberState(Enum):
@@ -29,6 +31,7 @@ class Member(msgspec.Struct):
     token: int = 0  # Lets a process recognise its own registration.
     start: int = 0  # How often its directory had been started.
     last_request: int = 0
+    roles: tuple[Role, ...] = ("logs", "groups")
 
 
 class Topic(msgspec.Struct, frozen=True):
@@ -52,6 +55,7 @@ class Partition(msgspec.Struct, frozen=True, omit_defaults=True):
     version: int = 0  # Rises at each change of anything.
     shunned: NodeId | None = None  # It gave up leading; choose another if there is one.
     forced: Position | None = None  # The last election with no safe candidate, and its log end.
+    log_start: int = 0  # Agreed here, so that deleted records stay deleted through a failover.
 
     @property
     def name(self) -> str:
@@ -75,6 +79,11 @@ class ClusterState(msgspec.Struct):
     def is_current(self, node: NodeId, incarnation: int) -> bool:
         """Whether this start of the node is the latest, and fit for a role."""
         return self.is_up(node) and self.members[node].incarnation == incarnation
+
+    def hosts_of(self, topic: str) -> list[Member]:
+        """The members that may hold its replicas."""
+        role = "groups" if is_internal(topic) else "logs"
+        return [member for member in self.members.values() if role in member.roles]
 
     def was_deleted(self, partition_id: int) -> bool:
         """Ids only rise, so one that was given out and is gone had a committed delete."""

@@ -198,6 +198,10 @@ class Leader:
         """Until its marker commits, more may be committed than a new leader can tell."""
         return self.log.high_watermark.epoch == self.epoch
 
+    @property
+    def log_start(self) -> int:
+        return max(self.partition.log_start, self.log.start_offset)
+
     def committed_end(self) -> int:
         if not self.knows_its_end:
             raise EndNotKnownError(f"the new leader of {self.partition.name} is not confirmed yet")
@@ -205,9 +209,9 @@ class Leader:
 
     def read(self, offset: int, max_bytes: int) -> Buffer:
         log = self.log
-        if not log.start_offset <= offset <= log.end.offset:
+        if not self.log_start <= offset <= log.end.offset:
             raise OffsetOutOfRangeError(
-                f"{self.partition.name} has offsets {log.start_offset} to "
+                f"{self.partition.name} has offsets {self.log_start} to "
                 f"{self.committed_end()}, not {offset}"
             )
         return log.read_committed(offset, max_bytes)

@@ -18,7 +18,7 @@ def replicas(context: Context, own: Replicas | None, wanted: list[int]) -> list[
             key,
             partitions[key].epoch,
             context.incarnation,
-            log.start_offset,
+            max(partitions[key].log_start, log.start_offset),
             log.end,
             log.high_watermark,
             log.holes,
