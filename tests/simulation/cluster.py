@@ -55,7 +55,7 @@ class Simulation:
         self.checker = Checker(self)
         ids = range(1, nodes + 1)
         members = [Member(n, f"identity{n}", f"node{n}:9092") for n in ids]
-        rows = founding_rows(ids, founding_state("simulated", members, bytes(16), RULES))
+        rows = founding_rows(ids[: nodes - 1 + nodes % 2], founding_state("simulated", members, bytes(16), RULES))
         self.nodes = [Node(self, n, rows) for n in ids]
         for node in self.nodes:
             node.start()

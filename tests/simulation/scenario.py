@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 FAULTS_BEGIN_WITHIN_S = 7.0
 RECOVERY_S = 25.0
 # Replicas and nodes. Two replicas on three nodes keep a controller while one is down.
-_SHAPES = [(1, 1), (1, 3), (2, 3), (2, 3), (3, 3), (3, 3), (3, 3), (3, 3), (3, 3), (3, 5), (5, 5)]
+_SHAPES = [(1, 1), (1, 3), (2, 2), (2, 3), *[(3, 3)] * 5, (3, 4), (3, 5), (5, 5)]
 
 
 @dataclass(frozen=True)

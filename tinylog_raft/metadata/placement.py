@@ -32,9 +32,9 @@ def place(state: ClusterState, topic: str, partitions: int, replicas: int) -> li
     for _ in range(partitions):
         leader = min(candidates, key=lambda node: (leads_here[node], leads[node], holds[node]))
         others = [node for node in candidates if node != leader]
-        others.sort(key=lambda node: (away[node], holds[node], leads_here[node] == 0, -leads[node]))
-        followers = sorted(others[: replicas - 1], key=lambda node: pairs[leader, node])
-        placed.append((leader, *followers))
+        others.sort(key=lambda node: (away[node], pairs[leader, node], holds[node]))
+        heir, rest = others[:1], sorted(others[1:], key=lambda node: (away[node], holds[node]))
+        placed.append((leader, *heir, *rest)[:replicas])
         leads_here[leader] += 1
         count(placed[-1])
     return placed

@@ -95,6 +95,7 @@ class Agreement:
                     self._apply(commands.decode_entry(item.command))
                 else:
                     machine.restore(item.state)
+                    self.raft.set_learners(machine.state.members)
                 self.applied_index = item.index
         if self.applied_index:
             self._notice_registration()
