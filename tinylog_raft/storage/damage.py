@@ -73,7 +73,8 @@ def mend(log: Log, start: Position, copy: Buffer) -> bool:
     if has_gap:
         index.forget_inside(hole.at, filled_to)
     checkpoint.save_index(segment, segment.end, index)
-    checkpoint.sync(segment)
+    if has_gap:
+        checkpoint.sync(segment)
     segment.holes.remove(hole)
     if run.end != hole.end:
         log.add_hole(segment, Hole(filled_to, hole.end_at, run.end, hole.end))
