@@ -1,0 +1,25 @@
+"""The pytest fixtures. pytest loads this at every start, so the rest is imported on use."""
+
+from collections.abc import Iterator
+
+import pytest
+
+from tinylog_raft import testing
+
+
+@pytest.fixture
+def tinylog(request: pytest.FixtureRequest) -> Iterator["testing.LocalCluster"]:
+    """One new tinylog node. Give `tinylog.brokers` to any Kafka client."""
+    yield from _run(request, nodes=1)
+
+
+@pytest.fixture
+def tinylog_cluster(request: pytest.FixtureRequest) -> Iterator["testing.LocalCluster"]:
+    """Three new tinylog nodes. Each of `tinylog_cluster.nodes` can stop, be killed and restart."""
+    yield from _run(request, nodes=3)
+
+
+def _run(request: pytest.FixtureRequest, nodes: int) -> Iterator["testing.LocalCluster"]:
+    with testing.LocalCluster(nodes) as cluster:
+        yield cluster
+        request.node.add_report_section("teardown", "tinylog", cluster.logs())  # Shown on failure.
