@@ -1,0 +1,293 @@
+"""The requests of Kafka's classic group protocol, translated for `groups`.
+
+The library lets any string or bytes be null, so each is made whole before the rules see it.
+"""
+
+from functools import partial
+from typing import Any
+
+from tinylog_raft.address import split_address
+from tinylog_raft.groups.coordinator import Coordinator
+from tinylog_raft.groups.group import Phase
+from tinylog_raft.groups.messages import (
+    Caller,
+    Code,
+    Join,
+    Joined,
+    NewId,
+    RefusedError,
+    TopicPartition,
+)
+from tinylog_raft.groups.service import Groups
+from tinylog_raft.groups.stored import Offset
+from tinylog_raft.kafka import codes
+from tinylog_raft.kafka.apis import Api, Client, Fields
+
+_GROUP_KEY = 0
+_TRANSACTION_KEY = 1
+_NO_OFFSET = Offset(0, -1, -1, "")
+
+
+def apis(groups: Groups) -> list[Api]:
+    return [
+        Api(8, "OffsetCommit", 2, 7, partial(_commit, groups)),
+        Api(9, "OffsetFetch", 1, 7, partial(_fetch_offsets, groups)),
+        Api(10, "FindCoordinator", 0, 2, partial(_find_coordinator, groups)),
+        Api(11, "JoinGroup", 0, 5, partial(_join, groups)),
+        Api(12, "Heartbeat", 0, 3, partial(_heartbeat, groups)),
+        Api(13, "LeaveGroup", 0, 3, partial(_leave, groups)),
+        Api(14, "SyncGroup", 0, 3, partial(_sync, groups)),
+        Api(15, "DescribeGroups", 0, 4, partial(_describe, groups)),
+        Api(16, "ListGroups", 0, 4, partial(_list, groups)),
+        Api(42, "DeleteGroups", 0, 1, partial(_delete, groups)),
+        Api(47, "OffsetDelete", 0, 0, partial(_delete_offsets, groups)),
+    ]
+
+
+def _caller(request: Any, generation: int = -1) -> Caller:
+    return Caller(request.member_id or "", request.group_instance_id, generation)
+
+
+async def _find_coordinator(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+    code: int
+    if request.key_type == _TRANSACTION_KEY:  # The one refusal that clients do not retry.
+        code, message = codes.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "tinylog has no transactions"
+    elif request.key_type != _GROUP_KEY:
+        code, message = Code.INVALID_REQUEST, "tinylog coordinates only consumer groups"
+    else:
+        try:
+            member = await groups.find_coordinator(request.key or "")
+        except RefusedError as refusal:
+            code = refusal.code
+            message = str(groups.creation_refusal or "it has no coordinator; see `tinylog status`")
+        else:
+            host, port = split_address(member.address)
+            return {"error_message": None, "node_id": member.id, "host": host, "port": port}
+    return {"error_code": code, "error_message": message, "node_id": -1, "host": "", "port": -1}
+
+
+# Membership.
+
+
+async def _join(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+    name, rebalance_ms = request.group_id or "", request.rebalance_timeout_ms
+    join = Join(
+        _caller(request),
+        client.id,
+        client.host,
+        request.session_timeout_ms,
+        rebalance_ms if rebalance_ms >= 0 else request.session_timeout_ms,
+        request.protocol_type or "",
+        {offer.name or "": bytes(offer.metadata or b"") for offer in request.protocols},
+        can_ask_twice=version >= 4,
+    )
+    try:
+        tenure = await groups.tenure_for(name)
+        answer = await tenure.gather(lambda rules, ticket, now: rules.join(name, join, ticket, now))
+    except RefusedError as refusal:
+        answer = refusal.code
+    if isinstance(answer, NewId):
+        return {"error_code": Code.MEMBER_ID_REQUIRED, "member_id": answer.member_id}
+    if not isinstance(answer, Joined):
+        return {"error_code": answer, "member_id": join.caller.member_id}
+    return {
+        "generation_id": answer.generation,
+        "protocol_name": answer.protocol,
+        "leader": answer.leader,
+        "member_id": answer.member_id,
+        "members": [
+            {"member_id": member_id, "group_instance_id": instance_id, "metadata": subscription}
+            for member_id, instance_id, subscription in answer.members
+        ],
+    }
+
+
+async def _sync(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+    name, caller = request.group_id or "", _caller(request, request.generation_id)
+    shares = {share.member_id: bytes(share.assignment or b"") for share in request.assignments}
+    try:
+        tenure = await groups.tenure_for(name)
+        answer = await tenure.gather(
+            lambda rules, ticket, now: rules.sync(name, caller, shares, ticket, now)
+        )
+    except RefusedError as refusal:
+        answer = refusal.code
+    return {"assignment": answer} if isinstance(answer, bytes) else {"error_code": answer}
+
+
+async def _heartbeat(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+    name, caller = request.group_id or "", _caller(request, request.generation_id)
+    try:
+        tenure = await groups.tenure_for(name)
+        tenure.apply(lambda rules, now: rules.heartbeat(name, caller, now))
+    except RefusedError as refusal:
+        return {"error_code": refusal.code}
+    return {}
+
+
+async def _leave(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+    name = request.group_id or ""
+    callers = (
+        [*map(_caller, request.members)] if version >= 3 else [Caller(request.member_id or "")]
+    )
+    try:
+        tenure = await groups.tenure_for(name)
+        outcomes = await tenure.decide(lambda rules, now: rules.leave(name, callers, now))
+    except RefusedError as refusal:
+        return {"error_code": refusal.code}
+    if version < 3:
+        return {"error_code": outcomes[0]}
+    return {
+        "members": [
+            {"member_id": who.member_id, "group_instance_id": who.instance_id, "error_code": code}
+            for who, code in zip(callers, outcomes, strict=True)
+        ]
+    }
+
+
+# Offsets.
+
+
+def _named(request: Any) -> list[tuple[TopicPartition, Any]]:
+    return [
+        (TopicPartition(topic.name or "", entry.partition_index), entry)
+        for topic in request.topics
+        for entry in topic.partitions
+    ]
+
+
+def _by_topic(entries: dict[TopicPartition, Fields]) -> list[Fields]:
+    topics: dict[str, list[Fields]] = {}
+    for place, fields in entries.items():
+        topics.setdefault(place.topic, []).append({"partition_index": place.partition, **fields})
+    return [{"name": name, "partitions": partitions} for name, partitions in topics.items()]
+
+
+def _outcomes(outcomes: dict[TopicPartition, Code]) -> Fields:
+    return {"topics": _by_topic({place: {"error_code": code} for place, code in outcomes.items()})}
+
+
+async def _commit(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+    name, caller = request.group_id or "", _caller(request, request.generation_id_or_member_epoch)
+    named = dict(_named(request))
+    outcomes = dict.fromkeys(named, Code.UNKNOWN_TOPIC_OR_PARTITION)
+    offsets = {}
+    try:
+        tenure = await groups.tenure_for(name)
+    except RefusedError as refusal:
+        return _outcomes(dict.fromkeys(named, refusal.code))
+    for place, entry in named.items():
+        if (partition_id := groups.partition_id(place)) is not None:
+            epoch, metadata = entry.committed_leader_epoch, entry.committed_metadata or ""
+            offsets[place] = Offset(partition_id, entry.committed_offset, epoch, metadata)
+    try:
+        refused = await tenure.decide(lambda rules, now: rules.commit(name, caller, offsets, now))
+    except RefusedError as refusal:
+        refused = dict.fromkeys(offsets, refusal.code)
+    return _outcomes(outcomes | dict.fromkeys(offsets, Code.NONE) | refused)
+
+
+async def _fetch_offsets(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+    name, code = request.group_id or "", Code.NONE
+    try:
+        tenure = await groups.tenure_for(name)
+        offsets = await tenure.decide(lambda rules, now: rules.offsets(name))
+    except RefusedError as refusal:
+        offsets, code = {}, refusal.code
+    if request.topics is None:
+        wanted = sorted(offsets)
+    elif code and version >= 2:  # The error has a field of its own.
+        wanted = []
+    else:
+        wanted = [
+            TopicPartition(topic.name or "", index)
+            for topic in request.topics
+            for index in topic.partition_indexes
+        ]
+
+    def describe(at: Offset) -> Fields:
+        return {
+            "committed_offset": at.offset,
+            "committed_leader_epoch": at.epoch,
+            "metadata": at.metadata,
+            "error_code": code,
+        }
+
+    entries = {place: describe(offsets.get(place, _NO_OFFSET)) for place in wanted}
+    return {"error_code": code, "topics": _by_topic(entries)}
+
+
+async def _delete_offsets(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+    name, places = request.group_id or "", [place for place, _ in _named(request)]
+    try:
+        tenure = await groups.tenure_for(name)
+        refused = await tenure.decide(lambda rules, now: rules.delete_offsets(name, places))
+    except RefusedError as refusal:
+        return {"error_code": refusal.code}
+    unknown = {p: Code.UNKNOWN_TOPIC_OR_PARTITION for p in places if not groups.partition_id(p)}
+    return _outcomes(dict.fromkeys(places, Code.NONE) | refused | unknown)
+
+
+# Administration.
+
+
+async def _describe(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+    async def describe(name: str) -> Fields:
+        try:
+            tenure = await groups.tenure_for(name)
+            return await tenure.decide(lambda rules, now: _description(rules, name))
+        except RefusedError as refusal:
+            return {"group_id": name, "error_code": refusal.code}
+
+    return {"groups": [await describe(name or "") for name in dict.fromkeys(request.groups)]}
+
+
+def _description(rules: Coordinator, name: str) -> Fields:
+    group = rules.find(name)
+    if group is None:
+        return {"group_id": name, "group_state": "Dead"}
+    is_stable = group.phase is Phase.STABLE
+    return {
+        "group_id": name,
+        "group_state": group.phase.value,
+        "protocol_type": group.protocol_type,
+        "protocol_data": group.protocol if is_stable else "",
+        "members": [
+            {
+                "member_id": member.id,
+                "group_instance_id": member.instance_id,
+                "client_id": member.client_id,
+                "client_host": f"/{member.host}",  # As Java prints an address; tools expect it.
+                "member_metadata": member.protocols[group.protocol] if is_stable else b"",
+                "member_assignment": member.assignment if is_stable else b"",
+            }
+            for member in group.members.values()
+        ],
+    }
+
+
+async def _list(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+    wanted = {(state or "").lower() for state in request.states_filter or ()}
+    try:
+        listed = await groups.list_here()
+    except RefusedError:  # Clients retry this one, and take NOT_COORDINATOR for final.
+        return {"error_code": Code.COORDINATOR_LOAD_IN_PROGRESS}
+    return {
+        "groups": [
+            {"group_id": name, "protocol_type": protocol_type, "group_state": state}
+            for name, protocol_type, state in listed
+            if not wanted or state.lower() in wanted
+        ]
+    }
+
+
+async def _delete(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+    async def delete(name: str) -> Fields:
+        try:
+            tenure = await groups.tenure_for(name)
+            await tenure.decide(lambda rules, now: rules.delete(name))
+        except RefusedError as refusal:
+            return {"group_id": name, "error_code": refusal.code}
+        return {"group_id": name}
+
+    return {"results": [await delete(name or "") for name in dict.fromkeys(request.groups_names)]}
