@@ -28,7 +28,6 @@ class KafkaConnection(OrderedReplies):
 
     def on_frame(self, frame: memoryview) -> None:
         if self.service.has_ended:
-            self.close()
             return
         try:
             key, version, correlation_id, name_bytes = _HEADER(frame)
@@ -42,7 +41,7 @@ class KafkaConnection(OrderedReplies):
             elif key == schemas.FETCH:
                 fetch.handle(self, reply, version, frame, body_at)
             else:
-                request = schemas.decode_request(key, version, bytes(frame))
+                request = schemas.decode_request(key, version, frame)
                 task = asyncio.create_task(self._serve(reply, key, version, request))
                 reply.cancel = task.cancel
         except (MalformedRequestError, struct.error) as error:
@@ -62,7 +61,8 @@ class KafkaConnection(OrderedReplies):
 
     async def _serve(self, reply: Reply, key: int, version: int, request: Any) -> None:
         try:
-            self._send(reply, key, version, await self._fields(key, version, request))
+            if not self.service.has_ended:  # Its logs are closed by now.
+                self._send(reply, key, version, await self._fields(key, version, request))
         except Exception as error:  # Such as a null where the protocol allows none.
             logger.debug("cannot answer Kafka request %d", key, exc_info=True)
             self.on_garbage(f"request {key}, which cannot be answered: {error!r}")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.kafka import codes
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
-from tinylog_raft.kafka.schemas import INT16, INT32, MalformedRequestError
+from tinylog_raft.kafka.schemas import ENTRIES_MAX, INT16, INT32, UINT32, MalformedRequestError
 from tinylog_raft.records.batch import Buffer
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.service import partitions
@@ -35,7 +35,7 @@ _Topic = tuple[bytes, str, list[_Wish]]
 def _read_topics(frame: memoryview, at: int, version: int) -> list[_Topic]:
     layout = _WISH_V9 if version >= 9 else _WISH_V5 if version >= 5 else _WISH_V4
     topics = []
-    (count,) = INT32.unpack_from(frame, at)
+    entries = count = UINT32.unpack_from(frame, at)[0]
     at += 4
     for _ in range(count):
         (length,) = INT16.unpack_from(frame, at)
@@ -43,11 +43,15 @@ def _read_topics(frame: memoryview, at: int, version: int) -> list[_Topic]:
             raise MalformedRequestError("a topic has no name")
         name = bytes(frame[at : at + 6 + length])  # With its length and its partition count.
         at += 6 + length
+        (wish_count,) = UINT32.unpack_from(frame, at - 4)
+        entries += wish_count
+        if entries > ENTRIES_MAX:
+            raise MalformedRequestError("it names too many partitions")
         wishes = []
-        for _ in range(INT32.unpack_from(frame, at - 4)[0]):
+        for _ in range(wish_count):
             fields = layout.unpack_from(frame, at)
             epoch = fields[1] if version >= 9 and fields[1] >= 0 else None
-            wishes.append(_Wish(fields[0], epoch, fields[-2], fields[-1]))
+            wishes.append(_Wish(fields[0], epoch, fields[-2], max(fields[-1], 0)))
             at += layout.size
         topics.append((name, name[2:-4].decode(errors="replace"), wishes))
     return topics
@@ -59,7 +63,8 @@ class _Fetch:
     ) -> None:
         _, self._wait_ms, self._min_bytes, max_bytes, _ = _OPTIONS(frame, at)
         self._topics = _read_topics(frame, at + (25 if version >= 7 else 17), version)
-        self._max_bytes = min(max_bytes, _REPLY_BYTES_MAX)
+        self._max_bytes = min(max(max_bytes, 1), _REPLY_BYTES_MAX)
+        self._room = 0
         self._connection = connection
         self._reply = reply
         self._version = version
@@ -74,6 +79,8 @@ class _Fetch:
         version = self._version
         parts: list[Buffer] = [b"", INT32.pack(len(self._topics))]
         total = 0
+        # Pipelined polls all wake at one commit, and must not each read a reply into memory.
+        self._room = self._max_bytes if self._connection.has_room else 0
         is_final = self._wait_ms <= 0
         for name, topic, wishes in self._topics:
             parts.append(name)
@@ -88,7 +95,7 @@ class _Fetch:
                 head += _INT64(start) if version >= 5 else b""
                 head += b"\0\0\0\0\xff\xff\xff\xff" if version >= 11 else b"\0\0\0\0"
                 parts += (head + INT32.pack(len(data)), data)
-        if is_final or total >= min(self._min_bytes, self._max_bytes or 1):
+        if is_final or total >= self._min_bytes or self._room <= 0:
             self._stop_waiting()
             self._reply.cancel = None
             top = bytes(10 if version >= 7 else 4)  # Throttle time, error code and session id.
@@ -103,15 +110,15 @@ class _Fetch:
 
     def _read(self, topic: str, wish: _Wish, taken: int) -> tuple[int, int, int, Buffer]:
         core = self._connection.service.core
-        room = self._max_bytes - taken
         try:
             leader = partitions.leader_of(core, topic, wish.partition, wish.epoch)
             self._watched.append(leader)
             data: Buffer = b""
-            if room > 0 or not taken:
-                data = partitions.read(core, leader, wish.offset, min(wish.max_bytes, room))
-            if taken and len(data) > room:
-                data = b""  # Only the first batch may pass the limit.
+            if self._room > 0:
+                data = partitions.read(core, leader, wish.offset, min(wish.max_bytes, self._room))
+                self._room -= len(data)
+                if taken and self._room < 0:
+                    data = b""  # Only the first batch may pass the limit.
             # A stale high watermark would tell a client that it has reached the end.
             end = leader.log.high_watermark.offset if data else leader.committed_end()
             return codes.NONE, end, leader.log.start_offset, data

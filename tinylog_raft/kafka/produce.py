@@ -6,10 +6,10 @@ from functools import partial
 from tinylog_raft.errors import TinylogError, UnknownOutcomeError
 from tinylog_raft.kafka import codes
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
-from tinylog_raft.kafka.schemas import INT16, INT32, MalformedRequestError
+from tinylog_raft.kafka.schemas import ENTRIES_MAX, INT16, INT32, UINT32, MalformedRequestError
 from tinylog_raft.service import partitions
 
-_OPTIONS = struct.Struct(">hii").unpack_from
+_OPTIONS = struct.Struct(">hiI").unpack_from
 _PARTITION = struct.Struct(">ii").unpack_from
 _OUTCOME = struct.Struct(">ihq").pack
 _NO_TIME = struct.pack(">q", -1)
@@ -22,14 +22,19 @@ _Topic = tuple[bytes, list[tuple[int, memoryview]]]
 def _read_topics(frame: memoryview, at: int, count: int) -> list[_Topic]:
     """All of it before any is acted on, so that a malformed request writes nothing."""
     topics = []
+    entries = count
     for _ in range(count):
         (length,) = INT16.unpack_from(frame, at)
         if length < 0:
             raise MalformedRequestError("a topic has no name")
         name = bytes(frame[at : at + 6 + length])  # With its length and its partition count.
         at += 6 + length
+        (batch_count,) = UINT32.unpack_from(frame, at - 4)
+        entries += batch_count
+        if entries > ENTRIES_MAX:
+            raise MalformedRequestError("it names too many partitions")
         batches = []
-        for _ in range(INT32.unpack_from(frame, at - 4)[0]):
+        for _ in range(batch_count):
             index, size = _PARTITION(frame, at)
             start = at + 8
             at = start + max(size, 0)
@@ -65,7 +70,7 @@ class _Produce:
         elif self.version >= 2:
             part += _NO_TIME
         if self.version >= 8:
-            text = message.encode()[:1000] if message else b""
+            text = message[:1000].encode() if message else b""
             part += _ZERO + INT16.pack(len(text)) + text if text else _NO_MESSAGE
         self.parts[slot] = part
         if code and not self.acks:
@@ -108,5 +113,6 @@ def handle(
                 done = partial(produce.settle, slot, index)
                 partitions.append(core, leader, batch, acks < 0, timeout_ms / 1000, done)
             except TinylogError as error:
-                produce.fill(slot, index, codes.code_of(error), -1, str(error))
+                told = connection.refusals.to_tell(topic, index, batch, error)
+                produce.fill(slot, index, codes.code_of(told), -1, str(told))
     produce.count_down()

@@ -1,8 +1,10 @@
 """A connection's replies. Requests are worked on at once, but answered in the order they came."""
 
+import asyncio
 from collections import deque
 from collections.abc import Callable
 
+from tinylog_raft.kafka.refusals import Refusals
 from tinylog_raft.records.batch import Buffer
 from tinylog_raft.service.framing import FramedProtocol
 from tinylog_raft.service.service import Service
@@ -26,9 +28,15 @@ class OrderedReplies(FramedProtocol):
     def __init__(self, service: Service) -> None:
         super().__init__()
         self.service = service
+        self.refusals = Refusals()
         self._replies: deque[Reply] = deque()
         self._bytes = 0
         self._is_congested = False
+        self.closed = asyncio.Event()
+
+    @property
+    def has_room(self) -> bool:
+        return self._bytes <= _BYTES_MAX and not self._is_congested
 
     def expect_reply(self, correlation_id: int, request_bytes: int) -> Reply:
         reply = Reply(correlation_id, request_bytes)
@@ -58,9 +66,17 @@ class OrderedReplies(FramedProtocol):
             self._resume_if_able()
 
     def _resume_if_able(self) -> None:
-        has_room = self._bytes <= _BYTES_MAX and len(self._replies) <= _REPLIES_MAX
-        if has_room and not self._is_congested:
+        if self.has_room and len(self._replies) <= _REPLIES_MAX:
             self.resume()
+
+    def say_goodbye(self) -> None:
+        """Send no more, but go on reading. Closing with a request unread would reset the
+        connection, and the client would send again what it was just told is written.
+        """
+        if self.is_open:
+            self.resume()
+            self.is_open = False
+            self.transport.write_eof()
 
     def pause_writing(self) -> None:
         self._is_congested = True
@@ -79,3 +95,4 @@ class OrderedReplies(FramedProtocol):
             if reply.parts is None and reply.cancel:
                 reply.cancel()
         self._replies.clear()
+        self.closed.set()

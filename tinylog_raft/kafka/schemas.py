@@ -5,6 +5,8 @@ from typing import Any
 
 from kafka.protocol import admin, consumer, metadata, producer
 
+from tinylog_raft.metadata.settings import PARTITIONS_MAX
+
 PRODUCE = 0
 FETCH = 1
 LIST_OFFSETS = 2
@@ -43,6 +45,11 @@ _CLASSES = {
     )
 }
 
+# Each is ample for a request that names every partition of a full cluster. Without them, one
+# request could keep the event loop for long enough that the node is taken for dead.
+ENTRIES_MAX = 4 * PARTITIONS_MAX  # Topics and partitions in a Produce or a Fetch.
+_REQUEST_BYTES_MAX = 4 << 20  # Any other request.
+
 Fields = dict[str, Any]
 
 
@@ -50,11 +57,14 @@ class MalformedRequestError(Exception):
     """The rest of the connection cannot be trusted either."""
 
 
-def decode_request(key: int, version: int, frame: bytes) -> Any:
+def decode_request(key: int, version: int, frame: memoryview) -> Any:
     kind = _CLASSES[key][0]
+    if len(frame) > _REQUEST_BYTES_MAX:
+        raise MalformedRequestError(f"it is over {_REQUEST_BYTES_MAX} bytes")
     try:
-        request = kind.decode(frame, version=version, header=True)
         # The library reads a string that was cut short as a shorter one: another topic's name.
+        # No UTF-8 holds this byte, and any other field that takes it in makes the request longer.
+        request = kind.decode(bytes(frame) + b"\xff", version=version, header=True)
         is_whole = len(request.encode(version=version, header=True)) <= len(frame)
         if is_whole:
             return request
@@ -81,3 +91,4 @@ def _nested(kind: Any, fields: Fields) -> Fields:
 
 INT16 = struct.Struct(">h")
 INT32 = struct.Struct(">i")
+UINT32 = struct.Struct(">I")  # For a count, so that a negative one is simply too large.

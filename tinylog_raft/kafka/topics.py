@@ -28,9 +28,11 @@ class Topics:
     async def metadata(self, request: Any, version: int) -> Fields:
         core = self._core
         asked = request.topics if request.topics or version else None
+        if asked:
+            asked = list({(wanted.name or wanted.topic_id): wanted for wanted in asked}.values())
         may_create = self._auto_create and (version < 4 or request.allow_auto_topic_creation)
         refusals = {}
-        for name in dict.fromkeys(wanted.name for wanted in asked or ()):
+        for name in (wanted.name for wanted in asked or ()):
             if name is not None and name not in core.state.topics:
                 refusals[name] = await self._missing(name, may_create)
         await self._outwait_failover()
@@ -84,8 +86,9 @@ class Topics:
 
     def _look_up(self, wanted: Any, present: set[NodeId], refusals: dict[str, int]) -> Fields:
         topics = self._core.state.topics
-        if wanted.name is None:
-            by_id = (t for t in topics.values() if uuid.UUID(bytes=t.uuid) == wanted.topic_id)
+        if wanted.name is None or (wanted.topic_id and not wanted.name):
+            sought = wanted.topic_id and wanted.topic_id.bytes
+            by_id = (t for t in topics.values() if t.uuid == sought)
             topic, code = next(by_id, None), codes.UNKNOWN_TOPIC_ID
         else:
             topic = topics.get(wanted.name)

@@ -81,7 +81,7 @@ class FramedProtocol(asyncio.BufferedProtocol):
                 self.on_frame(buffer[at - size : at])
             else:
                 break
-        if at < end:
+        if at < end and self.is_open:
             self._start = at
         else:
             self._start = self._end = 0
