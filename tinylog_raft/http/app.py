@@ -1,10 +1,12 @@
 """Status and topic administration. An error is {"error": code, "message": line}."""
 
+import ipaddress
 from collections.abc import Awaitable, Callable
 from typing import Literal, Protocol, TypeVar
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
 
 from tinylog_raft import errors
 from tinylog_raft.service.admin import Admin
@@ -13,6 +15,8 @@ from tinylog_raft.service.recovery_plan import Step
 T = TypeVar("T")
 
 _BODY_BYTES_MAX = 16 << 20
+_MESSAGE_LENGTH_MAX = 1000
+_OWN_HOST = web.AppKey("own_host", str)
 _STATUSES: dict[type, int] = {
     errors.InvalidRequestError: 400,
     errors.UnknownTopicError: 404,
@@ -42,11 +46,11 @@ class _Change(msgspec.Struct, forbid_unknown_fields=True):
     config: _Config
 
 
-class _Recovery(msgspec.Struct):
+class _Recovery(msgspec.Struct, forbid_unknown_fields=True):
     steps: list[Step]
 
 
-def create_app(node: Node) -> web.Application:
+def create_app(node: Node, own_host: str) -> web.Application:
     routes = web.RouteTableDef()
 
     @routes.get("/v1/status")
@@ -92,6 +96,7 @@ def create_app(node: Node) -> web.Application:
         return _json({})
 
     app = web.Application(middlewares=[_guard], client_max_size=_BODY_BYTES_MAX)
+    app[_OWN_HOST] = own_host.lower()
     app.add_routes(routes)
     return app
 
@@ -100,8 +105,7 @@ def create_app(node: Node) -> web.Application:
 async def _guard(
     request: web.Request, handler: Callable[[web.Request], Awaitable[web.StreamResponse]]
 ) -> web.StreamResponse:
-    origin = request.headers.get("Origin")
-    if request.method not in ("GET", "HEAD") and origin not in (None, f"http://{request.host}"):
+    if request.method not in ("GET", "HEAD") and _is_from_foreign_page(request):
         # Or any page that the operator visits could change a cluster on their machine.
         return _error("cross_origin", "a page from another origin may not change anything", 403)
     try:
@@ -111,14 +115,35 @@ async def _guard(
         return _error(error.code, str(error), status)
     except web.HTTPClientError as error:
         code = error.reason.lower().replace(" ", "_")
-        return _error(code, f"{request.method} {request.path!r}: {error.reason}", error.status)
+        reply = _error(code, f"{request.method} {request.path!r}: {error.reason}", error.status)
+        if "Allow" in error.headers:
+            reply.headers["Allow"] = error.headers["Allow"]
+        return reply
+
+
+def _is_from_foreign_page(request: web.Request) -> bool:
+    origin = request.headers.get("Origin")
+    if origin is None:
+        return False
+    if origin != f"http://{request.host}":
+        return True
+    # Any site can point its own name at this node, and is then of the same origin.
+    name, colon, port = request.host.rpartition(":")
+    host = (name if colon and port.isdigit() else request.host).strip("[]").lower()
+    try:
+        ipaddress.ip_address(host)
+    except ValueError:
+        return host not in ("localhost", request.app[_OWN_HOST])
+    return False
 
 
 async def _body(request: web.Request, kind: type[T]) -> T:
     try:
         return msgspec.json.decode(await request.read(), type=kind)
-    except (ValueError, RecursionError) as error:
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
         raise errors.InvalidRequestError(f"bad request body: {error}") from None
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        raise errors.InvalidRequestError("the body is cut short or wrongly encoded") from None
 
 
 def _json(value: object, status: int = 200) -> web.Response:
@@ -127,4 +152,5 @@ def _json(value: object, status: int = 200) -> web.Response:
 
 
 def _error(code: str, message: str, status: int) -> web.Response:
-    return _json({"error": code, "message": message}, status)
+    line = " ".join(message[:_MESSAGE_LENGTH_MAX].splitlines())
+    return _json({"error": code, "message": line}, status)

@@ -1,11 +1,12 @@
 """The `serve` command. It lives here so that `python -m tinylog_raft.node` can run it too."""
 
-import logging
 import os
 
 import click
 
 from tinylog_raft.node.config import load_config
+from tinylog_raft.node.lines import log_to_stderr
+from tinylog_raft.node.signals import stop_signals
 
 
 @click.command()
@@ -21,22 +22,12 @@ def serve(config: str | None, **flags: object) -> None:
 
     Each setting can also come from the TOML file, or from a variable such as TINYLOG_DATA_DIR.
     """
+    stop_signals.catch()
     settings = load_config(flags, os.environ, config)
-    logging.basicConfig(
-        format="%(asctime)s.%(msecs)03d %(levelname)-7s %(message)s", datefmt="%Y-%m-%d %H:%M:%S"
-    )
-    logging.getLogger("tinylog_raft").setLevel(settings.log_level.upper())
-    # aiohttp prints a traceback for every request that is not valid HTTP.
-    logging.getLogger("aiohttp.server").addFilter(_is_our_fault)
+    log_to_stderr(settings.log_level)
 
     import uvloop
 
     from tinylog_raft.node.node import Node
 
     uvloop.run(Node(settings).run())
-
-
-def _is_our_fault(record: logging.LogRecord) -> bool:
-    from aiohttp.http import HttpProcessingError
-
-    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))

@@ -3,10 +3,11 @@
 import codecs
 import difflib
 import ipaddress
+import os
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
@@ -30,6 +31,15 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
 
 
 _NAMES = Config.__struct_fields__
+_TYPES = {field.name: field.type for field in msgspec.structs.fields(Config)}
+_PATHS = ("data_dir", "runtime_dir")
+_EXPECTED = {
+    **dict.fromkeys(_PATHS, "a path"),
+    **dict.fromkeys(("listen", "advertise"), 'an address, such as "127.0.0.1:9092"'),
+    **dict.fromkeys(("auto_create_topics", "insecure"), "true or false"),
+    "peers": "a list of addresses",
+    "log_level": "debug, info, warning or error",
+}
 
 
 def load_config(
@@ -38,21 +48,35 @@ def load_config(
     given = _read_file(Path(path)) if path else {}
     for name in _NAMES:
         if value := environment.get(f"TINYLOG_{name.upper()}"):
-            given[name] = value
-    given.update({name: value for name, value in flags.items() if value is not None})
-    if isinstance(peers := given.get("peers"), str):
-        given["peers"] = [peer.strip() for peer in peers.split(",") if peer.strip()]
+            given[name] = _parse(name, value, f"TINYLOG_{name.upper()}")
+    for name, flag in flags.items():
+        if flag is not None:
+            given[name] = _parse(name, flag, "--" + name.replace("_", "-"))
     if not given.get("data_dir"):
         raise InvalidSettingError("say where to keep the data, with --data-dir")
-    try:
-        config = msgspec.convert(given, Config, strict=False)
-    except msgspec.ValidationError as error:
-        raise InvalidSettingError(f"bad setting: {str(error).replace('$.', '')}") from None
+    config = Config(**given)
     _check_addresses(config)
     return config
 
 
-def _read_file(path: Path) -> dict[str, object]:
+def _parse(name: str, value: object, source: str) -> Any:
+    refusal = InvalidSettingError(f"{source} cannot be {value!r}; it must be {_EXPECTED[name]}")
+    if isinstance(value, str):
+        if name in _PATHS:
+            if "\0" in value:
+                raise refusal
+            return os.path.expanduser(value)
+        if name == "peers":
+            value = [peer.strip() for peer in value.split(",") if peer.strip()]
+        else:
+            value = value.strip().lower() if name == "log_level" else value.strip()
+    try:
+        return msgspec.convert(value, _TYPES[name], strict=False)
+    except (msgspec.ValidationError, UnicodeError):
+        raise refusal from None
+
+
+def _read_file(path: Path) -> dict[str, Any]:
     try:
         data = path.read_bytes()
         is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
@@ -61,27 +85,21 @@ def _read_file(path: Path) -> dict[str, object]:
         raise InvalidSettingError(f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:
         raise InvalidSettingError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except tomllib.TOMLDecodeError as error:
+    except (ValueError, RecursionError) as error:
         raise InvalidSettingError(f"{path} is not valid TOML: {error}") from None
     for name in given:
         if name not in _NAMES:
-            close = difflib.get_close_matches(name, _NAMES, 1)
+            close = difflib.get_close_matches(name.lower(), _NAMES, 1)
             hint = f"did you mean {close[0]}?" if close else "there are " + ", ".join(_NAMES)
             raise InvalidSettingError(f"{path}: there is no setting {name!r}; {hint}")
-    for name in ("data_dir", "runtime_dir"):
-        if isinstance(given.get(name), str) and given[name]:
-            given[name] = str(path.parent / Path(given[name]).expanduser())
+        given[name] = _parse(name, given[name], f"{path}: {name}")
+        if name in _PATHS and given[name]:
+            given[name] = str(path.parent / given[name])
     return given
 
 
 def _check_addresses(config: Config) -> None:
-    try:
-        listen_host, _ = split_address(config.listen)
-        host, _ = split_address(config.address)
-        for peer in config.peers:
-            split_address(peer)
-    except ValueError as error:
-        raise InvalidSettingError(str(error)) from None
+    listen_host, host, *_ = map(_host_of, (config.listen, config.address, *config.peers))
     if (ip := _as_ip(host)) and ip.is_unspecified:
         raise InvalidSettingError(
             f"nobody can connect to {config.address}; give --advertise an address that they can"
@@ -96,6 +114,17 @@ def _check_addresses(config: Config) -> None:
         raise InvalidSettingError("--peers names an address twice")
     if config.peers and config.address not in config.peers:
         raise InvalidSettingError(f"--peers must include this node's own address, {config.address}")
+
+
+def _host_of(address: str) -> str:
+    try:
+        host, _ = split_address(address)
+        host.encode("idna")  # As a look-up does, which would raise this instead of an OSError.
+    except UnicodeError:
+        raise InvalidSettingError(f"{address!r} has no valid host name") from None
+    except ValueError as error:
+        raise InvalidSettingError(str(error)) from None
+    return host
 
 
 def _as_ip(host: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:

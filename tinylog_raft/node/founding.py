@@ -7,6 +7,8 @@ same list. The others then find their own identities in its founding record.
 import asyncio
 import logging
 import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import msgspec
 
@@ -17,14 +19,16 @@ from tinylog_raft.metadata.machine import founding_state
 from tinylog_raft.metadata.state import Member
 from tinylog_raft.node.config import Config
 from tinylog_raft.replication.rules import RULES
-from tinylog_raft.service.handshake import Answer, Founding, probe
+from tinylog_raft.service.handshake import Answer, Founding, Hello, probe
 from tinylog_raft.storage.directory import DataDirectory
 
 logger = logging.getLogger(__name__)
 
 _KEY = b"founding"
+_STARTING = "this node is starting"
 _POLL_S = 0.05
 _QUIET_POLLS = 40  # Peers that are starting at the same moment are not worth a log line.
+_CLAIM_WAIT_S = 0.3  # A cluster that misses a member dials its address more often than this.
 
 
 def _order(address: str) -> tuple[str, int]:
@@ -43,7 +47,8 @@ class Founder:
         self._store = store
         self._identity = directory.identity.member
         self._peers = sorted(config.peers or [config.address], key=_order)
-        self.waiting_for = "this node is starting"
+        self._claim: Hello | None = None
+        self.waiting_for = _STARTING
         stored = store.load().get(_KEY)
         self.founding = msgspec.msgpack.decode(stored, type=Founding) if stored else None
         if directory.identity.cluster_id not in (None, self.founding and self.founding.cluster_id):
@@ -59,31 +64,55 @@ class Founder:
     def answer(self, refusal: str | None) -> Answer:
         return Answer(self._identity, self._config.address, self._peers, self.founding, refusal)
 
+    def on_call(self, hello: Hello) -> None:
+        if hello.cluster_id and hello.recipient not in ("", self._identity):
+            self._claim = hello
+
     async def settle(self) -> int:
         """Wait until this node has a cluster, and return its id in it."""
+        if self.founding is None and len(self._peers) == 1:
+            await asyncio.sleep(_CLAIM_WAIT_S)
         polls = 0
         while self.founding is None:
             was_waiting_for = self.waiting_for
             founding = self._consider(await self._ask_peers())
             polls += 1
             if founding:
-                self._adopt(founding)
+                with self._writing():
+                    self._adopt(founding)
             else:
                 is_news = polls > _QUIET_POLLS and self.waiting_for != was_waiting_for
                 if is_news or polls == _QUIET_POLLS:
                     logger.warning("%s", self.waiting_for)
                 await asyncio.sleep(_POLL_S if polls < _QUIET_POLLS else 5 * _POLL_S)
+        self.waiting_for = _STARTING
         me = next(m.id for m in self.founding.members if m.identity == self._identity)
         if self._directory.identity.cluster_id is None:
-            self._directory.enter_cluster(self.founding.cluster_id, me)
+            with self._writing():
+                self._directory.enter_cluster(self.founding.cluster_id, me)
+        if len(self._peers) > len(self.founding.members):
+            logger.warning(
+                "--peers lists %d nodes, but this cluster was founded with %d, and nodes cannot "
+                "be added yet",
+                len(self._peers),
+                len(self.founding.members),
+            )
         return me
 
-    async def check_peers(self) -> None:
-        """Stop if the peers show that it is this directory that is in the wrong place."""
+    @contextmanager
+    def _writing(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise StartupError(f"cannot use {self._directory.root}: {error}") from None
+
+    async def check_peers(self) -> dict[str, str]:
+        """Each peer's address by its identity. Stops if this directory is in the wrong place."""
         assert self.founding
+        answers = await self._ask_peers()
         foreign = {
             address: answer.founding.cluster_id
-            for address, answer in (await self._ask_peers()).items()
+            for address, answer in answers.items()
             if answer and answer.founding and answer.founding.cluster_id != self.founding.cluster_id
         }
         if len(foreign) >= max(1, len(self.founding.members) - 1):
@@ -92,6 +121,7 @@ class Founder:
                 f"{self._directory.root} belongs to cluster {self.founding.cluster_id}, but "
                 f"{address} is in another cluster, {theirs}; check --data-dir and --peers"
             )
+        return {answer.identity: address for address, answer in answers.items() if answer}
 
     async def _ask_peers(self) -> dict[str, Answer | None]:
         others = [peer for peer in self._peers if peer != self._config.address]
@@ -107,12 +137,18 @@ class Founder:
                 f"{peer} is in cluster {founding.cluster_id}, which this empty directory is no "
                 "member of; nodes cannot be added yet, so check --data-dir and --peers"
             )
+        if self._claim:
+            raise StartupError(
+                f"{self._claim.address} is in cluster {self._claim.cluster_id}, which has a member "
+                f"at {self._config.address}; this empty directory is no member of it, so check "
+                "--data-dir and --listen"
+            )
+        if silent := ", ".join(peer for peer, answer in answers.items() if answer is None):
+            self.waiting_for = f"waiting for {silent} to start; check --peers if it has"
+            return None
         identities = {self._config.address: self._identity}
         for peer, answer in answers.items():
-            if answer is None:
-                silent = ", ".join(address for address in answers if answers[address] is None)
-                self.waiting_for = f"waiting for {silent} to start; check --peers if it has"
-                return None
+            assert answer
             if answer.peers != self._peers or answer.address != peer:
                 self.waiting_for = (
                     f"waiting for {peer}, which calls itself {answer.address!r} and has --peers "

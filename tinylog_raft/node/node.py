@@ -5,12 +5,13 @@ import contextlib
 import gc
 import logging
 import resource
-import signal
 import socket
 from pathlib import Path
+from weakref import WeakSet
 
 from aiohttp import web
 
+from tinylog_raft.address import split_address
 from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.errors import StartupError, TinylogError, UnavailableError
 from tinylog_raft.http.app import create_app
@@ -19,6 +20,7 @@ from tinylog_raft.kafka.topics import Topics
 from tinylog_raft.node.config import Config
 from tinylog_raft.node.founding import Founder
 from tinylog_raft.node.port import Port, bind
+from tinylog_raft.node.signals import stop_signals
 from tinylog_raft.service import status
 from tinylog_raft.service.admin import Admin
 from tinylog_raft.service.handshake import Answer, Hello
@@ -31,7 +33,8 @@ from tinylog_raft.storage.store import LogStore
 logger = logging.getLogger(__name__)
 
 _OPEN_FILES_WANTED = 65_536
-_RECHECK_PEERS_S = 1.0
+_RECHECK_PEERS_S = 0.5
+_GOODBYE_S = 0.5
 
 
 class Node:
@@ -41,14 +44,15 @@ class Node:
         try:
             self._directory = DataDirectory(Path(config.data_dir))
             self._raft_store = RaftStore(self._directory.root / "raft")
+            self._founder = Founder(config, self._directory, self._raft_store)
         except OSError as error:
             raise StartupError(f"cannot use {config.data_dir}: {error}") from None
-        self._founder = Founder(config, self._directory, self._raft_store)
+        self._clients: WeakSet[KafkaConnection] = WeakSet()
         self._service: Service | None = None
         self._admin: Admin | None = None
 
     def status(self) -> dict[str, object]:
-        if self._service is None:
+        if self._service is None or self._admin is None:
             return status.status_before_founding(self._founder.waiting_for)
         return status.status(self._service.core)
 
@@ -60,12 +64,15 @@ class Node:
     def _greet(self, link: Inbound, hello: Hello) -> Answer:
         if hello.lane == "probe":
             return self._founder.answer(None)
-        if self._service is None:
-            return self._founder.answer("")  # Not yet, which is nothing to report.
+        if self._service is None or self._admin is None or self._service.has_ended:
+            self._founder.on_call(hello)
+            return self._founder.answer("")  # Not now, which is nothing to report.
         return self._founder.answer(self._service.links.admit(link, hello))
 
     async def run(self) -> None:
-        runner = web.AppRunner(create_app(self), access_log=None, shutdown_timeout=0.1)
+        loop = asyncio.get_running_loop()
+        app = create_app(self, split_address(self._config.address)[0])
+        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         assert runner.server
         port = Port(self._listener, lambda: Inbound(self._greet), runner.server)
@@ -74,14 +81,24 @@ class Node:
             async with asyncio.TaskGroup() as tasks:
                 listening = tasks.create_task(port.run())
                 serving = tasks.create_task(self._serve(port))
-                for stop_signal in (signal.SIGTERM, signal.SIGINT):
-                    asyncio.get_running_loop().add_signal_handler(stop_signal, self._stop, serving)
+                stop_signals.listen(lambda: loop.call_soon_threadsafe(self._stop, serving))
                 serving.add_done_callback(lambda _: listening.cancel())
         except* TinylogError as refusals:
             raise _first(refusals) from None
         finally:
+            stop_signals.ignore()
             self._listener.close()
+            await self._see_clients_off()
             await runner.cleanup()
+
+    async def _see_clients_off(self) -> None:
+        clients = [client for client in self._clients if client.is_open]
+        for client in clients:
+            client.say_goodbye()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_GOODBYE_S):
+                for client in clients:
+                    await client.closed.wait()
 
     def _stop(self, serving: asyncio.Task[None]) -> None:
         logger.info("stopping")
@@ -96,9 +113,15 @@ class Node:
             await self._founder.check_peers()
         logs = self._open_logs()
         service = self._service = Service(me, self._config.address, self._raft_store, logs)
+        await service.load()
         self._admin = Admin(service)
         topics = Topics(service.core, self._admin, self._config.auto_create_topics)
-        port.kafka = lambda: KafkaConnection(service, topics)
+
+        def new_client() -> KafkaConnection:
+            self._clients.add(client := KafkaConnection(service, topics))
+            return client
+
+        port.kafka = new_client
         gc.freeze()  # Or each full collection would walk every imported module.
         checking = asyncio.create_task(self._check_peers_until_joined(service))
         try:
@@ -124,7 +147,9 @@ class Node:
     async def _check_peers_until_joined(self, service: Service) -> None:
         try:
             while service.core.replicas is None:
-                await self._founder.check_peers()
+                # If all have moved at once, only --peers says where they are.
+                for identity, address in (await self._founder.check_peers()).items():
+                    service.links.on_found(identity, address)
                 await asyncio.sleep(_RECHECK_PEERS_S)
         except StartupError as error:
             service.fail(error)

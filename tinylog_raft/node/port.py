@@ -3,6 +3,7 @@
 import asyncio
 import errno
 import logging
+import os
 import socket
 from collections.abc import Callable
 
@@ -27,7 +28,10 @@ def bind(address: str) -> socket.socket:
             raise StartupError(
                 f"{address} is in use; stop what is listening there, or choose another port"
             ) from None
-        raise StartupError(f"cannot listen on {address}: {error.strerror}") from None
+        reason = (
+            error.strerror if isinstance(error, socket.gaierror) else os.strerror(error.errno or 0)
+        )
+        raise StartupError(f"cannot listen on {address}: {reason}") from None
     listener.setblocking(False)
     return listener
 
@@ -75,7 +79,8 @@ async def _peek(connection: socket.socket) -> bytes:
     readable = asyncio.Event()
     loop.add_reader(connection, readable.set)
     try:
-        await asyncio.wait_for(readable.wait(), _FIRST_BYTE_S)
+        async with asyncio.timeout(_FIRST_BYTE_S):
+            await readable.wait()
     finally:
         loop.remove_reader(connection)
     return connection.recv(len(PREAMBLE), socket.MSG_PEEK)

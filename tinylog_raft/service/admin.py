@@ -15,7 +15,7 @@ from tinylog_raft.metadata.settings import (
     parse_settings,
     show_settings,
 )
-from tinylog_raft.metadata.state import NodeId, Partition
+from tinylog_raft.metadata.state import NodeId, Partition, Topic
 from tinylog_raft.replication.messages import GiveUp, ReplicaReport
 from tinylog_raft.service import recovery_plan
 from tinylog_raft.service.core import TICK_S
@@ -91,6 +91,8 @@ class Admin:
             action = possible[step]
             if isinstance(action, commands.Appoint):
                 await self._change(action)
+            elif self._service.has_ended:
+                break
             elif step.node == self._core.context.me:
                 self._core.receive(step.node, action)
                 self._service.end_turn()
@@ -98,6 +100,13 @@ class Admin:
                 self._service.send(step.node, action)
         if set(steps) & set(await self.plan_recovery(name)):
             raise UnknownOutcomeError(f"the leader has not confirmed it; look at {name!r} again")
+
+    def _topic(self, name: str) -> Topic:
+        if self._core.replicas is None and name not in self._core.state.topics:
+            raise UnavailableError(
+                f"this node has yet to join the others, so it cannot tell whether {name!r} exists"
+            )
+        return self._core.state.topic(name)
 
     async def _wait_for_controller(self) -> None:
         core = self._core
@@ -132,7 +141,7 @@ class Admin:
 
     async def _reports(self, name: str) -> _Reports:
         reports: _Reports = {}
-        answers = await self._inspect(self._core.state.topic(name).partition_ids)
+        answers = await self._inspect(self._topic(name).partition_ids)
         for node, answer in sorted(answers.items()):
             for report in answer.replicas:
                 reports.setdefault(report.partition_id, {})[node] = report

@@ -13,6 +13,8 @@ PROTOCOL = 1
 HANDSHAKE_BYTES_MAX = 64 << 10
 HANDSHAKE_S = 2.0
 
+UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError)
+
 # Raft and heartbeats have a connection of their own, so they never queue behind records.
 Lane = Literal["control", "records", "probe"]
 
@@ -64,5 +66,5 @@ async def probe(address: str) -> Answer | None:
                 return msgspec.msgpack.decode(await reader.readexactly(size), type=Answer)
             finally:
                 writer.close()
-    except (OSError, EOFError, ValueError):
+    except (OSError, EOFError, *UNDECODABLE):
         return None

@@ -19,6 +19,7 @@ from tinylog_raft.service.handshake import (
     HANDSHAKE_S,
     PREAMBLE,
     PROTOCOL,
+    UNDECODABLE,
     Answer,
     Hello,
     Lane,
@@ -39,6 +40,8 @@ _decode: Callable[[memoryview], PeerMessage] = msgspec.msgpack.Decoder(PeerMessa
 class _Driver(Protocol):
     core: Core
 
+    @property
+    def has_ended(self) -> bool: ...
     def end_turn(self) -> None: ...
     def fail(self, error: BaseException) -> None: ...
 
@@ -50,6 +53,7 @@ class _Link(FramedProtocol):
         super().__init__()
         self.node = 0  # Until the handshake is done.
         self.driver: _Driver | None = None
+        self.answering: dict[NodeId, _Link] | None = None  # Where it belongs, if it brings asks.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -71,9 +75,14 @@ class _Link(FramedProtocol):
                 self.on_handshake(frame)
                 return
             message = _decode(frame)
-        except ValueError as error:
-            self.on_garbage(f"a malformed message: {error}")
+        except UNDECODABLE as error:
+            self.on_garbage(f"a malformed message: {str(error)[:200]}")
             return
+        if self.driver.has_ended:
+            return
+        if self.answering is not None:
+            # By use, not by arrival: a node that was stalled finds abandoned calls in any order.
+            self.answering[self.node] = self
         try:
             self.driver.core.receive(self.node, message)
         except Exception as error:
@@ -106,12 +115,18 @@ class Inbound(_Link):
 
 
 class _Outbound(_Link):
-    def __init__(self, node: NodeId, driver: _Driver) -> None:
+    def __init__(self, node: NodeId, driver: _Driver, hello: Hello) -> None:
         super().__init__()
         self._dialled = node, driver
+        self._hello = hello
         self.refusal: str | None = None
         self.answered = asyncio.Event()
         self.closed = asyncio.Event()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        # Any later, and a reset could have closed the transport, whose `write` then raises.
+        self.transport.write(PREAMBLE + framed(self._hello))
 
     def on_handshake(self, frame: memoryview) -> None:
         self.refusal = msgspec.msgpack.decode(frame, type=Answer).refusal
@@ -163,11 +178,17 @@ class Links:
         split_address(hello.address)
         link.admit(sender.id, self._driver)
         if hello.lane == "records":
-            self._answering[sender.id] = link
-        self._heard_addresses[sender.id] = hello.address
+            link.answering = self._answering
+        self.on_found(sender.identity, hello.address)
         if event := self._redial_now.get((sender.id, hello.lane)):
             event.set()
         return None
+
+    def on_found(self, identity: str, address: str) -> None:
+        """Whoever has this identity is at this address, whatever the metadata says."""
+        for node, member in self._driver.core.state.members.items():
+            if member.identity == identity:
+                self._heard_addresses[node] = address
 
     async def run(self) -> None:
         core = self._driver.core
@@ -182,9 +203,9 @@ class Links:
         redial_now = self._redial_now[node, lane] = asyncio.Event()
         while True:
             redial_now.clear()
-            link = _Outbound(node, driver)
+            link = _Outbound(node, driver, self._hello(node, lane))
             try:
-                await self._dial(link, node, lane)
+                await self._dial(link, node)
                 links[node] = link
                 if lane == "records":
                     driver.core.on_connected(node)
@@ -196,19 +217,19 @@ class Links:
                 if lane == "control" and not redial_now.is_set():
                     driver.core.on_refused(node)
                     driver.end_turn()
-            except OSError as error:
+            except (OSError, UnicodeError) as error:  # The second is from a bad host name.
                 logger.debug("cannot reach node %d: %r", node, error)
             finally:
                 if link.is_open:
                     link.close()
             with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(redial_now.wait(), _REDIAL_S)
+                async with asyncio.timeout(_REDIAL_S):  # `wait_for` can swallow a cancellation.
+                    await redial_now.wait()
 
-    async def _dial(self, link: _Outbound, node: NodeId, lane: Lane) -> None:
+    def _hello(self, node: NodeId, lane: Lane) -> Hello:
         core = self._driver.core
         member, me = core.state.members[node], core.agreement.member
-        address = self._heard_addresses.get(node, member.address)
-        hello = Hello(
+        return Hello(
             PROTOCOL,
             lane,
             me.id,
@@ -217,13 +238,16 @@ class Links:
             me.identity,
             member.identity,
         )
+
+    async def _dial(self, link: _Outbound, node: NodeId) -> None:
+        address = self._heard_addresses.get(node, self._driver.core.state.members[node].address)
         async with asyncio.timeout(HANDSHAKE_S):
             loop = asyncio.get_running_loop()
             await loop.create_connection(lambda: link, *split_address(address))
-            link.transport.write(PREAMBLE + framed(hello))
             await link.answered.wait()
         if link.refusal and self._refusals.get(node) != link.refusal:
             self._refusals[node] = link.refusal
             logger.warning("the node at %s is not node %d: %r", address, node, link.refusal)
         if link.driver is None:
             raise ConnectionRefusedError
+        self._refusals.pop(node, None)

@@ -16,6 +16,7 @@ from tinylog_raft.service.links import Links
 from tinylog_raft.storage.store import LogStore
 
 _DISK_THREADS = 8
+_LOAD_POLL_S = 0.002
 
 
 class Service:
@@ -26,10 +27,16 @@ class Service:
         self._disk_threads = ThreadPoolExecutor(_DISK_THREADS, "disk")
         self._deferred: dict[Callable[[], None], None] = {}
         self._ended: asyncio.Future[None] = self._loop.create_future()
+        self._jobs: dict[Future[None], Callable[[OSError | None], None]] = {}
         self._producers_named = 0
         self.links = Links(self, address)
         self.send = self.links.send
         self.core = Core(me, address, raft_store.load(), logs, self, random.Random())
+
+    async def load(self) -> None:
+        """Wait for the stored metadata. A lone voter applies it only after saving its own vote."""
+        while not (self.core.agreement.applied_index or self._ended.done()):
+            await asyncio.sleep(_LOAD_POLL_S)
 
     async def run(self) -> None:
         """Returns once a requested stop is done. Raises if the node must not go on."""
@@ -43,10 +50,19 @@ class Service:
             self._ended.cancel()
             self._raft_thread.shutdown()
             self._disk_threads.shutdown()
+            # A sync that failed meanwhile would succeed if repeated, and vouch for a clean stop.
+            for job, done in self._jobs.items():
+                if isinstance(error := job.exception(), OSError):
+                    done(error)
         self._ended.result()
 
     def stop(self) -> None:
-        self.core.begin_stopping()
+        if self._ended.done():
+            return
+        try:
+            self.core.begin_stopping()
+        except Exception as error:
+            self.fail(error)
         self.end_turn()
 
     def fail(self, error: BaseException) -> None:
@@ -84,11 +100,14 @@ class Service:
 
     async def _tick(self) -> None:
         last = time.monotonic()
+        self.end_turn()
         while True:
-            self.end_turn()
             await asyncio.sleep(TICK_S)
+            if self._ended.done():
+                return
             now = time.monotonic()
             self.core.tick(now - last)
+            self.end_turn()
             last = now
 
     def in_background(
@@ -111,6 +130,9 @@ class Service:
         done: Callable[[OSError | None], None],
     ) -> None:
         def finish(future: Future[None]) -> None:
+            if self._ended.done():
+                return
+            del self._jobs[future]
             error = future.exception()
             try:
                 if not isinstance(error, OSError | None):
@@ -121,4 +143,5 @@ class Service:
             self.end_turn()
 
         future = threads.submit(job)
+        self._jobs[future] = done
         future.add_done_callback(lambda _: self._loop.call_soon_threadsafe(finish, future))

@@ -1,0 +1,35 @@
+"""SIGTERM and Ctrl-C, caught from before the slow imports until the process ends."""
+
+import signal
+from collections.abc import Callable
+
+_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+
+
+class StopSignals:
+    def __init__(self) -> None:
+        self._has_come = False
+        self._listener: Callable[[], object] | None = None
+
+    def catch(self) -> None:
+        for number in _SIGNALS:
+            signal.signal(number, self._on_signal)
+
+    def listen(self, listener: Callable[[], object]) -> None:
+        """It is called inside a signal handler, or right now if the signal has already come."""
+        self._listener = listener
+        if self._has_come:
+            listener()
+
+    def ignore(self) -> None:
+        self._listener = None
+        for number in _SIGNALS:
+            signal.signal(number, signal.SIG_IGN)
+
+    def _on_signal(self, *_: object) -> None:
+        self._has_come = True
+        if self._listener:
+            self._listener()
+
+
+stop_signals = StopSignals()
