@@ -95,7 +95,7 @@ def _read_file(path: Path) -> dict[str, Any]:
         given[name] = _parse(name, given[name], f"{path}: {name}")
         if name in _PATHS and given[name]:
             given[name] = str(path.parent / given[name])
-    return given
+    return {name: value for name, value in given.items() if value != ""}
 
 
 def _check_addresses(config: Config) -> None:
