@@ -1,0 +1,34 @@
+import pytest
+
+from tests.kafka.wire import Connection
+from tinylog_raft.testing.cluster import Cluster
+
+
+@pytest.fixture(scope="session")
+def _single(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("single"), size=1) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def single(_single):
+    """A cluster of one, which other tests use too. No test may stop it or make it stumble."""
+    _single.start()
+    _single.wait_healthy()
+    [node] = _single.nodes
+    seen = len(node.log())
+    yield _single
+    assert "Traceback" not in node.log()[seen:], node.log()[seen:][-4000:]
+    assert node.admin.status()["healthy"]
+
+
+@pytest.fixture
+def kafka(single):
+    with Connection(single.brokers) as connection:
+        yield connection
+
+
+@pytest.fixture
+def topic(single, topic_name):
+    single.create_topic(topic_name)
+    return topic_name
