@@ -1,0 +1,9 @@
+import os
+
+import pytest
+
+
+@pytest.fixture(params=range(int(os.environ.get("STORY_SEEDS", "2"))))
+def seed(request):
+    """A seed only varies the timing, so every story must hold on any."""
+    return request.param
