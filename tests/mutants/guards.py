@@ -1,0 +1,29 @@
+"""Edits that several mutants share, and the invariants that most of them break."""
+
+from tests.mutants.mutant import Edit
+from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.replication.puller import Puller
+from tinylog_raft.service.core import Core
+
+ELECTABLE_LACKS = "every electable replica holds everything committed"
+LEADER_LACKS = "a leader holds everything committed"
+TOO_FEW_COPIES = "a commit has enough copies"
+TRUNCATED = "committed records are never truncated"
+FALSE_ACKNOWLEDGEMENT = "an acknowledged write is committed"
+STALL = "progress in bounded time"
+
+KEEP_LEADERSHIP_AT_REGISTRATION = Edit(
+    Machine._register, {"_fenced(partition) if partition.leader == member.id else ": ""}
+)
+ACT_BEFORE_REGISTERING = [
+    Edit(Core._on_applied, {"self.context.incarnation and not": "not"}),
+    # These take out no rule. They let a fetch stream that began early learn its incarnation.
+    Edit(Puller.restart, {"(self.session[0], ": "(self._context.incarnation, "}),
+    Edit(
+        Puller.flush,
+        {
+            "if self._news or": "if self.session[0] != self._context.incarnation: self.restart()\n"
+            "        if self._news or"
+        },
+    ),
+]

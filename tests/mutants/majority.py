@@ -1,0 +1,164 @@
+"""Mutants of the rules of `commit=majority`."""
+
+from tests.mutants.guards import (
+    ACT_BEFORE_REGISTERING,
+    ELECTABLE_LACKS,
+    KEEP_LEADERSHIP_AT_REGISTRATION,
+    LEADER_LACKS,
+    TOO_FEW_COPIES,
+    TRUNCATED,
+)
+from tests.mutants.mutant import Edit, Mutant
+from tests.stories import test_majority as stories
+from tinylog_raft.consensus.raft import Raft
+from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.replication.feed import Feed
+from tinylog_raft.replication.leader import Leader
+from tinylog_raft.replication.majority import MajorityRule
+from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.storage.log import Log
+
+_HEAR_OLD_SESSIONS = Edit(
+    Feed.accept,
+    {
+        " or fetch.session < self._session:": ":",
+        "fetch.session > self._session and": "fetch.session != self._session and",
+    },
+)
+
+MUTANTS = [
+    Mutant(
+        "a replica stops following before it reports its position",
+        [
+            Edit(
+                Replicas._take_role,
+                {
+                    "self._leave_role(partition.id)": (
+                        "if partition.leader or not isinstance(role, Follower): "
+                        "self._leave_role(partition.id)"
+                    )
+                },
+            )
+        ],
+        stories.test_a_replica_acknowledges_nothing_after_it_reports_its_position,
+        LEADER_LACKS,
+    ),
+    Mutant(
+        "a fence outlasts a restart",
+        [
+            *ACT_BEFORE_REGISTERING,
+            # The stored commit index would replay the fence, and the leader would ignore a
+            # fetch stream that is older than the last.
+            Edit(
+                Raft.__init__,
+                {
+                    "Journal(rows)": (
+                        "Journal(rows); journal = self._journal; journal.commit_index = "
+                        "max(journal.commit_index - 1, journal.snapshot_index)"
+                    )
+                },
+            ),
+            _HEAR_OLD_SESSIONS,
+        ],
+        stories.test_a_restart_does_not_undo_a_fence,
+        LEADER_LACKS,
+    ),
+    Mutant(
+        "an election compares epochs before offsets",
+        [Edit(MajorityRule.proven, {"{node: end for": "{node: end.offset for"})],
+        stories.test_a_later_epoch_beats_a_longer_log,
+        LEADER_LACKS,
+    ),
+    Mutant(
+        "a log's epoch is that of its last marker, not of the last leader that it followed",
+        [
+            Edit(
+                Replicas._begin_role,
+                {
+                    "self.followers[partition.id] = follower": (
+                        "self.followers[partition.id] = follower; log.followed = partition.epoch"
+                    )
+                },
+            ),
+            Edit(
+                Replicas.standings,
+                {
+                    "logs[key].end,": (
+                        "max(logs[key].end, Position(getattr(logs[key], 'followed', 0), "
+                        "logs[key].end.offset)),"
+                    )
+                },
+            ),
+        ],
+        stories.test_following_a_leader_does_not_give_a_log_its_epoch,
+        LEADER_LACKS,
+    ),
+    Mutant(
+        "copies of an earlier epoch's record do not commit it",
+        [Edit(Leader._count, {"held.epoch == self.epoch": "self.log.contains(held)"})],
+        stories.test_copies_of_an_earlier_epochs_record_do_not_commit_it,
+        LEADER_LACKS,
+    ),
+    Mutant(
+        "a follower at the start of the epoch counts only with the marker",
+        [
+            Edit(
+                Leader._count,
+                {
+                    "else START": (
+                        "else Position(self.epoch, held.offset) if START != held == "
+                        "self.log.epoch_end(self.epoch - 1) != self.log.end else START"
+                    )
+                },
+            )
+        ],
+        stories.test_reaching_the_start_of_an_epoch_is_not_having_its_marker,
+        TOO_FEW_COPIES,
+    ),
+    Mutant(
+        "a cut keeps shared markers",
+        [
+            Edit(
+                Log.truncate,
+                {
+                    "Position(epoch, offset)": (
+                        "Position(self.epochs.position_before(offset - 1).epoch, offset)"
+                    )
+                },
+            )
+        ],
+        stories.test_a_cut_keeps_the_markers_that_the_leader_shares,
+        TRUNCATED,
+    ),
+    Mutant(
+        "a suspect replica does not count toward an election",
+        [Edit(MajorityRule.proven, {" if node not in partition.suspects": ""})],
+        stories.test_a_replica_that_lost_power_is_no_witness,
+        LEADER_LACKS,
+    ),
+    Mutant(
+        "an acknowledgement from before a crash cannot count once suspicion is cleared",
+        [
+            Edit(MajorityRule.must_hold_to_join, {"return first_seen": "return high_watermark"}),
+            Edit(
+                Replicas.on_fetch,
+                {
+                    ".accept(fetch):": (
+                        ".accept(fetch) or fetch.session < self._feeds[node]._session:"
+                    )
+                },
+            ),
+        ],
+        stories.test_suspicion_lasts_until_the_leaders_whole_log_is_copied,
+        ELECTABLE_LACKS,
+    ),
+    Mutant(
+        "an appointment ends with the incarnation that it names",
+        [
+            KEEP_LEADERSHIP_AT_REGISTRATION,
+            Edit(Machine._suspected, {"_fenced(partition)": "replace(partition, isr=(node,))"}),
+        ],
+        stories.test_an_appointment_does_not_survive_a_restart,
+        LEADER_LACKS,
+    ),
+]

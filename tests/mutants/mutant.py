@@ -1,0 +1,98 @@
+"""Taking a rule out of the running code, and seeing what notices."""
+
+import inspect
+import traceback
+from collections.abc import Callable
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from types import CodeType
+
+import pytest
+
+from tests.simulation.scenario import Scenario, failure_of
+from tests.stories.stage import Stage
+
+# Any other exception is a fault of the edit, and proves nothing about the rule.
+_FAILED_CHECK = (AssertionError, pytest.fail.Exception)
+
+
+class StaleEditError(Exception):
+    pass
+
+
+class Edit:
+    """Replaces pieces of one function's source, each of which has to occur exactly once."""
+
+    def __init__(self, function, replacements):
+        self._function = function.fget if isinstance(function, property) else function
+        self._replacements = replacements
+
+    def _compile(self):
+        original = self._function.__code__
+        lines, first_line = inspect.getsourcelines(original)
+        source = "".join(lines)
+        for old, new in self._replacements.items():
+            if (count := source.count(old)) != 1:
+                raise StaleEditError(f"{original.co_qualname} has {old!r} {count} times, not once")
+            source = source.replace(old, new)
+        opening = "if True:\n" if source.startswith(" ") else "\n"  # A method keeps its indent.
+        module = compile("\n" * (first_line - 2) + opening + source, original.co_filename, "exec")
+        codes = (constant for constant in module.co_consts if isinstance(constant, CodeType))
+        return next(code for code in codes if code.co_name == original.co_name)
+
+    @contextmanager
+    def applied(self):
+        # Swapping the code, not the name, also reaches modules that imported the function.
+        original, self._function.__code__ = self._function.__code__, self._compile()
+        try:
+            yield
+        finally:
+            self._function.__code__ = original
+
+
+@dataclass(frozen=True)
+class Mutant:
+    rule: str
+    edits: list[Edit]  # More than one where several guards each uphold the rule.
+    story: Callable
+    symptom: str  # Part of the message that the story has to fail with.
+    arguments: tuple = ()  # For the story, after its seed.
+
+    @property
+    def story_name(self):
+        names = [getattr(argument, "__name__", argument) for argument in self.arguments]
+        return self.story.__name__ + (f"[{'-'.join(names)}]" if names else "")
+
+    @contextmanager
+    def applied(self):
+        with ExitStack() as stack:
+            for edit in self.edits:
+                stack.enter_context(edit.applied())
+            yield
+
+    def story_failure(self, seed):
+        """The message that the story fails with, or None if the mutant survives it."""
+        try:
+            with self.applied():
+                self.story(seed, *self.arguments)
+        except _FAILED_CHECK as failure:
+            return _describe(failure)
+        return None
+
+    def first_random_failure(self, seeds):
+        """A seed and its message. A seed that fails with the rule in place does not count."""
+        for seed in range(seeds):
+            scenario = Scenario.from_seed(seed)
+            with self.applied():
+                error = failure_of(scenario)
+            if error and not failure_of(scenario):
+                return seed, str(error) if isinstance(error, _FAILED_CHECK) else f"crash: {error!r}"
+        return None
+
+
+def _describe(failure):
+    frames = [frame for frame, _ in traceback.walk_tb(failure.__traceback__)]
+    if any(frame.f_code is Stage.__init__.__code__ for frame in frames):
+        return "the cluster broke before the story began"
+    # Outside pytest a bare `assert` has no message, so its source stands in.
+    return str(failure).removesuffix(": ") or traceback.extract_tb(failure.__traceback__)[-1].line

@@ -1,0 +1,79 @@
+"""Mutants of the rules for answering writers and readers."""
+
+from tests.mutants.guards import FALSE_ACKNOWLEDGEMENT
+from tests.mutants.mutant import Edit, Mutant
+from tests.stories import test_producers as stories
+from tinylog_raft.replication.leader import Leader
+from tinylog_raft.service import partitions
+from tinylog_raft.storage.producers import Producers
+
+MUTANTS = [
+    Mutant(
+        "a producer's last five batches are recognised",
+        [Edit(Producers.original, {"for stored in history:": "for stored in history[-4:]:"})],
+        stories.test_five_batches_in_flight_can_be_retried_on_the_next_leader,
+        "the write is acknowledged",
+        ("isr",),
+    ),
+    Mutant(
+        "a retry waits for its original to commit",
+        [Edit(Leader._repeat, {"end_offset <= self.log.high_watermark.offset": "True"})],
+        stories.test_a_retry_is_not_acknowledged_before_its_original_commits,
+        FALSE_ACKNOWLEDGEMENT,
+        ("majority",),
+    ),
+    Mutant(
+        "an abandoned write has an unknown outcome",
+        [Edit(Leader._abandon_writes, {"UnknownOutcomeError(why)": "write.base_offset"})],
+        stories.test_a_write_that_waits_while_its_leader_is_deposed_has_an_unknown_outcome,
+        FALSE_ACKNOWLEDGEMENT,
+        ("isr",),
+    ),
+    Mutant(
+        "a gap in a producer's sequence is refused",
+        [
+            Edit(
+                Producers.original,
+                {"\n        if header.base_sequence ==": "\n        if header.base_sequence >="},
+            )
+        ],
+        stories.test_a_batch_cannot_overtake_one_that_failed,
+        "each sequence is stored once, in order",
+    ),
+    Mutant(
+        "a failed append is not answered with an offset",
+        [Edit(partitions.append, {"done(UnknownOutcomeError(": "done(0 and UnknownOutcomeError("})],
+        stories.test_a_disk_error_is_never_reported_as_success,
+        FALSE_ACKNOWLEDGEMENT,
+    ),
+    Mutant(
+        "a fetch returns at least one whole batch",
+        [
+            Edit(
+                partitions.read,
+                {
+                    "return leader.read(offset, max_bytes)": (
+                        "return data if len(data := leader.read(offset, max_bytes)) <= max_bytes "
+                        "else b''"
+                    )
+                },
+            )
+        ],
+        stories.test_a_fetch_returns_one_whole_batch_whatever_its_limit,
+        "a size limit hides no record",
+    ),
+    Mutant(
+        "writes with acks=1 wait once much is uncommitted",
+        [Edit(Leader.append, {"self._uncommitted_bytes > UNCOMMITTED_BYTES_SLOW": "False"})],
+        stories.test_uncommitted_bytes_are_capped,
+        "writes past the first cap wait",
+        ("isr",),
+    ),
+    Mutant(
+        "writes are refused once too much is uncommitted",
+        [Edit(Leader.append, {"self._uncommitted_bytes > UNCOMMITTED_BYTES_MAX": "False"})],
+        stories.test_uncommitted_bytes_are_capped,
+        "writes past the second cap fail",
+        ("majority",),
+    ),
+]
