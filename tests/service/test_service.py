@@ -41,7 +41,7 @@ def test_a_sync_that_fails_during_a_stop_is_reported_before_the_logs_close(make_
         service.in_background(sync, reported.append)
         service.stop()
         assert service.has_ended
-        may_fail.set()
+        threading.Timer(0.2, may_fail.set).start()  # By then, only the threads are waited for.
         await service.run()
         assert reported == [failure]
         await asyncio.sleep(0)
