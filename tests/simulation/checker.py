@@ -3,127 +3,10 @@
 The checker asks no production rule what is safe. It looks at logs and at the metadata.
 """
 
-from bisect import bisect_right
-from typing import NamedTuple
+from tests.simulation.history import Batch, History, ViolationError, holds, require
+from tinylog_raft.storage.position import START
 
-from tinylog_raft.records.batch import CHECKED_FROM, intact_header
-from tinylog_raft.storage.position import START, Position
-
-
-class ViolationError(AssertionError):
-    pass
-
-
-def require(holds, invariant, *details):
-    if not holds:
-        raise ViolationError(f"{invariant}: {', '.join(map(str, details))}")
-
-
-class Batch(NamedTuple):
-    producer_id: int  # -1 if it is not idempotent.
-    sequence: int
-    count: int
-    data: bytes
-
-
-def _epoch_starts(log, up_to):
-    return [Position(m.epoch, m.offset) for m in log.epochs.markers if m.epoch <= up_to.epoch]
-
-
-def _passes_through(starts, end, position):
-    """Whether a log with these epoch starts and this end has `position` on its way."""
-    if position == START:
-        return True
-    number = bisect_right(starts, position)
-    if not number or starts[number - 1].epoch != position.epoch:
-        return False
-    return position.offset <= (starts[number].offset if number < len(starts) else end.offset)
-
-
-def _holds(log, position):
-    return _passes_through(_epoch_starts(log, log.end), log.end, position)
-
-
-class History:
-    """What is committed in one partition."""
-
-    def __init__(self, partition, settings):
-        self.id, self.name = partition.id, partition.name
-        self.is_majority = settings.commit == "majority"
-        self.written = {}  # (epoch, base offset): Batch, for every append by any leader.
-        self.batches = {}  # base offset: Batch, for those committed.
-        self.end = START
-        self.starts = []
-        self.leaders = {}
-        self.loss_is_possible = False  # It has acknowledged without syncing.
-        self.was_damaged = False
-        self.sequences_may_break = False
-        self.given_up = set()
-        self.lost_before_epoch = 0
-        self.kept = {}  # node: how much of what is committed it was last seen to hold.
-        self.furthest = {}  # node: the highest end that it ever had.
-        self.least_min_isr = partition.min_isr
-        self._next_sequences = {}
-
-    def includes(self, position):
-        return _passes_through(self.starts, self.end, position)
-
-    def commit(self, log, node):
-        require(_holds(log, self.end), "logs agree below the high watermark", node, self.name)
-        offset = self.end.offset
-        self.end = log.high_watermark
-        self.starts = _epoch_starts(log, self.end)
-        copies = sum(end >= self.end for end in self.furthest.values())
-        require(copies >= self.least_min_isr, "a commit has enough copies", self.name, self.end)
-        while offset < self.end.offset:
-            epoch = max(start for start in self.starts if start.offset <= offset).epoch
-            require((epoch, offset) in self.written, "offsets are dense", self.name, offset)
-            batch = self.batches[offset] = self.written[epoch, offset]
-            if batch.producer_id >= 0 and not self.sequences_may_break:
-                expected = self._next_sequences.get(batch.producer_id, 0)
-                require(
-                    batch.sequence == expected, "each sequence is stored once, in order", offset
-                )
-                self._next_sequences[batch.producer_id] = expected + batch.count
-            offset += batch.count
-
-    def roll_back(self, log, epoch):
-        """Every copy of some committed records is gone, and the cluster has said so."""
-        bounds = [*self.starts[1:], self.end]
-        ends = (Position(a.epoch, b.offset) for a, b in zip(self.starts, bounds, strict=True))
-        shared = [min(end, log.epoch_end(end.epoch)) for end in ends]
-        before = self.end.offset
-        self.end = max((p for p in shared if self.includes(p) and _holds(log, p)), default=START)
-        self.starts = [start for start in self.starts if start.epoch <= self.end.epoch]
-        self.batches = {at: b for at, b in self.batches.items() if at < self.end.offset}
-        self.given_up = {at for at in self.given_up if at < self.end.offset}
-        self.kept.clear()
-        self.lost_before_epoch = epoch
-        self.sequences_may_break |= self.end.offset < before
-        return before - self.end.offset
-
-    def check_acknowledged(self, batch, offset):
-        require(self.batches.get(offset) == batch, "an acknowledged write is committed", offset)
-
-    def check_read(self, offset, data):
-        """Returns the offset after what was read."""
-        data, at = memoryview(data), 0
-        while at < len(data):
-            header = intact_header(data, at)
-            require(header and not header.is_marker, "readers get sound batches", self.name, offset)
-            require(header.base_offset <= offset < header.end_offset, "offsets are dense", offset)
-            self.check_stored(header, data[at : at + header.size])
-            at, offset = at + header.size, header.end_offset
-        return offset
-
-    def check_stored(self, header, data):
-        offset = header.base_offset
-        if not header.record_count:
-            require(offset in self.given_up, "only an operator gives records up", offset)
-            return
-        require(offset in self.batches, "only committed records are read", self.name, offset)
-        is_same = self.batches[offset].data[CHECKED_FROM:] == data[CHECKED_FROM:]
-        require(is_same, "one value per offset, ever", self.name, offset)
+__all__ = ["Batch", "Checker", "ViolationError", "require"]
 
 
 class Checker:
@@ -144,9 +27,9 @@ class Checker:
         for history in self.histories.values():
             log = node.store.logs.get(history.id)
             kept = history.kept.get(node, START)
-            if log is None or not _holds(log, kept):
+            if log is None or not holds(log, kept):
                 excused = node.may_have_lost_data or history.was_damaged or kept == START
-                excused |= history.id in node.store.failed
+                excused |= history.id in node.store.failed or kept.offset < history.log_start
                 require(excused, "a restart keeps committed records", node, history.name, kept)
                 history.kept.pop(node, None)
 
@@ -162,7 +45,13 @@ class Checker:
         for history in self.histories.values():
             log = node.store.logs.get(history.id)
             leader = core.replicas and core.replicas.leaders.get(history.id)
-            seen = log and (id(log), log.end, log.high_watermark, leader and leader.epoch)
+            seen = log and (
+                id(log),
+                log.end,
+                log.high_watermark,
+                log.revision,
+                leader and leader.epoch,
+            )
             if log and self._seen.get((node.id, history.id)) != seen:
                 self._seen[node.id, history.id] = seen
                 if leader:
@@ -184,6 +73,8 @@ class Checker:
             if key not in self.histories:
                 self.histories[key] = History(partition, settings)
             history = self.histories[key]
+            require(partition.log_start <= history.end.offset, "only committed records expire", key)
+            history.log_start = max(history.log_start, partition.log_start)
             history.least_min_isr = min(history.least_min_isr, partition.min_isr)
             syncs = settings.fsync == "always" or (settings.fsync, partition.min_isr) == ("auto", 1)
             history.loss_is_possible |= not syncs
@@ -199,7 +90,7 @@ class Checker:
         forced = leader.partition.forced
         is_forced = forced and forced.epoch == leader.epoch
         counts["elections with no safe candidate"] += bool(is_forced)
-        if leader.epoch < history.end.epoch or _holds(leader.log, history.end):
+        if leader.epoch < history.end.epoch or holds(leader.log, history.end):
             return
         details = node, history.name, leader.log.end, history.end
         # A forced leader that died at once passes its shorter log on under a later epoch.
@@ -216,10 +107,12 @@ class Checker:
 
     def _check_log(self, history, node, log, completed):
         history.furthest[node] = max(history.furthest.get(node, START), log.end)
+        require(log.start_offset <= history.log_start, "nothing expires unagreed", node, log.start)
         kept = history.kept.get(node, START)
-        require(
-            _holds(log, kept), "committed records are never truncated", node, history.name, kept
-        )
+        # To go on from its leader's base, a replica first drops the expired records that it has.
+        if log.end == START and 0 < history.log_start >= kept.offset:
+            history.kept[node] = kept = START
+        require(holds(log, kept), "committed records are never truncated", node, history.name, kept)
         if log.high_watermark.epoch >= history.lost_before_epoch and completed:
             if log.high_watermark > history.end:
                 history.commit(log, node)
@@ -228,7 +121,7 @@ class Checker:
         for other in self._sim.nodes:
             other_log = other.store and other.store.logs.get(history.id)
             if other_log and history.kept.get(other) != history.end:
-                if _holds(other_log, history.end):
+                if holds(other_log, history.end):
                     history.kept[other] = history.end
                 elif history.includes(other_log.end):
                     history.kept[other] = other_log.end
@@ -258,4 +151,4 @@ class Checker:
         if not node.core.context.incarnation and history.id not in node.store.trusted:
             return False
         log = node.store.logs.get(history.id)
-        return not _holds(log, history.end) if log else history.end != START
+        return not holds(log, history.end) if log else history.end != START

@@ -38,7 +38,14 @@ class _Client:
     def values(self):
         size = self.rng.choice([0, 20, 20, 300, 700])
         serials = [self.rng.getrandbits(48) for _ in range(self.rng.randint(1, 3))]
-        return [b"%x" % serial + b"." * size for serial in serials]
+        values = [b"%x" % serial + b"." * size for serial in serials]
+        if not self.history.compacts:
+            return values
+        keys = [b"%d" % self.rng.expovariate(0.3) for _ in values]
+        return [
+            self.rng.choice([(key, value)] * 12 + [(key, None)] * 7 + [value])
+            for key, value in zip(keys, values, strict=True)
+        ]
 
 
 class IdempotentProducer(_Client):
@@ -121,9 +128,9 @@ class Reader(_Client):
             self._offset = history.check_read(self._offset, data)
             end = leader.committed_end()
         except OffsetOutOfRangeError:
-            is_stale = leader.epoch < history.end.epoch
+            is_stale = leader.epoch < history.end.epoch or self._offset < history.log_start
             require(is_stale or self._offset > history.end.offset, "committed offsets are in range")
-            self._offset = min(self._offset, history.end.offset)
+            self._offset = min(max(self._offset, history.log_start), history.end.offset)
         except TinylogError:
             pass
         else:

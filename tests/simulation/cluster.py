@@ -35,7 +35,9 @@ class Write:
 
 
 def make_batch(values, producer_id=-1, sequence=-1):
-    records = [Record(0, 1, None, value, []) for value in values]
+    """A value may also be a pair of key and value."""
+    pairs = [value if isinstance(value, tuple) else (None, value) for value in values]
+    records = [Record(0, 1, key, value, []) for key, value in pairs]
     epoch = 0 if producer_id >= 0 else -1
     data = encode_batch(
         records, producer_id=producer_id, producer_epoch=epoch, base_sequence=sequence
@@ -55,7 +57,9 @@ class Simulation:
         self.checker = Checker(self)
         ids = range(1, nodes + 1)
         members = [Member(n, f"identity{n}", f"node{n}:9092") for n in ids]
-        rows = founding_rows(ids[: nodes - 1 + nodes % 2], founding_state("simulated", members, bytes(16), RULES))
+        rows = founding_rows(
+            ids[: nodes - 1 + nodes % 2], founding_state("simulated", members, bytes(16), RULES)
+        )
         self.nodes = [Node(self, n, rows) for n in ids]
         for node in self.nodes:
             node.start()
@@ -104,9 +108,12 @@ class Simulation:
 
     def values(self, node, index=0):
         """What is on its disk, committed or not."""
+        return [record.value for record in self.records(node, index)]
+
+    def records(self, node, index=0):
         found = contents(node.disk, self.log(node, index).directory)
         batches = (item.data for item in found if isinstance(item, StoredBatch))
-        return [record.value for batch in batches for record in decode_batch(batch)]
+        return [record for batch in batches for record in decode_batch(batch)]
 
     def is_healthy(self):
         """Every replica is in sync, whole, and knows that all of its log is committed."""
@@ -239,6 +246,7 @@ class Simulation:
                             return False
                     elif not item.header.is_marker:
                         self.history(index).check_stored(*item)
+                self.history(index).check_table(self.records(node, index), node)
         return True
 
     def settle(self):

@@ -55,7 +55,8 @@ class Node:
                 raise
             self._clock.after(0.3, self.start)
             return
-        self.core = Core(self.id, f"node{self.id}:9092", self.raft_rows, self.store, self, rng)
+        address = f"node{self.id}:9092"
+        self.core = Core(self.id, address, self.raft_rows, self.store, self, rng, self._wall_ms)
         self._sim.checker.on_start(self)
         self.may_have_lost_data = False
         self._later(TICK_S * rng.random(), self._tick, self._clock.now)
@@ -143,7 +144,11 @@ class Node:
 
     def _tick(self, last):
         self._later(TICK_S / self.clock_rate, self._tick, self._clock.now)
-        self.core.tick((self._clock.now - last) * self.clock_rate)
+        self.core.tick((self._clock.now - last) * self.clock_rate, self._wall_ms)
+
+    @property
+    def _wall_ms(self):
+        return round((1e9 + self._clock.now) * 1000)
 
     # What the core asks of its host.
 

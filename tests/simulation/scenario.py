@@ -51,6 +51,10 @@ class Scenario:
         }
         if topic["commit"] == "isr" and rng.random() < 0.3:
             topic["min_isr"] = rng.randint(1, replicas)
+        cleanup = rng.choice([None, None, "delete", "compact", "compact", "compact,delete"])
+        if cleanup:
+            topic |= {"cleanup": cleanup, "segment_age": 500, "tombstone_retention": 0}
+            topic |= rng.choice([{"retention": 1500}, {"retention_bytes": 4096}])
         # Each run has only some kinds, so that those meet each other often.
         kinds = rng.sample(sorted(FAULTS), rng.randint(2, 8))
         faults, at = [], 0.0
@@ -69,6 +73,9 @@ def _scaled_down(scenario):
         patch("tinylog_raft.replication.syncer.CHECKPOINT_S", 2.0),
         patch("tinylog_raft.replication.repair.SCRUB_REST_S", 2.0),
         patch("tinylog_raft.replication.feed.REPLY_BYTES", scenario.reply_bytes),
+        patch("tinylog_raft.replication.cleaner.REVIEW_S", 0.2),
+        patch("tinylog_raft.replication.cleaner.WORK_PER_TICK", 150),
+        patch("tinylog_raft.storage.compaction.KEYS_MAX", 8),
         patch("tinylog_raft.storage.index.INTERVAL_BYTES", 1024),
     ):
         yield
@@ -88,6 +95,9 @@ def run(scenario, on_begin=None):
         sim.run(max((min(f.at + f.lasts, f.at + 3) for f in scenario.faults), default=0) + 0.2)
         sim.heal()
         _require_recovery(sim, producers, [*producers, *others])
+        for history in sim.checker.histories.values():
+            sim.counts["records expired"] += history.log_start
+            sim.counts["records compacted away"] += len(history.compacted)
         sim.counts["steps"] = sim.clock.steps
         sim.counts["controller elections"] = len(sim.checker.raft_leaders)
         return sim

@@ -1,4 +1,4 @@
-"""The quick seeded set, and the simulator's own promises. `python -m tests.simulation` runs more."""
+"""The quick seeded set, and the simulator's own promises."""
 
 import random
 import subprocess

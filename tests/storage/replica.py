@@ -118,7 +118,7 @@ class Replica:
 
     def give_up(self):
         for hole in self.log.holes:
-            damage.give_up(self.log, hole.start, hole.end.offset, hole.end_at - hole.at)
+            damage.give_up(self.log, hole.start, hole.end.offset)
 
 
 class Crash(BaseException):

@@ -315,7 +315,7 @@ def test_a_copy_that_does_not_fit_the_hole_changes_nothing():
     right = stamped(1, 1, values[1])
     for copy in b"", right[:-1], stamped(2, 1, values[1]), stamped(1, 2, values[1]):
         assert not damage.mend(replica.log, Position(1, 1), copy)
-    assert not damage.mend(replica.log, Position(1, 1), stamped(1, 1, b"shorter"))
+    assert not damage.mend(replica.log, Position(1, 1), stamped(1, 1, b"two", b"records"))
     assert not damage.mend(replica.log, Position(1, 0), stamped(0, 1, values[0]))
     assert replica.files() == damaged
 
@@ -372,7 +372,8 @@ def test_giving_up_keeps_the_bytes_and_leaves_the_offsets_empty(monkeypatch):
         assert replica.values() == readable
         assert replica.files(".damaged") == [b"\xee" * (10 * 174)]
         assert len(replica.log.read_committed(9, 1 << 20)) == HEADER_BYTES
-        assert replica.log.read_from(Position(1, 9), 1) is None
+        rest = replica.log.read_from(Position(1, 9), 1)
+        assert [(h.base_offset, h.record_count) for h in rest.headers] == [(9, 0)]
         follower = Replica()
         follower.copy_from(replica)
         assert follower.files() == replica.files()

@@ -51,8 +51,11 @@ cdef Py_ssize_t _varint_size(int64_t number) noexcept
 cdef void _write_bytes(bytearray out, field) except *
 cdef Py_ssize_t _bytes_size(field) except -1
 
-@cython.locals(out=bytearray, index=Py_ssize_t, length=Py_ssize_t, timestamp_delta=int64_t)
-cpdef bytearray write_records(records, base_timestamp)
+@cython.locals(
+    out=bytearray, index=Py_ssize_t, length=Py_ssize_t, timestamp_delta=int64_t,
+    offset_delta=int64_t,
+)
+cpdef bytearray write_records(records, base_timestamp, base_offset=*)
 
 @cython.locals(
     multiplier=uint64_t, mask=uint64_t, state=uint64_t, word=uint64_t,

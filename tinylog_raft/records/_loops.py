@@ -166,12 +166,16 @@ def _bytes_size(field: bytes | None) -> int:
     return 1 if field is None else _varint_size(len(field)) + len(field)
 
 
-def write_records(records: Sequence[Record], base_timestamp: int) -> bytearray:
+def write_records(
+    records: Sequence[Record], base_timestamp: int, base_offset: int | None = None
+) -> bytearray:
+    """With no `base_offset`, the records are numbered from 0."""
     out = bytearray()
     for index, record in enumerate(records):
         timestamp_delta = record.timestamp - base_timestamp
+        offset_delta = index if base_offset is None else record.offset - base_offset
         key, value, headers = record.key, record.value, record.headers
-        length = 1 + _varint_size(timestamp_delta) + _varint_size(index)
+        length = 1 + _varint_size(timestamp_delta) + _varint_size(offset_delta)
         length += _bytes_size(key) + _bytes_size(value) + _varint_size(len(headers))
         for name, header_value in headers:
             length += _bytes_size(name) + _bytes_size(header_value)
@@ -179,7 +183,7 @@ def write_records(records: Sequence[Record], base_timestamp: int) -> bytearray:
         _write_varint(out, length)
         out.append(0)
         _write_varint(out, timestamp_delta)
-        _write_varint(out, index)
+        _write_varint(out, offset_delta)
         _write_bytes(out, key)
         _write_bytes(out, value)
         _write_varint(out, len(headers))

@@ -27,5 +27,6 @@ class Context:
     liveness: Liveness
     requests: Requests
     incarnation: int = 0
-    now: float = 0.0
+    now: float = 0.0  # Seconds of running; it leaves out stalls, and never goes back.
+    wall_ms: int = 0  # The date, for retention alone.
     stopping: bool = False

@@ -2,6 +2,8 @@
 
 from tinylog_raft.errors import StorageError
 from tinylog_raft.replication.messages import Chunk, Cursor
+from tinylog_raft.storage import retention
+from tinylog_raft.storage.base import Base
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.segment import sound_run
@@ -15,11 +17,11 @@ class Follower:
         self.epoch = epoch
         self.is_asking = False  # A wish of ours stands at the leader.
         self.disk_is_full = False
-        self.reported = START
+        self._reported = START, 0
 
     @property
     def has_news(self) -> bool:
-        return not self.is_asking or self.held != self.reported
+        return not self.is_asking or self._reported != (self.held, self.log.compacted_to)
 
     @property
     def held(self) -> Position:
@@ -28,26 +30,34 @@ class Follower:
     def cursor(self) -> Cursor:
         asks = not (self.is_asking or self.disk_is_full or self.log.durability.cut_pending)
         self.is_asking |= asks
-        self.reported = self.held
-        return Cursor(self.partition_id, self.epoch, self.reported, self.log.end if asks else None)
+        self._reported = held, compacted_to = self.held, self.log.compacted_to
+        wanted = self.log.end if asks else None
+        return Cursor(self.partition_id, self.epoch, held, wanted, compacted_to)
 
     def on_chunk(self, chunk: Chunk) -> None:
         log = self.log
         if chunk.after is not None:
             self.is_asking = False
         if chunk.after == log.end:
-            if chunk.diverged is not None:
-                # One answer may not be enough: the epoch it names may be one that we never saw.
-                log.truncate(chunk.diverged)
-            else:
-                self._store(chunk.batches)
-        if log.end.epoch == self.epoch and chunk.high_watermark > log.high_watermark:
-            log.high_watermark = min(chunk.high_watermark, log.end)
-
-    def _store(self, batches: memoryview) -> None:
-        run = sound_run(batches, self.log.end)  # Bytes can be damaged on the way, too.
-        if run.headers:
             try:
-                self.log.extend(*run)
+                self._take(chunk)
             except StorageError:
                 self.disk_is_full = True
+        if log.end.epoch == self.epoch:
+            log.tombstones_before = chunk.tombstones_before
+            if chunk.high_watermark > log.high_watermark:
+                log.high_watermark = min(chunk.high_watermark, log.end)
+
+    def _take(self, chunk: Chunk) -> None:
+        log, limit = self.log, chunk.diverged
+        if chunk.base is not None:
+            retention.reset(log, chunk.base)
+        elif limit is None:
+            run = sound_run(chunk.batches, log.end)  # Bytes can be damaged on the way, too.
+            if run.headers:
+                log.extend(*run)
+        elif limit.epoch < log.start.epoch or limit.offset < log.start.offset:
+            retention.reset(log, Base())  # Only a forced election goes back this far.
+        else:
+            # One answer may not be enough: the epoch it names may be one that we never saw.
+            log.truncate(limit)

@@ -85,13 +85,12 @@ class Leader:
     def append(
         self, batch: memoryview, header: Header, wait: bool, timeout_s: float, done: Acknowledge
     ) -> None:
-        """Raises only if nothing was written. `wait` is acks=all."""
+        """Raises only if this call wrote nothing. `wait` is acks=all."""
         log = self.log
         if header.producer_id >= 0:
             if log.damaged and self._followers:
                 # A hole can hide this very batch, which would be there twice once it is mended.
-                done(UnknownOutcomeError(self._damage))
-                return
+                raise UnknownOutcomeError(self._damage)
             if original := log.producers.original(header):
                 self._repeat(original.base_offset, original.end_offset, timeout_s, done)
                 return
@@ -151,6 +150,7 @@ class Leader:
             return
         if progress.incarnation != incarnation:
             progress.incarnation, progress.first_seen = incarnation, self.log.end
+        progress.compacted_to = cursor.compacted_to
         self._count(node, cursor.held)
         progress.reached(self._held[node], self.log.end, self._context.now, self._lag_s)
         if node not in self.partition.isr:
@@ -237,6 +237,10 @@ class Leader:
         self._count(self._context.me, self.log.durability.held)
         self._commit()
         self._review_leadership()
+        if self.settings.compacts:
+            # Copying a tombstone is not enough: a power loss could take it and leave its key.
+            others = (progress.compacted_to for progress in self._followers.values())
+            self.log.tombstones_before = min([self.log.compacted_to, *others])
         self._refusal = self._find_refusal()
         if self._refusal and self._refusal[0] is NotEnoughReplicasError:
             self._abandon_writes(self._refusal[1])

@@ -3,6 +3,7 @@
 import msgspec
 
 from tinylog_raft.metadata.controller import Standing
+from tinylog_raft.storage.base import Base
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.segment import Hole
 
@@ -16,6 +17,7 @@ class Cursor(msgspec.Struct, array_like=True, gc=False):
     epoch: int
     held: Position  # What may count toward a commit.
     wanted: Position | None  # Send what follows this; None leaves the last wish standing.
+    compacted_to: int = 0
 
 
 class Fetch(Message):
@@ -34,6 +36,8 @@ class Chunk(msgspec.Struct, array_like=True, gc=False):
     after: Position | None = None  # The `wanted` that this answers.
     batches: memoryview = memoryview(b"")
     diverged: Position | None = None  # The most that the two logs can have in common.
+    base: Base | None = None  # What was wanted is gone; start again from here.
+    tombstones_before: int = 0
 
 
 class Fetched(Message):
@@ -53,7 +57,7 @@ class Standings(Message):
 class WantCopy(Message):
     partition_id: int
     start: Position
-    size: int
+    end_offset: int
 
 
 class Copy(Message):
@@ -68,7 +72,6 @@ class GiveUp(Message):
     partition_id: int
     start: Position
     end_offset: int
-    size: int
 
 
 class ReplicaReport(msgspec.Struct, array_like=True):

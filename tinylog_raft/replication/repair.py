@@ -8,7 +8,7 @@ from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.messages import Copy, GiveUp, WantCopy
 from tinylog_raft.replication.replicas import Replicas
 from tinylog_raft.storage import damage, scrub
-from tinylog_raft.storage.log import Log
+from tinylog_raft.storage.log import DISK_FULL, Log
 from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.segment import Hole
 
@@ -69,8 +69,7 @@ class Repair:
                     self._ask(peers[self._turn % len(peers)], partition_id, hole)
 
     def _ask(self, peer: NodeId, partition_id: int, hole: Hole) -> None:
-        size = min(hole.end_at - hole.at, _COPY_BYTES)
-        self._context.effects.send(peer, WantCopy(partition_id, hole.start, size))
+        self._context.effects.send(peer, WantCopy(partition_id, hole.start, hole.end.offset))
 
     def on_message(self, sender: NodeId, message: WantCopy | Copy | GiveUp) -> None:
         log = self._logs.get(message.partition_id)
@@ -82,24 +81,26 @@ class Repair:
             else:
                 self._fill(sender, log, message)
         except OSError as error:
-            self._replicas.fail(message.partition_id, error)
+            if error.errno not in DISK_FULL:  # That one is tried again.
+                self._replicas.fail(message.partition_id, error)
 
     def _send_copy(self, to: NodeId, log: Log, wanted: WantCopy) -> None:
         # Whatever its role: an epoch and an offset name the same batch on every replica.
-        if not log.contains(Position(wanted.start.epoch, wanted.start.offset + 1)):
+        start = wanted.start
+        if not (log.contains(start) and log.contains(Position(start.epoch, start.offset + 1))):
             return
         try:
-            run = log.read_from(wanted.start, wanted.size)
+            run = log.read_from(start, _COPY_BYTES)
         except UnreadableError:
             return
-        if run:
-            self._context.effects.send(to, Copy(wanted.partition_id, wanted.start, run.data))
+        size = sum(h.size for h in run.headers if h.base_offset < wanted.end_offset)
+        self._context.effects.send(to, Copy(wanted.partition_id, start, run.data[:size]))
 
     def _fill(self, sender: NodeId, log: Log, message: Copy | GiveUp) -> None:
         key, start = message.partition_id, message.start
         name = self._context.machine.state.partitions[key].name
         if isinstance(message, GiveUp):
-            damage.give_up(log, start, message.end_offset, message.size)
+            damage.give_up(log, start, message.end_offset)
             logger.warning("%s: gave up offsets %d to %d", name, start[1], message.end_offset - 1)
         elif damage.mend(log, start, message.batches):
             logger.info("%s: mended from offset %d with node %d's copy", name, start[1], sender)

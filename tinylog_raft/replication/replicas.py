@@ -18,6 +18,7 @@ from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.messages import Chunk, Cursor, Fetch, Fetched, SessionLost
 from tinylog_raft.replication.puller import Puller
 from tinylog_raft.replication.syncer import Syncer
+from tinylog_raft.storage import retention
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.store import LogStore
@@ -42,7 +43,7 @@ class Replicas:
         others = [node for node in context.machine.state.members if node != context.me]
         self._feeds = {node: Feed(context, node, self._answer) for node in others}
         self._pullers = {node: Puller(context, node) for node in others}
-        self._told_watermarks: dict[tuple[NodeId, int], Position] = {}
+        self._told: dict[tuple[NodeId, int], tuple[Position, int]] = {}
         self._confessing: set[int] = set()
         self.update(sorted({*store.partition_ids, *context.machine.state.partitions}))
 
@@ -71,7 +72,7 @@ class Replicas:
             return
         self.without_room.discard(partition.id)
         settings = context.machine.state.topics[partition.topic].settings
-        log.segment_bytes = settings.segment_bytes
+        log.segment_bytes, log.now_ms = settings.segment_bytes, context.wall_ms
         one_copy_commits = partition.min_isr == 1
         log.durability.set_syncing(
             settings.fsync == "always" or (settings.fsync == "auto" and one_copy_commits)
@@ -116,7 +117,7 @@ class Replicas:
         if leader := self.leaders.pop(partition_id, None):
             leader.close()
             for node in self._feeds:
-                self._told_watermarks.pop((node, partition_id), None)
+                self._told.pop((node, partition_id), None)
 
     def _delete(self, partition_id: int) -> None:
         self._leave_role(partition_id)
@@ -124,8 +125,11 @@ class Replicas:
         for feed in self._feeds.values():
             feed.wishes.pop(partition_id, None)
         if self.store.has(partition_id):
-            remove = partial(self.store.disk.remove_tree, self.store.discard(partition_id))
-            self._context.effects.in_background(remove, _report_failed_removal)
+            self.remove_in_background(self.store.discard(partition_id))
+
+    def remove_in_background(self, path: str) -> None:
+        remove = partial(self.store.disk.remove_tree, path)
+        self._context.effects.in_background(remove, _report_failed_removal)
 
     def fail(self, partition_id: int, error: OSError) -> None:
         partition = self._context.machine.state.partitions.get(partition_id)
@@ -169,14 +173,15 @@ class Replicas:
             return None
         assert wanted is not None
         log = leader.log
-        chunk = Chunk(wish.partition_id, leader.epoch, log.high_watermark, wanted)
+        chunk = _news(leader)
+        chunk.after = wanted
         try:
-            if not log.contains(wanted):
-                chunk.diverged = log.epoch_end(wanted.epoch)
-            elif run := log.read_from(wanted, max_bytes):
-                chunk.batches = run.data
+            if log.contains(wanted):
+                chunk.batches = log.read_from(wanted, max_bytes).data
+            elif wanted < log.start:
+                chunk.base = retention.base_of(log, log.segments[0])
             else:
-                chunk.diverged = log.locate(wanted)[2]
+                chunk.diverged = log.epoch_end(wanted.epoch)
         except UnreadableError:
             return None  # The wish stands until the hole is mended.
         except OSError as error:
@@ -191,10 +196,10 @@ class Replicas:
             leader = self.leaders.get(partition_id)
             if leader is None or leader.epoch != wish.epoch:
                 continue
-            committed = leader.log.high_watermark
-            if self._told_watermarks.get((feed.node, partition_id)) != committed:
-                self._told_watermarks[feed.node, partition_id] = committed
-                chunks.append(Chunk(partition_id, leader.epoch, committed))
+            news = leader.log.high_watermark, leader.log.tombstones_before
+            if self._told.get((feed.node, partition_id)) != news:
+                self._told[feed.node, partition_id] = news
+                chunks.append(_news(leader))
         feed.reply(chunks)
 
     def offer(self, partition_id: int) -> None:
@@ -250,6 +255,8 @@ class Replicas:
     def review(self) -> None:
         """The slower round, over every replica."""
         partitions = self._context.machine.state.partitions
+        for log in self.store.logs.values():
+            log.now_ms = self._context.wall_ms
         for partition_id, leader in list(self.leaders.items()):
             try:
                 leader.review()
@@ -257,7 +264,7 @@ class Replicas:
             except OSError as error:
                 self.fail(partition_id, error)
         for follower in self.followers.values():
-            if follower.disk_is_full or follower.log.damaged or follower.held != follower.reported:
+            if follower.has_news:
                 follower.disk_is_full = False
                 self._pullers[follower.leader].tell(follower)
         damaged = [key for key, log in self.store.logs.items() if log.damaged]
@@ -277,10 +284,20 @@ class Replicas:
         self.syncer.flush()
 
 
+def _news(leader: Leader) -> Chunk:
+    log = leader.log
+    return Chunk(
+        leader.partition.id,
+        leader.epoch,
+        log.high_watermark,
+        tombstones_before=log.tombstones_before,
+    )
+
+
 def _was_forced(partition: Partition) -> bool:
     return partition.forced is not None and partition.forced.epoch == partition.epoch
 
 
 def _report_failed_removal(error: OSError | None) -> None:
-    if error:
-        logger.warning("cannot remove a deleted replica until the next start: %s", error)
+    if error and not isinstance(error, FileNotFoundError):
+        logger.warning("cannot remove deleted records until the next start: %s", error)

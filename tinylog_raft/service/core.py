@@ -13,6 +13,7 @@ from tinylog_raft.metadata.liveness import HEARTBEAT_S, Liveness
 from tinylog_raft.metadata.machine import Machine
 from tinylog_raft.metadata.requests import Requests
 from tinylog_raft.metadata.state import ClusterState, MemberState, NodeId
+from tinylog_raft.replication.cleaner import Cleaner
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.messages import (
     Copy,
@@ -50,8 +51,9 @@ class Core:
         store: LogStore,
         host: Host,
         rng: random.Random,
+        wall_ms: int,
     ) -> None:
-        self.context = Context(me, host, Machine(RULES), Liveness(me), Requests())
+        self.context = Context(me, host, Machine(RULES), Liveness(me), Requests(), wall_ms=wall_ms)
         self.agreement = Agreement(self.context, host, store, address, raft_rows, rng)
         self.replicas: Replicas | None = None  # None until this start is registered.
         self.troubles: dict[NodeId, list[str]] = {}
@@ -60,6 +62,7 @@ class Core:
         self._host = host
         self._store = store
         self._repair: Repair | None = None
+        self._cleaner: Cleaner | None = None
         self._controller = Controller(self.context.machine, self.context.liveness)
         self._heartbeat_at = 0.0
         self._seen_index = 0
@@ -128,14 +131,16 @@ class Core:
         self._metadata_is_stirred = True
         return self.farewell
 
-    def tick(self, elapsed_s: float) -> None:
+    def tick(self, elapsed_s: float, wall_ms: int) -> None:
         context = self.context
+        context.wall_ms = wall_ms
         context.now += min(elapsed_s, _TICK_MAX_S)
         self.agreement.raft.tick(context.now)
         self._metadata_is_stirred = True
-        if self.replicas and self._repair:
+        if self.replicas and self._repair and self._cleaner:
             self.replicas.tick()
             self._repair.scrub_some()
+            self._cleaner.tick()
         if context.now >= self._heartbeat_at:
             self._heartbeat_at = context.now + HEARTBEAT_S - TICK_S / 2
             self._beat()
@@ -183,6 +188,7 @@ class Core:
         elif self.context.incarnation and not self.farewell:
             self.replicas = Replicas(self.context, self._store)
             self._repair = Repair(self.context, self.replicas)
+            self._cleaner = Cleaner(self.context, self.replicas)
             self._heartbeat_at = 0.0
             logger.info("ready, as node %d of cluster %s", self.context.me, self.state.cluster_id)
         if self.replicas:

@@ -63,17 +63,20 @@ def read(core: Core, leader: Leader, offset: int, max_bytes: int) -> Buffer:
 
 def first_since(core: Core, leader: Leader, timestamp: int) -> Found | None:
     """The first committed record that is at least as new as `timestamp`."""
-    end = leader.committed_end()
-    try:
-        offset = leader.log.first_batch_since(timestamp)
-    except OSError as error:
-        raise _stop_replica(core, leader, error) from error
-    if offset is None or offset >= end:
-        return None
-    data = read(core, leader, offset, 0)
-    header = read_header(data)
-    record = next(r for r in decode_batch(data[: header.size]) if r.timestamp >= timestamp)
-    return Found(record.offset, record.timestamp, header.epoch)
+    start, end = leader.log_start, leader.committed_end()
+    while True:
+        try:
+            offset = leader.log.first_batch_since(timestamp, start)
+        except OSError as error:
+            raise _stop_replica(core, leader, error) from error
+        if offset is None or offset >= end:
+            return None
+        data = read(core, leader, max(offset, start), 0)
+        header = read_header(data)
+        for record in decode_batch(data[: header.size]):
+            if record.timestamp >= timestamp and record.offset >= start:
+                return Found(record.offset, record.timestamp, header.epoch)
+        start = header.end_offset  # Its only such records were deleted.
 
 
 def _stop_replica(core: Core, leader: Leader, error: OSError) -> StorageError:

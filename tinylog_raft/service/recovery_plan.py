@@ -62,7 +62,7 @@ def _skips(
             f"{end - 1}. Readers will skip them{unless}"
         )
         step = Step(partition.index, "skip", summary, leader, partition.version)
-        steps.append((step, GiveUp(partition.id, least.start, end, least.end_at - least.at)))
+        steps.append((step, GiveUp(partition.id, least.start, end)))
     return steps
 
 

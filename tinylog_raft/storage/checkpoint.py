@@ -28,6 +28,9 @@ class Checkpoint(msgspec.Struct, frozen=True):
     holes: list[Hole]
     high_watermark: Position
     producers: bytes  # Encoded apart, since a start needs only the newest segment's.
+    written_at: int | None
+    compacted_to: int
+    first_tombstone: int | None
 
     def load_producers(self) -> Producers:
         return Producers(msgspec.msgpack.decode(self.producers, type=dict[int, list[Stored]]))
@@ -36,6 +39,24 @@ class Checkpoint(msgspec.Struct, frozen=True):
 class _SavedIndex(msgspec.Struct, frozen=True):
     end: Position  # Tells an index of these batches from one of batches since truncated.
     entries: bytes
+
+
+def describe(
+    segment: Segment, markers: list[Marker], high_watermark: Position, producers: bytes
+) -> Checkpoint:
+    return Checkpoint(
+        start=segment.start,
+        end=segment.end,
+        size=segment.size,
+        newest=segment.newest,
+        markers=markers,
+        holes=list(segment.holes),
+        high_watermark=high_watermark,
+        producers=producers,
+        written_at=segment.written_at,
+        compacted_to=segment.compacted_to,
+        first_tombstone=segment.first_tombstone,
+    )
 
 
 def load(segment: Segment) -> Checkpoint | None:
@@ -48,7 +69,8 @@ def save(segment: Segment, checkpoint: Checkpoint) -> None:
     for hole in sorted({*checkpoint.holes, *segment.holes}, key=lambda h: (h.at, -h.end_at)):
         if hole.end_at <= checkpoint.size and (not holes or holes[-1].end_at <= hole.at):
             holes.append(hole)
-    _save_if_possible(segment, STATE, msgspec.structs.replace(checkpoint, holes=holes))
+    current = msgspec.structs.replace(checkpoint, holes=holes, compacted_to=segment.compacted_to)
+    _save_if_possible(segment, STATE, current)
 
 
 def save_holes(segment: Segment) -> None:

@@ -7,9 +7,10 @@ from __future__ import annotations
 import errno
 from typing import TYPE_CHECKING
 
-from tinylog_raft.records.batch import Buffer, epoch_marker, gap
+from tinylog_raft.records.batch import HEADER_BYTES, Buffer, epoch_marker, gap
 from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.position import Position
+from tinylog_raft.storage.rewrite import Draft
 from tinylog_raft.storage.search import resumption
 from tinylog_raft.storage.segment import Hole, Run, Segment, sound_run
 
@@ -54,38 +55,80 @@ def mend(log: Log, start: Position, copy: Buffer) -> bool:
     if located is None:
         return False
     segment, hole = located
-    run = sound_run(memoryview(copy)[: hole.end_at - hole.at], start)
-    filled_to = hole.at + len(run.data)
-    if not run.headers or run.end > hole.end or (run.end == hole.end) != (filled_to == hole.end_at):
+    run = _within(hole, sound_run(memoryview(copy), start))
+    if not run.headers:
         return False
-    index = log.index_of(segment)
-    has_gap = not all(header.record_count for header in run.headers)
-    if has_gap:
-        _record_holes(log, segment)
-    log.disk.write(segment.path, hole.at, run.data)
-    log.disk.sync(segment.path)
     for header in run.headers:
         if header.producer_id >= 0:
             log.producers.add(header)
-    newest = max(header.max_timestamp for header in run.headers)
-    segment.newest = max(segment.newest, newest)
-    index.raise_times_after(hole.at, newest)
-    if has_gap:
-        index.forget_inside(hole.at, filled_to)
-    checkpoint.save_index(segment, segment.end, index)
-    if has_gap:
-        checkpoint.sync(segment)
-    segment.holes.remove(hole)
-    if run.end != hole.end:
-        log.add_hole(segment, Hole(filled_to, hole.end_at, run.end, hole.end))
-    log.damaged = bool(log.holes)
+    segment.newest = max(segment.newest, *(header.max_timestamp for header in run.headers))
+    segment.compacted_to = segment.start.offset  # The copy may be less compacted than we were.
+    checkpoint.save_holes(segment)
+    spare = hole.end_at - hole.at - len(run.data)
+    if spare == 0 if run.end == hole.end else spare >= HEADER_BYTES:
+        _overwrite(log, segment, hole, run)
+    else:
+        _splice(log, segment, hole, run)
+    log.reconsider()
     return True
 
 
-def _record_holes(log: Log, segment: Segment) -> None:
-    """One gap may replace many batches, and no checkpoint or index may then point inside it.
+def _within(hole: Hole, run: Run) -> Run:
+    kept = bytearray()
+    for header, batch in run.batches():
+        if header.is_marker or header.base_offset >= hole.end.offset:
+            break
+        if header.end_offset <= hole.end.offset:
+            kept += batch
+        elif not header.record_count:
+            kept += gap(header.base_offset, hole.end.offset, header.epoch)
+    return sound_run(memoryview(kept), hole.start)
 
-    A start corrects the index for each hole that the checkpoint lists.
+
+def _overwrite(log: Log, segment: Segment, hole: Hole, run: Run) -> None:
+    filled_to = hole.at + len(run.data)
+    index = log.index_of(segment)
+    _record_holes(log, segment)
+    log.disk.write(segment.path, hole.at, run.data)
+    log.disk.sync(segment.path)
+    index.raise_times_after(hole.at, max(header.max_timestamp for header in run.headers))
+    index.forget_inside(hole.at, hole.end_at)
+    checkpoint.save_index(segment, segment.end, index)
+    checkpoint.sync(segment)
+    segment.holes.remove(hole)
+    if run.end != hole.end:
+        log.add_hole(segment, Hole(filled_to, hole.end_at, run.end, hole.end))
+
+
+def _splice(log: Log, segment: Segment, hole: Hole, run: Run) -> None:
+    """Replicas compact apart, so the same offsets may take another number of bytes elsewhere."""
+    _record_holes(log, segment)
+    draft = Draft(log, segment)
+    draft.copy(segment, 0, hole.at)
+    draft.add_bytes(run.data)
+    resume_at = hole.end_at if run.end == hole.end else hole.at
+    shift = draft.segment.size - resume_at
+    draft.copy(segment, resume_at, segment.size)
+    new = draft.segment
+    new.newest, new.index = segment.newest, None
+    for old in segment.holes:
+        if old.at < hole.at:
+            new.holes.append(old)
+        elif old is not hole or run.end != hole.end:
+            start = run.end if old is hole else old.start
+            new.holes.append(Hole(old.at + shift, old.end_at + shift, start, old.end))
+    draft.markers = [
+        marker._replace(at=marker.at + shift) if marker.at > hole.at else marker
+        for marker in log.epochs.within(segment.start.offset)
+    ]
+    draft.flush()
+    log.disk.sync(draft.path)
+    draft.replace([segment])
+
+
+def _record_holes(log: Log, segment: Segment) -> None:
+    """A copy may be divided otherwise than the bytes it replaces. No checkpoint or index may
+    then point inside it; a start corrects the index for each hole that the checkpoint lists.
     """
     if segment is log.segments[-1]:
         log.durability.checkpoint()
@@ -93,12 +136,14 @@ def _record_holes(log: Log, segment: Segment) -> None:
     checkpoint.sync(segment)
 
 
-def give_up(log: Log, start: Position, end_offset: int, size: int) -> None:
-    """Keep the first `size` bytes of a hole in a file, and leave their offsets empty for good."""
+def give_up(log: Log, start: Position, end_offset: int) -> None:
+    """Keep a hole's bytes in a file, and leave its offsets up to `end_offset` empty for good."""
     located = _hole_starting(log, start)
     if located:
         segment, hole = located
-        set_aside(log, segment, hole.at, hole.at + size)
+        set_aside(log, segment, hole.at, hole.end_at)
+        # Padding spares the segment a rewrite.
+        size = hole.end_at - hole.at if end_offset == hole.end.offset else HEADER_BYTES
         mend(log, start, gap(start.offset, end_offset, start.epoch, size))
 
 

@@ -28,7 +28,8 @@ class Disk(Protocol):
     def names(self, directory: str) -> list[str]: ...
     def make_directory(self, path: str) -> None: ...
     def rename(self, path: str, new_path: str) -> None: ...
-    def remove_tree(self, path: str) -> None: ...
+    def remove_tree(self, path: str) -> None:
+        """A directory or a file, which was renamed out of use first."""
 
 
 class LocalDisk:
@@ -98,7 +99,7 @@ class LocalDisk:
         os.replace(path, new_path)
 
     def remove_tree(self, path: str) -> None:
-        shutil.rmtree(path)
+        (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
 
     def close(self) -> None:
         for path in list(self._descriptors):

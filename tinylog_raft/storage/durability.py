@@ -94,16 +94,9 @@ class Durability:
         """Describe the last segment as it is now; the next sync saves that."""
         log = self._log
         segment = log.segments[-1]
-        state = Checkpoint(
-            start=segment.start,
-            end=segment.end,
-            size=segment.size,
-            newest=segment.newest,
-            markers=[m for m in log.epochs.markers if m.segment == segment.start.offset],
-            holes=list(segment.holes),
-            high_watermark=log.high_watermark,
-            producers=msgspec.msgpack.encode(log.producers.batches),
-        )
+        markers = log.epochs.within(segment.start.offset)
+        producers = msgspec.msgpack.encode(log.producers.batches)
+        state = checkpoint.describe(segment, markers, log.high_watermark, producers)
         self._unsaved.append(_Unsaved(segment, state))
         self.checkpointed = log.end
 
@@ -120,20 +113,25 @@ class Durability:
                 checkpoint.remove(old)
             # A checkpoint that came back after a power loss would vouch for other bytes.
             disk.sync(self._log.directory)
-        for old in dropped:
-            self._dirty.pop(old.path, None)
-        self._unsaved = [
-            unsaved
-            for unsaved in self._unsaved
-            if unsaved.checkpoint.end <= end and unsaved.segment not in dropped
-        ]
+        self.forget(dropped)
+        self._unsaved = [unsaved for unsaved in self._unsaved if unsaved.checkpoint.end <= end]
         self.mark_dirty(segment.path, self._log.directory)
         self.synced = min(self.synced, end)
         self.checkpointed = min(self.checkpointed, end)
         self._held_unsynced = min(self._held_unsynced, end)
-        self._cuts += 1
         # A power loss could undo the cut, and mix the old bytes with those appended next.
         self.cut_pending = True
+
+    def forget(self, dropped: list[Segment]) -> None:
+        """Their files are about to go."""
+        for old in dropped:
+            self._dirty.pop(old.path, None)
+        self._unsaved = [unsaved for unsaved in self._unsaved if unsaved.segment not in dropped]
+        self._cuts += 1
+
+    def start_at(self, start: Position) -> None:
+        self.synced = self.checkpointed = self._held_unsynced = start
+        self.cut_pending = False
 
     def plan(self) -> Sync:
         last = self._log.segments[-1]

@@ -37,5 +37,17 @@ class Epochs:
         number = bisect_right(self.markers, offset, key=_OFFSET)
         return Position(self.markers[number - 1].epoch, offset) if number else START
 
+    def start_at(self, start: Position) -> None:
+        """The marker of the epoch that the log starts in is gone; an entry stands in for it."""
+        later = self.markers[bisect_right(self.markers, start.epoch, key=_EPOCH) :]
+        self.markers = [Marker(*start, segment=-1, at=0), *later] if start != START else later
+
+    def replace(self, after_epoch: int, last_epoch: int, moved: list[Marker]) -> None:
+        first = bisect_right(self.markers, after_epoch, key=_EPOCH)
+        self.markers[first : bisect_right(self.markers, last_epoch, key=_EPOCH)] = moved
+
+    def within(self, segment: int) -> list[Marker]:
+        return [marker for marker in self.markers if marker.segment == segment]
+
     def cut(self, epoch: int) -> None:
         del self.markers[bisect_right(self.markers, epoch, key=_EPOCH) :]

@@ -4,11 +4,12 @@ from collections.abc import Generator, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from tinylog_raft.records.batch import Header
+from tinylog_raft.records.batch import HEADER_BYTES, Header
 from tinylog_raft.storage import checkpoint
+from tinylog_raft.storage.base import load as load_base
 from tinylog_raft.storage.damage import SET_ASIDE
 from tinylog_raft.storage.disk import Disk
-from tinylog_raft.storage.position import START, Position
+from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.search import is_torn, resumption
 from tinylog_raft.storage.segment import SCAN_BYTES, Run, Segment, segment_bases
 from tinylog_raft.storage.store import LOG_DIRECTORY, LOGS
@@ -41,8 +42,10 @@ def contents(disk: Disk, directory: str) -> Iterator[StoredBatch | Finding]:
     try:
         names = disk.names(directory)
         bases = list(segment_bases(names, (".log", checkpoint.STATE)))
-        end: Position | None = START  # None after damage that hides it.
+        end: Position | None = load_base(disk, directory, names).start  # None after damage.
         for base in bases:
+            if end and base < end.offset:
+                continue  # Left by retention or compaction; the next start removes it.
             segment = Segment(disk, directory, Position(0, base))
             if end and end.offset != base:
                 text = f"{_name(segment)} starts at offset {base}, and should start at {end.offset}"
@@ -91,11 +94,9 @@ def _segment_contents(
 
 
 def _batches(run: Run) -> Iterator[StoredBatch | Finding]:
-    at = 0
-    for header in run.headers:
-        yield StoredBatch(header, run.data[at : at + header.size])
-        at += header.size
-        if not header.record_count and not header.is_marker:
+    for header, data in run.batches():
+        yield StoredBatch(header, data)
+        if not header.record_count and header.size > HEADER_BYTES:
             text = f"offsets {header.base_offset} to {header.end_offset - 1} were given up"
             yield Finding(text, is_damage=False)
 

@@ -9,15 +9,24 @@ from bisect import bisect_right, insort
 from collections.abc import Iterator
 
 from tinylog_raft.errors import StorageError, UnreadableError, invariant
-from tinylog_raft.records.batch import Buffer, Header, epoch_marker, gap, read_header, stamp
-from tinylog_raft.storage import checkpoint, damage
+from tinylog_raft.records.batch import (
+    HEADER_BYTES,
+    Buffer,
+    Header,
+    epoch_marker,
+    gap,
+    read_header,
+    stamp,
+)
+from tinylog_raft.storage import base, checkpoint, damage
+from tinylog_raft.storage.base import Base
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import Durability
 from tinylog_raft.storage.epochs import Epochs, Marker
 from tinylog_raft.storage.index import INTERVAL_BYTES, Index
-from tinylog_raft.storage.position import START, Position
+from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.producers import Producers
-from tinylog_raft.storage.segment import SCAN_BYTES, Hole, Run, Segment
+from tinylog_raft.storage.segment import DELETED, SCAN_BYTES, Hole, Run, Segment, sound_run
 from tinylog_raft.storage.witness import Slot
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -28,18 +37,39 @@ class Log:
     def __init__(self, disk: Disk, directory: str) -> None:
         self.disk = disk
         self.directory = directory
-        self.segments = [Segment(disk, directory, START)]
-        self.end = START
-        self.high_watermark = START
         self.segment_bytes = 128 << 20
-        self.epochs = Epochs()
-        self.producers = Producers()
         self.durability = Durability(self)
         self.witness: Slot | None = None
-        self.damaged = False
+        self.now_ms = 0  # The node's clock, which its owner keeps up to date.
+        self.garbage: list[str] = []  # Files for its owner to remove, off the event loop.
+        self.revision = 0  # Rises whenever anything but an append changes the segments.
         # Readers nearly always continue where an append or a read ended.
         self._recent_places: dict[Position, tuple[Segment, int]] = {}
         self._browsed: Segment | None = None
+        self.start_at(Base())
+
+    def start_at(self, start: Base) -> None:
+        self.segments = [Segment(self.disk, self.directory, start.start)]
+        self.end = self.high_watermark = start.start
+        self.epochs = Epochs()
+        self.epochs.start_at(start.start)
+        self.producers = Producers({key: list(kept) for key, kept in start.producers.items()})
+        self.durability.start_at(start.start)
+        # Below this offset, every replica has dropped what a tombstone deletes.
+        self.tombstones_before = 0
+        self._opened_at: int | None = None
+        self.reconsider()
+
+    def reconsider(self) -> None:
+        """Call after changing the segments other than by appending."""
+        self.revision += 1
+        self.damaged = bool(self.holes)
+        self.compacted_to = min(segment.compacted_to for segment in self.segments)
+        self._recent_places.clear()
+
+    @property
+    def start(self) -> Position:
+        return self.segments[0].start
 
     @property
     def start_offset(self) -> int:
@@ -51,8 +81,32 @@ class Log:
 
     def add_hole(self, segment: Segment, hole: Hole) -> None:
         insort(segment.holes, hole)
-        self.damaged = True
-        self._recent_places.clear()  # A hole is cut, or given up, as a whole.
+        self.reconsider()
+
+    def age_ms(self, segment: Segment) -> int:
+        """Since its last write, or else since this was first asked."""
+        if segment.written_at is None:
+            segment.written_at = self.now_ms
+        return self.now_ms - segment.written_at
+
+    @property
+    def open_for_ms(self) -> int:
+        """Roughly how long the last segment has had records."""
+        last = self.segments[-1]
+        if last.end.offset == last.start.offset:
+            return 0
+        if self._opened_at is None:
+            self._opened_at = self.now_ms - self.age_ms(last)
+        return self.now_ms - self._opened_at
+
+    def discard(self, segments: list[Segment]) -> None:
+        self.durability.forget(segments)
+        for segment in segments:
+            checkpoint.remove(segment)
+            if self.disk.size(segment.path):
+                self.garbage.append(f"{segment.stem}.{self.revision}{DELETED}")
+                self.disk.rename(segment.path, self.garbage[-1])
+            self.disk.remove(segment.path)
 
     def begin_epoch(self, epoch: int) -> None:
         invariant(epoch > self.end.epoch, "an epoch must be newer than the log")
@@ -70,9 +124,9 @@ class Log:
         """Store batches that are known to continue this log."""
         if self.durability.cut_pending:
             self.durability.sync_now()
+        if self.segments[-1].size + len(data) > self.segment_bytes:
+            self.roll()
         segment = self.segments[-1]
-        if segment.size + len(data) > self.segment_bytes and self.end.offset > segment.start.offset:
-            segment = self._roll()
         try:
             self.disk.write(segment.path, segment.size, data)
         except OSError as error:
@@ -84,6 +138,8 @@ class Log:
         if not segment.size:
             self.durability.mark_dirty(self.directory)
         self._remember(self.end, segment, segment.size)
+        if end.offset > self.end.offset:  # A marker must not make old records young.
+            segment.written_at = self.now_ms
         self.account_for(headers, end)
         if self.witness:
             self.witness.note(end)
@@ -108,22 +164,26 @@ class Log:
         segment.size = at
         segment.end = self.end = end
 
-    def _roll(self) -> Segment:
-        self.durability.seal(self.segments[-1])
-        self.segments.append(Segment(self.disk, self.directory, self.end))
-        return self.segments[-1]
+    def roll(self) -> None:
+        """Begin a new segment, unless it would have the name of the last."""
+        if self.end.offset > self.segments[-1].start.offset:
+            self.durability.seal(self.segments[-1])
+            self.segments.append(Segment(self.disk, self.directory, self.end))
+            self._opened_at = None
 
     def epoch_end(self, epoch: int) -> Position:
         """The largest epoch here that is not above `epoch`, and where it ends."""
         if epoch >= self.end.epoch:
             return self.end
         own, following = self.epochs.at_most(epoch), self.epochs.after(epoch)
-        return Position(own.epoch, following.offset) if own and following else START
+        if own and following:
+            return Position(own.epoch, following.offset)
+        return Position(min(epoch, self.start.epoch), self.start.offset)
 
     def contains(self, position: Position) -> bool:
-        """Whether a log that ends at `position` is a start of this one."""
+        """Whether this log passes through `position`, in the part of it that is still here."""
         end = self.epoch_end(position.epoch)
-        return end.epoch == position.epoch and position.offset <= end.offset
+        return end.epoch == position.epoch and self.segments[0].start <= position <= end
 
     def truncate(self, limit: Position) -> None:
         """Drop batches of later epochs than `limit`, or past its offset.
@@ -152,14 +212,17 @@ class Log:
         segment.size = at
         segment.end = self.end = end
         self.high_watermark = min(self.high_watermark, end)
-        self.damaged = bool(self.holes)
+        self.tombstones_before = min(self.tombstones_before, end.offset)
+        for kept in self.segments:
+            kept.compacted_to = min(kept.compacted_to, end.offset)
         self.epochs.cut(end.epoch)
-        self._recent_places.clear()
+        self.reconsider()
         if not self.producers.cut(end.offset):
             self._rebuild_producers()
 
     def _rebuild_producers(self) -> None:
-        self.producers = Producers()
+        names = self.disk.names(self.directory)
+        self.producers = Producers(base.load(self.disk, self.directory, names).producers)
         unread = []
         for segment in reversed(self.segments):
             saved = checkpoint.load(segment)
@@ -173,17 +236,15 @@ class Log:
                 if isinstance(found, Header) and found.producer_id >= 0:
                     self.producers.add(found)
 
-    def read_from(self, position: Position, max_bytes: int) -> Run | None:
-        """What follows `position`, markers included, for another replica.
-
-        None if `position` falls inside a batch here, as it can where a hole was given up.
-        """
+    def read_from(self, position: Position, max_bytes: int) -> Run:
+        """What follows `position`, markers included, for another replica."""
         if position == self.end:
             return Run(memoryview(b""), [], position)
         segment, at, found = self.locate(position)
-        if found != position and not segment.hole_at(at):
-            return None
         run = self._read(segment, at, found, max_bytes)
+        if found != position:  # Only a gap can span what were separate batches.
+            rest = gap(position.offset, run.headers[0].end_offset, position.epoch)
+            return sound_run(memoryview(rest), position)
         self._remember(run.end, segment, at + len(run.data))
         return run
 
@@ -196,7 +257,8 @@ class Log:
         run = self._read(segment, at, position, max_bytes)
         size = 0
         for header in run.headers:
-            if not header.record_count or header.base_offset >= limit:
+            is_padded = not header.record_count and header.size > HEADER_BYTES
+            if is_padded or header.last_offset_delta < 0 or header.base_offset >= limit:
                 break
             size += header.size
             last = header
@@ -205,16 +267,21 @@ class Log:
         self._remember(Position(last.epoch, last.end_offset), segment, at + size)
         return run.data[:size]
 
-    def first_batch_since(self, timestamp: int) -> int | None:
+    def first_batch_since(self, timestamp: int, from_offset: int = 0) -> int | None:
         """The offset of the first batch that has a record at least as new as `timestamp`."""
         for segment in self.segments:
-            if segment.newest < timestamp and not segment.holes:
+            if segment.end.offset <= from_offset or (
+                segment.newest < timestamp and not segment.holes
+            ):
                 continue
-            at, position = self._entry(segment, self.index_of(segment).before_time(timestamp))
+            index = self.index_of(segment)
+            entries = index.before_time(timestamp), index.before_offset(from_offset)
+            at, position = self._entry(segment, max(filter(None, entries), default=None))
             for _, found in self.walk(segment, at, position, 2 * INTERVAL_BYTES):
                 if isinstance(found, Hole):
-                    return found.start.offset  # It may be in there; reading will say so.
-                if found.record_count and found.max_timestamp >= timestamp:
+                    if found.end.offset > from_offset:
+                        return found.start.offset  # It may be in there; reading will say so.
+                elif found.end_offset > from_offset and found.max_timestamp >= max(timestamp, 0):
                     return found.base_offset
         return None
 

@@ -56,9 +56,8 @@ class Producers:
 
     def add(self, header: Header) -> None:
         base = header.base_offset
-        stored = tuple.__new__(
-            Stored, (base, base + header.record_count, header.producer_epoch, header.base_sequence)
-        )
+        end = base + header.last_offset_delta + 1  # Compaction may have left fewer records.
+        stored = tuple.__new__(Stored, (base, end, header.producer_epoch, header.base_sequence))
         history = self.batches.pop(header.producer_id, None)
         if history is None:
             history = []
@@ -71,6 +70,13 @@ class Producers:
             insort(history, stored)
         if len(history) > REMEMBERED:
             del history[0]
+
+    def before(self, offset: int) -> dict[int, list[Stored]]:
+        older = {
+            producer_id: [stored for stored in history if stored.base_offset < offset]
+            for producer_id, history in self.batches.items()
+        }
+        return {producer_id: history for producer_id, history in older.items() if history}
 
     def cut(self, offset: int) -> bool:
         """Forget batches from `offset` on. False if too few remain, so the log must be read."""

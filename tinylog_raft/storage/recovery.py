@@ -15,13 +15,13 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tinylog_raft.records.batch import HEADER_BYTES, epoch_marker, read_header
-from tinylog_raft.storage import checkpoint, damage
+from tinylog_raft.storage import base, checkpoint, damage
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import PROMISE
 from tinylog_raft.storage.log import Log
-from tinylog_raft.storage.position import Position
+from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.search import Resumption, is_partial, is_torn, resumption
-from tinylog_raft.storage.segment import SCAN_BYTES, Hole, Segment, segment_bases
+from tinylog_raft.storage.segment import DELETED, DRAFT, SCAN_BYTES, Hole, Segment, segment_bases
 from tinylog_raft.storage.witness import FAILED
 
 _SECTOR_BYTES = 512
@@ -53,9 +53,16 @@ class _Recovery:
         # After a failed sync the kernel calls pages clean that it never wrote. With no witness
         # page nothing tells of one, and a log that is trusted to be synced cannot risk it.
         rewrite = self.noted == FAILED or (self.noted is None and log.durability.promised)
+        for name in names:
+            if name.endswith((DRAFT, DELETED)):
+                self.disk.remove(f"{log.directory}/{name}")
+        log.start_at(base.load(self.disk, log.directory, names))
         unreached = list(segment_bases(names, (".log", checkpoint.STATE)))
         saved = None
-        while unreached and unreached[0] == log.end.offset:
+        while unreached and unreached[0] <= log.end.offset:
+            if unreached[0] < log.end.offset:  # Left by retention, or merged by compaction.
+                log.discard([self._segment(unreached.pop(0))])
+                continue
             if unreached.pop(0) != log.segments[-1].start.offset:
                 log.segments.append(Segment(self.disk, log.directory, log.end))
             saved = self._adopt_checkpoint(is_last=not unreached) or saved
@@ -68,6 +75,7 @@ class _Recovery:
                     log.durability.checkpoint()
         if saved:
             log.producers = saved.load_producers()
+        log.reconsider()
         self._judge()
         self._set_aside_segments(unreached)
         self._sync(rewrite=rewrite)
@@ -95,7 +103,9 @@ class _Recovery:
             return None
         segment.size, segment.newest, segment.index = saved.size, saved.newest, None
         log.end = segment.end = log.durability.checkpointed = saved.end
-        log.high_watermark = saved.high_watermark
+        segment.written_at, segment.first_tombstone = saved.written_at, saved.first_tombstone
+        segment.compacted_to = saved.compacted_to
+        log.high_watermark = max(log.high_watermark, saved.high_watermark)
         log.epochs.markers += saved.markers
         for hole in saved.holes:
             log.add_hole(segment, hole)
@@ -109,6 +119,7 @@ class _Recovery:
         log = self.log
         file_size = self.disk.size(segment.path)
         self.scanned.append((segment, segment.size))
+        segment.written_at = None
         while segment.size < file_size:
             run = segment.read(segment.size, log.end, SCAN_BYTES, file_size)
             if run.headers:
@@ -124,8 +135,8 @@ class _Recovery:
             return checkpoint.stated_start(self._segment(next_base))
         return None if self.noted == FAILED else self.noted
 
-    def _segment(self, base: int) -> Segment:
-        return Segment(self.disk, self.log.directory, Position(0, base))
+    def _segment(self, offset: int) -> Segment:
+        return Segment(self.disk, self.log.directory, Position(0, offset))
 
     def _bridge(self, segment: Segment, rest: memoryview, known_end: Position | None) -> bool:
         """Get past bad bytes, if it is certain which offsets and epoch they held."""
@@ -164,16 +175,16 @@ class _Recovery:
         elif self.noted is None:
             if not log.durability.promised:
                 self._suspect("it did not stop cleanly, and was not syncing")
-            elif not self.disk.size(log.segments[0].path):
+            elif log.end == START:
                 self._suspect("it is empty")
         elif not log.contains(self.noted):
             self._suspect(f"it ends at offset {log.end.offset}, and had {self.noted.offset}")
 
     def _set_aside_segments(self, bases: list[int]) -> None:
-        for base in reversed(bases):
-            later = self._segment(base)
+        for offset in reversed(bases):
+            later = self._segment(offset)
             if self.disk.size(later.path) or self.disk.size(later.stem + checkpoint.STATE):
-                self._suspect(f"segment {base} does not continue the log, and was set aside")
+                self._suspect(f"segment {offset} does not continue the log, and was set aside")
             checkpoint.remove(later)
             if self.disk.size(later.path):
                 self.disk.rename(later.path, damage.unused_name(self.log, later.stem))

@@ -15,6 +15,8 @@ from tinylog_raft.storage.index import Index
 from tinylog_raft.storage.position import Position, position_after
 
 SCAN_BYTES = 1 << 20
+DRAFT = ".draft"
+DELETED = ".deleted"
 
 
 class Hole(NamedTuple):
@@ -33,6 +35,12 @@ class Run(NamedTuple):
     headers: list[Header]
     end: Position
 
+    def batches(self) -> Iterator[tuple[Header, memoryview]]:
+        at = 0
+        for header in self.headers:
+            yield header, self.data[at : at + header.size]
+            at += header.size
+
 
 def sound_run(data: memoryview, position: Position) -> Run:
     """The longest start of `data` that continues a log ending at `position`."""
@@ -49,8 +57,6 @@ def sound_run(data: memoryview, position: Position) -> Run:
 
 
 class Segment:
-    __slots__ = ("disk", "end", "holes", "index", "newest", "path", "size", "start", "stem")
-
     def __init__(self, disk: Disk, directory: str, start: Position) -> None:
         self.disk = disk
         self.stem = f"{directory}/{start.offset:020d}"
@@ -60,6 +66,9 @@ class Segment:
         self.newest = NO_TIMESTAMP
         self.holes: list[Hole] = []
         self.index: Index | None = Index()  # None while it is only on disk.
+        self.written_at: int | None = None  # By the node's clock, in milliseconds since 1970.
+        self.compacted_to = start.offset  # No record here is replaced by one before this offset.
+        self.first_tombstone: int | None = None  # Among those that compaction had to keep.
 
     def read(self, at: int, position: Position, max_bytes: int, end_at: int | None = None) -> Run:
         """Sound batches from `at`: at least one, whatever its size, unless the first is bad."""

@@ -12,6 +12,7 @@ from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.log import DISK_FULL, Log
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.recovery import recover
+from tinylog_raft.storage.segment import DELETED
 from tinylog_raft.storage.witness import FAILED, Page, Witness, read_page
 
 logger = logging.getLogger(__name__)
@@ -19,7 +20,6 @@ logger = logging.getLogger(__name__)
 LOGS = "logs"
 LOG_DIRECTORY = re.compile(r"(.+)-([0-9]+)\.([0-9]+)")  # Topic, partition and partition id.
 TOPIC_CHARS_MAX = 200  # Of a directory's name, which file systems limit to 255.
-_DELETED = ".deleted"
 
 
 class _CleanStop(msgspec.Struct, frozen=True):
@@ -46,7 +46,7 @@ class LogStore:
         noted = stop.ends if stop and stop.start == self.start else read_page(page, self.start)
         disk.make_directory(self._directory)
         for name in disk.names(self._directory):
-            if name.endswith(_DELETED):
+            if name.endswith(DELETED):
                 disk.remove_tree(f"{self._directory}/{name}")
             elif match := LOG_DIRECTORY.fullmatch(name):
                 self._recover(int(match[3]), name, (noted or {}).get(int(match[3])))
@@ -133,8 +133,8 @@ class LogStore:
         self._retire(partition_id)
         self.failed.pop(partition_id, None)
         self._witness.forget(partition_id)
-        self.disk.rename(path, path + _DELETED)
-        return path + _DELETED
+        self.disk.rename(path, path + DELETED)
+        return path + DELETED
 
     def close(self) -> bool:
         """Sync everything and leave the clean-stop mark. False if the page is still needed."""

@@ -1,0 +1,158 @@
+"""Retention and compaction for every replica on a node.
+
+The leader decides what has expired and records that in the metadata; each replica then deletes its
+own segments. Each replica compacts on its own, one log at a time.
+"""
+
+import logging
+from functools import partial
+
+from tinylog_raft.errors import StorageError
+from tinylog_raft.metadata.commands import Trim
+from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.metadata.state import Partition
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.storage import compaction, retention
+from tinylog_raft.storage.log import DISK_FULL, Log
+from tinylog_raft.storage.segment import DRAFT
+
+logger = logging.getLogger(__name__)
+
+REVIEW_S = 1.0
+WORK_PER_TICK = 6000  # In records; a few milliseconds.
+_RETRY_S = 5.0
+_COMPACT_WITHIN_MS = 3_600_000
+
+
+class _Running:
+    def __init__(self, partition_id: int, log: Log, steps: compaction.Steps) -> None:
+        self.partition_id = partition_id
+        self.log = log
+        self.steps = steps
+        self.revision = log.revision
+        self.is_syncing = False
+
+
+class Cleaner:
+    def __init__(self, context: Context, replicas: Replicas) -> None:
+        self._context = context
+        self._replicas = replicas
+        self._logs = replicas.store.logs
+        self._trimming: set[int] = set()
+        self._due: dict[int, None] = {}
+        self._running: _Running | None = None
+        self._review_at = self._compact_at = 0.0
+
+    def tick(self) -> None:
+        if self._context.now >= self._review_at:
+            self._review_at = self._context.now + REVIEW_S
+            self._review_all()
+        if self._running is None and self._due and self._context.now >= self._compact_at:
+            self._begin_pass()
+        if self._running and not self._running.is_syncing:
+            self._advance(self._running)
+
+    def _settings(self, partition: Partition) -> Settings:
+        return self._context.machine.state.topics[partition.topic].settings
+
+    def _review_all(self) -> None:
+        partitions = self._context.machine.state.partitions
+        for partition_id, log in list(self._logs.items()):
+            if partition := partitions.get(partition_id):
+                try:
+                    self._review(partition, log, self._settings(partition))
+                except StorageError:
+                    continue
+                except OSError as error:
+                    self._replicas.fail(partition_id, error)
+
+    def _review(self, partition: Partition, log: Log, settings: Settings) -> None:
+        if settings.expires or settings.compacts:
+            if log.open_for_ms > _segment_age_ms(settings):
+                log.roll()
+                self._replicas.syncer.consider(partition.id)
+            if settings.expires and partition.id in self._replicas.leaders:
+                self._propose_trim(partition, log, settings)
+            if _is_due(log, settings):
+                self._due[partition.id] = None
+        if partition.log_start > log.start_offset:
+            retention.drop_before(log, partition.log_start)
+            self._replicas.syncer.consider(partition.id)
+        while log.garbage:
+            self._replicas.remove_in_background(log.garbage.pop())
+
+    def _propose_trim(self, partition: Partition, log: Log, settings: Settings) -> None:
+        offset = retention.expired_until(log, settings.retention, settings.retention_bytes)
+        if offset > partition.log_start and partition.id not in self._trimming:
+            self._trimming.add(partition.id)
+            self._context.requests.add(
+                Trim(partition.id, offset, partition.epoch),
+                lambda _: self._trimming.discard(partition.id),
+            )
+
+    def _begin_pass(self) -> None:
+        partition_id = next(iter(self._due))
+        del self._due[partition_id]
+        log = self._logs.get(partition_id)
+        partition = self._context.machine.state.partitions.get(partition_id)
+        if log and partition and _is_due(log, settings := self._settings(partition)):
+            # Merging would make old records as young as new ones, and they would never expire.
+            one_pass = compaction.Pass(log, settings.tombstone_retention, not settings.expires)
+            self._running = _Running(partition_id, log, one_pass.steps())
+
+    def _advance(self, running: _Running) -> None:
+        log, work = running.log, 0
+        if self._logs.get(running.partition_id) is not log or log.revision != running.revision:
+            self._end(running)
+            return
+        try:
+            while work < WORK_PER_TICK:
+                step = next(running.steps)
+                if isinstance(step, str):
+                    running.is_syncing = True
+                    done = partial(self._on_synced, running)
+                    self._context.effects.in_background(partial(log.disk.sync, step), done)
+                    break
+                work += step
+            running.revision = log.revision
+        except (StopIteration, compaction.DamageFoundError):
+            self._end(running)
+        except OSError as error:
+            self._end(running, error)
+
+    def _on_synced(self, running: _Running, error: OSError | None) -> None:
+        running.is_syncing = False
+        if error and running.log.revision == running.revision:
+            self._end(running, error)
+
+    def _end(self, running: _Running, error: OSError | None = None) -> None:
+        self._running, log = None, running.log
+        if self._logs.get(running.partition_id) is not log:
+            return
+        try:
+            if error and error.errno not in DISK_FULL:
+                raise error
+            for name in log.disk.names(log.directory):
+                if name.endswith(DRAFT):
+                    log.disk.remove(f"{log.directory}/{name}")
+        except OSError as failure:
+            self._replicas.fail(running.partition_id, failure)
+        if error:
+            logger.warning("cannot compact %s: %s", log.directory, error)
+            self._compact_at = self._context.now + _RETRY_S
+
+
+def _segment_age_ms(settings: Settings) -> int:
+    """Only a sealed segment is cleaned, so even a slow topic has to seal one now and then."""
+    if settings.segment_age is not None:
+        return settings.segment_age
+    if settings.expires and settings.retention is not None:
+        age = settings.retention // 4
+        return min(age, _COMPACT_WITHIN_MS) if settings.compacts else age
+    return _COMPACT_WITHIN_MS if settings.compacts else 1 << 62
+
+
+def _is_due(log: Log, settings: Settings) -> bool:
+    patience_ms = _segment_age_ms(settings)
+    return settings.compacts and compaction.is_due(log, settings.tombstone_retention, patience_ms)

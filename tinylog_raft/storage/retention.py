@@ -1,0 +1,91 @@
+"""Dropping the beginning of a log, a whole segment at a time."""
+
+from tinylog_raft.errors import StorageError
+from tinylog_raft.storage import base, checked_file, checkpoint
+from tinylog_raft.storage.base import Base
+from tinylog_raft.storage.log import DISK_FULL, Log
+from tinylog_raft.storage.position import START
+from tinylog_raft.storage.segment import Segment
+
+_SEGMENTS_AT_ONCE = 32
+
+
+def expired_until(log: Log, max_age_ms: int | None, max_bytes: int | None) -> int:
+    """The offset before which every record is too old, or not needed to keep `max_bytes`.
+
+    Age counts from when this node stored a record, since a producer's clock can say anything.
+    """
+    offset = log.start_offset
+    remaining = sum(segment.size for segment in log.segments)
+    for segment in log.segments:
+        remaining -= segment.size
+        is_old = max_age_ms is not None and log.age_ms(segment) > max_age_ms
+        is_surplus = max_bytes is not None and remaining >= max_bytes
+        if not (is_old or is_surplus):
+            break
+        offset = segment.end.offset
+    return min(offset, log.high_watermark.offset)
+
+
+def base_of(log: Log, first: Segment) -> Base:
+    return Base(first.start, log.producers.before(first.start.offset))
+
+
+def drop_before(log: Log, offset: int) -> None:
+    def is_doomed(segment: Segment) -> bool:
+        # An uncommitted segment may yet turn out to differ from the leader's.
+        return segment.end.offset <= offset and segment.end <= log.high_watermark
+
+    if is_doomed(log.segments[-1]):
+        log.roll()
+    count = min(sum(map(is_doomed, log.segments[:-1])), _SEGMENTS_AT_ONCE)
+    if not count:
+        return
+    first = log.segments[count]
+    if not _save_base(log, base_of(log, first)) and checkpoint.stated_start(first) != first.start:
+        return
+    for segment in log.segments[:count]:
+        log.discard([segment])
+        log.disk.sync(log.directory)  # In order: with no readable base, a gap would end the log.
+    del log.segments[:count]
+    log.epochs.start_at(first.start)
+    log.reconsider()
+    if not first.size:
+        log.durability.checkpoint()  # A second witness of where an empty log starts.
+
+
+def reset(log: Log, new_base: Base) -> None:
+    """Drop everything, to go on from the leader's base."""
+    if log.witness:
+        log.witness.note(START)
+    log.durability.withdraw_promise()
+    log.discard(log.segments[::-1])
+    log.disk.remove(f"{log.directory}/{base.NAME}")
+    log.disk.sync(log.directory)
+    log.start_at(Base())
+    if new_base.start != START:
+        if not _save_base(log, new_base):
+            raise StorageError("the disk is full")
+        log.start_at(new_base)
+    if log.witness:
+        log.witness.note(log.end)
+
+
+def _save_base(log: Log, value: Base) -> bool:
+    """On a full disk the file is emptied instead, so that retention can still make room."""
+    path = f"{log.directory}/{base.NAME}"
+    try:
+        checked_file.save(log.disk, path, value)
+        is_saved = True
+    except OSError as error:
+        if error.errno not in DISK_FULL:
+            raise
+        is_saved = False
+        try:
+            log.disk.truncate(path, 0)
+        except OSError as again:
+            raise StorageError("the disk is full") from again
+        log.durability.sync_now()  # The first segment has to state the start instead.
+    log.disk.sync(path)
+    log.disk.sync(log.directory)
+    return is_saved

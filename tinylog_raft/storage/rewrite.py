@@ -1,0 +1,73 @@
+"""Replacing segments with one that covers the same offsets in other bytes."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from tinylog_raft.records.batch import Buffer, Header
+from tinylog_raft.storage import checkpoint
+from tinylog_raft.storage.epochs import Marker
+from tinylog_raft.storage.segment import DRAFT, SCAN_BYTES, Segment
+
+if TYPE_CHECKING:
+    from tinylog_raft.storage.log import Log
+
+
+class Draft:
+    """The new segment, in a file that a start ignores until `replace` has renamed it."""
+
+    def __init__(self, log: Log, first: Segment) -> None:
+        self.segment = Segment(log.disk, log.directory, first.start)
+        self.path = self.segment.stem + DRAFT
+        self.markers: list[Marker] = []
+        self._log = log
+        self._unwritten = bytearray()
+        log.disk.truncate(self.path, 0)
+
+    def add(self, header: Header, batch: Buffer) -> None:
+        segment = self.segment
+        assert segment.index
+        if header.is_marker:
+            marker = Marker(header.epoch, header.base_offset, segment.start.offset, segment.size)
+            self.markers.append(marker)
+        elif segment.size >= segment.index.due_at:
+            segment.index.add(header.base_offset, segment.size, segment.newest)
+        segment.newest = max(segment.newest, header.max_timestamp)
+        self.add_bytes(batch)
+
+    def add_bytes(self, data: Buffer) -> None:
+        self._unwritten += data
+        self.segment.size += len(data)
+        if len(self._unwritten) >= SCAN_BYTES:
+            self.flush()
+
+    def copy(self, source: Segment, at: int, end_at: int) -> None:
+        for start in range(at, end_at, SCAN_BYTES):
+            stop = min(start + SCAN_BYTES, end_at)
+            self.add_bytes(bytes(source.rest(start, stop)).ljust(stop - start, b"\0"))
+
+    def flush(self) -> None:
+        self._log.disk.write(self.path, self.segment.size - len(self._unwritten), self._unwritten)
+        self._unwritten = bytearray()
+
+    def replace(self, olds: list[Segment]) -> None:
+        """The draft must be synced, and so must the segments that it replaces."""
+        log, new = self._log, self.segment
+        new.end, new.written_at = olds[-1].end, olds[-1].written_at
+        saved = checkpoint.load(olds[-1])
+        for old in olds:
+            checkpoint.remove(old)
+        log.disk.sync(log.directory)  # An old checkpoint must never meet the new bytes.
+        log.disk.rename(self.path, new.path)
+        log.disk.sync(log.directory)
+        log.discard(olds[1:])  # After a crash here, a start sees that `new` covers them.
+        number = log.segments.index(olds[0])
+        log.segments[number : number + len(olds)] = [new]
+        log.epochs.replace(olds[0].start.epoch, new.end.epoch, self.markers)
+        log.reconsider()
+        if new.index:
+            checkpoint.save_index(new, new.end, new.index)
+            new.index = None
+        if saved and saved.end == new.end:
+            state = checkpoint.describe(new, self.markers, saved.high_watermark, saved.producers)
+            checkpoint.save(new, state)
