@@ -121,7 +121,7 @@ class _Fetch:
                     data = b""  # Only the first batch may pass the limit.
             # A stale high watermark would tell a client that it has reached the end.
             end = leader.log.high_watermark.offset if data else leader.committed_end()
-            return codes.NONE, end, leader.log.start_offset, data
+            return codes.NONE, end, leader.log_start, data
         except TinylogError as error:
             return codes.code_of(error), -1, -1, b""
 

@@ -49,7 +49,7 @@ def _find(core: Core, leader: Leader, timestamp: int) -> Found:
     if timestamp == _LATEST:
         return Found(leader.committed_end(), -1, leader.epoch)
     if timestamp == _EARLIEST:
-        start = leader.log.start_offset
+        start = leader.log_start
         return Found(start, -1, leader.log.epochs.position_before(start).epoch)
     if timestamp < 0:
         raise InvalidRequestError(f"{timestamp} is not a time")
