@@ -25,6 +25,13 @@ TIMELINE_STEP_S = 0.05
 # Flat out, timing every record would make the client the bottleneck.
 _TIMED_ONE_IN = 16
 _QUEUE_KIB = 16 << 10
+# By default, a client that asks for the new leader a moment too soon asks again a second later.
+_EAGER_RETRIES = {
+    "retry.backoff.ms": 10,
+    "retry.backoff.max.ms": 10,
+    "topic.metadata.refresh.interval.ms": 20,
+    "metadata.max.age.ms": 900_000,
+}
 
 
 @dataclass(frozen=True)
@@ -39,6 +46,7 @@ class Load:
     acks: str = "all"
     warm_up_s: float = 0.0  # At `rate`, before time zero; checked but not timed.
     timeout_s: float = 60.0
+    eager_retries: bool = False
 
     @cached_property
     def filler(self) -> bytes:
@@ -92,6 +100,7 @@ class _Writer:
                 "queue.buffering.max.kbytes": max(_QUEUE_KIB, load.record_bytes // 256),
                 "on_delivery": self._check,
             }
+            | (_EAGER_RETRIES if load.eager_retries else {})
         )
 
     def run(self, alongside: Callable[[float], None] | None) -> Outcome:

@@ -1,0 +1,1 @@
+"""tinylog beside Apache Kafka and NATS JetStream."""

@@ -1,0 +1,66 @@
+"""Running the chosen measures on the chosen systems, one system at a time."""
+
+from collections.abc import Callable, Collection
+from contextlib import closing
+from functools import partial
+from subprocess import TimeoutExpired
+
+from tinylog_bench.environment import describe_environment
+from tinylog_bench.peers import measures, scaling
+from tinylog_bench.peers.jetstream import JetStream
+from tinylog_bench.peers.kafka import Kafka
+from tinylog_bench.peers.results import Effort, PeersResults
+from tinylog_bench.peers.system import NotInstalledError, System
+from tinylog_bench.peers.tinylog import Tinylog
+from tinylog_bench.peers.turn import Turn
+from tinylog_raft.errors import TinylogError
+
+SYSTEMS: list[type[System]] = [Tinylog, Kafka, JetStream]
+# Those that share a warm cluster come first, and the one that kills its nodes last among them.
+MEASURES: dict[str, Callable[[Turn], None]] = {
+    "throughput-100b-1p": partial(measures.throughput, record_bytes=100, partitions=1),
+    "throughput-100b-12p": partial(measures.throughput, record_bytes=100, partitions=12),
+    "throughput-1kb-1p": partial(measures.throughput, record_bytes=1000, partitions=1),
+    "throughput-1kb-12p": partial(measures.throughput, record_bytes=1000, partitions=12),
+    "write-latency": measures.write_latency,
+    "delivery-latency": measures.delivery_latency,
+    "cpu": scaling.cpu,
+    "failover": measures.failover,
+    "memory": measures.memory,
+    "startup": measures.startup,
+    "partitions": scaling.partitions,
+    "stored-data": scaling.stored_data,
+}
+_TINYLOG_ONLY = {"cpu", "partitions", "stored-data"}
+
+
+def compare(
+    systems: Collection[str],
+    chosen: Collection[str],
+    effort: Effort,
+    announce: Callable[[str], None],
+) -> PeersResults:
+    """A measure that fails is reported and leaves no figure; the others still run."""
+    results = PeersResults(describe_environment(), effort, [], {}, [])
+    for kind in SYSTEMS:
+        names = [n for n in MEASURES if n in chosen and (kind is Tinylog or n not in _TINYLOG_ONLY)]
+        if kind.name not in systems or not names:
+            continue
+        announce(f"Preparing {kind.name}")
+        try:
+            results.environment[kind.name] = kind.install()
+        except NotInstalledError as error:
+            results.missing[kind.name] = str(error)
+            continue
+        with closing(Turn(kind, effort, announce)) as turn:
+            for number, name in enumerate(names, start=1):
+                announce(f"[{kind.name} {number}/{len(names)}] {name}")
+                try:
+                    MEASURES[name](turn)
+                    results.samples.extend(turn.samples)
+                except (TinylogError, OSError, TimeoutExpired) as error:
+                    results.failures.append(f"{name} failed on {kind.name}: {error}")
+                    announce(results.failures[-1])
+                    turn.close()
+                turn.samples.clear()
+    return results

@@ -1,0 +1,100 @@
+"""The three Kafka requests that the measures need, on a blocking socket."""
+
+import socket
+import struct
+from collections.abc import Iterator, Mapping
+
+from tinylog_bench.peers.system import TIMEOUT_S
+from tinylog_bench.topics import BenchError
+from tinylog_raft.address import split_address
+from tinylog_raft.errors import UnavailableError
+
+_PRODUCE, _FETCH, _INIT_PRODUCER_ID = (0, 7), (1, 6), (22, 1)  # Key and version.
+_ACKS_ALL = -1
+_FETCH_WAIT_MS = 500
+_RESPONSE_BYTES_MAX = 50 << 20
+# A leader or coordinator that is not ready, or too few replicas. Nothing was written.
+_NOT_YET = {3, 5, 6, 14, 15, 16, 19}
+
+
+class Connection:
+    def __init__(self, address: str, topic: str) -> None:
+        self._socket = socket.create_connection(split_address(address), TIMEOUT_S)
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        # An array of one topic opens the variable part of each request and response.
+        self._topic = struct.pack(">ih", 1, len(topic)) + topic.encode()
+        self._buffer = memoryview(bytearray(1 << 16))
+
+    def close(self) -> None:
+        self._socket.close()
+
+    def new_producer(self) -> tuple[int, int]:
+        """Its id and epoch."""
+        self._send(_INIT_PRODUCER_ID, [struct.pack(">hi", -1, -1)])
+        _, error, producer_id, epoch = struct.unpack_from(">ihqh", self._receive())
+        _check(error, "InitProducerId")
+        return producer_id, epoch
+
+    def send_batches(self, batches: Mapping[int, bytearray]) -> None:
+        head = struct.pack(">hhi", -1, _ACKS_ALL, int(TIMEOUT_S * 1000)) + self._topic
+        parts: list[bytes | bytearray] = [head + struct.pack(">i", len(batches))]
+        for partition, batch in batches.items():
+            parts += struct.pack(">ii", partition, len(batch)), batch
+        self._send(_PRODUCE, parts)
+
+    def await_acknowledgement(self) -> None:
+        response = self._receive()
+        at = len(self._topic)
+        for _, error in (
+            struct.unpack_from(">ih", response, at + 4 + 30 * index)
+            for index in range(int.from_bytes(response[at : at + 4]))
+        ):
+            _check(error, "Produce")
+
+    def fetch(
+        self, offsets: Mapping[int, int], partition_bytes: int
+    ) -> Iterator[tuple[int, int, memoryview]]:
+        """Each partition, its high watermark, and its batches, valid until the next request."""
+        request = struct.pack(">iiiib", -1, _FETCH_WAIT_MS, 1, _RESPONSE_BYTES_MAX, 0)
+        request += self._topic + struct.pack(">i", len(offsets))
+        for partition, offset in offsets.items():
+            request += struct.pack(">iqqi", partition, offset, -1, partition_bytes)
+        self._send(_FETCH, [request])
+        response = self._receive()
+        at = 4 + len(self._topic) + 4
+        for _ in offsets:
+            partition, error, end, _, _, _, size = struct.unpack_from(">ihqqqii", response, at)
+            _check(error, "Fetch")
+            at += 38
+            yield partition, end, response[at : at + max(size, 0)]
+            at += max(size, 0)
+
+    def _send(self, api: tuple[int, int], parts: list[bytes | bytearray]) -> None:
+        size = 10 + sum(map(len, parts))
+        left = [memoryview(part) for part in (struct.pack(">ihhih", size, *api, 0, 0), *parts)]
+        while left:
+            sent = self._socket.sendmsg(left)
+            while left and sent >= len(left[0]):
+                sent -= len(left.pop(0))
+            if left:
+                left[0] = left[0][sent:]
+
+    def _receive(self) -> memoryview:
+        size = int.from_bytes(self._read(4))
+        return self._read(size)[4:]  # Responses come in order, so the correlation id is not needed.
+
+    def _read(self, size: int) -> memoryview:
+        if size > len(self._buffer):
+            self._buffer = memoryview(bytearray(2 * size))
+        filled = 0
+        while filled < size:
+            if not (received := self._socket.recv_into(self._buffer[filled:size])):
+                raise BenchError("a node closed its connection")
+            filled += received
+        return self._buffer[:size]
+
+
+def _check(error: int, request: str) -> None:
+    if error:
+        kind = UnavailableError if error in _NOT_YET else BenchError
+        raise kind(f"{request} was answered with Kafka error {error}")

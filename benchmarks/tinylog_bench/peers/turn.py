@@ -1,0 +1,68 @@
+"""One system's turn: its clusters, and the samples taken from them."""
+
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from time import perf_counter
+from typing import TypeVar
+
+from tinylog_bench.peers.results import Effort, Sample
+from tinylog_bench.peers.system import System
+from tinylog_bench.table import figure
+
+S = TypeVar("S", bound=System)
+
+
+@contextmanager
+def new_cluster(kind: type[S]) -> Iterator[S]:
+    """Empty, and not started."""
+    with (
+        tempfile.TemporaryDirectory(prefix="tinylog-bench-") as directory,
+        closing(kind(Path(directory))) as system,
+    ):
+        yield system
+
+
+class Turn:
+    def __init__(self, kind: type[System], effort: Effort, announce: Callable[[str], None]) -> None:
+        self.kind = kind
+        self.effort = effort
+        self.repeats = range(effort.repeats)
+        self.warm_up_s = kind.warm_up_s * effort.warm_up_share
+        self.samples: list[Sample] = []
+        self._announce = announce
+        self._running = ExitStack()
+        self._system: System | None = None
+
+    def warm(self) -> System:
+        """A cluster that has taken and served floods. It stays up for the next measure."""
+        if self._system is None:
+            system, effort = self._running.enter_context(new_cluster(self.kind)), self.effort
+            system.start()
+            deadline = perf_counter() + self.warm_up_s
+            while perf_counter() < deadline:
+                with system.client(12) as client:
+                    for record_bytes in (100, 1000):
+                        client.flood(record_bytes, effort.duration_s, effort.flood_bytes // 2)
+                    client.stored()
+            self._system = system
+        return self._system
+
+    @contextmanager
+    def cold(self, kind: type[S]) -> Iterator[S]:
+        """A new cluster, with no other running beside it."""
+        self.close()
+        with new_cluster(kind) as system:
+            yield system
+
+    def record(self, sample: Sample) -> None:
+        self.samples.append(sample)
+        self._announce(f"  {sample.system}: {sample.figure}: {figure(sample.value)} {sample.unit}")
+
+    def note(self, name: str, value: float, unit: str) -> None:
+        self.record(Sample(self.kind.name, name, value, unit))
+
+    def close(self) -> None:
+        self._system = None
+        self._running.close()

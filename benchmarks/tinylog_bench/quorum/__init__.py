@@ -1,0 +1,1 @@
+"""ISR against majority, on the same nodes."""

@@ -1,0 +1,116 @@
+"""A proxy that delays and counts the bytes between nodes.
+
+It runs as a process of its own, so that it shares no interpreter lock with the load, and takes one
+line of JSON for each order.
+"""
+
+import asyncio
+import random
+import subprocess
+import sys
+from collections import deque
+from collections.abc import Mapping
+from contextlib import suppress
+
+import msgspec
+
+from tinylog_bench.topics import BenchError
+from tinylog_raft.testing.proxy import CHUNK_BYTES, CLIENTS, Link, Proxy
+
+
+class Conditions(msgspec.Struct, frozen=True):
+    slow_node: str | None = None  # Its advertised address.
+    delay_s: float = 0.0  # Each way, on the slow node's links.
+    jitter_mean_s: float = 0.0  # Each way, on all links; exponentially distributed.
+    seed: int = 0
+
+
+_Order = tuple[dict[int, str] | None, Conditions]
+
+
+class Network:
+    def __init__(self, routes: Mapping[str, str]) -> None:
+        """`routes` maps each advertised address to the one on which its node listens."""
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-m", __name__, msgspec.json.encode(routes)],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            process_group=0,
+        )
+        self.set(Conditions())
+
+    def identify(self, addresses: dict[int, str]) -> None:
+        self._order((addresses, Conditions()))
+
+    def set(self, conditions: Conditions) -> int:
+        """Returns the bytes that nodes have sent each other so far."""
+        return self._order((None, conditions))
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.communicate()
+
+    def _order(self, order: _Order) -> int:
+        assert self._process.stdin
+        assert self._process.stdout
+        with suppress(BrokenPipeError):
+            self._process.stdin.write(msgspec.json.encode(order) + b"\n")
+            self._process.stdin.flush()
+        if not (answer := self._process.stdout.readline()):
+            raise BenchError("the proxy between the nodes has exited")
+        return int(answer)
+
+
+class _DelayingProxy(Proxy):
+    def __init__(self, routes: Mapping[str, str]) -> None:
+        super().__init__(routes)
+        self.conditions = Conditions()
+        self.random = random.Random()
+        self.sent_bytes = 0
+
+    async def _pump(
+        self, link: Link, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        if CLIENTS in link:
+            await super()._pump(link, reader, writer)
+            return
+        loop = asyncio.get_running_loop()
+        in_transit: deque[bytes] = deque()  # Followers pull, so this needs no bound of its own.
+
+        def deliver() -> None:
+            chunk = in_transit.popleft()
+            if not writer.is_closing():
+                writer.write(chunk)
+
+        arrival = 0.0
+        with suppress(OSError):
+            while chunk := await reader.read(CHUNK_BYTES):
+                self.sent_bytes += len(chunk)
+                in_transit.append(chunk)
+                delay_s = self._delay_s(link)
+                if delay_s or len(in_transit) > 1:
+                    arrival = max(arrival, loop.time() + delay_s)
+                    loop.call_at(arrival, deliver)
+                else:
+                    deliver()
+        await asyncio.sleep(max(0, arrival - loop.time()))
+        writer.close()
+
+    def _delay_s(self, link: Link) -> float:
+        conditions = self.conditions
+        fixed_s = conditions.delay_s if conditions.slow_node in link else 0.0
+        return fixed_s + conditions.jitter_mean_s * self.random.expovariate(1)
+
+
+def _serve() -> None:
+    with _DelayingProxy(msgspec.json.decode(sys.argv[1])) as proxy:
+        for line in sys.stdin:
+            addresses, proxy.conditions = msgspec.json.decode(line, type=_Order)
+            proxy.random.seed(proxy.conditions.seed)
+            if addresses:
+                proxy.identify(addresses)
+            print(proxy.sent_bytes, flush=True)
+
+
+if __name__ == "__main__":
+    _serve()
