@@ -45,8 +45,8 @@ MUTANTS = [
         "a cut goes by epoch as well as offset",
         [
             Edit(
-                Follower.on_chunk,
-                {"(chunk.diverged)": "(chunk.diverged._replace(epoch=log.end.epoch))"},
+                Follower._take,
+                {"truncate(limit)": "truncate(limit._replace(epoch=log.end.epoch))"},
             )
         ],
         divergence.test_a_follower_cuts_an_epoch_that_its_leader_never_saw,
@@ -56,7 +56,7 @@ MUTANTS = [
         "a follower cuts as often as it is told to",
         [
             Edit(
-                Follower.on_chunk,
+                Follower._take,
                 {"log.truncate(": "self.cut = hasattr(self, 'cut') or log.truncate("},
             )
         ],

@@ -26,17 +26,19 @@ class Edit:
     def __init__(self, function, replacements):
         self._function = function.fget if isinstance(function, property) else function
         self._replacements = replacements
+        # Read now, since the file may be edited during a long run.
+        self._lines, self._first_line = inspect.getsourcelines(self._function)
 
     def _compile(self):
         original = self._function.__code__
-        lines, first_line = inspect.getsourcelines(original)
-        source = "".join(lines)
+        source = "".join(self._lines)
         for old, new in self._replacements.items():
             if (count := source.count(old)) != 1:
                 raise StaleEditError(f"{original.co_qualname} has {old!r} {count} times, not once")
             source = source.replace(old, new)
         opening = "if True:\n" if source.startswith(" ") else "\n"  # A method keeps its indent.
-        module = compile("\n" * (first_line - 2) + opening + source, original.co_filename, "exec")
+        source = "\n" * (self._first_line - 2) + opening + source
+        module = compile(source, original.co_filename, "exec")
         codes = (constant for constant in module.co_consts if isinstance(constant, CodeType))
         return next(code for code in codes if code.co_name == original.co_name)
 
