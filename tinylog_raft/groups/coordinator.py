@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from tinylog_raft.groups.group import Group
 from tinylog_raft.groups.messages import (
+    NAME_LENGTH_MAX,
     Answer,
     Caller,
     Code,
@@ -32,7 +33,6 @@ from tinylog_raft.groups.stored import (
 
 SESSION_MS_MIN = 1000
 SESSION_MS_MAX = 30 * 60_000
-NAME_LENGTH_MAX = 1000
 METADATA_LENGTH_MAX = 4096
 PROTOCOLS_MAX = 32
 

@@ -3,6 +3,8 @@
 from enum import IntEnum
 from typing import NamedTuple
 
+NAME_LENGTH_MAX = 1000
+
 
 class Code(IntEnum):
     """Kafka's numbers, since this is Kafka's protocol."""

@@ -9,6 +9,7 @@ from collections import defaultdict
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.groups.coordinator import Coordinator
 from tinylog_raft.groups.messages import Code, RefusedError, TopicPartition
+from tinylog_raft.groups.stored import TOPIC
 from tinylog_raft.groups.tenure import Tenure
 from tinylog_raft.metadata.commands import CreateTopic
 from tinylog_raft.metadata.settings import BATCH_BYTES_MAX, Settings
@@ -16,7 +17,6 @@ from tinylog_raft.metadata.state import Member
 from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.service.service import Service
 
-TOPIC = "__groups"
 _SETTINGS = Settings(
     partitions=6,
     cleanup="compact",

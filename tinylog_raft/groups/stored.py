@@ -8,6 +8,8 @@ from collections.abc import Callable
 
 import msgspec
 
+TOPIC = "__groups"
+
 
 class _Array(msgspec.Struct, frozen=True, array_like=True):
     pass

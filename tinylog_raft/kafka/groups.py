@@ -3,6 +3,7 @@
 The library lets any string or bytes be null, so each is made whole before the rules see it.
 """
 
+import struct
 from functools import partial
 from typing import Any
 
@@ -23,6 +24,8 @@ from tinylog_raft.groups.stored import Offset
 from tinylog_raft.kafka import codes
 from tinylog_raft.kafka.apis import Api, Client, Fields
 
+CONSUMER_GROUP_HEARTBEAT = 68
+
 _GROUP_KEY = 0
 _TRANSACTION_KEY = 1
 _NO_OFFSET = Offset(0, -1, -1, "")
@@ -42,6 +45,17 @@ def apis(groups: Groups) -> list[Api]:
         Api(42, "DeleteGroups", 0, 1, partial(_delete, groups)),
         Api(47, "OffsetDelete", 0, 0, partial(_delete_offsets, groups)),
     ]
+
+
+def refuse_newer_protocol(correlation_id: int) -> bytes:
+    """The whole answer to a ConsumerGroupHeartbeat (KIP-848), for which the library has no class.
+
+    If that request is not advertised, librdkafka waits for ever instead of reporting it.
+    """
+    text = b"tinylog has only the classic group protocol; set group.protocol=classic"
+    body = struct.pack(">ibihB", correlation_id, 0, 0, codes.UNSUPPORTED_VERSION, len(text) + 1)
+    body += text + struct.pack(">biibb", 0, 0, 0, -1, 0)  # No id, epoch, interval, share or tags.
+    return len(body).to_bytes(4) + body
 
 
 def _caller(request: Any, generation: int = -1) -> Caller:

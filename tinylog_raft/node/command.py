@@ -14,6 +14,9 @@ from tinylog_raft.node.signals import stop_signals
 @click.option("--listen", metavar="HOST:PORT", help="Its one port.  [default: 127.0.0.1:9092]")
 @click.option("--advertise", metavar="HOST:PORT", help="How others reach it.  [default: --listen]")
 @click.option("--peers", metavar="A,B,C", help="Every node's address, this one's included.")
+@click.option(
+    "--roles", metavar="logs,groups", help="Topics, consumer groups or both.  [default: both]"
+)
 @click.option("--config", metavar="FILE", help="A TOML file of settings.")
 @click.option("--insecure", is_flag=True, default=None, help="Allow listening beyond loopback.")
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]))

@@ -13,6 +13,9 @@ import msgspec
 
 from tinylog_raft.address import split_address
 from tinylog_raft.errors import InvalidSettingError
+from tinylog_raft.metadata.state import Role
+
+ROLES: tuple[Role, ...] = ("logs", "groups")
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):
@@ -20,6 +23,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     listen: str = "127.0.0.1:9092"
     advertise: str = ""
     peers: tuple[str, ...] = ()
+    roles: tuple[Role, ...] = ROLES
     auto_create_topics: bool = True
     insecure: bool = False
     runtime_dir: str = "/dev/shm"
@@ -38,6 +42,7 @@ _EXPECTED = {
     **dict.fromkeys(("listen", "advertise"), 'an address, such as "127.0.0.1:9092"'),
     **dict.fromkeys(("auto_create_topics", "insecure"), "true or false"),
     "peers": "a list of addresses",
+    "roles": "logs, groups or both, as in logs,groups",
     "log_level": "debug, info, warning or error",
 }
 
@@ -66,10 +71,12 @@ def _parse(name: str, value: object, source: str) -> Any:
             if "\0" in value:
                 raise refusal
             return os.path.expanduser(value)
-        if name == "peers":
-            value = [peer.strip() for peer in value.split(",") if peer.strip()]
+        if name in ("peers", "roles"):
+            value = [item.strip() for item in value.split(",") if item.strip()]
         else:
             value = value.strip().lower() if name == "log_level" else value.strip()
+    if name == "roles" and not value:
+        raise refusal
     try:
         return msgspec.convert(value, _TYPES[name], strict=False)
     except (msgspec.ValidationError, UnicodeError):

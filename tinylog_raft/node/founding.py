@@ -17,7 +17,7 @@ from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.errors import StartupError
 from tinylog_raft.metadata.machine import founding_state
 from tinylog_raft.metadata.state import Member
-from tinylog_raft.node.config import Config
+from tinylog_raft.node.config import ROLES, Config
 from tinylog_raft.replication.rules import RULES
 from tinylog_raft.service.handshake import Answer, Founding, Hello, probe
 from tinylog_raft.storage.directory import DataDirectory
@@ -47,6 +47,7 @@ class Founder:
         self._store = store
         self._identity = directory.identity.member
         self._peers = sorted(config.peers or [config.address], key=_order)
+        self._roles = tuple(role for role in ROLES if role in config.roles)
         self._claim: Hello | None = None
         self.waiting_for = _STARTING
         stored = store.load().get(_KEY)
@@ -62,7 +63,9 @@ class Founder:
         return self.founding is not None and len(self.founding.members) == 1
 
     def answer(self, refusal: str | None) -> Answer:
-        return Answer(self._identity, self._config.address, self._peers, self.founding, refusal)
+        return Answer(
+            self._identity, self._config.address, self._peers, self.founding, refusal, self._roles
+        )
 
     def on_call(self, hello: Hello) -> None:
         if hello.cluster_id and hello.recipient not in ("", self._identity):
@@ -86,7 +89,13 @@ class Founder:
                     logger.warning("%s", self.waiting_for)
                 await asyncio.sleep(_POLL_S if polls < _QUIET_POLLS else 5 * _POLL_S)
         self.waiting_for = _STARTING
-        me = next(m.id for m in self.founding.members if m.identity == self._identity)
+        member = next(m for m in self.founding.members if m.identity == self._identity)
+        me = member.id
+        if member.roles != self._roles:
+            raise StartupError(
+                f"this node was founded with --roles {','.join(member.roles)}, and roles cannot "
+                "be changed; start it with those"
+            )
         if self._directory.identity.cluster_id is None:
             with self._writing():
                 self._directory.enter_cluster(self.founding.cluster_id, me)
@@ -146,7 +155,7 @@ class Founder:
         if silent := ", ".join(peer for peer, answer in answers.items() if answer is None):
             self.waiting_for = f"waiting for {silent} to start; check --peers if it has"
             return None
-        identities = {self._config.address: self._identity}
+        nodes = {self._config.address: self.answer(None)}
         for peer, answer in answers.items():
             assert answer
             if answer.peers != self._peers or answer.address != peer:
@@ -155,11 +164,21 @@ class Founder:
                     f"{','.join(answer.peers)!r}; give every node the same list"
                 )
                 return None
-            identities[peer] = answer.identity
+            nodes[peer] = answer
+        for role in ROLES:
+            if not any(role in node.roles for node in nodes.values()):
+                problem = f"no node has the role {role!r}; add it to the --roles of at least one"
+                if not answers:
+                    raise StartupError(problem)
+                self.waiting_for = problem
+                return None
         if self._peers[0] != self._config.address:
             self.waiting_for = f"waiting for {self._peers[0]} to found the cluster"
             return None
-        members = [Member(n, identities[peer], peer) for n, peer in enumerate(self._peers, 1)]
+        members = [
+            Member(n, nodes[peer].identity, peer, roles=nodes[peer].roles)
+            for n, peer in enumerate(self._peers, 1)
+        ]
         return Founding(uuid.uuid4().hex[:22], members, uuid.uuid4().bytes)
 
     def _adopt(self, founding: Founding) -> None:

@@ -14,8 +14,10 @@ from aiohttp import web
 from tinylog_raft.address import split_address
 from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.errors import StartupError, TinylogError, UnavailableError
+from tinylog_raft.groups.service import Groups
 from tinylog_raft.http.app import create_app
 from tinylog_raft.kafka.connection import KafkaConnection
+from tinylog_raft.kafka.served import Served
 from tinylog_raft.kafka.topics import Topics
 from tinylog_raft.node.config import Config
 from tinylog_raft.node.founding import Founder
@@ -116,18 +118,22 @@ class Node:
         await service.load()
         self._admin = Admin(service)
         topics = Topics(service.core, self._admin, self._config.auto_create_topics)
+        groups = Groups(service)
+        served = Served(service, self._admin, topics, groups)
 
         def new_client() -> KafkaConnection:
-            self._clients.add(client := KafkaConnection(service, topics))
+            self._clients.add(client := KafkaConnection(service, served))
             return client
 
         port.kafka = new_client
         gc.freeze()  # Or each full collection would walk every imported module.
         checking = asyncio.create_task(self._check_peers_until_joined(service))
+        coordinating = asyncio.create_task(groups.run())
         try:
             await service.run()
         finally:
             checking.cancel()
+            coordinating.cancel()
         if logs.close():
             self._directory.remove_page()
         logger.info("stopped")

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 from tinylog_raft.address import split_address
-from tinylog_raft.metadata.state import Member, NodeId
+from tinylog_raft.metadata.state import Member, NodeId, Role
 
 PREAMBLE = b"TLOG"
 PROTOCOL = 1
@@ -41,6 +41,7 @@ class Answer(msgspec.Struct, frozen=True):
     peers: list[str]
     founding: Founding | None = None
     refusal: str | None = None
+    roles: tuple[Role, ...] = ("logs", "groups")
 
 
 _encode_into = msgspec.msgpack.Encoder().encode_into

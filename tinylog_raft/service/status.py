@@ -24,7 +24,13 @@ def status(core: Core) -> dict[str, object]:
     raft, members = core.agreement.raft, core.state.members.values()
     states = {member.id: shown_state(core, member) for member in members}
     nodes = [
-        {"id": m.id, "address": m.address, "state": states[m.id], "voter": m.id in raft.voters}
+        {
+            "id": m.id,
+            "address": m.address,
+            "state": states[m.id],
+            "voter": m.id in raft.voters,
+            "roles": m.roles,
+        }
         for m in members
     ]
     problems = []

@@ -1,0 +1,58 @@
+"""Every request that a node serves, and in which versions."""
+
+from typing import Any
+
+from tinylog_raft.groups.service import Groups
+from tinylog_raft.kafka import administration, codes, offsets
+from tinylog_raft.kafka import groups as group_requests
+from tinylog_raft.kafka.apis import Api, Client, Fields
+from tinylog_raft.kafka.schemas import API_VERSIONS, FETCH, PRODUCE
+from tinylog_raft.kafka.topics import Topics
+from tinylog_raft.service.admin import Admin
+from tinylog_raft.service.service import Service
+
+# librdkafka stops compressing unless it sees Produce 0, FindCoordinator and Fetch 10.
+_WITHOUT_SCHEMA = {PRODUCE: (0, 8), FETCH: (4, 11), group_requests.CONSUMER_GROUP_HEARTBEAT: (0, 1)}
+
+
+class Served:
+    def __init__(self, service: Service, admin: Admin, topics: Topics, groups: Groups) -> None:
+        self._service = service
+        apis = [
+            Api(2, "ListOffsets", 1, 7, self._list_offsets),
+            Api(3, "Metadata", 0, 12, lambda request, v, _: topics.metadata(request, v)),
+            Api(API_VERSIONS, "ApiVersions", 0, 4, self._api_versions),
+            Api(19, "CreateTopics", 2, 4, lambda request, v, _: topics.create(request, v)),
+            Api(20, "DeleteTopics", 1, 3, lambda request, v, _: topics.delete(request, v)),
+            Api(22, "InitProducerId", 0, 4, self._init_producer_id),
+            Api(23, "OffsetForLeaderEpoch", 2, 3, self._offset_for_leader_epoch),
+            *administration.apis(service, admin),
+            *group_requests.apis(groups),
+        ]
+        self.apis = {api.key: api for api in apis}
+        self.versions = _WITHOUT_SCHEMA | {api.key: (api.lowest, api.highest) for api in apis}
+
+    def advertisement(self, code: int) -> Fields:
+        served = [
+            {"api_key": key, "min_version": lowest, "max_version": highest}
+            for key, (lowest, highest) in sorted(self.versions.items())
+        ]
+        return {"error_code": code, "api_keys": served}
+
+    async def _api_versions(self, request: Any, version: int, client: Client) -> Fields:
+        return self.advertisement(codes.NONE)
+
+    async def _list_offsets(self, request: Any, version: int, client: Client) -> Fields:
+        return offsets.list_offsets(self._service.core, request, version)
+
+    async def _offset_for_leader_epoch(self, request: Any, version: int, client: Client) -> Fields:
+        return offsets.offset_for_leader_epoch(self._service.core, request, version)
+
+    async def _init_producer_id(self, request: Any, version: int, client: Client) -> Fields:
+        if request.transactional_id is not None:
+            code = codes.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
+        elif self._service.core.replicas is None:
+            code = codes.COORDINATOR_LOAD_IN_PROGRESS
+        else:
+            return {"producer_id": self._service.new_producer_id(), "producer_epoch": 0}
+        return {"error_code": code, "producer_id": -1, "producer_epoch": -1}
