@@ -2,16 +2,21 @@
 
 import os
 import select
+import signal
 import sys
+from collections.abc import Callable, Iterable
 
 import click
 
 from tinylog_cli.options import client_options
+from tinylog_cli.streams.coordinators import group_name
 from tinylog_cli.streams.flags import refuse_together
+from tinylog_cli.streams.membership import Membership
 from tinylog_cli.streams.offsets import Selection, parse_selection
 from tinylog_cli.streams.reader import Reader
 from tinylog_cli.streams.template import Template
 from tinylog_cli.streams.topic import DEFAULT_TOPIC, Topic
+from tinylog_raft.records.codec import Record
 from tinylog_raft.records.json_lines import format_lines
 
 STDOUT = 1
@@ -34,6 +39,13 @@ STDOUT = 1
 )
 @click.option("-n", "--count", type=click.IntRange(0), metavar="N", help="Stop after N records.")
 @click.option("-e", "--exit", "to_end", is_flag=True, help="Stop at the end as it is now.")
+@click.option(
+    "-g",
+    "--group",
+    type=group_name,
+    metavar="GROUP",
+    help="Share the topic with this group's members, and go on where it left off.",
+)
 @click.option("--json", "as_json", is_flag=True, help="Print each whole record as a line of JSON.")
 @click.option("--raw", is_flag=True, help="Print values with no newline after them.")
 @click.option(
@@ -51,6 +63,7 @@ def consume(
     selection: Selection,
     count: int | None,
     to_end: bool,
+    group: str | None,
     as_json: bool,
     raw: bool,
     template: Template | None,
@@ -63,25 +76,45 @@ def consume(
       tinylog consume -e                 everything so far
       tinylog consume orders -o end      only what comes from now on
       tinylog consume orders -o -1 -e    the latest record
+      tinylog consume orders -g billing  what the group has not had yet
       tinylog consume orders -o @-1h -f '%o %k: %s\\n'
     """
     refuse_together("as_json", "raw", "template")
+    refuse_together("partition", "group")
     if sys.stdout is None:  # A socket would take its descriptor.
         raise click.UsageError("standard output is closed")
     render = format_lines if as_json else template or Template("%s" if raw else r"%s\n")
 
     topic = Topic(name, brokers, timeout, create=False)
-    if partition is not None:
-        topic.check_partition(partition)
-    partitions = list(range(topic.partition_count)) if partition is None else [partition]
-    reader = Reader(topic, partitions, selection, follow=not to_end)
+
+    def show(number: int, records: list[Record]) -> None:
+        _print(render(name, number, records))
+
+    if group is None:
+        if partition is not None:
+            topic.check_partition(partition)
+        partitions = list(range(topic.partition_count)) if partition is None else [partition]
+        _copy(Reader(topic, partitions, selection, follow=not to_end), count, show)
+        return
+    # To commit and leave on the way out, as after Ctrl-C.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    with Membership(group, topic, selection, follow=not to_end) as membership:
+        _copy(membership, count, show, membership.mark_done)
+
+
+def _copy(
+    source: Iterable[tuple[int, list[Record]]],
+    count: int | None,
+    *steps: Callable[[int, list[Record]], None],
+) -> None:
     if count == 0:
         return
-    for number, records in reader:
+    for partition, records in source:
         if not records:
             _check_stdout_is_read()
             continue
-        _print(render(name, number, records[:count]))
+        for step in steps:
+            step(partition, records[:count])
         if count is not None and (count := count - len(records)) <= 0:
             return
 

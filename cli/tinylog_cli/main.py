@@ -15,6 +15,7 @@ COMMANDS = {
     "produce": "Append records, one for each line of input.",
     "consume": "Print records, and follow new ones.",
     "topic": "Create, inspect, change and delete topics.",
+    "group": "Inspect, rewind and delete consumer groups.",
     "status": "Show the nodes, and anything that needs attention.",
     "serve": "Run one node.",
     "dump": "Read and check a data directory offline.",

@@ -1,6 +1,6 @@
 """Reading partitions in order, with no record skipped or repeated."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from tinylog_cli.streams.exchange import Exchange, ask_once
 from tinylog_cli.streams.offsets import Between, FromEnd, Selection, Since
@@ -25,17 +25,32 @@ _NEVER = 2**63
 
 class Reader:
     def __init__(
-        self, topic: Topic, partitions: list[int], selection: Selection, follow: bool
+        self,
+        topic: Topic,
+        partitions: list[int],
+        selection: Selection,
+        follow: bool,
+        resume: Mapping[int, int] | None = None,
     ) -> None:
+        """An offset in `resume` wins over `selection`."""
         self._topic = topic
         self._ends = self._offsets_at(LATEST, partitions)
-        self._offsets = self._first_offsets(selection, partitions)
+        self._offsets = dict(resume or {})
+        for partition, offset in self._offsets.items():
+            if offset > self._ends[partition]:
+                raise self._out_of_range(partition, offset)
+        fresh = [partition for partition in partitions if partition not in self._offsets]
+        self._offsets |= self._first_offsets(selection, fresh)
         until = selection.until if isinstance(selection, Between) else None
         self._stops = {
             partition: min(_NEVER if until is None else until, _NEVER if follow else end)
             for partition, end in self._ends.items()
         }
         self._last_epochs: dict[int, int] = {}
+
+    def offsets(self) -> dict[int, int]:
+        """Where it will go on in each partition."""
+        return dict(self._offsets)
 
     def __iter__(self) -> Iterator[tuple[int, list[Record]]]:
         """A partition and some of its records; none, now and then, while there is nothing new."""

@@ -27,6 +27,7 @@ RETRIABLE = {
     7: "too few replicas answered in time",
     14: "the cluster is not ready",
     15: "the cluster is not ready",
+    16: "its coordinator is changing",
     19: "too few replicas are in sync",
     20: "too few replicas confirmed the write",
     56: "its leader has a disk error",

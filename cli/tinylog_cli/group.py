@@ -1,0 +1,185 @@
+"""tinylog group"""
+
+from contextlib import suppress
+
+import click
+
+from tinylog_cli.options import client_options, json_option
+from tinylog_cli.output import print_json, print_line, print_table
+from tinylog_cli.streams import group_requests
+from tinylog_cli.streams.coordinators import Coordinators, group_name
+from tinylog_cli.streams.offsets import Between, Selection, parse_selection
+from tinylog_cli.streams.reader import Reader
+from tinylog_cli.streams.topic import DEFAULT_TOPIC, Topic
+from tinylog_cli.topic import _confirm, _print_columns, force_option
+from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.errors import TinylogError, UnknownTopicError
+from tinylog_raft.groups.messages import Caller, TopicPartition
+
+name_argument = click.argument("name", metavar="GROUP", type=group_name)
+
+
+@click.group()
+def group() -> None:
+    """Inspect, rewind and delete consumer groups."""
+
+
+@group.command("list")
+@json_option
+@client_options
+def list_groups(as_json: bool, brokers: list[str], timeout: float) -> None:
+    """List the groups, and how far each is behind."""
+    rows = [
+        {"name": g["name"], "state": g["state"], "members": len(g["members"]), "lag": g["lag"]}
+        for g in _describe_groups(None, brokers, timeout)
+    ]
+    if as_json:
+        print_json(rows)
+    else:
+        _print_columns(rows, ["name", "state", "members", "lag"])
+
+
+@group.command()
+@name_argument
+@json_option
+@client_options
+def describe(name: str, as_json: bool, brokers: list[str], timeout: float) -> None:
+    """Show a group's members, and its offset and lag in each partition."""
+    found = _describe_group(name, brokers, timeout)
+    if as_json:
+        print_json(found)
+        return
+    print_table([field, found[field]] for field in ("name", "state", "assignor", "lag"))
+    if found["members"]:
+        print_line()
+        _print_columns(found["members"], ["member", "client_id", "host"])
+    if found["partitions"]:
+        print_line()
+        _print_columns(found["partitions"], list(found["partitions"][0]))
+
+
+@group.command()
+@name_argument
+@click.argument("topic_name", metavar="[TOPIC]", default=DEFAULT_TOPIC)
+@click.option(
+    "-o",
+    "--offset",
+    "selection",
+    type=parse_selection,
+    required=True,
+    metavar="OFFSET",
+    help="Where to go on in each partition: start, end, 42, -5, @-1h or @2026-01-31T09:00Z.",
+)
+@click.option("-p", "--partition", type=click.IntRange(0), metavar="N", help="Only this partition.")
+@force_option
+@client_options
+def reset(
+    name: str,
+    topic_name: str,
+    selection: Selection,
+    partition: int | None,
+    force: bool,
+    brokers: list[str],
+    timeout: float,
+) -> None:
+    """Set a group's offsets in TOPIC, by default "log". The group must have no members."""
+    if isinstance(selection, Between) and selection.until is not None:
+        raise click.UsageError("-o takes one offset here, not a range.")
+    topic = Topic(topic_name, brokers, timeout, create=False)
+    if partition is not None:
+        topic.check_partition(partition)
+    partitions = list(range(topic.partition_count)) if partition is None else [partition]
+    offsets = Reader(topic, partitions, selection, follow=False).offsets()
+    coordinators = Coordinators(brokers, timeout, create=True)
+    if coordinators.get(name, group_requests.describe(name)).members:
+        raise TinylogError(f"group {name!r} has members; stop them first")
+    before = coordinators.get(name, group_requests.offsets(name))
+    moves = [[p, before.get(TopicPartition(topic_name, p)), offsets[p]] for p in partitions]
+    print_table([["PARTITION", "FROM", "TO"], *moves])
+    if not force:
+        _confirm(f"move {name} to these offsets of {topic_name}")
+    coordinators.get(name, group_requests.commit(name, Caller(), topic_name, offsets))
+    print_line(f"Reset {name}.")
+
+
+@group.command()
+@name_argument
+@force_option
+@client_options
+def delete(name: str, force: bool, brokers: list[str], timeout: float) -> None:
+    """Delete a group and its offsets. It must have no members."""
+    if _describe_group(name, brokers, timeout)["members"]:
+        raise TinylogError(f"group {name!r} has members; stop them first")
+    if not force:
+        _confirm(f"delete {name} and its offsets")
+    Coordinators(brokers, timeout, create=False).get(name, group_requests.delete(name))
+    print_line(f"Deleted {name}.")
+
+
+def _describe_group(name: str, brokers: list[str], timeout: float) -> Json:
+    if found := _describe_groups(name, brokers, timeout):
+        return found[0]
+    raise TinylogError(f"there is no group {name!r}; see `tinylog group list`")
+
+
+def _describe_groups(only: str | None, brokers: list[str], timeout: float) -> list[Json]:
+    try:
+        coordinators = Coordinators(brokers, timeout, create=False)
+    except UnknownTopicError:
+        return []
+    groups = []
+    for name in coordinators.names() if only is None else [only]:
+        description = coordinators.get(name, group_requests.describe(name))
+        if description.state != "Dead":
+            groups.append((name, description, coordinators.get(name, group_requests.offsets(name))))
+    # After the offsets, so that no end is older than the offset it is compared with.
+    topics = {place.topic for _, _, offsets in groups for place in offsets}
+    topics |= {p.topic for _, found, _ in groups for m in found.members for p in m.partitions}
+    logs = _logs(topics, Admin(brokers, timeout))
+    return [_report(name, description, offsets, logs) for name, description, offsets in groups]
+
+
+def _logs(topics: set[str], admin: Admin) -> dict[TopicPartition, Json]:
+    logs = {}
+    for topic in topics:
+        with suppress(UnknownTopicError):
+            for log in admin.describe_topic(topic)["partitions"]:
+                logs[TopicPartition(topic, log["partition"])] = log
+    return logs
+
+
+def _report(
+    name: str,
+    description: group_requests.Description,
+    offsets: dict[TopicPartition, int],
+    logs: dict[TopicPartition, Json],
+) -> Json:
+    owners = {place: member.id for member in description.members for place in member.partitions}
+    partitions = [
+        {
+            **place._asdict(),
+            "committed": offsets.get(place),
+            "end": logs[place]["high_watermark"],
+            "lag": _lag(offsets.get(place), logs[place]),
+            "member": owners.get(place),
+        }
+        for place in sorted((offsets.keys() | owners.keys()) & logs.keys())
+    ]
+    lags = [row["lag"] for row in partitions if row["committed"] is not None]
+    return {
+        "name": name,
+        "state": description.state,
+        "assignor": description.assignor or None,
+        "lag": sum(lags) if lags and None not in lags else None,
+        "members": [
+            {"member": member.id, "client_id": member.client_id, "host": member.host}
+            for member in description.members
+        ],
+        "partitions": partitions,
+    }
+
+
+def _lag(committed: int | None, log: Json) -> int | None:
+    if committed is None or log["high_watermark"] is None:
+        return None
+    return max(0, int(log["high_watermark"] - max(committed, log["log_start"])))
