@@ -8,6 +8,7 @@ import pytest
 from crc32c import crc32c
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from kafka.protocol.admin import DescribeClusterRequest, DescribeConfigsRequest
 from kafka.protocol.metadata import FindCoordinatorRequest
 
 from tests.kafka import wire
@@ -47,6 +48,11 @@ def reading_requests(topic):
     return [
         *(wire.fetch(topic, version=version) for version in (4, 7, 11)),
         *(wire.list_offsets(topic, 5, version=version) for version in (1, 5)),
+        wire.list_offsets(topic, -3, version=7),
+        wire.build(DescribeClusterRequest, 1),
+        wire.build(
+            DescribeConfigsRequest, 3, resources=[{"resource_type": 2, "resource_name": topic}]
+        ),
         wire.epoch_end(topic, 1),
         wire.metadata(topic),
         wire.init_producer_id(),

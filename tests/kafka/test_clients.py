@@ -1,7 +1,6 @@
 """Real clients, against three nodes."""
 
 import confluent_kafka
-import kafka.codec
 import pytest
 from confluent_kafka.admin import AdminClient, NewTopic
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
@@ -27,8 +26,6 @@ def write_with_kcat(request, brokers, topic, codec):
 
 
 def write_with_kafka_python(request, brokers, topic, codec):
-    if codec != "none" and not getattr(kafka.codec, f"has_{codec}")():
-        pytest.skip(f"kafka-python's {codec} library is not installed")
     compression = None if codec == "none" else codec
     producer = KafkaProducer(bootstrap_servers=brokers.split(","), compression_type=compression)
     sent = [producer.send(topic, value) for value in VALUES]

@@ -75,7 +75,8 @@ def test_an_offset_by_time_is_the_first_record_that_is_new_enough(kafka, topic):
     for time, place in (expected | {501: (-1, -1), 2**63 - 1: (-1, -1)}).items():
         found = kafka.find(topic, time)
         assert (found.error_code, found.offset, found.timestamp) == (0, *place)
-    assert kafka.find(topic, -3).error_code == 42
+    assert kafka.find(topic, -3).error_code == 35
+    assert kafka.find(topic, -4).error_code == 42
     assert kafka.find("missing", -1).error_code == 3
 
 

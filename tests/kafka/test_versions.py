@@ -11,14 +11,31 @@ from tests.kafka.wire import batch, records_in
 SERVED = {
     0: (0, 8),
     1: (4, 11),
-    2: (1, 5),
+    2: (1, 7),
     3: (0, 12),
+    8: (2, 7),
+    9: (1, 7),
     10: (0, 2),
+    11: (0, 5),
+    12: (0, 3),
+    13: (0, 3),
+    14: (0, 3),
+    15: (0, 4),
+    16: (0, 4),
     18: (0, 4),
     19: (2, 4),
     20: (1, 3),
+    21: (0, 2),
     22: (0, 4),
     23: (2, 3),
+    32: (1, 4),
+    33: (0, 2),
+    37: (0, 3),
+    42: (0, 1),
+    44: (0, 1),
+    47: (0, 0),
+    60: (0, 1),
+    68: (0, 1),
 }
 
 
@@ -44,7 +61,7 @@ def test_a_too_new_api_versions_is_answered_in_version_0(kafka):
     assert kafka.ask(wire.api_versions()).error_code == 0
 
 
-@pytest.mark.parametrize(("key", "version"), [(0, 9), (1, 3), (1, 12), (3, -1), (11, 0), (-1, 0)])
+@pytest.mark.parametrize(("key", "version"), [(0, 9), (1, 3), (1, 12), (3, -1), (25, 0), (-1, 0)])
 def test_any_other_unserved_request_closes_the_connection(kafka, key, version):
     kafka.socket.sendall(wire.framed(struct.pack(">hhih", key, version, 1, -1) + bytes(40)))
     assert kafka.read_frame() is None
@@ -99,7 +116,7 @@ def test_metadata(single, kafka, topic):
 
 def test_find_coordinator(kafka):
     for version in versions(10):
-        assert kafka.ask(wire.build(FindCoordinatorRequest, version, key="g")).error_code == 15
+        assert kafka.ask(wire.build(FindCoordinatorRequest, version, key="g")).node_id == 1
         if version:
             request = wire.build(FindCoordinatorRequest, version, key="t", key_type=1)
             assert kafka.ask(request).error_message == "tinylog has no transactions"

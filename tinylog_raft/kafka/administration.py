@@ -1,33 +1,83 @@
 """The requests of admin clients, other than those for creating topics and for groups."""
 
+import asyncio
 from typing import Any
 
-from tinylog_raft.errors import InvalidPartitionsError, TinylogError
-from tinylog_raft.kafka import codes
+from tinylog_raft.errors import EndNotKnownError, InvalidPartitionsError, TinylogError
+from tinylog_raft.kafka import codes, topics
 from tinylog_raft.kafka.apis import Api, Client, Fields
+from tinylog_raft.kafka.configs import Configs
+from tinylog_raft.metadata.settings import is_internal
 from tinylog_raft.service.admin import Admin
+from tinylog_raft.service.core import Core
 from tinylog_raft.service.service import Service
+
+_BROKERS = 1  # As opposed to Kafka's controllers, which have listeners of their own.
+_TO_THE_END = -1
 
 
 def apis(service: Service, admin: Admin) -> list[Api]:
-    async def grow(topic: Any, dry_run: bool) -> Fields:
-        if topic.assignments:
-            message = "tinylog places replicas itself"
-            return {"error_code": codes.INVALID_REPLICA_ASSIGNMENT, "error_message": message}
+    configs = Configs(service.core, admin)
+    rest = _Administration(service.core, admin)
+    return [
+        Api(21, "DeleteRecords", 0, 2, rest.delete_records),
+        Api(32, "DescribeConfigs", 1, 4, configs.describe),
+        Api(33, "AlterConfigs", 0, 2, configs.replace),
+        Api(37, "CreatePartitions", 0, 3, rest.create_partitions),
+        Api(44, "IncrementalAlterConfigs", 0, 1, configs.change),
+        Api(60, "DescribeCluster", 0, 1, rest.describe_cluster),
+    ]
+
+
+class _Administration:
+    def __init__(self, core: Core, admin: Admin) -> None:
+        self._core = core
+        self._admin = admin
+
+    async def describe_cluster(self, request: Any, version: int, client: Client) -> Fields:
+        if request.endpoint_type != _BROKERS:
+            message = "tinylog's controller has no listener of its own; connect as to a broker"
+            return {"error_code": codes.MISMATCHED_ENDPOINT_TYPE, "error_message": message}
+        cluster = topics.describe_cluster(self._core)
+        for broker in cluster["brokers"]:
+            broker["broker_id"] = broker.pop("node_id")
+        return cluster
+
+    async def create_partitions(self, request: Any, version: int, client: Client) -> Fields:
+        async def answer(topic: Any) -> Fields:
+            if topic.assignments:
+                return topics.NO_ASSIGNMENTS
+            return await codes.attempt(self._grow(topic.name, topic.count, request.validate_only))
+
+        return {"results": [{"name": t.name} | await answer(t) for t in request.topics]}
+
+    async def _grow(self, name: str, count: int, dry_run: bool) -> None:
+        if count == self._admin.topic(name).settings.partitions:
+            raise InvalidPartitionsError(f"{name!r} has {count} partitions already")
+        await self._admin.alter_topic(name, {"partitions": count}, dry_run=dry_run)
+
+    async def delete_records(self, request: Any, version: int, client: Client) -> Fields:
+        async def answer(topic: Any) -> Fields:
+            wishes = {wish.partition_index: wish.offset for wish in topic.partitions}
+            # Together, so that they share an entry of the metadata log.
+            outcomes = await asyncio.gather(*(self._trim(topic.name, *w) for w in wishes.items()))
+            return {"name": topic.name, "partitions": outcomes}
+
+        return {"topics": [await answer(topic) for topic in request.topics]}
+
+    async def _trim(self, topic: str, index: int, offset: int) -> Fields:
+        known = self._core.state.topics.get(topic)
+        if known and known.settings.cleanup == "compact" and not is_internal(topic):
+            return _trimmed(index, codes.POLICY_VIOLATION)
         try:
-            current = service.core.state.topic(topic.name)
-            if topic.count == current.settings.partitions:
-                raise InvalidPartitionsError(f"{topic.name!r} has {topic.count} partitions already")
-            fields = {"partitions": topic.count}
-            service.core.context.machine.check_altered_topic(current, fields)
-            if not dry_run:
-                await admin.alter_topic(topic.name, fields)
+            before = None if offset == _TO_THE_END else offset
+            start = await self._admin.delete_records(topic, index, before)
+        except EndNotKnownError:  # Clients retry its usual code only for ListOffsets.
+            return _trimmed(index, codes.LEADER_NOT_AVAILABLE)
         except TinylogError as error:
-            return {"error_code": codes.code_of(error), "error_message": str(error)[:1000]}
-        return {"error_code": codes.NONE}
+            return _trimmed(index, codes.code_of(error))
+        return _trimmed(index, codes.NONE, start)
 
-    async def create_partitions(request: Any, version: int, client: Client) -> Fields:
-        dry_run = request.validate_only
-        return {"results": [{"name": t.name} | await grow(t, dry_run) for t in request.topics]}
 
-    return [Api(37, "CreatePartitions", 0, 3, create_partitions)]
+def _trimmed(index: int, code: int, log_start: int = -1) -> Fields:
+    return {"partition_index": index, "low_watermark": log_start, "error_code": code}

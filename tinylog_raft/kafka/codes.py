@@ -1,6 +1,9 @@
 """Kafka's error codes. Each tells a client whether to retry, and whether anything was written."""
 
+from collections.abc import Awaitable
+
 from tinylog_raft import errors
+from tinylog_raft.kafka.apis import Fields
 
 NONE = 0
 UNKNOWN_TOPIC_OR_PARTITION = 3
@@ -13,9 +16,11 @@ NOT_ENOUGH_REPLICAS_AFTER_APPEND = 20
 INVALID_REQUIRED_ACKS = 21
 UNSUPPORTED_VERSION = 35
 INVALID_REPLICA_ASSIGNMENT = 39
+POLICY_VIOLATION = 44
 TRANSACTIONAL_ID_AUTHORIZATION_FAILED = 53
 OFFSET_NOT_AVAILABLE = 78
 UNKNOWN_TOPIC_ID = 100
+MISMATCHED_ENDPOINT_TYPE = 114
 
 _BY_ERROR: dict[type, int] = {
     errors.OffsetOutOfRangeError: 1,
@@ -46,3 +51,17 @@ _BY_ERROR: dict[type, int] = {
 
 def code_of(error: errors.TinylogError) -> int:
     return next(_BY_ERROR[kind] for kind in type(error).__mro__ if kind in _BY_ERROR)
+
+
+def outcome(error: errors.TinylogError | None) -> Fields:
+    if error is None:
+        return {"error_code": NONE, "error_message": None}
+    return {"error_code": code_of(error), "error_message": str(error)[:1000]}
+
+
+async def attempt(change: Awaitable[None]) -> Fields:
+    try:
+        await change
+    except errors.TinylogError as error:
+        return outcome(error)
+    return outcome(None)

@@ -12,6 +12,7 @@ from tinylog_raft.service.partitions import Found
 
 _LATEST = -1
 _EARLIEST = -2
+_NEWEST = -3  # From version 7.
 _NOTHING = Found(-1, -1, -1)
 
 
@@ -27,7 +28,9 @@ def list_offsets(core: Core, request: Any, version: int) -> Fields:
             found = _find(core, leader, wish.timestamp)
         except TinylogError as error:
             code = codes.code_of(error)
-        if code == codes.OFFSET_NOT_AVAILABLE and version < 5:
+        if wish.timestamp == _NEWEST and version < 7:
+            code, found = codes.UNSUPPORTED_VERSION, _NOTHING
+        elif code == codes.OFFSET_NOT_AVAILABLE and version < 5:
             code = codes.LEADER_NOT_AVAILABLE
         return {
             "partition_index": wish.partition_index,
@@ -51,9 +54,27 @@ def _find(core: Core, leader: Leader, timestamp: int) -> Found:
     if timestamp == _EARLIEST:
         start = leader.log_start
         return Found(start, -1, leader.log.epochs.position_before(start).epoch)
+    if timestamp == _NEWEST:
+        return _newest(core, leader) or _NOTHING
     if timestamp < 0:
         raise InvalidRequestError(f"{timestamp} is not a time")
     return partitions.first_since(core, leader, timestamp) or _NOTHING
+
+
+def _newest(core: Core, leader: Leader) -> Found | None:
+    """The first record that has the largest timestamp."""
+    # Only a bound, since it also covers records that are uncommitted or deleted.
+    bound = max(0, *(segment.newest for segment in leader.log.segments))
+    if found := partitions.first_since(core, leader, bound):
+        return found
+    found = partitions.first_since(core, leader, 0)
+    while found and found.timestamp + 1 < bound:
+        middle = (found.timestamp + bound) // 2
+        if later := partitions.first_since(core, leader, middle):
+            found = later
+        else:
+            bound = middle
+    return found
 
 
 def offset_for_leader_epoch(core: Core, request: Any, version: int) -> Fields:

@@ -3,15 +3,24 @@
 import struct
 from functools import partial
 
-from tinylog_raft.errors import TinylogError, UnknownOutcomeError
+from tinylog_raft.errors import (
+    OutOfSequenceError,
+    TinylogError,
+    UnknownOutcomeError,
+    UnknownProducerError,
+)
 from tinylog_raft.kafka import codes
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, INT16, INT32, UINT32, MalformedRequestError
+from tinylog_raft.records.batch import read_header
+from tinylog_raft.replication.leader import Leader
 from tinylog_raft.service import partitions
+from tinylog_raft.service.admin import check_not_internal
 
 _OPTIONS = struct.Struct(">hiI").unpack_from
 _PARTITION = struct.Struct(">ii").unpack_from
 _OUTCOME = struct.Struct(">ihq").pack
+_TIME_AND_START = struct.Struct(">qq").pack
 _NO_TIME = struct.pack(">q", -1)
 _ZERO = bytes(4)
 _NO_MESSAGE = _ZERO + b"\xff\xff"
@@ -56,17 +65,26 @@ class _Produce:
         self.parts: list[bytes] = []
         self.unanswered = 1
 
-    def settle(self, slot: int, index: int, outcome: int | UnknownOutcomeError) -> None:
+    def settle(self, slot: int, leader: Leader, outcome: int | UnknownOutcomeError) -> None:
+        index = leader.partition.index
         if isinstance(outcome, int):
-            self.fill(slot, index, codes.NONE, outcome, None)
+            self.fill(slot, index, codes.NONE, outcome, None, leader.log_start)
         else:
             # Of the retriable codes, only this one and a time-out tell clients "may be written".
             self.fill(slot, index, codes.NOT_ENOUGH_REPLICAS_AFTER_APPEND, -1, str(outcome))
 
-    def fill(self, slot: int, index: int, code: int, offset: int, message: str | None) -> None:
+    def fill(
+        self,
+        slot: int,
+        index: int,
+        code: int,
+        offset: int,
+        message: str | None,
+        log_start: int = -1,
+    ) -> None:
         part = _OUTCOME(index, code, offset)
         if self.version >= 5:
-            part += _NO_TIME + (_NO_TIME if code else bytes(8))
+            part += _TIME_AND_START(-1, log_start)
         elif self.version >= 2:
             part += _NO_TIME
         if self.version >= 8:
@@ -108,11 +126,28 @@ def handle(
                 code = codes.UNSUPPORTED_VERSION if version < 3 else codes.INVALID_REQUIRED_ACKS
                 produce.fill(slot, index, code, -1, None)
                 continue
+            leader = None
             try:
+                check_not_internal(topic)
                 leader = partitions.leader_of(core, topic, index)
-                done = partial(produce.settle, slot, index)
+                done = partial(produce.settle, slot, leader)
                 partitions.append(core, leader, batch, acks < 0, timeout_ms / 1000, done)
             except TinylogError as error:
                 told = connection.refusals.to_tell(topic, index, batch, error)
-                produce.fill(slot, index, codes.code_of(told), -1, str(told))
+                if leader and acks < 0 and isinstance(told, OutOfSequenceError):
+                    told = _gap_or_stranger(leader, batch, told)
+                # Without it, Java retries after UNKNOWN_PRODUCER_ID until it times out.
+                log_start = leader.log_start if leader else -1
+                produce.fill(slot, index, codes.code_of(told), -1, str(told), log_start)
     produce.count_down()
+
+
+def _gap_or_stranger(leader: Leader, batch: memoryview, gap: OutOfSequenceError) -> TinylogError:
+    """A producer outlives a topic that is created anew. librdkafka takes a gap as fatal.
+
+    Where its records may have been lost instead, it has to hear of the gap.
+    """
+    producer_id = read_header(batch).producer_id
+    if leader.partition.forced or producer_id in leader.log.producers.batches:
+        return gap
+    return UnknownProducerError(f"{leader.partition.name} has nothing from producer {producer_id}")

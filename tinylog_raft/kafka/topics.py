@@ -3,20 +3,31 @@
 import asyncio
 import contextlib
 import uuid
-from collections.abc import Awaitable
+from collections import Counter
 from typing import Any
 
 from tinylog_raft.address import split_address
-from tinylog_raft.errors import InvalidTopicError, TinylogError, TopicExistsError
+from tinylog_raft.errors import (
+    InvalidRequestError,
+    InvalidTopicError,
+    TinylogError,
+    TopicExistsError,
+)
 from tinylog_raft.kafka import codes
+from tinylog_raft.kafka.configs import given_settings
 from tinylog_raft.kafka.schemas import Fields
-from tinylog_raft.metadata.settings import check_topic_name
+from tinylog_raft.metadata.settings import check_topic_name, is_internal
 from tinylog_raft.metadata.state import MemberState, NodeId, Partition, Topic
 from tinylog_raft.service.admin import Admin
 from tinylog_raft.service.core import Core
 
 _FAILOVER_WAIT_S = 0.5
 _FAILOVER_POLL_S = 0.005
+
+NO_ASSIGNMENTS = {
+    "error_code": codes.INVALID_REPLICA_ASSIGNMENT,
+    "error_message": "tinylog places replicas itself",
+}
 
 
 class Topics:
@@ -36,27 +47,12 @@ class Topics:
             if name is not None and name not in core.state.topics:
                 refusals[name] = await self._missing(name, may_create)
         await self._outwait_failover()
-        state = core.state
-        present = {
-            node
-            for node, member in state.members.items()
-            if member.state in (MemberState.UP, MemberState.STOPPING) or node == core.context.me
-        }
+        present = _present(core)
         if asked is None:
-            topics = [_describe(core, topic, present) for topic in state.topics.values()]
+            topics = [_describe(core, topic, present) for topic in core.state.topics.values()]
         else:
             topics = [self._look_up(wanted, present, refusals) for wanted in asked]
-        addresses = {node: split_address(state.members[node].address) for node in sorted(present)}
-        controller = core.agreement.raft.leader
-        return {
-            "brokers": [
-                {"node_id": node, "host": host, "port": port, "rack": None}
-                for node, (host, port) in addresses.items()
-            ],
-            "cluster_id": state.cluster_id,
-            "controller_id": controller if controller in present else core.context.me,
-            "topics": topics,
-        }
+        return describe_cluster(core) | {"topics": topics}
 
     async def _outwait_failover(self) -> None:
         """A client asks the moment its leader dies. Answering later spares it a back-off."""
@@ -98,36 +94,49 @@ class Topics:
         return {"error_code": code, "name": wanted.name or "", "topic_id": wanted.topic_id}
 
     async def create(self, request: Any, version: int) -> Fields:
-        return {"topics": [await self._create(t, request.validate_only) for t in request.topics]}
+        async def answer(topic: Any) -> Fields:
+            if topic.assignments:
+                return NO_ASSIGNMENTS
+            if mentions[topic.name] > 1:
+                return codes.outcome(InvalidRequestError("the topic is named twice"))
+            return await codes.attempt(self._create(topic, request.validate_only))
 
-    async def _create(self, topic: Any, dry_run: bool) -> Fields:
-        if topic.assignments:
-            code, message = codes.INVALID_REPLICA_ASSIGNMENT, "tinylog places replicas itself"
-            return {"name": topic.name, "error_code": code, "error_message": message}
-        given = {
-            entry.name or "": entry.value for entry in topic.configs if entry.value is not None
-        }
+        mentions = Counter(topic.name for topic in request.topics)
+        wanted = {topic.name: topic for topic in request.topics}
+        return {"topics": [{"name": name} | await answer(t) for name, t in wanted.items()]}
+
+    async def _create(self, topic: Any, dry_run: bool) -> None:
         counts = {"partitions": topic.num_partitions, "replicas": topic.replication_factor}
-        given.update({name: count for name, count in counts.items() if count != -1})
-        return await _outcome(
-            topic.name, self._admin.create_topic(topic.name or "", given, dry_run=dry_run)
-        )
+        given = given_settings(topic.configs) | {k: n for k, n in counts.items() if n != -1}
+        await self._admin.create_topic(topic.name or "", given, dry_run=dry_run)
 
     async def delete(self, request: Any, version: int) -> Fields:
-        names = request.topic_names
-        return {"responses": [await _outcome(n, self._admin.delete_topic(n)) for n in names]}
+        async def answer(name: str) -> Fields:
+            return {"name": name} | await codes.attempt(self._admin.delete_topic(name))
+
+        return {"responses": [await answer(name or "") for name in request.topic_names]}
 
 
-async def _outcome(name: str, change: Awaitable[None]) -> Fields:
-    try:
-        await change
-    except TinylogError as error:
-        return {
-            "name": name,
-            "error_code": codes.code_of(error),
-            "error_message": str(error)[:1000],
-        }
-    return {"name": name, "error_code": codes.NONE, "error_message": None}
+def describe_cluster(core: Core) -> Fields:
+    present = _present(core)
+    addresses = {node: split_address(core.state.members[node].address) for node in sorted(present)}
+    controller = core.agreement.raft.leader
+    return {
+        "brokers": [
+            {"node_id": node, "host": host, "port": port, "rack": None}
+            for node, (host, port) in addresses.items()
+        ],
+        "cluster_id": core.state.cluster_id,
+        "controller_id": controller if controller in present else core.context.me,
+    }
+
+
+def _present(core: Core) -> set[NodeId]:
+    return {
+        node
+        for node, member in core.state.members.items()
+        if member.state in (MemberState.UP, MemberState.STOPPING) or node == core.context.me
+    }
 
 
 def _describe(core: Core, topic: Topic, present: set[NodeId]) -> Fields:
@@ -147,6 +156,6 @@ def _describe(core: Core, topic: Topic, present: set[NodeId]) -> Fields:
         "error_code": codes.NONE,
         "name": topic.name,
         "topic_id": uuid.UUID(bytes=topic.uuid),
-        "is_internal": False,
+        "is_internal": is_internal(topic.name),
         "partitions": list(map(describe, core.state.partitions_of(topic))),
     }

@@ -6,12 +6,21 @@ import itertools
 import uuid
 from collections.abc import Iterable
 
-from tinylog_raft.errors import ConflictError, TinylogError, UnavailableError, UnknownOutcomeError
+from tinylog_raft.errors import (
+    ConflictError,
+    InvalidTopicError,
+    OffsetOutOfRangeError,
+    TinylogError,
+    UnavailableError,
+    UnknownOutcomeError,
+)
 from tinylog_raft.metadata import commands
 from tinylog_raft.metadata.settings import (
     Given,
     Settings,
     check_topic_name,
+    field_of,
+    is_internal,
     parse_settings,
     show_settings,
 )
@@ -20,6 +29,7 @@ from tinylog_raft.replication.messages import GiveUp, ReplicaReport
 from tinylog_raft.service import recovery_plan
 from tinylog_raft.service.core import TICK_S
 from tinylog_raft.service.messages import Inspect, Inspection
+from tinylog_raft.service.partitions import leader_of
 from tinylog_raft.service.recovery_plan import Step
 from tinylog_raft.service.service import Service
 
@@ -48,6 +58,7 @@ class Admin:
                 "commit": topic.settings.commit,
             }
             for name, topic in sorted(state.topics.items())
+            if not is_internal(name)
         ]
 
     async def create_topic(self, name: str, given: Given, *, dry_run: bool = False) -> None:
@@ -58,14 +69,36 @@ class Admin:
         else:
             await self._change(commands.CreateTopic(name, uuid.uuid4().bytes, settings))
 
-    async def alter_topic(self, name: str, given: Given) -> None:
-        fields = parse_settings(given)
+    async def alter_topic(
+        self, name: str, given: Given, *, reset: Iterable[str] = (), dry_run: bool = False
+    ) -> None:
+        """The settings named in `reset`, and not given, return to their defaults."""
+        check_not_internal(name)
+        fields = {field: getattr(Settings(), field) for field in map(field_of, reset)}
+        fields |= parse_settings(given)
         await self._wait_for_controller()
-        await self._change(commands.AlterTopic(name, self._core.state.topic(name).uuid, fields))
+        topic = self._core.state.topic(name)
+        if dry_run:
+            self._core.context.machine.check_altered_topic(topic, fields)
+        else:
+            await self._change(commands.AlterTopic(name, topic.uuid, fields))
 
     async def delete_topic(self, name: str) -> None:
+        check_not_internal(name)
         await self._wait_for_controller()
         await self._change(commands.DeleteTopic(name, self._core.state.topic(name).uuid))
+
+    async def delete_records(self, name: str, index: int, before: int | None) -> int:
+        """Only on the partition's leader. None is all that is committed. Returns the log start."""
+        check_not_internal(name)
+        leader = leader_of(self._core, name, index)
+        start, end = leader.log_start, leader.committed_end()
+        offset = end if before is None else before
+        if not 0 <= offset <= end:
+            raise OffsetOutOfRangeError(f"{leader.partition.name} ends at {end}, not {offset}")
+        if offset > start:
+            await self._agree(commands.Trim(leader.partition.id, offset, leader.epoch))
+        return max(start, offset)
 
     async def describe_topic(self, name: str) -> dict[str, object]:
         reports = await self._reports(name)
@@ -101,7 +134,7 @@ class Admin:
         if set(steps) & set(await self.plan_recovery(name)):
             raise UnknownOutcomeError(f"the leader has not confirmed it; look at {name!r} again")
 
-    def _topic(self, name: str) -> Topic:
+    def topic(self, name: str) -> Topic:
         if self._core.replicas is None and name not in self._core.state.topics:
             raise UnavailableError(
                 f"this node has yet to join the others, so it cannot tell whether {name!r} exists"
@@ -119,6 +152,10 @@ class Admin:
         )
 
     async def _change(self, command: commands.Command) -> None:
+        await self._agree(command)
+        await self._spread(self._core.agreement.applied_index)
+
+    async def _agree(self, command: commands.Command) -> None:
         await self._wait_for_controller()
         outcome: asyncio.Future[TinylogError | None] = asyncio.get_running_loop().create_future()
         self._core.context.requests.add(command, outcome.set_result)
@@ -130,7 +167,6 @@ class Admin:
             )
         if refusal := outcome.result():
             raise refusal
-        await self._spread(self._core.agreement.applied_index)
 
     async def _spread(self, index: int) -> None:
         """Give the other nodes a moment to apply it, since the caller may go to one next."""
@@ -141,7 +177,7 @@ class Admin:
 
     async def _reports(self, name: str) -> _Reports:
         reports: _Reports = {}
-        answers = await self._inspect(self._topic(name).partition_ids)
+        answers = await self._inspect(self.topic(name).partition_ids)
         for node, answer in sorted(answers.items()):
             for report in answer.replicas:
                 reports.setdefault(report.partition_id, {})[node] = report
@@ -167,6 +203,11 @@ class Admin:
     def _on_inspection(self, node: NodeId, answer: Inspection) -> None:
         if future := self._asked.pop((node, answer.number), None):
             future.set_result(answer)
+
+
+def check_not_internal(topic: str) -> None:
+    if is_internal(topic):
+        raise InvalidTopicError(f"{topic!r} is internal: clients may read it, but not change it")
 
 
 def _describe(partition: Partition, reports: dict[NodeId, ReplicaReport]) -> dict[str, object]:

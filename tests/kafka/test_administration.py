@@ -1,0 +1,123 @@
+"""Settings, partitions and deleted records. tests/compatibility compares the rest with Kafka."""
+
+import pytest
+from kafka.protocol import admin
+from kafka.protocol.metadata import MetadataRequest
+
+from tests.compatibility.broker import BROKER, DELETE, SET, TOPIC, Broker
+from tests.kafka.wire import batch, build
+from tinylog_raft.errors import InvalidTopicError
+from tinylog_raft.testing.waiting import wait_for
+
+
+@pytest.fixture
+def broker(single):
+    with Broker(single.brokers) as connection:
+        yield connection
+
+
+@pytest.mark.parametrize("version", range(3))
+def test_every_version_of_the_changes(single, kafka, topic, version):
+    def setting(kind, version, name, value):
+        configs = [{"name": name, "value": value}]
+        resources = [{"resource_type": TOPIC, "resource_name": topic, "configs": configs}]
+        return kafka.ask(build(kind, version, resources=resources)).responses[0].error_code
+
+    assert setting(admin.AlterConfigsRequest, version, "retention.ms", "5000") == 0
+    assert setting(admin.IncrementalAlterConfigsRequest, version % 2, "fsync", "never") == 0
+    more = [{"name": topic, "count": 2, "assignments": None}]
+    kafka.ask(build(admin.CreatePartitionsRequest, version, topics=more))
+    kafka.write(topic, batch(b"a"))
+    cut = [{"name": topic, "partitions": [{"partition_index": 0, "offset": 1}]}]
+    kafka.ask(build(admin.DeleteRecordsRequest, version, topics=cut))
+    described = single.admin.describe_topic(topic)
+    assert (described["config"]["retention"], described["config"]["fsync"]) == ("5s", "never")
+    assert [partition["log_start"] for partition in described["partitions"]] == [1, 0]
+
+
+def test_every_version_of_the_descriptions(single, kafka, topic):
+    resource = {"resource_type": TOPIC, "resource_name": topic, "configuration_keys": ["commit"]}
+    for version in range(1, 5):
+        request = build(admin.DescribeConfigsRequest, version, resources=[resource] * 3)
+        [result] = kafka.ask(request).results
+        assert [(c.name, c.value, c.read_only) for c in result.configs] == [("commit", "isr", True)]
+    for version in range(2):
+        cluster = kafka.ask(build(admin.DescribeClusterRequest, version))
+        assert [f"{b.host}:{b.port}" for b in cluster.brokers] == single.addresses
+        assert cluster.cluster_id == single.admin.status()["cluster_id"]
+
+
+def test_replacing_kafkas_settings_leaves_tinylogs_own(broker, topic_name):
+    broker.create(topic_name, config={"fsync": "always", "retention.ms": "5000"})
+    assert broker.replace(topic_name, {"segment.ms": "7000"}) == "OK"
+    assert broker.overrides(topic_name) == "OK fsync=always segment.ms=7000"
+    assert broker.alter(topic_name, (DELETE, "fsync", None)) == "OK"
+    assert broker.overrides(topic_name) == "OK segment.ms=7000"
+
+
+def test_a_refused_change_changes_nothing(broker, topic):
+    changes = (SET, "retention.ms", "5000"), (SET, "commit", "majority")
+    assert broker.alter(topic, *changes) == "INVALID_CONFIG"
+    assert broker.alter(topic, (9, "retention.ms", "5000")) == "INVALID_REQUEST"
+    assert broker.grow(topic, 2**31 - 1) == "INVALID_PARTITIONS"
+    assert broker.describe("2", kind=BROKER) == "INVALID_REQUEST"
+    assert broker.overrides(topic) == "OK"
+
+
+def test_an_internal_topic_can_be_read_but_not_changed(single, broker):
+    wait_for(lambda: not broker.coordinator("any").error_code, "a coordinator")
+    everything = broker.ask(build(MetadataRequest, 12, topics=None)).topics
+    [name] = [topic.name for topic in everything if topic.is_internal]
+    refusals = {
+        broker.produce(name, batch(b"a")),
+        broker.alter(name, (SET, "retention.ms", "1")),
+        broker.replace(name, {}),
+        broker.grow(name, 99),
+        broker.trim(name, -1),
+        broker.delete(name),
+    }
+    assert refusals == {"INVALID_TOPIC"}
+    with pytest.raises(InvalidTopicError, match="internal"):
+        single.admin.alter_topic(name, {"retention": "1s"})
+    with pytest.raises(InvalidTopicError, match="internal"):
+        single.admin.delete_topic(name)
+    assert name not in [topic["name"] for topic in single.admin.topics()]
+    assert broker.describe(name, "cleanup.policy") == "OK compact"
+    assert broker.fetch(name, 0).startswith("OK")
+
+
+def test_deleted_records_are_not_found_by_time(broker, topic):
+    for times in ([90, 10], [20, 70, 30], [40]):
+        broker.produce(topic, batch(*[b"v"] * len(times), timestamps=times))
+    assert broker.offset_at(topic, -3) == "OK 0 90"
+    broker.trim(topic, 1)
+    assert [broker.offset_at(topic, t) for t in (-3, 50, 80)] == ["OK 3 70", "OK 3 70", "OK -1 -1"]
+    broker.trim(topic, 4)
+    assert [broker.offset_at(topic, t) for t in (-3, 0)] == ["OK 5 40", "OK 4 30"]
+    assert broker.write(topic, batch(b"v")).log_start_offset == 4
+
+
+def test_uncommitted_records_are_neither_deleted_nor_found(cluster):
+    cluster.create_topic("t", replica_lag="10m")
+    with Broker(cluster.leader("t").address) as leader:
+        assert leader.produce("t", batch(b"a", b"b", timestamps=[20, 10])) == "OK 0"
+        for follower in cluster.followers("t"):
+            follower.pause()
+        assert leader.produce("t", batch(b"c", timestamps=[30]), acks=1) == "OK 2"
+        assert leader.offset_at("t", -3) == "OK 0 20"
+        assert leader.trim("t", 3) == "OFFSET_OUT_OF_RANGE"
+
+
+def test_deleted_records_stay_deleted_through_a_failover(cluster):
+    cluster.create_topic("t")
+    with Broker(cluster.followers("t")[0].address) as follower:
+        assert follower.trim("t", 0).startswith("NOT_LEADER")
+    first = cluster.leader("t")
+    with Broker(first.address) as leader:
+        leader.produce("t", batch(b"a", b"b", b"c"))
+        assert leader.trim("t", 2) == "OK 2"
+    first.kill()
+    with Broker(cluster.leader("t").address) as leader:
+        leader.wait_for_partitions("t", 1)
+        assert leader.offset_at("t", -2) == "OK 2 -1"
+        assert leader.fetch("t", 1) == "OFFSET_OUT_OF_RANGE"
