@@ -4,12 +4,14 @@ The library lets any string or bytes be null, so each is made whole before the r
 """
 
 import struct
+from collections.abc import Iterable
 from functools import partial
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 from tinylog_raft.address import split_address
 from tinylog_raft.groups.coordinator import Coordinator
-from tinylog_raft.groups.group import Phase
+from tinylog_raft.groups.group import MEMBERS_MAX, Phase
 from tinylog_raft.groups.messages import (
     Caller,
     Code,
@@ -23,6 +25,9 @@ from tinylog_raft.groups.service import Groups
 from tinylog_raft.groups.stored import Offset
 from tinylog_raft.kafka import codes
 from tinylog_raft.kafka.apis import Api, Client, Fields
+from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
+
+T = TypeVar("T")
 
 CONSUMER_GROUP_HEARTBEAT = 68
 
@@ -56,6 +61,14 @@ def refuse_newer_protocol(correlation_id: int) -> bytes:
     body = struct.pack(">ibihB", correlation_id, 0, 0, codes.UNSUPPORTED_VERSION, len(text) + 1)
     body += text + struct.pack(">biibb", 0, 0, 0, -1, 0)  # No id, epoch, interval, share or tags.
     return len(body).to_bytes(4) + body
+
+
+def _few(items: Iterable[T], most: int = ENTRIES_MAX) -> list[T]:
+    """Answering more could keep the event loop until the node is taken for dead."""
+    taken = list(islice(items, most + 1))
+    if len(taken) > most:
+        raise MalformedRequestError(f"it has over {most} entries")
+    return taken
 
 
 def _caller(request: Any, generation: int = -1) -> Caller:
@@ -125,7 +138,7 @@ async def _sync(groups: Groups, request: Any, version: int, client: Client) -> F
             lambda rules, ticket, now: rules.sync(name, caller, shares, ticket, now)
         )
     except RefusedError as refusal:
-        answer = refusal.code
+        answer = _without_loading(refusal.code)
     return {"assignment": answer} if isinstance(answer, bytes) else {"error_code": answer}
 
 
@@ -135,14 +148,21 @@ async def _heartbeat(groups: Groups, request: Any, version: int, client: Client)
         tenure = await groups.tenure_for(name)
         tenure.apply(lambda rules, now: rules.heartbeat(name, caller, now))
     except RefusedError as refusal:
-        return {"error_code": refusal.code}
+        return {"error_code": _without_loading(refusal.code)}
     return {}
+
+
+def _without_loading(code: Code) -> Code:
+    """Kafka never answers a sync or a heartbeat with "loading", and clients do not expect it."""
+    return Code.COORDINATOR_NOT_AVAILABLE if code is Code.COORDINATOR_LOAD_IN_PROGRESS else code
 
 
 async def _leave(groups: Groups, request: Any, version: int, client: Client) -> Fields:
     name = request.group_id or ""
     callers = (
-        [*map(_caller, request.members)] if version >= 3 else [Caller(request.member_id or "")]
+        [*map(_caller, _few(request.members, MEMBERS_MAX))]
+        if version >= 3
+        else [Caller(request.member_id or "")]
     )
     try:
         tenure = await groups.tenure_for(name)
@@ -163,11 +183,11 @@ async def _leave(groups: Groups, request: Any, version: int, client: Client) -> 
 
 
 def _named(request: Any) -> list[tuple[TopicPartition, Any]]:
-    return [
+    return _few(
         (TopicPartition(topic.name or "", entry.partition_index), entry)
         for topic in request.topics
         for entry in topic.partitions
-    ]
+    )
 
 
 def _by_topic(entries: dict[TopicPartition, Fields]) -> list[Fields]:
@@ -213,11 +233,11 @@ async def _fetch_offsets(groups: Groups, request: Any, version: int, client: Cli
     elif code and version >= 2:  # The error has a field of its own.
         wanted = []
     else:
-        wanted = [
+        wanted = _few(
             TopicPartition(topic.name or "", index)
             for topic in request.topics
             for index in topic.partition_indexes
-        ]
+        )
 
     def describe(at: Offset) -> Fields:
         return {
@@ -253,7 +273,7 @@ async def _describe(groups: Groups, request: Any, version: int, client: Client) 
         except RefusedError as refusal:
             return {"group_id": name, "error_code": refusal.code}
 
-    return {"groups": [await describe(name or "") for name in dict.fromkeys(request.groups)]}
+    return {"groups": [await describe(name or "") for name in dict.fromkeys(_few(request.groups))]}
 
 
 def _description(rules: Coordinator, name: str) -> Fields:
@@ -304,4 +324,6 @@ async def _delete(groups: Groups, request: Any, version: int, client: Client) ->
             return {"group_id": name, "error_code": refusal.code}
         return {"group_id": name}
 
-    return {"results": [await delete(name or "") for name in dict.fromkeys(request.groups_names)]}
+    return {
+        "results": [await delete(name or "") for name in dict.fromkeys(_few(request.groups_names))]
+    }
