@@ -1,0 +1,320 @@
+"""Requests for any one-node Kafka cluster. Each part yields (case, answer) pairs."""
+
+import struct
+
+from crc32c import crc32c
+from kafka import errors
+from kafka.protocol import admin, consumer, metadata
+
+from tests.compatibility.broker import APPEND, BROKER, DELETE, SET, SUBTRACT, said
+from tests.kafka import wire
+from tests.kafka.wire import batch, build
+from tinylog_raft.testing.waiting import wait_for
+
+
+def patched(data, at, layout, value):
+    """The batch with one header field changed, and its checksum made right again."""
+    changed = bytearray(data)
+    struct.pack_into(layout, changed, at, value)
+    struct.pack_into(">I", changed, 17, crc32c(changed[21:]))
+    return bytes(changed)
+
+
+def topics(b):
+    yield "create a topic", b.try_create("made", 3)
+    b.wait_for_partitions("made", 3)
+    yield "look it up", b.look_up("made")
+    yield "create it again", b.try_create("made")
+    yield "create with the default counts", b.try_create("defaults", -1, -1)
+    yield "create as a dry run", b.try_create("dry", dry_run=True)
+    yield "look up a missing topic", b.look_up("dry")
+    yield "create an existing topic as a dry run", b.try_create("made", dry_run=True)
+    for what, name in {"an empty": "", "a bad": "a/b", "a long": "x" * 250, "a dot": "."}.items():
+        yield f"create with {what} name", b.try_create(name)
+    yield "look up a bad name", b.look_up("a/b", create=True)
+    yield "create a name that starts with two underscores", b.try_create("__mine")
+    b.create("a.b")
+    yield "create a_b beside a.b", b.try_create("a_b")
+    yield "create with no partitions", b.try_create("bad", 0)
+    yield "create with no replicas", b.try_create("bad", 1, 0)
+    yield "create with more replicas than nodes", b.try_create("bad", 1, 2)
+    yield "create with an unknown setting", b.try_create("bad", config={"colour": "red"})
+    yield "create with a bad value", b.try_create("bad", config={"retention.ms": "soon"})
+    yield "create with a null value", b.try_create("null", config={"retention.ms": None})
+    yield (
+        "create with min.insync.replicas above the replicas",
+        b.try_create("strict", config={"min.insync.replicas": "2"}),
+    )
+    placed = [{"partition_index": 0, "broker_ids": [1]}]
+    yield "create with chosen replicas", b.try_create("placed", -1, -1, assignments=placed)
+    twice = [{"name": "twice", "num_partitions": 1, "replication_factor": 1}] * 2
+    response = b.ask(build(admin.CreateTopicsRequest, 4, topics=twice))
+    yield "create one name twice in a request", said(response.topics[0].error_code)
+    yield "add partitions as a dry run", b.grow("made", 9, dry_run=True)
+    yield "add partitions", b.grow("made", 5)
+    b.wait_for_partitions("made", 5)
+    yield "look up the grown topic", b.look_up("made")
+    yield "add no partitions", b.grow("made", 5)
+    yield "take partitions away", b.grow("made", 2)
+    yield "take partitions away as a dry run", b.grow("made", 2, dry_run=True)
+    yield "add partitions to a missing topic", b.grow("missing", 2)
+    yield "add partitions with chosen replicas", b.grow("made", 6, [{"broker_ids": [1]}])
+    yield "delete a topic", b.delete("made")
+    yield "delete it again", b.delete("made")
+    b.look_up("asked-for", create=True)
+    b.wait_for_partitions("asked-for", 1)
+    yield "look up a topic that a look-up created", b.look_up("asked-for")
+
+
+def settings(b):
+    topic = b.create("settings", config={"retention.ms": "60000"})
+    yield "describe a setting", b.describe(topic, "retention.ms")
+    yield "describe an unknown setting", b.describe(topic, "colour")
+    yield "describe a missing topic", b.describe("missing", "retention.ms")
+    yield "describe a bad name", b.describe("a/b", "retention.ms")
+    yield "list what was set", b.overrides(topic)
+    plain = b.create("plain")
+    for name in (
+        *("cleanup.policy", "compression.type", "delete.retention.ms", "max.message.bytes"),
+        *("message.timestamp.type", "min.insync.replicas", "retention.bytes", "retention.ms"),
+        *("segment.bytes", "segment.ms", "unclean.leader.election.enable"),
+    ):
+        yield f"the default {name}", b.describe(plain, name)
+    for name in ("auto.create.topics.enable", "num.partitions", "node.id"):
+        yield f"the broker's {name}", b.describe("1", name, kind=BROKER)
+    yield "describe the cluster's defaults", b.describe("", kind=BROKER)
+    yield "describe a broker that is no number", b.describe("x", kind=BROKER)
+    yield "set", b.alter(topic, (SET, "retention.bytes", "5000000"), (SET, "segment.ms", "70000"))
+    yield "set as a dry run", b.alter(topic, (SET, "retention.ms", "1"), dry_run=True)
+    yield "unset", b.alter(topic, (DELETE, "segment.ms", None))
+    yield "append", b.alter(topic, (APPEND, "cleanup.policy", "compact"))
+    yield "subtract", b.alter(topic, (SUBTRACT, "cleanup.policy", "delete"))
+    yield "list what is set now", b.overrides(topic)
+    yield "append to a number", b.alter(topic, (APPEND, "retention.ms", "1"))
+    yield "set a bad value", b.alter(topic, (SET, "retention.ms", "soon"))
+    yield "set a bad value as a dry run", b.alter(topic, (SET, "retention.ms", "x"), dry_run=True)
+    yield "set null", b.alter(topic, (SET, "retention.ms", None))
+    yield "set an unknown setting", b.alter(topic, (SET, "colour", "red"))
+    yield "set one twice", b.alter(topic, (SET, "retention.ms", "1"), (SET, "retention.ms", "2"))
+    yield "set on a missing topic", b.alter("missing", (SET, "retention.ms", "1"))
+    yield "replace all settings", b.replace(topic, {"max.message.bytes": "4096"})
+    yield "list what is left", b.overrides(topic)
+    for name, value in [
+        ("compression.type", "producer"),
+        ("compression.type", "zstd"),
+        ("message.timestamp.type", "CreateTime"),
+        ("message.timestamp.type", "LogAppendTime"),
+        ("min.compaction.lag.ms", "0"),
+        ("min.compaction.lag.ms", "1000"),
+        ("min.cleanable.dirty.ratio", "0.1"),
+    ]:
+        yield f"set {name}={value}", b.alter(plain, (SET, name, value), dry_run=True)
+    yield "set on a broker", b.alter("1", (SET, "num.io.threads", "9"), kind=BROKER, dry_run=True)
+
+
+def producing(b):
+    topic = b.create("written", config={"max.message.bytes": "2048"})
+    one = batch(b"a")
+    yield "produce", b.produce(topic, batch(b"a", b"b"))
+    yield "produce with acks=1", b.produce(topic, one, acks=1)
+    yield "produce in version 3", b.produce(topic, one, version=3)
+    yield "produce with acks=2", b.produce(topic, one, acks=2)
+    yield "produce to a missing topic", b.produce("missing", one)
+    yield "produce to a missing partition", b.produce(topic, one, partition=1)
+    yield "produce too much", b.produce(topic, batch(bytes(3000)))
+    yield "produce a bad checksum", b.produce(topic, one[:-2] + b"!\0")
+    yield "produce no batch", b.produce(topic, b"")
+    yield "produce half a batch", b.produce(topic, one[:-3])
+    yield "produce two batches at once", b.produce(topic, one + one)
+    yield "produce a wrong record count", b.produce(topic, patched(one, 57, ">i", 2))
+    yield "produce a control batch", b.produce(topic, patched(one, 21, ">h", 0x20))
+    yield "produce false gzip", b.produce(topic, patched(one, 21, ">h", 1))
+    yield "the end after those refusals", b.offset_at(topic, -1)
+    future = batch(b"a", timestamps=[1 << 50])
+    yield "produce a timestamp far in the future", b.produce(b.create("future"), future)
+    compacted = b.create("compacted", config={"cleanup.policy": "compact"})
+    yield "produce no key to a compacted topic", b.produce(compacted, one)
+
+
+def idempotence(b):
+    topic = b.create("once", config={"retention.ms": "-1"})
+
+    def new_producer():
+        named = b.ask(wire.init_producer_id())
+        return not named.error_code and named
+
+    named = wait_for(new_producer, "a producer id")
+
+    def send(epoch, sequence, producer=named.producer_id):
+        return b.produce(topic, batch(b"a", producer=(producer, epoch, sequence)))
+
+    yield "a new producer's epoch", said(0, named.producer_epoch)
+    yield "its first batch", send(0, 0)
+    yield "its second", send(0, 1)
+    yield "its first again", send(0, 0)
+    yield "a gap in its sequence", send(0, 5)
+    for sequence in range(2, 8):
+        send(0, sequence)
+    yield "a repeat from before its last five", send(0, 0)
+    yield "a new epoch that does not start at 0", send(1, 3)
+    yield "a new epoch", send(1, 0)
+    yield "the old epoch", send(0, 8)
+    yield "an unknown producer that does not start at 0", send(0, 4, new_producer().producer_id)
+
+
+def reading(b):
+    topic = b.create("read", config={"retention.ms": "-1"})
+    yield "fetch from an empty topic", b.fetch(topic, 0)
+    for name, time in {"start": -2, "end": -1, "newest record": -3, "time 0": 0}.items():
+        yield f"the {name} of an empty topic", b.offset_at(topic, time)
+    for times in ([10, 30], [50, 20, 50], [40]):
+        b.produce(topic, batch(*[b"v"] * len(times), timestamps=times))
+    for offset in (0, 3, 6, 7, -1):
+        yield f"fetch from offset {offset} of 6", b.fetch(topic, offset)
+    yield "fetch with a limit of one byte", b.fetch(topic, 0, each=1)
+    yield "fetch committed transactions only", b.fetch(topic, 0, isolation_level=1)
+    yield "fetch in version 4", b.fetch(topic, 0, version=4)
+    yield "fetch from a missing topic", b.fetch("missing", 0)
+    yield "fetch from a missing partition", b.fetch(topic, 0, partitions=(1,))
+    yield "fetch in a future epoch", b.fetch(topic, 0, epoch=99)
+    opened = b.ask(wire.fetch(topic, session_id=0, session_epoch=0))
+    yield (
+        "open a fetch session",
+        said(opened.error_code, "with" if opened.session_id else "without", "a session"),
+    )
+    for time in (-3, -2, -1, 0, 20, 35, 50, 51):
+        yield f"the offset for time {time}", b.offset_at(topic, time)
+    yield "the newest record in version 6", b.offset_at(topic, -3, version=6)
+    yield "an offset in a missing topic", b.offset_at("missing", -1)
+    yield "an offset in a future epoch", b.offset_at(topic, -1, epoch=99)
+    current = b.ask(wire.metadata(topic)).topics[0].partitions[0].leader_epoch
+    for name, epoch in {"the current": current, "a future": 99}.items():
+        [found] = b.ask(wire.epoch_end(topic, epoch)).topics[0].partitions
+        yield f"the end of {name} epoch", said(found.error_code, found.end_offset)
+
+
+def trimming(b):
+    topic = b.create("trimmed", config={"retention.ms": "-1"})
+    for times in ([10, 20], [30, 40, 50], [60]):
+        b.produce(topic, batch(*[b"v"] * len(times), timestamps=times))
+    yield "delete records", b.trim(topic, 3)
+    yield "the start after that", b.offset_at(topic, -2)
+    yield "the offset for a deleted time", b.offset_at(topic, 10)
+    yield "fetch a deleted record", b.fetch(topic, 2)
+    yield "fetch the first that is left", b.fetch(topic, 3)
+    yield "delete fewer", b.trim(topic, 1)
+    yield "delete past the end", b.trim(topic, 7)
+    yield "delete to a negative offset", b.trim(topic, -2)
+    yield "delete from a missing topic", b.trim("missing", 0)
+    yield "delete from a missing partition", b.trim(topic, 0, partition=1)
+    yield "delete all records", b.trim(topic, -1)
+    yield "the offset for a time once all are deleted", b.offset_at(topic, 10)
+    yield "produce after that", b.produce(topic, batch(b"v"))
+    compacted = b.create("keyed", config={"cleanup.policy": "compact"})
+    yield "delete records of a compacted topic", b.trim(compacted, 0)
+
+
+def offsets(b):
+    topic = b.create("consumed")
+    wait_for(lambda: not b.coordinator("solo").error_code, "a coordinator")
+    wait_for(lambda: b.committed("solo").startswith("OK"), "the coordinator to load")
+    yield "the offset of a new group", b.committed("solo", topic)
+    yield "commit without joining", b.commit("solo", topic, 5, note="mine")
+    yield "read it back", b.committed("solo", topic)
+    yield "commit a lower offset", b.commit("solo", topic, 2)
+    yield "read all of a group's offsets", b.committed("solo")
+    yield "commit to a missing topic", b.commit("solo", "missing", 1)
+    yield "commit to a missing partition", b.commit("solo", topic, 1, partition=1)
+    yield "commit a long note", b.commit("solo", topic, 1, note="x" * 5000)
+    yield "the offset in a missing topic", b.committed("solo", "missing")
+    yield "describe a group with only offsets", b.describe_group("solo")
+    listed = b.ask(build(admin.ListGroupsRequest, 4, states_filter=["Empty"]))
+    yield (
+        "list groups",
+        said(listed.error_code, [(g.group_id, g.group_state) for g in listed.groups]),
+    )
+    yield "delete an offset", b.delete_offset("solo", topic)
+    yield "read the deleted offset", b.committed("solo", topic)
+    yield "delete an offset of a missing group", b.delete_offset("nobody", topic)
+    b.commit("solo", topic, 1)
+    yield "delete a group", b.delete_group("solo")
+    yield "read the deleted group's offsets", b.committed("solo")
+    yield "delete a missing group", b.delete_group("nobody")
+    yield "describe a missing group", b.describe_group("nobody")
+
+
+def membership(b):
+    topic = b.create("shared")
+    wait_for(lambda: not b.coordinator("team").error_code, "a coordinator")
+    wait_for(lambda: b.committed("team").startswith("OK"), "the coordinator to load")
+    yield "join with no group name", said(b.join("").error_code)
+    yield "join with a 1 ms session", said(b.join("team", session_ms=1).error_code)
+    yield "join with a 1 day session", said(b.join("team", session_ms=86_400_000).error_code)
+    yield "join with no protocol", said(b.join("team", protocols=[]).error_code)
+    yield "join with a made-up member id", said(b.join("team", "stranger").error_code)
+    first = b.join("team")
+    yield "join", said(first.error_code)
+    joined = b.join("team", first.member_id) if first.error_code else first
+    me, generation = joined.member_id, joined.generation_id
+    members = [bytes(member.metadata) for member in joined.members]
+    yield (
+        "join with the id given",
+        said(joined.error_code, generation, joined.leader == me, members),
+    )
+    yield "commit before the assignment", b.commit("team", topic, 1, me, generation)
+    shares = [{"member_id": me, "assignment": b"mine"}]
+    synced = b.as_member(consumer.SyncGroupRequest, 3, "team", me, generation, assignments=shares)
+    yield "sync", said(synced.error_code, bytes(synced.assignment))
+    yield "describe a stable group", b.describe_group("team")
+    yield "heartbeat", b.heartbeat("team", me, generation)
+    yield "heartbeat in another generation", b.heartbeat("team", me, generation + 1)
+    yield "heartbeat as a stranger", b.heartbeat("team", "stranger", generation)
+    yield "heartbeat in a missing group", b.heartbeat("nobody", me, generation)
+    yield "commit as a member", b.commit("team", topic, 1, me, generation)
+    yield "commit in another generation", b.commit("team", topic, 2, me, generation + 1)
+    yield "commit as a stranger", b.commit("team", topic, 2, "stranger", generation)
+    yield "commit to a live group without joining", b.commit("team", topic, 2)
+    yield (
+        "join with another protocol",
+        said(b.join("team", protocol="other", group_instance_id="x").error_code),
+    )
+    yield "delete a live group", b.delete_group("team")
+    yield "leave as a stranger", b.leave("team", "stranger")
+    yield "leave", b.leave("team", me)
+    yield "describe the group that is left", b.describe_group("team")
+    yield "its offsets", b.committed("team")
+    old = b.join("static", group_instance_id="one")
+    b.as_member(consumer.SyncGroupRequest, 3, "static", old.member_id, old.generation_id)
+    new = b.join("static", group_instance_id="one")
+    yield "a static member returns", said(new.error_code, new.generation_id - old.generation_id)
+    yield (
+        "its old self is fenced",
+        b.heartbeat("static", old.member_id, old.generation_id, group_instance_id="one"),
+    )
+
+
+def the_rest(b):
+    cluster = b.ask(build(admin.DescribeClusterRequest, 1))
+    nodes = [broker.broker_id for broker in cluster.brokers]
+    yield "describe the cluster", said(cluster.error_code, cluster.controller_id, nodes)
+    yield (
+        "describe its controllers",
+        said(b.ask(build(admin.DescribeClusterRequest, 1, endpoint_type=2)).error_code),
+    )
+    wait_for(lambda: not b.coordinator("any").error_code, "a coordinator")
+    everything = b.ask(build(metadata.MetadataRequest, 12, topics=None)).topics
+    internal = [topic.name for topic in everything if topic.is_internal]
+    yield "count internal topics", said(0, len(internal))
+    yield "produce to an internal topic", b.produce(internal[0], batch(b"a"))
+    yield "delete an internal topic's records", b.trim(internal[0], 0)
+    retention = (SET, "retention.ms", "1")
+    yield "alter an internal topic", b.alter(internal[0], retention, dry_run=True)
+
+    def transactions():
+        code = b.coordinator("transaction", key_type=1).error_code
+        return code != errors.CoordinatorNotAvailableError.errno and said(code)
+
+    yield "find a transaction coordinator", wait_for(transactions, "a final answer")
+
+
+PARTS = [topics, settings, producing, idempotence, reading, trimming, offsets, membership, the_rest]

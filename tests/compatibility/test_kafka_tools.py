@@ -1,0 +1,90 @@
+"""The classes behind the scripts in Kafka's bin/ directory."""
+
+import json
+import re
+
+import pytest
+
+
+@pytest.fixture
+def tool(java, brokers):
+    def run(name, *arguments, **options):
+        kind = f"org.apache.kafka.tools.{name}"
+        return java(kind, *arguments, "--bootstrap-server", brokers, **options).stdout
+
+    return run
+
+
+def test_topics(shared_cluster, tool, topic_name):
+    topic = ("TopicCommand", "--topic", topic_name)
+    tool(*topic, "--create", "--replication-factor", 3, "--config", "retention.ms=60000")
+    tool(*topic, "--alter", "--partitions", 4)
+    head, *partitions = tool(*topic, "--describe").splitlines()
+    assert re.search(r"PartitionCount: 4\tReplicationFactor: 3\tConfigs: retention.ms=60000$", head)
+    assert [re.search(r"Partition: (\d)", line)[1] for line in partitions] == list("0123")
+    tool(*topic, "--delete")
+    listed = tool("TopicCommand", "--list", "--exclude-internal").split()
+    assert topic_name not in listed
+    assert listed == [each["name"] for each in shared_cluster.admin.topics()]
+
+
+def test_configs(shared_cluster, tool, topic_name):
+    shared_cluster.create_topic(topic_name, retention="1h")
+    topic = ("ConfigCommand", "--topic", topic_name)
+    added = "cleanup.policy=[compact,delete],fsync=always"
+    tool(*topic, "--alter", "--add-config", added, "--delete-config", "retention.ms")
+    changed = re.findall(r"^  (\S+)", tool(*topic, "--describe"), re.MULTILINE)
+    assert sorted(changed) == ["cleanup.policy=compact,delete", "fsync=always"]
+    of_brokers = tool("ConfigCommand", "--describe", "--entity-type", "brokers", "--all")
+    assert of_brokers.count("  default.replication.factor=3 ") == 3
+
+
+def test_console_clients_and_consumer_groups(tool, topic_name):
+    topic, group = ("--topic", topic_name), ("--group", topic_name)
+    groups, consumer = "consumer.group.ConsumerGroupCommand", "consumer.ConsoleConsumer"
+    tool("ConsoleProducer", *topic, input="a\nb\nc\n")
+    assert tool(consumer, *topic, *group, "--from-beginning", "--max-messages", 2) == "a\nb\n"
+    row = tool(groups, *group, "--describe").strip().splitlines()[-1].split()
+    assert row[:6] == [topic_name, topic_name, "0", "2", "3", "1"]
+    tool(groups, *group, *topic, "--reset-offsets", "--shift-by", -1, "--execute")
+    assert tool(consumer, *topic, *group, "--max-messages", 2) == "b\nc\n"
+    assert topic_name in tool(groups, "--list").split()
+    assert "successful" in tool(groups, *group, "--delete")
+
+
+def test_offsets_and_delete_records(shared_cluster, brokers, tool, kcat, topic_name, tmp_path):
+    kcat("-P", "-b", brokers, "-t", topic_name, input="a\nb\nc\n")
+    plan = tmp_path / "plan.json"
+    wish = {"topic": topic_name, "partition": 0, "offset": 2}
+    plan.write_text(json.dumps({"version": 1, "partitions": [wish]}))
+    assert "low_watermark: 2" in tool("DeleteRecordsCommand", "--offset-json-file", plan)
+    assert tool("GetOffsetShell", "--topic", topic_name, "--time", -3) == f"{topic_name}:0:2\n"
+    assert shared_cluster.partition(topic_name)["log_start"] == 2
+
+
+def test_perf_tests(shared_cluster, tool, topic_name):
+    shared_cluster.create_topic(topic_name, 3)
+    load = ("--topic", topic_name, "--num-records", 20_000)
+    sent = tool("ProducerPerformance", *load, "--record-size", 100, "--throughput", -1)
+    assert sent.splitlines()[-1].startswith("20000 records sent")
+    names, values = tool("ConsumerPerformance", *load, "--timeout", 120_000).splitlines()
+    report = dict(zip(names.split(", "), values.split(", "), strict=True))
+    assert report["data.consumed.in.nMsg"] == "20000"
+
+
+def test_verifiable_producer_and_consumer(shared_cluster, tool, topic_name):
+    def events(kind, output):
+        return [e for e in map(json.loads, output.splitlines()) if e["name"] == kind]
+
+    def places(found):
+        return sorted((each["partition"], each["offset"], each["value"]) for each in found)
+
+    shared_cluster.create_topic(topic_name, 3)
+    load = ("--topic", topic_name, "--max-messages", 500)
+    sent = events(
+        "producer_send_success", tool("VerifiableProducer", *load, "--repeating-keys", 50)
+    )
+    assert len(sent) == 500
+    output = tool("VerifiableConsumer", *load, "--group-id", topic_name, "--verbose")
+    assert places(events("record_data", output)) == places(sent)
+    assert {commit["success"] for commit in events("offsets_committed", output)} == {True}
