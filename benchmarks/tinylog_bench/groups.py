@@ -26,7 +26,6 @@ MEMBERS = 3
 OFFSETS_PER_REQUEST = 10
 COMMITTERS = 40
 TIMEOUT_S = 60.0
-_READER = {"auto.offset.reset": "earliest", "auto.commit.interval.ms": 1000}
 
 
 class Plan(msgspec.Struct, frozen=True):

@@ -22,8 +22,9 @@ from tinylog_bench.topics import BenchError, Topic, client_config
 
 NUMBER_BYTES = 8
 TIMELINE_STEP_S = 0.05
-# Flat out, timing every record would make the client the bottleneck.
+# Flat out, timing every small record would make the client the bottleneck.
 _TIMED_ONE_IN = 16
+_SMALL_RECORD_BYTES = 16 << 10
 _QUEUE_KIB = 16 << 10
 # By default, a client that asks for the new leader a moment too soon asks again a second later.
 _EAGER_RETRIES = {
@@ -158,8 +159,9 @@ class _Writer:
                 break
 
     def _flat_out(self) -> None:
+        stride = _TIMED_ONE_IN if self._load.record_bytes < _SMALL_RECORD_BYTES else 1
         for number in self._numbers():
-            if number % _TIMED_ONE_IN:
+            if number % stride:
                 self._send(number, None)
                 continue
             self._send(number, perf_counter())

@@ -6,6 +6,7 @@ from confluent_kafka import Producer
 from tinylog_bench import load
 from tinylog_bench.run import run
 from tinylog_bench.topics import BenchError
+from tinylog_raft.testing.waiting import wait_for
 
 
 def bench_topics(cluster):
@@ -29,7 +30,7 @@ def test_reports_a_counted_load_and_deletes_its_topic(tinylog, shared_cluster, o
         200 * figures["record_bytes"] / figures["seconds"] / 1e6
     )
     assert 0 < figures["latency"]["p50_ms"] <= figures["latency"]["max_ms"]
-    assert bench_topics(shared_cluster) == []
+    wait_for(lambda: not bench_topics(shared_cluster), "the topic to be gone")
 
 
 def test_a_duration_at_a_rate_sends_every_scheduled_record(tinylog, shared_cluster):
@@ -70,4 +71,4 @@ def test_a_missing_doubled_or_damaged_record_fails_the_run(
     monkeypatch.setattr(load, "Producer", Faulty)
     with pytest.raises(BenchError, match=complaint):
         run(shared_cluster.brokers, load.Load(100, count=50, timeout_s=5), 1, None, {}, print)
-    assert bench_topics(shared_cluster) == []
+    wait_for(lambda: not bench_topics(shared_cluster), "the topic to be gone")

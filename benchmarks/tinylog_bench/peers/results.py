@@ -13,12 +13,11 @@ class Effort(msgspec.Struct, frozen=True):
     repeats: int
     duration_s: float = 2.0
     flood_bytes: int = 600 * 10**6  # A flood ends here if it has not yet run for `duration_s`.
-    stored_bytes: int = 10**9
     warm_up_share: float = 1.0
 
     @classmethod
     def quick(cls, repeats: int) -> Self:
-        return cls(repeats, 0.3, 20 * 10**6, 20 * 10**6, warm_up_share=0.05)
+        return cls(repeats, 0.3, 20 * 10**6, warm_up_share=0.05)
 
 
 class Sample(msgspec.Struct, frozen=True):

@@ -53,7 +53,7 @@ def partitions(turn: Turn) -> None:
 
 
 def stored_data(turn: Turn) -> None:
-    for name, size in ("1x", turn.effort.stored_bytes // 10), ("10x", turn.effort.stored_bytes):
+    for name, size in ("1x", turn.effort.flood_bytes // 10), ("10x", turn.effort.flood_bytes):
         with turn.cold(Tinylog) as system:
             system.start()
             with system.topic(1) as topic:

@@ -1,11 +1,13 @@
 """Three tinylog nodes, on default settings."""
 
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
 from tinylog_bench.peers.kafka_protocol import KafkaProtocolSystem
 from tinylog_bench.peers.system import NODES, TIMEOUT_S
 from tinylog_raft.testing.cluster import Cluster
+from tinylog_raft.testing.node import Node
 
 
 class Tinylog(KafkaProtocolSystem):
@@ -25,8 +27,8 @@ class Tinylog(KafkaProtocolSystem):
         self._cluster.wait_healthy(TIMEOUT_S)
 
     def stop(self) -> None:
-        for node in self._cluster.nodes:
-            node.stop()
+        with ThreadPoolExecutor() as pool:
+            list(pool.map(Node.stop, self._cluster.nodes))
 
     def pids(self) -> list[int]:
         return [node.pid for node in self._cluster.nodes]

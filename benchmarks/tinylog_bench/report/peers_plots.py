@@ -25,7 +25,7 @@ def _side_by_side(samples: list[Sample]) -> Plot:
     units = {t.figure: s.unit for t in TARGETS for s in samples if s.figure == t.figure}
     columns = min(4, len(units))
     rows = math.ceil(len(units) / columns)
-    figure = new_figure("Three nodes and three replicas on one machine", 0.6 + 1.45 * rows)
+    figure = new_figure("Three nodes and three replicas on one machine", 0.6 + 1.7 * rows)
     for number, (name, unit) in enumerate(units.items()):
         axes = figure.add_subplot(rows, columns, number + 1)
         values: dict[str, list[float]] = {}
@@ -37,7 +37,8 @@ def _side_by_side(samples: list[Sample]) -> Plot:
             axes.hlines(row, min(repeats), max(repeats), color="black", linewidth=1)
             axes.text(max(repeats), row, f"  {show(median(repeats))}", va="center")
         better = "higher" if unit == "MB/s" else "lower"
-        axes.set_title(f"{name}\n({unit}; {better} is better)", fontsize=8.5)
+        axes.set_title(name.replace(", ", ",\n", 1), fontsize=9.5)
+        axes.set_xlabel(f"{unit}; {better} is better", loc="left", fontsize=8, color=GREY)
         axes.set_yticks(range(len(values)), list(values))
         axes.set(xticks=[], xlim=(0, 1.4 * max(map(max, values.values()))), ylim=(2.5, -0.5))
         axes.spines["bottom"].set_visible(False)
