@@ -7,6 +7,7 @@ from kafka.protocol.metadata import MetadataRequest
 from tests.compatibility.broker import BROKER, DELETE, SET, TOPIC, Broker
 from tests.kafka.wire import batch, build
 from tinylog_raft.errors import InvalidTopicError
+from tinylog_raft.kafka.schemas import ENTRIES_MAX
 from tinylog_raft.testing.waiting import wait_for
 
 
@@ -62,6 +63,18 @@ def test_a_refused_change_changes_nothing(broker, topic):
     assert broker.grow(topic, 2**31 - 1) == "INVALID_PARTITIONS"
     assert broker.describe("2", kind=BROKER) == "INVALID_REQUEST"
     assert broker.overrides(topic) == "OK"
+
+
+def test_a_request_for_more_than_a_cluster_can_hold_closes_the_connection(single):
+    wishes = [{"partition_index": 0, "offset": 0}] * (ENTRIES_MAX + 1)
+    resources = [{"resource_type": TOPIC, "resource_name": "log"}] * (ENTRIES_MAX + 1)
+    for request in (
+        build(admin.DeleteRecordsRequest, 1, topics=[{"name": "log", "partitions": wishes}]),
+        build(admin.DescribeConfigsRequest, 3, resources=resources),
+    ):
+        with Broker(single.brokers) as connection:
+            connection.send(request)
+            assert connection.read_frame() is None
 
 
 def test_an_internal_topic_can_be_read_but_not_changed(single, broker):

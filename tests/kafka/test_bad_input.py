@@ -8,9 +8,14 @@ import pytest
 from crc32c import crc32c
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
-from kafka.protocol.admin import DescribeClusterRequest, DescribeConfigsRequest
+from kafka.protocol.admin import (
+    DescribeClusterRequest,
+    DescribeConfigsRequest,
+    IncrementalAlterConfigsRequest,
+)
 from kafka.protocol.metadata import FindCoordinatorRequest
 
+from tests.compatibility.broker import TOPIC, Broker
 from tests.kafka import wire
 from tests.kafka.wire import Connection, batch, records_in
 from tinylog_raft.records.codec import Record, encode_batch
@@ -51,7 +56,7 @@ def reading_requests(topic):
         wire.list_offsets(topic, -3, version=7),
         wire.build(DescribeClusterRequest, 1),
         wire.build(
-            DescribeConfigsRequest, 3, resources=[{"resource_type": 2, "resource_name": topic}]
+            DescribeConfigsRequest, 3, resources=[{"resource_type": TOPIC, "resource_name": topic}]
         ),
         wire.epoch_end(topic, 1),
         wire.metadata(topic),
@@ -181,3 +186,32 @@ def test_a_batch_with_a_good_checksum_is_refused_or_stored_readably(single, kafk
     check()
     single.nodes[0].restart()
     single.wait_healthy()
+
+
+def test_any_administration_gets_an_answer(make_cluster):
+    cluster = make_cluster(size=1)
+    names = st.sampled_from(["log", "", "__groups", "missing"])
+    keys = ["retention.ms", "retention.bytes", "segment.ms", "segment.bytes", "cleanup.policy"]
+    keys += ["delete.retention.ms", "min.insync.replicas", "replicas", "replica_lag", "", "x" * 999]
+    words = st.sampled_from(["", ",", "compact", "auto", "nan", "1e999", "9" * 5000, "\u00b2"])
+    values = st.none() | words | integers(64).map(str) | st.text(max_size=9)
+    change = st.fixed_dictionaries(
+        {"config_operation": st.integers(-1, 4), "name": st.sampled_from(keys), "value": values}
+    )
+
+    with Broker(cluster.brokers) as broker:
+
+        @quick
+        @given(names, st.lists(change, max_size=2), integers(32), integers(64))
+        def check(name, changes, number, offset):
+            resources = [{"resource_type": TOPIC, "resource_name": name, "configs": changes}]
+            broker.ask(wire.build(IncrementalAlterConfigsRequest, 1, resources=resources))
+            broker.configs(name)
+            broker.grow(name, number, dry_run=number > 3)
+            broker.trim(name, offset, number)
+            broker.trim(name, offset)
+            assert broker.produce("log", batch(b"a", timestamps=[abs(number)])).startswith("OK")
+            assert broker.offset_at("log", -3).startswith("OK")
+
+        check()
+    cluster.wait_healthy()

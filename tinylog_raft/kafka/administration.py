@@ -7,6 +7,7 @@ from tinylog_raft.errors import EndNotKnownError, InvalidPartitionsError, Tinylo
 from tinylog_raft.kafka import codes, topics
 from tinylog_raft.kafka.apis import Api, Client, Fields
 from tinylog_raft.kafka.configs import Configs
+from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
 from tinylog_raft.metadata.settings import is_internal
 from tinylog_raft.service.admin import Admin
 from tinylog_raft.service.core import Core
@@ -63,6 +64,8 @@ class _Administration:
             outcomes = await asyncio.gather(*(self._trim(topic.name, *w) for w in wishes.items()))
             return {"name": topic.name, "partitions": outcomes}
 
+        if sum(len(topic.partitions) for topic in request.topics) > ENTRIES_MAX:
+            raise MalformedRequestError("it names too many partitions")
         return {"topics": [await answer(topic) for topic in request.topics]}
 
     async def _trim(self, topic: str, index: int, offset: int) -> Fields:

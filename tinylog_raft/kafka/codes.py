@@ -1,5 +1,6 @@
 """Kafka's error codes. Each tells a client whether to retry, and whether anything was written."""
 
+import asyncio
 from collections.abc import Awaitable
 
 from tinylog_raft import errors
@@ -63,5 +64,6 @@ async def attempt(change: Awaitable[None]) -> Fields:
     try:
         await change
     except errors.TinylogError as error:
+        await asyncio.sleep(0)  # A long list of refusals would otherwise hold up the node.
         return outcome(error)
     return outcome(None)

@@ -6,6 +6,7 @@ from typing import Any
 from tinylog_raft.errors import InvalidRequestError, InvalidSettingError, TinylogError
 from tinylog_raft.kafka import codes
 from tinylog_raft.kafka.apis import Client, Fields
+from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
 from tinylog_raft.metadata.settings import (
     Settings,
     check_topic_name,
@@ -71,6 +72,8 @@ class Configs:
         self._admin = admin
 
     async def describe(self, request: Any, version: int, client: Client) -> Fields:
+        if len(request.resources) > ENTRIES_MAX:
+            raise MalformedRequestError("it names too many topics")
         # Each once, or a small request could ask for a very large answer.
         resources = {(r.resource_type, r.resource_name): r for r in request.resources}
         return {
