@@ -20,6 +20,7 @@ from tinylog_raft.groups.messages import Caller, TopicPartition
 from tinylog_raft.groups.stored import TOPIC
 from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.testing.cluster import Cluster
+from tinylog_raft.testing.node import Node
 from tinylog_raft.testing.waiting import wait_for
 
 MEMBERS = 3
@@ -152,11 +153,18 @@ class _Committers:
         """Returns the offsets committed in a second."""
         per_round = COMMITTERS * OFFSETS_PER_REQUEST
         rounds = range(self._offset + 1, commits // per_round + 1)
+        address = self._settled_coordinator().address
 
         def commit(name: str) -> None:
             for offset in rounds:
                 offsets = dict.fromkeys(range(OFFSETS_PER_REQUEST), offset)
-                self._coordinators.get(name, group_requests.commit(name, Caller(), "wide", offsets))
+                request = group_requests.commit(name, Caller(), "wide", offsets)
+                # Straight to the node: the way that follows a failover starts a thread each time.
+                error, _ = request.read(
+                    self._coordinators.connections.call(address, request.message)
+                )
+                if error:
+                    self._coordinators.get(name, request)
 
         began = time.monotonic()
         with ThreadPoolExecutor(COMMITTERS) as threads:
@@ -171,15 +179,17 @@ class _Committers:
                 total += segment.stat().st_size
         return total
 
-    def fail_over(self) -> Kill:
-        cluster, name = self._cluster, self._names[-1]
-
+    def _settled_coordinator(self) -> Node:
         def is_back_with_its_first_choice() -> bool:
-            partition = cluster.partition(TOPIC)
+            partition = self._cluster.partition(TOPIC)
             return bool(partition["leader"] == partition["replicas"][0])
 
         wait_for(is_back_with_its_first_choice, "leaderships to settle", TIMEOUT_S)
-        victim = cluster.leader(TOPIC)
+        return self._cluster.leader(TOPIC)
+
+    def fail_over(self) -> Kill:
+        cluster, name = self._cluster, self._names[-1]
+        victim = self._settled_coordinator()
         was_controller = victim is cluster.controller()
         began = time.monotonic()
         victim.kill()

@@ -6,8 +6,19 @@ After SIGUSR1 it freezes. When it is continued, it tries to rewind the partition
 import os
 import signal
 import sys
+import time
 
 from confluent_kafka import Consumer, KafkaException, TopicPartition
+
+# The coordinator was not reached, so these say nothing about fencing.
+UNHEARD = {
+    "NOT_COORDINATOR",
+    "COORDINATOR_NOT_AVAILABLE",
+    "COORDINATOR_LOAD_IN_PROGRESS",
+    "_WAIT_COORD",
+    "_TRANSPORT",
+    "_TIMED_OUT",
+}
 
 brokers, group, topic = sys.argv[1:]
 consumer = Consumer(
@@ -61,5 +72,7 @@ while os.getppid() == parent:
     if signals and (owned := consumer.assignment()):
         signals.clear()
         os.kill(os.getpid(), signal.SIGSTOP)
-        say("rewind", commit({place.partition: 0 for place in owned}))
+        while (outcome := commit({place.partition: 0 for place in owned})) in UNHEARD:
+            time.sleep(0.1)
+        say("rewind", outcome)
         positions.clear()

@@ -1,3 +1,6 @@
+from contextlib import suppress
+
+from kafka.protocol.admin import DeleteGroupsRequest
 from kafka.protocol.consumer import HeartbeatRequest, SyncGroupRequest
 
 from tests.groups.clients import (
@@ -11,6 +14,9 @@ from tests.groups.clients import (
     join,
 )
 from tests.kafka.wire import Connection, build
+from tinylog_raft.groups.stored import TOPIC
+from tinylog_raft.records.partitioning import partition_for_key
+from tinylog_raft.testing.waiting import wait_for
 
 
 def test_a_replaced_coordinator_neither_commits_nor_tells_old_offsets(cluster):
@@ -48,3 +54,33 @@ def test_a_commit_that_cannot_be_replicated_is_not_acknowledged(cluster):
     cluster.wait_healthy()
     assert committed(cluster, "g")[0] in (1, 2)
     assert commit_error(ask(cluster, "g", commit("g", "log", {0: 3}), commit_error)) == 0
+
+
+def test_a_new_coordinator_loads_a_compacted_log(cluster):
+    # All three share a partition of the internal topic.
+    names = (f"g{number}" for number in range(1000))
+    quiet, deleted, busy, *_ = (name for name in names if partition_for_key(name.encode(), 6) == 0)
+    cluster.create_topic("wide", partitions=20)
+
+    def write(group, topic, offsets, metadata=""):
+        request = commit(group, topic, offsets)
+        for partition in request.topics[0].partitions:
+            partition.committed_metadata = metadata
+        assert commit_error(ask(cluster, group, request, commit_error)) == 0
+
+    def is_compacted():
+        with suppress(FileNotFoundError):
+            sizes = [sum(s.stat().st_size for s in node.segments(TOPIC)) for node in cluster.nodes]
+            return max(sizes) < 2 << 20
+
+    write(quiet, "log", {0: 7})
+    write(deleted, "log", {0: 8})
+    request = build(DeleteGroupsRequest, 1, groups_names=[deleted])
+    ask(cluster, deleted, request, lambda response: response.results[0].error_code)
+    for offset in range(60):  # Nearly 5 MB.
+        write(busy, "wide", dict.fromkeys(range(20), offset), "x" * 4000)
+    wait_for(is_compacted, "compaction")
+    coordinator(cluster, busy).kill()
+    assert committed(cluster, busy) == dict.fromkeys(range(20), 59)
+    assert committed(cluster, quiet) == {0: 7}
+    assert committed(cluster, deleted) == {}

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka import Producer
 
-from tests.groups.clients import committed, stable_members
+from tests.groups.clients import ask, commit, commit_error, committed, describe, stable_members
 from tests.programs import Program
 from tinylog_raft.testing.waiting import wait_for
 
@@ -82,16 +82,24 @@ def turmoil(cluster, tmp_path):
 
 def test_every_record_arrives_and_no_commit_goes_back(cluster, turmoil):
     members = [turmoil.start_member() for _ in range(3)]
+    former = set()
 
     def replace_a_member():
         members.pop(0).kill()
         members.append(turmoil.start_member())
 
     def freeze_a_member():
+        former.update(member.member_id for member in describe(cluster, "g").members)
         members[0].send_signal(signal.SIGUSR1)
         wait_for(lambda: is_frozen(members[0]), "the member to freeze")
 
     def thaw_it_once_it_is_stale():
+        refusals = []
+        # librdkafka may refuse the commit by itself, so the coordinator is asked as well.
+        for stale in former.difference(stable_members(cluster, "g", 2)):
+            request = commit("g", "t", {0: 0}, member_id=stale, generation_id_or_member_epoch=1)
+            refusals.append(commit_error(ask(cluster, "g", request, commit_error)))
+        assert set(refusals) == {25}
         members[0].send_signal(signal.SIGCONT)
         [[outcome]] = wait_for(lambda: turmoil.said("rewind"), "the stale commit")
         assert outcome in FENCED

@@ -11,7 +11,7 @@ from tinylog_raft.replication.leader import Leader
 from tinylog_raft.service import partitions
 from tinylog_raft.service.core import Core
 
-_READ_BYTES = 32 << 10  # A read ends at the first batch that compaction emptied.
+_READ_BYTES = 32 << 10  # One step of loading.
 _BATCH_BYTES = 256 << 10
 
 
