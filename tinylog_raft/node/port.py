@@ -4,7 +4,9 @@ import asyncio
 import errno
 import logging
 import os
+import resource
 import socket
+import time
 from collections.abc import Callable
 
 from tinylog_raft.address import split_address
@@ -14,6 +16,8 @@ from tinylog_raft.service.handshake import PREAMBLE
 logger = logging.getLogger(__name__)
 
 _FIRST_BYTE_S = 60.0
+_WARN_EVERY_S = 10.0
+_CONNECTIONS_SHARE = 0.6  # Of the descriptors; open segments take a quarter.
 _TLS = 0x16  # Kafka's first byte is the top of a length, far below this.
 
 Factory = Callable[[], asyncio.BaseProtocol]
@@ -42,6 +46,7 @@ class Port:
         self._listener = listener
         self._peer = peer
         self._http = http
+        self._warn_at = 0.0
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -53,7 +58,16 @@ class Port:
                     logger.warning("cannot accept a connection: %s", error)
                     await asyncio.sleep(0.5)
                 else:
-                    tasks.create_task(self._hand_on(connection))
+                    if _leaves_room_for_files(connection):
+                        tasks.create_task(self._hand_on(connection))
+                    else:
+                        self._turn_away(connection)
+
+    def _turn_away(self, connection: socket.socket) -> None:
+        connection.close()
+        if (now := time.monotonic()) >= self._warn_at:
+            self._warn_at = now + _WARN_EVERY_S
+            logger.warning("turning connections away; raise the limit on open files (ulimit -n)")
 
     async def _hand_on(self, connection: socket.socket) -> None:
         try:
@@ -72,6 +86,12 @@ class Port:
         if first[0] < _TLS:
             return self.kafka
         return self._peer if PREAMBLE.startswith(first) else self._http
+
+
+def _leaves_room_for_files(connection: socket.socket) -> bool:
+    """Descriptors are given out lowest first, and a replica stops if it cannot open a file."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
+    return limit == resource.RLIM_INFINITY or connection.fileno() < _CONNECTIONS_SHARE * limit
 
 
 async def _peek(connection: socket.socket) -> bytes:
