@@ -9,6 +9,7 @@ from tinylog_raft.errors import (
     OutOfSequenceError,
     TinylogError,
     UnavailableError,
+    UnknownOutcomeError,
     UnknownProducerError,
     UnknownTopicError,
 )
@@ -36,7 +37,7 @@ class Refusals:
         is_gap = isinstance(error, OutOfSequenceError | UnknownProducerError)
         if is_gap and last and last[0] == header.base_sequence:
             error = last[1](last[2])
-        if isinstance(error, UnavailableError | UnknownTopicError):
+        if isinstance(error, UnavailableError | UnknownTopicError | UnknownOutcomeError):
             if len(self._last) >= ENTRIES_MAX:
                 self._last.clear()
             following = (header.base_sequence + header.record_count) & _SEQUENCE_MASK

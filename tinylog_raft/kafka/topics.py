@@ -57,6 +57,7 @@ class Topics:
     async def _outwait_failover(self) -> None:
         """A client asks the moment its leader dies. Answering later spares it a back-off."""
         core, context = self._core, self._core.context
+        await self._admin.roll_call()  # The client may have noticed before this node has.
         for _ in range(round(_FAILOVER_WAIT_S / _FAILOVER_POLL_S)):
             members = core.state.members.values()
             gone = [m for m in members if context.liveness.is_gone(m, context.now)]

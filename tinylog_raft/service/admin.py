@@ -36,6 +36,7 @@ from tinylog_raft.service.service import Service
 _CONTROLLER_WAIT_S = 3.0
 _COMMIT_WAIT_S = 10.0
 _ANSWER_WAIT_S = 1.0
+_ROLL_CALL_S = 0.04
 
 _Reports = dict[int, dict[NodeId, ReplicaReport]]
 
@@ -183,7 +184,13 @@ class Admin:
                 reports.setdefault(report.partition_id, {})[node] = report
         return reports
 
-    async def _inspect(self, partition_ids: Iterable[int]) -> dict[NodeId, Inspection]:
+    async def roll_call(self) -> None:
+        """Returns once the other nodes have answered, or a dead one has had time to be noticed."""
+        await self._inspect([], _ROLL_CALL_S)
+
+    async def _inspect(
+        self, partition_ids: Iterable[int], wait_s: float = _ANSWER_WAIT_S
+    ) -> dict[NodeId, Inspection]:
         core, context = self._core, self._core.context
         request = Inspect(next(self._numbers), list(partition_ids))
         asked: dict[NodeId, asyncio.Future[Inspection]] = {}
@@ -193,7 +200,7 @@ class Admin:
                 self._service.send(node, request)
         try:
             if asked:
-                await asyncio.wait(asked.values(), timeout=_ANSWER_WAIT_S)
+                await asyncio.wait(asked.values(), timeout=wait_s)
         finally:
             for node in asked:
                 self._asked.pop((node, request.number), None)
