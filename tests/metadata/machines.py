@@ -21,9 +21,7 @@ def started(nodes):
 def register(machine, node, trusted=()):
     member = machine.state.members[node]
     start = member.start + 1
-    machine.apply(
-        commands.Register(node, member.incarnation, start, start, member.address, list(trusted))
-    )
+    machine.apply(commands.Register(node, member.incarnation, start, member.address, list(trusted)))
 
 
 def decide(machine, command):

@@ -22,7 +22,7 @@ def test_a_repeated_request_cannot_bring_a_deleted_topic_back():
 def test_a_late_registration_cannot_unseat_a_newer_start():
     machine = started(3)
     member = machine.state.members[1]
-    late = commands.Register(1, member.incarnation, 99, 2, "old:1", [])
+    late = commands.Register(1, member.incarnation, 99, "old:1", [])
     register(machine, 1)
     before = machine.snapshot()
     machine.apply(late)
@@ -92,7 +92,7 @@ def test_a_snapshot_restores_the_same_state():
 
 def test_the_largest_entries_fit_in_raft():
     ids = range(1 << 31, (1 << 31) + PARTITIONS_MAX)
-    registration = commands.Register(1, 1 << 40, 1 << 62, 1 << 40, "h" * 259, list(ids))
+    registration = commands.Register(1, 1 << 40, 1 << 62, "h" * 259, list(ids))
     batch = commands.first_entry_of([commands.Resign(key, 1 << 30) for key in ids])
     assert 0 < len(batch) < len(ids)
     for entry in (registration, commands.Request(1, 1 << 40, 1 << 40, batch)):

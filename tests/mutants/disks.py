@@ -39,7 +39,7 @@ MUTANTS = [
         "a failed fsync stops the replica",
         [Edit(Syncer._finish, {"self._on_failed(partition_id, error)": "pass"})],
         stories.test_a_failed_fsync_is_never_retried,
-        ELECTABLE_LACKS,
+        "a failed sync stops its replica",
     ),
     Mutant(
         "an index is used only for the batches that it was made from",
@@ -74,7 +74,7 @@ MUTANTS = [
     ),
     Mutant(
         "a directory older than the cluster remembers is suspect",
-        [Edit(Agreement._own_entry, {"member.start >= store.start": "False"})],
+        [Edit(Agreement._own_entry, {"member.start not in store.earlier_starts": "False"})],
         stories.test_a_directory_restored_from_an_old_copy_is_suspect,
         ELECTABLE_LACKS,
     ),

@@ -84,8 +84,8 @@ MUTANTS = [
                 Replicas.standings,
                 {
                     "logs[key].end,": (
-                        "max(logs[key].end, Position(getattr(logs[key], 'followed', 0), "
-                        "logs[key].end.offset)),"
+                        "max(logs[key].end, logs[key].end._replace("
+                        "epoch=getattr(logs[key], 'followed', 0))),"
                     )
                 },
             ),

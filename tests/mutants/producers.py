@@ -4,6 +4,7 @@ from tests.mutants.guards import FALSE_ACKNOWLEDGEMENT
 from tests.mutants.mutant import Edit, Mutant
 from tests.stories import test_producers as stories
 from tinylog_raft.replication.leader import Leader
+from tinylog_raft.replication.pending import PendingWrites
 from tinylog_raft.service import partitions
 from tinylog_raft.storage.producers import Producers
 
@@ -24,7 +25,7 @@ MUTANTS = [
     ),
     Mutant(
         "an abandoned write has an unknown outcome",
-        [Edit(Leader._abandon_writes, {"UnknownOutcomeError(why)": "write.base_offset"})],
+        [Edit(PendingWrites.abandon, {"UnknownOutcomeError(why)": "write.base_offset"})],
         stories.test_a_write_that_waits_while_its_leader_is_deposed_has_an_unknown_outcome,
         FALSE_ACKNOWLEDGEMENT,
         ("isr",),
@@ -64,14 +65,14 @@ MUTANTS = [
     ),
     Mutant(
         "writes with acks=1 wait once much is uncommitted",
-        [Edit(Leader.append, {"self._uncommitted_bytes > UNCOMMITTED_BYTES_SLOW": "False"})],
+        [Edit(Leader.append, {"self._pending.size + size > UNCOMMITTED_BYTES_SLOW": "False"})],
         stories.test_uncommitted_bytes_are_capped,
         "writes past the first cap wait",
         ("isr",),
     ),
     Mutant(
         "writes are refused once too much is uncommitted",
-        [Edit(Leader.append, {"self._uncommitted_bytes > UNCOMMITTED_BYTES_MAX": "False"})],
+        [Edit(Leader.append, {"self._pending.size > UNCOMMITTED_BYTES_MAX": "False"})],
         stories.test_uncommitted_bytes_are_capped,
         "writes past the second cap fail",
         ("majority",),

@@ -24,6 +24,7 @@ class Checker:
         return self.histories[partition_id]
 
     def on_start(self, node):
+        node.disk.failed_syncs.clear()
         for history in self.histories.values():
             log = node.store.logs.get(history.id)
             kept = history.kept.get(node, START)
@@ -39,6 +40,10 @@ class Checker:
         if agreement.raft.is_leader:
             term = agreement.raft.term
             require(self.raft_leaders.setdefault(term, node) is node, "one controller a term", term)
+        while node.disk.failed_syncs:
+            path = node.disk.failed_syncs.pop()
+            in_use = [log for log in node.store.logs.values() if f"{log.directory}/" in path]
+            require(not (in_use and completed), "a failed sync stops its replica", node, path)
         is_news = completed and agreement.applied_index > self._index
         if is_news:
             self._on_metadata(core)
@@ -74,7 +79,7 @@ class Checker:
                 self.histories[key] = History(partition, settings)
             history = self.histories[key]
             require(partition.log_start <= history.end.offset, "only committed records expire", key)
-            history.log_start = max(history.log_start, partition.log_start)
+            history.check_expiry(partition.log_start, settings, self._sim.clock.now)
             history.least_min_isr = min(history.least_min_isr, partition.min_isr)
             syncs = settings.fsync == "always" or (settings.fsync, partition.min_isr) == ("auto", 1)
             history.loss_is_possible |= not syncs

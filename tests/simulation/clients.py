@@ -125,6 +125,8 @@ class Reader(_Client):
             if leader.epoch < history.lost_before_epoch:
                 return
             data = partitions.read(core, leader, self._offset, self.rng.choice([1, 4096]))
+            is_due = self._offset < leader.log.high_watermark.offset
+            require(data or not is_due, "a size limit hides no record", self._offset)
             self._offset = history.check_read(self._offset, data)
             end = leader.committed_end()
         except OffsetOutOfRangeError:

@@ -172,6 +172,7 @@ class Simulation:
                 write.epoch, place = leader.epoch, leader.log.end
                 # Noted first, as the node may die inside; a refusal takes it back.
                 history.written[place] = write.batch
+                history.sent_at.setdefault(write.batch, self.clock.now)
                 data = memoryview(bytearray(write.batch.data))
                 partitions.append(node.core, leader, data, acks_all, 3.0, answer)
             except TinylogError as refusal:

@@ -32,6 +32,7 @@ class SimulatedDisk:
         self.rng = rng
         self.is_full = False
         self.failing_syncs = 0  # This many syncs of segment files will fail.
+        self.failed_syncs = []
         self.before_change = None  # Called before each change; may raise, to crash just there.
         self._root = _Directory()
         self._files = {}  # A cache of paths.
@@ -104,6 +105,7 @@ class SimulatedDisk:
         if self.failing_syncs and unsynced and path.endswith(".log"):
             # As on Linux, the pages are dropped but still shown, and the next sync succeeds.
             self.failing_syncs -= 1
+            self.failed_syncs.append(path)
             raise OSError(errno.EIO, os.strerror(errno.EIO))
         if unsynced:
             content = bytearray(target.durable)

@@ -4,6 +4,8 @@ from tests.simulation.cluster import TOPIC
 from tests.simulation.network import RECORDS
 from tinylog_raft.metadata import commands
 from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.replication.messages import Fetch, Fetched, Standings
+from tinylog_raft.service.messages import Propose
 
 
 def _others(sim, node):
@@ -106,6 +108,17 @@ def stalled_metadata(sim, node):
     return _end_barriers(sim, [barrier])
 
 
+def late_messages_of_one_kind(sim, node):
+    kind = sim.rng.choice([Propose, Standings, Fetch, Fetched])
+    return sim.network.block([node], None, kind).release
+
+
+def needless_failover(sim, node):
+    partition = sim.partition()
+    sim.submit(node, commands.Resign(partition.id, partition.epoch))
+    return lambda: None
+
+
 def unreliable_network(sim, node):
     network, choose = sim.network, sim.rng.choice
     network.loss, network.duplication = choose([0, 0.05, 0.3]), choose([0, 0.2])
@@ -166,6 +179,8 @@ def changed_settings(sim, node):
     fields = {"fsync": sim.rng.choice(["auto", "always", "never"])}
     if settings.commit == "isr" and sim.rng.random() < 0.7:
         fields = {"min_isr": sim.rng.randint(1, len(sim.partition().replicas))}
+    if sim.rng.random() < 0.3:
+        fields = {"retention": sim.rng.choice([None, 500, 3000])}
     sim.submit(node, commands.AlterTopic(TOPIC, bytes(16), fields))
     return lambda: None
 
@@ -192,6 +207,8 @@ FAULTS = {
         one_way_partition,
         stalled_records,
         stalled_metadata,
+        late_messages_of_one_kind,
+        needless_failover,
         unreliable_network,
         clock_drift,
         slow_disk,

@@ -39,7 +39,7 @@ def _passes_through(starts, end, position):
 
 
 def holds(log, position):
-    """What retention took counts as held; that it was due is checked apart."""
+    """What retention took counts as held; `check_expiry` sees to that."""
     return position <= log.start or _passes_through(_epoch_starts(log, log.end), log.end, position)
 
 
@@ -51,7 +51,9 @@ class History:
         self.batches = {}  # base offset: Batch, for those committed.
         self.records = []  # Those committed, by offset.
         self.compacts = settings.compacts
+        self.settings = settings
         self.log_start = 0
+        self.sent_at = {}  # Batch: when it was first handed to a leader.
         self.compacted = set()
         self.has_lost_records = False
         self._newest = {}  # key: offset
@@ -112,6 +114,18 @@ class History:
         self.sequences_may_break |= self.end.offset < before
         return before - self.end.offset
 
+    def check_expiry(self, log_start, settings, now):
+        """The settings may have changed in the same step, so the old ones count too."""
+        if log_start > self.log_start:
+            last = self.batches[max(at for at in self.batches if at < log_start)]
+            age_ms = 1000 * (now - self.sent_at[last]) + 1
+            is_due = any(
+                each.expires and (each.retention_bytes is not None or age_ms >= each.retention)
+                for each in (self.settings, settings)
+            )
+            require(is_due, "nothing expires before it is due", self.name, log_start)
+        self.log_start, self.settings = max(self.log_start, log_start), settings
+
     def check_acknowledged(self, batch, offset):
         require(self.batches.get(offset) == batch, "an acknowledged write is committed", offset)
 
@@ -135,7 +149,7 @@ class History:
             record = self.records[offset]
             if offset in stored:
                 require(stored[offset] == record, "one value per offset, ever", self.name, offset)
-            elif offset not in self.given_up:
+            elif offset not in self.given_up and offset >= self.log_start:
                 self.compacted.add(offset)
                 require(
                     self._may_drop(record), "no record is dropped unreplaced", self.name, offset

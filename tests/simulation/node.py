@@ -45,7 +45,7 @@ class Node:
         self.has_power, self._sim.stepping = True, self
         rng = random.Random(self._sim.rng.getrandbits(32))
         try:
-            self.store = LogStore(self.disk, ROOT, self.page)
+            self.store = LogStore(self.disk, ROOT, self.page, rng.getrandbits(62) + 1)
         except _Killed:
             self._doom()
             self._clock.after(0.3, self.start)
@@ -56,7 +56,7 @@ class Node:
             self._clock.after(0.3, self.start)
             return
         address = f"node{self.id}:9092"
-        self.core = Core(self.id, address, self.raft_rows, self.store, self, rng, self._wall_ms)
+        self.core = Core(self.id, address, self.raft_rows, self.store, self, rng)
         self._sim.checker.on_start(self)
         self.may_have_lost_data = False
         self._later(TICK_S * rng.random(), self._tick, self._clock.now)

@@ -4,6 +4,7 @@ import contextlib
 import logging
 import random
 from dataclasses import dataclass, replace
+from functools import partial
 from unittest.mock import patch
 
 from hypothesis import HealthCheck, find, settings, strategies
@@ -114,14 +115,14 @@ def _begin(sim, fault):
 
 
 def _require_recovery(sim, producers, clients):
-    deadline = sim.clock.now + RECOVERY_S
+    deadline, indexes = sim.clock.now + RECOVERY_S, range(len(sim.partition_ids))
 
     def wait_for(condition, what):
         while not condition():
             require(sim.clock.now < deadline, "progress in bounded time", what, sim.partition())
             sim.run(0.25)
             sim.heal()  # A node that was stopping is down only now.
-            for index in range(len(sim.partition_ids)):
+            for index in indexes:
                 # Only damage may ever need an operator.
                 if sim.history(index).was_damaged and sim.leader(index):
                     sim.recover(index)
@@ -134,6 +135,14 @@ def _require_recovery(sim, producers, clients):
     for client in clients:
         client.is_running = False
     wait_for(lambda: sim.is_healthy() and sim.disks_are_sound(), "all replicas are whole again")
+    wait_for(
+        lambda: all(map(partial(_all_know_the_end, sim), indexes)), "followers hear of commits"
+    )
+
+
+def _all_know_the_end(sim, index):
+    end = sim.history(index).end
+    return all(sim.log(node, index).high_watermark == end for node in sim.replicas(index))
 
 
 def failure_of(scenario):

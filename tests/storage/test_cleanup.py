@@ -146,6 +146,7 @@ def test_a_tombstone_stays_until_it_is_old_and_every_replica_has_compacted_past_
     replica.log.begin_epoch(1)
     put(replica, (b"k", b"v"), (b"k", None))
     seal(replica)
+    replica.log.set_time(0)
     for now_ms, everyone_at, left in [(50, 2, 1), (500, 1, 1), (500, 2, 0)]:
         replica.log.now_ms, replica.log.tombstones_before = now_ms, everyone_at
         compact(replica, tombstone_age_ms=100)
@@ -217,9 +218,9 @@ def numbered_log(**options):
     for number in range(20):
         if number % 8 == 0:
             replica.log.begin_epoch(1 + number // 8)
-        replica.log.now_ms = 1000 * number
         producer = {"producer_id": 5, "producer_epoch": 0, "base_sequence": number}
         replica.append(b"%d" % number, timestamp=2**60, **producer if number < 3 else {})
+        replica.log.set_time(1000 * number)
     commit(replica)
     return replica, {number: (None, b"%d" % number) for number in range(20)}
 

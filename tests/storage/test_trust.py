@@ -110,10 +110,10 @@ def test_an_old_copy_stays_suspect_once_the_cluster_has_said_that_it_is_one(repl
     replica.stop()
     replica.open_store()
     assert replica.trusted
-    replica.store.distrust_all(9)
+    replica.store.distrust_all()
     assert replica.store.trusted == []
     replica.open_store()
-    assert (replica.trusted, replica.store.start) == (False, 10)
+    assert not replica.trusted
 
 
 def test_a_deleted_log_is_gone_after_a_crash_and_cannot_speak_for_another(replica):

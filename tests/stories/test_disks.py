@@ -1,13 +1,14 @@
 """Disks that tear, rot, fill up, fail, or come back from a backup."""
 
 import copy
+import errno
 from unittest.mock import patch
 
 import pytest
 
 from tests.simulation.checker import require
 from tests.simulation.cluster import TOPIC, make_batch
-from tests.stories.stage import Stage
+from tests.stories.stage import Stage, in_both_modes
 from tinylog_raft.errors import StorageError, UnknownOutcomeError, UnreadableError
 from tinylog_raft.metadata.commands import DeleteTopic
 from tinylog_raft.storage.checkpoint import INDEX, STATE
@@ -220,7 +221,24 @@ def test_a_directory_restored_from_an_old_copy_is_suspect(seed):
     b.lose_power()
     b.disk, b.raft_rows = backup
     with judging_only_registered_nodes(sim.checker):
+        for _ in range(3):  # More starts than it has missed must not make up for those.
+            b.start()
+            b.crash()
         sim.start(b)
     sim.stays_leaderless()
     assert sim.partition().suspects == (b.id,)
     sim.ends_with(b"in the copy", b"on a and b")
+
+
+@in_both_modes
+def test_a_stopped_replica_is_not_taken_back_on_what_it_held_before(seed, commit):
+    """Its node goes on fetching another partition from the same leader, and so seems alive."""
+    sim = Stage(seed, nodes=3, partitions=4, commit=commit)
+    a, b, c = sim.replicas()
+    sim.commit_everywhere(b"held")
+    b.step(b.core.replicas.fail, sim.partition().id, OSError(errno.EIO, "Input/output error"))
+    sim.run(1.0)
+    settled = sim.partition()
+    sim.run(5.0)
+    assert sim.partition() == settled
+    assert settled.isr == (a.id, c.id)

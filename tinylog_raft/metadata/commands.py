@@ -64,9 +64,8 @@ class Trim(_Tagged, frozen=True):
 
     partition_id: int
     offset: int
-    epoch: int | None = (
-        None  # That leader's: after a forced election, the offset is another record.
-    )
+    epoch: int | None = None  # After a later forced election, the offset is another record.
+    version: int | None = None  # Retention gives it, since the settings may have changed.
 
 
 class Stop(_Tagged, frozen=True):
@@ -103,7 +102,6 @@ class Register(_Tagged, frozen=True):
 
     node: NodeId
     previous_incarnation: int
-    token: int
     start: int
     address: str
     trusted: list[int]

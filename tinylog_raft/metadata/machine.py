@@ -119,7 +119,7 @@ class Machine:
         has_acted = member.incarnation != 0
         self.state.last_incarnation += 1
         member.incarnation = self.state.last_incarnation
-        member.token, member.start, member.address = entry.token, entry.start, entry.address
+        member.start, member.address = entry.start, entry.address
         member.state, member.last_request = MemberState.UP, 0
         trusted = set(entry.trusted)
         for partition in self._held_by(member.id):
@@ -196,7 +196,7 @@ class Machine:
             and command.epoch < partition.forced.epoch
         ):
             raise ConflictError(f"{partition.name} may have lost records since; look again")
-        if command.offset > partition.log_start:
+        if command.offset > partition.log_start and command.version in (None, partition.version):
             self._store(replace(partition, log_start=command.offset))
 
     def _suspected(self, partition: Partition, node: NodeId) -> Partition:

@@ -28,8 +28,7 @@ class Member(msgspec.Struct):
     address: str
     state: MemberState = MemberState.NEW
     incarnation: int = 0  # Unique in the whole cluster.
-    token: int = 0  # Lets a process recognise its own registration.
-    start: int = 0  # How often its directory had been started.
+    start: int = 0  # A random number, by which the process and its directory know this start.
     last_request: int = 0
     roles: tuple[Role, ...] = ("logs", "groups")
 

@@ -26,10 +26,13 @@ _COMPACT_WITHIN_MS = 3_600_000
 
 
 class _Running:
-    def __init__(self, partition_id: int, log: Log, steps: compaction.Steps) -> None:
+    def __init__(self, partition_id: int, log: Log, settings: Settings) -> None:
         self.partition_id = partition_id
         self.log = log
-        self.steps = steps
+        self.settings = settings
+        # Merging would make old records as young as new ones, and they would never expire.
+        may_merge = not settings.expires
+        self.steps = compaction.Pass(log, settings.tombstone_retention, may_merge).steps()
         self.revision = log.revision
         self.is_syncing = False
 
@@ -40,6 +43,7 @@ class Cleaner:
         self._replicas = replicas
         self._logs = replicas.store.logs
         self._trimming: set[int] = set()
+        self._droppable: dict[int, None] = {}
         self._due: dict[int, None] = {}
         self._running: _Running | None = None
         self._review_at = self._compact_at = 0.0
@@ -48,6 +52,8 @@ class Cleaner:
         if self._context.now >= self._review_at:
             self._review_at = self._context.now + REVIEW_S
             self._review_all()
+        if self._droppable:
+            self._drop_from_one()
         if self._running is None and self._due and self._context.now >= self._compact_at:
             self._begin_pass()
         if self._running and not self._running.is_syncing:
@@ -62,12 +68,11 @@ class Cleaner:
             if partition := partitions.get(partition_id):
                 try:
                     self._review(partition, log, self._settings(partition))
-                except StorageError:
-                    continue
                 except OSError as error:
                     self._replicas.fail(partition_id, error)
 
     def _review(self, partition: Partition, log: Log, settings: Settings) -> None:
+        log.set_time(self._context.wall_ms)
         if settings.expires or settings.compacts:
             if log.open_for_ms > _segment_age_ms(settings):
                 log.roll()
@@ -76,18 +81,32 @@ class Cleaner:
                 self._propose_trim(partition, log, settings)
             if _is_due(log, settings):
                 self._due[partition.id] = None
-        if partition.log_start > log.start_offset:
-            retention.drop_before(log, partition.log_start)
-            self._replicas.syncer.consider(partition.id)
+        if retention.can_drop(log, partition.log_start):
+            self._droppable[partition.id] = None
         while log.garbage:
             self._replicas.remove_in_background(log.garbage.pop())
+
+    def _drop_from_one(self) -> None:
+        """One in a tick, since it syncs on the event loop and many partitions expire together."""
+        partition_id = next(iter(self._droppable))
+        del self._droppable[partition_id]
+        log = self._logs.get(partition_id)
+        partition = self._context.machine.state.partitions.get(partition_id)
+        try:
+            if log and partition:
+                retention.drop_before(log, partition.log_start)
+                self._replicas.syncer.consider(partition_id)
+        except StorageError:
+            return
+        except OSError as error:
+            self._replicas.fail(partition_id, error)
 
     def _propose_trim(self, partition: Partition, log: Log, settings: Settings) -> None:
         offset = retention.expired_until(log, settings.retention, settings.retention_bytes)
         if offset > partition.log_start and partition.id not in self._trimming:
             self._trimming.add(partition.id)
             self._context.requests.add(
-                Trim(partition.id, offset, partition.epoch),
+                Trim(partition.id, offset, partition.epoch, partition.version),
                 lambda _: self._trimming.discard(partition.id),
             )
 
@@ -97,13 +116,16 @@ class Cleaner:
         log = self._logs.get(partition_id)
         partition = self._context.machine.state.partitions.get(partition_id)
         if log and partition and _is_due(log, settings := self._settings(partition)):
-            # Merging would make old records as young as new ones, and they would never expire.
-            one_pass = compaction.Pass(log, settings.tombstone_retention, not settings.expires)
-            self._running = _Running(partition_id, log, one_pass.steps())
+            self._running = _Running(partition_id, log, settings)
 
     def _advance(self, running: _Running) -> None:
         log, work = running.log, 0
-        if self._logs.get(running.partition_id) is not log or log.revision != running.revision:
+        partition = self._context.machine.state.partitions.get(running.partition_id)
+        if (
+            self._logs.get(running.partition_id) is not log
+            or log.revision != running.revision
+            or not (partition and self._settings(partition) == running.settings)
+        ):
             self._end(running)
             return
         try:

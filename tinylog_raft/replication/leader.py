@@ -1,6 +1,5 @@
 """One epoch of leading one partition: taking writes, committing them, and keeping the ISR."""
 
-from collections import deque
 from collections.abc import Callable, Mapping
 
 from tinylog_raft.errors import (
@@ -20,6 +19,7 @@ from tinylog_raft.records.batch import Buffer, Header
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.feed import KEEPALIVE_S, Feed
 from tinylog_raft.replication.messages import Cursor
+from tinylog_raft.replication.pending import Acknowledge, PendingWrites
 from tinylog_raft.replication.progress import Progress
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import START, Position
@@ -27,25 +27,10 @@ from tinylog_raft.storage.position import START, Position
 # Past the first, even writes with acks=0 or 1 wait for their commit; past the second, all fail.
 UNCOMMITTED_BYTES_SLOW = 32 << 20
 UNCOMMITTED_BYTES_MAX = 256 << 20
+_RETRY_BYTES = 1024  # What a waiting retry counts for.
 STUCK_S = 3.0  # Longer than the controller takes to tell a dead follower from a cut link.
 SETTLED_S = 3.0  # How long the preferred leader is in sync before it gets the partition back.
 DRAIN_S = 1.0
-
-# Called once: with the batch's base offset, or with why its fate is unknown.
-Acknowledge = Callable[[int | UnknownOutcomeError], None]
-
-
-class _Write:
-    __slots__ = ("acknowledge", "base_offset", "deadline", "end", "size")
-
-    def __init__(
-        self, base: int, end: Position, size: int, deadline: float, done: Acknowledge | None
-    ) -> None:
-        self.base_offset = base
-        self.end = end
-        self.size = size
-        self.deadline = deadline
-        self.acknowledge = done
 
 
 class Leader:
@@ -71,8 +56,7 @@ class Leader:
         self._feeds = [feeds[node] for node in self._followers]
         self._held = dict.fromkeys(partition.replicas, START)
         self._began_at = self._unsettled_at = context.now
-        self._writes: deque[_Write] = deque()
-        self._uncommitted_bytes = 0
+        self._pending = PendingWrites()
         self._proposed: set[NodeId] | None = None  # The joiners of a proposal that may yet apply.
         self._joining: set[NodeId] = set()
         self._staying: set[NodeId] = set()  # The ISR, less those that should leave it.
@@ -101,7 +85,7 @@ class Leader:
             )
         if self._refusal:
             raise self._refusal[0](self._refusal[1])
-        if self._uncommitted_bytes > UNCOMMITTED_BYTES_MAX:
+        if self._pending.size > UNCOMMITTED_BYTES_MAX:
             raise NotEnoughReplicasError(f"the followers of {self.partition.name} are far behind")
         base_offset = log.end.offset
         now = self._context.now
@@ -111,11 +95,8 @@ class Leader:
             self.disk_full_since = self.disk_full_since or now
             raise
         self.disk_full_since = None
-        self._uncommitted_bytes += size
-        wait = wait or self._uncommitted_bytes > UNCOMMITTED_BYTES_SLOW
-        self._writes.append(
-            _Write(base_offset, log.end, size, now + timeout_s, done if wait else None)
-        )
+        wait = wait or self._pending.size + size > UNCOMMITTED_BYTES_SLOW
+        self._pending.add(base_offset, log.end, size, now + timeout_s, done if wait else None)
         if not wait:
             done(base_offset)
         self._on_grown()
@@ -123,10 +104,10 @@ class Leader:
     def _repeat(self, base: int, end_offset: int, timeout_s: float, done: Acknowledge) -> None:
         if end_offset <= self.log.high_watermark.offset:
             done(base)
-        elif self._refusal:
-            done(UnknownOutcomeError(self._refusal[1]))
+        elif self._refusal or self._pending.size > UNCOMMITTED_BYTES_MAX:
+            done(UnknownOutcomeError(self._refusal[1] if self._refusal else "it is not committed"))
         else:
-            self._writes.append(_Write(base, self.log.end, 0, self._context.now + timeout_s, done))
+            self._pending.add(base, self.log.end, _RETRY_BYTES, self._context.now + timeout_s, done)
 
     def _on_grown(self) -> None:
         for progress in self._followers.values():
@@ -167,12 +148,7 @@ class Leader:
         if committed <= self.log.high_watermark:
             return
         self.log.high_watermark = committed
-        writes = self._writes
-        while writes and writes[0].end <= committed:
-            write = writes.popleft()
-            self._uncommitted_bytes -= write.size
-            if write.acknowledge:
-                write.acknowledge(write.base_offset)
+        self._pending.commit(committed)
         if self.watchers:
             self._wake_watchers()
 
@@ -180,15 +156,8 @@ class Leader:
         for watcher in list(self.watchers):
             watcher()
 
-    def _abandon_writes(self, why: str, due_by: float = float("inf")) -> None:
-        """These may yet be committed, by this leader or the next, so they have not failed."""
-        for write in self._writes:
-            if write.acknowledge and write.deadline <= due_by:
-                acknowledge, write.acknowledge = write.acknowledge, None
-                acknowledge(UnknownOutcomeError(why))
-
     def close(self) -> None:
-        self._abandon_writes(f"the leader of {self.partition.name} changed before the commit")
+        self._pending.abandon(f"the leader of {self.partition.name} changed before the commit")
         self._wake_watchers()
 
     # Reading.
@@ -243,9 +212,9 @@ class Leader:
             self.log.tombstones_before = min([self.log.compacted_to, *others])
         self._refusal = self._find_refusal()
         if self._refusal and self._refusal[0] is NotEnoughReplicasError:
-            self._abandon_writes(self._refusal[1])
-        elif self._writes:
-            self._abandon_writes(f"{self.partition.name} did not commit in time", now)
+            self._pending.abandon(self._refusal[1])
+        else:
+            self._pending.abandon(f"{self.partition.name} did not commit in time", now)
 
     @property
     def _lag_s(self) -> float:
@@ -312,7 +281,7 @@ class Leader:
 
     @property
     def is_drained(self) -> bool:
-        return not any(write.acknowledge for write in self._writes)
+        return self._pending.are_answered
 
     def _review_leadership(self) -> None:
         now, partition = self._context.now, self.partition

@@ -4,7 +4,8 @@ from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.feed import KEEPALIVE_S
 from tinylog_raft.replication.follower import Follower
-from tinylog_raft.replication.messages import Fetch, Fetched
+from tinylog_raft.replication.messages import Cursor, Fetch, Fetched
+from tinylog_raft.storage.position import START
 
 _PATIENCE_S = 3 * KEEPALIVE_S
 _PATIENCE_MAX_S = 6.0
@@ -20,6 +21,7 @@ class Puller:
         self._next_fetch = 0
         self._next_reply = 0
         self._news: dict[int, Follower] = {}
+        self._withdrawn: list[Cursor] = []
         self._waiting_since: float | None = None
         self._patience_s = _PATIENCE_S
 
@@ -32,6 +34,16 @@ class Puller:
     def remove(self, follower: Follower) -> None:
         del self.followers[follower.partition_id]
         self._news.pop(follower.partition_id, None)
+
+    def withdraw(self, follower: Follower) -> None:
+        """Or the leader would go on counting what a stopped replica last held."""
+        self._withdrawn.append(Cursor(follower.partition_id, follower.epoch, START, None))
+        self.restart()
+
+    def on_receiving(self) -> None:
+        """Part of a reply has come, so it is slow rather than lost."""
+        if self._waiting_since is not None:
+            self._waiting_since = self._context.now
 
     def tell(self, follower: Follower) -> None:
         self._news[follower.partition_id] = follower
@@ -58,7 +70,7 @@ class Puller:
         return True
 
     def tick(self) -> None:
-        if not self.followers:
+        if not (self.followers or self._withdrawn):
             self._waiting_since = None
         since = self._waiting_since
         if since is not None and self._context.now - since > self._patience_s:
@@ -67,8 +79,10 @@ class Puller:
             self.restart()
 
     def flush(self) -> None:
-        if self._news or (self._waiting_since is None and self.followers):
+        if self._news or (self._waiting_since is None and (self.followers or self._withdrawn)):
             cursors = [follower.cursor() for follower in self._news.values()]
+            if not self._next_fetch:
+                cursors += self._withdrawn
             self._news.clear()
             fetch = Fetch(self._leader_incarnation, self.session, self._next_fetch, cursors)
             self._context.effects.send(self._node, fetch)

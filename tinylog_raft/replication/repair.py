@@ -4,6 +4,7 @@ import logging
 
 from tinylog_raft.errors import UnreadableError
 from tinylog_raft.metadata.state import NodeId
+from tinylog_raft.records.batch import gap
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.messages import Copy, GiveUp, WantCopy
 from tinylog_raft.replication.replicas import Replicas
@@ -56,7 +57,7 @@ class Repair:
     def ask_for_copies(self) -> None:
         state = self._context.machine.state
         self._turn += 1
-        for partition_id, log in self._logs.items():
+        for partition_id, log in list(self._logs.items()):
             if not log.damaged or partition_id not in state.partitions:
                 continue
             partition = state.partitions[partition_id]
@@ -65,7 +66,12 @@ class Repair:
                 if (partition_id, hole.start) not in self._announced:
                     self._announced.add((partition_id, hole.start))
                     logger.error("%s: %s", partition.name, damage.describe(hole))
-                if peers:
+                if hole.start.offset < partition.log_start:
+                    # Expired, so no peer need still have it, and no reader can miss it.
+                    end = min(hole.end.offset, partition.log_start)
+                    filler = memoryview(gap(hole.start.offset, end, hole.start.epoch))
+                    self.on_message(self._context.me, Copy(partition_id, hole.start, filler))
+                elif peers:
                     self._ask(peers[self._turn % len(peers)], partition_id, hole)
 
     def _ask(self, peer: NodeId, partition_id: int, hole: Hole) -> None:
@@ -105,7 +111,7 @@ class Repair:
         elif damage.mend(log, start, message.batches):
             logger.info("%s: mended from offset %d with node %d's copy", name, start[1], sender)
             rest = next((hole for hole in log.holes if hole.start > start), None)
-            if rest:
+            if rest and sender != self._context.me:
                 self._ask(sender, key, rest)
         self._announced.discard((key, start))
         self._replicas.offer(key)

@@ -20,7 +20,6 @@ from tinylog_raft.replication.puller import Puller
 from tinylog_raft.replication.syncer import Syncer
 from tinylog_raft.storage import retention
 from tinylog_raft.storage.log import Log
-from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.store import LogStore
 
 logger = logging.getLogger(__name__)
@@ -41,9 +40,8 @@ class Replicas:
         self.syncer = Syncer(context, store, self._on_synced, self.fail)
         self._context = context
         others = [node for node in context.machine.state.members if node != context.me]
-        self._feeds = {node: Feed(context, node, self._answer) for node in others}
+        self._feeds = {node: Feed(context, node, self._answer, self._news_for) for node in others}
         self._pullers = {node: Puller(context, node) for node in others}
-        self._told: dict[tuple[NodeId, int], tuple[Position, int]] = {}
         self._confessing: set[int] = set()
         self.update(sorted({*store.partition_ids, *context.machine.state.partitions}))
 
@@ -72,7 +70,7 @@ class Replicas:
             return
         self.without_room.discard(partition.id)
         settings = context.machine.state.topics[partition.topic].settings
-        log.segment_bytes, log.now_ms = settings.segment_bytes, context.wall_ms
+        log.segment_bytes = settings.segment_bytes
         one_copy_commits = partition.min_isr == 1
         log.durability.set_syncing(
             settings.fsync == "always" or (settings.fsync == "auto" and one_copy_commits)
@@ -116,14 +114,12 @@ class Replicas:
             self._pullers[follower.leader].remove(follower)
         if leader := self.leaders.pop(partition_id, None):
             leader.close()
-            for node in self._feeds:
-                self._told.pop((node, partition_id), None)
 
     def _delete(self, partition_id: int) -> None:
         self._leave_role(partition_id)
         self.without_room.discard(partition_id)
         for feed in self._feeds.values():
-            feed.wishes.pop(partition_id, None)
+            feed.forget(partition_id)
         if self.store.has(partition_id):
             self.remove_in_background(self.store.discard(partition_id))
 
@@ -135,6 +131,8 @@ class Replicas:
         partition = self._context.machine.state.partitions.get(partition_id)
         name = partition.name if partition else "a deleted partition"
         logger.error("%s: this replica stops, after a disk error: %s", name, error)
+        if follower := self.followers.get(partition_id):
+            self._pullers[follower.leader].withdraw(follower)
         self._leave_role(partition_id)
         if partition:
             self.store.fail(partition_id, str(error))
@@ -189,18 +187,9 @@ class Replicas:
             return None
         return chunk
 
-    def _keep_alive(self, feed: Feed) -> None:
-        """Commits that no records followed are told here, to spare each write a message."""
-        chunks = []
-        for partition_id, wish in feed.wishes.items():
-            leader = self.leaders.get(partition_id)
-            if leader is None or leader.epoch != wish.epoch:
-                continue
-            news = leader.log.high_watermark, leader.log.tombstones_before
-            if self._told.get((feed.node, partition_id)) != news:
-                self._told[feed.node, partition_id] = news
-                chunks.append(_news(leader))
-        feed.reply(chunks)
+    def _news_for(self, wish: Cursor) -> Chunk | None:
+        leader = self.leaders.get(wish.partition_id)
+        return _news(leader) if leader and leader.epoch == wish.epoch else None
 
     def offer(self, partition_id: int) -> None:
         for feed in self._feeds.values():
@@ -234,6 +223,9 @@ class Replicas:
         if message.session == self._pullers[node].session:
             self._pullers[node].restart()
 
+    def on_receiving(self, node: NodeId) -> None:
+        self._pullers[node].on_receiving()
+
     def on_connected(self, node: NodeId) -> None:
         self._pullers[node].restart()
 
@@ -247,16 +239,13 @@ class Replicas:
 
     def tick(self) -> None:
         for feed in self._feeds.values():
-            if feed.is_overdue:
-                self._keep_alive(feed)
+            feed.tick()
         for puller in self._pullers.values():
             puller.tick()
 
     def review(self) -> None:
         """The slower round, over every replica."""
         partitions = self._context.machine.state.partitions
-        for log in self.store.logs.values():
-            log.now_ms = self._context.wall_ms
         for partition_id, leader in list(self.leaders.items()):
             try:
                 leader.review()

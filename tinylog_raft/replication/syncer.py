@@ -58,7 +58,7 @@ class Syncer:
         if error is None:
             log.durability.finish(sync)
             self._on_synced(partition_id)
-        elif not (isinstance(error, FileNotFoundError) and log.durability.is_outdated(sync)):
+        elif not (isinstance(error, FileNotFoundError) and log.durability.may_miss_files(sync)):
             self._on_failed(partition_id, error)
         self.consider(partition_id)
 

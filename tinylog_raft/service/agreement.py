@@ -38,7 +38,6 @@ class Agreement:
         self._host = host
         self._store = store
         self._address = address
-        self._token = rng.getrandbits(62) + 1
         self._unsaved: list[Ready] = []
         self._saving: list[Ready] = []
         self._was_released = False
@@ -112,20 +111,20 @@ class Agreement:
     def _notice_registration(self) -> None:
         context, member = self._context, self.member
         if context.incarnation:
-            invariant(member.token == self._token, "a copy of this data directory was started")
-        elif member.token == self._token:
+            invariant(
+                member.start == self._store.start, "a copy of this data directory was started"
+            )
+        elif member.start == self._store.start:
             context.incarnation = member.incarnation
 
     def _own_entry(self) -> Register | Request | None:
         member, store = self.member, self._store
         if self._context.incarnation:
             return self._context.requests.current(member)
-        if member.start >= store.start:
+        if store.trusted and member.incarnation and member.start not in store.earlier_starts:
             logger.warning("this data directory is an old copy; its replicas may lack records")
-            store.distrust_all(member.start + 1)
-        return Register(
-            member.id, member.incarnation, self._token, store.start, self._address, store.trusted
-        )
+            store.distrust_all()
+        return Register(member.id, member.incarnation, store.start, self._address, store.trusted)
 
     def _send_own_entry(self) -> None:
         entry, leader, now = self._own_entry(), self.raft.leader, self._context.now

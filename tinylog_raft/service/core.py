@@ -51,9 +51,8 @@ class Core:
         store: LogStore,
         host: Host,
         rng: random.Random,
-        wall_ms: int,
     ) -> None:
-        self.context = Context(me, host, Machine(RULES), Liveness(me), Requests(), wall_ms=wall_ms)
+        self.context = Context(me, host, Machine(RULES), Liveness(me), Requests())
         self.agreement = Agreement(self.context, host, store, address, raft_rows, rng)
         self.replicas: Replicas | None = None  # None until this start is registered.
         self.troubles: dict[NodeId, list[str]] = {}

@@ -23,6 +23,10 @@ class FramedProtocol(asyncio.BufferedProtocol):
         self._start = self._end = 0
         self._unseen_preamble = self.preamble
 
+    @property
+    def is_mid_frame(self) -> bool:
+        return self._start < self._end
+
     def on_frame(self, frame: memoryview) -> None:
         raise NotImplementedError
 

@@ -134,6 +134,11 @@ class _Outbound(_Link):
             self.admit(*self._dialled)
         self.answered.set()
 
+    def after_frames(self) -> None:
+        if self.is_mid_frame and self.driver and self.driver.core.replicas:
+            self.driver.core.replicas.on_receiving(self.node)
+        super().after_frames()
+
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
         self.answered.set()

@@ -13,7 +13,8 @@ from tinylog_raft.errors import (
 from tinylog_raft.records.batch import Buffer, read_header
 from tinylog_raft.records.codec import decode_batch
 from tinylog_raft.records.validate import check_batch
-from tinylog_raft.replication.leader import Acknowledge, Leader
+from tinylog_raft.replication.leader import Leader
+from tinylog_raft.replication.pending import Acknowledge
 from tinylog_raft.service.core import Core
 
 

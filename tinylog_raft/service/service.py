@@ -31,7 +31,7 @@ class Service:
         self._producers_named = 0
         self.links = Links(self, address)
         self.send = self.links.send
-        self.core = Core(me, address, raft_store.load(), logs, self, random.Random(), _wall_ms())
+        self.core = Core(me, address, raft_store.load(), logs, self, random.Random())
 
     async def load(self) -> None:
         """Wait for the stored metadata. A lone voter applies it only after saving its own vote."""
@@ -106,7 +106,7 @@ class Service:
             if self._ended.done():
                 return
             now = time.monotonic()
-            self.core.tick(now - last, _wall_ms())
+            self.core.tick(now - last, time.time_ns() // 1_000_000)
             self.end_turn()
             last = now
 
@@ -145,7 +145,3 @@ class Service:
         future = threads.submit(job)
         self._jobs[future] = done
         future.add_done_callback(lambda _: self._loop.call_soon_threadsafe(finish, future))
-
-
-def _wall_ms() -> int:
-    return time.time_ns() // 1_000_000

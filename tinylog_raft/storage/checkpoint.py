@@ -69,11 +69,14 @@ def save(segment: Segment, checkpoint: Checkpoint) -> None:
     for hole in sorted({*checkpoint.holes, *segment.holes}, key=lambda h: (h.at, -h.end_at)):
         if hole.end_at <= checkpoint.size and (not holes or holes[-1].end_at <= hole.at):
             holes.append(hole)
-    current = msgspec.structs.replace(checkpoint, holes=holes, compacted_to=segment.compacted_to)
+    current = msgspec.structs.replace(
+        checkpoint, holes=holes, compacted_to=segment.compacted_to, written_at=segment.written_at
+    )
     _save_if_possible(segment, STATE, current)
 
 
-def save_holes(segment: Segment) -> None:
+def refresh(segment: Segment) -> None:
+    """Save what has been learnt since of the bytes that are already described."""
     if saved := load(segment):
         save(segment, saved)
 

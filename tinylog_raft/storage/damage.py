@@ -45,7 +45,7 @@ def examine(log: Log, segment: Segment, at: int, position: Position) -> Run | Ho
         end_at, end = at + found.at, found.position
     hole = Hole(at, end_at, position, end)
     log.add_hole(segment, hole)
-    checkpoint.save_holes(segment)  # A restart must not pass for a cure.
+    checkpoint.refresh(segment)  # A restart must not pass for a cure.
     return hole
 
 
@@ -63,7 +63,7 @@ def mend(log: Log, start: Position, copy: Buffer) -> bool:
             log.producers.add(header)
     segment.newest = max(segment.newest, *(header.max_timestamp for header in run.headers))
     segment.compacted_to = segment.start.offset  # The copy may be less compacted than we were.
-    checkpoint.save_holes(segment)
+    checkpoint.refresh(segment)
     spare = hole.end_at - hole.at - len(run.data)
     if spare == 0 if run.end == hole.end else spare >= HEADER_BYTES:
         _overwrite(log, segment, hole, run)

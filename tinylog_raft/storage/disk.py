@@ -1,9 +1,12 @@
 """All that storage asks of a disk. The simulator supplies another one."""
 
 import contextlib
+import errno
 import os
 import shutil
+import threading
 from typing import Protocol
+from weakref import WeakValueDictionary
 
 from tinylog_raft.records.batch import Buffer
 
@@ -20,7 +23,10 @@ class Disk(Protocol):
 
     def truncate(self, path: str, size: int) -> None: ...
     def sync(self, path: str) -> None:
-        """Makes a file's bytes, or a directory's names, survive a power loss."""
+        """Makes a file's bytes, or a directory's names, survive a power loss.
+
+        If that fails, so does every later sync of the path, and never as a mere full disk.
+        """
 
     def remove(self, path: str) -> None:
         """Does nothing for a missing file."""
@@ -39,6 +45,9 @@ class LocalDisk:
         self._descriptors: dict[str, int] = {}
         self._open_files_max = open_files_max
         self._mode = os.O_RDONLY if read_only else os.O_RDWR
+        self._failed_syncs: dict[str, str] = {}
+        self._sync_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
+        self._sync_locks_lock = threading.Lock()
 
     def _open(self, path: str, flags: int = 0) -> int:
         descriptor = self._descriptors.pop(path, None)
@@ -74,8 +83,18 @@ class LocalDisk:
     def sync(self, path: str) -> None:
         # A descriptor of its own, since the event loop may close a cached one meanwhile.
         descriptor = os.open(path, os.O_RDONLY)
+        with self._sync_locks_lock:
+            lock = self._sync_locks.setdefault(path, threading.Lock())
         try:
-            _sync_descriptor(descriptor)
+            # The kernel tells one caller of a failure. Any other would be told that all is well.
+            with lock:
+                if path not in self._failed_syncs:
+                    try:
+                        _sync_descriptor(descriptor)
+                        return
+                    except OSError as error:
+                        self._failed_syncs[path] = f"fsync failed: {error.strerror}"
+                raise OSError(errno.EIO, self._failed_syncs[path], path)
         finally:
             os.close(descriptor)
 

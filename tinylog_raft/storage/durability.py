@@ -31,6 +31,7 @@ class Sync(NamedTuple):
     paths: list[str]
     end: Position
     cuts: int
+    removals: int
     marks: int
     checkpoints: list[_Unsaved]
 
@@ -44,7 +45,7 @@ class Durability:
         self.cut_pending = False
         self.checkpointed = START
         self._held_unsynced = START  # How far acknowledgements went before syncing began.
-        self._cuts = 0
+        self._cuts = self._removals = 0
         self._unsaved: list[_Unsaved] = []
         self._dirty: dict[str, int] = {}  # Paths besides the last segment, and when marked.
         self._marks = 0
@@ -119,6 +120,7 @@ class Durability:
         self.synced = min(self.synced, end)
         self.checkpointed = min(self.checkpointed, end)
         self._held_unsynced = min(self._held_unsynced, end)
+        self._cuts += 1
         # A power loss could undo the cut, and mix the old bytes with those appended next.
         self.cut_pending = True
 
@@ -127,25 +129,27 @@ class Durability:
         for old in dropped:
             self._dirty.pop(old.path, None)
         self._unsaved = [unsaved for unsaved in self._unsaved if unsaved.segment not in dropped]
-        self._cuts += 1
+        self._removals += 1
 
     def start_at(self, start: Position) -> None:
         self.synced = self.checkpointed = self._held_unsynced = start
         self.cut_pending = False
+        self._cuts += 1
 
     def plan(self) -> Sync:
         last = self._log.segments[-1]
         paths = list(self._dirty)
         if last.size and last.path not in self._dirty:
             paths.insert(0, last.path)
-        return Sync(paths, self._log.end, self._cuts, self._marks, list(self._unsaved))
+        return Sync(
+            paths, self._log.end, self._cuts, self._removals, self._marks, list(self._unsaved)
+        )
 
-    def is_outdated(self, sync: Sync) -> bool:
-        """Whether the log was cut since the plan, so that its files may be gone."""
-        return sync.cuts != self._cuts
+    def may_miss_files(self, sync: Sync) -> bool:
+        return sync.removals != self._removals
 
     def finish(self, sync: Sync) -> None:
-        if self.is_outdated(sync):
+        if sync.cuts != self._cuts:
             return
         self.cut_pending = False
         self.synced = max(self.synced, sync.end)

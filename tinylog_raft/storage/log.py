@@ -4,6 +4,7 @@ No byte is handed out unchecked: bad bytes become holes (see `damage`). Any OSEr
 means that the replica must stop; a full disk is a StorageError, and changes nothing.
 """
 
+import contextlib
 import errno
 from bisect import bisect_right, insort
 from collections.abc import Iterator
@@ -40,7 +41,7 @@ class Log:
         self.segment_bytes = 128 << 20
         self.durability = Durability(self)
         self.witness: Slot | None = None
-        self.now_ms = 0  # The node's clock, which its owner keeps up to date.
+        self.now_ms = 0
         self.garbage: list[str] = []  # Files for its owner to remove, off the event loop.
         self.revision = 0  # Rises whenever anything but an append changes the segments.
         # Readers nearly always continue where an append or a read ended.
@@ -83,11 +84,17 @@ class Log:
         insort(segment.holes, hole)
         self.reconsider()
 
+    def set_time(self, now_ms: int) -> None:
+        """New records count as written now. An earlier reading may be from before a long pause."""
+        self.now_ms = now_ms
+        for segment in self.segments:
+            if segment.written_at is None:
+                segment.written_at = now_ms
+                if segment is not self.segments[-1]:
+                    checkpoint.refresh(segment)
+
     def age_ms(self, segment: Segment) -> int:
-        """Since its last write, or else since this was first asked."""
-        if segment.written_at is None:
-            segment.written_at = self.now_ms
-        return self.now_ms - segment.written_at
+        return 0 if segment.written_at is None else self.now_ms - segment.written_at
 
     @property
     def open_for_ms(self) -> int:
@@ -104,8 +111,10 @@ class Log:
         for segment in segments:
             checkpoint.remove(segment)
             if self.disk.size(segment.path):
-                self.garbage.append(f"{segment.stem}.{self.revision}{DELETED}")
-                self.disk.rename(segment.path, self.garbage[-1])
+                with contextlib.suppress(OSError):  # A new name can need room, too.
+                    garbage = f"{segment.stem}.{self.revision}{DELETED}"
+                    self.disk.rename(segment.path, garbage)
+                    self.garbage.append(garbage)
             self.disk.remove(segment.path)
 
     def begin_epoch(self, epoch: int) -> None:
@@ -139,7 +148,7 @@ class Log:
             self.durability.mark_dirty(self.directory)
         self._remember(self.end, segment, segment.size)
         if end.offset > self.end.offset:  # A marker must not make old records young.
-            segment.written_at = self.now_ms
+            segment.written_at = None
         self.account_for(headers, end)
         if self.witness:
             self.witness.note(end)

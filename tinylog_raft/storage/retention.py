@@ -31,22 +31,29 @@ def base_of(log: Log, first: Segment) -> Base:
     return Base(first.start, log.producers.before(first.start.offset))
 
 
-def drop_before(log: Log, offset: int) -> None:
-    def is_doomed(segment: Segment) -> bool:
-        # An uncommitted segment may yet turn out to differ from the leader's.
-        return segment.end.offset <= offset and segment.end <= log.high_watermark
+def _is_before(log: Log, segment: Segment, offset: int) -> bool:
+    # An uncommitted segment may yet turn out to differ from the leader's.
+    return segment.end.offset <= offset and segment.end <= log.high_watermark
 
-    if is_doomed(log.segments[-1]):
+
+def can_drop(log: Log, offset: int) -> bool:
+    return offset > log.start_offset and _is_before(log, log.segments[0], offset)
+
+
+def drop_before(log: Log, offset: int) -> None:
+    if _is_before(log, log.segments[-1], offset):
         log.roll()
-    count = min(sum(map(is_doomed, log.segments[:-1])), _SEGMENTS_AT_ONCE)
+    count = sum(_is_before(log, s, offset) for s in log.segments[:-1][:_SEGMENTS_AT_ONCE])
     if not count:
         return
     first = log.segments[count]
-    if not _save_base(log, base_of(log, first)) and checkpoint.stated_start(first) != first.start:
-        return
-    for segment in log.segments[:count]:
-        log.discard([segment])
-        log.disk.sync(log.directory)  # In order: with no readable base, a gap would end the log.
+    if not _save_base(log, base_of(log, first)):
+        # Then only one: a power loss could undo an earlier removal, and leave a break in the log.
+        count, first = 1, log.segments[1]
+        if checkpoint.stated_start(first) != first.start:
+            return
+    log.discard(log.segments[:count])
+    log.disk.sync(log.directory)
     del log.segments[:count]
     log.epochs.start_at(first.start)
     log.reconsider()

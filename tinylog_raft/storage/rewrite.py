@@ -59,12 +59,12 @@ class Draft:
             checkpoint.remove(old)
         log.disk.sync(log.directory)  # An old checkpoint must never meet the new bytes.
         log.disk.rename(self.path, new.path)
-        log.disk.sync(log.directory)
-        log.discard(olds[1:])  # After a crash here, a start sees that `new` covers them.
         number = log.segments.index(olds[0])
         log.segments[number : number + len(olds)] = [new]
         log.epochs.replace(olds[0].start.epoch, new.end.epoch, self.markers)
         log.reconsider()
+        log.disk.sync(log.directory)
+        log.discard(olds[1:])  # After a crash here, a start sees that `new` covers them.
         if new.index:
             checkpoint.save_index(new, new.end, new.index)
             new.index = None

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import secrets
 
 import msgspec
 
@@ -20,6 +21,7 @@ logger = logging.getLogger(__name__)
 LOGS = "logs"
 LOG_DIRECTORY = re.compile(r"(.+)-([0-9]+)\.([0-9]+)")  # Topic, partition and partition id.
 TOPIC_CHARS_MAX = 200  # Of a directory's name, which file systems limit to 255.
+_STARTS_KEPT = 50  # They fit in one sector.
 
 
 class _CleanStop(msgspec.Struct, frozen=True):
@@ -32,8 +34,10 @@ class LogStore:
     gets none until `take` says that the cluster has heard of the suspicion.
     """
 
-    def __init__(self, disk: Disk, root: str, page: Page) -> None:
+    def __init__(self, disk: Disk, root: str, page: Page, start: int | None = None) -> None:
         self.disk = disk
+        # Random rather than counted: an old copy, started often enough, would reach any count.
+        self.start = start or secrets.randbits(62) + 1
         self.logs: dict[int, Log] = {}
         self.trusted: list[int] = []
         self.failed: dict[int, str] = {}
@@ -41,9 +45,10 @@ class LogStore:
         self._directory = f"{root}/{LOGS}"
         self._paths: dict[int, str] = {}
         self._watched: set[int] = set()
-        self.start = checked_file.load(disk, f"{root}/starts", int) or 0
+        self.earlier_starts = checked_file.load(disk, f"{root}/starts", list[int]) or [0]
+        last = self.earlier_starts[-1]
         stop = checked_file.load(disk, f"{root}/stopped", _CleanStop)
-        noted = stop.ends if stop and stop.start == self.start else read_page(page, self.start)
+        noted = stop.ends if stop and stop.start == last else read_page(page, last)
         disk.make_directory(self._directory)
         for name in disk.names(self._directory):
             if name.endswith(DELETED):
@@ -52,7 +57,14 @@ class LogStore:
                 self._recover(int(match[3]), name, (noted or {}).get(int(match[3])))
         disk.sync(self._directory)
         self._page = page
-        self.begin_start(self.start + 1)
+        # This outdates the clean-stop mark, before anything is written.
+        checked_file.save(
+            disk, f"{root}/starts", [*self.earlier_starts, self.start][-_STARTS_KEPT:]
+        )
+        disk.sync(f"{root}/starts")
+        disk.remove(f"{root}/stopped")
+        disk.sync(root)
+        self._watch_trusted()
 
     def _recover(self, partition_id: int, name: str, noted: Position | None) -> None:
         self._paths[partition_id] = path = f"{self._directory}/{name}"
@@ -67,26 +79,20 @@ class LogStore:
         else:
             self.trusted.append(partition_id)
 
-    def begin_start(self, start: int) -> None:
-        """Count a start. That outdates the clean-stop mark, before anything is written."""
-        self.start = start
-        checked_file.save(self.disk, f"{self._root}/starts", start)
-        self.disk.sync(f"{self._root}/starts")
-        self.disk.remove(f"{self._root}/stopped")
-        self.disk.sync(self._root)
-        self._witness = Witness(self._page, start)
+    def _watch_trusted(self) -> None:
+        self._witness = Witness(self._page, self.start)
         self._watched.clear()
         for partition_id in self.trusted:
             self._watch(partition_id)
         for partition_id in self.failed:
             self._witness.watch(partition_id, FAILED)
 
-    def distrust_all(self, start: int) -> None:
-        """The directory is an old copy: the cluster remembers starts that it does not."""
+    def distrust_all(self) -> None:
+        """The directory is an old copy: the cluster remembers a start that it does not."""
         self.trusted.clear()
         for log in self.logs.values():
             log.durability.withdraw_promise()
-        self.begin_start(start)
+        self._watch_trusted()
 
     def _watch(self, partition_id: int) -> None:
         log = self.logs[partition_id]

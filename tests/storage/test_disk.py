@@ -1,0 +1,33 @@
+import errno
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from tinylog_raft.storage import disk as disk_module
+from tinylog_raft.storage.disk import LocalDisk
+
+
+@pytest.mark.parametrize("number", [errno.EIO, errno.ENOSPC])
+def test_a_sync_beside_or_after_a_failed_one_fails_too(tmp_path, monkeypatch, number):
+    """The kernel reports the failure once, and would tell the second caller that all is well."""
+    disk, path = LocalDisk(), str(tmp_path / "segment")
+    disk.write(path, 0, b"record")
+    began, may_fail = threading.Event(), threading.Event()
+
+    def fail_once(descriptor):
+        if not began.is_set():
+            began.set()
+            may_fail.wait()
+            raise OSError(number, "the disk failed")
+
+    monkeypatch.setattr(disk_module, "_sync_descriptor", fail_once)
+    with ThreadPoolExecutor(2) as threads:
+        first = threads.submit(disk.sync, path)
+        began.wait()
+        beside = threads.submit(disk.sync, path)
+        may_fail.set()
+        after = threads.submit(disk.sync, path)
+    assert [sync.exception().errno for sync in (first, beside, after)] == [errno.EIO] * 3
+    disk.sync(str(tmp_path))
+    disk.close()
