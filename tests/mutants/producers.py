@@ -3,6 +3,7 @@
 from tests.mutants.guards import FALSE_ACKNOWLEDGEMENT
 from tests.mutants.mutant import Edit, Mutant
 from tests.stories import test_producers as stories
+from tinylog_raft.replication.echo import Echo
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.pending import PendingWrites
 from tinylog_raft.service import partitions
@@ -62,6 +63,13 @@ MUTANTS = [
         ],
         stories.test_a_fetch_returns_one_whole_batch_whatever_its_limit,
         "a size limit hides no record",
+    ),
+    Mutant(
+        "only an echo sent after the question confirms a leader",
+        [Edit(Echo.on_repeated, {"<= counter": "<= counter + 1"})],
+        stories.test_a_deposed_leader_cannot_confirm_its_latest_record,
+        "a deposed leader is not confirmed",
+        ("majority",),
     ),
     Mutant(
         "writes with acks=1 wait once much is uncommitted",

@@ -1,5 +1,7 @@
 """Producers and readers that behave as Kafka clients do, and check what they are told."""
 
+from functools import partial
+
 from tests.simulation.checker import require
 from tests.simulation.cluster import TOPIC, make_batch
 from tinylog_raft.errors import OffsetOutOfRangeError, OutOfSequenceError, TinylogError
@@ -118,12 +120,19 @@ class Reader(_Client):
         if self.node.core and not self.node.is_paused:
             self.node.step(self._read, self.node.core)
 
+    def _on_confirmed(self, leader, committed_when_asked, refusal):
+        if refusal is None and leader.epoch >= self.history.lost_before_epoch:
+            self.sim.counts["confirmed reads"] += 1
+            is_fresh = leader.log.high_watermark >= committed_when_asked
+            require(is_fresh, "a confirmed leader has the latest record", self.history.name)
+
     def _read(self, core):
         history = self.history
         try:
             leader = partitions.leader_of(core, TOPIC, self.index)
             if leader.epoch < history.lost_before_epoch:
                 return
+            leader.confirm(1.0, partial(self._on_confirmed, leader, history.end))
             data = partitions.read(core, leader, self._offset, self.rng.choice([1, 4096]))
             is_due = self._offset < leader.log.high_watermark.offset
             require(data or not is_due, "a size limit hides no record", self._offset)

@@ -110,3 +110,21 @@ def test_uncommitted_bytes_are_capped(seed, commit):
     assert [sim.answer(write).offset for write in taken] == [0, 1, 2, 3, 4]
     assert sim.send(a, b"at once again", acks_all=False).offset == 5
     sim.ends_with(*values[:5], b"at once again")
+
+
+@in_both_modes
+def test_a_deposed_leader_cannot_confirm_its_latest_record(seed, commit):
+    """Cut off, it still believes that it leads, and its successor has committed more."""
+    sim = Stage(seed, commit=commit)
+    a, b, _ = sim.replicas()
+    sim.commit_everywhere(b"old")
+    answers = []
+    a.step(sim.leadership(a).confirm, 1.0, answers.append)
+    sim.run_until(lambda: answers, "a confirmation")
+    assert answers.pop() is None
+    sim.isolate(a)
+    sim.wait_for_leader(b)
+    sim.commit(b"new")
+    a.step(sim.leadership(a).confirm, 1.0, answers.append)
+    sim.run_until(lambda: answers, "an answer")
+    require(isinstance(answers[0], NotEnoughReplicasError), "a deposed leader is not confirmed")

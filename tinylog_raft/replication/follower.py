@@ -18,6 +18,7 @@ class Follower:
         self.is_asking = False  # A wish of ours stands at the leader.
         self.disk_is_full = False
         self._reported = START, 0
+        self._echo = 0
 
     @property
     def has_news(self) -> bool:
@@ -32,12 +33,13 @@ class Follower:
         self.is_asking |= asks
         self._reported = held, compacted_to = self.held, self.log.compacted_to
         wanted = self.log.end if asks else None
-        return Cursor(self.partition_id, self.epoch, held, wanted, compacted_to)
+        return Cursor(self.partition_id, self.epoch, held, wanted, compacted_to, self._echo)
 
     def on_chunk(self, chunk: Chunk) -> None:
         log = self.log
         if chunk.after is not None:
             self.is_asking = False
+            self._echo = chunk.echo
         if chunk.after == log.end:
             try:
                 self._take(chunk)

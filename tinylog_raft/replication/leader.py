@@ -17,6 +17,7 @@ from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.records.batch import Buffer, Header
 from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.echo import Confirmed, Echo
 from tinylog_raft.replication.feed import KEEPALIVE_S, Feed
 from tinylog_raft.replication.messages import Cursor
 from tinylog_raft.replication.pending import Acknowledge, PendingWrites
@@ -48,6 +49,7 @@ class Leader:
         self.epoch = partition.epoch
         self.watchers: dict[Callable[[], None], None] = {}  # Called at a commit, and at the end.
         self.disk_full_since: float | None = None
+        self.echo = Echo()
         self._context = context
         self._rule = context.machine.rule(partition)
         self._followers = {
@@ -63,6 +65,11 @@ class Leader:
         self._refusal: tuple[type[UnavailableError], str] | None = None
         self._draining_since: float | None = None
         self._resigned = False
+
+    @property
+    def held(self) -> Mapping[NodeId, Position]:
+        """START for a replica that does not count yet."""
+        return self._held
 
     # Writing.
 
@@ -131,12 +138,14 @@ class Leader:
             return
         if progress.incarnation != incarnation:
             progress.incarnation, progress.first_seen = incarnation, self.log.end
-        progress.compacted_to = cursor.compacted_to
+        progress.compacted_to, progress.echo = cursor.compacted_to, cursor.echo
         self._count(node, cursor.held)
         progress.reached(self._held[node], self.log.end, self._context.now, self._lag_s)
         if node not in self.partition.isr:
             self._review_isr()
         self._commit()
+        if self.echo.is_awaited:
+            self._count_echoes()
 
     def _count(self, node: NodeId, held: Position) -> None:
         # A log that ends in another epoch may have diverged, and could lose an election to one
@@ -157,6 +166,7 @@ class Leader:
             watcher()
 
     def close(self) -> None:
+        self.echo.give_up(NotLeaderError(f"the leader of {self.partition.name} has changed"))
         self._pending.abandon(f"the leader of {self.partition.name} changed before the commit")
         self._wake_watchers()
 
@@ -175,6 +185,21 @@ class Leader:
         if not self.knows_its_end:
             raise EndNotKnownError(f"the new leader of {self.partition.name} is not confirmed yet")
         return self.log.high_watermark.offset
+
+    def confirm(self, timeout_s: float, done: Confirmed) -> None:
+        """Once confirmed, no record committed before this call is past the high watermark."""
+        self.echo.ask(self._context.now + timeout_s, done)
+        for feed in self._feeds:
+            feed.offer(self.partition.id)
+        self._count_echoes()
+
+    def _count_echoes(self) -> None:
+        # Counters stand in for offsets, so that the commit rule says whose echoes are enough.
+        echoed = {node: Position(self.epoch, p.echo) for node, p in self._followers.items()}
+        echoed[self._context.me] = Position(self.epoch, self.echo.counter)
+        if self.knows_its_end:
+            enough = self._rule.high_watermark(self.partition, echoed, self._joining)
+            self.echo.on_repeated(enough.offset)
 
     def read(self, offset: int, max_bytes: int) -> Buffer:
         log = self.log
@@ -205,6 +230,10 @@ class Leader:
         self._review_isr()
         self._count(self._context.me, self.log.durability.held)
         self._commit()
+        if self.echo.is_awaited:
+            self._count_echoes()
+            doubt = f"too few replicas confirm who leads {self.partition.name}; try again"
+            self.echo.give_up(NotEnoughReplicasError(doubt), now)
         self._review_leadership()
         if self.settings.compacts:
             # Copying a tombstone is not enough: a power loss could take it and leave its key.

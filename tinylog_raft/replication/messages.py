@@ -18,6 +18,7 @@ class Cursor(msgspec.Struct, array_like=True, gc=False):
     held: Position  # What may count toward a commit.
     wanted: Position | None  # Send what follows this; None leaves the last wish standing.
     compacted_to: int = 0
+    echo: int = 0
 
 
 class Fetch(Message):
@@ -38,6 +39,7 @@ class Chunk(msgspec.Struct, array_like=True, gc=False):
     diverged: Position | None = None  # The most that the two logs can have in common.
     base: Base | None = None  # What was wanted is gone; start again from here.
     tombstones_before: int = 0
+    echo: int = 0  # For the follower to repeat.
 
 
 class Fetched(Message):

@@ -4,11 +4,20 @@ from tinylog_raft.storage.position import START, Position
 
 
 class Progress:
-    __slots__ = ("compacted_to", "first_seen", "incarnation", "keeps_up", "owed", "owed_since")
+    __slots__ = (
+        "compacted_to",
+        "echo",
+        "first_seen",
+        "incarnation",
+        "keeps_up",
+        "owed",
+        "owed_since",
+    )
 
     def __init__(self, now: float) -> None:
         self.incarnation = 0
         self.compacted_to = 0
+        self.echo = 0
         self.first_seen = START
         # A log end that the follower has yet to reach, and since when; None while it has it all.
         self.owed: Position | None = START

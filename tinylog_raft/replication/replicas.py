@@ -167,12 +167,13 @@ class Replicas:
 
     def _answer(self, wish: Cursor, max_bytes: int) -> Chunk | None:
         leader, wanted = self.leaders.get(wish.partition_id), wish.wanted
-        if leader is None or leader.epoch != wish.epoch or wanted in (None, leader.log.end):
+        if leader is None or leader.epoch != wish.epoch or wanted is None:
             return None
-        assert wanted is not None
         log = leader.log
+        if wanted == log.end and wish.echo >= leader.echo.counter:
+            return None
         chunk = _news(leader)
-        chunk.after = wanted
+        chunk.after, chunk.echo = wanted, leader.echo.counter
         try:
             if log.contains(wanted):
                 chunk.batches = log.read_from(wanted, max_bytes).data
