@@ -120,7 +120,7 @@ def test_a_deposed_leader_cannot_confirm_its_latest_record(seed, commit):
     sim.commit_everywhere(b"old")
     answers = []
     a.step(sim.leadership(a).confirm, 1.0, answers.append)
-    sim.run_until(lambda: answers, "a confirmation")
+    sim.run(0.1)
     assert answers.pop() is None
     sim.isolate(a)
     sim.wait_for_leader(b)
