@@ -77,6 +77,7 @@ def _scaled_down(scenario):
         patch("tinylog_raft.replication.cleaner.REVIEW_S", 0.2),
         patch("tinylog_raft.replication.cleaner.WORK_PER_TICK", 150),
         patch("tinylog_raft.storage.compaction.KEYS_MAX", 8),
+        patch("tinylog_raft.storage.durability.UNSAVED_BYTES_MAX", 6000),
         patch("tinylog_raft.storage.index.INTERVAL_BYTES", 1024),
     ):
         yield

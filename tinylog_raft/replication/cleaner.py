@@ -76,6 +76,8 @@ class Cleaner:
         if settings.expires or settings.compacts:
             if log.open_for_ms > _segment_age_ms(settings):
                 log.roll()
+            if settings.compacts:
+                log.durability.hurry()  # Only a saved segment is compacted.
                 self._replicas.syncer.consider(partition.id)
             if settings.expires and partition.id in self._replicas.leaders:
                 self._propose_trim(partition, log, settings)

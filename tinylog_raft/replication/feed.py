@@ -7,6 +7,8 @@ from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.messages import Chunk, Cursor, Fetch, Fetched, SessionLost
 
 KEEPALIVE_S = 0.25
+SILENT_S = 4 * KEEPALIVE_S
+_NEWS_S = 1.0
 REPLY_BYTES = 2 << 20
 _BASE_BYTES_MAX = 1 << 20
 
@@ -59,6 +61,13 @@ class Feed:
                 self._offered[cursor.partition_id] = None
         return True
 
+    @property
+    def is_lively(self) -> bool:
+        context = self._context
+        member = context.machine.state.members[self.node]
+        is_heard = context.now - self.heard_at <= SILENT_S
+        return is_heard and not context.liveness.is_gone(member, context.now)
+
     def offer(self, partition_id: int) -> None:
         self._offered[partition_id] = None
 
@@ -90,7 +99,7 @@ class Feed:
 
     def _reply(self, chunks: list[Chunk]) -> None:
         if self._context.now >= self._news_due_at:
-            self._news_due_at = self._context.now + KEEPALIVE_S
+            self._news_due_at = self._context.now + _NEWS_S
             chunks += self._fresh_news()
         self._context.effects.send(self.node, Fetched(self._session, self._next_reply, chunks))
         self._next_reply += 1

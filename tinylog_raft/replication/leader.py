@@ -18,7 +18,7 @@ from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.records.batch import Buffer, Header
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.echo import Confirmed, Echo
-from tinylog_raft.replication.feed import KEEPALIVE_S, Feed
+from tinylog_raft.replication.feed import SILENT_S, Feed
 from tinylog_raft.replication.messages import Cursor
 from tinylog_raft.replication.pending import Acknowledge, PendingWrites
 from tinylog_raft.replication.progress import Progress
@@ -65,6 +65,7 @@ class Leader:
         self._refusal: tuple[type[UnavailableError], str] | None = None
         self._draining_since: float | None = None
         self._resigned = False
+        self._rested_at: Position | None = None
 
     @property
     def held(self) -> Mapping[NodeId, Position]:
@@ -99,7 +100,7 @@ class Leader:
         try:
             log.append(batch)
         except StorageError:
-            self.disk_full_since = self.disk_full_since or now
+            self.disk_full_since, self._rested_at = self.disk_full_since or now, None
             raise
         self.disk_full_since = None
         wait = wait or self._pending.size + size > UNCOMMITTED_BYTES_SLOW
@@ -218,6 +219,11 @@ class Leader:
         self.partition, self.settings = partition, settings
         self.review()
 
+    @property
+    def is_at_rest(self) -> bool:
+        """Nothing has happened since a review that found all well, so another would too."""
+        return self._rested_at == self.log.end and not (self.echo.is_awaited or self.log.damaged)
+
     def review(self) -> None:
         now = self._context.now
         if self.log.end.epoch != self.epoch:
@@ -244,6 +250,13 @@ class Leader:
             self._pending.abandon(self._refusal[1])
         else:
             self._pending.abandon(f"{self.partition.name} did not commit in time", now)
+        is_well = (
+            not (self._refusal or self.disk_full_since or self.settings.compacts)
+            and self._staying == set(self.partition.replicas)
+            and self.partition.replicas[0] == self._context.me
+            and all(held == self.log.end for held in self._held.values())
+        )
+        self._rested_at = self.log.end if is_well else None
 
     @property
     def _lag_s(self) -> float:
@@ -259,7 +272,7 @@ class Leader:
         for feed in self._feeds:
             if not (
                 self._followers[feed.node].is_late(context.now, lag_s)
-                or self._silent_for(feed) > max(lag_s, 4 * KEEPALIVE_S)
+                or self._silent_for(feed) > max(lag_s, SILENT_S)
                 or context.liveness.is_gone(members[feed.node], context.now)
             ):
                 nodes.add(feed.node)

@@ -20,6 +20,7 @@ from tinylog_raft.replication.puller import Puller
 from tinylog_raft.replication.syncer import Syncer
 from tinylog_raft.storage import retention
 from tinylog_raft.storage.log import Log
+from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.store import LogStore
 
 logger = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class Replicas:
         others = [node for node in context.machine.state.members if node != context.me]
         self._feeds = {node: Feed(context, node, self._answer, self._news_for) for node in others}
         self._pullers = {node: Puller(context, node) for node in others}
+        self._just_read: dict[tuple[Log, Position], memoryview] = {}
         self._confessing: set[int] = set()
         self.update(sorted({*store.partition_ids, *context.machine.state.partitions}))
 
@@ -176,7 +178,7 @@ class Replicas:
         chunk.after, chunk.echo = wanted, leader.echo.counter
         try:
             if log.contains(wanted):
-                chunk.batches = log.read_from(wanted, max_bytes).data
+                chunk.batches = self._read(log, wanted, max_bytes)
             elif wanted < log.start:
                 chunk.base = retention.base_of(log, log.segments[0])
             else:
@@ -187,6 +189,13 @@ class Replicas:
             self.fail(wish.partition_id, error)
             return None
         return chunk
+
+    def _read(self, log: Log, wanted: Position, max_bytes: int) -> memoryview:
+        """Followers that keep up want the same bytes at the same moment."""
+        key = log, wanted
+        if (data := self._just_read.get(key)) is None:
+            data = self._just_read[key] = log.read_from(wanted, max_bytes).data
+        return data
 
     def _news_for(self, wish: Cursor) -> Chunk | None:
         leader = self.leaders.get(wish.partition_id)
@@ -247,7 +256,14 @@ class Replicas:
     def review(self) -> None:
         """The slower round, over every replica."""
         partitions = self._context.machine.state.partitions
+        heard = {self._context.me, *(node for node, feed in self._feeds.items() if feed.is_lively)}
         for partition_id, leader in list(self.leaders.items()):
+            if (
+                leader.is_at_rest
+                and not self._context.stopping
+                and heard.issuperset(leader.partition.replicas)
+            ):
+                continue
             try:
                 leader.review()
                 self.syncer.consider(partition_id)
@@ -269,6 +285,7 @@ class Replicas:
     def flush(self) -> None:
         for feed in self._feeds.values():
             feed.flush()
+        self._just_read.clear()
         for puller in self._pullers.values():
             puller.flush()
         self.syncer.flush()

@@ -66,9 +66,7 @@ class Syncer:
         logs = self._store.logs
         if not self._to_checkpoint and self._context.now - self._round_began_at >= CHECKPOINT_S:
             self._round_began_at = self._context.now
-            self._to_checkpoint = [
-                key for key, log in logs.items() if log.durability.checkpointed != log.end
-            ]
+            self._to_checkpoint = [key for key, log in logs.items() if log.durability.is_behind]
         for _ in range(min(_CHECKPOINTS_AT_ONCE, len(self._to_checkpoint))):
             partition_id = self._to_checkpoint.pop()
             try:

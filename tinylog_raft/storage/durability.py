@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 # While this file exists, everything that the replica acknowledged was synced first.
 PROMISE = "synced"
+UNSAVED_BYTES_MAX = 1 << 30  # Bounds what a start after a crash has to read.
 
 
 class _Unsaved(NamedTuple):
@@ -47,6 +48,7 @@ class Durability:
         self._held_unsynced = START  # How far acknowledgements went before syncing began.
         self._cuts = self._removals = 0
         self._unsaved: list[_Unsaved] = []
+        self._is_wanted = False
         self._dirty: dict[str, int] = {}  # Paths besides the last segment, and when marked.
         self._marks = 0
 
@@ -57,9 +59,14 @@ class Durability:
 
     @property
     def is_due(self) -> bool:
-        if self.cut_pending or self._unsaved:
+        if self.cut_pending or (self._unsaved and (self._is_wanted or self.syncing)):
             return True
         return self.syncing and (self.synced != self._log.end or bool(self._dirty))
+
+    @property
+    def is_behind(self) -> bool:
+        """Whether a start would have to read some of the log."""
+        return bool(self._unsaved) or self.checkpointed != self._log.end
 
     def mark_dirty(self, *paths: str) -> None:
         self._marks += 1
@@ -88,11 +95,21 @@ class Durability:
             self.mark_dirty(self._log.directory)
 
     def seal(self, segment: Segment) -> None:
-        self.checkpoint()
+        """Its sync can wait: during a burst of writes, it would compete with them."""
+        self._describe()
         self.mark_dirty(segment.path)
+        self._is_wanted |= sum(state.size for _, state in self._unsaved) > UNSAVED_BYTES_MAX
+
+    def hurry(self) -> None:
+        """Have the sealed segments synced, and their checkpoints saved, soon."""
+        self._is_wanted = bool(self._unsaved)
 
     def checkpoint(self) -> None:
-        """Describe the last segment as it is now; the next sync saves that."""
+        """Describe the last segment as it is now, and have that saved soon."""
+        self._describe()
+        self.hurry()
+
+    def _describe(self) -> None:
         log = self._log
         segment = log.segments[-1]
         markers = log.epochs.within(segment.start.offset)
@@ -159,6 +176,7 @@ class Durability:
             if unsaved in self._unsaved:
                 self._unsaved.remove(unsaved)
                 self._save(unsaved)
+        self._is_wanted &= bool(self._unsaved)
         self._promise_if_kept()
 
     def _save(self, unsaved: _Unsaved) -> None:
