@@ -5,13 +5,13 @@ from contextlib import suppress
 import click
 
 from tinylog_cli.options import client_options, json_option
-from tinylog_cli.output import print_json, print_line, print_table
+from tinylog_cli.output import confirm, print_columns, print_json, print_line, print_table
 from tinylog_cli.streams import group_requests
 from tinylog_cli.streams.coordinators import Coordinators, group_name
 from tinylog_cli.streams.offsets import Between, Selection, parse_selection
 from tinylog_cli.streams.reader import Reader
 from tinylog_cli.streams.topic import DEFAULT_TOPIC, Topic
-from tinylog_cli.topic import _confirm, _print_columns, force_option
+from tinylog_cli.topic import force_option
 from tinylog_raft.client.admin import Admin, Json
 from tinylog_raft.errors import TinylogError, UnknownTopicError
 from tinylog_raft.groups.messages import Caller, TopicPartition
@@ -36,7 +36,7 @@ def list_groups(as_json: bool, brokers: list[str], timeout: float) -> None:
     if as_json:
         print_json(rows)
     else:
-        _print_columns(rows, ["name", "state", "members", "lag"])
+        print_columns(rows, ["name", "state", "members", "lag"])
 
 
 @group.command()
@@ -52,10 +52,10 @@ def describe(name: str, as_json: bool, brokers: list[str], timeout: float) -> No
     print_table([field, found[field]] for field in ("name", "state", "assignor", "lag"))
     if found["members"]:
         print_line()
-        _print_columns(found["members"], ["member", "client_id", "host"])
+        print_columns(found["members"], ["member", "client_id", "host"])
     if found["partitions"]:
         print_line()
-        _print_columns(found["partitions"], list(found["partitions"][0]))
+        print_columns(found["partitions"], list(found["partitions"][0]))
 
 
 @group.command()
@@ -97,7 +97,7 @@ def reset(
     moves = [[p, before.get(TopicPartition(topic_name, p)), offsets[p]] for p in partitions]
     print_table([["PARTITION", "FROM", "TO"], *moves])
     if not force:
-        _confirm(f"move {name} to these offsets of {topic_name}")
+        confirm(f"move {name} to these offsets of {topic_name}")
     coordinators.get(name, group_requests.commit(name, Caller(), topic_name, offsets))
     print_line(f"Reset {name}.")
 
@@ -111,7 +111,7 @@ def delete(name: str, force: bool, brokers: list[str], timeout: float) -> None:
     if _describe_group(name, brokers, timeout)["members"]:
         raise TinylogError(f"group {name!r} has members; stop them first")
     if not force:
-        _confirm(f"delete {name} and its offsets")
+        confirm(f"delete {name} and its offsets")
     Coordinators(brokers, timeout, create=False).get(name, group_requests.delete(name))
     print_line(f"Deleted {name}.")
 

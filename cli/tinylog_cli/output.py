@@ -1,9 +1,12 @@
 """Printing. Results go to stdout and remarks to stderr, always as plain text."""
 
 import json
-from collections.abc import Iterable, Sequence
+import sys
+from collections.abc import Iterable, Mapping, Sequence
 
 import click
+
+from tinylog_raft.errors import TinylogError
 
 
 def printable(text: str) -> str:
@@ -33,6 +36,18 @@ def print_table(rows: Iterable[Sequence[object]]) -> None:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:
         click.echo("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def print_columns(rows: Iterable[Mapping[str, object]], columns: list[str]) -> None:
+    heading = [column.upper() for column in columns]
+    print_table([heading, *([row[column] for column in columns] for row in rows)])
+
+
+def confirm(action: str) -> None:
+    if sys.stdin is None or not sys.stdin.isatty():
+        raise click.UsageError(f"There is no terminal to ask on; pass --force to {action}.")
+    if not click.confirm(printable(f"Really {action}?"), err=True):
+        raise TinylogError("nothing was changed")
 
 
 def _cell(value: object) -> str:

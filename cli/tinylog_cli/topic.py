@@ -1,13 +1,10 @@
 """tinylog topic. The nodes validate names and settings; this only carries them."""
 
-import sys
-
 import click
 
 from tinylog_cli.options import client_options, json_option
-from tinylog_cli.output import count, print_json, print_line, print_table, printable
-from tinylog_raft.client.admin import Admin, Json
-from tinylog_raft.errors import TinylogError
+from tinylog_cli.output import confirm, count, print_columns, print_json, print_line, print_table
+from tinylog_raft.client.admin import Admin
 
 PARTITION_COLUMNS = (
     "partition",
@@ -111,7 +108,7 @@ def list_topics(as_json: bool, brokers: list[str], timeout: float) -> None:
     if as_json:
         print_json({"topics": topics})
     else:
-        _print_columns(topics, ["name", "partitions", "replicas", "commit"])
+        print_columns(topics, ["name", "partitions", "replicas", "commit"])
 
 
 @topic.command()
@@ -128,7 +125,7 @@ def describe(name: str, as_json: bool, brokers: list[str], timeout: float) -> No
     print_line()
     partitions = description["partitions"]
     unusual = [column for column in COLUMNS_SHOWN_WHEN_SET if any(p[column] for p in partitions)]
-    _print_columns(partitions, [*PARTITION_COLUMNS, *unusual])
+    print_columns(partitions, [*PARTITION_COLUMNS, *unusual])
 
 
 @topic.command()
@@ -167,7 +164,7 @@ def delete(name: str, force: bool, brokers: list[str], timeout: float) -> None:
     admin = Admin(brokers, timeout)
     if not force:
         admin.describe_topic(name)  # A mistyped name should fail before the question.
-        _confirm(f"delete {name} and all its records")
+        confirm(f"delete {name} and all its records")
     admin.delete_topic(name)
     print_line(f"Deleted {name}.")
 
@@ -190,7 +187,7 @@ def recover(name: str, force: bool, brokers: list[str], timeout: float) -> None:
     for step in steps:
         print_line(f"Partition {step['partition']}: {step['summary']}")
     if not force:
-        _confirm(f"recover {name} and accept that loss")
+        confirm(f"recover {name} and accept that loss")
     admin.recover(name, steps)
     print_line(f"Recovered {count(len({step['partition'] for step in steps}), 'partition')}.")
 
@@ -201,15 +198,3 @@ def _config(*settings: tuple[str, str]) -> dict[str, str]:
         if config.setdefault(name, value) != value:
             raise click.UsageError(f"{name} is given as both {config[name]!r} and {value!r}.")
     return config
-
-
-def _confirm(action: str) -> None:
-    if sys.stdin is None or not sys.stdin.isatty():
-        raise click.UsageError(f"There is no terminal to ask on; pass --force to {action}.")
-    if not click.confirm(printable(f"Really {action}?"), err=True):
-        raise TinylogError("nothing was changed")
-
-
-def _print_columns(rows: list[Json], columns: list[str]) -> None:
-    heading = [column.upper() for column in columns]
-    print_table([heading, *([row[column] for column in columns] for row in rows)])

@@ -4,7 +4,7 @@ import socket
 from contextlib import closing, contextmanager
 
 from tests.programs import Program
-from tinylog_bench.peers.kafka import _java
+from tinylog_bench.peers.kafka import java_command
 from tinylog_bench.peers.processes import Processes
 from tinylog_raft.supervisor.ports import HOST, reserve_ports
 from tinylog_raft.testing.waiting import wait_for
@@ -21,7 +21,7 @@ OPTIONS = [
 
 class Java(Program):
     def __init__(self):
-        path, *self._options = _java(*OPTIONS)
+        path, *self._options = java_command(*OPTIONS)
         super().__init__(path)
 
     def __call__(self, *args, **options):
@@ -50,7 +50,7 @@ def apache_kafka(directory):
         config = directory / "server.properties"
         config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         Java()("kafka.tools.StorageTool", "format", "-t", "c" * 21 + "A", "-c", config)
-        with closing(Processes(directory, [_java(*OPTIONS, "kafka.Kafka", str(config))])) as node:
+        with closing(Processes(directory, [java_command(*OPTIONS, "kafka.Kafka", str(config))])) as node:
             node.start()
 
             def listens():

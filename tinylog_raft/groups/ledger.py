@@ -23,7 +23,7 @@ def is_settled(leader: Leader) -> bool:
 def load(core: Core, leader: Leader, coordinator: Coordinator) -> Iterator[None]:
     """Works in short steps, between which the caller lets the node get on."""
     latest: dict[bytes, bytes | None] = {}
-    offset, end = leader.log.start_offset, leader.committed_end()
+    offset, end = leader.log_start, leader.committed_end()
     while offset < end:
         data = memoryview(partitions.read(core, leader, offset, _READ_BYTES))
         while data:

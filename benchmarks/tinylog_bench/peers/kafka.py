@@ -62,7 +62,7 @@ class Kafka(KafkaProtocolSystem):
             cluster_id = "c" + secrets.token_hex(10) + "A"  # 16 bytes in base64.
             with ThreadPoolExecutor() as pool:
                 list(pool.map(_format_storage, configs, [cluster_id] * NODES))
-            commands = [_java(*_JVM_OPTIONS, "kafka.Kafka", config) for config in configs]
+            commands = [java_command(*_JVM_OPTIONS, "kafka.Kafka", config) for config in configs]
             self._processes = Processes(directory, commands)
             resources.callback(self._processes.close)
             self._resources = resources.pop_all()
@@ -119,7 +119,7 @@ def _jars() -> Path:
     return cache / "tinylog" / f"kafka-{VERSION}"
 
 
-def _java(*arguments: str) -> list[str]:
+def java_command(*arguments: str) -> list[str]:
     return ["java", "-cp", f"{_jars()}/*", *arguments]
 
 
@@ -136,7 +136,7 @@ def _download_jars() -> None:
 
 
 def _format_storage(config: str, cluster_id: str) -> None:
-    tool = _java("-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool")
+    tool = java_command("-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool")
     if problem := _failure_of([*tool, "format", "-t", cluster_id, "-c", config]):
         raise BenchError(f"Kafka could not format its storage: {problem}")
 
