@@ -29,6 +29,7 @@ from tinylog_raft.storage.position import START, Position
 UNCOMMITTED_BYTES_SLOW = 32 << 20
 UNCOMMITTED_BYTES_MAX = 256 << 20
 _RETRY_BYTES = 1024  # What a waiting retry counts for.
+_NEWEST_BYTES_MAX = 8192
 STUCK_S = 3.0  # Longer than the controller takes to tell a dead follower from a cut link.
 SETTLED_S = 3.0  # How long the preferred leader is in sync before it gets the partition back.
 DRAIN_S = 1.0
@@ -50,6 +51,8 @@ class Leader:
         self.watchers: dict[Callable[[], None], None] = {}  # Called at a commit, and at the end.
         self.disk_full_since: float | None = None
         self.echo = Echo()
+        # The last batch and where it began, while it is small and new: everyone is about to ask.
+        self.newest: tuple[Position, memoryview] | None = None
         self._context = context
         self._rule = context.machine.rule(partition)
         self._followers = {
@@ -95,7 +98,8 @@ class Leader:
             raise self._refusal[0](self._refusal[1])
         if self._pending.size > UNCOMMITTED_BYTES_MAX:
             raise NotEnoughReplicasError(f"the followers of {self.partition.name} are far behind")
-        base_offset = log.end.offset
+        start = log.end
+        base_offset = start.offset
         now = self._context.now
         try:
             log.append(batch)
@@ -103,6 +107,7 @@ class Leader:
             self.disk_full_since, self._rested_at = self.disk_full_since or now, None
             raise
         self.disk_full_since = None
+        self.newest = (start, memoryview(bytes(batch))) if size <= _NEWEST_BYTES_MAX else None
         wait = wait or self._pending.size + size > UNCOMMITTED_BYTES_SLOW
         self._pending.add(base_offset, log.end, size, now + timeout_s, done if wait else None)
         if not wait:
@@ -209,6 +214,8 @@ class Leader:
                 f"{self.partition.name} has offsets {self.log_start} to "
                 f"{self.committed_end()}, not {offset}"
             )
+        if self.newest and self.newest[0].offset == offset < log.high_watermark.offset:
+            return self.newest[1]
         return log.read_committed(offset, max_bytes)
 
     # Looking after the partition.
@@ -225,7 +232,7 @@ class Leader:
         return self._rested_at == self.log.end and not (self.echo.is_awaited or self.log.damaged)
 
     def review(self) -> None:
-        now = self._context.now
+        now, self.newest = self._context.now, None
         if self.log.end.epoch != self.epoch:
             try:
                 self.log.begin_epoch(self.epoch)

@@ -16,6 +16,7 @@ from tinylog_raft.storage.segment import Hole
 logger = logging.getLogger(__name__)
 
 SCRUB_BYTES_PER_TICK = 48 << 10  # About 1 MB a second, or 80 GB a day.
+_SCRUB_STEP_BYTES = 4096  # Small, since a write that arrives meanwhile has to wait.
 SCRUB_REST_S = 30.0
 _COPY_BYTES = 1 << 20
 _HOLES_AT_ONCE = 16
@@ -44,7 +45,7 @@ class Repair:
             reached, size = None, 0
             try:
                 if log := self._logs.get(partition_id):
-                    reached, size = scrub.check_from(log, self._scrubbed_to, SCRUB_BYTES_PER_TICK)
+                    reached, size = scrub.check_from(log, self._scrubbed_to, _SCRUB_STEP_BYTES)
             except OSError as error:
                 self._replicas.fail(partition_id, error)
             self._scrub_allowance -= max(size, 4096)

@@ -177,7 +177,9 @@ class Replicas:
         chunk = _news(leader)
         chunk.after, chunk.echo = wanted, leader.echo.counter
         try:
-            if log.contains(wanted):
+            if leader.newest and leader.newest[0] == wanted:
+                chunk.batches = leader.newest[1]
+            elif log.contains(wanted):
                 chunk.batches = self._read(log, wanted, max_bytes)
             elif wanted < log.start:
                 chunk.base = retention.base_of(log, log.segments[0])
@@ -285,7 +287,8 @@ class Replicas:
     def flush(self) -> None:
         for feed in self._feeds.values():
             feed.flush()
-        self._just_read.clear()
+        if self._just_read:
+            self._just_read.clear()
         for puller in self._pullers.values():
             puller.flush()
         self.syncer.flush()

@@ -4,12 +4,16 @@ from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.segment import Hole
 
+_BATCH_COST_BYTES = 1024
+
 
 def check_from(log: Log, position: Position, max_bytes: int) -> tuple[Position | None, int]:
-    """Check some bytes. Returns where to go on, None at the end, and how many were read."""
+    """Check some bytes. Returns where to go on, None at the end, and the work done, in bytes."""
     if not log.contains(position):
         position = log.start
     if position == log.end:
         return None, 0
     found = log.read_or_hole(*log.locate(position), max_bytes)
-    return found.end, 0 if isinstance(found, Hole) else len(found.data)
+    if isinstance(found, Hole):
+        return found.end, 0
+    return found.end, len(found.data) + _BATCH_COST_BYTES * len(found.headers)
