@@ -9,8 +9,10 @@ from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from tinylog_raft import errors
+from tinylog_raft.groups.service import Groups
 from tinylog_raft.service.admin import Admin
 from tinylog_raft.service.recovery_plan import Step
+from tinylog_raft.service.service import Service
 
 T = TypeVar("T")
 
@@ -32,7 +34,10 @@ _Config = dict[str, str | int | float | bool]
 class Node(Protocol):
     def status(self) -> dict[str, object]: ...
     def admin(self) -> Admin:
-        """Raises UnavailableError until the node has a cluster."""
+        """Raises UnavailableError until the node has a cluster, as do the next two."""
+
+    def service(self) -> Service: ...
+    def groups(self) -> Groups: ...
 
 
 class _NewTopic(msgspec.Struct, forbid_unknown_fields=True):

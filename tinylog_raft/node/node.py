@@ -7,6 +7,7 @@ import logging
 import resource
 import socket
 from pathlib import Path
+from typing import TypeVar
 from weakref import WeakSet
 
 from aiohttp import web
@@ -34,6 +35,8 @@ from tinylog_raft.storage.store import LogStore
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
+
 _OPEN_FILES_WANTED = 65_536
 _RECHECK_PEERS_S = 0.5
 _GOODBYE_S = 0.5
@@ -52,6 +55,7 @@ class Node:
         self._clients: WeakSet[KafkaConnection] = WeakSet()
         self._service: Service | None = None
         self._admin: Admin | None = None
+        self._groups: Groups | None = None
 
     def status(self) -> dict[str, object]:
         if self._service is None or self._admin is None:
@@ -59,9 +63,18 @@ class Node:
         return status.status(self._service.core)
 
     def admin(self) -> Admin:
-        if self._admin is None:
+        return self._once_founded(self._admin)
+
+    def service(self) -> Service:
+        return self._once_founded(self._service)
+
+    def groups(self) -> Groups:
+        return self._once_founded(self._groups)
+
+    def _once_founded(self, part: T | None) -> T:
+        if part is None or self._admin is None:
             raise UnavailableError(f"there is no cluster yet: {self._founder.waiting_for}")
-        return self._admin
+        return part
 
     def _greet(self, link: Inbound, hello: Hello) -> Answer:
         if hello.lane == "probe":
@@ -118,7 +131,7 @@ class Node:
         await service.load()
         self._admin = Admin(service)
         topics = Topics(service.core, self._admin, self._config.auto_create_topics)
-        groups = Groups(service)
+        groups = self._groups = Groups(service)
         served = Served(service, self._admin, topics, groups)
 
         def new_client() -> KafkaConnection:
