@@ -169,7 +169,8 @@ class Simulation:
         def append():
             try:
                 leader = partitions.leader_of(node.core, TOPIC, index)
-                write.epoch, place = leader.epoch, leader.log.end
+                write.epoch = leader.epoch
+                place = leader.epoch, leader.log.end.offset
                 # Noted first, as the node may die inside; a refusal takes it back.
                 history.written[place] = write.batch
                 history.sent_at.setdefault(write.batch, self.clock.now)
