@@ -1,1 +1,61 @@
 """tinylog: a replicated log. Only the names exported here are public."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tinylog_raft.client.asynchronous import AsyncClient
+    from tinylog_raft.client.blocking import Client
+    from tinylog_raft.client.values import Ack, NewRecord
+    from tinylog_raft.errors import (
+        BatchTooLargeError,
+        ConflictError,
+        InvalidRequestError,
+        OffsetConflictError,
+        OffsetOutOfRangeError,
+        TinylogError,
+        TopicExistsError,
+        UnavailableError,
+        UnknownGroupError,
+        UnknownOutcomeError,
+        UnknownTopicError,
+    )
+    from tinylog_raft.records.record import Record
+
+__all__ = [
+    "Ack",
+    "AsyncClient",
+    "BatchTooLargeError",
+    "Client",
+    "ConflictError",
+    "InvalidRequestError",
+    "NewRecord",
+    "OffsetConflictError",
+    "OffsetOutOfRangeError",
+    "Record",
+    "TinylogError",
+    "TopicExistsError",
+    "UnavailableError",
+    "UnknownGroupError",
+    "UnknownOutcomeError",
+    "UnknownTopicError",
+]
+
+_HOMES = {
+    "AsyncClient": "client.asynchronous",
+    "Client": "client.blocking",
+    "Ack": "client.values",
+    "NewRecord": "client.values",
+    "Record": "records.record",
+}
+
+
+def __getattr__(name: str) -> object:
+    # Every command imports this package, and aiohttp takes longer to load than most of them run.
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES.get(name, 'errors')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -53,10 +53,20 @@ class UnknownProducerError(InvalidRequestError):
 
 class OffsetOutOfRangeError(InvalidRequestError):
     code = "offset_out_of_range"
+    log_start: int | None = None
+    high_watermark: int | None = None
 
 
 class UnknownTopicError(TinylogError):
     code = "unknown_topic"
+
+
+class UnknownGroupError(TinylogError):
+    code = "unknown_group"
+
+
+class NoRecordError(TinylogError):
+    code = "no_record"
 
 
 class ConflictError(TinylogError):
@@ -67,6 +77,13 @@ class ConflictError(TinylogError):
 
 class TopicExistsError(ConflictError):
     code = "topic_exists"
+
+
+class OffsetConflictError(ConflictError):
+    """The log does not end at the expected offset, so nothing was appended."""
+
+    code = "offset_conflict"
+    high_watermark: int | None = None
 
 
 class UnavailableError(TinylogError):
@@ -113,6 +130,27 @@ class UnknownOutcomeError(TinylogError):
 
 class StartupError(TinylogError):
     code = "cannot_start"
+
+
+_DETAILS = ("log_start", "high_watermark")
+_MESSAGE_LENGTH_MAX = 1000
+
+
+def to_json(error: TinylogError) -> dict[str, object]:
+    line = " ".join(str(error)[:_MESSAGE_LENGTH_MAX].splitlines())
+    details = {name: value for name, value in vars(error).items() if name in _DETAILS}
+    return {"error": error.code, "message": line.encode(errors="replace").decode(), **details}
+
+
+def from_json(fields: dict[str, object]) -> TinylogError | None:
+    """None unless it is the code of one of these classes."""
+    for kind in globals().values():
+        is_error = isinstance(kind, type) and issubclass(kind, TinylogError)
+        if is_error and kind.code == fields.get("error"):
+            error: TinylogError = kind(fields.get("message"))
+            vars(error).update({name: fields[name] for name in _DETAILS if name in fields})
+            return error
+    return None
 
 
 def invariant(holds: bool, rule: str) -> None:

@@ -1,3 +1,4 @@
+import errno
 import json
 import socket
 from http.client import HTTPConnection
@@ -30,7 +31,13 @@ def test_status(shared_cluster, call):
     assert (status, answer["healthy"], answer["problems"]) == (200, True, [])
     assert answer["controller"] in (1, 2, 3)
     assert answer["nodes"] == [
-        {"id": number, "address": address, "state": "up", "voter": True}
+        {
+            "id": number,
+            "address": address,
+            "state": "up",
+            "voter": True,
+            "roles": ["logs", "groups"],
+        }
         for number, address in enumerate(shared_cluster.addresses, 1)
     ]
 
@@ -143,7 +150,11 @@ def test_a_page_of_the_nodes_own_origin_may_write(call, host):
 def test_broken_http_leaves_no_traceback_and_no_topic(shared_cluster, call, data):
     with Connection(shared_cluster.addresses[0]) as client:
         client.socket.sendall(data)
-        client.socket.shutdown(socket.SHUT_WR)
+        try:
+            client.socket.shutdown(socket.SHUT_WR)
+        except OSError as error:
+            if error.errno != errno.ENOTCONN:  # The node may have hung up already.
+                raise
         client.read_frame()
     assert call("GET", "/v1/topics/cut")[0] == 404
 

@@ -1,1 +1,1 @@
-"""Talking to a cluster from outside. Nothing here is public yet."""
+"""Talking to a cluster from outside. The package root exports what is public."""

@@ -86,7 +86,8 @@ class Node:
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
-        app = create_app(self, split_address(self._config.address)[0])
+        own_host = split_address(self._config.address)[0]
+        app = create_app(self, own_host, self._config.auto_create_topics)
         runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
         await runner.setup()
         assert runner.server

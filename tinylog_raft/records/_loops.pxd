@@ -42,6 +42,18 @@ cpdef check_records(body, Py_ssize_t count, int64_t base_timestamp)
 @cython.locals(reader=_Reader, index=Py_ssize_t, _header=Py_ssize_t, name_length=Py_ssize_t)
 cpdef list read_records(bytes body, Py_ssize_t count, base_offset, int64_t base_timestamp)
 
+@cython.locals(reader=_Reader, index=Py_ssize_t, start=Py_ssize_t, found=Py_ssize_t)
+cpdef tuple find_records(body, Py_ssize_t count, int64_t first_delta, Py_ssize_t most)
+
+@cython.locals(
+    reader=_Reader, index=Py_ssize_t, rows=Py_ssize_t, headers=Py_ssize_t, field=Py_ssize_t,
+    span=Py_ssize_t, length=Py_ssize_t,
+)
+cpdef index_records(
+    body, Py_ssize_t count, int64_t base_offset, int64_t base_timestamp, Py_ssize_t shift,
+    Py_ssize_t row, int64_t[::1] columns, int64_t[::1] edges,
+)
+
 @cython.locals(zigzag=uint64_t)
 cdef void _write_varint(bytearray out, int64_t number) except *
 

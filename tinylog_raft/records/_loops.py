@@ -136,6 +136,57 @@ def read_records(body: bytes, count: int, base_offset: int, base_timestamp: int)
     return records
 
 
+def find_records(body: Buffer, count: int, first_delta: int, most: int) -> tuple[int, int, int]:
+    """The start, end and number of at most `most` records, from that offset delta on."""
+    reader = _Reader(body)
+    start = found = 0
+    for index in range(count):
+        if found == most:
+            break
+        reader.open_record(index, 0)
+        if reader.varint(_INT_BITS) < first_delta and not found:
+            start = reader.end
+        else:
+            found += 1
+        reader.at = reader.end
+    return start, reader.at, found
+
+
+def index_records(
+    body: Buffer,
+    count: int,
+    base_offset: int,
+    base_timestamp: int,
+    shift: int,
+    row: int,
+    columns: memoryview,
+    edges: memoryview,
+) -> int:
+    """Note where keys and values lie, without copying them. Returns the number of headers.
+
+    `columns` is four runs of equal length, filled from `row` on: offset, timestamp, and the spans
+    of key and value. Span n is `edges[n]` to `edges[n + 1]`, in a buffer that has `body` at
+    `shift`. Span 0 stands for null.
+    """
+    reader = _Reader(body)
+    rows = len(columns) // 4
+    headers = 0
+    for index in range(count):
+        columns[rows + row] = reader.open_record(index, base_timestamp)
+        columns[row] = base_offset + reader.varint(_INT_BITS)
+        for field in range(2):
+            span = 1 + 4 * row + 2 * field
+            length = reader.skip_bytes(-1)
+            columns[(2 + field) * rows + row] = 0 if length < 0 else span
+            edges[span] = shift + reader.at - max(length, 0)
+            edges[span + 1] = shift + reader.at
+        headers += reader.header_count()
+        reader.at = reader.end
+        row += 1
+    reader.close_batch()
+    return headers
+
+
 def _write_varint(out: bytearray, number: int) -> None:
     zigzag = ~number if number < 0 else number
     zigzag = zigzag << 1 | (number < 0)

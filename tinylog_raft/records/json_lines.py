@@ -1,6 +1,6 @@
 """A record as one line of JSON. Bytes are a string if valid UTF-8, else {"base64": "..."}."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Annotated
 
 import msgspec
@@ -30,7 +30,12 @@ _DECODER = msgspec.json.Decoder(_Line)
 
 
 def format_lines(topic: str, partition: int, records: Iterable[Record]) -> bytes:
-    return _ENCODER.encode_lines(
+    return _ENCODER.encode_lines(as_json(topic, partition, records))
+
+
+def as_json(topic: str, partition: int, records: Iterable[Record]) -> Iterator[object]:
+    """Objects for msgspec to encode."""
+    return (
         _Line(
             topic,
             partition,

@@ -1,0 +1,209 @@
+"""`AsyncClient`, which `Client` runs on a thread of its own."""
+
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeVar
+
+import msgspec
+
+from tinylog_raft.address import split_address
+from tinylog_raft.client import reader
+from tinylog_raft.client.admin import Admin, Json, Settings
+from tinylog_raft.client.transport import Transport, segment
+from tinylog_raft.client.values import Ack, Data, Headers, NewRecord
+from tinylog_raft.client.writer import Writer
+from tinylog_raft.errors import (
+    ConflictError,
+    TinylogError,
+    UnknownGroupError,
+    UnknownOutcomeError,
+    UnknownTopicError,
+)
+from tinylog_raft.records.record import Record
+from tinylog_raft.records.runs import records_in
+
+T = TypeVar("T")
+
+
+class AsyncClient:
+    """A cluster's logs, for one event loop. It connects at the first call.
+
+    `brokers` is `"host:port,host:port"` or a list; by default TINYLOG_BROKERS, or 127.0.0.1:9092.
+    Each request is retried for `timeout` seconds. After UnknownOutcomeError a change may have
+    taken effect; after any other TinylogError it has not.
+    """
+
+    def __init__(self, brokers: str | Sequence[str] | None = None, *, timeout: float = 30) -> None:
+        if brokers is None:
+            brokers = os.environ.get("TINYLOG_BROKERS") or "127.0.0.1:9092"
+        given = brokers.split(",") if isinstance(brokers, str) else brokers
+        addresses = [address.strip() for address in given if address.strip()]
+        if not addresses:
+            raise ValueError("brokers is empty; give at least one host:port")
+        for address in addresses:
+            split_address(address)
+        if not timeout > 0:
+            raise ValueError(f"timeout is a positive number of seconds, not {timeout}")
+        self._admin = Admin(addresses, timeout)
+        self._transport = Transport(self._admin)
+        self._writer = Writer(self._transport)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def close(self) -> None:
+        await self._transport.close()
+
+    # Records.
+
+    async def append(
+        self,
+        topic: str,
+        value: Data | None,
+        *,
+        key: Data | None = None,
+        headers: Headers = (),
+        timestamp: int | None = None,
+        partition: int | None = None,
+        expect_offset: int | None = None,
+    ) -> Ack:
+        """Returns once it is committed. Raises OffsetConflictError unless at `expect_offset`."""
+        record = NewRecord(value, key, headers, timestamp)
+        return (await self._writer.append(topic, [record], partition, expect_offset))[0]
+
+    async def append_many(
+        self,
+        topic: str,
+        records: Iterable[Data | NewRecord],
+        *,
+        partition: int | None = None,
+        expect_offset: int | None = None,
+    ) -> list[Ack]:
+        """An Ack for each, in order. With `expect_offset`, all are written or none."""
+        return await self._writer.append(topic, listed(records), partition, expect_offset)
+
+    async def read(
+        self,
+        topic: str,
+        offset: int | None = None,
+        max_records: int | None = None,
+        *,
+        partition: int = 0,
+        wait: float = 0,
+    ) -> list[Record]:
+        """From `offset`, or the oldest, to the end. Waits up to `wait` seconds for the first."""
+        records: list[Record] = []
+        async for page in reader.pages(
+            self._transport, records_in, topic, partition, offset, max_records, wait
+        ):
+            records += page
+        return records
+
+    async def read_arrow(
+        self,
+        topic: str,
+        offset: int | None = None,
+        max_records: int | None = None,
+        *,
+        partition: int = 0,
+        wait: float = 0,
+    ) -> Any:
+        """Like `read`, as a pyarrow.Table of offset, timestamp, key, value and headers."""
+        from tinylog_raft.records.arrow import columns_in, table_of
+
+        pages = reader.pages(
+            self._transport, columns_in, topic, partition, offset, max_records, wait
+        )
+        return table_of([page async for page in pages])
+
+    async def latest(self, topic: str, *, partition: int = 0) -> Record | None:
+        """Never older than a record that was acknowledged before the call."""
+        return await reader.latest(self._transport, topic, partition)
+
+    async def tail(
+        self, topic: str, offset: int | None = None, *, partition: int = 0
+    ) -> AsyncIterator[Record]:
+        """From `offset`, or the oldest, and then each new record as it is committed."""
+        async for page in self._follow(topic, offset, partition):
+            for record in page:
+                yield record
+
+    def _follow(self, topic: str, offset: int | None, index: int) -> AsyncIterator[list[Record]]:
+        return reader.pages(self._transport, records_in, topic, index, offset, None, None)
+
+    # Groups.
+
+    async def committed_offsets(self, group: str, topic: str) -> dict[int, int]:
+        """By partition, the next offset that the group is to read. Empty for a new group."""
+        try:
+            offsets = (await self.describe_group(group))["offsets"]
+        except UnknownGroupError:
+            return {}
+        return {at["partition"]: at["offset"] for at in offsets if at["topic"] == topic}
+
+    async def commit_offsets(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
+        """Raises ConflictError while the group has members."""
+        entries = [{"topic": topic, "partition": p, "offset": at} for p, at in offsets.items()]
+        body = msgspec.json.encode({"offsets": entries})
+        target = f"/v1/groups/{segment(group)}/offsets"
+        doubts: list[TinylogError] = []
+        try:
+            await self._transport.request("POST", target, group, body=body, doubts=doubts)
+        except (ConflictError, UnknownTopicError) as error:
+            if doubts:
+                raise UnknownOutcomeError(f"{doubts[-1]}; a retry was refused: {error}") from error
+            raise
+
+    async def list_groups(self) -> list[Json]:
+        return list((await self._transport.request("GET", "/v1/groups")).json()["groups"])
+
+    async def describe_group(self, group: str) -> Json:
+        reply = await self._transport.request("GET", f"/v1/groups/{segment(group)}", group)
+        return dict(reply.json())
+
+    async def delete_group(self, group: str) -> None:
+        await self._administer(self._admin.request, "DELETE", f"/v1/groups/{segment(group)}")
+
+    # Topics and nodes.
+
+    async def status(self) -> Json:
+        return await self._administer(self._admin.status)
+
+    async def list_topics(self) -> list[Json]:
+        return await self._administer(self._admin.topics)
+
+    async def create_topic(
+        self,
+        topic: str,
+        partitions: int | None = None,
+        *,
+        replicas: int | None = None,
+        config: Settings | None = None,
+    ) -> Json:
+        self._writer.forget(topic)
+        return await self._administer(self._admin.create_topic, topic, partitions, replicas, config)
+
+    async def describe_topic(self, topic: str) -> Json:
+        return await self._administer(self._admin.describe_topic, topic)
+
+    async def alter_topic(self, topic: str, config: Settings) -> Json:
+        self._writer.forget(topic)
+        return await self._administer(self._admin.alter_topic, topic, config)
+
+    async def delete_topic(self, topic: str) -> None:
+        self._writer.forget(topic)
+        await self._administer(self._admin.delete_topic, topic)
+
+    async def _administer(self, call: Callable[..., T], *arguments: object) -> T:
+        self._transport.check_open()
+        return await asyncio.to_thread(call, *arguments)
+
+
+def listed(records: Iterable[Data | NewRecord]) -> list[Data | NewRecord]:
+    if isinstance(records, Data):  # Or each of its characters would become a record.
+        raise TypeError("append_many takes a list of records; for one, use append")
+    return list(records)

@@ -1,0 +1,88 @@
+"""Turning what a caller appends into batches. Any fault in it shows before one is sent."""
+
+import time
+from collections.abc import Iterator, Sequence
+
+from tinylog_raft.client.values import Data, NewRecord
+from tinylog_raft.errors import BatchTooLargeError, InvalidRequestError, UnknownTopicError
+from tinylog_raft.records.codec import Record, encode_batch
+from tinylog_raft.records.partitioning import partition_for_key
+
+_BATCH_BYTES = 1 << 20
+_FIRST_COUNT = 64
+
+Item = Data | NewRecord
+
+
+def sort_out(
+    items: Sequence[Item], partition: int | None, partitions: int, keyless: int
+) -> tuple[dict[int, list[Record]], list[int] | None]:
+    """Each partition's records and, if there are several, the partition of each item."""
+    now_ms = time.time_ns() // 1_000_000
+    shares: dict[int, list[Record]] = {}
+    order = []
+    if set(map(type, items)) == {bytes}:
+        none: list[tuple[bytes, bytes | None]] = []
+        records = [Record(0, now_ms, None, value, none) for value in items]  # type: ignore[arg-type]
+        shares[keyless if partition is None else partition] = records
+    else:
+        for item in items:
+            new = item if isinstance(item, NewRecord) else NewRecord(_bytes(item))
+            record = _record(new, now_ms)
+            index = new.partition if partition is None else partition
+            if index is None:
+                index = keyless if record.key is None else partition_for_key(record.key, partitions)
+            shares.setdefault(index, []).append(record)
+            order.append(index)
+    for index in shares:
+        if not 0 <= index < partitions:
+            raise UnknownTopicError(f"the topic has partitions 0 to {partitions - 1}, not {index}")
+    return shares, order if len(shares) > 1 else None
+
+
+def encode(records: list[Record], limit: int, as_one: bool) -> Iterator[bytearray]:
+    """Sizes are found by trying, which is cheaper than measuring each record."""
+    target = limit if as_one else min(limit, _BATCH_BYTES)
+    at, count = 0, len(records) if as_one else _FIRST_COUNT
+    while at < len(records):
+        share = records[at : at + count]
+        try:
+            batch = encode_batch(share)
+        except ValueError as error:
+            raise InvalidRequestError(str(error)) from None
+        if len(batch) <= limit:
+            at += len(share)
+            yield batch
+        elif as_one or len(share) == 1:
+            what = "the record is" if len(share) == 1 else "with expect_offset, the one batch is"
+            raise BatchTooLargeError(
+                f"{what} {len(batch)} bytes, and the topic takes {limit}; see max_batch_bytes"
+            )
+        count = max(int(0.9 * len(share) * target / len(batch)), 1)
+
+
+def _record(new: NewRecord, now_ms: int) -> Record:
+    if not isinstance(new.timestamp, int | None):
+        raise TypeError(f"a timestamp is whole milliseconds since 1970, not {new.timestamp!r}")
+    return Record(
+        0,
+        now_ms if new.timestamp is None else new.timestamp,
+        None if new.key is None else _bytes(new.key),
+        None if new.value is None else _bytes(new.value),
+        [_header(header) for header in new.headers],
+    )
+
+
+def _header(header: tuple[Data, Data | None]) -> tuple[bytes, bytes | None]:
+    if isinstance(header, Data):  # Two characters would unpack into a name and a value.
+        raise TypeError("headers are (name, value) pairs; of a dict, pass list(d.items())")
+    name, value = header
+    return _bytes(name), None if value is None else _bytes(value)
+
+
+def _bytes(data: object) -> bytes:
+    if isinstance(data, str):
+        return data.encode()
+    if isinstance(data, bytes | bytearray | memoryview):
+        return bytes(data)
+    raise TypeError(f"a key, value or header is bytes or str, not {type(data).__name__}")

@@ -1,0 +1,145 @@
+"""Choosing a node for each request, and trying again while a retry is safe."""
+
+import asyncio
+import time
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from tinylog_raft import errors
+from tinylog_raft.client.admin import Admin
+
+_CONNECT_WAIT_S = 2.0
+_FIRST_ATTEMPT_S = 5.0  # Doubled after each time-out, so that a slow link still gets through.
+_PAUSE_S_MIN = 0.02
+_PAUSE_S_MAX = 0.5
+_SHUN_S = 10.0
+
+
+class Reply(NamedTuple):
+    headers: Mapping[str, str]
+    body: bytes
+
+    def json(self) -> Any:
+        return msgspec.json.decode(self.body)
+
+
+class Transport:
+    def __init__(self, admin: Admin) -> None:
+        self._admin = admin
+        self._nodes = list(admin.brokers)  # The last to fail comes last.
+        self._leaders: dict[Hashable, str] = {}
+        self._shunned_until: dict[str, float] = {}
+        self._session: aiohttp.ClientSession | None = None
+        self._opening = asyncio.Lock()
+        self._is_closed = False
+
+    def check_open(self) -> None:
+        if self._is_closed:
+            raise RuntimeError("the client is closed")
+
+    async def close(self) -> None:
+        self._is_closed = True
+        if self._session:
+            await self._session.close()
+
+    async def request(
+        self,
+        method: str,
+        target: str,
+        about: Hashable = None,
+        *,
+        body: bytes | bytearray | None = None,
+        headers: Mapping[str, str] | None = None,
+        wait_s: float = 0.0,
+        doubts: list[errors.TinylogError] | None = None,
+    ) -> Reply:
+        """Only for requests that may be repeated. `about` names what has one leader.
+
+        A change passes `doubts`, which collects the attempts that may have taken effect.
+        """
+        self.check_open()
+        session = self._session or await self._open()
+        deadline = time.monotonic() + wait_s + self._admin.timeout_s
+        attempt_s, pause_s = _FIRST_ATTEMPT_S, _PAUSE_S_MIN
+        while True:
+            address = self._leaders.get(about) or self._nodes[0]
+            limit_s = max(min(attempt_s, deadline - time.monotonic()), _PAUSE_S_MAX)
+            timeout = aiohttp.ClientTimeout(total=limit_s + wait_s, sock_connect=_CONNECT_WAIT_S)
+            url = URL(f"http://{address}{target}", encoded=True)
+            try:
+                async with session.request(
+                    method, url, data=body, headers=headers, timeout=timeout
+                ) as answer:
+                    reply = Reply(answer.headers, await answer.read())
+            except (aiohttp.ClientError, TimeoutError) as failure:
+                error = _silence(address, failure)
+                attempt_s *= 2 if isinstance(failure, TimeoutError) else 1
+                self._shunned_until[address] = time.monotonic() + _SHUN_S
+            else:
+                if answer.status == 200:
+                    self._note_leader(about, reply.headers.get("Tinylog-Leader", address))
+                    return reply
+                error = _refusal(address, answer.status, reply)
+            if isinstance(error, errors.UnknownOutcomeError):
+                if doubts is not None:
+                    doubts.append(error)
+            elif not isinstance(error, errors.UnavailableError):
+                raise error
+            self._leaders.pop(about, None)
+            self._nodes.sort(key=address.__eq__)
+            if time.monotonic() + pause_s > deadline:
+                if doubts:
+                    raise errors.UnknownOutcomeError(f"it may yet take effect: {doubts[-1]}")
+                is_typed = isinstance(error, errors.UnavailableError)
+                raise error if is_typed else errors.UnavailableError(str(error))
+            await asyncio.sleep(pause_s)
+            pause_s = min(2 * pause_s, _PAUSE_S_MAX)
+            self.check_open()
+
+    def _note_leader(self, about: Hashable, address: str) -> None:
+        # Where only some addresses can be reached, those nodes go on forwarding.
+        if time.monotonic() > self._shunned_until.get(address, 0):
+            self._leaders[about] = address
+
+    async def _open(self) -> aiohttp.ClientSession:
+        async with self._opening:
+            if self._session is None:
+                status = await asyncio.to_thread(self._admin.status)
+                self.check_open()
+                # The one node that the caller named may be the one that fails.
+                members = (node["address"] for node in status["nodes"])
+                self._nodes = list(dict.fromkeys([*self._nodes, *members]))
+                self._admin.brokers = list(self._nodes)
+                self._session = aiohttp.ClientSession(
+                    connector=aiohttp.TCPConnector(limit=0), read_bufsize=1 << 20
+                )
+            return self._session
+
+
+def segment(name: str) -> str:
+    """A topic's or a group's name as part of a path."""
+    if not name:
+        raise errors.InvalidRequestError("a name cannot be empty")
+    return quote(name, safe="", errors="surrogateescape")
+
+
+def _silence(address: str, failure: Exception) -> errors.TinylogError:
+    if isinstance(failure, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        return errors.UnavailableError(f"cannot connect to {address}; see `tinylog status`")
+    return errors.UnknownOutcomeError(f"{address} did not answer; see `tinylog status`")
+
+
+def _refusal(address: str, status: int, reply: Reply) -> errors.TinylogError:
+    try:
+        fields = msgspec.json.decode(reply.body, type=dict)
+    except msgspec.DecodeError:
+        fields = {}
+    kind = errors.InvalidRequestError if 400 <= status < 500 else errors.UnknownOutcomeError
+    return errors.from_json(fields) or kind(
+        fields.get("message", f"{address} gave an unexpected answer (HTTP {status})")
+    )

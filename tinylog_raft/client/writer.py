@@ -1,0 +1,168 @@
+"""Appending exactly once: a batch carries a producer id and a sequence, which a retry repeats."""
+
+import asyncio
+import itertools
+import random
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tinylog_raft import errors
+from tinylog_raft.client import batching
+from tinylog_raft.client.transport import Transport, segment
+from tinylog_raft.client.values import Ack
+from tinylog_raft.records.batch import HEADER_BYTES, read_header, seal
+from tinylog_raft.records.runs import MEDIA_TYPE
+
+_IN_FLIGHT_MAX = 64
+_LAYOUT_AGE_S = 10.0  # How long keys may go on being spread over the old number of partitions.
+_SEQUENCE_MASK = 0x7FFFFFFF
+_HEADERS = {"Content-Type": MEDIA_TYPE}
+
+
+class _Layout(NamedTuple):
+    partitions: int
+    max_batch_bytes: int
+    expires_at: float
+
+
+class _Producer(NamedTuple):
+    """Has one batch in flight at a time. Concurrent appends each take their own."""
+
+    id: int
+    sequence: int
+
+
+class Writer:
+    def __init__(self, transport: Transport) -> None:
+        self._transport = transport
+        self._layouts: dict[str, _Layout] = {}
+        self._idle: defaultdict[tuple[str, int], list[_Producer]] = defaultdict(list)
+        self._room = asyncio.Semaphore(_IN_FLIGHT_MAX)
+        self._turns = itertools.count(random.randrange(1 << 16))
+
+    def forget(self, topic: str) -> None:
+        self._layouts.pop(topic, None)
+
+    async def append(
+        self, topic: str, items: Sequence[batching.Item], partition: int | None, expect: int | None
+    ) -> list[Ack]:
+        self._transport.check_open()
+        if not items:
+            return []
+        try:
+            batches, order = await self._prepare(topic, items, partition, expect)
+        except (errors.UnknownTopicError, errors.BatchTooLargeError):
+            self.forget(topic)  # It may have grown since.
+            batches, order = await self._prepare(topic, items, partition, expect)
+        acks: dict[int, list[Ack]] = {index: [] for index in batches}
+        failures: list[errors.TinylogError] = []
+
+        async def send_all(index: int) -> None:
+            try:
+                for batch in batches[index]:
+                    if failures:
+                        return
+                    base = await self._send(topic, index, batch, expect)
+                    offsets = range(base, base + read_header(batch).record_count)
+                    acks[index] += map(Ack, itertools.repeat(index), offsets)
+            except errors.TinylogError as error:
+                failures.append(error)
+
+        if order is None:
+            await send_all(*batches)
+        else:
+            await asyncio.gather(*map(send_all, batches))
+        if failures:
+            self.forget(topic)
+            cause = max(failures, key=lambda error: isinstance(error, errors.UnknownOutcomeError))
+            if written := sum(map(len, acks.values())):
+                raise errors.UnknownOutcomeError(
+                    f"only {written} of {len(items)} records are known to be written: {cause}"
+                ) from cause
+            raise cause
+        if order is None:
+            return acks.popitem()[1]
+        remaining = {index: iter(share) for index, share in acks.items()}
+        return [next(remaining[index]) for index in order]
+
+    async def _prepare(
+        self, topic: str, items: Sequence[batching.Item], partition: int | None, expect: int | None
+    ) -> tuple[dict[int, list[bytearray]], list[int] | None]:
+        layout = self._layouts.get(topic)
+        if layout is None or layout.expires_at < time.monotonic():
+            await self._new_producer(topic)
+            layout = self._layouts[topic]
+        keyless = next(self._turns) % layout.partitions
+        shares, order = batching.sort_out(items, partition, layout.partitions, keyless)
+        if expect is not None and partition is None and layout.partitions > 1:
+            raise errors.InvalidRequestError("expect_offset belongs to a partition; name one")
+        batches: dict[int, list[bytearray]] = {index: [] for index in shares}
+        for index, records in shares.items():
+            for batch in batching.encode(records, layout.max_batch_bytes, expect is not None):
+                batches[index].append(batch)
+                if len(items) > 1:
+                    await asyncio.sleep(0)
+        return batches, order
+
+    async def _new_producer(self, topic: str) -> _Producer:
+        reply = await self._transport.request("POST", f"/v1/topics/{segment(topic)}/producers")
+        fields = reply.json()
+        expires_at = time.monotonic() + _LAYOUT_AGE_S
+        self._layouts[topic] = _Layout(fields["partitions"], fields["max_batch_bytes"], expires_at)
+        return _Producer(fields["producer"], 0)
+
+    async def _send(self, topic: str, index: int, batch: bytearray, expect: int | None) -> int:
+        async with self._room:
+            idle = self._idle[topic, index]
+            while True:
+                producer = idle.pop() if idle else await self._new_producer(topic)
+                try:
+                    return await self._send_as(producer, topic, index, batch, expect)
+                except (errors.OutOfSequenceError, errors.UnknownProducerError):
+                    if not producer.sequence:
+                        raise
+                    idle.clear()  # The topic was created anew, or has forgotten idle producers.
+
+    async def _send_as(
+        self, producer: _Producer, topic: str, index: int, batch: bytearray, expect: int | None
+    ) -> int:
+        """The producer is used again only if its next sequence is known."""
+        header = read_header(batch)._replace(
+            producer_id=producer.id, producer_epoch=0, base_sequence=producer.sequence
+        )
+        body = bytes(seal(header, memoryview(batch)[HEADER_BYTES:]))
+        target = f"/v1/topics/{segment(topic)}/records?partition={index}"
+        if expect is not None:
+            target += f"&expect_offset={expect}"
+        doubts: list[errors.TinylogError] = []
+        try:
+            reply = await self._transport.request(
+                "POST", target, (topic, index), body=body, headers=_HEADERS, doubts=doubts
+            )
+        except errors.UnknownOutcomeError:
+            raise
+        except errors.TinylogError as error:
+            is_conflict = isinstance(error, errors.OffsetConflictError)
+            if doubts and not _is_lost(error, expect):
+                raise errors.UnknownOutcomeError(
+                    f"an attempt may have been written ({doubts[-1]}), and the next was "
+                    f"refused: {error}"
+                ) from error
+            if is_conflict and not doubts:
+                self._idle[topic, index].append(producer)
+            raise
+        following = (producer.sequence + header.record_count) & _SEQUENCE_MASK
+        self._idle[topic, index].append(_Producer(producer.id, following))
+        offset: int = reply.json()["records"][0]["offset"]
+        return offset
+
+
+def _is_lost(error: errors.TinylogError, expect: int | None) -> bool:
+    """Another's record is committed at that offset, so no earlier attempt can ever be."""
+    return (
+        isinstance(error, errors.OffsetConflictError)
+        and expect is not None
+        and (error.high_watermark or 0) > expect
+    )

@@ -1,0 +1,81 @@
+"""The routes for status, nodes and topics."""
+
+from typing import Literal
+
+import msgspec
+from aiohttp import web
+
+from tinylog_raft import errors
+from tinylog_raft.http.exchange import Node, json_reply, read_json
+from tinylog_raft.service.recovery_plan import Step
+
+_Config = dict[str, str | int | float | bool]
+
+
+class _NewTopic(msgspec.Struct, forbid_unknown_fields=True):
+    name: str
+    partitions: int | None = None
+    replicas: int | Literal["auto"] | None = None
+    config: _Config = {}
+
+
+class _Change(msgspec.Struct, forbid_unknown_fields=True):
+    config: _Config
+
+
+class _Recovery(msgspec.Struct, forbid_unknown_fields=True):
+    steps: list[Step]
+
+
+def routes_of(node: Node) -> web.RouteTableDef:
+    routes = web.RouteTableDef()
+
+    @routes.get("/v1/status")
+    async def status(request: web.Request) -> web.Response:
+        return json_reply(node.status())
+
+    @routes.get("/v1/nodes")
+    async def list_nodes(request: web.Request) -> web.Response:
+        return json_reply({"nodes": node.status()["nodes"]})
+
+    @routes.get("/v1/topics")
+    async def list_topics(request: web.Request) -> web.Response:
+        return json_reply({"topics": node.admin().list_topics()})
+
+    @routes.post("/v1/topics")
+    async def create_topic(request: web.Request) -> web.Response:
+        topic = await read_json(request, _NewTopic)
+        for name, value in (("partitions", topic.partitions), ("replicas", topic.replicas)):
+            if value is not None and str(topic.config.setdefault(name, value)) != str(value):
+                raise errors.InvalidSettingError(f"{name} is given twice, with different values")
+        await node.admin().create_topic(topic.name, topic.config)
+        return json_reply(await node.admin().describe_topic(topic.name), 201)
+
+    @routes.get("/v1/topics/{topic}")
+    async def describe_topic(request: web.Request) -> web.Response:
+        return json_reply(await node.admin().describe_topic(request.match_info["topic"]))
+
+    @routes.patch("/v1/topics/{topic}")
+    async def alter_topic(request: web.Request) -> web.Response:
+        change = await read_json(request, _Change)
+        await node.admin().alter_topic(request.match_info["topic"], change.config)
+        return json_reply(await node.admin().describe_topic(request.match_info["topic"]))
+
+    @routes.delete("/v1/topics/{topic}")
+    async def delete_topic(request: web.Request) -> web.Response:
+        await node.admin().delete_topic(request.match_info["topic"])
+        return json_reply({})
+
+    @routes.get("/v1/topics/{topic}/recovery")
+    async def plan_recovery(request: web.Request) -> web.Response:
+        return json_reply(
+            {"steps": list(await node.admin().plan_recovery(request.match_info["topic"]))}
+        )
+
+    @routes.post("/v1/topics/{topic}/recovery")
+    async def recover(request: web.Request) -> web.Response:
+        recovery = await read_json(request, _Recovery)
+        await node.admin().recover(request.match_info["topic"], recovery.steps)
+        return json_reply({})
+
+    return routes

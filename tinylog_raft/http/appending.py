@@ -1,0 +1,161 @@
+"""The routes that write records."""
+
+import asyncio
+import contextlib
+
+import msgspec
+from aiohttp import web
+
+from tinylog_raft import errors
+from tinylog_raft.http import intake
+from tinylog_raft.http.exchange import BODY_BYTES_MAX, Node, Query, json_reply, read_body
+from tinylog_raft.http.forwarding import FORWARDED, LEADER, Forwarder
+from tinylog_raft.metadata.settings import Settings, check_topic_name
+from tinylog_raft.metadata.state import Member, Topic
+from tinylog_raft.records.runs import MEDIA_TYPE
+from tinylog_raft.service.admin import check_not_internal
+from tinylog_raft.service.records import LedPartition
+
+_PARTITIONS_AT_ONCE = 64
+
+
+class _Place(msgspec.Struct, gc=False):
+    partition: int
+    offset: int
+
+
+class _Placed(msgspec.Struct):
+    records: list[_Place]
+
+
+class Appending:
+    def __init__(self, node: Node, forwarder: Forwarder, auto_create: bool) -> None:
+        self._node = node
+        self._forwarder = forwarder
+        self._auto_create = auto_create
+
+    def routes(self) -> list[web.RouteDef]:
+        return [
+            web.post("/v1/topics/{topic}/records", self._append),
+            web.post("/v1/topics/{topic}/producers", self._new_producer),
+        ]
+
+    async def _new_producer(self, request: web.Request) -> web.Response:
+        Query(request)
+        topic = self._find(request) or await self._create(request)
+        service = self._node.service()
+        if service.core.replicas is None:  # Ids are unique only once it has an incarnation.
+            raise errors.UnavailableError("this node has not joined the others yet")
+        return json_reply(
+            {
+                "producer": service.new_producer_id(),
+                "partitions": len(topic.partition_ids),
+                "max_batch_bytes": _batch_limit(topic.settings),
+            }
+        )
+
+    async def _append(self, request: web.Request) -> web.Response:
+        options, body = intake.read_options(request), await read_body(request)
+
+        async def plan(partitions: int, settings: Settings) -> intake.Plan:
+            limit = _batch_limit(settings)
+            return await intake.plan(request.content_type, body, options, partitions, limit)
+
+        topic = self._find(request)
+        if topic is None:
+            await plan(Settings().partitions, Settings())  # Bad input creates no topic either.
+            topic = await self._create(request)
+        batches, places = await plan(len(topic.partition_ids), topic.settings)
+        leader = None
+        if len(batches) == 1:
+            [(index, batch)] = batches.items()
+            reply = await self._write(request, topic.name, index, batch, options.expect_offset)
+            if len(places) == 1:
+                return reply
+            bases, leader = {index: _base_offset(reply)}, reply.headers.get(LEADER)
+        else:
+            bases = await self._write_all(request, topic.name, batches)
+        reply = json_reply(_Placed([_Place(index, bases[index] + at) for index, at in places]))
+        if leader:
+            reply.headers[LEADER] = leader
+        return reply
+
+    async def _write_all(
+        self, request: web.Request, topic: str, batches: dict[int, bytearray]
+    ) -> dict[int, int]:
+        bases: dict[int, int] = {}
+        failures: dict[int, errors.TinylogError] = {}
+        room = asyncio.Semaphore(_PARTITIONS_AT_ONCE)
+
+        async def write(index: int) -> None:
+            async with room:
+                if failures:
+                    return
+                try:
+                    reply = await self._write(request, topic, index, batches[index], None)
+                    bases[index] = _base_offset(reply)
+                except errors.TinylogError as error:
+                    failures[index] = error
+
+        await asyncio.gather(*map(write, batches))
+        if not failures:
+            return bases
+        cause = max(failures.values(), key=lambda e: isinstance(e, errors.UnknownOutcomeError))
+        if bases:
+            raise errors.UnknownOutcomeError(
+                f"only some records are known to be written ({cause}): "
+                f"those for partitions {', '.join(map(str, sorted(bases)))}"
+            )
+        raise cause
+
+    async def _write(
+        self, request: web.Request, topic: str, index: int, batch: bytearray, expected: int | None
+    ) -> web.Response:
+        """Answers with the place of the batch's first record."""
+
+        async def here() -> web.Response:
+            partition = LedPartition(self._node.service(), topic, index)
+            offset = await partition.append(memoryview(batch), expected)
+            return json_reply(_Placed([_Place(index, offset)]))
+
+        async def there(leader: Member) -> web.Response:
+            target = f"/v1/topics/{topic}/records?partition={index}"
+            if expected is not None:
+                target += f"&expect_offset={expected}"
+            headers = {"Content-Type": MEDIA_TYPE}
+            return await self._forwarder.send(leader, "POST", target, headers, batch)
+
+        forwarder = self._forwarder
+        return await forwarder.route(request, lambda: forwarder.leader(topic, index), here, there)
+
+    def _find(self, request: web.Request) -> Topic | None:
+        """None if it is yet to be created."""
+        name = request.match_info["topic"]
+        check_not_internal(name)
+        try:
+            return self._node.admin().topic(name)
+        except errors.UnknownTopicError as error:
+            if FORWARDED in request.headers:
+                raise errors.NotLeaderError(str(error)) from None
+            if not self._auto_create:
+                raise
+        check_topic_name(name)
+        return None
+
+    async def _create(self, request: web.Request) -> Topic:
+        name, admin = request.match_info["topic"], self._node.admin()
+        try:
+            with contextlib.suppress(errors.TopicExistsError):
+                await admin.create_topic(name, {})
+        except errors.UnknownOutcomeError as error:  # The topic may come, but no record will.
+            raise errors.UnavailableError(f"{name!r} is not created yet: {error}") from None
+        return admin.topic(name)
+
+
+def _batch_limit(settings: Settings) -> int:
+    return min(settings.max_batch_bytes, BODY_BYTES_MAX)  # It may have to be forwarded.
+
+
+def _base_offset(reply: web.Response) -> int:
+    assert isinstance(reply.body, bytes)
+    return msgspec.json.decode(reply.body, type=_Placed).records[0].offset

@@ -1,0 +1,94 @@
+"""What every route needs: its node, the request's query and body, and a JSON answer."""
+
+import re
+from typing import Protocol, TypeVar
+from urllib.parse import parse_qsl
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+
+from tinylog_raft.errors import InvalidRequestError, UnknownTopicError
+from tinylog_raft.groups.service import Groups
+from tinylog_raft.metadata.state import Partition
+from tinylog_raft.service.admin import Admin
+from tinylog_raft.service.service import Service
+
+T = TypeVar("T")
+
+BODY_BYTES_MAX = 16 << 20
+INT32_MAX = 2**31 - 1
+INT64_MAX = 2**63 - 1
+
+
+class Node(Protocol):
+    def status(self) -> dict[str, object]: ...
+    def admin(self) -> Admin:
+        """Raises UnavailableError until the node has a cluster, as do the next two."""
+
+    def service(self) -> Service: ...
+    def groups(self) -> Groups: ...
+
+
+class Query:
+    """Refuses any other parameter: a misspelt `expect_offset` must not append regardless."""
+
+    def __init__(self, request: web.Request, *names: str) -> None:
+        self._given: dict[str, str] = {}
+        text = request.rel_url.raw_query_string
+        for name, value in parse_qsl(text, keep_blank_values=True, errors="surrogateescape"):
+            if name not in names:
+                known = ", ".join(names) or "none"
+                raise InvalidRequestError(f"unknown parameter {name!r}; this route takes {known}")
+            if name in self._given:
+                raise InvalidRequestError(f"{name} is given twice")
+            self._given[name] = value
+
+    def integer(self, name: str, low: int = 0, high: int = INT64_MAX) -> int | None:
+        text = self._given.get(name)
+        return None if text is None else parse_integer(name, text, low, high)
+
+    def seconds(self, name: str, most: float) -> float:
+        text = self._given.get(name, "0")
+        try:
+            if 0 <= float(text) <= most:
+                return float(text)
+        except ValueError:
+            pass
+        raise InvalidRequestError(f"{name} is 0 to {most:g} seconds, not {text!r}")
+
+    def binary(self, name: str) -> bytes | None:
+        text = self._given.get(name)
+        return None if text is None else text.encode(errors="surrogateescape")
+
+
+def find_partition(node: Node, topic: str, index: int) -> Partition:
+    ids = node.admin().topic(topic).partition_ids
+    if index >= len(ids):
+        raise UnknownTopicError(f"{topic!r} has partitions 0 to {len(ids) - 1}, not {index}")
+    return node.service().core.state.partitions[ids[index]]
+
+
+def parse_integer(name: str, text: str, low: int, high: int) -> int:
+    if re.fullmatch("[0-9]{1,19}", text) and low <= int(text) <= high:
+        return int(text)
+    raise InvalidRequestError(f"{name} is a whole number from {low} to {high}, not {text!r}")
+
+
+async def read_body(request: web.Request) -> bytes:
+    try:
+        return await request.read()
+    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+        raise InvalidRequestError("the body is cut short or wrongly encoded") from None
+
+
+async def read_json(request: web.Request, kind: type[T]) -> T:
+    try:
+        return msgspec.json.decode(await read_body(request), type=kind)
+    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        raise InvalidRequestError(f"bad request body: {error}") from None
+
+
+def json_reply(value: object, status: int = 200) -> web.Response:
+    body = msgspec.json.encode(value) + b"\n"
+    return web.Response(body=body, status=status, content_type="application/json")

@@ -1,0 +1,138 @@
+"""Getting a request to the node that can answer it, in at most one hop."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Awaitable, Callable
+
+import aiohttp
+import msgspec
+from aiohttp import web
+from yarl import URL
+
+from tinylog_raft import errors
+from tinylog_raft.http.exchange import Node, find_partition
+from tinylog_raft.metadata.state import Member, MemberState, NodeId
+from tinylog_raft.service.records import COMMIT_WAIT_S
+
+FORWARDED = "Tinylog-Forwarded"  # On a request: answer it or refuse it, but do not pass it on.
+LEADER = "Tinylog-Leader"  # On an answer: where to go directly next time.
+
+_FAILOVER_WAIT_S = 3.0
+_RETRY_PAUSE_S = 0.02
+_CONNECT_WAIT_S = 1.0
+_ANSWER_WAIT_S = COMMIT_WAIT_S + 5
+_SWEEP_S = 0.25
+
+Answer = Callable[[], Awaitable[web.Response]]
+
+
+class Forwarder:
+    _session: aiohttp.ClientSession
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._awaited: defaultdict[NodeId, set[asyncio.Timeout]] = defaultdict(set)
+
+    async def lifetime(self, app: web.Application) -> AsyncIterator[None]:
+        # No limit, or long polls would keep appends waiting. There is one per client's request.
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_WAIT_S),
+        ) as self._session:
+            sweeping = asyncio.create_task(self._give_up_on_the_dead())
+            yield
+            sweeping.cancel()
+
+    async def route(
+        self,
+        request: web.Request,
+        locate: Callable[[], Awaitable[Member]],
+        here: Answer,
+        there: Callable[[Member], Awaitable[web.Response]],
+    ) -> web.Response:
+        """Waits out a failover, for as long as it is certain that nothing was changed."""
+        is_forwarded = FORWARDED in request.headers
+        deadline = None
+        while True:
+            try:
+                member = await locate()
+                if member.id == self._node.service().core.context.me:
+                    return await here()
+                if is_forwarded:
+                    raise errors.NotLeaderError(f"node {member.id} has taken over; try again")
+                return await there(member)
+            except errors.UnknownTopicError as error:
+                if is_forwarded:  # It may be so new that only the sender has heard of it.
+                    raise errors.NotLeaderError(str(error)) from None
+                raise
+            except (errors.NotLeaderError, errors.EndNotKnownError):
+                deadline = deadline or time.monotonic() + _FAILOVER_WAIT_S
+                if is_forwarded or time.monotonic() > deadline:
+                    raise
+            await asyncio.sleep(_RETRY_PAUSE_S)
+
+    async def leader(self, topic: str, index: int) -> Member:
+        leader = find_partition(self._node, topic, index).leader
+        if leader is None:
+            raise errors.NotLeaderError(f"{topic}-{index} has no leader; see `tinylog status`")
+        return self._node.service().core.state.members[leader]
+
+    async def send(
+        self,
+        member: Member,
+        method: str,
+        target: str,
+        headers: dict[str, str] | None = None,
+        body: bytes | bytearray | None = None,
+        wait_s: float = 0.0,
+    ) -> web.Response:
+        """Raises the other node's refusal as this one's."""
+        url = URL(f"http://{member.address}{target}", encoded=True)
+        headers = {FORWARDED: "1", **(headers or {})}
+        try:
+            async with (
+                self._while_alive(member.id, wait_s + _ANSWER_WAIT_S),
+                self._session.request(method, url, headers=headers, data=body) as answer,
+            ):
+                content = await answer.read()
+        except (aiohttp.ClientError, TimeoutError) as error:
+            silence = f"node {member.id} at {member.address} did not answer"
+            unsent = aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+            if method == "GET" or isinstance(error, unsent):
+                raise errors.NotLeaderError(f"{silence}; try again") from None
+            raise errors.UnknownOutcomeError(f"{silence}, and may have made the change") from None
+        if answer.status != 200:
+            refusal = None
+            with contextlib.suppress(msgspec.DecodeError):
+                refusal = errors.from_json(msgspec.json.decode(content, type=dict))
+            raise refusal or errors.UnknownOutcomeError(
+                f"node {member.id} answered with HTTP {answer.status}; see its log"
+            )
+        kept = {
+            name: value
+            for name, value in answer.headers.items()
+            if name.startswith(("Tinylog-", "Content-Type"))
+        }
+        return web.Response(body=content, headers=kept | {LEADER: member.address})
+
+    @contextlib.asynccontextmanager
+    async def _while_alive(self, node: NodeId, timeout_s: float) -> AsyncIterator[None]:
+        async with asyncio.timeout(timeout_s) as timeout:
+            self._awaited[node].add(timeout)
+            try:
+                yield
+            finally:
+                self._awaited[node].discard(timeout)
+
+    async def _give_up_on_the_dead(self) -> None:
+        """A paused or isolated node closes no connection."""
+        while True:
+            await asyncio.sleep(_SWEEP_S)
+            for node, timeouts in self._awaited.items():
+                member = self._node.service().core.state.members.get(node)
+                if member is None or member.state is MemberState.DOWN:
+                    for timeout in timeouts:
+                        if not timeout.expired():
+                            timeout.reschedule(0)

@@ -1,0 +1,51 @@
+"""Batches laid end to end, as a read returns them and HTTP carries them."""
+
+from collections.abc import Iterator
+
+from tinylog_raft.errors import InvalidBatchError
+from tinylog_raft.records import _loops
+from tinylog_raft.records.batch import (
+    COMPRESSION_MASK,
+    HEADER_BYTES,
+    Buffer,
+    Header,
+    read_header,
+)
+from tinylog_raft.records.compression import decompress
+from tinylog_raft.records.record import Record
+from tinylog_raft.records.validate import check_frame
+
+MEDIA_TYPE = "application/vnd.tinylog.batches"
+
+
+def batches_in(run: Buffer) -> Iterator[tuple[Header, memoryview]]:
+    rest = memoryview(run)
+    while rest:
+        header = read_header(rest) if len(rest) >= HEADER_BYTES else None
+        if header is None or not HEADER_BYTES <= header.size <= len(rest):
+            raise InvalidBatchError(f"there is no whole batch at byte {len(run) - len(rest)}")
+        yield header, rest[: header.size]
+        rest = rest[header.size :]
+
+
+def select(batch: memoryview, offset: int, most: int) -> tuple[memoryview, int]:
+    """The bytes and the number of a batch's first `most` records from `offset` on."""
+    header = check_frame(batch)
+    body = decompress(header.attributes & COMPRESSION_MASK, batch[HEADER_BYTES:])
+    if offset <= header.base_offset and header.record_count <= most:
+        return body, header.record_count
+    first = offset - header.base_offset
+    start, end, count = _loops.find_records(body, header.record_count, first, most)
+    return body[start:end], count
+
+
+def records_in(run: Buffer, offset: int, most: int) -> list[Record]:
+    """The first `most` records from `offset` on. The others are not decoded."""
+    records: list[Record] = []
+    for header, batch in batches_in(run):
+        if header.record_count and len(records) < most:
+            body, count = select(batch, offset, most - len(records))
+            records += _loops.read_records(
+                bytes(body), count, header.base_offset, header.base_timestamp
+            )
+    return records
