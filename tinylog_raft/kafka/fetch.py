@@ -98,6 +98,7 @@ class _Fetch:
         if is_final or total >= self._min_bytes or self._room <= 0:
             self._stop_waiting()
             self._reply.cancel = None
+            self._connection.service.meters.kafka.sent_bytes += total
             top = bytes(10 if version >= 7 else 4)  # Throttle time, error code and session id.
             size = 4 + len(top) + sum(map(len, parts))
             parts[0] = struct.pack(">ii", size, self._reply.correlation_id) + top

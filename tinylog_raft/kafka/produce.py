@@ -14,8 +14,10 @@ from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, INT16, INT32, UINT32, MalformedRequestError
 from tinylog_raft.records.batch import read_header
 from tinylog_raft.replication.leader import Leader
+from tinylog_raft.replication.pending import Acknowledge
 from tinylog_raft.service import partitions
 from tinylog_raft.service.admin import check_not_internal
+from tinylog_raft.service.meters import TIMED_ONE_IN
 
 _OPTIONS = struct.Struct(">hiI").unpack_from
 _PARTITION = struct.Struct(">ii").unpack_from
@@ -91,8 +93,10 @@ class _Produce:
             text = message[:1000].encode() if message else b""
             part += _ZERO + INT16.pack(len(text)) + text if text else _NO_MESSAGE
         self.parts[slot] = part
-        if code and not self.acks:
-            self.connection.close()  # The only way to tell a client that awaits no answer.
+        if code:
+            self.connection.service.meters.kafka.failed_appends += 1
+            if not self.acks:
+                self.connection.close()  # The only way to tell a client that awaits no answer.
         self.count_down()
 
     def count_down(self) -> None:
@@ -111,7 +115,7 @@ def handle(
         at += 2 + max(INT16.unpack_from(frame, at)[0], 0)  # The transactional id.
     acks, timeout_ms, count = _OPTIONS(frame, at)
     topics = _read_topics(frame, at + 10, count)
-    core = connection.service.core
+    core, traffic = connection.service.core, connection.service.meters.kafka
     produce = _Produce(connection, reply, version, acks)
     parts = produce.parts
     parts.append(INT32.pack(len(topics)))
@@ -122,6 +126,8 @@ def handle(
             slot = len(parts)
             parts.append(b"")
             produce.unanswered += 1
+            traffic.appends += 1
+            traffic.received_bytes += len(batch)
             if version < 3 or not -1 <= acks <= 1:
                 code = codes.UNSUPPORTED_VERSION if version < 3 else codes.INVALID_REQUIRED_ACKS
                 produce.fill(slot, index, code, -1, None)
@@ -130,7 +136,9 @@ def handle(
             try:
                 check_not_internal(topic)
                 leader = partitions.leader_of(core, topic, index)
-                done = partial(produce.settle, slot, leader)
+                done: Acknowledge = partial(produce.settle, slot, leader)
+                if traffic.appends % TIMED_ONE_IN == 1 and acks < 0:
+                    done = traffic.timed(done)
                 partitions.append(core, leader, batch, acks < 0, timeout_ms / 1000, done)
             except TinylogError as error:
                 told = connection.refusals.to_tell(topic, index, batch, error)

@@ -173,12 +173,12 @@ class Admin:
         """Give the other nodes a moment to apply it, since the caller may go to one next."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_ANSWER_WAIT_S):
-                while any(a.applied_index < index for a in (await self._inspect([])).values()):
+                while any(a.applied_index < index for a in (await self.inspect([])).values()):
                     await asyncio.sleep(0.002)
 
     async def _reports(self, name: str) -> _Reports:
         reports: _Reports = {}
-        answers = await self._inspect(self.topic(name).partition_ids)
+        answers = await self.inspect(self.topic(name).partition_ids)
         for node, answer in sorted(answers.items()):
             for report in answer.replicas:
                 reports.setdefault(report.partition_id, {})[node] = report
@@ -186,13 +186,14 @@ class Admin:
 
     async def roll_call(self) -> None:
         """Returns once the other nodes have answered, or a dead one has had time to be noticed."""
-        await self._inspect([], _ROLL_CALL_S)
+        await self.inspect([], _ROLL_CALL_S)
 
-    async def _inspect(
-        self, partition_ids: Iterable[int], wait_s: float = _ANSWER_WAIT_S
+    async def inspect(
+        self, partition_ids: Iterable[int], wait_s: float = _ANSWER_WAIT_S, with_held: bool = False
     ) -> dict[NodeId, Inspection]:
+        """What each node that answers in time says of its replicas."""
         core, context = self._core, self._core.context
-        request = Inspect(next(self._numbers), list(partition_ids))
+        request = Inspect(next(self._numbers), list(partition_ids), with_held)
         asked: dict[NodeId, asyncio.Future[Inspection]] = {}
         for node, member in core.state.members.items():
             if node != context.me and context.liveness.is_alive(member, context.now):

@@ -30,6 +30,7 @@ from tinylog_raft.replication.replicas import Replicas
 from tinylog_raft.replication.rules import RULES
 from tinylog_raft.service import reports
 from tinylog_raft.service.agreement import Agreement
+from tinylog_raft.service.events import Events
 from tinylog_raft.service.farewell import Farewell
 from tinylog_raft.service.host import Host
 from tinylog_raft.service.messages import Heartbeat, Inspect, Inspection, PeerMessage, Propose
@@ -58,6 +59,7 @@ class Core:
         self.troubles: dict[NodeId, list[str]] = {}
         self.on_inspection: Callable[[NodeId, Inspection], None] | None = None
         self.farewell: Farewell | None = None
+        self.events = Events(self.context)
         self._host = host
         self._store = store
         self._repair: Repair | None = None
@@ -108,7 +110,8 @@ class Core:
 
     def inspect(self, request: Inspect) -> Inspection:
         found = reports.replicas(self.context, self.replicas, request.partition_ids)
-        return Inspection(request.number, self.agreement.applied_index, found)
+        held = reports.held(self.replicas, request.partition_ids) if request.with_held else {}
+        return Inspection(request.number, self.agreement.applied_index, found, held)
 
     def on_refused(self, node: NodeId) -> None:
         """Its port refused a connection, so its process is most likely gone."""
@@ -182,6 +185,7 @@ class Core:
     def _on_applied(self) -> None:
         self._seen_index = self.agreement.applied_index
         changed = self.context.machine.take_changed()
+        self.events.on_changed(changed, is_replay=self.replicas is None)
         if self.replicas:
             self.replicas.update(changed)
         elif self.context.incarnation and not self.farewell:
@@ -196,9 +200,11 @@ class Core:
                 if self._seen_states.setdefault(node, member.state) is not member.state:
                     self._seen_states[node] = member.state
                     logger.info("node %d at %s is %s", node, member.address, member.state.value)
+                    self.events.add("member", node, [member.state.value])
 
     def _on_new_controller(self) -> None:
         self._seen_controller = controller = self.agreement.raft.leader
+        self.events.add("controller", controller, [])
         if controller is None:
             logger.warning("there is no controller")
         else:

@@ -1,5 +1,7 @@
 """Everything that members send each other, once a link is open."""
 
+import msgspec
+
 from tinylog_raft.consensus.messages import RaftMessage
 from tinylog_raft.metadata.commands import Register, Request
 from tinylog_raft.replication.messages import (
@@ -27,12 +29,14 @@ class Propose(Message):
 class Inspect(Message):
     number: int
     partition_ids: list[int]
+    with_held: bool = False
 
 
 class Inspection(Message):
     number: int
     applied_index: int
     replicas: list[ReplicaReport]
+    held: dict[int, dict[int, int]] = msgspec.field(default_factory=dict)  # See `reports.held`.
 
 
 PeerMessage = (

@@ -2,11 +2,12 @@
 
 from itertools import islice
 
-from tinylog_raft.metadata.state import ClusterState
+from tinylog_raft.metadata.state import ClusterState, NodeId
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.messages import ReplicaReport
 from tinylog_raft.replication.replicas import Replicas
 from tinylog_raft.storage import damage
+from tinylog_raft.storage.position import START
 
 _TROUBLES_MAX = 20
 
@@ -26,6 +27,19 @@ def replicas(context: Context, own: Replicas | None, wanted: list[int]) -> list[
         for key in wanted
         if own and key in partitions and (log := own.store.logs.get(key))
     ]
+
+
+def held(own: Replicas | None, wanted: list[int]) -> dict[int, dict[NodeId, int]]:
+    """For each partition that this node leads, the log end of each follower that counts."""
+    return {
+        key: {
+            node: position.offset
+            for node, position in leader.held.items()
+            if position != START and node != leader.partition.leader
+        }
+        for key in wanted
+        if own and (leader := own.leaders.get(key))
+    }
 
 
 def troubles(state: ClusterState, own: Replicas) -> list[str]:

@@ -13,6 +13,7 @@ from tinylog_raft.errors import StorageError
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.service.core import TICK_S, Core
 from tinylog_raft.service.links import Links
+from tinylog_raft.service.meters import Meters
 from tinylog_raft.storage.store import LogStore
 
 _DISK_THREADS = 8
@@ -29,6 +30,7 @@ class Service:
         self._ended: asyncio.Future[None] = self._loop.create_future()
         self._jobs: dict[Future[None], Callable[[OSError | None], None]] = {}
         self._producers_named = 0
+        self.meters = Meters()
         self.links = Links(self, address)
         self.send = self.links.send
         self.core = Core(me, address, raft_store.load(), logs, self, random.Random())
@@ -106,6 +108,7 @@ class Service:
             if self._ended.done():
                 return
             now = time.monotonic()
+            self.meters.loop_delays.add(max(now - last - TICK_S, 0.0))
             self.core.tick(now - last, time.time_ns() // 1_000_000)
             self.end_turn()
             last = now
