@@ -1,0 +1,25 @@
+"""Metrics in Prometheus's text format."""
+
+from tinylog_raft.http.metrics import Family
+
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+
+
+def render(families: list[Family]) -> bytes:
+    """Touches nothing of the node, so it can run on a thread."""
+    # Here, so that a node that nobody scrapes pays neither the time nor the memory.
+    from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
+
+    class Collected:
+        def collect(self) -> list[Metric]:
+            metrics = []
+            for family in families:
+                metrics.append(metric := Metric(f"tinylog_{family.name}", family.help, family.kind))
+                for suffix, labels, value in family.samples:
+                    metric.add_sample(metric.name + suffix, labels, value)
+            return metrics
+
+    registry = CollectorRegistry()
+    registry.register(Collected())
+    ProcessCollector(registry=registry)
+    return generate_latest(registry)
