@@ -109,7 +109,7 @@ def test_it_works_inside_a_running_loop(log, topic_name):
 
 def test_groups_and_administration(log, topic_name):
     log.create_topic(topic_name)
-    group = f"a/{topic_name} ?"
+    group = f"a/{topic_name} ?".ljust(1000, "\N{WOOD}")
     assert log.committed_offsets(group, topic_name) == {}
     log.commit_offsets(group, topic_name, {0: 4})
     assert log.committed_offsets(group, topic_name) == {0: 4}

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -9,6 +10,9 @@ def test_the_first_minute(tinylog, kcat, local, port):
     tinylog("produce", input="hello\n")
     assert tinylog("consume", "-e").stdout == "hello\n"
     assert kcat("-C", "-b", f"localhost:{port}", "-t", "log", "-e").stdout == "hello\n"
+    url = f"localhost:{port}/v1/topics/log/partitions/0/latest"
+    curl = subprocess.run(["curl", "--noproxy", "*", url], capture_output=True, check=True)
+    assert json.loads(curl.stdout)["value"] == "hello"
 
     down = tinylog("cluster", "down")
     assert down.stderr == f"Stopped 3 nodes. The data stays in {local.directory}.\n"

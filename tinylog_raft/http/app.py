@@ -6,12 +6,14 @@ from collections.abc import Awaitable, Callable
 from aiohttp import web
 
 from tinylog_raft import errors
-from tinylog_raft.http import administration, observe
+from tinylog_raft.http import administration, observe, openapi
 from tinylog_raft.http.appending import Appending
 from tinylog_raft.http.exchange import BODY_BYTES_MAX, Node, json_reply
 from tinylog_raft.http.forwarding import Forwarder
 from tinylog_raft.http.groups import GroupRoutes
 from tinylog_raft.http.reading import Reading
+
+URL_BYTES_MAX = 16 << 10  # The longest group name, escaped, has 12,000.
 
 _OWN_HOST = web.AppKey("own_host", str)
 _STATUSES: dict[type, int] = {
@@ -36,8 +38,13 @@ def create_app(node: Node, own_host: str, auto_create_topics: bool) -> web.Appli
     app.add_routes(Reading(node, forwarder).routes())
     app.add_routes(GroupRoutes(node, forwarder).routes())
     app.add_routes(administration.routes_of(node))
+    app.router.add_get("/v1/openapi.json", _describe_api)
     observe.add_routes(app, node)
     return app
+
+
+async def _describe_api(request: web.Request) -> web.Response:
+    return json_reply(openapi.document())
 
 
 @web.middleware

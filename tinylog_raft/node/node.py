@@ -16,7 +16,7 @@ from tinylog_raft.address import split_address
 from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.errors import StartupError, TinylogError, UnavailableError
 from tinylog_raft.groups.service import Groups
-from tinylog_raft.http.app import create_app
+from tinylog_raft.http.app import URL_BYTES_MAX, create_app
 from tinylog_raft.kafka.connection import KafkaConnection
 from tinylog_raft.kafka.served import Served
 from tinylog_raft.kafka.topics import Topics
@@ -88,7 +88,9 @@ class Node:
         loop = asyncio.get_running_loop()
         own_host = split_address(self._config.address)[0]
         app = create_app(self, own_host, self._config.auto_create_topics)
-        runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.1)
+        runner = web.AppRunner(
+            app, access_log=None, shutdown_timeout=0.1, max_line_size=URL_BYTES_MAX
+        )
         await runner.setup()
         assert runner.server
         port = Port(self._listener, lambda: Inbound(self._greet), runner.server)

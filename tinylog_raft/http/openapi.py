@@ -1,0 +1,232 @@
+"""The OpenAPI document. Tests hold it against the routes and against a running cluster."""
+
+import re
+from typing import Any
+
+from tinylog_raft.http.exchange import INT32_MAX, INT64_MAX
+from tinylog_raft.http.groups import OFFSETS_MAX
+from tinylog_raft.http.intake import NDJSON
+from tinylog_raft.http.reading import RECORDS_DEFAULT, WAIT_S_MAX
+from tinylog_raft.records.runs import MEDIA_TYPE
+
+Json = dict[str, Any]
+
+
+def _object(*optional: str, **fields: Json) -> Json:
+    required = [name for name in fields if name not in optional]
+    return {"type": "object", "properties": fields, "required": required}
+
+
+def _closed(*optional: str, **fields: Json) -> Json:
+    return _object(*optional, **fields) | {"additionalProperties": False}
+
+
+def _list(items: Json) -> Json:
+    return {"type": "array", "items": items}
+
+
+def _either(*schemas: Json) -> Json:
+    return {"anyOf": list(schemas)}
+
+
+def _range(low: int, high: int) -> Json:
+    return {"type": "integer", "minimum": low, "maximum": high}
+
+
+def _named(name: str) -> Json:
+    return {"$ref": f"#/components/schemas/{name}"}
+
+
+def _json(schema: Json) -> Json:
+    return {"application/json": {"schema": schema}}
+
+
+def _query(name: str, schema: Json, description: str) -> Json:
+    return {"name": name, "in": "query", "schema": schema, "description": description}
+
+
+_TEXT, _NUMBER, _FLAG = {"type": "string"}, {"type": "integer"}, {"type": "boolean"}
+_NULL, _ANY_OBJECT = {"type": "null"}, {"type": "object"}
+_MAYBE_NUMBER = _either(_NUMBER, _NULL)
+_BINARY = {"schema": {"type": "string", "format": "binary"}}
+_PLAIN = {"text/plain": {"schema": _TEXT}}
+_INDEX, _OFFSET = _range(0, INT32_MAX), _range(0, INT64_MAX)
+_CONFIG = _ANY_OBJECT | {"additionalProperties": {"type": ["string", "number", "boolean"]}}
+_GROUP = {"group": _TEXT, "state": _TEXT, "members": _NUMBER, "lag": _MAYBE_NUMBER}
+_STEPS = _closed(steps=_list(_ANY_OBJECT))
+_PATH_PARAMETERS = {
+    "topic": _TEXT | {"pattern": "^[A-Za-z0-9._-]{1,249}$", "examples": ["log"]},
+    "partition": _INDEX | {"examples": [0]},
+    "group": _TEXT | {"minLength": 1, "maxLength": 1000},
+}
+
+_SCHEMAS = {
+    "Error": _object(
+        "log_start",
+        "high_watermark",
+        error=_TEXT,
+        message=_TEXT,
+        log_start=_NUMBER,
+        high_watermark=_NUMBER,
+    ),
+    "Bytes": _either(_TEXT, _closed(base64=_TEXT), _NULL),
+    "Record": _object(
+        topic=_TEXT,
+        partition=_NUMBER,
+        offset=_NUMBER,
+        timestamp=_NUMBER,
+        key=_named("Bytes"),
+        value=_named("Bytes"),
+        headers=_list(_list(_named("Bytes")) | {"minItems": 2, "maxItems": 2}),
+    ),
+    "Node": _object(id=_NUMBER, address=_TEXT, state=_TEXT, voter=_FLAG, roles=_list(_TEXT)),
+    "Topic": _object(name=_TEXT, config=_ANY_OBJECT, partitions=_list(_named("Partition"))),
+    "Partition": _object(
+        partition=_NUMBER,
+        leader=_MAYBE_NUMBER,
+        epoch=_NUMBER,
+        replicas=_list(_NUMBER),
+        isr=_list(_NUMBER),
+        elr=_list(_NUMBER),
+        suspects=_list(_NUMBER),
+        log_start=_MAYBE_NUMBER,
+        high_watermark=_MAYBE_NUMBER,
+        possible_loss=_either(_ANY_OBJECT, _NULL),
+    ),
+}
+
+
+def _operation(
+    summary: str,
+    answer: Json,
+    body: Json | None = None,
+    query: list[Json] | None = None,
+    status: str = "200",
+) -> Json:
+    error = _json(_named("Error"))
+    responses = {
+        status: {"description": "Done.", "content": answer},
+        "4XX": {"description": "Refused. Nothing was changed.", "content": error},
+        "500": {"description": "The records are damaged on disk.", "content": error},
+        "503": {"description": "Nothing was changed; try again.", "content": error},
+        "504": {"description": "The change may or may not take effect.", "content": error},
+    }
+    operation = {"summary": summary, "parameters": query or [], "responses": responses}
+    return operation | ({"requestBody": {"required": True, "content": body}} if body else {})
+
+
+def _watching(summary: str, answer: Json) -> Json:
+    operation = _operation(summary, answer)
+    operation["responses"]["503"]["content"] = _json(_named("Error")) | answer
+    return {"get": operation}
+
+
+_APPEND = _operation(
+    "Append one value, NDJSON lines or record batches, and wait for the commit",
+    _json(_object(records=_list(_object(partition=_NUMBER, offset=_NUMBER)))),
+    {"application/octet-stream": _BINARY, NDJSON: _BINARY, MEDIA_TYPE: _BINARY},
+    [
+        _query("partition", _INDEX, "By default the key's, or any."),
+        _query("key", _TEXT, "For the value, or for lines that have none."),
+        _query("expect_offset", _OFFSET, "Append only if the log ends here; else 409."),
+        _query("producer", _OFFSET, "With sequence, makes a retry safe."),
+        _query("sequence", _INDEX, "How many records this producer has in the partition."),
+    ],
+)
+_READ = _operation(
+    "Read committed records",
+    _json(_object(records=_list(_named("Record")), next_offset=_NUMBER, high_watermark=_NUMBER))
+    | {MEDIA_TYPE: _BINARY},
+    query=[
+        _query("offset", _OFFSET, "By default the oldest."),
+        _query("max", _range(1, INT32_MAX) | {"default": RECORDS_DEFAULT}, "At most this many."),
+        _query(
+            "wait",
+            {"type": "number", "minimum": 0, "maximum": WAIT_S_MAX, "default": 0},
+            "Seconds to wait for the first record.",
+        ),
+    ],
+)
+_NEW_TOPIC = _closed(
+    "partitions",
+    "replicas",
+    "config",
+    name=_TEXT,
+    partitions=_MAYBE_NUMBER,
+    replicas=_either(_NUMBER, {"const": "auto"}, _NULL),
+    config=_CONFIG,
+)
+_POSITIONS = _list(_closed(topic=_TEXT, partition=_INDEX, offset=_OFFSET))
+_LAGS = _list(_object(topic=_TEXT, partition=_NUMBER, offset=_NUMBER, lag=_MAYBE_NUMBER))
+_SUMMARY = _object(name=_TEXT, partitions=_NUMBER, replicas=_NUMBER, commit=_TEXT)
+_STATUS = _object(
+    healthy=_FLAG,
+    cluster_id=_either(_TEXT, _NULL),
+    controller=_MAYBE_NUMBER,
+    nodes=_list(_named("Node")),
+    problems=_list(_TEXT),
+)
+_TOPIC, _NOTHING = _json(_named("Topic")), _json(_ANY_OBJECT)
+
+_PATHS: dict[str, Json] = {
+    "/v1/topics/{topic}/records": {"post": _APPEND},
+    "/v1/topics/{topic}/producers": {
+        "post": _operation(
+            "Get a producer id, creating the topic as an append would",
+            _json(_object(producer=_NUMBER, partitions=_NUMBER, max_batch_bytes=_NUMBER)),
+        )
+    },
+    "/v1/topics/{topic}/partitions/{partition}/records": {"get": _READ},
+    "/v1/topics/{topic}/partitions/{partition}/latest": {
+        "get": _operation("The newest committed record, or 404", _json(_named("Record")))
+    },
+    "/v1/topics": {
+        "get": _operation("List topics", _json(_object(topics=_list(_SUMMARY)))),
+        "post": _operation("Create a topic", _TOPIC, _json(_NEW_TOPIC), status="201"),
+    },
+    "/v1/topics/{topic}": {
+        "get": _operation("Describe a topic", _TOPIC),
+        "patch": _operation("Change its settings", _TOPIC, _json(_closed(config=_CONFIG))),
+        "delete": _operation("Delete it", _NOTHING),
+    },
+    "/v1/topics/{topic}/recovery": {
+        "get": _operation("The steps that would bring back stuck partitions", _json(_STEPS)),
+        "post": _operation("Take those steps, which may lose records", _NOTHING, _json(_STEPS)),
+    },
+    "/v1/groups": {
+        "get": _operation("List groups", _json(_object(groups=_list(_object(**_GROUP)))))
+    },
+    "/v1/groups/{group}": {
+        "get": _operation("A group and its offsets", _json(_object(**_GROUP, offsets=_LAGS))),
+        "delete": _operation("Delete a group that has no members", _NOTHING),
+    },
+    "/v1/groups/{group}/offsets": {
+        "post": _operation(
+            "Commit offsets for a group that has no members",
+            _NOTHING,
+            _json(_closed(offsets=_POSITIONS | {"maxItems": OFFSETS_MAX})),
+        )
+    },
+    "/v1/nodes": {"get": _operation("List members", _json(_object(nodes=_list(_named("Node")))))},
+    "/v1/status": {"get": _operation("The cluster's health, with 200 either way", _json(_STATUS))},
+    "/v1/openapi.json": {"get": _operation("This document", _NOTHING)},
+    "/healthz": _watching("Whether the process answers", _PLAIN),
+    "/readyz": _watching("Whether the node is ready for clients", _PLAIN),
+    "/metrics": _watching("Prometheus metrics", _PLAIN),
+    "/": _watching("The dashboard", {"text/html": {"schema": _TEXT}}),
+}
+
+
+def document() -> Json:
+    def parameters(path: str) -> list[Json]:
+        return [
+            {"name": name, "in": "path", "required": True, "schema": _PATH_PARAMETERS[name]}
+            for name in re.findall(r"\{(\w+)\}", path)
+        ]
+
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "tinylog", "version": "1"},
+        "paths": {path: {"parameters": parameters(path), **item} for path, item in _PATHS.items()},
+        "components": {"schemas": _SCHEMAS},
+    }
