@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import tinylog_raft
+from tinylog_bench import clients
 from tinylog_raft import (
     Ack,
     AsyncClient,
@@ -52,6 +53,7 @@ def test_reads_span_pages(log, topic_name):
     assert log.append_many(topic_name, values)[-1] == Ack(0, 4999)
     assert [record.value for record in log.read(topic_name)] == values
     assert [record.value for record in log.read(topic_name, 70, 4000)] == values[70:4070]
+    assert log.read(topic_name, max_records=0) == log.read(topic_name, 5000, wait=0.05) == []
     assert log.read_arrow(topic_name, 70, 4000)["value"].to_pylist() == values[70:4070]
 
 
@@ -148,3 +150,12 @@ tinylog_raft.Client().read_arrow("log")
 """
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.stderr.endswith("needs pyarrow; run `pip install pyarrow`\n")
+
+
+def test_the_benchmark_checks_what_it_times():
+    results = clients.measure(clients.QUICK)
+    assert [(c.method, c.ratio > 0) for c in results.comparisons] == [
+        ("append_many", True),
+        ("read_arrow", True),
+    ]
+    assert "30 idle long polls" in clients.lines(results)[-1]

@@ -3,13 +3,14 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from itertools import chain
 from typing import Any, Self, TypeVar
 
 import msgspec
 
 from tinylog_raft.address import split_address
-from tinylog_raft.client import reader
 from tinylog_raft.client.admin import Admin, Json, Settings
+from tinylog_raft.client.reader import Reader
 from tinylog_raft.client.transport import Transport, segment
 from tinylog_raft.client.values import Ack, Data, Headers, NewRecord
 from tinylog_raft.client.writer import Writer
@@ -96,12 +97,8 @@ class AsyncClient:
         wait: float = 0,
     ) -> list[Record]:
         """From `offset`, or the oldest, to the end. Waits up to `wait` seconds for the first."""
-        records: list[Record] = []
-        async for page in reader.pages(
-            self._transport, records_in, topic, partition, offset, max_records, wait
-        ):
-            records += page
-        return records
+        reader = Reader(self._transport, topic, partition)
+        return list(chain.from_iterable(await reader.read(records_in, offset, max_records, wait)))
 
     async def read_arrow(
         self,
@@ -115,14 +112,12 @@ class AsyncClient:
         """Like `read`, as a pyarrow.Table of offset, timestamp, key, value and headers."""
         from tinylog_raft.records.arrow import columns_in, table_of
 
-        pages = reader.pages(
-            self._transport, columns_in, topic, partition, offset, max_records, wait
-        )
-        return table_of([page async for page in pages])
+        reader = Reader(self._transport, topic, partition)
+        return table_of(await reader.read(columns_in, offset, max_records, wait))
 
     async def latest(self, topic: str, *, partition: int = 0) -> Record | None:
         """Never older than a record that was acknowledged before the call."""
-        return await reader.latest(self._transport, topic, partition)
+        return await Reader(self._transport, topic, partition).latest()
 
     async def tail(
         self, topic: str, offset: int | None = None, *, partition: int = 0
@@ -133,7 +128,7 @@ class AsyncClient:
                 yield record
 
     def _follow(self, topic: str, offset: int | None, index: int) -> AsyncIterator[list[Record]]:
-        return reader.pages(self._transport, records_in, topic, index, offset, None, None)
+        return Reader(self._transport, topic, index).follow(offset)
 
     # Groups.
 

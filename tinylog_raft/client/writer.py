@@ -12,7 +12,7 @@ from tinylog_raft import errors
 from tinylog_raft.client import batching
 from tinylog_raft.client.transport import Transport, segment
 from tinylog_raft.client.values import Ack
-from tinylog_raft.records.batch import HEADER_BYTES, read_header, seal
+from tinylog_raft.records.batch import read_header, sign
 from tinylog_raft.records.runs import MEDIA_TYPE
 
 _IN_FLIGHT_MAX = 64
@@ -129,17 +129,14 @@ class Writer:
         self, producer: _Producer, topic: str, index: int, batch: bytearray, expect: int | None
     ) -> int:
         """The producer is used again only if its next sequence is known."""
-        header = read_header(batch)._replace(
-            producer_id=producer.id, producer_epoch=0, base_sequence=producer.sequence
-        )
-        body = bytes(seal(header, memoryview(batch)[HEADER_BYTES:]))
+        sign(batch, producer.id, producer.sequence)
         target = f"/v1/topics/{segment(topic)}/records?partition={index}"
         if expect is not None:
             target += f"&expect_offset={expect}"
         doubts: list[errors.TinylogError] = []
         try:
             reply = await self._transport.request(
-                "POST", target, (topic, index), body=body, headers=_HEADERS, doubts=doubts
+                "POST", target, (topic, index), body=batch, headers=_HEADERS, doubts=doubts
             )
         except errors.UnknownOutcomeError:
             raise
@@ -153,7 +150,7 @@ class Writer:
             if is_conflict and not doubts:
                 self._idle[topic, index].append(producer)
             raise
-        following = (producer.sequence + header.record_count) & _SEQUENCE_MASK
+        following = (producer.sequence + read_header(batch).record_count) & _SEQUENCE_MASK
         self._idle[topic, index].append(_Producer(producer.id, following))
         offset: int = reply.json()["records"][0]["offset"]
         return offset

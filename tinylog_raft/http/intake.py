@@ -16,7 +16,7 @@ from tinylog_raft.errors import (
     UnknownTopicError,
 )
 from tinylog_raft.http.exchange import INT32_MAX, Query
-from tinylog_raft.records.batch import HEADER_BYTES, NO_PRODUCER, NO_TIMESTAMP
+from tinylog_raft.records.batch import HEADER_BYTES, NO_PRODUCER, NO_TIMESTAMP, sign
 from tinylog_raft.records.codec import MAX_TIMESTAMP, Record, encode_batch
 from tinylog_raft.records.json_lines import parse_line
 from tinylog_raft.records.partitioning import partition_for_key
@@ -122,17 +122,10 @@ def _batched(records: list[tuple[Record, int | None]], options: Options, partiti
         share.append(record)
     if len(shares) > 1 and (options.expect_offset is not None or options.producer is not None):
         raise InvalidRequestError("expect_offset and sequence need all records in one partition")
-    producer = {}
+    batches = {index: encode_batch(share) for index, share in shares.items()}
     if options.producer is not None and options.sequence is not None:
-        producer = {
-            "producer_id": options.producer,
-            "producer_epoch": 0,
-            "base_sequence": options.sequence,
-        }
-    batches = {
-        index: encode_batch(share, compression="none", **producer)
-        for index, share in shares.items()
-    }
+        for batch in batches.values():
+            sign(batch, options.producer, options.sequence)
     return Plan(batches, places)
 
 

@@ -77,13 +77,26 @@ def stamp(batch: bytearray | memoryview, base_offset: int, epoch: int) -> None:
     _STAMP.pack_into(batch, 0, base_offset, len(batch) - LENGTH_PREFIX_BYTES, epoch)
 
 
+def sign(batch: bytearray, producer_id: int, base_sequence: int) -> None:
+    """Make it an idempotent producer's, in place."""
+    header = read_header(batch)._replace(
+        producer_id=producer_id, producer_epoch=0, base_sequence=base_sequence
+    )
+    HEADER.pack_into(batch, 0, *header)
+    _add_checksum(batch)
+
+
 def seal(header: Header, body: Buffer = b"") -> bytearray:
     """Join a header and a body, filling in the length and the checksum."""
     length = HEADER_BYTES - LENGTH_PREFIX_BYTES + len(body)
     batch = bytearray(HEADER.pack(*header._replace(length=length)))
     batch += body
-    struct.pack_into(">I", batch, CHECKSUM_AT, crc32c(memoryview(batch)[CHECKED_FROM:]))
+    _add_checksum(batch)
     return batch
+
+
+def _add_checksum(batch: bytearray) -> None:
+    struct.pack_into(">I", batch, CHECKSUM_AT, crc32c(memoryview(batch)[CHECKED_FROM:]))
 
 
 def _without_records(base_offset: int, end_offset: int, epoch: int) -> Header:
