@@ -65,6 +65,15 @@ def test_raw_batches_go_in_and_come_out(topic):
         assert response.headers["Tinylog-Next-Offset"] == "3"
 
 
+def test_a_flood_of_headers_is_not_expanded(topic):
+    flood = bytes(
+        encode_batch([Record(0, 5, None, b"", [(b"", b"")] * 300_000)], compression="lz4")
+    )
+    assert topic.post(flood + flood, kind=MEDIA_TYPE)[0] == 413
+    assert topic.post(flood, kind=MEDIA_TYPE) == placed(0)
+    assert (topic.get("records")[0], topic.get("latest")[0]) == (413, 413)
+
+
 def test_lines_are_spread_by_key_and_answered_in_order(shared_cluster, topic):
     shared_cluster.create_topic(topic.name, 3)
     keys = [f"k{n}" for n in range(12)]

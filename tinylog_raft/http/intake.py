@@ -20,7 +20,7 @@ from tinylog_raft.records.batch import HEADER_BYTES, NO_PRODUCER, NO_TIMESTAMP, 
 from tinylog_raft.records.codec import MAX_TIMESTAMP, Record, encode_batch
 from tinylog_raft.records.json_lines import parse_line
 from tinylog_raft.records.partitioning import partition_for_key
-from tinylog_raft.records.runs import MEDIA_TYPE, batches_in, records_in
+from tinylog_raft.records.runs import HEADERS_MAX, MEDIA_TYPE, batches_in, records_in
 from tinylog_raft.records.validate import check_batch
 
 NDJSON = "application/x-ndjson"
@@ -136,7 +136,7 @@ async def _joined(body: bytes, max_batch_bytes: int) -> tuple[bytearray, list[in
         raise InvalidBatchError("the body has no batch")
     records: list[Record] = []
     starts: list[int] = []
-    size = 0
+    size = headers = 0
     for header, batch in batches_in(run):
         check_batch(batch)
         if len(batch) == len(run):
@@ -148,9 +148,12 @@ async def _joined(body: bytes, max_batch_bytes: int) -> tuple[bytearray, list[in
                 f"at most {_BATCHES_MAX} batches of {LINES_MAX} records in all can be joined"
             )
         batch[:8] = bytes(8)  # The base offset is the sender's, and may be anything.
-        share = records_in(batch, 0, header.record_count)
+        share = records_in(batch, 0, header.record_count, on_node=True)
         if not all(NO_TIMESTAMP <= record.timestamp <= MAX_TIMESTAMP for record in share):
             raise InvalidBatchError("a timestamp is out of range; give milliseconds since 1970")
+        headers += sum(len(record.headers) for record in share)
+        if headers > HEADERS_MAX:
+            raise BatchTooLargeError(f"batches with over {HEADERS_MAX} headers cannot be joined")
         size += len(encode_batch(share)) - HEADER_BYTES
         _check_size(size, max_batch_bytes)  # Before compressed ones can fill the memory.
         starts.append(len(records))

@@ -18,6 +18,7 @@ WAIT_S_MAX = 60
 RECORDS_DEFAULT = 100
 _JSON_RECORDS_MAX = 10_000
 _JSON_BYTES_ENOUGH = 4 << 20
+_HEADER_WEIGHT = 32  # Even an empty one takes time to encode.
 
 
 class Reading:
@@ -100,7 +101,7 @@ def _page(topic: str, index: int, run: Run, most: int) -> dict[str, object]:
     records: list[object] = []
     next_offset, size = run.offset, 0
     for header, batch in batches_in(run.data):
-        found = records_in(batch, run.offset, most - len(records))
+        found = records_in(batch, run.offset, most - len(records), on_node=True)
         records += as_json(topic, index, found)
         next_offset = found[-1].offset + 1 if len(records) == most else header.end_offset
         # Compressed batches can hold a thousand times their size.
@@ -111,4 +112,4 @@ def _page(topic: str, index: int, run: Run, most: int) -> dict[str, object]:
 
 
 def _header_bytes(record: Record) -> int:
-    return sum(2 + len(name) + len(value or b"") for name, value in record.headers)
+    return sum(_HEADER_WEIGHT + len(name) + len(value or b"") for name, value in record.headers)

@@ -4,7 +4,7 @@ from typing import Any
 
 from tinylog_raft.records import _loops
 from tinylog_raft.records.batch import Buffer
-from tinylog_raft.records.runs import batches_in, records_in, select
+from tinylog_raft.records.runs import batches_in, integers, records_in, select
 
 try:
     import pyarrow as pa
@@ -32,7 +32,7 @@ def columns_in(run: Buffer, offset: int, most: int) -> Any:
             body, count = select(batch, offset, most - rows)
             parts.append((header, body, count))
             rows += count
-    columns, edges = _integers(4 * rows), _integers(4 * rows + 1)
+    columns, edges = integers(4 * rows), integers(4 * rows + 1)
     row = shift = headers = 0
     for header, body, count in parts:
         headers += _loops.index_records(
@@ -58,10 +58,6 @@ def columns_in(run: Buffer, offset: int, most: int) -> Any:
 
 def table_of(batches: list[Any]) -> Any:
     return pa.Table.from_batches(batches, SCHEMA)
-
-
-def _integers(count: int) -> memoryview:
-    return memoryview(bytearray(8 * count)).cast("q")
 
 
 def _array(kind: Any, length: int, *buffers: Buffer | None) -> Any:

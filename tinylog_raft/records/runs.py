@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from tinylog_raft.errors import InvalidBatchError
+from tinylog_raft.errors import BatchTooLargeError, InvalidBatchError
 from tinylog_raft.records import _loops
 from tinylog_raft.records.batch import (
     COMPRESSION_MASK,
@@ -16,6 +16,7 @@ from tinylog_raft.records.record import Record
 from tinylog_raft.records.validate import check_frame
 
 MEDIA_TYPE = "application/vnd.tinylog.batches"
+HEADERS_MAX = 250_000
 
 
 def batches_in(run: Buffer) -> Iterator[tuple[Header, memoryview]]:
@@ -39,13 +40,29 @@ def select(batch: memoryview, offset: int, most: int) -> tuple[memoryview, int]:
     return body[start:end], count
 
 
-def records_in(run: Buffer, offset: int, most: int) -> list[Record]:
+def records_in(run: Buffer, offset: int, most: int, *, on_node: bool = False) -> list[Record]:
     """The first `most` records from `offset` on. The others are not decoded."""
     records: list[Record] = []
     for header, batch in batches_in(run):
         if header.record_count and len(records) < most:
             body, count = select(batch, offset, most - len(records))
+            if on_node:
+                _check_header_count(body, count)
             records += _loops.read_records(
                 bytes(body), count, header.base_offset, header.base_timestamp
             )
     return records
+
+
+def _check_header_count(body: memoryview, count: int) -> None:
+    """A few compressed kilobytes can hold enough empty headers to fill a node's memory."""
+    if len(body) > 2 * HEADERS_MAX:
+        columns, edges = integers(4 * count), integers(4 * count + 1)
+        if _loops.index_records(body, count, 0, 0, 0, 0, columns, edges) > HEADERS_MAX:
+            raise BatchTooLargeError(
+                f"these records have over {HEADERS_MAX} headers; take fewer, or one raw batch"
+            )
+
+
+def integers(count: int) -> memoryview:
+    return memoryview(bytearray(8 * count)).cast("q")

@@ -125,7 +125,8 @@ class LedPartition:
             found: list[Record] = []
             while offset < end:
                 for header, batch in batches_in(self._read(offset, 0)):
-                    found += (r for r in records_in(batch, offset, end - offset) if r.offset < end)
+                    records = records_in(batch, offset, end - offset, on_node=True)
+                    found += (record for record in records if record.offset < end)
                     offset = header.end_offset
             if found:
                 return found[-1]
