@@ -5,6 +5,9 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 	$$python -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null \
 	&& echo $$python && break; done)
 
+# Most tests wait on other processes, so a few run at once even on two cores.
+PYTEST_ARGS ?= --numprocesses 3 --dist worksteal
+
 INSTALLED := $(VENV)/.installed
 CODEC := tinylog_raft/records/_loops
 

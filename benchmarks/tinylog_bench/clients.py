@@ -8,7 +8,6 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import click
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
@@ -170,14 +169,3 @@ def lines(results: Results) -> list[str]:
         f"{idling.polls:,} idle long polls: the nodes use {idling.cpu_with:.1%} of a core, "
         f"and {idling.cpu_without:.1%} without them",
     ]
-
-
-@click.command()
-@click.option("--quick", is_flag=True, help="Only show that it works.")
-def main(quick: bool) -> None:
-    """Compare the Python client with confluent-kafka, and weigh idle long polls."""
-    click.echo("\n".join(lines(measure(QUICK if quick else FULL))))
-
-
-if __name__ == "__main__":
-    main()

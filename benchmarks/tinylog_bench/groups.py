@@ -2,14 +2,12 @@
 
 import itertools
 import resource
-import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-import click
 import msgspec
 from confluent_kafka import Consumer, Producer
 
@@ -200,17 +198,3 @@ class _Committers:
         victim.start()
         cluster.wait_healthy()
         return Kill(round(seconds, 3), was_controller)
-
-
-@click.command()
-@click.option("--quick", is_flag=True, help="Run it small, to see that it works.")
-def main(quick: bool) -> None:
-    """Measure consumer groups on three local nodes, and print JSON."""
-    with tempfile.TemporaryDirectory(prefix="tinylog-bench-") as directory:
-        plan = QUICK if quick else FULL
-        results = measure_groups(Path(directory), plan, lambda step: click.echo(step, err=True))
-    click.echo(msgspec.json.format(msgspec.json.encode(results)))
-
-
-if __name__ == "__main__":
-    main()

@@ -315,6 +315,31 @@ def peers(
 
 
 @bench.command()
+@click.option("--quick", is_flag=True, help="Only check that it runs.")
+def groups(quick: bool) -> None:
+    """Hold 100 consumer groups, and time a coordinator's failover. Prints JSON."""
+    import tempfile
+
+    import msgspec
+
+    from tinylog_bench.groups import FULL, QUICK, measure_groups
+
+    with tempfile.TemporaryDirectory(prefix="tinylog-bench-") as directory:
+        results = measure_groups(Path(directory), QUICK if quick else FULL, remark)
+    print_json(msgspec.to_builtins(results))
+
+
+@bench.command()
+@click.option("--quick", is_flag=True, help="Only check that it runs.")
+def clients(quick: bool) -> None:
+    """Compare the Python client with confluent-kafka, and weigh idle long polls."""
+    from tinylog_bench.clients import FULL, QUICK, lines, measure
+
+    for line in lines(measure(QUICK if quick else FULL)):
+        print_line(line)
+
+
+@bench.command()
 @click.argument("directory", type=click.Path(exists=True, file_okay=False, path_type=Path))
 def report(directory: Path) -> None:
     """Redraw the plots and the page of saved results."""

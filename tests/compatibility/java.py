@@ -50,7 +50,9 @@ def apache_kafka(directory):
         config = directory / "server.properties"
         config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         Java()("kafka.tools.StorageTool", "format", "-t", "c" * 21 + "A", "-c", config)
-        with closing(Processes(directory, [java_command(*OPTIONS, "kafka.Kafka", str(config))])) as node:
+        with closing(
+            Processes(directory, [java_command(*OPTIONS, "kafka.Kafka", str(config))])
+        ) as node:
             node.start()
 
             def listens():

@@ -156,6 +156,10 @@ class Coordinator:
     def offsets(self, name: str) -> dict[TopicPartition, Offset]:
         # Without a write, a coordinator that was replaced unawares would answer with old ones.
         self._effects.changes[ProbeKey()] = None
+        return self.offsets_for_display(name)
+
+    def offsets_for_display(self, name: str) -> dict[TopicPartition, Offset]:
+        """Writes nothing, so they may be old; nobody must resume from them."""
         return dict(self._offsets.get(name, {}))
 
     def delete_offsets(self, name: str, places: list[TopicPartition]) -> dict[TopicPartition, Code]:

@@ -72,7 +72,7 @@ class GroupRoutes:
         groups, core = self._node.groups(), self._node.service().core
 
         async def look(name: str) -> _Seen | None:
-            return await (await groups.tenure_for(name)).decide(partial(_look, name))
+            return await (await groups.tenure_for(name)).decide(partial(_glance, name))
 
         with _translated():
             seen = await asyncio.gather(*(look(name) for name, _, _ in await groups.list_here()))
@@ -159,8 +159,16 @@ class GroupRoutes:
         return [_description(group, ends) for group in groups]
 
 
+def _glance(name: str, rules: Coordinator, now: float) -> _Seen | None:
+    return _seen(name, rules, rules.offsets_for_display(name))
+
+
 def _look(name: str, rules: Coordinator, now: float) -> _Seen | None:
-    offsets, group = rules.offsets(name), rules.find(name)
+    return _seen(name, rules, rules.offsets(name))
+
+
+def _seen(name: str, rules: Coordinator, offsets: dict[TopicPartition, Offset]) -> _Seen | None:
+    group = rules.find(name)
     return _Seen(name, group.phase.value, len(group.members), offsets) if group else None
 
 

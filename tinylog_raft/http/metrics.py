@@ -168,7 +168,7 @@ async def _group_lags(core: Core, admin: Admin, groups: Groups) -> list[tuple[La
 
 
 def _offsets_of(group: str, coordinator: Coordinator, now: float) -> dict[TopicPartition, Offset]:
-    return coordinator.offsets(group)
+    return coordinator.offsets_for_display(group)
 
 
 def _place(topic: str, partition: int) -> Labels:

@@ -1,0 +1,12 @@
+"""For correctness only: each benchmark checks its own records, and exits 1 if one is missing."""
+
+
+def test_the_groups_benchmark_fails_over_at_each_size(tinylog):
+    results = tinylog("bench", "groups", "--quick", timeout=170).json()
+    assert results["stability"]["records"] > 0
+    assert [len(each["kills"]) for each in results["failovers"]] == [1, 1]
+
+
+def test_the_clients_benchmark_reports_both_methods_and_the_idle_polls(tinylog):
+    lines = tinylog("bench", "clients", "--quick", timeout=170).stdout.splitlines()
+    assert [line.split()[0] for line in lines] == ["append_many,", "read_arrow,", "30"]
