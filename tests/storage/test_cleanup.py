@@ -1,5 +1,6 @@
 """Retention and compaction of one log, with the power failing at every step of each."""
 
+import contextlib
 import itertools
 
 import pytest
@@ -67,13 +68,19 @@ def keyed_log(**options):
 
 def each_power_loss(prepare, act):
     """Yields what `prepare` made, restarted after a power loss at each step of `act` in turn."""
-    for changes, survival in ((n, chance) for n in itertools.count() for chance in (0, 0.5, 1)):
+    ways = [(0, None), (0.5, None), (1, None), (0, 1000), *((0.5, n) for n in (4, 6, 8, 10))]
+    for changes, (survival, restarts) in ((n, way) for n in itertools.count() for way in ways):
         replica, expected = prepare(seed=changes, syncing=True)
         replica.checkpoint()
         crash_after(replica.disk, changes)
         try:
             act(replica)
         except Crash:
+            if restarts is not None:  # The power fails later, in or after a start that saw it all.
+                crash_after(replica.disk, restarts)
+                with contextlib.suppress(Crash):
+                    replica.open_store()
+                replica.disk.before_change = None
             replica.lose_power(survival)
             replica.start()
             yield replica, expected
@@ -243,8 +250,13 @@ def test_what_expires_follows_the_nodes_clock_and_the_size_limit():
 
 @pytest.mark.parametrize("offset", [10, 20])
 def test_retention_survives_a_power_loss_at_every_step(offset):
+    def trimmed_once(**options):
+        replica, values = numbered_log(**options)
+        retention.drop_before(replica.log, 5)
+        return replica, values
+
     for replica, values in each_power_loss(
-        numbered_log, lambda r: retention.drop_before(r.log, offset)
+        trimmed_once, lambda r: retention.drop_before(r.log, offset)
     ):
         log = replica.log
         assert (replica.trusted, log.end) == (True, Position(3, 20))

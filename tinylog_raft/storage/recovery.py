@@ -53,6 +53,10 @@ class _Recovery:
         # After a failed sync the kernel calls pages clean that it never wrote. With no witness
         # page nothing tells of one, and a log that is trusted to be synced cannot risk it.
         rewrite = self.noted == FAILED or (self.noted is None and log.durability.promised)
+        # A crash may have left these only in the cache, and they are about to justify removals.
+        if base.NAME in names:
+            self.disk.sync(f"{log.directory}/{base.NAME}")
+        self.disk.sync(log.directory)
         for name in names:
             if name.endswith((DRAFT, DELETED)):
                 self.disk.remove(f"{log.directory}/{name}")
