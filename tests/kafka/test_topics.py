@@ -74,10 +74,13 @@ def test_creation_by_metadata_can_be_turned_off(make_cluster):
 
 
 def test_no_names_means_all_topics_only_in_version_0(single, kafka):
-    assert sorted(t.name for t in kafka.ask(wire.metadata(version=0)).topics) == names(single)
+    def listed(answer):  # Another test may have made the groups' topic, which HTTP hides.
+        return sorted(topic.name for topic in answer.topics if topic.name != "__groups")
+
+    assert listed(kafka.ask(wire.metadata(version=0))) == names(single)
     assert kafka.ask(wire.metadata(version=1)).topics == []
     everything = kafka.ask(wire.build(MetadataRequest, 1, topics=None))
-    assert sorted(topic.name for topic in everything.topics) == names(single)
+    assert listed(everything) == names(single)
 
 
 def test_a_topic_is_described_once_however_often_it_is_named(kafka):
