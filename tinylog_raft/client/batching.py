@@ -1,17 +1,36 @@
 """Turning what a caller appends into batches. Any fault in it shows before one is sent."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TypeGuard, cast
 
 from tinylog_raft.client.values import Data, NewRecord
 from tinylog_raft.errors import BatchTooLargeError, InvalidRequestError, UnknownTopicError
 from tinylog_raft.records.codec import Record, encode_batch
 from tinylog_raft.records.partitioning import partition_for_key
 
-_BATCH_BYTES = 1 << 20
+_BATCH_BYTES = 2 << 20
 _FIRST_COUNT = 64
+_OVERHEAD_BYTES = 100  # Of a batch with one bare value, at most.
 
 Item = Data | NewRecord
+
+
+def are_plain(items: Sequence[Item], limit: int) -> TypeGuard[Sequence[bytes]]:
+    """Bare values that are sure to fit, so that none has to be encoded before the first is sent."""
+    if set(map(type, items)) != {bytes}:
+        return False
+    return max(map(len, cast(Sequence[bytes], items))) + _OVERHEAD_BYTES <= limit
+
+
+def plain_batches(values: Sequence[bytes], limit: int) -> Iterator[bytearray]:
+    now_ms = time.time_ns() // 1_000_000
+    none: list[tuple[bytes, bytes | None]] = []
+
+    def records(share: slice) -> list[Record]:
+        return [Record(0, now_ms, None, value, none) for value in values[share]]
+
+    return _encode(records, len(values), limit, as_one=False)
 
 
 def sort_out(
@@ -21,19 +40,14 @@ def sort_out(
     now_ms = time.time_ns() // 1_000_000
     shares: dict[int, list[Record]] = {}
     order = []
-    if set(map(type, items)) == {bytes}:
-        none: list[tuple[bytes, bytes | None]] = []
-        records = [Record(0, now_ms, None, value, none) for value in items]  # type: ignore[arg-type]
-        shares[keyless if partition is None else partition] = records
-    else:
-        for item in items:
-            new = item if isinstance(item, NewRecord) else NewRecord(_bytes(item))
-            record = _record(new, now_ms)
-            index = new.partition if partition is None else partition
-            if index is None:
-                index = keyless if record.key is None else partition_for_key(record.key, partitions)
-            shares.setdefault(index, []).append(record)
-            order.append(index)
+    for item in items:
+        new = item if isinstance(item, NewRecord) else NewRecord(_bytes(item))
+        record = _record(new, now_ms)
+        index = new.partition if partition is None else partition
+        if index is None:
+            index = keyless if record.key is None else partition_for_key(record.key, partitions)
+        shares.setdefault(index, []).append(record)
+        order.append(index)
     for index in shares:
         if not 0 <= index < partitions:
             raise UnknownTopicError(f"the topic has partitions 0 to {partitions - 1}, not {index}")
@@ -41,11 +55,17 @@ def sort_out(
 
 
 def encode(records: list[Record], limit: int, as_one: bool) -> Iterator[bytearray]:
+    return _encode(records.__getitem__, len(records), limit, as_one)
+
+
+def _encode(
+    records: Callable[[slice], list[Record]], total: int, limit: int, as_one: bool
+) -> Iterator[bytearray]:
     """Sizes are found by trying, which is cheaper than measuring each record."""
     target = limit if as_one else min(limit, _BATCH_BYTES)
-    at, count = 0, len(records) if as_one else _FIRST_COUNT
-    while at < len(records):
-        share = records[at : at + count]
+    at, count = 0, total if as_one else _FIRST_COUNT
+    while at < total:
+        share = records(slice(at, at + count))
         try:
             batch = encode_batch(share)
         except ValueError as error:

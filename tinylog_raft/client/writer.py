@@ -5,7 +5,7 @@ import itertools
 import random
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Awaitable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tinylog_raft import errors
@@ -17,6 +17,7 @@ from tinylog_raft.records.runs import MEDIA_TYPE
 
 _IN_FLIGHT_MAX = 64
 _LAYOUT_AGE_S = 10.0  # How long keys may go on being spread over the old number of partitions.
+_DISPATCH_S = 0.0005  # For a request to be on its way before encoding takes the event loop.
 _SEQUENCE_MASK = 0x7FFFFFFF
 _HEADERS = {"Content-Type": MEDIA_TYPE}
 
@@ -61,12 +62,16 @@ class Writer:
 
         async def send_all(index: int) -> None:
             try:
-                for batch in batches[index]:
-                    if failures:
-                        return
-                    base = await self._send(topic, index, batch, expect)
-                    offsets = range(base, base + read_header(batch).record_count)
-                    acks[index] += map(Ack, itertools.repeat(index), offsets)
+                waiting = iter(batches[index])
+                batch = next(waiting, None)
+                while batch is not None and not failures:
+                    count = read_header(batch).record_count
+                    sending = self._send(topic, index, batch, expect)
+                    if isinstance(batches[index], list):
+                        base, batch = await sending, next(waiting, None)
+                    else:
+                        base, batch = await _encode_meanwhile(sending, waiting)
+                    acks[index] += map(Ack, itertools.repeat(index), range(base, base + count))
             except errors.TinylogError as error:
                 failures.append(error)
 
@@ -89,12 +94,16 @@ class Writer:
 
     async def _prepare(
         self, topic: str, items: Sequence[batching.Item], partition: int | None, expect: int | None
-    ) -> tuple[dict[int, list[bytearray]], list[int] | None]:
+    ) -> tuple[Mapping[int, Iterable[bytearray]], list[int] | None]:
         layout = self._layouts.get(topic)
         if layout is None or layout.expires_at < time.monotonic():
             await self._new_producer(topic)
             layout = self._layouts[topic]
         keyless = next(self._turns) % layout.partitions
+        only = keyless if partition is None else partition
+        is_bulk = len(items) > 1 and expect is None and 0 <= only < layout.partitions
+        if is_bulk and batching.are_plain(items, layout.max_batch_bytes):
+            return {only: batching.plain_batches(items, layout.max_batch_bytes)}, None
         shares, order = batching.sort_out(items, partition, layout.partitions, keyless)
         if expect is not None and partition is None and layout.partitions > 1:
             raise errors.InvalidRequestError("expect_offset belongs to a partition; name one")
@@ -154,6 +163,19 @@ class Writer:
         self._idle[topic, index].append(_Producer(producer.id, following))
         offset: int = reply.json()["records"][0]["offset"]
         return offset
+
+
+async def _encode_meanwhile(
+    sending: Awaitable[int], batches: Iterator[bytearray]
+) -> tuple[int, bytearray | None]:
+    """The next batch is encoded while the cluster commits this one."""
+    task = asyncio.ensure_future(sending)
+    try:
+        await asyncio.wait([task], timeout=_DISPATCH_S)
+        following = next(batches, None)
+        return await task, following
+    finally:
+        task.cancel()
 
 
 def _is_lost(error: errors.TinylogError, expect: int | None) -> bool:

@@ -31,6 +31,8 @@ def serve(config: str | None, **flags: object) -> None:
 
     import uvloop
 
+    from tinylog_raft.node.allocator import keep_freed_buffers
     from tinylog_raft.node.node import Node
 
+    keep_freed_buffers()
     uvloop.run(Node(settings).run())
