@@ -1,4 +1,4 @@
-"""Runs the examples of docs/http.md and docs/python.md."""
+"""Runs the examples of docs/http.md, docs/python.md and the README."""
 
 import os
 import re
@@ -32,3 +32,10 @@ def test_the_examples_do_as_they_say(cluster):
     cluster.admin.delete_topic("orders")
     program = blocks("python.md", "python").replace("127.0.0.1:9092", address)
     assert run(sys.executable, "-W", "default::ResourceWarning", "-c", program).stderr == ""
+
+
+def test_the_readmes_python_example_prints_its_record(make_cluster):
+    readme = (Path(__file__).parents[2] / "README.md").read_text()
+    [program] = re.findall(r"^```python\n(.*?)^```", readme, re.DOTALL | re.MULTILINE)
+    program = program.replace("127.0.0.1:9092", make_cluster(size=1).brokers)
+    assert "value=b'one'" in subprocess.check_output([sys.executable, "-c", program], text=True)
