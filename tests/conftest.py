@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import signal
 import sysconfig
 from contextlib import ExitStack
 from pathlib import Path
@@ -14,6 +15,12 @@ from tinylog_raft.testing.cluster import Cluster
 
 CLUSTERS = pytest.StashKey[list[Cluster]]()
 _topic_numbers = itertools.count(1)
+
+
+def pytest_configure():
+    # A shell starts background jobs with Ctrl-C ignored, and the programs under test inherit that.
+    if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture
