@@ -11,10 +11,13 @@ PYTEST_ARGS ?= --numprocesses 3 --dist worksteal
 INSTALLED := $(VENV)/.installed
 CODEC := tinylog_raft/records/_loops
 
-.PHONY: test demo lint install
+.PHONY: test test-long demo lint install
 
 test: $(INSTALLED)
 	$(VENV)/bin/python -m pytest $(PYTEST_ARGS)
+
+test-long: $(INSTALLED)
+	$(VENV)/bin/python -m pytest -m long
 
 demo: $(INSTALLED)
 	$(VENV)/bin/python -m tinylog_raft.supervisor.demo
