@@ -65,6 +65,10 @@ class UnknownGroupError(TinylogError):
     code = "unknown_group"
 
 
+class UnknownNodeError(TinylogError):
+    code = "unknown_node"
+
+
 class NoRecordError(TinylogError):
     code = "no_record"
 

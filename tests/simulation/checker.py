@@ -71,6 +71,7 @@ class Checker:
 
     def _on_metadata(self, core):
         self._index, self.state = core.agreement.applied_index, core.state
+        self._sim.membership.on_metadata(self.state)
         for key in [key for key in self.histories if key not in self.state.partitions]:
             del self.histories[key]
         for key, partition in self.state.partitions.items():
@@ -80,6 +81,8 @@ class Checker:
             history = self.histories[key]
             require(partition.log_start <= history.end.offset, "only committed records expire", key)
             history.check_expiry(partition.log_start, settings, self._sim.clock.now)
+            history.note_copies(partition)
+            history.kept = {n: at for n, at in history.kept.items() if n.id in partition.replicas}
             history.least_min_isr = min(history.least_min_isr, partition.min_isr)
             syncs = settings.fsync == "always" or (settings.fsync, partition.min_isr) == ("auto", 1)
             history.loss_is_possible |= not syncs
@@ -91,7 +94,7 @@ class Checker:
         if not is_new:
             return
         counts = self._sim.counts
-        counts["partition elections"] += 1
+        counts["steps of moves" if leader.partition.led_since else "partition elections"] += 1
         forced = leader.partition.forced
         is_forced = forced and forced.epoch == leader.epoch
         counts["elections with no safe candidate"] += bool(is_forced)
@@ -125,11 +128,19 @@ class Checker:
             require(agrees, "logs agree below the high watermark", node, history.name)
         for other in self._sim.nodes:
             other_log = other.store and other.store.logs.get(history.id)
-            if other_log and history.kept.get(other) != history.end:
+            is_due = other_log and history.kept.get(other) != history.end
+            if is_due and self._is_replica(other, history):
                 if holds(other_log, history.end):
                     history.kept[other] = history.end
                 elif history.includes(other_log.end):
                     history.kept[other] = other_log.end
+
+    def _is_replica(self, node, history):
+        """A learner may start its log afresh, until it hears that it is one no longer."""
+        views = [self.state, node.core.state] if node.core.replicas else [self.state]
+        partitions = [view.partitions.get(history.id) for view in views]
+        is_known = node.core.replicas or node in history.kept
+        return is_known and all(p and node.id in p.replicas for p in partitions)
 
     def _check_electable(self, history):
         partition = self.state.partitions[history.id]
@@ -138,8 +149,10 @@ class Checker:
         ):
             return  # Judged when its leader begins.
         if history.is_majority:
-            relied_on = [n for n in partition.replicas if n not in partition.suspects]
-            may_lack = len(partition.replicas) - partition.min_isr
+            # Until a move is finished, every election hears enough of the former replicas.
+            replicas = partition.former or partition.replicas
+            relied_on = [n for n in replicas if n not in partition.suspects]
+            may_lack = (len(replicas) - 1) // 2
         else:
             relied_on, may_lack = partition.isr + partition.elr, 0
         lacking = [n for n in relied_on if self._lacks(history, self._sim.nodes[n - 1])]

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from tests.simulation.checker import Batch, Checker, require
 from tests.simulation.clock import Clock
+from tests.simulation.membership import Membership
 from tests.simulation.network import Network
 from tests.simulation.node import Node
 from tinylog_raft.consensus.raft import founding_rows
@@ -15,6 +16,7 @@ from tinylog_raft.metadata.machine import founding_state
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import Member
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
+from tinylog_raft.replication.context import Profile
 from tinylog_raft.replication.rules import RULES
 from tinylog_raft.service import partitions, recovery_plan, reports
 from tinylog_raft.storage.inspection import StoredBatch, contents
@@ -48,13 +50,15 @@ def make_batch(values, producer_id=-1, sequence=-1):
 class Simulation:
     """Starts healthy, with one topic. Any broken invariant raises out of `run`."""
 
-    def __init__(self, seed=0, nodes=3, **settings):
+    def __init__(self, seed=0, nodes=3, profile=None, **settings):
+        self.profile = profile or Profile()
         self.rng = random.Random(seed)
         self.counts = Counter()
         self.stepping = None  # The node whose code is running, for its log lines.
         self.clock = Clock()
         self.network = Network(self.clock, self.rng, self.counts)
         self.checker = Checker(self)
+        self.membership = Membership(self)
         ids = range(1, nodes + 1)
         members = [Member(n, f"identity{n}", f"node{n}:9092") for n in ids]
         rows = founding_rows(
@@ -119,7 +123,7 @@ class Simulation:
         """Every replica is in sync, whole, and knows that all of its log is committed."""
         for index in range(len(self.partition_ids)):
             partition, end = self.partition(index), self.history(index).end
-            if partition.leader is None or partition.isr != partition.replicas:
+            if partition.leader is None or partition.isr != partition.replicas or partition.target:
                 return False
             for node in self.replicas(index):
                 log = self.log(node, index)
@@ -142,8 +146,12 @@ class Simulation:
         if outcomes[0] and not isinstance(outcomes[0], UnknownOutcomeError):
             raise outcomes[0]
 
+    def move(self, *nodes, index=0):
+        partition = self.partition(index)
+        self.command(commands.Move(partition.id, partition.version, tuple(n.id for n in nodes)))
+
     def alter(self, **fields):
-        self.command(commands.AlterTopic(TOPIC, bytes(16), fields))
+        self.command(commands.Reshape(TOPIC, bytes(16), fields))
 
     def send(self, node, batch, index=0, acks_all=True, on_answer=None):
         """Hand a `Batch`, or one value, to a node. Its answer appears on the result in time."""
@@ -224,8 +232,7 @@ class Simulation:
             history = self.history(index)
             if f"/{history.name}." in path:
                 history.was_damaged = True
-                # An only copy takes writes around a hole, whose batches it cannot recognise.
-                history.sequences_may_break |= len(self.partition(index).replicas) == 1
+                history.note_copies(self.partition(index))
 
     def heal(self):
         self.network.heal()

@@ -191,7 +191,86 @@ def another_topic_comes_and_goes(sim, node):
     return lambda: sim.submit(sim.rng.choice(sim.nodes), commands.DeleteTopic("other", uuid))
 
 
-FAULTS = {
+def a_node_joins(sim, node):
+    if len(sim.nodes) < 7:
+        sim.membership.join()
+    return lambda: None
+
+
+def a_node_leaves(sim, node):
+    sim.membership.leave(node, via=sim.rng.choice(sim.nodes))
+    return lambda: None
+
+
+def a_node_dies_for_good(sim, node):
+    if sim.membership.destroy(node):
+        return lambda: sim.submit(sim.rng.choice(sim.nodes), commands.Leave(node.id, False))
+    return lambda: None
+
+
+def a_disk_is_wiped(sim, node):
+    if sim.membership.destroy(node):
+        return lambda: sim.membership.join(node.address)
+    return lambda: None
+
+
+def changed_replicas(sim, node):
+    fields = {"replicas": sim.rng.choice([None, 1, 2, 3, 3, 4]), "min_isr": None}
+    sim.submit(node, commands.Reshape(TOPIC, bytes(16), fields))
+    return lambda: None
+
+
+def needless_move(sim, node):
+    partition, members = sim.partition(), list(sim.checker.state.members)
+    target = sim.rng.sample(members, min(len(partition.former or partition.replicas), len(members)))
+    sim.submit(node, commands.Move(partition.id, partition.version, tuple(target)))
+    return lambda: None
+
+
+def interrupted_move(sim, node):
+    """Another fault strikes just as the move reaches one of its steps."""
+    key, steps = sim.partition().id, iter(range(sim.rng.randrange(3)))
+    fault = sim.rng.choice([process_crash, power_loss, pause, two_way_partition, stalled_metadata])
+    seen, is_over = sim.partition(), False
+
+    def strike(partition):
+        involved = [sim.nodes[n - 1] for n in (*partition.replicas, *partition.target)]
+        victim = sim.rng.choice([sim.leader(), sim.controller(), *involved]) or node
+        if not is_over:
+            sim.counts["moves interrupted at a step"] += 1
+            sim.clock.after(sim.rng.choice([0.05, 0.5, 2.0]), fault(sim, victim))
+
+    def watch(state):
+        nonlocal seen
+        before, seen = seen, state.partitions[key]
+        is_step = (before.target, before.former) != (seen.target, seen.former)
+        if is_step and next(steps, None) is None:
+            sim.clock.after(sim.rng.choice([0, 0.002, 0.01]), strike, seen)
+            return True
+        return is_over
+
+    def end():
+        nonlocal is_over
+        is_over = True
+
+    sim.membership.watchers.append(watch)
+    sim.rng.choice([needless_move, needless_move, changed_replicas, a_node_leaves])(sim, node)
+    return end
+
+
+MEMBERSHIP_FAULTS = {
+    fault.__name__: fault
+    for fault in (
+        a_node_joins,
+        a_node_leaves,
+        a_node_dies_for_good,
+        a_disk_is_wiped,
+        changed_replicas,
+        needless_move,
+        interrupted_move,
+    )
+}
+FAULTS = MEMBERSHIP_FAULTS | {
     fault.__name__: fault
     for fault in (
         process_crash,

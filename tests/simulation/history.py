@@ -70,6 +70,10 @@ class History:
         self.least_min_isr = partition.min_isr
         self._next_sequences = {}
 
+    def note_copies(self, partition):
+        # An only copy takes writes around a hole, whose batches it cannot recognise.
+        self.sequences_may_break |= self.was_damaged and len(partition.replicas) == 1
+
     def includes(self, position):
         return _passes_through(self.starts, self.end, position)
 

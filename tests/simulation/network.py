@@ -91,7 +91,9 @@ class Network:
 
     def _arrive(self, sender, receiver, data):
         message = _decode(data)
-        if receiver.core:
+        if receiver.core and receiver.core.state.was_removed(sender.id):
+            sender.retire()  # As the answer to its greeting would make it.
+        elif receiver.core:
             receiver.step(receiver.core.receive, sender.id, message)
         elif isinstance(message, Heartbeat):
             sender.notice_refusal(receiver)

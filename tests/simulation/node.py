@@ -15,8 +15,12 @@ class _Killed(BaseException):
 
 
 class Node:
-    def __init__(self, sim, node_id, raft_rows):
+    def __init__(self, sim, node_id, raft_rows, address=None):
+        """A joiner has no `raft_rows`, and cannot start, until a member has welcomed it."""
         self.id = node_id
+        self.address = address or f"node{node_id}:9092"
+        self.profile = sim.profile
+        self.is_gone = False  # Removed, or destroyed.
         self.disk = SimulatedDisk(random.Random(sim.rng.getrandbits(32)))
         self.disk.make_directory(ROOT)
         self.page = bytearray(PAGE_BYTES)
@@ -40,7 +44,7 @@ class Node:
     # What happens to it.
 
     def start(self):
-        if self.core:
+        if self.core or self.is_gone or not self.raft_rows:
             return
         self.has_power, self._sim.stepping = True, self
         rng = random.Random(self._sim.rng.getrandbits(32))
@@ -55,8 +59,7 @@ class Node:
                 raise
             self._clock.after(0.3, self.start)
             return
-        address = f"node{self.id}:9092"
-        self.core = Core(self.id, address, self.raft_rows, self.store, self, rng)
+        self.core = Core(self.id, self.address, self.raft_rows, self.store, self, rng, self.profile)
         self._sim.checker.on_start(self)
         self.may_have_lost_data = False
         self._later(TICK_S * rng.random(), self._tick, self._clock.now)
@@ -77,6 +80,14 @@ class Node:
         self.disk.lose_power(survival)
         self.page = bytearray(PAGE_BYTES)
         self.may_have_lost_data = True
+
+    def retire(self):
+        self.is_gone = True
+        self.crash()
+
+    def destroy(self):
+        self.is_gone = True
+        self.lose_power()
 
     def die_within(self, changes, death):
         """Call `death` just before a later change to the disk, wherever the code then is."""
@@ -127,7 +138,9 @@ class Node:
             action(*args)
             core.flush()
             self._sim.checker.after_step(self)
-            if core.farewell and core.farewell.is_over:
+            if core.agreement.is_removed:
+                self.retire()
+            elif core.farewell and core.farewell.is_over:
                 if self.store.close():
                     self.page = bytearray(PAGE_BYTES)
                 self.crash()

@@ -12,7 +12,8 @@ from hypothesis import HealthCheck, find, settings, strategies
 from tests.simulation.checker import require
 from tests.simulation.clients import IdempotentProducer, PlainProducer, Reader
 from tests.simulation.cluster import Simulation
-from tests.simulation.faults import FAULTS
+from tests.simulation.faults import FAULTS, MEMBERSHIP_FAULTS
+from tinylog_raft.replication.context import Profile
 
 logger = logging.getLogger(__name__)
 
@@ -37,6 +38,7 @@ class Scenario:
     topic: dict
     reply_bytes: int
     faults: tuple[Fault, ...]
+    profile: Profile | None = None
 
     @classmethod
     def from_seed(cls, seed):
@@ -57,13 +59,20 @@ class Scenario:
             topic |= {"cleanup": cleanup, "segment_age": 500, "tombstone_retention": 0}
             topic |= rng.choice([{"retention": 1500}, {"retention_bytes": 4096}])
         # Each run has only some kinds, so that those meet each other often.
-        kinds = rng.sample(sorted(FAULTS), rng.randint(2, 8))
+        kinds = rng.sample(sorted(FAULTS.keys() - MEMBERSHIP_FAULTS), rng.randint(2, 8))
+        profile = None
+        if seed % 4 >= 2:
+            kinds = kinds[:4] + rng.sample(sorted(MEMBERSHIP_FAULTS), rng.randint(2, 4))
+            rate = rng.choice([20_000, 1 << 20])
+            profile = Profile(rebuild_after_s=rng.choice([2, 600]), move_rate=rate)
+            if "min_isr" not in topic and rng.random() < 0.3:
+                topic["replicas"] = None
         faults, at = [], 0.0
         while (at := at + rng.expovariate(rng.choice([1, 1, 10]))) < FAULTS_BEGIN_WITHIN_S:
             target = rng.choice(["leader", "leader", "controller", *rng.sample(range(5), 3)])
             lasts = rng.choice([0.02, 0.3, 1.0, 2.0, 4.0]) * (0.5 + rng.random())
             faults.append(Fault(round(at, 3), rng.choice(kinds), target, round(lasts, 3)))
-        return cls(seed, nodes, topic, rng.choice([1, 1500, 1 << 20]), tuple(faults))
+        return cls(seed, nodes, topic, rng.choice([1, 1500, 1 << 20]), tuple(faults), profile)
 
 
 @contextlib.contextmanager
@@ -74,6 +83,8 @@ def _scaled_down(scenario):
         patch("tinylog_raft.replication.syncer.CHECKPOINT_S", 2.0),
         patch("tinylog_raft.replication.repair.SCRUB_REST_S", 2.0),
         patch("tinylog_raft.replication.feed.REPLY_BYTES", scenario.reply_bytes),
+        patch("tinylog_raft.replication.throttle.PIECE_BYTES", 2000),
+        patch("tinylog_raft.service.steward.JOINT_PATIENCE_S", 1.0),
         patch("tinylog_raft.replication.cleaner.REVIEW_S", 0.2),
         patch("tinylog_raft.replication.cleaner.WORK_PER_TICK", 150),
         patch("tinylog_raft.storage.compaction.KEYS_MAX", 8),
@@ -86,7 +97,7 @@ def _scaled_down(scenario):
 def run(scenario, on_begin=None):
     """Returns the finished simulation, or raises at the first broken invariant."""
     with _scaled_down(scenario):
-        sim = Simulation(scenario.seed, scenario.nodes, **scenario.topic)
+        sim = Simulation(scenario.seed, scenario.nodes, scenario.profile, **scenario.topic)
         if on_begin:
             on_begin(sim)
         indexes = range(len(sim.partition_ids))
@@ -123,6 +134,7 @@ def _require_recovery(sim, producers, clients):
             require(sim.clock.now < deadline, "progress in bounded time", what, sim.partition())
             sim.run(0.25)
             sim.heal()  # A node that was stopping is down only now.
+            sim.membership.attend()
             for index in indexes:
                 # Only damage may ever need an operator.
                 if sim.history(index).was_damaged and sim.leader(index):
@@ -135,6 +147,7 @@ def _require_recovery(sim, producers, clients):
     )
     for client in clients:
         client.is_running = False
+    wait_for(sim.membership.is_at_rest, "members and moves come to rest")
     wait_for(lambda: sim.is_healthy() and sim.disks_are_sound(), "all replicas are whole again")
     wait_for(
         lambda: all(map(partial(_all_know_the_end, sim), indexes)), "followers hear of commits"

@@ -28,7 +28,7 @@ def test_the_quick_set_has_every_fault_and_every_shape():
     scenarios = [Scenario.from_seed(seed) for seed in SEEDS]
     assert {fault.kind for scenario in scenarios for fault in scenario.faults} == set(FAULTS)
     shapes = {(scenario.topic["commit"], scenario.topic["replicas"]) for scenario in scenarios}
-    assert shapes == {(mode, count) for mode in ("isr", "majority") for count in (1, 2, 3, 5)}
+    assert shapes == {(mode, count) for mode in ("isr", "majority") for count in (1, 2, 3, 5, None)}
 
 
 def test_a_seed_replays_exactly_in_another_process(request):

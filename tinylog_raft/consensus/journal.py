@@ -72,9 +72,11 @@ class Journal(list[Entry]):
 
     def compact(self, index: int, state: bytes) -> None:
         """Replace the entries up to `index` with a snapshot."""
-        covered = index - self.snapshot_index
+        self._save(self.snapshot_at(index, state), index - self.snapshot_index)
+
+    def snapshot_at(self, index: int, state: bytes) -> SnapshotRow:
         voters = next(voters for since, voters in reversed(self._voter_sets) if since <= index)
-        self._save(SnapshotRow(index, self[covered].term, sorted(voters), state), covered)
+        return SnapshotRow(index, self[index - self.snapshot_index].term, sorted(voters), state)
 
     def install(self, snapshot: SnapshotRow) -> None:
         """Replace the whole log with the leader's snapshot."""

@@ -35,6 +35,7 @@ from tinylog_raft.consensus.rows import (
     Writes,
     encode_voters,
     founding_rows,
+    rows_of,
     unseal,
 )
 from tinylog_raft.errors import invariant
@@ -214,6 +215,12 @@ class Raft:
         invariant(index <= self._handed_out_index, "a snapshot of entries not yet applied")
         if index > self._journal.snapshot_index:
             self._journal.compact(index, state)
+
+    def rows_for_joiner(self, index: int, state: bytes) -> Writes | None:
+        """As for `compact`. None while a newer snapshot has yet to be applied."""
+        if index < self._journal.snapshot_index:
+            return None
+        return rows_of(self._journal.snapshot_at(index, state))
 
     def hand_over(self, now: float, among: Collection[int] | None = None) -> bool:
         """Begin to pass leadership on. Proposals are refused meanwhile, up to `HAND_OVER_S`."""

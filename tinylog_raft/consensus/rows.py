@@ -87,6 +87,10 @@ def decode_voters(data: bytes) -> frozenset[int]:
 
 def founding_rows(voters: Iterable[int], state: bytes) -> Writes:
     """What every founder stores before its first start."""
-    snapshot = SnapshotRow(index=1, term=0, voters=sorted(set(voters)), state=state)
-    first = StateRow(term=0, voted_for=None, commit_index=1, last_index=1)
+    return rows_of(SnapshotRow(index=1, term=0, voters=sorted(set(voters)), state=state))
+
+
+def rows_of(snapshot: SnapshotRow) -> Writes:
+    """A whole store, for a member that has never voted."""
+    first = StateRow(snapshot.term, None, snapshot.index, snapshot.index)
     return {SNAPSHOT_KEY: seal(SNAPSHOT_KEY, snapshot), STATE_KEY: seal(STATE_KEY, first)}

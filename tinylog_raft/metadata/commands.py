@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tinylog_raft.metadata.settings import Settings
-from tinylog_raft.metadata.state import NodeId, Nodes
+from tinylog_raft.metadata.state import NodeId, Nodes, Role
 
 
 class _Tagged(msgspec.Struct, frozen=True, array_like=True, tag=True):
@@ -82,6 +82,73 @@ class MarkUp(_Tagged, frozen=True):
     incarnation: int
 
 
+# Nodes of protocol 1 cannot read the commands from here on.
+
+
+class Reshape(AlterTopic, frozen=True):
+    """An alteration that may also change the number of replicas."""
+
+
+class Join(_Tagged, frozen=True):
+    identity: str
+    address: str
+    roles: tuple[Role, ...]
+    rack: str
+
+
+class Describe(_Tagged, frozen=True):
+    node: NodeId
+    rack: str
+    external: str
+
+
+class Leave(_Tagged, frozen=True):
+    node: NodeId
+    accept_loss: bool
+
+
+class Forget(_Tagged, frozen=True):
+    """The end of leaving. The controller has seen to it that the node is no voter."""
+
+    node: NodeId
+
+
+class Move(_Tagged, frozen=True):
+    """With the nodes that the partition has or had, it only reorders them, or ends a move."""
+
+    partition_id: int
+    version: int
+    target: Nodes
+
+
+class Admit(_Tagged, frozen=True):
+    """The leader saw the learners catch up."""
+
+    partition_id: int
+    version: int
+
+
+class FinishMove(_Tagged, frozen=True):
+    """The leader saw that the target alone holds all that is committed."""
+
+    partition_id: int
+    version: int
+
+
+class StartOver(_Tagged, frozen=True):
+    """Every replica was on a lost node."""
+
+    partition_id: int
+    version: int
+    node: NodeId
+
+
+class Balanced(_Tagged, frozen=True):
+    over: tuple[tuple[NodeId, str], ...]  # What `ClusterState.usable` was.
+
+
+MemberCommand = Join | Describe | Leave | Forget | Balanced
+MoveCommand = Move | Admit | FinishMove | StartOver
 Command = (
     CreateTopic
     | AlterTopic
@@ -94,6 +161,9 @@ Command = (
     | Stop
     | MarkDown
     | MarkUp
+    | Reshape
+    | MemberCommand
+    | MoveCommand
 )
 
 

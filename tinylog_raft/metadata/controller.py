@@ -65,7 +65,7 @@ class Controller:
     def _judge_members(self, now: float) -> Iterator[Command]:
         for member in self._machine.state.members.values():
             if self._liveness.is_alive(member, now):
-                if member.state is MemberState.DOWN and member.incarnation:
+                if member.state is MemberState.DOWN and member.incarnation and not member.lost:
                     yield MarkUp(member.id, member.incarnation)
             elif member.state not in (MemberState.DOWN, MemberState.STOPPED):
                 yield MarkDown(member.id, member.incarnation)
@@ -105,7 +105,8 @@ class Controller:
             return None if could_do_better and waited < _PREFERRED_WAIT_S else appoint(chosen)
         # No safe candidate. Once all have answered, the longest log has all that still exists.
         impatient = state.topics[partition.topic].settings.unclean_election
-        if len(standings) == len(partition.replicas) or (impatient and waited >= _UNCLEAN_WAIT_S):
+        awaited = sum(not state.members[node].lost for node in partition.replicas)
+        if len(standings) == awaited or (impatient and waited >= _UNCLEAN_WAIT_S):
             chosen = longest(standings)
             return appoint(chosen, ends[chosen].offset)
         return None

@@ -29,6 +29,9 @@ class Liveness:
             self._heard_at[member.id] = member.incarnation, now  # Give a new start its time.
         return self._heard_at[member.id][1]
 
+    def silent_for(self, member: Member, now: float) -> float:
+        return 0.0 if member.id == self._me else now - self._last_heard(member, now)
+
     def is_gone(self, member: Member, now: float) -> bool:
         """Its port refuses connections, which is quicker evidence than silence."""
         incarnation, refused_at = self._refused_at.get(member.id, (None, 0.0))

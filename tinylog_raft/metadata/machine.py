@@ -14,8 +14,9 @@ from tinylog_raft.errors import (
     TinylogError,
     TopicExistsError,
 )
-from tinylog_raft.metadata import commands
+from tinylog_raft.metadata import commands, membership, moves
 from tinylog_raft.metadata.commands import Command, Entry
+from tinylog_raft.metadata.moves import fenced
 from tinylog_raft.metadata.placement import place
 from tinylog_raft.metadata.rule import CommitRule, Rules
 from tinylog_raft.metadata.settings import PARTITIONS_MAX, Settings
@@ -30,8 +31,6 @@ from tinylog_raft.metadata.state import (
 from tinylog_raft.storage.position import Position
 
 DEFAULT_TOPIC = "log"
-_AUTO_REPLICAS = 3
-_FIXED_SETTINGS = ("replicas", "commit")
 
 Outcomes = list[TinylogError | None]
 
@@ -69,6 +68,8 @@ class Machine:
 
     def apply(self, entry: Entry) -> Outcomes | None:
         """An outcome for each command; None for an entry that is a repeat or out of date."""
+        if not isinstance(entry, commands.Decision) and self.state.was_removed(entry.node):
+            return None
         if isinstance(entry, commands.Register):
             self._register(entry)
             return None
@@ -106,6 +107,11 @@ class Machine:
                     self._mark_down(command)
                 case commands.MarkUp():
                     self._mark_up(command)
+                case _ if isinstance(command, commands.MoveCommand):
+                    rule = self.rule(self._partition(command.partition_id))
+                    self._store(moves.after(self.state, rule, command))
+                case _:
+                    membership.apply(self.state, command)
         except TinylogError as refusal:  # Each command refuses before it changes anything.
             return refusal
         return None
@@ -121,12 +127,13 @@ class Machine:
         member.incarnation = self.state.last_incarnation
         member.start, member.address = entry.start, entry.address
         member.state, member.last_request = MemberState.UP, 0
+        self.state.wants_balancing = True
         trusted = set(entry.trusted)
         for partition in self._held_by(member.id):
             if has_acted and partition.epoch and partition.id not in trusted:
                 partition = self._suspected(partition, member.id)
             # Resuming its epoch, it could give a lost record's offset to another record.
-            self._store(_fenced(partition) if partition.leader == member.id else partition)
+            self._store(fenced(partition) if partition.leader == member.id else partition)
 
     def _stop(self, command: commands.Stop) -> None:
         self.state.members[command.node].state = MemberState.STOPPING
@@ -134,8 +141,8 @@ class Machine:
             self._store(self._without(partition, command.node))
 
     def _mark_down(self, command: commands.MarkDown) -> None:
-        member = self.state.members[command.node]
-        if member.incarnation != command.incarnation:
+        member = self.state.members.get(command.node)
+        if member is None or member.incarnation != command.incarnation:
             return
         stopped = member.state in (MemberState.STOPPING, MemberState.STOPPED)
         member.state = MemberState.STOPPED if stopped else MemberState.DOWN
@@ -145,9 +152,12 @@ class Machine:
                 self._store(self._without(partition, member.id))
 
     def _mark_up(self, command: commands.MarkUp) -> None:
+        if self.state.was_removed(command.node):
+            return
         member = self.state.members[command.node]
         if member.incarnation == command.incarnation and member.state is MemberState.DOWN:
             member.state = MemberState.UP
+            self.state.wants_balancing = True
             for partition in self._held_by(member.id):
                 if partition.leader is None:
                     self._store(partition)
@@ -174,7 +184,7 @@ class Machine:
     def _resign(self, command: commands.Resign) -> None:
         partition = self._partition(command.partition_id)
         if partition.epoch == command.epoch:
-            self._store(replace(_fenced(partition), shunned=partition.leader))
+            self._store(replace(fenced(partition), shunned=partition.leader))
 
     def _appoint(self, command: commands.Appoint) -> None:
         partition = self._partition(command.partition_id)
@@ -201,11 +211,11 @@ class Machine:
 
     def _suspected(self, partition: Partition, node: NodeId) -> Partition:
         partition = self.rule(partition).with_suspect(partition, node)
-        return _fenced(partition) if partition.leader == node else partition
+        return fenced(partition) if partition.leader == node else partition
 
     def _without(self, partition: Partition, node: NodeId) -> Partition:
         partition = self.rule(partition).with_isr(partition, set(partition.isr) - {node})
-        return _fenced(partition) if partition.leader == node else partition
+        return fenced(partition) if partition.leader == node else partition
 
     def _led_by(self, partition: Partition, node: NodeId) -> Partition:
         partition = self.rule(partition).with_isr(partition, {*partition.isr, node})
@@ -236,30 +246,34 @@ class Machine:
 
     def check_new_topic(self, name: str, settings: Settings) -> tuple[int, int]:
         """The replicas and `min_isr` that the topic would get."""
-        hosts = len(self.state.hosts_of(name))
         if name in self.state.topics:
             raise TopicExistsError(f"the topic {name!r} exists already")
         self._check_room(settings.partitions)
-        replicas = settings.replicas or max(1, min(_AUTO_REPLICAS, hosts))
+        replicas = self._check_copies(name, settings)
+        return replicas, self._rules[settings.commit].min_isr(settings, replicas)
+
+    def _check_copies(self, name: str, settings: Settings) -> int:
+        hosts, replicas = len(self.state.hosts_of(name)), self.state.copies_wanted(name, settings)
         if replicas > hosts:
             raise InvalidReplicasError(
                 f"{replicas} replicas need {replicas} nodes, and the cluster has {hosts}; "
                 "ask for fewer"
             )
-        return replicas, self._rules[settings.commit].min_isr(settings, replicas)
+        self._rules[settings.commit].check_min_isr(settings, replicas)
+        return replicas
 
-    def check_altered_topic(self, topic: Topic, fields: dict[str, Any]) -> tuple[Settings, int]:
-        """The settings and `min_isr` that the topic would have."""
-        settings = replace(topic.settings, **fields)
-        for name in _FIXED_SETTINGS:
-            if getattr(settings, name) != getattr(topic.settings, name):
-                raise InvalidSettingError(f"a topic's {name} cannot be changed; create another")
+    def check_altered_topic(self, topic: Topic, fields: dict[str, Any]) -> Settings:
+        """The settings that the topic would have."""
+        settings, before = replace(topic.settings, **fields), topic.settings
+        if settings.commit != before.commit:
+            raise InvalidSettingError("a topic's commit cannot be changed; create another")
         count = len(topic.partition_ids)
         if settings.partitions < count:
             raise InvalidPartitionsError(f"{topic.name!r} has {count} partitions; none can go")
         self._check_room(settings.partitions - count)
-        replicas = len(self.state.partitions[topic.partition_ids[0]].replicas)
-        return settings, self._rules[settings.commit].min_isr(settings, replicas)
+        if (settings.replicas, settings.min_isr) != (before.replicas, before.min_isr):
+            self._check_copies(topic.name, settings)
+        return settings
 
     def _check_room(self, partitions: int) -> None:
         if len(self.state.partitions) + partitions > PARTITIONS_MAX:
@@ -289,11 +303,17 @@ class Machine:
 
     def _alter_topic(self, command: commands.AlterTopic) -> None:
         topic = self._topic(command)
-        settings, min_isr = self.check_altered_topic(topic, command.fields)
+        settings = self.check_altered_topic(topic, command.fields)
+        if settings.replicas != topic.settings.replicas:
+            if not isinstance(command, commands.Reshape):  # Stored logs have such refusals.
+                raise ConflictError(f"the replicas of {topic.name!r} were changed meanwhile")
+            self.state.wants_balancing = True
         partitions = self.state.partitions_of(topic)
-        self._fill(replace(topic, settings=settings), len(partitions[0].replicas), min_isr)
-        rule = self._rules[settings.commit]
+        rule, hosts = self._rules[settings.commit], self.state.hosts_of(topic.name)
+        replicas = min(self.state.copies_wanted(topic.name, settings), len(hosts))
+        self._fill(replace(topic, settings=settings), replicas, rule.min_isr(settings, replicas))
         for partition in partitions:
+            min_isr = rule.min_isr(settings, len(partition.former or partition.replicas))
             self._store(rule.with_isr(replace(partition, min_isr=min_isr), set(partition.isr)))
 
     def _delete_topic(self, command: commands.DeleteTopic) -> None:
@@ -303,8 +323,3 @@ class Machine:
             del self.state.partitions[partition_id]
         self.leaderless.difference_update(topic.partition_ids)
         self._changed.update(topic.partition_ids)
-
-
-def _fenced(partition: Partition) -> Partition:
-    """A new epoch with no leader. A replica that has applied it acknowledges nothing older."""
-    return replace(partition, leader=None, epoch=partition.epoch + 1)

@@ -6,7 +6,7 @@ from tinylog_raft.metadata.state import ClusterState, MemberState, NodeId, Nodes
 
 
 def place(state: ClusterState, topic: str, partitions: int, replicas: int) -> list[Nodes]:
-    """Evens out preferred leaders, replicas, and who takes over from whom."""
+    """Spreads over racks, and evens out leaders, replicas, and who takes over from whom."""
     leads: Counter[NodeId] = Counter()
     leads_here: Counter[NodeId] = Counter()
     holds: Counter[NodeId] = Counter()
@@ -28,13 +28,22 @@ def place(state: ClusterState, topic: str, partitions: int, replicas: int) -> li
     candidates = [node for node in away if not away[node]]
     if len(candidates) < replicas:
         candidates = list(away)
+    racks = {node: state.members[node].rack for node in away}
+
+    def crowding(node: NodeId, chosen: list[NodeId]) -> int:
+        return sum(racks[other] == racks[node] for other in chosen) if racks[node] else 0
+
     placed = []
     for _ in range(partitions):
         leader = min(candidates, key=lambda node: (leads_here[node], leads[node], holds[node]))
         others = [node for node in candidates if node != leader]
         others.sort(key=lambda node: (away[node], pairs[leader, node], holds[node]))
-        heir, rest = others[:1], sorted(others[1:], key=lambda node: (away[node], holds[node]))
-        placed.append((leader, *heir, *rest)[:replicas])
+        chosen = [leader]
+        while others and len(chosen) < replicas:
+            chosen.append(min(others, key=lambda node: (away[node], crowding(node, chosen))))
+            others.remove(chosen[-1])
+            others.sort(key=lambda node: (away[node], holds[node]))
+        placed.append(tuple(chosen))
         leads_here[leader] += 1
         count(placed[-1])
     return placed

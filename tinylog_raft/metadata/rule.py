@@ -16,6 +16,9 @@ class CommitRule(Protocol):
     ) -> Position:
         """What is committed. `held` has every replica, with START for one that holds nothing."""
 
+    def target_holds_all(self, partition: Partition, held: Mapping[NodeId, Position]) -> bool:
+        """Whether elections among the target of a joint move would find all that is committed."""
+
     def must_hold_to_join(
         self, partition: Partition, node: NodeId, high_watermark: Position, first_seen: Position
     ) -> Position:
@@ -23,6 +26,7 @@ class CommitRule(Protocol):
 
     # In the metadata.
 
+    def check_min_isr(self, settings: Settings, replicas: int) -> None: ...
     def min_isr(self, settings: Settings, replicas: int) -> int: ...
     def with_isr(self, partition: Partition, isr: set[NodeId]) -> Partition: ...
     def with_suspect(self, partition: Partition, node: NodeId) -> Partition: ...

@@ -13,6 +13,8 @@ NodeId = int
 Nodes = tuple[NodeId, ...]
 Role = Literal["logs", "groups"]
 
+_AUTO_REPLICAS = 3
+
 
 class MemberState(Enum):
     NEW = "new"  # It has never registered.
@@ -31,6 +33,10 @@ class Member(msgspec.Struct):
     start: int = 0  # A random number, by which the process and its directory know this start.
     last_request: int = 0
     roles: tuple[Role, ...] = ("logs", "groups")
+    rack: str = ""
+    external: str = ""  # The address of its second listener, for clients.
+    leaving: bool = False  # It is a member only until it holds no replica and no vote.
+    lost: bool = False  # An operator has given up its data, so it may never act again.
 
 
 class Topic(msgspec.Struct, frozen=True):
@@ -50,15 +56,36 @@ class Partition(msgspec.Struct, frozen=True, omit_defaults=True):
     elr: Nodes = ()
     suspects: Nodes = ()
     leader: NodeId | None = None
-    epoch: int = 0  # Rises at each change of leader, to none included.
+    epoch: int = 0  # Rises at each change of leader (to none included) or of who holds a copy.
     version: int = 0  # Rises at each change of anything.
     shunned: NodeId | None = None  # It gave up leading; choose another if there is one.
     forced: Position | None = None  # The last election with no safe candidate, and its log end.
     log_start: int = 0  # Agreed here, so that deleted records stay deleted through a failover.
+    # A move; see `moves`.
+    target: Nodes = ()  # What the replicas are to be.
+    former: Nodes = ()  # What they were, once `replicas` has both sets.
+    move_epoch: int = 0  # When the move began.
+    led_since: int = 0  # The leader's first epoch, if a move has since given it others.
 
     @property
     def name(self) -> str:
         return f"{self.topic}-{self.index}"
+
+    @property
+    def learners(self) -> Nodes:
+        """They copy the log, and count for nothing yet."""
+        return tuple(node for node in self.target if node not in self.replicas)
+
+    @property
+    def replica_sets(self) -> tuple[Nodes, ...]:
+        return (self.former, self.target) if self.former else (self.replicas,)
+
+    @property
+    def is_led_by_force(self) -> bool:
+        return self.forced is not None and self.forced.epoch in (self.epoch, self.led_since)
+
+    def involves(self, node: NodeId) -> bool:
+        return node in self.replicas or node in self.target
 
     def among_replicas(self, nodes: set[NodeId]) -> Nodes:
         return tuple(node for node in self.replicas if node in nodes)
@@ -71,9 +98,29 @@ class ClusterState(msgspec.Struct):
     partitions: dict[int, Partition] = {}
     last_partition_id: int = 0
     last_incarnation: int = 0
+    last_removed_node: NodeId = 0  # The highest such id.
+    wants_balancing: bool = False  # A node has come since the load was last even.
 
     def is_up(self, node: NodeId) -> bool:
-        return self.members[node].state is MemberState.UP
+        return node in self.members and self.members[node].state is MemberState.UP
+
+    @property
+    def last_node_id(self) -> NodeId:
+        return max([self.last_removed_node, *self.members])
+
+    def was_removed(self, node: NodeId) -> bool:
+        if node in self.members:
+            return self.members[node].lost
+        return node <= self.last_node_id
+
+    @property
+    def staying(self) -> list[Member]:
+        return [member for member in self.members.values() if not member.leaving]
+
+    @property
+    def usable(self) -> tuple[tuple[NodeId, str], ...]:
+        """The nodes that can be given replicas now, each with its rack."""
+        return tuple((member.id, member.rack) for member in self.staying if self.is_up(member.id))
 
     def is_current(self, node: NodeId, incarnation: int) -> bool:
         """Whether this start of the node is the latest, and fit for a role."""
@@ -82,7 +129,10 @@ class ClusterState(msgspec.Struct):
     def hosts_of(self, topic: str) -> list[Member]:
         """The members that may hold its replicas."""
         role = "groups" if is_internal(topic) else "logs"
-        return [member for member in self.members.values() if role in member.roles]
+        return [member for member in self.staying if role in member.roles]
+
+    def copies_wanted(self, topic: str, settings: Settings) -> int:
+        return settings.replicas or max(1, min(_AUTO_REPLICAS, len(self.hosts_of(topic))))
 
     def was_deleted(self, partition_id: int) -> bool:
         """Ids only rise, so one that was given out and is gone had a committed delete."""

@@ -1,7 +1,7 @@
 """What the replication rules know of the node that they run on, and can ask of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 from tinylog_raft.metadata.liveness import Liveness
@@ -19,6 +19,16 @@ class Effects(Protocol):
         """Run slow disk work elsewhere, then call `done` as a new input."""
 
 
+@dataclass(frozen=True, slots=True)
+class Profile:
+    """The node's settings that bear on membership."""
+
+    rack: str = ""
+    external: str = ""
+    rebuild_after_s: float = 600.0
+    move_rate: int = 32 << 20  # Bytes a second.
+
+
 @dataclass(slots=True)
 class Context:
     me: NodeId
@@ -26,6 +36,7 @@ class Context:
     machine: Machine
     liveness: Liveness
     requests: Requests
+    profile: Profile = field(default_factory=Profile)
     incarnation: int = 0
     now: float = 0.0  # Seconds of running; it leaves out stalls, and never goes back.
     wall_ms: int = 0  # The date, for retention alone.

@@ -25,16 +25,22 @@ class IsrRule:
         # A joiner may be admitted, and elected, before this leader hears that it was.
         return min(lowest, *map(held.__getitem__, joining)) if joining else lowest
 
+    def target_holds_all(self, partition: Partition, held: Mapping[NodeId, Position]) -> bool:
+        # The marker shows that each has heard of the move, and syncs if it is to commit alone.
+        return all(held[node] != START for node in partition.isr if node in partition.target)
+
     def must_hold_to_join(
         self, partition: Partition, node: NodeId, high_watermark: Position, first_seen: Position
     ) -> Position:
         return high_watermark
 
-    def min_isr(self, settings: Settings, replicas: int) -> int:
+    def check_min_isr(self, settings: Settings, replicas: int) -> None:
         if settings.min_isr and settings.min_isr > replicas:
             raise InvalidSettingError(
                 f"min_isr={settings.min_isr} could never be met by {replicas} replicas"
             )
+
+    def min_isr(self, settings: Settings, replicas: int) -> int:
         return settings.min_isr or min(2, replicas)
 
     def with_isr(self, partition: Partition, isr: set[NodeId]) -> Partition:

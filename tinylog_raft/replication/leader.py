@@ -1,4 +1,7 @@
-"""One epoch of leading one partition: taking writes, committing them, and keeping the ISR."""
+"""Leading one partition: taking writes, committing them, and keeping the ISR.
+
+A leadership is one epoch, unless a move carries it on into others.
+"""
 
 from collections.abc import Callable, Mapping
 
@@ -16,6 +19,7 @@ from tinylog_raft.metadata.commands import ChangeIsr, Resign
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.records.batch import Buffer, Header
+from tinylog_raft.replication import mover
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.echo import Confirmed, Echo
 from tinylog_raft.replication.feed import SILENT_S, Feed
@@ -42,12 +46,11 @@ class Leader:
         log: Log,
         partition: Partition,
         settings: Settings,
-        feeds: Mapping[NodeId, Feed],
+        feed_to: Callable[[NodeId], Feed],
     ) -> None:
         self.log = log
         self.partition = partition
         self.settings = settings
-        self.epoch = partition.epoch
         self.watchers: dict[Callable[[], None], None] = {}  # Called at a commit, and at the end.
         self.disk_full_since: float | None = None
         self.echo = Echo()
@@ -55,20 +58,33 @@ class Leader:
         self.newest: tuple[Position, memoryview] | None = None
         self._context = context
         self._rule = context.machine.rule(partition)
-        self._followers = {
-            node: Progress(context.now) for node in partition.replicas if node != context.me
-        }
-        self._feeds = [feeds[node] for node in self._followers]
-        self._held = dict.fromkeys(partition.replicas, START)
-        self._began_at = self._unsettled_at = context.now
+        self._feed_to = feed_to
+        self._first_epoch = partition.epoch
+        self._enter_epoch()
+        self._unsettled_at = context.now
         self._pending = PendingWrites()
         self._proposed: set[NodeId] | None = None  # The joiners of a proposal that may yet apply.
         self._joining: set[NodeId] = set()
         self._staying: set[NodeId] = set()  # The ISR, less those that should leave it.
         self._refusal: tuple[type[UnavailableError], str] | None = None
         self._draining_since: float | None = None
-        self._resigned = False
         self._rested_at: Position | None = None
+        self._moved_at_version = 0
+
+    def _enter_epoch(self) -> None:
+        partition, context = self.partition, self._context
+        nodes = (*partition.replicas, *partition.learners)
+        self.epoch = partition.epoch
+        self._followers = {node: Progress(context.now) for node in nodes if node != context.me}
+        self.learners = {node: self._followers[node] for node in partition.learners}
+        self._feeds = [self._feed_to(node) for node in self._followers]
+        self._held = dict.fromkeys(nodes, START)
+        self._began_at = context.now
+        self._resigned = False
+
+    def carries_on_in(self, partition: Partition) -> bool:
+        """Whether no other node has led since, so that the writes in hand can still commit."""
+        return 0 < partition.led_since <= self.epoch
 
     @property
     def held(self) -> Mapping[NodeId, Position]:
@@ -83,7 +99,7 @@ class Leader:
         """Raises only if this call wrote nothing. `wait` is acks=all."""
         log = self.log
         if header.producer_id >= 0:
-            if log.damaged and self._followers:
+            if log.damaged and self.partition.replicas[1:]:
                 # A hole can hide this very batch, which would be there twice once it is mended.
                 raise UnknownOutcomeError(self._damage)
             if original := log.producers.original(header):
@@ -107,6 +123,9 @@ class Leader:
             self.disk_full_since, self._rested_at = self.disk_full_since or now, None
             raise
         self.disk_full_since = None
+        if self.learners:
+            for learner in self.learners.values():
+                learner.free_bytes += size
         self.newest = (start, memoryview(bytes(batch))) if size <= _NEWEST_BYTES_MAX else None
         wait = wait or self._pending.size + size > UNCOMMITTED_BYTES_SLOW
         self._pending.add(base_offset, log.end, size, now + timeout_s, done if wait else None)
@@ -152,6 +171,8 @@ class Leader:
         self._commit()
         if self.echo.is_awaited:
             self._count_echoes()
+        if self.partition.target:
+            self._review_move()
 
     def _count(self, node: NodeId, held: Position) -> None:
         # A log that ends in another epoch may have diverged, and could lose an election to one
@@ -181,7 +202,7 @@ class Leader:
     @property
     def knows_its_end(self) -> bool:
         """Until its marker commits, more may be committed than a new leader can tell."""
-        return self.log.high_watermark.epoch == self.epoch
+        return self.log.high_watermark.epoch >= self._first_epoch
 
     @property
     def log_start(self) -> int:
@@ -224,6 +245,8 @@ class Leader:
         if partition.version > self.partition.version:
             self._proposed = None  # Applied or refused; no copy of it can apply any more.
         self.partition, self.settings = partition, settings
+        if partition.epoch != self.epoch:
+            self._enter_epoch()
         self.review()
 
     @property
@@ -248,6 +271,8 @@ class Leader:
             doubt = f"too few replicas confirm who leads {self.partition.name}; try again"
             self.echo.give_up(NotEnoughReplicasError(doubt), now)
         self._review_leadership()
+        if self.partition.target:
+            self._review_move()
         if self.settings.compacts:
             # Copying a tombstone is not enough: a power loss could take it and leave its key.
             others = (progress.compacted_to for progress in self._followers.values())
@@ -259,6 +284,7 @@ class Leader:
             self._pending.abandon(f"{self.partition.name} did not commit in time", now)
         is_well = (
             not (self._refusal or self.disk_full_since or self.settings.compacts)
+            and not self.partition.target
             and self._staying == set(self.partition.replicas)
             and self.partition.replicas[0] == self._context.me
             and all(held == self.log.end for held in self._held.values())
@@ -289,7 +315,7 @@ class Leader:
         partition, in_step = self.partition, self._in_step()
         self._staying = staying = in_step.intersection(partition.isr)
         joiners, awaited = set(), set()
-        for node in in_step - staying:
+        for node in in_step.difference(staying, self.learners):
             progress = self._followers[node]
             if self._held[node] == START:
                 continue
@@ -309,6 +335,19 @@ class Leader:
             self._context.requests.add(ChangeIsr(partition.id, partition.version, isr, joining))
         self._joining = awaited | (self._proposed or set())
 
+    def _review_move(self) -> None:
+        partition, context = self.partition, self._context
+        if self._moved_at_version == partition.version or self.log.damaged:
+            return
+        step = (
+            mover.finish(context.machine, partition, self._held, self._in_step())
+            if partition.former
+            else mover.admission(partition, self._held, self.learners, self.log.end)
+        )
+        if step:
+            self._moved_at_version = partition.version
+            context.requests.add(step)
+
     def _find_refusal(self) -> tuple[type[UnavailableError], str] | None:
         partition = self.partition
         if len(self._staying) < partition.min_isr:
@@ -320,7 +359,7 @@ class Leader:
             return NotLeaderError, f"{partition.name} is being handed to another node"
         if self.log.end.epoch != self.epoch:
             return StorageError, "the disk is full; free some space or delete a topic"
-        if self.log.damaged and self._followers:
+        if self.log.damaged and partition.replicas[1:]:
             return StorageError, self._damage  # A follower may be unable to copy past it.
         return None
 
@@ -336,6 +375,9 @@ class Leader:
         now, partition = self._context.now, self.partition
         state = self._context.machine.state
         preferred = partition.replicas[0]
+        is_outgoing = bool(partition.former) and self._context.me not in partition.target
+        if is_outgoing:
+            preferred = next((n for n in partition.target if n in self._staying), preferred)
         if preferred == self._context.me or preferred not in self._staying:
             self._unsettled_at, self._draining_since = now, None
         elif self._draining_since is not None:
@@ -343,10 +385,10 @@ class Leader:
                 self._resign()
             if now - self._draining_since > DRAIN_S:
                 self._unsettled_at, self._draining_since = now, None
-        elif now - self._unsettled_at > SETTLED_S and state.is_up(preferred):
+        elif now - self._unsettled_at > (0 if is_outgoing else SETTLED_S) and state.is_up(preferred):
             # Finish the writes in hand first, so that none ends with an unknown outcome.
             self._draining_since = now
-        others = [node for node in self._followers if state.is_up(node)]
+        others = [n for n in partition.replicas if n != self._context.me and state.is_up(n)]
         if others and self._is_useless():
             possible = self._rule.heirs(partition) or others
             if set(others).intersection(possible):
@@ -357,8 +399,9 @@ class Leader:
             return True
         if len(self._staying) >= self.partition.min_isr:
             return False
-        heard = sum(self._silent_for(feed) <= STUCK_S for feed in self._feeds)
-        return 1 + heard < self.partition.min_isr
+        feeds = (feed for feed in self._feeds if feed.node not in self.learners)
+        heard = sum(self._silent_for(feed) <= STUCK_S for feed in feeds)
+        return 1 + heard < min(self.partition.min_isr, len(self.partition.replicas))
 
     def _resign(self) -> None:
         if not self._resigned:

@@ -18,11 +18,20 @@ def _majority(replicas: int) -> int:
     return replicas // 2 + 1
 
 
+def _held_by_most(nodes: Nodes, held: Mapping[NodeId, Position]) -> Position:
+    return sorted(map(held.__getitem__, nodes))[-_majority(len(nodes))]
+
+
 class MajorityRule:
     def high_watermark(
         self, partition: Partition, held: Mapping[NodeId, Position], joining: Collection[NodeId]
     ) -> Position:
-        return sorted(held.values())[-partition.min_isr]
+        # In a joint move, a majority of one set need not overlap a majority of the other.
+        return min([_held_by_most(nodes, held) for nodes in partition.replica_sets])
+
+    def target_holds_all(self, partition: Partition, held: Mapping[NodeId, Position]) -> bool:
+        # Whoever has this epoch's marker has all that the former replicas committed alone.
+        return _held_by_most(partition.target, held) != START
 
     def must_hold_to_join(
         self, partition: Partition, node: NodeId, high_watermark: Position, first_seen: Position
@@ -31,12 +40,14 @@ class MajorityRule:
         # acknowledged before it crashed may be above it now, and be counted later.
         return first_seen if node in partition.suspects else START
 
-    def min_isr(self, settings: Settings, replicas: int) -> int:
+    def check_min_isr(self, settings: Settings, replicas: int) -> None:
         if settings.min_isr not in (None, _majority(replicas)):
             raise InvalidSettingError(
                 f"with commit=majority, {_majority(replicas)} of {replicas} replicas commit; "
                 "leave min_isr out"
             )
+
+    def min_isr(self, settings: Settings, replicas: int) -> int:
         return _majority(replicas)
 
     def with_isr(self, partition: Partition, isr: set[NodeId]) -> Partition:
@@ -57,11 +68,15 @@ class MajorityRule:
         return ()
 
     def proven(self, partition: Partition, ends: Mapping[NodeId, Position]) -> Nodes:
-        """Any majority has a replica that acknowledged a given committed record. If that one
-        cannot have forgotten it, a log that ends at least as high holds the record too.
+        """Any half of the replicas has one that acknowledged a given committed record. If that
+        one cannot have forgotten it, a log that ends at least as high holds the record too.
         """
         witnesses = {node: end for node, end in ends.items() if node not in partition.suspects}
-        if len(witnesses) < partition.min_isr:
-            return ()
-        needed = sorted(witnesses.values())[partition.min_isr - 1]
+        needed = START
+        for nodes in partition.replica_sets:
+            heard = sorted(witnesses[node] for node in nodes if node in witnesses)
+            half = (len(nodes) + 1) // 2
+            if len(heard) < half:
+                return ()
+            needed = max(needed, heard[half - 1])
         return tuple(node for node, end in witnesses.items() if end >= needed)

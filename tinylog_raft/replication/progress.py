@@ -8,6 +8,7 @@ class Progress:
         "compacted_to",
         "echo",
         "first_seen",
+        "free_bytes",
         "incarnation",
         "keeps_up",
         "owed",
@@ -19,6 +20,7 @@ class Progress:
         self.compacted_to = 0
         self.echo = 0
         self.first_seen = START
+        self.free_bytes = 0  # For a learner; see `throttle`.
         # A log end that the follower has yet to reach, and since when; None while it has it all.
         self.owed: Position | None = START
         self.owed_since = now

@@ -18,9 +18,11 @@ from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.messages import Chunk, Cursor, Fetch, Fetched, SessionLost
 from tinylog_raft.replication.puller import Puller
 from tinylog_raft.replication.syncer import Syncer
+from tinylog_raft.replication.throttle import Throttle
 from tinylog_raft.storage import retention
+from tinylog_raft.storage.base import Base
 from tinylog_raft.storage.log import Log
-from tinylog_raft.storage.position import Position
+from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.store import LogStore
 
 logger = logging.getLogger(__name__)
@@ -40,9 +42,10 @@ class Replicas:
         self.has_new_standings = False
         self.syncer = Syncer(context, store, self._on_synced, self.fail)
         self._context = context
-        others = [node for node in context.machine.state.members if node != context.me]
-        self._feeds = {node: Feed(context, node, self._answer, self._news_for) for node in others}
-        self._pullers = {node: Puller(context, node) for node in others}
+        self._feeds: dict[NodeId, Feed] = {}
+        self._pullers: dict[NodeId, Puller] = {}
+        self._throttle = Throttle(context, self.offer)
+        self._learning: dict[int, int] = {}  # The move that each learner's log was begun for.
         self._just_read: dict[tuple[Log, Position], memoryview] = {}
         self._confessing: set[int] = set()
         self.update(sorted({*store.partition_ids, *context.machine.state.partitions}))
@@ -50,16 +53,22 @@ class Replicas:
     # Roles.
 
     def update(self, partition_ids: list[int]) -> None:
-        state = self._context.machine.state
+        context, state = self._context, self._context.machine.state
+        for node in state.members:
+            if node != context.me and node not in self._feeds:
+                self._feeds[node] = Feed(context, node, partial(self._answer, node), self._news_for)
+                self._pullers[node] = Puller(context, node)
         for partition_id in partition_ids:
             partition = state.partitions.get(partition_id)
             try:
-                if partition and self._context.me in partition.replicas:
+                if partition and partition.involves(context.me):
                     self._take_role(partition)
-                elif state.was_deleted(partition_id):
+                elif partition or state.was_deleted(partition_id):
                     self._delete(partition_id)
             except OSError as error:
                 self.fail(partition_id, error)
+        for node in self._feeds.keys() - state.members:
+            del self._feeds[node], self._pullers[node]
 
     def _take_role(self, partition: Partition) -> None:
         context = self._context
@@ -67,25 +76,39 @@ class Replicas:
             return
         try:
             log = self.store.take(partition.id, partition.topic, partition.index)
+            if context.me in partition.learners:
+                self._begin_learning(partition, log)
         except StorageError:
             self.without_room.add(partition.id)
             return
         self.without_room.discard(partition.id)
         settings = context.machine.state.topics[partition.topic].settings
         log.segment_bytes = settings.segment_bytes
-        one_copy_commits = partition.min_isr == 1
+        copies_to_be = len(partition.target or partition.replicas)
+        min_isr_to_be = context.machine.rule(partition).min_isr(settings, copies_to_be)
+        one_copy_commits = 1 in (partition.min_isr, min_isr_to_be)
         log.durability.set_syncing(
             settings.fsync == "always" or (settings.fsync == "auto" and one_copy_commits)
         )
         self.syncer.consider(partition.id)
         role = self.leaders.get(partition.id) or self.followers.get(partition.id)
-        if role is None or role.epoch != partition.epoch:
+        carries_on = isinstance(role, Leader) and role.carries_on_in(partition)
+        if role is None or (role.epoch != partition.epoch and not carries_on):
             self._leave_role(partition.id)
             self._begin_role(partition, log)
         if leader := self.leaders.get(partition.id):
             if leader.partition.isr != partition.isr:
                 logger.info("%s: in sync are now %s", partition.name, list(partition.isr))
             leader.update(partition, settings)
+
+    def _begin_learning(self, partition: Partition, log: Log) -> None:
+        """A copy left from before may have a key whose tombstone the others have since dropped."""
+        if self._learning.get(partition.id) != partition.move_epoch:
+            self._leave_role(partition.id)
+            if log.end != START:
+                retention.reset(log, Base())
+            self.store.sync_names()
+            self._learning[partition.id] = partition.move_epoch
 
     def _begin_role(self, partition: Partition, log: Log) -> None:
         context = self._context
@@ -94,11 +117,12 @@ class Replicas:
             self.has_new_standings = True
         elif partition.leader == context.me:
             settings = context.machine.state.topics[partition.topic].settings
-            self.leaders[partition.id] = Leader(context, log, partition, settings, self._feeds)
+            feed_to = self._feeds.__getitem__
+            self.leaders[partition.id] = Leader(context, log, partition, settings, feed_to)
             logger.info(
                 "%s: leading epoch %d from offset %d", partition.name, partition.epoch, log.end[1]
             )
-            if _was_forced(partition):
+            if partition.is_led_by_force:
                 logger.warning(
                     "%s: no replica was known to be complete; records from offset %d on may "
                     "have been lost",
@@ -120,6 +144,7 @@ class Replicas:
     def _delete(self, partition_id: int) -> None:
         self._leave_role(partition_id)
         self.without_room.discard(partition_id)
+        self._learning.pop(partition_id, None)
         for feed in self._feeds.values():
             feed.forget(partition_id)
         if self.store.has(partition_id):
@@ -167,13 +192,17 @@ class Replicas:
                 if leader and leader.epoch == cursor.epoch:
                     leader.on_cursor(node, fetch.session[0], cursor)
 
-    def _answer(self, wish: Cursor, max_bytes: int) -> Chunk | None:
+    def _answer(self, node: NodeId, wish: Cursor, max_bytes: int) -> Chunk | None:
         leader, wanted = self.leaders.get(wish.partition_id), wish.wanted
         if leader is None or leader.epoch != wish.epoch or wanted is None:
             return None
         log = leader.log
         if wanted == log.end and wish.echo >= leader.echo.counter:
             return None
+        if learner := leader.learners.get(node):
+            max_bytes = min(max_bytes, self._throttle.room(wish.partition_id, learner))
+            if not max_bytes:
+                return None
         chunk = _news(leader)
         chunk.after, chunk.echo = wanted, leader.echo.counter
         try:
@@ -190,6 +219,8 @@ class Replicas:
         except OSError as error:
             self.fail(wish.partition_id, error)
             return None
+        if learner:
+            self._throttle.spend(learner, len(chunk.batches))
         return chunk
 
     def _read(self, log: Log, wanted: Position, max_bytes: int) -> memoryview:
@@ -250,6 +281,7 @@ class Replicas:
             self._pullers[follower.leader].tell(follower)
 
     def tick(self) -> None:
+        self._throttle.tick()
         for feed in self._feeds.values():
             feed.tick()
         for puller in self._pullers.values():
@@ -279,7 +311,7 @@ class Replicas:
         for partition_id in (*damaged, *self.store.failed, *sorted(self.without_room)):
             partition = partitions.get(partition_id)
             # A forced leader was already the best that there is.
-            if partition and not (partition_id in self.leaders and _was_forced(partition)):
+            if partition and not (partition_id in self.leaders and partition.is_led_by_force):
                 self._confess(partition)
         self.update(sorted(self.without_room))
         self.syncer.checkpoint_some()
@@ -302,10 +334,6 @@ def _news(leader: Leader) -> Chunk:
         log.high_watermark,
         tombstones_before=log.tombstones_before,
     )
-
-
-def _was_forced(partition: Partition) -> bool:
-    return partition.forced is not None and partition.forced.epoch == partition.epoch
 
 
 def _report_failed_removal(error: OSError | None) -> None:

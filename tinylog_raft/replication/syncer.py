@@ -32,10 +32,6 @@ class Syncer:
         self._to_checkpoint: list[int] = []
         self._round_began_at = context.now
 
-    @property
-    def is_idle(self) -> bool:
-        return not self._running
-
     def consider(self, partition_id: int) -> None:
         self._touched[partition_id] = None
 
@@ -54,6 +50,7 @@ class Syncer:
     def _finish(self, partition_id: int, log: Log, sync: Sync, error: OSError | None) -> None:
         self._running.discard(partition_id)
         if self._store.logs.get(partition_id) is not log:
+            self.consider(partition_id)  # It may have been moved away, and back.
             return
         if error is None:
             log.durability.finish(sync)

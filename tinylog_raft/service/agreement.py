@@ -49,6 +49,10 @@ class Agreement:
         return self._context.machine.state.members[self._context.me]
 
     @property
+    def is_removed(self) -> bool:
+        return self._context.machine.state.was_removed(self._context.me)
+
+    @property
     def is_busy(self) -> bool:
         return self._was_released or not self._context.requests.is_idle
 
@@ -62,9 +66,13 @@ class Agreement:
             self.raft.propose(commands.encode(commands.Decision(batch)), self._context.now)
             del decided[: len(batch)]
 
+    def rows_for_joiner(self) -> Writes | None:
+        """A Raft store to start from, with the state as applied here. None means to ask again."""
+        return self.raft.rows_for_joiner(self.applied_index, self._context.machine.snapshot())
+
     def flush(self) -> None:
         self._was_released = False
-        if self.applied_index:
+        if self.applied_index and not self.is_removed:
             self._send_own_entry()
         self._take_ready()
 
@@ -94,9 +102,10 @@ class Agreement:
                     self._apply(commands.decode_entry(item.command))
                 else:
                     machine.restore(item.state)
-                    self.raft.set_learners(machine.state.members)
                 self.applied_index = item.index
-        if self.applied_index:
+            if ready.apply:
+                self.raft.set_learners(machine.state.members)
+        if self.applied_index and not self.is_removed:
             self._notice_registration()
         if self.raft.wants_snapshot:
             self.raft.compact(self.applied_index, machine.snapshot())

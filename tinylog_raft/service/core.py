@@ -8,13 +8,14 @@ import logging
 import random
 from collections.abc import Callable, Mapping
 
+from tinylog_raft.metadata.commands import Describe
 from tinylog_raft.metadata.controller import Controller, Standing
 from tinylog_raft.metadata.liveness import HEARTBEAT_S, Liveness
 from tinylog_raft.metadata.machine import Machine
 from tinylog_raft.metadata.requests import Requests
 from tinylog_raft.metadata.state import ClusterState, MemberState, NodeId
 from tinylog_raft.replication.cleaner import Cleaner
-from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.context import Context, Profile
 from tinylog_raft.replication.messages import (
     Copy,
     Fetch,
@@ -34,6 +35,8 @@ from tinylog_raft.service.events import Events
 from tinylog_raft.service.farewell import Farewell
 from tinylog_raft.service.host import Host
 from tinylog_raft.service.messages import Heartbeat, Inspect, Inspection, PeerMessage, Propose
+from tinylog_raft.service.steward import Steward
+from tinylog_raft.service.versions import PROTOCOL, Versions
 from tinylog_raft.storage.store import LogStore
 
 logger = logging.getLogger(__name__)
@@ -52,14 +55,17 @@ class Core:
         store: LogStore,
         host: Host,
         rng: random.Random,
+        profile: Profile,
     ) -> None:
-        self.context = Context(me, host, Machine(RULES), Liveness(me), Requests())
+        self.context = Context(me, host, Machine(RULES), Liveness(me), Requests(), profile)
         self.agreement = Agreement(self.context, host, store, address, raft_rows, rng)
         self.replicas: Replicas | None = None  # None until this start is registered.
         self.troubles: dict[NodeId, list[str]] = {}
         self.on_inspection: Callable[[NodeId, Inspection], None] | None = None
         self.farewell: Farewell | None = None
         self.events = Events(self.context)
+        self.versions = Versions(self.context)
+        self._steward = Steward(self.context, self.agreement)
         self._host = host
         self._store = store
         self._repair: Repair | None = None
@@ -77,7 +83,11 @@ class Core:
 
     def receive(self, sender: NodeId, message: PeerMessage) -> None:
         replicas = self.replicas
-        if type(message) is Fetch:
+        if not self._is_peer(sender):
+            # The controller may be a node whose joining this one has yet to hear of, from it.
+            if not (isinstance(message, Message) or self.state.was_removed(sender)):
+                self._receive_other(sender, message)
+        elif type(message) is Fetch:
             if replicas:
                 replicas.on_fetch(sender, message)
         elif type(message) is Fetched:
@@ -86,6 +96,12 @@ class Core:
         else:
             self._receive_other(sender, message)
 
+    def _is_peer(self, node: NodeId) -> bool:
+        if self.agreement.applied_index != self._seen_index:
+            self._on_applied()
+        member = self.context.machine.state.members.get(node)
+        return member is not None and not member.lost
+
     def _receive_other(self, sender: NodeId, message: PeerMessage) -> None:
         context = self.context
         self._metadata_is_stirred = True
@@ -93,6 +109,7 @@ class Core:
             case Heartbeat():
                 context.liveness.heard(sender, message.incarnation, context.now)
                 self.troubles[sender] = message.troubles
+                self.versions.heard(sender, message.protocol)
             case Propose():
                 self.agreement.on_propose(sender, message.entry)
             case Standings():
@@ -115,6 +132,8 @@ class Core:
 
     def on_refused(self, node: NodeId) -> None:
         """Its port refused a connection, so its process is most likely gone."""
+        if not self._is_peer(node):
+            return
         context, member = self.context, self.state.members[node]
         is_news = not context.liveness.is_gone(member, context.now)
         context.liveness.refused(member, context.now)
@@ -125,8 +144,12 @@ class Core:
 
     def on_connected(self, node: NodeId) -> None:
         """A link for records is open again, and what was in flight on the last one is lost."""
-        if self.replicas:
+        if self._is_peer(node) and self.replicas:
             self.replicas.on_connected(node)
+
+    def on_receiving(self, node: NodeId) -> None:
+        if self._is_peer(node) and self.replicas:
+            self.replicas.on_receiving(node)
 
     def begin_stopping(self) -> Farewell:
         self.farewell = self.farewell or Farewell(self.context, self.agreement, self.replicas)
@@ -135,6 +158,8 @@ class Core:
 
     def tick(self, elapsed_s: float, wall_ms: int) -> None:
         context = self.context
+        if not self._is_peer(context.me):
+            return
         context.wall_ms = wall_ms
         context.now += min(elapsed_s, _TICK_MAX_S)
         self.agreement.raft.tick(context.now)
@@ -154,12 +179,24 @@ class Core:
             self._repair.ask_for_copies()
             self.replicas.has_new_standings = True
             self.troubles[context.me] = reports.troubles(self.state, self.replicas)
-        heartbeat = Heartbeat(context.incarnation, self.troubles.get(context.me, []))
+            if not self.versions.older_nodes():
+                self._review_membership()
+        heartbeat = Heartbeat(context.incarnation, self.troubles.get(context.me, []), PROTOCOL)
         for node in self.state.members:
             if node != context.me:
                 self._host.send(node, heartbeat)
 
+    def _review_membership(self) -> None:
+        context, member = self.context, self.agreement.member
+        described = context.profile.rack, context.profile.external
+        if (member.rack, member.external) != described and context.requests.is_idle:
+            context.requests.add(Describe(context.me, *described))
+        if self.agreement.raft.is_settled and not self.farewell:
+            self._steward.review()
+
     def flush(self) -> None:
+        if self.agreement.applied_index != self._seen_index:
+            self._on_applied()
         if self.replicas:
             self.replicas.flush()
         if self._metadata_is_stirred or self.agreement.is_busy:
@@ -171,6 +208,8 @@ class Core:
         while True:
             if agreement.applied_index != self._seen_index:
                 self._on_applied()
+            if agreement.is_removed:
+                return
             if agreement.raft.leader != self._seen_controller:
                 self._on_new_controller()
             self._send_standings()
@@ -184,6 +223,10 @@ class Core:
 
     def _on_applied(self) -> None:
         self._seen_index = self.agreement.applied_index
+        self._metadata_is_stirred = True
+        if self.agreement.is_removed and self.context.me in self.state.members:
+            self.replicas = None  # Given up as lost: its logs stay as they are.
+            return
         changed = self.context.machine.take_changed()
         self.events.on_changed(changed, is_replay=self.replicas is None)
         if self.replicas:
@@ -201,6 +244,10 @@ class Core:
                     self._seen_states[node] = member.state
                     logger.info("node %d at %s is %s", node, member.address, member.state.value)
                     self.events.add("member", node, [member.state.value])
+            for node in sorted(self._seen_states.keys() - self.state.members):
+                del self._seen_states[node]
+                logger.info("node %d is removed", node)
+                self.events.add("member", node, ["removed"])
 
     def _on_new_controller(self) -> None:
         self._seen_controller = controller = self.agreement.raft.leader

@@ -57,7 +57,7 @@ def _differences(before: Partition, after: Partition) -> Iterator[tuple[Kind, No
     for node in after.isr:
         if node not in before.isr:
             yield "joined", node
-    if after.epoch != before.epoch:
+    if after.epoch != before.epoch and not 0 < after.led_since <= before.epoch:
         if after.leader is None:
             yield "leaderless", None
         else:

@@ -48,5 +48,6 @@ class Farewell:
     def _has_quorum(self) -> bool:
         context, voters = self._context, self._agreement.raft.voters
         members = context.machine.state.members
-        alive = sum(context.liveness.is_alive(members[node], context.now) for node in voters)
+        known = (members[node] for node in voters if node in members)
+        alive = sum(context.liveness.is_alive(member, context.now) for member in known)
         return 2 * alive > len(voters)

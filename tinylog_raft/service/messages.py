@@ -20,6 +20,7 @@ from tinylog_raft.replication.messages import (
 class Heartbeat(Message):
     incarnation: int  # 0 until it has registered.
     troubles: list[str]
+    protocol: int = 1
 
 
 class Propose(Message):

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tinylog_raft.metadata.state import Member, MemberState, Partition
+from tinylog_raft.metadata.voters import voters_wanted
 from tinylog_raft.records.codec import COMPILED
 from tinylog_raft.service.core import Core
 
@@ -17,7 +18,7 @@ _SHOWN_STATES = {
 
 
 def status_before_founding(problem: str) -> dict[str, object]:
-    return _status(None, None, [], [problem], [])
+    return _status(None, None, [], [problem], [], settled=False)
 
 
 def status(core: Core) -> dict[str, object]:
@@ -30,6 +31,8 @@ def status(core: Core) -> dict[str, object]:
             "state": states[m.id],
             "voter": m.id in raft.voters,
             "roles": m.roles,
+            "rack": m.rack or None,
+            "leaving": m.leaving,
         }
         for m in members
     ]
@@ -38,8 +41,13 @@ def status(core: Core) -> dict[str, object]:
         name = f"node {member.id} at {member.address}"
         if states[member.id] == "up":
             problems += [f"{name}: {line}" for line in core.troubles.get(member.id, [])]
+        elif member.leaving:
+            problems.append(f"{name} is down, and is being removed{_obstacle(core, member)}")
         elif states[member.id] == "down":
-            problems.append(f"{name} is down; start it again")
+            problems.append(
+                f"{name} is down; start it again, or if it is gone for good, "
+                f"run `tinylog node remove {member.id}`"
+            )
         else:
             problems.append(f"{name} is {states[member.id]}")
     if raft.leader is None:
@@ -53,11 +61,34 @@ def status(core: Core) -> dict[str, object]:
         f"{p.name}: no replica was known to be complete in epoch {p.forced.epoch}; records from "
         f"offset {p.forced.offset} on may have been lost then"
         for p in partitions
-        if p.forced and p.forced.epoch == p.epoch
+        if p.forced and p.is_led_by_force
     ]
     if len(warnings) > _NAMED_MAX:
         warnings[_NAMED_MAX:] = [f"and likewise {len(warnings) - _NAMED_MAX} more partitions"]
-    return _status(core.state.cluster_id, raft.leader, nodes, problems, warnings)
+    return _status(core.state.cluster_id, raft.leader, nodes, problems, warnings, is_settled(core))
+
+
+def _obstacle(core: Core, member: Member) -> str:
+    held = [p for p in core.state.partitions.values() if member.id in p.replicas]
+    if not member.lost and any(partition.leader is None for partition in held):
+        return (
+            ", but may have the only copy of some records; start it on its old disk, or give "
+            f"them up with `tinylog node remove {member.id} --accept-loss`"
+        )
+    return f"; {len(held)} replicas are still to be rebuilt"
+
+
+def is_settled(core: Core) -> bool:
+    """Nothing is moving or about to: not members, voters, replicas or leaders."""
+    state, voters = core.state, core.agreement.raft.voters
+    if core.replicas is None or state.wants_balancing or len(state.staying) < len(state.members):
+        return False
+    if any(member.state is MemberState.NEW for member in state.members.values()):
+        return False
+    return len(voters) == voters_wanted(len(state.members)) and all(
+        not p.target and (p.leader == p.replicas[0] or p.replicas[0] not in p.isr)
+        for p in state.partitions.values()
+    )
 
 
 def shown_state(core: Core, member: Member) -> str:
@@ -80,7 +111,7 @@ def _partition_problems(partitions: list[Partition], is_up: Callable[[int], bool
             )
         elif in_sync < partition.min_isr:
             what = "too few replicas in sync, so writes are refused until more return"
-        elif in_sync < len(partition.replicas):
+        elif in_sync < min(map(len, partition.replica_sets)):
             what = "not every replica is in sync; writes go on"
         else:
             continue
@@ -98,13 +129,16 @@ def _status(
     nodes: list[dict[str, object]],
     problems: list[str],
     warnings: list[str],
+    settled: bool,
 ) -> dict[str, object]:
     return {
         "healthy": not problems,
+        "settled": settled,
         "cluster_id": cluster_id,
         "controller": controller,
         "nodes": nodes,
         "problems": problems,
         "warnings": warnings,
+        "moves": [],
         "codec": "compiled" if COMPILED else "python",
     }

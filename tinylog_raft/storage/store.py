@@ -45,6 +45,7 @@ class LogStore:
         self._directory = f"{root}/{LOGS}"
         self._paths: dict[int, str] = {}
         self._watched: set[int] = set()
+        self._discarded = 0
         self.earlier_starts = checked_file.load(disk, f"{root}/starts", list[int]) or [0]
         last = self.earlier_starts[-1]
         stop = checked_file.load(disk, f"{root}/stopped", _CleanStop)
@@ -139,8 +140,14 @@ class LogStore:
         self._retire(partition_id)
         self.failed.pop(partition_id, None)
         self._witness.forget(partition_id)
-        self.disk.rename(path, path + DELETED)
-        return path + DELETED
+        self._discarded += 1  # The same log may come back and go again before this is removed.
+        garbage = f"{path}.{self._discarded}{DELETED}"
+        self.disk.rename(path, garbage)
+        return garbage
+
+    def sync_names(self) -> None:
+        """So that a power loss cannot bring a discarded log back."""
+        self.disk.sync(self._directory)
 
     def close(self) -> bool:
         """Sync everything and leave the clean-stop mark. False if the page is still needed."""

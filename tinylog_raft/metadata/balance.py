@@ -1,0 +1,109 @@
+"""Moves that spread replicas over racks, and even out replicas and leaders to within one.
+
+Each lowers the crowding of a rack or the unevenness, and raises neither of the ones before it, so
+balancing comes to an end. Only a partition that is fully in sync is touched.
+"""
+
+from collections.abc import Iterator
+
+from tinylog_raft.metadata.commands import Move
+from tinylog_raft.metadata.load import Load
+from tinylog_raft.metadata.state import ClusterState, NodeId, Nodes, Partition
+
+_Movable = dict[int, Partition]
+
+
+def _movable(state: ClusterState, load: Load) -> _Movable:
+    return {
+        key: partition
+        for key, partition in state.partitions.items()
+        if partition.leader is not None
+        and not partition.target
+        and partition.isr == partition.replicas
+        and all(node in load.racks for node in partition.replicas)
+    }
+
+
+def replicas(state: ClusterState, load: Load) -> Iterator[Move]:
+    movable = _movable(state, load)
+    if any(load.racks.values()):
+        for partition in list(movable.values()):
+            crowded = load.most_dispensable(partition, partition.replicas)
+            rest = [node for node in partition.replicas if node != crowded]
+            host = load.best_host(partition, rest)
+            if host and load.crowding(host, rest) < load.crowding(crowded, rest):
+                yield load.move(movable.pop(partition.id), _swapped(partition, crowded, host))
+    while move := _lighten_one(load, movable):
+        yield move
+
+
+def _swapped(partition: Partition, old: NodeId, new: NodeId) -> Nodes:
+    return tuple(new if node == old else node for node in partition.replicas)
+
+
+def _lighten_one(load: Load, movable: _Movable) -> Move | None:
+    by_load = sorted(load.racks, key=load.holds.__getitem__)
+    for light in by_load:
+        for heavy in reversed(by_load):
+            if load.holds[heavy] - load.holds[light] > 1 and (
+                partition := _best_to_pass(load, movable, heavy, light)
+            ):
+                return load.move(movable.pop(partition.id), _swapped(partition, heavy, light))
+    return None
+
+
+def _best_to_pass(load: Load, movable: _Movable, heavy: NodeId, light: NodeId) -> Partition | None:
+    """From the most uneven topic, or a new node might get only the partitions of an idle one."""
+
+    def fits(partition: Partition) -> bool:
+        nodes = partition.replicas
+        if heavy not in nodes or light in nodes or light not in load.hosts(partition.topic):
+            return False
+        return load.crowding(light, _swapped(partition, heavy, light)) <= load.crowding(heavy, nodes)
+
+    def gain(partition: Partition) -> tuple[int, bool]:
+        topic = partition.topic
+        should_lead = load.leads_of[topic, heavy] - load.leads_of[topic, light] > 1
+        return (
+            load.holds_of[topic, heavy] - load.holds_of[topic, light],
+            (partition.replicas[0] == heavy) == should_lead,
+        )
+
+    return max(filter(fits, movable.values()), key=gain, default=None)
+
+
+def leaders(state: ClusterState, load: Load) -> Iterator[Move]:
+    """Only reorders replicas. Each leader then hands over to the first, in its own time."""
+    movable = _movable(state, load)
+    while chain := _chain_to_relief(load, movable):
+        for partition, heir in chain:
+            order = (heir, *(node for node in partition.replicas if node != heir))
+            yield load.move(movable.pop(partition.id), order)
+
+
+def _chain_to_relief(load: Load, movable: _Movable) -> list[tuple[Partition, NodeId]]:
+    """A busy node may share no partition with an idle one; then leads pass through others."""
+    led: dict[NodeId, list[Partition]] = {node: [] for node in load.racks}
+    for partition in movable.values():
+        led[partition.replicas[0]].append(partition)
+    for busy in sorted(load.racks, key=load.leads.__getitem__, reverse=True):
+        if load.leads[busy] - min(load.leads[node] for node in load.racks) <= 1:
+            break
+        chains: dict[NodeId, list[tuple[Partition, NodeId]]] = {busy: []}
+        reached = [busy]
+        for node in reached:
+            for partition, heir in _offers(load, node, led[node]):
+                if heir not in chains:
+                    chains[heir] = [(partition, heir), *chains[node]]
+                    reached.append(heir)
+        idle = min(reached, key=load.leads.__getitem__)
+        if load.leads[busy] - load.leads[idle] > 1:
+            return chains[idle]
+    return []
+
+
+def _offers(load: Load, node: NodeId, led: list[Partition]) -> list[tuple[Partition, NodeId]]:
+    """The most uneven topics first."""
+    leads = load.leads_of
+    offers = [(partition, heir) for partition in led for heir in partition.replicas[1:]]
+    return sorted(offers, key=lambda o: leads[o[0].topic, o[1]] - leads[o[0].topic, node])

@@ -1,0 +1,97 @@
+"""Changing which nodes hold a partition, in either commit mode.
+
+    learning   `target` is set. Its new nodes copy the log, and count for nothing.
+    joint      `former` is set too, and `replicas` has both sets. With majority commits, a commit
+               and an election each need both.
+    finished   `replicas` is the target, and the other nodes delete their copies.
+
+Each step is a new epoch under the same leader, so that no acknowledgement from before it counts
+after it.
+"""
+
+from msgspec.structs import replace
+
+from tinylog_raft.errors import ConflictError
+from tinylog_raft.metadata import commands
+from tinylog_raft.metadata.rule import CommitRule
+from tinylog_raft.metadata.state import ClusterState, NodeId, Nodes, Partition
+
+
+def after(state: ClusterState, rule: CommitRule, command: commands.MoveCommand) -> Partition:
+    partition = state.partitions.get(command.partition_id)
+    if partition is None or partition.version != command.version:
+        raise ConflictError("the partition has changed since")
+    settings = state.topics[partition.topic].settings
+    match command:
+        case commands.Move() if set(command.target) == set(partition.former or partition.replicas):
+            return _stay(rule, partition, command.target)
+        case commands.Move():
+            _require_usable(state, *(n for n in command.target if n not in partition.replicas))
+            return _begin(partition, command.target)
+        case commands.Admit():
+            return _admit(partition)
+        case commands.FinishMove():
+            min_isr = rule.min_isr(settings, len(partition.target))
+            return _settle(rule, replace(partition, min_isr=min_isr), partition.target)
+        case commands.StartOver():
+            _require_usable(state, command.node)
+            empty = replace(partition, isr=(), elr=(), min_isr=rule.min_isr(settings, 1))
+            return rule.with_suspect(_settle(rule, empty, (command.node,)), command.node)
+
+
+def can_turn_back(partition: Partition) -> bool:
+    """A joint move may end where it began, unless the new nodes are by now the better copies."""
+    isr = set(partition.isr)
+    has_enough = len(isr.intersection(partition.former)) >= len(isr.intersection(partition.target))
+    return partition.leader is not None and has_enough
+
+
+def fenced(partition: Partition) -> Partition:
+    """A new epoch with no leader. A replica that has applied it acknowledges nothing older."""
+    return replace(partition, leader=None, epoch=partition.epoch + 1, led_since=0)
+
+
+def _next_epoch(partition: Partition) -> Partition:
+    if partition.leader not in partition.replicas:
+        return fenced(partition)
+    return replace(
+        partition, epoch=partition.epoch + 1, led_since=partition.led_since or partition.epoch
+    )
+
+
+def _require_usable(state: ClusterState, *nodes: NodeId) -> None:
+    if not dict(state.usable).keys() >= set(nodes):
+        raise ConflictError("a node has gone since")
+
+
+def _begin(partition: Partition, target: Nodes) -> Partition:
+    if partition.leader is None or partition.former:
+        raise ConflictError(f"{partition.name} cannot begin a move now")
+    return _next_epoch(replace(partition, target=target, move_epoch=partition.epoch + 1))
+
+
+def _admit(partition: Partition) -> Partition:
+    outgoing = (node for node in partition.replicas if node not in partition.target)
+    joint = replace(partition, former=partition.replicas)
+    return _next_epoch(_held_by(joint, (*partition.target, *outgoing)))
+
+
+def _stay(rule: CommitRule, partition: Partition, order: Nodes) -> Partition:
+    if partition.former and not can_turn_back(partition):
+        raise ConflictError(f"{partition.name} relies on its new replicas")
+    return _settle(rule, partition, order) if partition.target else _held_by(partition, order)
+
+
+def _settle(rule: CommitRule, partition: Partition, replicas: Nodes) -> Partition:
+    partition = _held_by(replace(partition, target=(), former=(), move_epoch=0), replicas)
+    return _next_epoch(rule.with_isr(partition, set(partition.isr)))
+
+
+def _held_by(partition: Partition, replicas: Nodes) -> Partition:
+    partition = replace(partition, replicas=replicas)
+    return replace(
+        partition,
+        isr=partition.among_replicas(set(partition.isr)),
+        elr=partition.among_replicas(set(partition.elr)),
+        suspects=partition.among_replicas(set(partition.suspects)),
+    )

@@ -1,0 +1,102 @@
+"""Which moves the cluster needs: off nodes that are going, and to each topic's number of copies.
+
+It looks only at the agreed state, so a new controller carries on where the last one stopped.
+"""
+
+from collections.abc import Collection, Iterator
+from functools import cached_property
+from itertools import islice
+
+from tinylog_raft.metadata import balance
+from tinylog_raft.metadata.commands import Balanced, Command, Forget, Move, StartOver
+from tinylog_raft.metadata.load import Load
+from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.metadata.moves import can_turn_back
+from tinylog_raft.metadata.state import NodeId, Nodes, Partition
+
+MOVES_AT_ONCE = 16
+
+
+class Plan:
+    def __init__(self, machine: Machine, long_dead: Collection[NodeId]) -> None:
+        self._machine = machine
+        self._state = state = machine.state
+        self._leaving = {member.id for member in state.members.values() if member.leaving}
+        self._lost = {member.id for member in state.members.values() if member.lost}
+        self._going = self._leaving.union(long_dead)
+        self._moving = [p for p in state.partitions.values() if p.target]
+
+    @cached_property
+    def _load(self) -> Load:
+        return Load(self._state)
+
+    def commands(self, voters: Collection[NodeId], slow: Collection[int]) -> list[Command]:
+        """`slow` has the partitions that have been joint for longer than finishing takes."""
+        state = self._state
+        room = max(MOVES_AT_ONCE - sum(p.leader is not None for p in self._moving), 0)
+        found: list[Command] = [*self._cancellations(slow), *islice(self._needed(), room)]
+        if state.wants_balancing and not found:
+            found += islice(balance.replicas(state, self._load), room)
+            if not (found or self._moving):
+                found += islice(balance.leaders(state, self._load), MOVES_AT_ONCE)
+                if not found and self._is_in_sync():
+                    found.append(Balanced(state.usable))
+        for node in sorted(self._leaving.difference(voters)):
+            if not any(partition.involves(node) for partition in state.partitions.values()):
+                found.append(Forget(node))
+        return found
+
+    def _is_in_sync(self) -> bool:
+        """Balancing passes over a partition that is not, and has to come back to it."""
+        return all(
+            node in partition.isr or not self._state.is_up(node)
+            for partition in self._state.partitions.values()
+            for node in partition.replicas
+        )
+
+    def _cancellations(self, slow: Collection[int]) -> Iterator[Move]:
+        for partition in self._moving:
+            if partition.former:
+                is_stuck = partition.id in slow and not set(partition.target) <= set(partition.isr)
+                if is_stuck and can_turn_back(partition):
+                    yield Move(partition.id, partition.version, partition.former)
+            elif not self._load.racks.keys() >= set(partition.learners):
+                yield Move(partition.id, partition.version, partition.replicas)
+
+    def _needed(self) -> Iterator[Move | StartOver]:
+        state, wrong = self._state, []
+        for name, topic in state.topics.items():
+            wanted = state.copies_wanted(name, topic.settings)
+            for partition in state.partitions_of(topic):
+                if len(partition.replicas) != wanted or self._going.intersection(partition.replicas):
+                    wrong.append((partition, wanted))
+        # The fewest copies first.
+        for partition, wanted in sorted(wrong, key=lambda pair: len(pair[0].isr)):
+            if self._lost.issuperset(partition.replicas):
+                node = next(iter(partition.learners), None) or self._load.best_host(partition, [])
+                if node:
+                    self._load.assign(partition, (node,))
+                    yield StartOver(partition.id, partition.version, node)
+            elif partition.leader is not None and not partition.target:
+                target = self._mended(partition, wanted)
+                if set(target) != set(partition.replicas) and self._could_finish(partition, target):
+                    yield self._load.move(partition, target)
+
+    def _mended(self, partition: Partition, wanted: int) -> Nodes:
+        load = self._load
+        nodes = [node for node in partition.replicas if node not in self._going]
+        while len(nodes) < wanted and (host := load.best_host(partition, nodes)):
+            nodes.append(host)
+        # With nowhere else to go, a replica stays where it is.
+        going = [n for n in partition.replicas if n in self._going and n not in self._lost]
+        going.sort(key=lambda node: (node not in partition.isr, node in self._leaving))
+        nodes += going[: max(wanted - len(nodes), 0)]
+        while len(nodes) > wanted:
+            nodes.remove(load.most_dispensable(partition, nodes))
+        return tuple(nodes)
+
+    def _could_finish(self, partition: Partition, target: Nodes) -> bool:
+        settings = self._state.topics[partition.topic].settings
+        to_commit = self._machine.rule(partition).min_isr(settings, len(target))
+        able = sum(node in partition.isr or node not in partition.replicas for node in target)
+        return able >= min(len(target), max(len(partition.isr), to_commit))

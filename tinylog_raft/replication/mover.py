@@ -1,0 +1,37 @@
+"""When a leader may take a move a step further. `metadata.moves` has the steps."""
+
+from collections.abc import Mapping
+
+from tinylog_raft.metadata.commands import Admit, FinishMove
+from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.metadata.state import NodeId, Partition
+from tinylog_raft.replication.progress import Progress
+from tinylog_raft.storage.position import START, Position
+
+
+def admission(
+    partition: Partition,
+    held: Mapping[NodeId, Position],
+    learners: Mapping[NodeId, Progress],
+    end: Position,
+) -> Admit | None:
+    """A learner that is far behind would hold up commits."""
+    for node, progress in learners.items():
+        if held[node] == START or not (held[node] == end or progress.keeps_up):
+            return None
+    return Admit(partition.id, partition.version)
+
+
+def finish(
+    machine: Machine, partition: Partition, held: Mapping[NodeId, Position], in_step: set[NodeId]
+) -> FinishMove | None:
+    target, isr, rule = set(partition.target), set(partition.isr), machine.rule(partition)
+    if partition.leader not in target or not rule.target_holds_all(partition, held):
+        return None
+    # No fewer copies in sync than before, and enough for a raised `min_isr`.
+    needed = len(isr.intersection(partition.former))
+    min_isr = rule.min_isr(machine.state.topics[partition.topic].settings, len(target))
+    if min_isr > partition.min_isr:
+        needed = max(needed, min_isr)
+    is_ready = len(isr & target) >= min(needed, len(target)) and isr & target == in_step & target
+    return FinishMove(partition.id, partition.version) if is_ready else None

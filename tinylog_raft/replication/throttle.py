@@ -1,0 +1,43 @@
+"""Pacing what a node sends to learners, so that a move leaves room for producers."""
+
+from collections.abc import Callable
+
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.progress import Progress
+
+# Other partitions' commits share the fetch stream, and wait behind one such piece.
+PIECE_BYTES = 128 << 10
+_SAVED_S = 0.1
+
+
+class Throttle:
+    """Only the backlog is paced. What was written since is free, or a learner of a busy partition
+    would never catch up.
+    """
+
+    def __init__(self, context: Context, offer: Callable[[int], None]) -> None:
+        self._context = context
+        self._offer = offer
+        self._allowance = 0.0
+        self._topped_up_at = context.now
+        self._waiting: dict[int, None] = {}
+
+    def room(self, partition_id: int, learner: Progress) -> int:
+        room = max(learner.free_bytes, PIECE_BYTES if self._allowance > 0 else 0)
+        if not room:
+            self._waiting[partition_id] = None
+        return room
+
+    def spend(self, learner: Progress, size: int) -> None:
+        free = min(size, learner.free_bytes)
+        learner.free_bytes -= free
+        self._allowance -= size - free
+
+    def tick(self) -> None:
+        now, rate = self._context.now, self._context.profile.move_rate
+        earned = (now - self._topped_up_at) * rate
+        self._allowance, self._topped_up_at = min(self._allowance + earned, _SAVED_S * rate), now
+        if self._waiting and self._allowance > 0:
+            waiting, self._waiting = self._waiting, {}
+            for partition_id in waiting:
+                self._offer(partition_id)
