@@ -2,7 +2,12 @@ import pytest
 
 from tests.metadata.machines import UUID, create, decide, register, started
 from tinylog_raft.consensus.raft import MAX_COMMAND_BYTES
-from tinylog_raft.errors import ConflictError, InvalidPartitionsError, InvalidSettingError
+from tinylog_raft.errors import (
+    ConflictError,
+    InvalidPartitionsError,
+    InvalidReplicasError,
+    InvalidSettingError,
+)
 from tinylog_raft.metadata import commands
 from tinylog_raft.metadata.machine import Machine
 from tinylog_raft.metadata.settings import PARTITIONS_MAX, Settings
@@ -42,7 +47,8 @@ def test_a_recreated_topic_has_new_partition_ids_and_the_old_count_as_deleted():
     ("fields", "refusal"),
     [
         ({"commit": "majority"}, InvalidSettingError),
-        ({"replicas": 2}, InvalidSettingError),
+        ({"replicas": 2}, ConflictError),
+        ({"replicas": 4}, InvalidReplicasError),
         ({"min_isr": 4, "partitions": 9}, InvalidSettingError),
         ({"partitions": 1}, InvalidPartitionsError),
         ({"partitions": PARTITIONS_MAX + 1}, InvalidPartitionsError),

@@ -16,7 +16,7 @@ MUTANTS = [
         [
             Edit(
                 MajorityRule.high_watermark,
-                {"-partition.min_isr": "-max(partition.min_isr, len(partition.isr))"},
+                {"return min([": "return min([*map(held.get, partition.isr)] + ["},
             )
         ],
         stories.test_a_majority_commits_at_once_with_one_follower_paused,
@@ -30,7 +30,7 @@ MUTANTS = [
     ),
     Mutant(
         "a leader that no follower reaches resigns",
-        [Edit(Leader._is_useless, {"1 + heard < self.partition.min_isr": "False"})],
+        [Edit(Leader._is_useless, {"return 1 + heard <": "return False and 1 + heard <"})],
         stories.test_a_leader_cut_off_from_its_followers_resigns,
         STALL,
         ("majority",),

@@ -36,7 +36,11 @@ MUTANTS = [
     ),
     Mutant(
         "a new leader gives no latest offset until its marker commits",
-        [Edit(Leader.knows_its_end, {"self.log.high_watermark.epoch == self.epoch": "True"})],
+        [
+            Edit(
+                Leader.knows_its_end, {"self.log.high_watermark.epoch >= self._first_epoch": "True"}
+            )
+        ],
         divergence.test_a_new_leader_gives_no_latest_offset_until_its_marker_commits,
         "DID NOT RAISE",
         ("isr",),
@@ -119,11 +123,7 @@ MUTANTS = [
         [
             Edit(
                 Controller._elect,
-                {
-                    "len(standings) == len(partition.replicas)": (
-                        "2 * len(standings) > len(partition.replicas)"
-                    )
-                },
+                {"len(standings) == awaited": ("2 * len(standings) > len(partition.replicas)")},
             )
         ],
         outages.test_after_power_fails_everywhere_the_longest_log_is_awaited,

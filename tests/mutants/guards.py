@@ -13,7 +13,7 @@ FALSE_ACKNOWLEDGEMENT = "an acknowledged write is committed"
 STALL = "progress in bounded time"
 
 KEEP_LEADERSHIP_AT_REGISTRATION = Edit(
-    Machine._register, {"_fenced(partition) if partition.leader == member.id else ": ""}
+    Machine._register, {"fenced(partition) if partition.leader == member.id else ": ""}
 )
 ACT_BEFORE_REGISTERING = [
     Edit(Core._on_applied, {"self.context.incarnation and not": "not"}),

@@ -65,7 +65,7 @@ MUTANTS = [
     ),
     Mutant(
         "an election compares epochs before offsets",
-        [Edit(MajorityRule.proven, {"{node: end for": "{node: end.offset for"})],
+        [Edit(MajorityRule.proven, {"{node: end for": "{node: end._replace(epoch=0) for"})],
         stories.test_a_later_epoch_beats_a_longer_log,
         LEADER_LACKS,
     ),
@@ -156,7 +156,7 @@ MUTANTS = [
         "an appointment ends with the incarnation that it names",
         [
             KEEP_LEADERSHIP_AT_REGISTRATION,
-            Edit(Machine._suspected, {"_fenced(partition)": "replace(partition, isr=(node,))"}),
+            Edit(Machine._suspected, {"fenced(partition)": "replace(partition, isr=(node,))"}),
         ],
         stories.test_an_appointment_does_not_survive_a_restart,
         LEADER_LACKS,

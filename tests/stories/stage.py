@@ -35,7 +35,7 @@ class Stage(Simulation):
         super().__init__(seed, nodes, replicas=replicas, replica_lag=replica_lag, **settings)
         self.bystanders = [node for node in self.nodes if node not in self.replicas()]
         self._starved = {}
-        if self.bystanders:
+        if self.bystanders and self.bystanders[0].id in self.nodes[0].core.agreement.raft.voters:
             self._move_controller(self.bystanders[0])
         self.run_until(lambda: self.leader() is self.replicas()[0], "the preferred leader")
         self.wait_until_quiet()

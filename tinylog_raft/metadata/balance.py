@@ -59,7 +59,9 @@ def _best_to_pass(load: Load, movable: _Movable, heavy: NodeId, light: NodeId) -
         nodes = partition.replicas
         if heavy not in nodes or light in nodes or light not in load.hosts(partition.topic):
             return False
-        return load.crowding(light, _swapped(partition, heavy, light)) <= load.crowding(heavy, nodes)
+        return load.crowding(light, _swapped(partition, heavy, light)) <= load.crowding(
+            heavy, nodes
+        )
 
     def gain(partition: Partition) -> tuple[int, bool]:
         topic = partition.topic

@@ -68,7 +68,9 @@ class Plan:
         for name, topic in state.topics.items():
             wanted = state.copies_wanted(name, topic.settings)
             for partition in state.partitions_of(topic):
-                if len(partition.replicas) != wanted or self._going.intersection(partition.replicas):
+                if len(partition.replicas) != wanted or self._going.intersection(
+                    partition.replicas
+                ):
                     wrong.append((partition, wanted))
         # The fewest copies first.
         for partition, wanted in sorted(wrong, key=lambda pair: len(pair[0].isr)):

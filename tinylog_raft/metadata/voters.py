@@ -35,5 +35,7 @@ def next_voters(
         return voters - {min(unwanted, key=lambda node: node == controller)}
     if len(keepers) > wanted:
         others = sorted(keepers - {controller})
-        return voters - {max(others, key=lambda node: (not state.is_up(node), crowding(node), node))}
+        return voters - {
+            max(others, key=lambda node: (not state.is_up(node), crowding(node), node))
+        }
     return voters

@@ -64,7 +64,6 @@ class Leader:
         self._unsettled_at = context.now
         self._pending = PendingWrites()
         self._proposed: set[NodeId] | None = None  # The joiners of a proposal that may yet apply.
-        self._joining: set[NodeId] = set()
         self._staying: set[NodeId] = set()  # The ISR, less those that should leave it.
         self._refusal: tuple[type[UnavailableError], str] | None = None
         self._draining_since: float | None = None
@@ -79,6 +78,7 @@ class Leader:
         self.learners = {node: self._followers[node] for node in partition.learners}
         self._feeds = [self._feed_to(node) for node in self._followers]
         self._held = dict.fromkeys(nodes, START)
+        self._joining: set[NodeId] = set()
         self._began_at = context.now
         self._resigned = False
 
@@ -385,7 +385,9 @@ class Leader:
                 self._resign()
             if now - self._draining_since > DRAIN_S:
                 self._unsettled_at, self._draining_since = now, None
-        elif now - self._unsettled_at > (0 if is_outgoing else SETTLED_S) and state.is_up(preferred):
+        elif now - self._unsettled_at > (0 if is_outgoing else SETTLED_S) and state.is_up(
+            preferred
+        ):
             # Finish the writes in hand first, so that none ends with an unknown outcome.
             self._draining_since = now
         others = [n for n in partition.replicas if n != self._context.me and state.is_up(n)]

@@ -29,7 +29,8 @@ class Throttle:
         return room
 
     def spend(self, learner: Progress, size: int) -> None:
-        free = min(size, learner.free_bytes)
+        # A read may overshoot. The debt stays with whichever of the two allowed it.
+        free = min(size, max(learner.free_bytes, 0)) if self._allowance > 0 else size
         learner.free_bytes -= free
         self._allowance -= size - free
 

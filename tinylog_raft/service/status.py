@@ -83,7 +83,7 @@ def is_settled(core: Core) -> bool:
     state, voters = core.state, core.agreement.raft.voters
     if core.replicas is None or state.wants_balancing or len(state.staying) < len(state.members):
         return False
-    if any(member.state is MemberState.NEW for member in state.members.values()):
+    if not all(member.incarnation for member in state.members.values()):
         return False
     return len(voters) == voters_wanted(len(state.members)) and all(
         not p.target and (p.leader == p.replicas[0] or p.replicas[0] not in p.isr)

@@ -1,0 +1,69 @@
+"""Mutants of the rules for moving replicas."""
+
+from tests.mutants.guards import ELECTABLE_LACKS, LEADER_LACKS, STALL
+from tests.mutants.mutant import Edit, Mutant
+from tests.stories import test_moves as stories
+from tinylog_raft.metadata.planner import Plan
+from tinylog_raft.replication import mover
+from tinylog_raft.replication.leader import Leader
+from tinylog_raft.replication.majority import MajorityRule
+from tinylog_raft.replication.replicas import Replicas
+
+
+def _commit_by(nodes):
+    return [Edit(MajorityRule.high_watermark, {"partition.replica_sets": f"[{nodes}]"})]
+
+
+MUTANTS = [
+    Mutant(
+        "a learner counts for nothing",
+        _commit_by("partition.target or partition.replicas"),
+        stories.test_a_learner_counts_for_nothing,
+        ELECTABLE_LACKS,
+    ),
+    Mutant(
+        "a joint election hears the former replicas",
+        [Edit(MajorityRule.proven, {"partition.replica_sets": "partition.replica_sets[-1:]"})],
+        stories.test_a_joint_election_hears_the_former_replicas,
+        LEADER_LACKS,
+    ),
+    Mutant(
+        "a move finishes only once the target has its marker",
+        [
+            Edit(MajorityRule.target_holds_all, {"!= START": ">= START"}),
+            Edit(mover.finish, {"if is_ready else": "if True else"}),
+        ],
+        stories.test_a_move_finishes_only_once_the_target_has_its_marker,
+        ELECTABLE_LACKS,
+    ),
+    *(
+        Mutant(
+            f"a joint commit needs the {left_out} replicas",
+            _commit_by(f"partition.former and partition.{kept} or partition.replicas"),
+            stories.test_a_joint_commit_needs_a_majority_of_both_sets,
+            ELECTABLE_LACKS,
+            (left_out,),
+        )
+        for left_out, kept in [("former", "target"), ("target", "former")]
+    ),
+    Mutant(
+        "the writes in hand outlast a step of a move",
+        [Edit(Leader.carries_on_in, {"return 0 <": "return False and 0 <"})],
+        stories.test_a_move_fails_no_write_and_frees_the_old_disk,
+        "a move fails no write",
+        ("isr",),
+    ),
+    Mutant(
+        "a joint move that cannot finish turns back",
+        [Edit(Plan._cancellations, {"if is_stuck and": "if False and"})],
+        stories.test_a_joint_move_turns_back_when_its_new_node_dies,
+        STALL,
+        ("majority",),
+    ),
+    Mutant(
+        "a learner starts from an empty log",
+        [Edit(Replicas._begin_learning, {"log.end != START": "False"})],
+        stories.test_a_copy_that_comes_back_does_not_bring_a_deleted_key,
+        "a deleted key stays deleted",
+    ),
+]

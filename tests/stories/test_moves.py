@@ -1,0 +1,183 @@
+"""Changing which nodes hold a partition."""
+
+import pytest
+
+from tests.simulation.checker import require
+from tests.simulation.cluster import make_batch
+from tests.stories.stage import Stage, in_both_modes
+from tinylog_raft.errors import NotLeaderError
+from tinylog_raft.metadata.commands import Admit, FinishMove
+from tinylog_raft.replication.context import Profile
+from tinylog_raft.service.messages import Propose
+
+STEPS = {
+    "learning": lambda partition: partition.learners,
+    "joint": lambda partition: partition.former,
+    "handed over": lambda partition: partition.former and partition.leader in partition.target,
+    "finished": lambda partition: not partition.target,
+}
+
+
+def begin(seed, commit="majority", **settings):
+    """D holds nothing, and is not the controller."""
+    sim = Stage(seed, commit=commit, **settings)
+    sim.commit_everywhere(b"shared")
+    return sim, *sim.replicas(), sim.bystanders[1]
+
+
+def hold(sim, step):
+    def proposes_it(message):
+        return any(isinstance(command, step) for command in getattr(message.entry, "commands", ()))
+
+    return sim.network.block(None, None, Propose, proposes_it)
+
+
+def learn_without_admission(sim, *target):
+    admission = hold(sim, Admit)
+    sim.move(*target)
+    sim.run_until(lambda: admission.caught, "the learner to catch up")
+    return admission
+
+
+def wait_for_replicas(sim, *nodes):
+    sim.run_until(lambda: sim.replicas() == list(nodes) and not sim.partition().target, "the move")
+
+
+@in_both_modes
+def test_a_move_fails_no_write_and_frees_the_old_disk(seed, commit):
+    sim, a, b, c, d = begin(seed, commit)
+    with sim.steady_writes(every=0.002) as writes:
+        sim.move(a, b, d)
+        wait_for_replicas(sim, a, b, d)
+        sim.run(0.1)
+    require(not any(write.error for write in writes), "a move fails no write")
+    sim.ends_with(b"shared", *sim.acknowledged(writes))
+    assert c.disk.names("/data/logs") == []
+
+
+@in_both_modes
+def test_a_leader_that_moves_away_leaves_no_outcome_unknown(seed, commit):
+    sim, _, b, c, d = begin(seed, commit)
+    with sim.steady_writes(every=0.002) as writes:
+        sim.move(d, b, c)
+        wait_for_replicas(sim, d, b, c)
+    assert {type(write.error) for write in writes if write.error} <= {NotLeaderError}
+    sim.ends_with(b"shared", *sim.acknowledged(writes))
+
+
+@in_both_modes
+@pytest.mark.parametrize("step", STEPS)
+@pytest.mark.parametrize("victim", ["outgoing", "staying", "incoming", "controller"])
+def test_a_move_survives_a_power_loss_at_each_step(seed, commit, step, victim):
+    sim, a, b, c, d = begin(seed, commit, replica_lag=500)
+    node = {"outgoing": a, "staying": b, "incoming": d, "controller": sim.controller()}[victim]
+    with sim.steady_writes(every=0.02) as writes:
+        sim.move(d, b, c)
+        sim.run_until(lambda: STEPS[step](sim.partition()), step)
+        node.lose_power()
+        sim.run(2.5)
+        node.start()
+        sim.run_until(sim.membership.is_at_rest, "rest")
+    sim.settle()
+    # Only the death of a learner calls a move off.
+    assert set(sim.replicas()) == {b, c, d} or (victim, step) == ("incoming", "learning")
+    assert set(sim.values(sim.leader())) >= {b"shared", *sim.acknowledged(writes)}
+
+
+def test_a_learner_counts_for_nothing(seed):
+    sim, a, b, c, d = begin(seed)
+    learn_without_admission(sim, a, b, d)
+    sim.starve(b, c)
+    write = sim.send(a, b"on A and D alone")
+    sim.run(0.3)
+    assert write.offset is None
+
+
+def test_a_joint_election_hears_the_former_replicas(seed):
+    """A and C commit a record. B and D, a majority of the target, have never seen it."""
+    sim, a, b, c, d = begin(seed)
+    admission = learn_without_admission(sim, a, b, d)
+    sim.starve(b, d)
+    sim.commit(b"on A and C")
+    admission.release()
+    sim.run_until(lambda: d in sim.replicas(), "the admission")
+    standing_of_c = sim.hold_standings(c)
+    a.crash()
+    sim.stays_leaderless()
+    standing_of_c.lift()
+    sim.wait_for_leader(c)
+    sim.ends_with(b"shared", b"on A and C")
+
+
+def test_a_move_finishes_only_once_the_target_has_its_marker(seed):
+    sim, a, b, c, d = begin(seed)
+    admission = learn_without_admission(sim, a, b, d)
+    sim.starve(b, d)
+    sim.commit(b"on A and C")
+    admission.release()
+    sim.run(0.5)
+    assert sim.replicas() == [a, b, d, c]
+    sim.ends_with(b"shared", b"on A and C")
+
+
+@pytest.mark.parametrize("left_out", ["former", "target"])
+def test_a_joint_commit_needs_a_majority_of_both_sets(seed, left_out):
+    """The leader cannot tell which way the move has since ended."""
+    sim, a, b, c, d = begin(seed)
+    finish = hold(sim, FinishMove)
+    sim.move(a, b, d)
+    sim.run_until(lambda: finish.caught, "the leader to propose the end")
+    sim.hide_metadata_from(a)
+    if left_out == "target":
+        finish.release()
+        wait_for_replicas(sim, a, b, d)
+    sim.starve(b, d if left_out == "target" else c)
+    for node in c, d:
+        sim.hide_metadata_from(node)
+    write = sim.send(a, b"on a majority of one set")
+    sim.run(0.3)
+    assert write.offset is None
+
+
+@in_both_modes
+def test_a_joint_move_turns_back_when_its_new_node_dies(seed, commit):
+    sim = Stage(seed, replicas=1, commit=commit, replica_lag=500)
+    [a], d = sim.replicas(), sim.bystanders[1]
+    admission = learn_without_admission(sim, d)
+    sim.starve(d)
+    admission.release()
+    sim.run_until(lambda: sim.partition().former, "the admission")
+    d.crash()
+    wait_for_replicas(sim, a)
+    sim.write(b"after")
+    sim.ends_with(b"after")
+
+
+def test_a_copy_that_comes_back_does_not_bring_a_deleted_key(seed):
+    """C hears in one breath that it was dropped, and that it is wanted again."""
+    settings = {"cleanup": "compact", "segment_age": 100, "tombstone_retention": 0}
+    sim, a, b, c, d = begin(seed, "isr", replica_lag=500, **settings)
+    sim.commit_everywhere(make_batch([(b"key", b"value")]))
+    barriers = [sim.hide_metadata_from(c), *sim.cut_records(c)]
+    sim.move(a, b, d)
+    wait_for_replicas(sim, a, b, d)
+    sim.commit_everywhere(make_batch([(b"key", None)]), b"last")
+    sim.run_until(lambda: not any(r.key for r in sim.records(a)), "the tombstone to go")
+    sim.move(a, b, c)
+    for barrier in barriers:
+        barrier.lift()
+    wait_for_replicas(sim, a, b, c)
+    sim.settle()
+
+
+def test_a_move_copies_its_backlog_at_the_rate_and_still_overtakes_a_producer(seed):
+    rate, backlog = 200_000, 1_000_000
+    sim, a, b, _, d = begin(seed, profile=Profile(move_rate=rate))
+    for _ in range(backlog // 10_000):
+        sim.commit(bytes(10_000))
+    began = sim.clock.now
+    sim.move(a, b, d)
+    while sim.partition().target and sim.clock.now < began + 30:
+        sim.write(bytes(10_000))  # Twice the rate.
+        sim.run(5_000 / rate)
+    assert 0.7 < (sim.clock.now - began) / (backlog / rate) < 1.2
