@@ -10,6 +10,7 @@ from tinylog_raft.client.admin import Admin, Json
 from tinylog_raft.errors import UnavailableError
 
 POLL_INTERVAL_S = 0.1
+MOVES_SHOWN_MAX = 10
 
 
 @click.command()
@@ -60,17 +61,34 @@ def _print_report(report: Json) -> None:
         print_line(f"Cluster {report['cluster_id']} is {verdict}. Record codec: {report['codec']}.")
     if report["nodes"]:
         print_line()
-        rows = [
-            (node["id"], node["address"], node["state"], _role(node, report["controller"]))
-            for node in report["nodes"]
-        ]
-        print_table([("NODE", "ADDRESS", "STATE", "ROLE"), *rows])
+        print_table(node_table(report))
+    if moves := report.get("moves"):
+        print_line()
+        print_table([("MOVING", "FROM", "TO", "COPIED"), *map(_move_row, moves[:MOVES_SHOWN_MAX])])
+        if len(moves) > MOVES_SHOWN_MAX:
+            print_line(f"and {len(moves) - MOVES_SHOWN_MAX:,} more; --json lists them all")
     for heading, lines in ("Problems:", report["problems"]), ("Warnings:", report["warnings"]):
         if lines:
             print_line()
             print_line(heading)
         for line in lines:
             print_line(f"  {line}")
+
+
+def node_table(report: Json) -> list[list[object]]:
+    """A node of an earlier version says nothing of racks or leaving."""
+    has_racks = any(node.get("rack") for node in report["nodes"])
+    rows: list[list[object]] = [["NODE", "ADDRESS", "STATE", "ROLE", "RACK"]]
+    for node in report["nodes"]:
+        state = f"{node['state']},leaving" if node.get("leaving") else node["state"]
+        role = _role(node, report["controller"])
+        rows.append([node["id"], node["address"], state, role, node.get("rack") or None])
+    return rows if has_racks else [row[:-1] for row in rows]
+
+
+def _move_row(move: Json) -> tuple[object, ...]:
+    copied = f"{move['copied']:,} of {move['total']:,}"
+    return f"{move['topic']}-{move['partition']}", move["source"], move["target"], copied
 
 
 def _role(node: Json, controller: int | None) -> str:

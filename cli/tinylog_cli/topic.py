@@ -130,24 +130,36 @@ def describe(name: str, as_json: bool, brokers: list[str], timeout: float) -> No
 
 @topic.command()
 @click.argument("name")
+@click.option(
+    "-p", "--partitions", type=click.IntRange(min=1), metavar="N", help="How many; only more."
+)
+@click.option(
+    "-r", "--replicas", type=_replicas, metavar="N|auto", help="Copies of each partition."
+)
 @config_option
 @json_option
 @client_options
 def alter(
     name: str,
+    partitions: int | None,
+    replicas: int | str | None,
     settings: tuple[tuple[str, str], ...],
     as_json: bool,
     brokers: list[str],
     timeout: float,
 ) -> None:
-    """Change a topic's settings.
+    """Change a topic's partitions, replicas or settings.
+
+    Replicas are copied in the background; `tinylog status` shows how far they are.
 
     \b
+      tinylog topic alter orders -p 12 -r 3
       tinylog topic alter orders -c replica_lag=5s -c fsync=always
     """
-    if not settings:
-        raise click.UsageError("Nothing to change; give -c KEY=VALUE.")
-    config = _config(*settings)
+    counts = {"partitions": partitions, "replicas": replicas}
+    config = _config(*((key, str(value)) for key, value in counts.items() if value), *settings)
+    if not config:
+        raise click.UsageError("Nothing to change; give -p, -r or -c KEY=VALUE.")
     description = Admin(brokers, timeout).alter_topic(name, config)
     if as_json:
         print_json(description)

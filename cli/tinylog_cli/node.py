@@ -1,0 +1,101 @@
+"""tinylog node"""
+
+from pathlib import Path
+
+import click
+
+from tinylog_cli.options import client_options, json_option
+from tinylog_cli.output import confirm, print_json, print_line, print_table
+from tinylog_cli.progress import progress_line
+from tinylog_cli.status import node_table
+from tinylog_raft.client.admin import Admin
+from tinylog_raft.errors import InvalidRequestError, UnavailableError
+from tinylog_raft.supervisor.members import wait_until_gone
+
+force_option = click.option("--force", is_flag=True, help="Do not ask.")
+
+
+@click.group()
+def node() -> None:
+    """List, remove and recover nodes.
+
+    To add one, run `tinylog serve` with any member's address in --peers.
+    """
+
+
+@node.command("list")
+@json_option
+@client_options
+def list_nodes(as_json: bool, brokers: list[str], timeout: float) -> None:
+    """List the members."""
+    status = Admin(brokers, timeout).status()
+    if as_json:
+        print_json({"nodes": status["nodes"]})
+    else:
+        print_table(node_table(status))
+
+
+@node.command()
+@click.argument("node_id", metavar="ID", type=click.IntRange(min=1))
+@click.option(
+    "--accept-loss", is_flag=True, help="Remove it even if it has the only copy of some records."
+)
+@click.option("--no-wait", is_flag=True, help="Return once the node has begun to leave.")
+@force_option
+@client_options
+def remove(
+    node_id: int, accept_loss: bool, no_wait: bool, force: bool, brokers: list[str], timeout: float
+) -> None:
+    """Take a node out of the cluster for good.
+
+    A running node hands its replicas to the others, and then exits. Those of a dead node are
+    copied from the others. The removal goes on if this command is interrupted.
+    """
+    admin = Admin(brokers, timeout)
+    status = admin.status()
+    if status["cluster_id"] is None:
+        raise UnavailableError("the cluster has not formed yet; see `tinylog status`")
+    addresses = {member["id"]: member["address"] for member in status["nodes"]}
+    if node_id not in addresses:
+        raise InvalidRequestError(f"there is no node {node_id}; see `tinylog node list`")
+    address = addresses.pop(node_id)
+    if not force:
+        loss = ", and lose any records that only it holds" if accept_loss else ""
+        confirm(f"remove node {node_id} at {address}{loss}")
+    admin.request("DELETE", f"/v1/nodes/{node_id}" + "?accept_loss=true" * accept_loss)
+    if no_wait:
+        print_line(f"Node {node_id} is leaving; `tinylog status` shows how far it is.")
+        return
+    # The node that was asked may be the one that goes.
+    staying = [broker for broker in [*brokers, *addresses.values()] if broker != address]
+    with progress_line() as progress:
+        wait_until_gone(Admin(staying, timeout), node_id, progress)
+    print_line(f"Removed node {node_id}.")
+
+
+@node.command()
+@click.option(
+    "--data-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    required=True,
+    metavar="DIR",
+    help="The survivor's directory. Its node must be stopped.",
+)
+@force_option
+def recover(data_dir: Path, force: bool) -> None:
+    """Rebuild a cluster that lost its quorum for good, from one survivor.
+
+    It shows what may be lost, and then asks. If the missing nodes can still be started, start
+    them instead: that loses nothing.
+    """
+    from tinylog_raft.node import recovery
+
+    def agree(lines: list[str]) -> bool:
+        for line in lines:
+            print_line(line)
+        if not force:
+            confirm(f"recover the cluster from {data_dir} and accept that loss")
+        return True
+
+    recovery.recover(data_dir, agree)
+    print_line(f"Recovered {data_dir}. Start its node, then add others with empty directories.")
