@@ -1,0 +1,251 @@
+"""Files as people save them. No Spark and no cluster."""
+
+import bz2
+import csv
+import datetime
+import gzip
+import io
+import json
+import lzma
+from decimal import Decimal
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from tinylog_raft.errors import TinylogError
+from tinylog_raft.spark.pipeline.files import find_files, read_rows
+from tinylog_raft.spark.pipeline.files.rows import FileError, Reading
+
+CSV = 'id,name,day\n007,"Lee, Zoë",01/02/2024\n12345678901234567890123, Bob ,1.50\n'
+OBJECTS = [
+    {"id": "007", "name": "Lee, Zoë", "day": "01/02/2024"},
+    {"id": "12345678901234567890123", "name": " Bob ", "day": "1.50"},
+]
+JSONL = '{"id": 12345678901234567890123, "x": 1.10, "e": 1e999}\n{"id": "Zo\\u00eb ë"}\n'
+SAVED = {
+    "clean": str.encode,
+    "utf-8 mark": lambda text: text.encode("utf-8-sig"),
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "mixed ends": lambda text: text.replace("\n", "\r\n", 1).encode(),
+    "no last end": lambda text: text[:-1].encode(),
+    "blank rows": lambda text: ("\n" + text.replace("\n", "\n\n  \n")).encode(),
+    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
+    "utf-16-be": lambda text: ("\ufeff" + text).encode("utf-16-be"),
+    "utf-16 unmarked": lambda text: text.encode("utf-16-le"),
+    "utf-32": lambda text: text.encode("utf-32"),
+    "gzip": lambda text: gzip.compress(text.encode("utf-16")),
+    "bzip2": lambda text: bz2.compress(text.encode()),
+    "xz": lambda text: lzma.compress(text.encode()),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, content, **choices):
+        path = tmp_path / name
+        if isinstance(content, pa.Table):
+            pq.write_table(content, path)
+        else:
+            path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return list(read_rows(path, Reading(**choices), read.remarks.append))
+
+    read.remarks = []
+    return read
+
+
+def objects(rows):
+    assert [row.problem for row in rows if row.problem] == []
+    return [json.loads(row.value) for row in rows]
+
+
+@pytest.mark.parametrize("save", SAVED.values(), ids=SAVED)
+def test_how_a_file_is_saved_changes_no_value(read, save):
+    assert objects(read("a.CSV", save(CSV))) == OBJECTS
+    for name in ("a.jsonl.gz", "a.log.1"):
+        assert [row.value.decode() for row in read(name, save(JSONL))] == JSONL.splitlines()
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "id;name;day\n007;Lee, Zoë;01/02/2024\n12345678901234567890123; Bob ;1.50\n",
+        "id\tname\tday\n007\tLee, Zoë\t01/02/2024\n12345678901234567890123\t Bob \t1.50\n",
+        "id|name|day\n007|Lee, Zoë|01/02/2024\n12345678901234567890123| Bob |1.50\n",
+        'id, name, day\n007, "Lee, Zoë", 01/02/2024\n12345678901234567890123, " Bob ", 1.50\n',
+        "sep=,\n" + CSV,
+        CSV.replace("\n", ",\n"),
+        CSV + ",,\n,,\n",
+        CSV.replace("id,name,day", "id ,name ,day "),
+    ],
+)
+def test_dialects(read, content):
+    assert objects(read("a.csv", content)) == OBJECTS
+    assert read.remarks == []
+
+
+@pytest.mark.parametrize("title", ["Sales\n", "Sales\n\n", "Sales,,\n,,\n", "# Sales\n# 2024\n"])
+def test_a_title_is_left_out_and_mentioned(read, title):
+    rows = read("a.csv", title + CSV)
+    assert objects(rows) == OBJECTS
+    assert rows[0].line == title.count("\n") + 2
+    assert "Sales" in read.remarks[0]
+
+
+def test_a_comma_in_the_title_or_in_every_number_is_not_the_delimiter(read):
+    rows = read("a.csv", "Sales, north\n\nitem;price\nnut;1,50\nbolt;2,25\n")
+    assert objects(rows) == [{"item": "nut", "price": "1,50"}, {"item": "bolt", "price": "2,25"}]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("Exported,today\n" + CSV, "header on line 2"),
+        ("Who,,When\n" + CSV, "header on line 2"),
+        ("1,Ann,2024-01-01\n2,Bob,2024-01-02\n", "'1' where a column's name belongs"),
+        ("name\nLee, Ann\nRay, Bob\n", "could be a title or the header"),
+        ("a,b,a\n1,2,3\n", "2 columns 'a'"),
+        ("a,b;c\n1,2;3\n", "could be ',' or ';'"),
+        ("```csv\n" + CSV + "```\n", "code fence"),
+        ("né,x\n1,2\n".encode("cp1252"), "--encoding"),
+        (b"PK\x03\x04....", "spreadsheet"),
+        (gzip.compress(CSV.encode())[:-12], "cut short"),
+        (CSV.encode("utf-16")[:-1], "cut short"),
+    ],
+)
+def test_a_table_in_doubt_is_refused_with_the_cause(read, content, cause):
+    with pytest.raises(FileError, match=cause):
+        read("a.csv", content)
+
+
+def test_options_settle_the_doubt(read):
+    assert objects(read("a.csv", "Exported,today\n" + CSV, header_line=2)) == OBJECTS
+    assert objects(read("a.csv", CSV.partition("\n")[2], columns=["id", "name", "day"])) == OBJECTS
+    assert objects(read("a.csv", "a,a\n1,2\n", header_line=1, columns="xy")) == [
+        {"x": "1", "y": "2"}
+    ]
+    assert objects(read("a.csv", "a,b;c\n1,2;3\n", delimiter=";")) == [{"a,b": "1,2", "c": "3"}]
+    assert objects(read("a", CSV.encode("cp1252"), encoding="cp1252", format="csv")) == OBJECTS
+
+
+def test_rows_of_totals_and_units_are_kept_and_mentioned(read):
+    assert len(read("a.csv", "item,price\n,$\nnut,1\nbolt,2\nTotal,3\n")) == 4
+    assert [remark.split(",")[0] for remark in read.remarks] == [
+        "line 2 looks like a row of units",
+        "line 5 looks like a row of totals",
+    ]
+
+
+def test_a_bad_row_has_its_line_and_bytes_and_costs_no_other(read):
+    content = b'a,b\n1,"x\r\ny"\n2\n3,"open\n4,ok\n5,\xe9\n6,x,y\na,b\n7,"ok"\n'
+    rows = read("a.csv", content, key="A")
+    assert [(row.line, row.key, row.value) for row in rows if not row.problem] == [
+        (2, b"1", b'{"a":"1","b":"x\\r\\ny"}'),
+        (6, b"4", b'{"a":"4","b":"ok"}'),
+        (10, b"7", b'{"a":"7","b":"ok"}'),
+    ]
+    assert [(row.line, row.value, row.problem[:9]) for row in rows if row.problem] == [
+        (4, b"2", "1 field, "),
+        (5, b'3,"open', "a quote i"),
+        (7, b"5,\xe9", "not UTF-8"),
+        (8, b"6,x,y", "3 fields,"),
+        (9, b"a,b", "the heade"),
+    ]
+
+
+CELL = st.text(st.sampled_from('ab1 ,;\t|"\n\r\0é'), max_size=6)
+
+
+@given(st.lists(st.tuples(CELL, CELL), max_size=6), st.sampled_from(",;\t"))
+def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, cells, delimiter):
+    table = [[str(number), *pair] for number, pair in enumerate(cells)]
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter).writerows([["n", "a", "b"], *table])
+    path = tmp_path_factory.getbasetemp() / "written.csv"
+    path.write_bytes(text.getvalue().encode())
+    rows = list(read_rows(path, Reading(), lambda remark: None))
+    assert [list(fields.values()) for fields in objects(rows)] == table
+
+
+def test_json_keys_are_as_written(read):
+    lines = '{"k": 1.10}\n{"k": "\\u00eb"}\n{"k": null}\n{"k": ""}\n{"k": 123456789012345678901}\n'
+    keys = [row.key for row in read("a.jsonl", lines, key="k")]
+    assert keys == [b"1.10", "ë".encode(), None, b"", b"123456789012345678901"]
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'{"k": 1} junk', "trailing characters"),
+        (b'{"k": 1', "truncated"),
+        (b'{"k": NaN}', "NaN"),
+        (b'{"k": 1},', "comma"),
+        (b"// note", "comment"),
+        (b'{"k": "\xff"}', "not UTF-8"),
+        (b'{"k": 01}', "not JSON"),
+        (b'{"k": ' + b"[" * 100_000, "nested too deeply"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+@pytest.mark.parametrize("key", [None, "k"])
+def test_a_bad_json_line(read, line, cause, key):
+    first, bad, last = read("a.jsonl", b'{"k": 0}\n\n' + line + b'\r\n{"k": 2}', key=key)
+    assert (first.problem, bad.line, bad.value, last.problem) == (None, 3, line, None)
+    assert cause in bad.problem
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "key", "cause"),
+    [
+        ("a.json", '[{"a": 1}, {"a": 2}]', None, "one JSON array"),
+        ("a.json", '[\n{"a": 1}\n]', None, "one JSON array"),
+        ("a.json", '{\n"a": 1\n}', None, "spread over lines"),
+        ("a.csv", CSV, "user", "no column 'user' for --key; it has 'id', 'name', 'day'"),
+        ("a.txt", "x", "id", "no column for --key"),
+        ("a.parquet", "x", None, "cannot be read as Parquet"),
+        ("a.dat", "x", None, "--format"),
+    ],
+)
+def test_an_unfit_file(read, name, content, key, cause):
+    with pytest.raises(FileError, match=cause):
+        read(name, content, key=key)
+
+
+def test_text_keeps_spaces_and_a_lone_cr(read):
+    assert [row.value for row in read("a.txt", " a\rb \r\nc\x0cd\n")] == [b" a\rb ", b"c\x0cd"]
+
+
+def test_parquet_keeps_every_digit(read):
+    moment = pa.array([1_700_000_000_123_456_789], pa.timestamp("ns", "UTC"))
+    columns = {
+        "long": pa.array([2**64 - 1], pa.uint64()),
+        "money": [Decimal("12345678901234567890.10")],
+        "small": pa.array([0.1], pa.float32()),
+        "odd": [[float("nan"), float("-inf"), None]],
+        "day": [datetime.date(9999, 12, 31)],
+        "nested": pa.StructArray.from_arrays([moment], ["at"]),
+        "map": pa.array([[("a", 1)]], pa.map_(pa.string(), pa.int8())),
+        "kind": pa.array(["007"]).dictionary_encode(),
+        "bytes": [b"\xff"],
+        "nothing": [None],
+    }
+    (row,) = read("a.parquet", pa.table(columns), key="long")
+    assert row.key == b"18446744073709551615"
+    assert row.value == (
+        b'{"long":18446744073709551615,"money":12345678901234567890.10,"small":0.1,'
+        b'"odd":["NaN","-Infinity",null],"day":"9999-12-31",'
+        b'"nested":{"at":"2023-11-14T22:13:20.123456789Z"},"map":{"a":1},"kind":"007",'
+        b'"bytes":"/w==","nothing":null}'
+    )
+    assert read("a.parquet", pa.table(columns), key="bytes")[0].key == b"\xff"
+
+
+def test_a_directory_stands_for_its_files_each_once(tmp_path):
+    for name in ("b.csv", "a.csv", "_SUCCESS", ".a.csv.crc"):
+        (tmp_path / name).touch()
+    assert [file.name for file in find_files([tmp_path, tmp_path / "a.csv"])] == ["a.csv", "b.csv"]
+    with pytest.raises(TinylogError, match=r"c\.csv: there is no such file"):
+        find_files([tmp_path / "c.csv"])

@@ -1,0 +1,1 @@
+"""The jobs behind `tinylog pipeline`. Nothing here is public."""

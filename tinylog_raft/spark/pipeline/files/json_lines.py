@@ -1,0 +1,80 @@
+"""JSON lines. Each is checked and then passed on as it is, so no number or escape is rewritten."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain, islice
+from pathlib import Path
+
+import msgspec
+
+from tinylog_raft.spark.pipeline.files.rows import FileError, Reading, Remark, Row, listing
+from tinylog_raft.spark.pipeline.files.text import open_text
+
+_ANY = msgspec.json.Decoder(msgspec.Raw)
+_FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
+_AROUND = " \t\r\n\ufeff"  # Files joined by `cat` have a byte-order mark at each seam.
+
+
+def json_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
+    with open_text(path, reading.encoding) as text:
+        lines = ((number, line) for number, line in text if line.strip(_AROUND))
+        head = list(islice(lines, 2))
+        _refuse_one_document([line.strip(_AROUND) for _, line in head])
+        for number, line in chain(head, lines):
+            problem = text.problem_in(line)
+            if problem is None:
+                value = line.strip(_AROUND).encode()
+                try:
+                    row = Row(number, key_of(value, reading.key), value)
+                except ValueError as error:
+                    problem = str(error)
+            yield row if problem is None else text.bad(number, line, problem)
+
+
+def key_of(value: bytes, field: str | None) -> bytes | None:
+    """A string's text, or any other value as it is written. Raises ValueError."""
+    try:
+        if field is None:
+            _ANY.decode(value)
+            return None
+        fields = _FIELDS.decode(value)
+    except msgspec.ValidationError:
+        raise ValueError(f"not a JSON object, so it has no {field!r} for --key") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(not_json(value, error)) from None
+    if field not in fields:
+        raise ValueError(f"no field {field!r} for --key (it has {listing(list(fields))})")
+    key = bytes(fields[field])
+    if key.startswith(b'"'):
+        return msgspec.json.decode(key, type=str).encode()
+    return None if key == b"null" else key
+
+
+def not_json(value: bytes, error: Exception) -> str:
+    value = value.strip()
+    if isinstance(error, RecursionError):
+        return "JSON that is nested too deeply"
+    if not value:
+        return "empty, not JSON"
+    if value.startswith(b"```"):
+        return "a Markdown code fence, not JSON"
+    if value.startswith((b"//", b"/*", b"#")):
+        return "a comment, which JSON does not allow"
+    if value.endswith(b"},"):
+        return "not JSON (a comma follows the object)"
+    if re.search(rb"[:,\[]\s*(NaN|-?Infinity)\s*[,}\]]", value):
+        return "not JSON (it has no NaN or Infinity; write null, or a string)"
+    return f"not JSON ({str(error).removeprefix('JSON is malformed: ')})"
+
+
+def _refuse_one_document(head: list[str]) -> None:
+    if not head:
+        return
+    first = head[0]
+    is_of_objects = first.startswith("[") and first[1:].lstrip().startswith("{")
+    if first == "[" or (is_of_objects and (len(head) == 1 or not first.endswith("]"))):
+        raise FileError("it is one JSON array, not a value a line; convert it with `jq -c '.[]'`")
+    if first == "{":
+        raise FileError(
+            "its JSON is spread over lines, not a value a line; convert it with `jq -c .`"
+        )

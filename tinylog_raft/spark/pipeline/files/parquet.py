@@ -1,0 +1,82 @@
+"""Parquet. A row becomes a JSON object, with every digit that the file has."""
+
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tinylog_raft.spark.pipeline.files.json_lines import key_of
+from tinylog_raft.spark.pipeline.files.rows import FileError, Reading, Remark, Row, key_position
+
+_BATCH_ROWS = 2048
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}  # As Spark writes them.
+
+Convert = Callable[[Any], Any]
+
+
+def parquet_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
+    encode = msgspec.json.Encoder(decimal_format="number").encode
+    number = 0
+    try:
+        # In nanoseconds, the old timestamp type would wrap around outside the years 1677-2262.
+        with path.open("rb") as stream:
+            file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
+            schema = file.schema_arrow
+            plain, convert = _plan(pa.struct(list(schema)))
+            key = None if reading.key is None else schema[key_position(reading.key, schema.names)]
+            for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
+                for fields in batch.to_struct_array().cast(plain).to_pylist():
+                    number += 1
+                    value = encode(convert(fields))
+                    if key is None:
+                        yield Row(number, None, value)
+                    elif isinstance(fields[key.name], bytes):
+                        yield Row(number, fields[key.name], value)
+                    else:
+                        yield Row(number, key_of(value, key.name), value)
+    except (pa.ArrowException, UnicodeError) as error:
+        raise FileError(f"it cannot be read as Parquet ({error})") from None
+
+
+def _plan(kind: Any) -> tuple[Any, Convert]:
+    """A type that Python holds without rounding, and the way from its values to JSON's."""
+    if pa.types.is_struct(kind):
+        plans = {field.name: _plan(field.type) for field in kind}
+        if len(plans) < kind.num_fields:
+            raise FileError("two of its columns have the same name; rename one")
+        fields = pa.struct([(name, plain) for name, (plain, _) in plans.items()])
+        return fields, _unless_null(lambda row: {n: plans[n][1](v) for n, v in row.items()})
+    if pa.types.is_map(kind):
+        (keys, key), (items, item) = _plan(kind.key_type), _plan(kind.item_type)
+        return pa.map_(keys, items), _unless_null(
+            lambda pairs: _object([(key(k), item(v)) for k, v in pairs])
+        )
+    if pa.types.is_nested(kind):
+        items, item = _plan(kind.value_type)
+        return pa.large_list(items), _unless_null(lambda values: list(map(item, values)))
+    if pa.types.is_dictionary(kind):
+        return _plan(kind.value_type)
+    if pa.types.is_duration(kind):
+        return pa.int64(), _unless_null(lambda count: f"{count}{kind.unit}")
+    if pa.types.is_temporal(kind):
+        return pa.string(), _unless_null(lambda text: text.replace(" ", "T"))
+    if pa.types.is_float64(kind):
+        return kind, _unless_null(lambda x: x if math.isfinite(x) else _NOT_FINITE[repr(x)])
+    if pa.types.is_floating(kind):  # Widened, 0.1 would become 0.10000000149011612.
+        return pa.string(), _unless_null(lambda text: _NOT_FINITE.get(text) or float(text))
+    return kind, lambda value: value
+
+
+def _object(pairs: list[tuple[Any, Any]]) -> Any:
+    """The pairs themselves, if an object could not hold them."""
+    if all(isinstance(key, str) for key, _ in pairs) and len(dict(pairs)) == len(pairs):
+        return dict(pairs)
+    return pairs
+
+
+def _unless_null(convert: Convert) -> Convert:
+    return lambda value: None if value is None else convert(value)

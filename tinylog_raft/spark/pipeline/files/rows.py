@@ -1,0 +1,49 @@
+"""What every file format is read into."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tinylog_raft.errors import TinylogError
+
+Remark = Callable[[str], None]
+
+
+class Row(NamedTuple):
+    line: int  # Where it begins, from 1.
+    key: bytes | None
+    value: bytes  # With a problem, the bytes as they are in the file.
+    problem: str | None = None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The user's choices. Each None is worked out from the file."""
+
+    format: str | None = None
+    key: str | None = None
+    encoding: str | None = None
+    delimiter: str | None = None
+    header_line: int | None = None
+    columns: Sequence[str] | None = None
+
+
+class FileError(TinylogError):
+    """The whole file is unfit, so that skipping rows would not help."""
+
+
+def key_position(key: str, names: Sequence[str]) -> int:
+    if key in names:
+        return names.index(key)
+    alike = [at for at, name in enumerate(names) if name.casefold() == key.casefold()]
+    if len(alike) != 1:
+        raise FileError(f"it has no column {key!r} for --key; it has {listing(names)}")
+    return alike[0]
+
+
+def listing(names: Sequence[str]) -> str:
+    return ", ".join(map(excerpt, names[:20])) + (", ..." if len(names) > 20 else "")
+
+
+def excerpt(text: str) -> str:
+    return repr(text if len(text) <= 60 else text[:57] + "...")
