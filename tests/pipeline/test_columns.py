@@ -1,0 +1,96 @@
+"""JSON values as columns. No JVM and no cluster."""
+
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from pyspark.sql import types as t
+
+from tinylog_raft.spark.pipeline.columns import converter, decode_object
+from tinylog_raft.spark.pipeline.inference import infer_schema
+
+
+def column(kind, text, is_declared=False):
+    convert = converter(t.StructType([t.StructField("x", kind)]), is_declared, False)
+    return convert(decode_object(b'{"x": %s}' % text.encode()))["x"]
+
+
+@pytest.mark.parametrize(
+    ("values", "expected"),
+    [
+        (["1", "null"], "bigint"),
+        (["1", "1.5", "0.10000000000000001"], "double"),
+        (["12345678901234567890123"], "decimal(38,0)"),
+        (["9007199254740993", "0.5"], "decimal(38,1)"),
+        (["0.12345678901234567890123"], "decimal(38,23)"),
+        (['"007"', '"2024-01-02"'], "string"),
+        (["1", '"oops"', "2"], "bigint"),
+        (['{"a": [1]}', '{"b": true}'], "struct<a:array<bigint>,b:boolean>"),
+        (["null"], "string"),
+    ],
+)
+def test_inference(values, expected):
+    schema = infer_schema([b"junk", None, *(b'{"x": %s}' % value.encode() for value in values)])
+    assert schema.simpleString() == f"struct<x:{expected}>"
+
+
+@pytest.mark.parametrize(
+    ("value", "cause"),
+    [
+        (None, "no value"),
+        (b"", "empty"),
+        (b"{} {}", "trailing"),
+        (b'{"x": "\xff"}', "UTF-8"),
+        (b"[1]", "not a JSON object"),
+        (b"[" * 100_000, "too deeply"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_what_is_not_an_object(value, cause):
+    with pytest.raises(ValueError, match=cause):
+        decode_object(value)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text"),
+    [
+        (t.LongType(), "1.5"),
+        (t.LongType(), str(2**63)),
+        (t.LongType(), '"007"'),
+        (t.LongType(), "true"),
+        (t.LongType(), "1e999999999"),
+        (t.DoubleType(), "9007199254740993"),
+        (t.DoubleType(), "0.12345678901234567890123"),
+        (t.DoubleType(), "1e999"),
+        (t.FloatType(), "0.123456789012"),
+        (t.DecimalType(5, 2), "1.234"),
+        (t.DecimalType(5, 2), "1234"),
+        (t.StringType(), "7"),
+        (t.TimestampType(), '"01/02/2024"'),
+        (t.TimestampType(), "1700000000"),
+        (t.TimestampType(), str(10**18)),
+        (t.ArrayType(t.LongType()), '[1, "a"]'),
+    ],
+)
+def test_a_value_that_would_change_is_refused(kind, text):
+    with pytest.raises(ValueError, match=r"^'x' is "):
+        column(kind, text)
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "expected"),
+    [
+        (t.IntegerType(), '"007"', 7),
+        (t.IntegerType(), '""', None),
+        (t.IntegerType(), "12.0", 12),
+        (t.FloatType(), "0.5", 0.5),
+        (t.DecimalType(5, 2), '"1.5"', Decimal("1.50")),
+        (t.BooleanType(), '"TRUE"', True),
+        (t.StringType(), '{"a": 1.10}', '{"a":1.10}'),
+        (t.TimestampType(), '"2024-01-02 03:04:05+01:00"', datetime(2024, 1, 2, 2, 4, 5, 0, UTC)),
+        (t.TimestampType(), '"2024-01-02T03:04"', datetime(2024, 1, 2, 3, 4, 0, 0, UTC)),
+        (t.TimestampType(), "1700000000123", datetime(2023, 11, 14, 22, 13, 20, 123000, UTC)),
+    ],
+)
+def test_a_declared_type_converts(kind, text, expected):
+    assert column(kind, text, is_declared=True) == expected

@@ -1,0 +1,141 @@
+"""An archive on disk: Parquet files and nothing else, each a range of one partition.
+
+A file is named after its first offset, and its footer has the rest. So a partition's last file can
+grow by one atomic rename, and at no moment do two files hold the same record. Drafts are hidden
+from Parquet readers, and only the driver, which holds the directory's lock, renames them.
+"""
+
+import itertools
+import re
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import msgspec
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from tinylog_raft.errors import TinylogError
+from tinylog_raft.spark.pipeline.directories import sync
+
+HEADERS = pa.list_(pa.struct([("key", pa.binary()), ("value", pa.binary())]))
+SCHEMA = pa.schema(
+    [
+        ("key", pa.binary()),
+        ("value", pa.binary()),
+        ("topic", pa.string()),
+        ("partition", pa.int32()),
+        ("offset", pa.int64()),
+        ("timestamp", pa.timestamp("ms", "UTC")),
+        ("headers", HEADERS),
+    ]
+)
+
+_NAME = re.compile(r"([0-9]{5,})-([0-9]{20})\.parquet")
+_DRAFTS = ".draft-"
+_FOOTER = b"tinylog"
+_GROUP_BYTES = 16 << 20
+
+
+class Span(msgspec.Struct, frozen=True):
+    """What a file covers: each record of `start:end` that compaction had left."""
+
+    topic: str
+    topic_id: str
+    partition: int
+    start: int
+    end: int
+    # Where the archive began in each partition. A first run may die before all have a file.
+    origins: list[int]
+
+    @property
+    def name(self) -> str:
+        return f"{self.partition:05}-{self.start:020}.parquet"
+
+
+class Drafted(NamedTuple):
+    path: Path
+    span: Span
+    new_rows: int
+
+
+def list_files(directory: Path) -> dict[int, list[Path]]:
+    """By partition, in order."""
+    found = []
+    for path in sorted(directory.iterdir()):
+        if name := _NAME.fullmatch(path.name):
+            found.append((int(name[1]), path))
+        elif not path.name.startswith((".", "_")) and path.name != "lost+found":
+            raise TinylogError(
+                f"{directory} holds {path.name!r}, which is no part of an archive; "
+                "move that away, or name another directory"
+            )
+    by_partition = itertools.groupby(found, lambda entry: entry[0])
+    return {index: [path for _, path in entries] for index, entries in by_partition}
+
+
+def remove_drafts(directory: Path) -> None:
+    for path in directory.glob(f"{_DRAFTS}*"):
+        path.unlink(missing_ok=True)
+
+
+def span_of(path: Path) -> Span:
+    with _opened(path) as file:
+        footer = (file.metadata.metadata or {}).get(_FOOTER, b"")
+    try:
+        span = msgspec.json.decode(footer, type=Span)
+    except msgspec.DecodeError:
+        raise TinylogError(f"{path} was not written by `tinylog pipeline archive`") from None
+    if span.name != path.name:
+        raise TinylogError(f"{path} has been renamed; its name was {span.name}")
+    return span
+
+
+def tables_in(path: Path) -> Iterator[Any]:
+    with _opened(path) as file:
+        for group in range(file.num_row_groups):
+            yield file.read_row_group(group, use_threads=False).cast(SCHEMA)
+
+
+class Draft:
+    """A file being written."""
+
+    def __init__(self, directory: Path) -> None:
+        self.path = directory / f"{_DRAFTS}{uuid.uuid4().hex}"
+        self._file = self.path.open("xb")
+        self._writer = pq.ParquetWriter(
+            self._file, SCHEMA, compression="zstd", write_page_checksum=True, store_schema=False
+        )
+        self._waiting: list[Any] = []
+        self._waiting_bytes = 0
+
+    def add(self, table: Any, file_bytes: int) -> bool:
+        """Whether the file now has `file_bytes`."""
+        self._waiting.append(table)
+        self._waiting_bytes += table.nbytes
+        if self._waiting_bytes >= min(_GROUP_BYTES, file_bytes):
+            self._flush()
+        return self._file.tell() >= file_bytes
+
+    def finish(self, span: Span) -> None:
+        self._flush()
+        self._writer.add_key_value_metadata({_FOOTER: msgspec.json.encode(span)})
+        self._writer.close()
+        self._file.close()
+        sync(self.path)
+
+    def _flush(self) -> None:
+        if self._waiting_bytes:
+            self._writer.write_table(pa.concat_tables(self._waiting))
+        self._waiting, self._waiting_bytes = [], 0
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    with path.open("rb") as stream:
+        try:
+            yield pq.ParquetFile(stream, page_checksum_verification=True)
+        except (pa.ArrowException, OSError) as error:
+            raise TinylogError(f"{path} is damaged ({error}); restore it from a copy") from None
