@@ -1,0 +1,39 @@
+"""tinylog backup"""
+
+import asyncio
+import signal
+from pathlib import Path
+
+import click
+
+from tinylog_cli.options import client_options
+from tinylog_cli.output import count, print_line
+from tinylog_cli.progress import progress_line
+from tinylog_raft.backup.files import Manifest
+from tinylog_raft.client.admin import Admin
+
+
+@click.command()
+@click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
+@client_options
+def backup(directory: Path, brokers: list[str], timeout: float) -> None:
+    """Copy topics and group positions into a new or empty directory.
+
+    The cluster goes on serving. The backup holds every record that was acknowledged before it
+    began, at its offset.
+    """
+    from tinylog_raft.backup.saving import save
+
+    # Lets `timeout` or a cancelled job remove a half-written backup, as Ctrl-C does.
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    with progress_line() as progress:
+        manifest = asyncio.run(save(Admin(brokers, timeout), directory, progress))
+    print_line(f"Saved {summary(manifest)} in {directory}.")
+
+
+def summary(manifest: Manifest) -> str:
+    records = sum(partition.records for partition in manifest.partitions())
+    return (
+        f"{count(len(manifest.topics), 'topic')}, {count(records, 'record')} "
+        f"and {count(len(manifest.groups), 'group')}"
+    )

@@ -1,0 +1,1 @@
+"""Backups of a running cluster, taken and restored as a client."""

@@ -1,0 +1,165 @@
+"""Putting a backup into a cluster. It keeps no notes: a rerun asks the cluster how far it got."""
+
+import asyncio
+import os
+import time
+from collections.abc import Callable, Iterator
+from contextlib import aclosing
+from pathlib import Path
+
+from tinylog_raft.backup import files
+from tinylog_raft.backup.comparing import Target, not_empty, restored_until
+from tinylog_raft.backup.files import Manifest, Progress, SavedPartition, SavedTopic
+from tinylog_raft.backup.remote import Remote, for_each
+from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.errors import ConflictError, InvalidReplicasError
+
+# Given a topic and an offset for some of its partitions, deletes the records before those.
+Trim = Callable[[str, dict[int, int]], None]
+
+# Until a topic is whole, nothing may be cleaned away, nor refused by a limit that was lowered
+# after it was written.
+_WHILE_RESTORING = {
+    "cleanup": "delete",
+    "retention": "forever",
+    "retention_bytes": "forever",
+    "max_batch_bytes": "64MiB",
+}
+_REQUEST_BYTES = 1 << 20
+_CONFLICT_PAUSE_S = 0.2
+
+
+async def restore(admin: Admin, directory: Path, trim: Trim, progress: Progress) -> Manifest:
+    admin.status()  # Checking a large backup takes too long to learn only then of a wrong address.
+    manifest = files.verify(directory, progress)
+    async with aclosing(Remote(admin)) as remote:
+        await _Restoring(remote, directory, manifest, trim, progress).run()
+    return manifest
+
+
+class _Restoring:
+    def __init__(
+        self, remote: Remote, directory: Path, manifest: Manifest, trim: Trim, progress: Progress
+    ) -> None:
+        self._remote = remote
+        self._admin = remote.admin
+        self._manifest = manifest
+        self._trim = trim
+        self._progress = progress
+        self._targets = {
+            topic.name: [
+                Target(topic.name, index, saved, directory / files.records_name(number, index))
+                for index, saved in enumerate(topic.partitions)
+            ]
+            for number, topic in enumerate(manifest.topics)
+        }
+        self._existing: dict[str, Json] = {}
+        self._ends: dict[tuple[str, int], int] = {}
+        self._bytes_left = sum(partition.bytes for partition in manifest.partitions())
+
+    async def run(self) -> None:
+        self._check_room()
+        await self._check_groups_are_idle()
+        for listed in self._admin.topics():
+            await self._survey(listed["name"])
+        for topic in self._manifest.topics:
+            await self._restore_topic(topic)
+        self._progress("Restoring groups")
+        await for_each(self._manifest.groups, self._restore_group)
+
+    def _check_room(self) -> None:
+        nodes = self._admin.status()["nodes"]
+        hosts = sum("logs" in node["roles"] and not node.get("leaving") for node in nodes)
+        for topic in self._manifest.topics:
+            counts = topic.config["replicas"], topic.config.get("min_isr")
+            needed = max((count for count in counts if isinstance(count, int)), default=1)
+            if needed > hosts:
+                raise InvalidReplicasError(
+                    f"the topic {topic.name!r} needs {needed} nodes, and the cluster has {hosts}; "
+                    "add nodes first"
+                )
+
+    async def _check_groups_are_idle(self) -> None:
+        for group in await self._remote.groups():
+            if group["members"] and group["group"] in self._manifest.groups:
+                raise ConflictError(f"the group {group['group']!r} has members; stop them first")
+
+    async def _survey(self, name: str) -> None:
+        """Refuses a topic that holds anything but the beginning of the backup's."""
+        self._progress(f"Looking at {name} in the cluster")
+        description = self._admin.describe_topic(name)
+        self._existing[name] = description["config"]
+        targets = self._targets.get(name, [])
+
+        async def look(index: int) -> None:
+            if index < len(targets):
+                target = targets[index]
+            else:
+                target = Target(name, index, SavedPartition(0, 0, 0, 0), Path(os.devnull))
+            self._ends[name, index] = await restored_until(self._remote, target)
+
+        await for_each(range(len(description["partitions"])), look)
+        saved = next((topic for topic in self._manifest.topics if topic.name == name), None)
+        if saved and not self._can_become(saved) and self._has_begun(name):
+            raise not_empty(name)
+
+    def _can_become(self, topic: SavedTopic) -> bool:
+        config = self._existing[topic.name]
+        has_room: bool = config["partitions"] <= len(topic.partitions)
+        return has_room and topic.config["commit"] == config["commit"]
+
+    def _has_begun(self, name: str) -> bool:
+        return any(self._ends[name, index] for index in range(self._existing[name]["partitions"]))
+
+    async def _restore_topic(self, topic: SavedTopic) -> None:
+        name, targets = topic.name, self._targets[topic.name]
+        if name in self._existing and not self._can_become(topic):
+            self._admin.delete_topic(name)  # It is empty, as `log` is in a new cluster.
+            del self._existing[name]
+        if name in self._existing:
+            self._admin.alter_topic(name, topic.config | _WHILE_RESTORING)
+        else:
+            self._admin.create_topic(name, config=topic.config | _WHILE_RESTORING)
+        await for_each(targets, self._restore_partition)
+        if starts := {target.index: target.saved.start for target in targets if target.saved.start}:
+            self._trim(name, starts)
+        self._admin.alter_topic(name, topic.config)
+
+    async def _restore_partition(self, target: Target) -> None:
+        offset = self._ends.get((target.topic, target.index), 0)
+        stuck_since = time.monotonic()
+        while offset < target.saved.end:
+            try:
+                for body, end in _requests(target, offset):
+                    if await self._remote.append(target.topic, target.index, body, end) != end:
+                        raise not_empty(target.topic)
+                    offset, stuck_since = end, time.monotonic()
+                    self._bytes_left -= len(body)
+                    left = f"at most {self._bytes_left / 1e6:,.0f} MB to go"
+                    self._progress(f"Restoring {target.topic}: {left}")
+            except ConflictError:
+                # A request that was sent again finds its own first attempt, once that commits.
+                if time.monotonic() - stuck_since > self._admin.timeout_s:
+                    raise
+                await asyncio.sleep(_CONFLICT_PAUSE_S)
+                offset = await restored_until(self._remote, target, offset)
+
+    async def _restore_group(self, group: str) -> None:
+        """A rerun does not take back what a group has read since."""
+        now = {(at.topic, at.partition): at.offset for at in await self._remote.positions(group)}
+        saved = self._manifest.groups[group]
+        ahead = [at for at in saved if at.offset > now.get((at.topic, at.partition), -1)]
+        await self._remote.commit(group, ahead)
+
+
+def _requests(target: Target, offset: int) -> Iterator[tuple[bytes, int]]:
+    """What follows `offset`: runs of batches, each with the offset at which it leaves the log."""
+    run, end = bytearray(), offset
+    for header, batch in files.read_batches(target.path):
+        if header.end_offset > offset:
+            if run and len(run) + len(batch) > _REQUEST_BYTES:
+                yield bytes(run), end
+                run.clear()
+            run += batch
+            end = header.end_offset
+    yield bytes(run), target.saved.end

@@ -1,0 +1,128 @@
+"""Taking a backup."""
+
+import hashlib
+import shutil
+from contextlib import aclosing
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+from tinylog_raft.backup import files
+from tinylog_raft.backup.files import Manifest, Position, Progress, SavedPartition, SavedTopic
+from tinylog_raft.backup.remote import Remote, for_each
+from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.errors import OffsetOutOfRangeError, TinylogError, UnknownTopicError
+from tinylog_raft.records.batch import Header
+from tinylog_raft.records.runs import select
+
+
+async def save(admin: Admin, directory: Path, progress: Progress) -> Manifest:
+    """A backup that fails is removed."""
+    cluster_id = admin.status()["cluster_id"]
+    directory.mkdir(parents=True, exist_ok=True)
+    if any(path.name != "lost+found" for path in directory.iterdir()):
+        raise TinylogError(f"{directory} is not empty; give each backup a directory of its own")
+    (directory / files.RECORDS).mkdir()  # Of two backups at once, the second fails here.
+    try:
+        async with aclosing(Remote(admin)) as remote:
+            return await _Saving(remote, directory, progress).run(cluster_id)
+    except BaseException:
+        for name in (files.CHECKSUMS, f"{files.CHECKSUMS}.new", files.MANIFEST):
+            (directory / name).unlink(missing_ok=True)
+        shutil.rmtree(directory / files.RECORDS, ignore_errors=True)
+        raise
+
+
+class _Saving:
+    def __init__(self, remote: Remote, directory: Path, progress: Progress) -> None:
+        self._remote = remote
+        self._directory = directory
+        self._progress = progress
+        self._checksums: dict[str, str] = {}
+        self._bytes = 0
+
+    async def run(self, cluster_id: str) -> Manifest:
+        created = datetime.now(UTC).isoformat(timespec="seconds")
+        # Positions first: a restored group may then read a record again, but skips none.
+        positions = await self._positions()
+        topics: list[SavedTopic] = []
+        for listed in self._remote.admin.topics():
+            try:
+                topics.append(await self._topic(len(topics), listed["name"]))
+            except UnknownTopicError:  # It was deleted meanwhile.
+                for path in self._directory.glob(f"{files.RECORDS}/{len(topics)}-*"):
+                    self._checksums.pop(f"{files.RECORDS}/{path.name}", None)
+                    path.unlink()
+        counts = {topic.name: len(topic.partitions) for topic in topics}
+        groups = {
+            group: kept
+            for group, found in sorted(positions.items())
+            if (kept := [at for at in found if at.partition < counts.get(at.topic, 0)])
+        }
+        manifest = Manifest(files.FORMAT, cluster_id, created, topics, groups)
+        self._progress("Syncing")
+        files.seal(self._directory, manifest, self._checksums)
+        return manifest
+
+    async def _positions(self) -> dict[str, list[Position]]:
+        positions = {}
+
+        async def fetch(group: Json) -> None:
+            positions[group["group"]] = await self._remote.positions(group["group"])
+
+        await for_each(await self._remote.groups(), fetch)
+        return positions
+
+    async def _topic(self, number: int, name: str) -> SavedTopic:
+        description = self._remote.admin.describe_topic(name)
+        saved: dict[int, SavedPartition] = {}
+
+        async def copy(partition: Json) -> None:
+            index, start = partition["partition"], partition["log_start"] or 0
+            while index not in saved:
+                try:
+                    saved[index] = await self._partition(number, name, index, start)
+                except OffsetOutOfRangeError as error:
+                    if error.log_start is None or error.log_start <= start:
+                        raise
+                    start = error.log_start  # Retention has overtaken the copy.
+
+        await for_each(description["partitions"], copy)
+        return SavedTopic(name, _own_settings(description), [saved[i] for i in sorted(saved)])
+
+    async def _partition(self, number: int, topic: str, index: int, start: int) -> SavedPartition:
+        name, digest = files.records_name(number, index), hashlib.sha256()
+        offset, end, records = start, None, 0
+        with (self._directory / name).open("wb") as file:
+            while end is None or offset < end:
+                page = await self._remote.read(topic, index, offset)
+                held = 0
+                for header, batch in page.batches:
+                    file.write(batch)
+                    digest.update(batch)
+                    held += _records_from(header, batch, offset)
+                    self._bytes += len(batch)
+                # Compaction may have dropped a record for a newer one, which lies past the end
+                # that was aimed for. Without that one, its key would be missing altogether.
+                if end is None or held < page.next_offset - offset:
+                    end = page.high_watermark
+                offset, records = page.next_offset, records + held
+                self._progress(f"Copying {topic}: {self._bytes / 1e6:,.0f} MB so far")
+            size = file.tell()
+        self._checksums[name] = digest.hexdigest()
+        return SavedPartition(start, offset, records, size)
+
+
+def _records_from(header: Header, batch: bytes, offset: int) -> int:
+    if offset <= header.base_offset:
+        return header.record_count
+    return select(memoryview(batch), offset, header.record_count)[1]
+
+
+def _own_settings(description: Json) -> dict[str, Any]:
+    """Without a `min_isr` that only follows from the replicas, which another cluster may vary."""
+    config = dict(description["config"])
+    replicas = len(description["partitions"][0]["replicas"])
+    if config["commit"] == "majority" or config["min_isr"] == min(2, replicas):
+        del config["min_isr"]
+    return config
