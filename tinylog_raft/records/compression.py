@@ -1,6 +1,7 @@
 """The four compressions of a batch's body, framed the way Kafka clients frame them."""
 
 import struct
+from collections.abc import Generator
 
 import cramjam
 
@@ -16,6 +17,7 @@ MAX_EXPANDED_BYTES = 64 << 20
 _XERIAL_MAGIC = b"\x82SNAPPY\x00"
 _XERIAL_HEADER = _XERIAL_MAGIC + struct.pack(">ii", 1, 1)
 _XERIAL_BLOCK_BYTES = 32 << 10
+_GZIP_STEP_BYTES = 256 << 10
 
 
 def compress(compression: int, body: Buffer) -> Buffer:
@@ -33,6 +35,16 @@ def compress(compression: int, body: Buffer) -> Buffer:
         frame.compress(bytes(body))
         return memoryview(frame.finish())
     return memoryview(cramjam.zstd.compress(body))
+
+
+def compress_in_steps(compression: int, body: Buffer, unit: int) -> Generator[int, None, Buffer]:
+    """Yields the work of each step, in `unit`s of bytes. Only gzip is slow enough to need steps."""
+    if compression != GZIP or len(body) <= _GZIP_STEP_BYTES:
+        return compress(compression, body)
+    stream = cramjam.gzip.Compressor()
+    for at in range(0, len(body), _GZIP_STEP_BYTES):
+        yield stream.compress(bytes(body[at : at + _GZIP_STEP_BYTES])) // unit
+    return memoryview(stream.finish())
 
 
 def decompress(compression: int, body: memoryview) -> memoryview:

@@ -13,6 +13,8 @@ from tinylog_raft.records.batch import (
 )
 from tinylog_raft.records.compression import decompress
 from tinylog_raft.records.record import Record
+from tinylog_raft.records.slices import integers as integers
+from tinylog_raft.records.slices import slices_in
 from tinylog_raft.records.validate import check_frame
 
 MEDIA_TYPE = "application/vnd.tinylog.batches"
@@ -57,12 +59,8 @@ def records_in(run: Buffer, offset: int, most: int, *, on_node: bool = False) ->
 def _check_header_count(body: memoryview, count: int) -> None:
     """A few compressed kilobytes can hold enough empty headers to fill a node's memory."""
     if len(body) > 2 * HEADERS_MAX:
-        columns, edges = integers(4 * count), integers(4 * count + 1)
-        if _loops.index_records(body, count, 0, 0, 0, 0, columns, edges) > HEADERS_MAX:
+        headers = sum(part.header_count for part in slices_in(body, count, 0, 0))
+        if headers > HEADERS_MAX:
             raise BatchTooLargeError(
                 f"these records have over {HEADERS_MAX} headers; take fewer, or one raw batch"
             )
-
-
-def integers(count: int) -> memoryview:
-    return memoryview(bytearray(8 * count)).cast("q")

@@ -2,7 +2,7 @@
 
 from crc32c import crc32c
 
-from tinylog_raft.errors import BadChecksumError, InvalidBatchError
+from tinylog_raft.errors import BadChecksumError, BatchTooLargeError, InvalidBatchError
 from tinylog_raft.records import _loops
 from tinylog_raft.records.batch import (
     CHECKED_FROM,
@@ -20,6 +20,12 @@ from tinylog_raft.records.batch import (
     read_header,
 )
 from tinylog_raft.records.compression import decompress
+from tinylog_raft.records.slices import slices_in
+
+# About what 8 MiB can hold uncompressed. Without them, a few kilobytes could take seconds to check.
+COMPRESSED_RECORDS_MAX = 1_000_000
+COMPRESSED_HEADERS_MAX = 4_000_000
+_HEADER_BYTES_MIN = 2
 
 
 def check_batch(batch: memoryview) -> Header:
@@ -28,7 +34,7 @@ def check_batch(batch: memoryview) -> Header:
     _check_claims(header)
     body = batch[HEADER_BYTES:]
     if compression := header.attributes & COMPRESSION_MASK:
-        body = decompress(compression, body)
+        body = _expand(header, compression, body)
     max_timestamp = _loops.check_records(body, header.record_count, header.base_timestamp)
     # The time index trusts the header, and some clients, such as sarama, do not fill it in.
     if max_timestamp != header.max_timestamp or header.attributes & LOG_APPEND_TIME:
@@ -77,6 +83,24 @@ def _check_claims(header: Header) -> None:
             f"the batch has producer id {header.producer_id}, epoch {header.producer_epoch} "
             f"and sequence {header.base_sequence}; none may be negative"
         )
+
+
+def _expand(header: Header, compression: int, compressed: memoryview) -> memoryview:
+    count = header.record_count
+    if count > COMPRESSED_RECORDS_MAX:
+        raise _holds_too_many(COMPRESSED_RECORDS_MAX, "records")
+    body = decompress(compression, compressed)
+    if len(body) > _HEADER_BYTES_MIN * COMPRESSED_HEADERS_MAX:
+        headers = sum(part.header_count for part in slices_in(body, count, 0, 0))
+        if headers > COMPRESSED_HEADERS_MAX:
+            raise _holds_too_many(COMPRESSED_HEADERS_MAX, "headers")
+    return body
+
+
+def _holds_too_many(limit: int, what: str) -> BatchTooLargeError:
+    return BatchTooLargeError(
+        f"a compressed batch may hold at most {limit:,} {what}; send smaller batches"
+    )
 
 
 def _rewrite(batch: memoryview, header: Header) -> Header:

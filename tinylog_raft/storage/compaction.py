@@ -7,9 +7,19 @@ last five, whose headers are how another replica recognises a retry.
 
 import hashlib
 from collections.abc import Generator, Iterator
+from itertools import compress
 
-from tinylog_raft.records.batch import Header, gap, read_header
-from tinylog_raft.records.codec import Record, decode_batch, with_only
+from tinylog_raft.records.batch import (
+    COMPRESSION_MASK,
+    NO_TIMESTAMP,
+    Buffer,
+    Header,
+    gap,
+    read_header,
+    seal,
+)
+from tinylog_raft.records.compression import compress_in_steps
+from tinylog_raft.records.slices import Slice, slices_of
 from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.producers import IN_FLIGHT_MAX
@@ -21,6 +31,8 @@ _LONG_KEY_BYTES = 32
 _GAP_OFFSETS_MAX = 1 << 30
 _READ_BYTES = 64 << 10
 _BATCH_COST = 8  # In records.
+_BYTES_PER_RECORD = 512  # Take as long as a record does.
+_GZIP_BYTES_PER_RECORD = 64
 
 # A pass yields how much work it just did, in records, or a path to sync before it goes on.
 # It must be abandoned if the log's revision changes while it waits.
@@ -64,6 +76,33 @@ def _identity(key: bytes) -> bytes:
     if len(key) <= _LONG_KEY_BYTES:
         return key
     return hashlib.blake2b(key, digest_size=_LONG_KEY_BYTES + 1).digest()
+
+
+class _Kept:
+    """What is left of one batch. The records keep their bytes, and so their offsets."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.first_tombstone: int | None = None
+        self._timestamps: list[int] = []  # The newest of each slice.
+        self._body = bytearray()
+
+    def add(self, part: Slice, keeps: list[bool]) -> None:
+        if any(keeps):
+            self.count += sum(keeps)
+            self._timestamps.append(max(compress(part.timestamps, keeps)))
+            for run in (part.body,) if all(keeps) else part.only(keeps):
+                self._body += run
+
+    def as_batch(self, old: Header) -> Generator[int, None, Buffer]:
+        newest = max(self._timestamps, default=NO_TIMESTAMP)
+        header = old._replace(record_count=self.count, max_timestamp=newest)
+        if not self.count:
+            return seal(header._replace(attributes=0))
+        body = yield from compress_in_steps(
+            header.attributes & COMPRESSION_MASK, self._body, _GZIP_BYTES_PER_RECORD
+        )
+        return seal(header, body)
 
 
 class Pass:
@@ -116,37 +155,50 @@ class Pass:
         newest = self._newest
         for segment in sealed:
             for header, batch in self._batches(segment) if segment.end.offset > self._until else ():
-                if header.end_offset > self._until:
-                    for record in decode_batch(batch):
-                        if record.key is not None:
-                            newest[_identity(record.key)] = record.offset
-                    self._until = header.end_offset
-                    if len(newest) >= KEYS_MAX:
-                        return
-                yield _cost(header)
+                for part in slices_of(header, batch) if header.end_offset > self._until else ():
+                    if part.offsets[-1] >= self._until:
+                        if len(newest) >= KEYS_MAX:
+                            return  # Even within a batch; the next pass goes on from here.
+                        for key, offset in zip(part.keys(), part.offsets, strict=True):
+                            if key is not None:
+                                newest[_identity(key)] = offset
+                        self._until = part.offsets[-1] + 1
+                    yield _cost(part)
+                self._until = max(self._until, header.end_offset)
+                if len(newest) >= KEYS_MAX:
+                    return
+                yield _BATCH_COST
 
     def _copy(self, segment: Segment, draft: Draft) -> Steps:
         limit = min(self._until, _tombstone_limit(self._log, segment, self._tombstone_age_ms))
         for header, batch in self._batches(segment):
-            kept = [record for record in decode_batch(batch) if self._keeps(record, limit)]
-            if kept or header.is_marker or header.base_offset in self._remembered:
+            kept = _Kept()
+            for part in slices_of(header, batch):
+                self._sift(part, limit, kept)
+                yield _cost(part)
+            if kept.count or header.is_marker or header.base_offset in self._remembered:
                 self._close_gap(draft)
-                if len(kept) < header.record_count:
-                    batch = memoryview(with_only(header, kept))
+                if kept.count < header.record_count:
+                    batch = memoryview((yield from kept.as_batch(header)))
                 draft.add(read_header(batch), batch)
                 if draft.segment.first_tombstone is None:
-                    tombstones = (r.offset for r in kept if r.value is None and r.key is not None)
-                    draft.segment.first_tombstone = next(tombstones, None)
+                    draft.segment.first_tombstone = kept.first_tombstone
             else:
                 self._widen_gap(draft, header)
-            yield _cost(header)
+            yield _BATCH_COST
 
-    def _keeps(self, record: Record, tombstone_limit: int) -> bool:
-        if record.key is None:
-            return True  # Nothing can replace it, and it was acknowledged.
-        if record.value is None and record.offset < tombstone_limit:
-            return False
-        return self._newest.get(_identity(record.key), -1) <= record.offset
+    def _sift(self, part: Slice, tombstone_limit: int, kept: _Kept) -> None:
+        keeps = []
+        for key, offset, has_value in zip(part.keys(), part.offsets, part.has_values, strict=True):
+            if key is None:
+                keeps.append(True)  # Nothing can replace it, and it was acknowledged.
+            elif not has_value and offset < tombstone_limit:
+                keeps.append(False)
+            else:
+                keeps.append(self._newest.get(_identity(key), -1) <= offset)
+                if keeps[-1] and not has_value and kept.first_tombstone is None:
+                    kept.first_tombstone = offset
+        kept.add(part, keeps)
 
     def _widen_gap(self, draft: Draft, emptied: Header) -> None:
         if self._gap and emptied.end_offset - self._gap.base_offset > _GAP_OFFSETS_MAX:
@@ -165,5 +217,6 @@ class DamageFoundError(Exception):
     """The pass is over; the log now has a hole to mend first."""
 
 
-def _cost(header: Header) -> int:
-    return _BATCH_COST + header.record_count + header.size // 512
+def _cost(part: Slice) -> int:
+    """By the expanded size, which the stored size says nothing of."""
+    return part.count + len(part.body) // _BYTES_PER_RECORD

@@ -1,0 +1,91 @@
+"""A batch a few thousand records at a time, with no object for a value or a header.
+
+A few compressed kilobytes can hold millions of either, so a node looks at stored records this way.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+
+from tinylog_raft.records import _loops
+from tinylog_raft.records.batch import COMPRESSION_MASK, HEADER_BYTES, Header
+from tinylog_raft.records.compression import decompress
+
+SLICE_RECORDS = 4096
+
+
+def integers(count: int) -> memoryview:
+    return memoryview(bytearray(8 * count)).cast("q")
+
+
+class Slice:
+    __slots__ = ("_columns", "_edges", "body", "count", "header_count")
+
+    def __init__(self, body: memoryview, count: int, base_offset: int, base_timestamp: int) -> None:
+        self.body = body
+        self.count = count
+        self._columns, self._edges = integers(4 * count), integers(4 * count + 1)
+        self.header_count: int = _loops.index_records(
+            body, count, base_offset, base_timestamp, 0, 0, self._columns, self._edges
+        )
+
+    @property
+    def offsets(self) -> memoryview:
+        return self._column(0)
+
+    @property
+    def timestamps(self) -> memoryview:
+        return self._column(1)
+
+    @property
+    def has_values(self) -> memoryview:
+        """Zero where a value is null."""
+        return self._column(3)
+
+    def keys(self) -> list[bytes | None]:
+        body, spans = bytes(self.body), self._column(2)
+        places = zip(spans, self._edges[1::4], self._edges[2::4], strict=True)
+        return [body[start:end] if span else None for span, start, end in places]
+
+    def only(self, keeps: Sequence[bool]) -> Iterator[memoryview]:
+        """The bytes of the records that are marked, in runs."""
+        rest = self.body
+        for is_kept, run in groupby(keeps):
+            end = _size_of(rest, len(list(run)))
+            if is_kept:
+                yield rest[:end]
+            rest = rest[end:]
+
+    def _column(self, number: int) -> memoryview:
+        return self._columns[number * self.count : (number + 1) * self.count]
+
+
+def slices_of(header: Header, batch: memoryview) -> Iterator[Slice]:
+    """Of a batch whose checksum is known to hold."""
+    if header.record_count > 0:
+        body = decompress(header.attributes & COMPRESSION_MASK, batch[HEADER_BYTES:])
+        yield from slices_in(body, header.record_count, header.base_offset, header.base_timestamp)
+
+
+def slices_in(body: memoryview, count: int, base_offset: int, timestamp: int) -> Iterator[Slice]:
+    while count > SLICE_RECORDS:
+        end = _size_of(body, SLICE_RECORDS)
+        yield Slice(body[:end], SLICE_RECORDS, base_offset, timestamp)
+        body, count = body[end:], count - SLICE_RECORDS
+    yield Slice(body, count, base_offset, timestamp)
+
+
+def first_record_since(
+    header: Header, batch: memoryview, timestamp: int, from_offset: int
+) -> tuple[int, int] | None:
+    """The offset and time of the first record from that offset on that is at least as new."""
+    for part in slices_of(header, batch):
+        if part.offsets[-1] >= from_offset and max(part.timestamps) >= timestamp:
+            for found in zip(part.offsets, part.timestamps, strict=True):
+                if found[0] >= from_offset and found[1] >= timestamp:
+                    return found
+    return None
+
+
+def _size_of(body: memoryview, count: int) -> int:
+    end: int = _loops.find_records(body, count, 0, count)[1]
+    return end
