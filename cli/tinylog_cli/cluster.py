@@ -3,15 +3,16 @@
 import signal
 import sys
 import time
-from contextlib import ExitStack
 from pathlib import Path
 
 import click
 
 from tinylog_cli.output import count, print_line, remark
+from tinylog_cli.progress import progress_line
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.supervisor.layout import Layout, default_directory
 from tinylog_raft.supervisor.local import LocalCluster
+from tinylog_raft.supervisor.logs import LogReader
 
 NODES_MAX = 15
 FOLLOW_INTERVAL_S = 0.2
@@ -48,7 +49,8 @@ def cluster() -> None:
 def up(size: int | None, port: int | None, directory: Path) -> None:
     """Start a cluster in the background, and print its brokers.
 
-    Returns when the cluster is healthy. Run again, it starts only the nodes that are missing.
+    Returns when the cluster is healthy. A node that fails later is started again. Run again, this
+    starts only the nodes that are missing.
     """
     # Lets `timeout` or a cancelled job undo a half-finished start, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -81,25 +83,49 @@ def down(directory: Path) -> None:
 
 
 @cluster.command()
+@click.argument("size", metavar="N", type=click.IntRange(1, NODES_MAX))
+@directory_option
+def scale(size: int, directory: Path) -> None:
+    """Grow or shrink the running cluster to N nodes, and print its brokers.
+
+    Returns when the replicas have been spread anew. The last nodes leave first; the directory of
+    each is deleted once the others hold its records.
+    """
+    local = LocalCluster(directory)
+    with progress_line() as progress:
+        before = local.scale(size, progress)
+    was = "as before" if before == size else f"and had {before}"
+    remark(f"The cluster has {count(size, 'node')}, {was}.")
+    print_line(",".join(node.address for node in local.nodes()))
+
+
+@cluster.command()
+@directory_option
+def restart(directory: Path) -> None:
+    """Restart the nodes one at a time, waiting for health after each.
+
+    They take on this command's version of tinylog, and its TINYLOG_* variables.
+    """
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no node is left down.
+    with progress_line() as progress:
+        restarted = LocalCluster(directory).restart(progress)
+    remark(f"Restarted {count(len(restarted), 'node')}.")
+
+
+@cluster.command()
 @click.option("-f", "--follow", is_flag=True, help="Keep printing new lines.")
 @directory_option
 def logs(follow: bool, directory: Path) -> None:
-    """Print the nodes' logs, each line after its node's name."""
+    """Print the nodes' logs in order of time, each line after its node's name."""
     local = LocalCluster(directory)
-    with ExitStack() as files:
-        open_logs = {
-            node.name: files.enter_context(node.log_path.open(errors="replace"))
-            for node in local.nodes()
-            if node.log_path.exists()
-        }
-        if not open_logs:
-            raise TinylogError(
-                f"{local.directory} holds no cluster; check --dir, or run `tinylog cluster up`"
-            )
-        while True:
-            for name, log in open_logs.items():
-                for line in log:
-                    print_line(f"{name}  {line.rstrip()}")
-            if not follow:
-                return
-            time.sleep(FOLLOW_INTERVAL_S)
+    if not any(node.log_path.exists() for node in local.nodes()):
+        raise TinylogError(
+            f"{local.directory} holds no cluster; check --dir, or run `tinylog cluster up`"
+        )
+    reader = LogReader()
+    while True:
+        for name, line in reader.new_lines(local.nodes()):
+            print_line(f"{name}  {line}")
+        if not follow:
+            return
+        time.sleep(FOLLOW_INTERVAL_S)

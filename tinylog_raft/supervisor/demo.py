@@ -1,6 +1,5 @@
 """Three nodes lose their leader and no record, shown with the commands that a user would type."""
 
-import json
 import os
 import shlex
 import signal
@@ -39,9 +38,9 @@ def main() -> None:
 
 
 def _demonstrate(cluster: LocalCluster, port: int) -> None:
-    up = ["cluster", "up", "--dir", str(cluster.directory)]
+    up = "cluster", "up", "--dir", str(cluster.directory), "--port", str(port)
     _say("Start three nodes.")
-    brokers = os.environ["TINYLOG_BROKERS"] = _tinylog(*up, "--port", str(port)).strip()
+    brokers = os.environ["TINYLOG_BROKERS"] = _tinylog(*up).strip()
     _show(_tinylog("status"))
 
     lines = [f"record {number}\n" for number in range(2 * RECORDS_EACH_TIME)]
@@ -58,10 +57,7 @@ def _demonstrate(cluster: LocalCluster, port: int) -> None:
     _say(f"Produce {RECORDS_EACH_TIME:,} more.")
     _tinylog("produce", stdin="".join(lines[RECORDS_EACH_TIME:]))
     elapsed_s = time.monotonic() - killed_at
-    successor = json.loads(_tinylog("topic", "describe", "log", "--json"))["partitions"][0]
-    _show(
-        f"Node {successor['leader']} leads now. All acknowledged {elapsed_s:.1f} s after the kill."
-    )
+    _show(f"All acknowledged {elapsed_s:.1f} s after the kill.")
 
     _say("Consume everything.")
     consumed = _tinylog("consume", "-e").splitlines(keepends=True)
@@ -69,8 +65,8 @@ def _demonstrate(cluster: LocalCluster, port: int) -> None:
         raise TinylogError(f"the {len(consumed):,} records read are not the {len(lines):,} written")
     _show(f"All {len(lines):,} records came back, once each and in order.")
 
-    _say("Start the dead node again. It catches up and rejoins.")
-    _tinylog(*up)
+    _say("The supervisor starts the dead node again. It catches up and rejoins.")
+    _tinylog("status", "--wait", "60")
     _show(_tinylog("topic", "describe", "log").rpartition("\n\n")[2])
 
 

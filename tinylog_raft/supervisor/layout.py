@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -14,6 +15,15 @@ FILE_NAME = "cluster.json"
 class Layout:
     nodes: int = 3
     port: int = 9092
+    removed: tuple[int, ...] = ()  # Numbers up to `nodes` whose node has left the cluster.
+
+    @property
+    def numbers(self) -> list[int]:
+        return [number for number in range(1, self.nodes + 1) if number not in self.removed]
+
+    def with_numbers(self, numbers: Collection[int]) -> "Layout":
+        last = max(numbers)
+        return Layout(last, self.port, tuple(n for n in range(1, last) if n not in numbers))
 
     @property
     def ports(self) -> range:
@@ -32,18 +42,22 @@ def load_layout(directory: Path) -> Layout | None:
     try:
         layout = Layout(**json.loads(path.read_bytes()))
         if layout.ports:
-            return layout
+            return layout.with_numbers(layout.numbers)
     except FileNotFoundError:
         return None
     except (ValueError, TypeError):
         pass
-    example = json.dumps(asdict(Layout()))
+    example = _to_json(Layout())
     raise StartupError(f"{path} is not a cluster's layout; it should read like {example}")
 
 
 def save_layout(directory: Path, layout: Layout) -> None:
     draft = directory / f"{FILE_NAME}.new"
     with draft.open("w") as file:
-        print(json.dumps(asdict(layout)), file=file, flush=True)
+        print(_to_json(layout), file=file, flush=True)
         os.fsync(file.fileno())
     draft.replace(directory / FILE_NAME)
+
+
+def _to_json(layout: Layout) -> str:
+    return json.dumps({name: value for name, value in asdict(layout).items() if value})

@@ -2,27 +2,29 @@
 
 import errno
 import fcntl
+import itertools
 import os
-import signal
+import shutil
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tinylog_raft.client.admin import Admin
-from tinylog_raft.errors import StartupError, TinylogError, UnavailableError
+from tinylog_raft.errors import StartupError, TinylogError
 from tinylog_raft.supervisor.layout import Layout, load_layout, save_layout
-from tinylog_raft.supervisor.ports import HOST, check_free
-from tinylog_raft.supervisor.process import NodeProcess
+from tinylog_raft.supervisor.members import Progress, wait_until_gone, wait_until_settled
+from tinylog_raft.supervisor.ports import check_free
+from tinylog_raft.supervisor.process import NodeProcess, node_processes
+from tinylog_raft.supervisor.waiting import (
+    POLL_INTERVAL_S,
+    UnhealthyError,
+    obstacle,
+    stop,
+    unwatch,
+)
 
 READY_TIMEOUT_S = 60.0
-STOP_TIMEOUT_S = 30.0
-STATUS_TIMEOUT_S = 2.0
-POLL_INTERVAL_S = 0.05
-
-
-class UnhealthyError(TinylogError):
-    """Every node answers, but the cluster needs attention."""
 
 
 class LocalCluster:
@@ -31,54 +33,157 @@ class LocalCluster:
 
     def nodes(self) -> list[NodeProcess]:
         layout = load_layout(self.directory)
-        return self._nodes(layout) if layout else []
+        return node_processes(self.directory, layout) if layout else []
 
     def up(self, size: int | None = None, port: int | None = None) -> list[NodeProcess]:
         """Start whichever nodes are not running, wait until all is well, and return those."""
         self.directory.mkdir(parents=True, exist_ok=True)
         with self._locked():
-            layout = self._choose_layout(size, port)
-            nodes = self._nodes(layout)
-            missing = [node for node in nodes if not node.is_running()]
-            for node, node_port in zip(nodes, layout.ports, strict=True):
-                if node in missing:
-                    self._check_port(node_port)
-            save_layout(self.directory, layout)
-            try:
-                for node in missing:
-                    node.start(peers=[peer.address for peer in nodes])
-                _wait_until_ready(nodes)
-            except UnhealthyError:
-                raise  # The nodes stay up, since repairs such as `topic recover` need them.
-            except BaseException:
-                _stop(missing)
-                raise
-            return missing
+            return self._up(self._choose_layout(size, port))
 
     def down(self) -> tuple[list[NodeProcess], list[NodeProcess]]:
         """The nodes that were running, and those among them that had to be killed."""
         if not self.nodes():
             return [], []
         with self._locked():
-            running = [node for node in self.nodes() if node.is_running()]
-            return running, _stop(running)
+            nodes = self.nodes()
+            unwatch(nodes)
+            running = [node for node in nodes if node.is_running()]
+            return running, stop(running)
 
-    def _nodes(self, layout: Layout) -> list[NodeProcess]:
-        return [
-            NodeProcess(self.directory / f"node{number}", f"{HOST}:{port}")
-            for number, port in enumerate(layout.ports, start=1)
-        ]
+    def restart(self, progress: Progress) -> list[NodeProcess]:
+        """One node at a time, and only while the others can do without it."""
+        self._layout()
+        with self._locked():
+            nodes = self._ready_nodes(progress)
+            controller = _controller_address(nodes)
+            # The controller goes last, so that its role moves only once.
+            for node in sorted(nodes, key=lambda node: node.address == controller):
+                progress(f"Restarting {node.name}")
+                try:
+                    stop([node])
+                finally:
+                    if not node.is_watched():
+                        node.watch()
+                self._wait_until_ready(nodes, started=[node])
+            return nodes
+
+    def scale(self, size: int, progress: Progress) -> int:
+        """Returns the size it had, once the replicas have been spread anew."""
+        self._layout()
+        with self._locked():
+            before = len(self._ready_nodes(progress))
+            if size > before:
+                self._grow(size - before, progress)
+            while len(nodes := self.nodes()) > size:
+                self._remove(nodes[-1], _admin(nodes[:-1]), progress)
+            wait_until_settled(_admin(nodes), progress)
+            self._wait_until_ready(nodes, started=[])
+            return before
+
+    def _up(self, layout: Layout) -> list[NodeProcess]:
+        nodes = node_processes(self.directory, layout)
+        missing = self._start_missing(layout, nodes)
+        try:
+            self._wait_until_ready(nodes, missing)
+        except UnhealthyError:
+            raise  # The nodes stay up, since repairs such as `topic recover` need them.
+        except BaseException:
+            stop(missing)
+            raise
+        return [node for node in missing if node in nodes]
+
+    def _start_missing(self, layout: Layout, nodes: list[NodeProcess]) -> list[NodeProcess]:
+        # These may be sitting out a long pause.
+        unwatch([node for node in nodes if not node.is_running()])
+        missing = [node for node in nodes if not node.is_running()]
+        for node in missing:
+            self._check_port(node.port)
+        save_layout(self.directory, layout)
+        try:
+            for node in nodes:
+                if not node.is_watched():
+                    node.watch()
+        except BaseException:
+            stop(missing)
+            raise
+        return missing
+
+    def _ready_nodes(self, progress: Progress) -> list[NodeProcess]:
+        if not any(node.is_running() for node in self.nodes()):
+            raise TinylogError(f"no node is running in {self.directory}; run `tinylog cluster up`")
+        progress("Waiting for the cluster to be healthy")
+        self._up(self._layout())
+        wait_until_settled(_admin(self.nodes()), progress)
+        self._up(self._layout())  # A node that was leaving has gone by now.
+        return self.nodes()
+
+    def _wait_until_ready(self, nodes: list[NodeProcess], started: list[NodeProcess]) -> None:
+        """Drops from `nodes` any that turns out to have been removed from the cluster."""
+        deadline = time.monotonic() + READY_TIMEOUT_S
+        while found := obstacle(nodes):
+            for node in nodes:
+                if node not in started and not (node.is_watched() or node.is_running()):
+                    node.watch()  # It was on its way out when we looked.
+                    started.append(node)
+            for node in [node for node in nodes if node in started and node.has_ended()]:
+                if not node.says_it_was_removed() or len(nodes) == 1:
+                    raise StartupError(f"{node.name} did not start: {node.last_words()}")
+                self._forget(node)
+                nodes.remove(node)
+            if time.monotonic() > deadline:
+                raise found
+            time.sleep(POLL_INTERVAL_S)
+
+    def _grow(self, count: int, progress: Progress) -> None:
+        layout = self._layout()
+        free = (number for number in itertools.count(1) if number not in layout.numbers)
+        added = list(itertools.islice(free, count))
+        layout = layout.with_numbers(layout.numbers + added)
+        if layout.ports[-1] > 65535:
+            raise StartupError(f"{layout.nodes} nodes from port {layout.port} pass 65535")
+        nodes = node_processes(self.directory, layout)
+        for node in nodes:
+            if node.number in added and node.data_dir.exists():
+                # After `node remove --accept-loss`, it may hold the only copy of some records.
+                node.data_dir.rename(f"{node.data_dir}.removed-{time.time_ns()}")
+        progress("Waiting for the new nodes to join")
+        # If this fails they stay, since the others may already count on their votes.
+        self._wait_until_ready(nodes, self._start_missing(layout, nodes))
+
+    def _remove(self, node: NodeProcess, admin: Admin, progress: Progress) -> None:
+        members = admin.status()["nodes"]
+        node_id = max(member["id"] for member in members if member["address"] == node.address)
+        admin.request("DELETE", f"/v1/nodes/{node_id}")
+        wait_until_gone(admin, node_id, progress)
+        self._forget(node)
+        shutil.rmtree(node.data_dir)
+
+    def _forget(self, node: NodeProcess) -> None:
+        stop([node])
+        layout = self._layout()
+        save_layout(self.directory, layout.with_numbers(set(layout.numbers) - {node.number}))
+
+    def _layout(self) -> Layout:
+        if layout := load_layout(self.directory):
+            return layout
+        raise TinylogError(
+            f"{self.directory} holds no cluster; check --dir, or run `tinylog cluster up`"
+        )
 
     def _has_data(self) -> bool:
         return any(node.data_dir.exists() or node.is_running() for node in self.nodes())
 
     def _choose_layout(self, size: int | None, port: int | None) -> Layout:
         known = load_layout(self.directory) or Layout()
-        wanted = Layout(size or known.nodes, port or known.port)
-        if wanted != known and self._has_data():
+        known_size = len(known.numbers)
+        wanted = Layout(size or known_size, port or known.port)
+        if wanted == Layout(known_size, known.port):
+            wanted = known
+        elif self._has_data():
             raise StartupError(
-                f"{self.directory} holds a cluster made with --nodes {known.nodes} "
-                f"--port {known.port}; leave those options out, or choose another --dir"
+                f"{self.directory} holds a cluster with --nodes {known_size} --port {known.port}; "
+                "leave those options out, use `tinylog cluster scale`, or choose another --dir"
             )
         if wanted.ports[-1] > 65535:
             raise StartupError(
@@ -99,7 +204,7 @@ class LocalCluster:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """One `up` or `down` at a time."""
+        """One command at a time."""
         descriptor = os.open(self.directory, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
@@ -108,50 +213,10 @@ class LocalCluster:
             os.close(descriptor)
 
 
-def _wait_until_ready(nodes: list[NodeProcess]) -> None:
-    deadline = time.monotonic() + READY_TIMEOUT_S
-    while obstacle := _obstacle(nodes):
-        for node in nodes:
-            if not node.is_running():
-                raise StartupError(f"{node.name} did not start: {node.last_words()}")
-        if time.monotonic() > deadline:
-            raise obstacle
-        time.sleep(POLL_INTERVAL_S)
+def _admin(nodes: list[NodeProcess]) -> Admin:
+    return Admin([node.address for node in nodes])
 
 
-def _obstacle(nodes: list[NodeProcess]) -> TinylogError | None:
-    """Asks every node, so that a client may use any of them as soon as `up` returns."""
-    problems: list[str] = []
-    healthy = True
-    for node in nodes:
-        try:
-            status = Admin([node.address], STATUS_TIMEOUT_S).status()
-        except UnavailableError:
-            return StartupError(f"{node.name} does not answer; see {node.log_path}")
-        if status["cluster_id"] is None:
-            return StartupError(f"{node.name} did not join the cluster; see {node.log_path}")
-        healthy &= status["healthy"]
-        problems += status["problems"]
-    if healthy:
-        return None
-    return UnhealthyError(": ".join(["the cluster is running, but is not healthy", *problems[:1]]))
-
-
-def _stop(nodes: list[NodeProcess]) -> list[NodeProcess]:
-    """Returns those that had to be killed."""
-    for node in nodes:
-        node.send_signal(signal.SIGTERM)
-        node.send_signal(signal.SIGCONT)  # A paused process would never see the request.
-    stuck = _wait_until_stopped(nodes)
-    for node in stuck:
-        node.send_signal(signal.SIGKILL)
-    for node in _wait_until_stopped(stuck):
-        raise TinylogError(f"{node.name} outlived SIGKILL; check the disk under {node.data_dir}")
-    return stuck
-
-
-def _wait_until_stopped(nodes: list[NodeProcess]) -> list[NodeProcess]:
-    deadline = time.monotonic() + STOP_TIMEOUT_S
-    while (nodes := [node for node in nodes if node.is_running()]) and time.monotonic() < deadline:
-        time.sleep(POLL_INTERVAL_S)
-    return nodes
+def _controller_address(nodes: list[NodeProcess]) -> str | None:
+    status = _admin(nodes).status()
+    return next((n["address"] for n in status["nodes"] if n["id"] == status["controller"]), None)

@@ -1,7 +1,7 @@
 """Following a change of members from outside the cluster."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from tinylog_raft.client.admin import Admin, Json
 from tinylog_raft.errors import UnavailableError
@@ -11,27 +11,38 @@ Progress = Callable[[str], None]
 POLL_INTERVAL_S = 0.2
 
 
-def describe_moves(status: Json) -> str:
-    moves = status["moves"]
-    if not moves:
-        return status["problems"][0] if status["problems"] else "changing the voters"
-    left = sum(max(move["total"] - move["copied"], 0) for move in moves)
-    noun = "partition" if len(moves) == 1 else "partitions"
-    return f"moving {len(moves):,} {noun}, {left:,} offsets to go"
-
-
 def wait_until_gone(admin: Admin, node_id: int, progress: Progress) -> None:
-    """A drain takes as long as its data does, so only the cluster's silence ends the wait."""
+    for status in _statuses(admin):
+        if status["nodes"] and all(node["id"] != node_id for node in status["nodes"]):
+            return
+        progress(f"Node {node_id} is leaving: {_what_is_left(status)}")
+
+
+def wait_until_settled(admin: Admin, progress: Progress) -> None:
+    for status in _statuses(admin):
+        if status.get("settled", True):  # A node of an earlier version moves nothing.
+            return
+        progress(f"Waiting for the cluster to settle: {_what_is_left(status)}")
+
+
+def _statuses(admin: Admin) -> Iterator[Json]:
+    """A move takes as long as its data does, so only the cluster's silence ends this."""
     heard_at = time.monotonic()
     while True:
         try:
-            status = admin.status()
+            yield admin.status()
+            heard_at = time.monotonic()
         except UnavailableError as error:
             if time.monotonic() - heard_at > admin.timeout_s:
-                raise UnavailableError(f"node {node_id} may still be leaving: {error}") from None
-        else:
-            heard_at = time.monotonic()
-            if status["nodes"] and all(node["id"] != node_id for node in status["nodes"]):
-                return
-            progress(f"Node {node_id} is leaving: {describe_moves(status)}")
+                raise UnavailableError(f"the change may still be going on: {error}") from None
         time.sleep(POLL_INTERVAL_S)
+
+
+def _what_is_left(status: Json) -> str:
+    if status["problems"]:
+        return str(status["problems"][0])
+    if not (moves := status["moves"]):
+        return "changing the voters"
+    left = sum(max(move["total"] - move["copied"], 0) for move in moves)
+    noun = "partition" if len(moves) == 1 else "partitions"
+    return f"moving {len(moves):,} {noun}, {left:,} offsets to go"

@@ -1,89 +1,79 @@
-"""One background node, found again by later commands through its pid file.
+"""One background node, and the watcher that keeps it running."""
 
-The node inherits a lock on that file, and the kernel drops the lock when the node ends. So the pid
-is the node's for exactly as long as the file is locked, whatever process has the number afterwards.
-"""
-
-import fcntl
 import os
 import signal
 import subprocess
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+import sys
 from pathlib import Path
 
-from tinylog_raft.errors import TinylogError
-from tinylog_raft.supervisor.command import node_command
+from tinylog_raft.supervisor.layout import Layout
+from tinylog_raft.supervisor.pid_file import PidFile, spawn
+from tinylog_raft.supervisor.ports import HOST
+
+WATCHER_SAYS = "supervisor: "
+ENDED = f"{WATCHER_SAYS}the node "
+
+_LAST_WORDS_BYTES = 64 << 10
+_REMOVED = "was removed from"
 
 
 class NodeProcess:
-    def __init__(self, data_dir: Path, address: str) -> None:
-        self.name = data_dir.name
-        self.data_dir = data_dir
-        self.address = address
-        self.log_path = data_dir.with_suffix(".log")
-        self.pid_path = data_dir.with_suffix(".pid")
+    def __init__(self, directory: Path, layout: Layout, number: int) -> None:
+        self.number = number
+        self.name = f"node{number}"
+        self.port = layout.port + number - 1
+        self.address = f"{HOST}:{self.port}"
+        self.data_dir = directory / self.name
+        self.log_path = directory / f"{self.name}.log"
+        self.pid_path = directory / f"{self.name}.pid"
+        self.process = PidFile(self.pid_path)
+        self.watcher = PidFile(directory / f"{self.name}.watcher")
         self._child: subprocess.Popen[bytes] | None = None
         self._log_start = 0
 
     def is_running(self) -> bool:
-        if self._child is not None:
-            return self._child.poll() is None
-        try:
-            with self.pid_path.open("rb") as pid_file:
-                fcntl.flock(pid_file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except BlockingIOError:
-            return True
-        except FileNotFoundError:
-            pass
-        return False
+        return self.process.is_running()
 
-    def start(self, peers: Sequence[str]) -> None:
-        with self.pid_path.open("a") as pid_file, self.log_path.open("ab") as log:
-            fcntl.flock(pid_file, fcntl.LOCK_EX)
-            pid_file.truncate(0)
-            self._log_start = log.tell()
-            self._child = subprocess.Popen(
-                node_command(self.data_dir, self.address, self.address, peers),
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                pass_fds=[pid_file.fileno()],
-                start_new_session=True,
-            )
-            pid_file.write(f"{self._child.pid}\n")
+    def is_watched(self) -> bool:
+        if self._child:
+            self._child.poll()
+        return self.watcher.is_running()
 
     def send_signal(self, number: signal.Signals) -> None:
-        """Does nothing when the node is not running."""
-        if self._child is not None:
-            self._child.send_signal(number)
-            return
-        if not self.is_running():
-            return
-        pid = self._read_pid()
-        with suppress(ProcessLookupError), ExitStack() as stack:
-            try:
-                # A handle taken before the check cannot come to mean another process after it.
-                handle = os.pidfd_open(pid)
-            except (AttributeError, OSError):  # Only Linux has them.
-                if self.is_running():
-                    os.kill(pid, number)
-                return
-            stack.callback(os.close, handle)
-            if self.is_running():
-                signal.pidfd_send_signal(handle, number)
+        self.process.send_signal(number)
+
+    def watch(self) -> None:
+        """The watcher starts the node, or takes over the one that is running."""
+        self.mark_log()
+        module = "tinylog_raft.supervisor.watcher"
+        command = [sys.executable, "-P", "-m", module, str(self.data_dir.parent), str(self.number)]
+        with self.watcher.claim() as claimed:
+            self._child = spawn(claimed, command, self.log_path)
+
+    def mark_log(self) -> None:
+        """The methods below heed only what is logged from now on."""
+        self._log_start = self.log_path.stat().st_size if self.log_path.exists() else 0
+
+    def has_ended(self) -> bool:
+        """Also if it has been started again since."""
+        return not self.is_watched() or any(ENDED in line for line in self._new_lines())
 
     def last_words(self) -> str:
         """The last line it logged, which after a failed start is the reason."""
-        with self.log_path.open("rb") as log:
-            log.seek(self._log_start)
-            lines = log.read().decode(errors="replace").strip().splitlines()
-        return lines[-1].removeprefix("tinylog: ") if lines else "it logged nothing"
+        lines = self._new_lines()
+        own = [line for line in lines if WATCHER_SAYS not in line] or lines
+        return own[-1].removeprefix("tinylog: ") if own else "it logged nothing"
 
-    def _read_pid(self) -> int:
-        text = self.pid_path.read_text(errors="replace").strip()
-        if not text.isdecimal() or int(text) == 0:
-            raise TinylogError(
-                f"{self.pid_path} holds no pid; end the process that listens on {self.address}"
-            )
-        return int(text)
+    def says_it_was_removed(self) -> bool:
+        return _REMOVED in self.last_words()
+
+    def _new_lines(self) -> list[str]:
+        if not self.log_path.exists():
+            return []
+        with self.log_path.open("rb") as log:
+            log.seek(max(self._log_start, log.seek(0, os.SEEK_END) - _LAST_WORDS_BYTES))
+            return log.read().decode(errors="replace").strip().splitlines()
+
+
+def node_processes(directory: Path, layout: Layout) -> list[NodeProcess]:
+    return [NodeProcess(directory, layout, number) for number in layout.numbers]
