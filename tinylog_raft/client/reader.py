@@ -20,7 +20,7 @@ _ALL = 2**31 - 1
 _HEADERS = {"Accept": MEDIA_TYPE}
 
 
-class _Page(NamedTuple):
+class Page(NamedTuple):
     batches: bytes
     offset: int
     next_offset: int
@@ -41,9 +41,9 @@ class Reader:
         if left < 0:
             raise ValueError(f"max_records cannot be {max_records}")
         deadline = time.monotonic() + wait_s
-        page = await self._fetch(offset, left, wait_s)
+        page = await self.fetch(offset, left, wait_s)
         while not page.batches and (wait_s := deadline - time.monotonic()) > 0:
-            page = await self._fetch(page.next_offset, left, wait_s)
+            page = await self.fetch(page.next_offset, left, wait_s)
         end = page.high_watermark
         parts = []
         while page.batches and left:
@@ -54,18 +54,18 @@ class Reader:
             else:  # More is needed for certain, so it travels while this is decoded.
                 part, following = await asyncio.gather(
                     asyncio.to_thread(decode, page.batches, page.offset, min(left, _ALL)),
-                    self._fetch(page.next_offset, left, 0),
+                    self.fetch(page.next_offset, left, 0),
                 )
             parts.append(part)
             left -= len(part)
             if is_last or not left:
                 break
-            page = following or await self._fetch(page.next_offset, left, 0)
+            page = following or await self.fetch(page.next_offset, left, 0)
         return parts
 
     async def follow(self, offset: int | None) -> AsyncIterator[list[Record]]:
         while True:
-            page = await self._fetch(offset, _ALL, _POLL_S)
+            page = await self.fetch(offset, _ALL, _POLL_S)
             offset = page.next_offset
             yield records_in(page.batches, page.offset, _ALL)
 
@@ -78,7 +78,7 @@ class Reader:
         record.offset = reply.json()["offset"]
         return record
 
-    async def _fetch(self, offset: int | None, most: int, wait_s: float) -> _Page:
+    async def fetch(self, offset: int | None, most: int, wait_s: float) -> Page:
         most, wait_s = min(max(most, 1), _ALL), min(wait_s, _POLL_S)
         target = f"{self._path}/records?max={most}&wait={wait_s:.3f}"
         if offset is not None:
@@ -87,4 +87,4 @@ class Reader:
             "GET", target, self._about, headers=_HEADERS, wait_s=wait_s
         )
         names = "Tinylog-Offset", "Tinylog-Next-Offset", "Tinylog-High-Watermark"
-        return _Page(body, *(int(headers[name]) for name in names))
+        return Page(body, *(int(headers[name]) for name in names))

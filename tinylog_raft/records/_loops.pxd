@@ -69,8 +69,56 @@ cdef Py_ssize_t _bytes_size(field) except -1
 )
 cpdef bytearray write_records(records, base_timestamp, base_offset=*)
 
+
+@cython.final
+cdef class Column:
+    cdef const unsigned char[::1] data, is_null
+    cdef const int64_t[::1] edges
+
+    cdef inline int64_t length(self, Py_ssize_t row) except -2
+
+    @cython.locals(length=int64_t)
+    cdef inline int64_t encoded_size(self, Py_ssize_t row) except -1
+
+
+@cython.final
+cdef class Rows:
+    cdef const int64_t[::1] timestamps, header_edges
+    cdef Column keys, values, header_names, header_values
+
+
+@cython.final
+cdef class Draft:
+    cdef readonly unsigned char[::1] out
+    cdef readonly int64_t size, count, base_timestamp, max_timestamp
+
+    @cython.locals(
+        timestamp=int64_t, first=int64_t, last=int64_t, header=int64_t, length=int64_t, end=int64_t,
+    )
+    cdef bint add(self, Rows rows, Py_ssize_t row, int64_t limit) except -1
+
+    @cython.locals(larger="unsigned char[::1]")
+    cdef void grow(self, int64_t capacity) except *
+
+    @cython.locals(zigzag=uint64_t)
+    cdef inline void put_varint(self, int64_t number) except *
+
+    @cython.locals(length=int64_t, start=int64_t)
+    cdef inline void put_field(self, Column column, Py_ssize_t row) except *
+
+
+@cython.locals(row=Py_ssize_t, draft=Draft)
+cpdef Py_ssize_t write_rows(
+    Rows rows, Py_ssize_t start, const int64_t[::1] partitions, list drafts, int64_t limit,
+) except -1
+
+@cython.locals(row=Py_ssize_t, hashed=uint64_t)
+cpdef place_rows(Column keys, int64_t[::1] partitions, uint64_t count, int64_t keyless)
+
+cpdef murmur2(bytes key)
+
 @cython.locals(
     multiplier=uint64_t, mask=uint64_t, state=uint64_t, word=uint64_t,
     size=Py_ssize_t, whole=Py_ssize_t, at=Py_ssize_t,
 )
-cpdef murmur2(bytes key)
+cdef uint64_t _murmur2(const unsigned char[::1] key, Py_ssize_t start, Py_ssize_t end) except? 0

@@ -244,21 +244,146 @@ def write_records(
     return out
 
 
+class Column:
+    """Byte strings as Arrow holds them: row n is `data[edges[n] : edges[n + 1]]`, unless null."""
+
+    def __init__(self, data: memoryview, edges: memoryview, is_null: Buffer) -> None:
+        self.data = data
+        self.edges = edges
+        self.is_null = is_null
+
+    def length(self, row: int) -> int:
+        return -1 if self.is_null[row] else self.edges[row + 1] - self.edges[row]
+
+    def encoded_size(self, row: int) -> int:
+        length = self.length(row)
+        return _varint_size(length) + max(length, 0)
+
+
+class Rows:
+    """Records as columns. Row n has the headers from `header_edges[n]` to the next edge."""
+
+    def __init__(
+        self,
+        timestamps: memoryview,
+        keys: Column,
+        values: Column,
+        header_edges: memoryview,
+        header_names: Column,
+        header_values: Column,
+    ) -> None:
+        self.timestamps = timestamps
+        self.keys = keys
+        self.values = values
+        self.header_edges = header_edges
+        self.header_names = header_names
+        self.header_values = header_values
+
+
+class Draft:
+    """The body of a batch in the making: the first `size` bytes of `out`."""
+
+    def __init__(self) -> None:
+        self.out = memoryview(bytearray(1))
+        self.size = self.count = self.base_timestamp = self.max_timestamp = 0
+
+    def add(self, rows: Rows, row: int, limit: int) -> bool:
+        """False if the row would take it past `limit`. The first is taken whatever its size."""
+        timestamp = rows.timestamps[row]
+        if not self.count:
+            self.base_timestamp = self.max_timestamp = timestamp
+        first, last = rows.header_edges[row], rows.header_edges[row + 1]
+        length = 1 + _varint_size(timestamp - self.base_timestamp) + _varint_size(self.count)
+        length += rows.keys.encoded_size(row) + rows.values.encoded_size(row)
+        length += _varint_size(last - first)
+        for header in range(first, last):
+            length += rows.header_names.encoded_size(header)
+            length += rows.header_values.encoded_size(header)
+        end = self.size + _varint_size(length) + length
+        if end > limit and self.count:
+            return False
+        if end > len(self.out):
+            self.grow(max(min(4 * end, limit), end))
+
+        self.put_varint(length)
+        self.put_varint(0)  # The attributes.
+        self.put_varint(timestamp - self.base_timestamp)
+        self.put_varint(self.count)
+        self.put_field(rows.keys, row)
+        self.put_field(rows.values, row)
+        self.put_varint(last - first)
+        for header in range(first, last):
+            self.put_field(rows.header_names, header)
+            self.put_field(rows.header_values, header)
+        self.max_timestamp = max(self.max_timestamp, timestamp)
+        self.count += 1
+        return True
+
+    def grow(self, capacity: int) -> None:
+        larger = memoryview(bytearray(capacity))
+        larger[: self.size] = self.out[: self.size]
+        self.out = larger
+
+    def put_varint(self, number: int) -> None:
+        zigzag = ~number if number < 0 else number
+        zigzag = zigzag << 1 | (number < 0)
+        while zigzag >= 0x80:
+            self.out[self.size] = zigzag & 0x7F | 0x80
+            self.size += 1
+            zigzag >>= 7
+        self.out[self.size] = zigzag
+        self.size += 1
+
+    def put_field(self, column: Column, row: int) -> None:
+        length = column.length(row)
+        self.put_varint(length)
+        if length > 0:
+            start = column.edges[row]
+            self.out[self.size : self.size + length] = column.data[start : start + length]
+            self.size += length
+
+
+def write_rows(
+    rows: Rows, start: int, partitions: memoryview, drafts: list[Draft], limit: int
+) -> int:
+    """Add each row to its partition's draft. Returns the first row whose draft is full."""
+    for row in range(start, len(partitions)):
+        draft = drafts[partitions[row]]
+        if not draft.add(rows, row, limit):
+            return row
+    return len(partitions)
+
+
+def place_rows(keys: Column, partitions: memoryview, count: int, keyless: int) -> None:
+    """Give a partition to each row that has -1 for one."""
+    for row in range(len(partitions)):
+        if partitions[row] < 0:
+            if keys.is_null[row]:
+                partitions[row] = keyless
+            else:
+                hashed = _murmur2(keys.data, keys.edges[row], keys.edges[row + 1])
+                partitions[row] = (hashed & 0x7FFFFFFF) % count
+
+
 def murmur2(key: bytes) -> int:
     """The hash that Kafka's Java client gives a key, as an unsigned 32-bit number."""
+    return _murmur2(key, 0, len(key))
+
+
+def _murmur2(key: Buffer, start: int, end: int) -> int:
     multiplier = 0x5BD1E995
     mask = 0xFFFFFFFF
-    size = len(key)
-    whole = size - size % 4
+    size = end - start
+    whole = end - size % 4
     state = (0x9747B28C ^ size) & mask
-    for at in range(0, whole, 4):
+    for at in range(start, whole, 4):
         word = key[at + 3]
         word = word << 24 | key[at + 2] << 16 | key[at + 1] << 8 | key[at]
         word = word * multiplier & mask
         word = (word ^ word >> 24) * multiplier & mask
         state = (state * multiplier & mask) ^ word
-    if whole < size:
-        for at in range(whole, size):
+    if whole < end:
+        for at in range(whole, end):
             state ^= key[at] << 8 * (at - whole)
         state = state * multiplier & mask
     state = (state ^ state >> 13) * multiplier & mask

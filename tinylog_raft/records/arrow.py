@@ -23,7 +23,7 @@ SCHEMA = pa.schema(
 )
 
 
-def columns_in(run: Buffer, offset: int, most: int) -> Any:
+def columns_in(run: Buffer, offset: int, most: int, with_headers: bool = True) -> Any:
     """A pyarrow.RecordBatch of the first `most` records from `offset` on."""
     parts = []
     rows = 0
@@ -45,7 +45,7 @@ def columns_in(run: Buffer, offset: int, most: int) -> Any:
     spans = _array(pa.large_binary(), 4 * rows, all_but_first, edges, bodies)
     numbers = _array(pa.int64(), 4 * rows, None, columns)
     offsets, timestamps, keys, values = (numbers.slice(n * rows, rows) for n in range(4))
-    if headers:
+    if headers and with_headers:
         lists = pa.array([record.headers for record in records_in(run, offset, most)], _HEADERS)
     else:
         no_entries = pa.array([], _HEADERS.value_type)

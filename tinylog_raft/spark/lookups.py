@@ -1,0 +1,74 @@
+"""The two things that only the Kafka protocol tells: a topic's id, and the offset for a time."""
+
+import logging
+import time
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
+from confluent_kafka.admin import AdminClient, OffsetSpec
+
+from tinylog_raft.errors import UnavailableError
+from tinylog_raft.spark.link import Access
+
+T = TypeVar("T")
+
+_ATTEMPT_S = 5.0
+_PATIENCE_S = 30.0
+_PAUSE_S = 0.1
+
+
+class Lookups:
+    def __init__(self, access: Access) -> None:
+        self._brokers = access.brokers
+        settings: dict[str, Any] = {
+            "bootstrap.servers": access.brokers,
+            "allow.auto.create.topics": False,
+            "log_level": 0,
+        }
+        self._admin = AdminClient(settings, logger=logging.getLogger(__name__))
+
+    def topic_ids(self, topics: Iterable[str]) -> dict[str, str]:
+        """A topic that is created anew gets another id. Missing topics are left out."""
+        names = list(topics)
+
+        def ask() -> dict[str, str]:
+            ids = {}
+            answers = self._admin.describe_topics(
+                TopicCollection(names), request_timeout=_ATTEMPT_S
+            )
+            for name, answer in answers.items():
+                try:
+                    ids[name] = str(answer.result().topic_id)
+                except KafkaException as error:
+                    if error.args[0].code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
+                        raise
+            return ids
+
+        return self._patiently(ask) if names else {}
+
+    def offsets_at(self, times: Mapping[tuple[str, int], int]) -> dict[tuple[str, int], int]:
+        """Of each partition's first record that is at least as late. Left out if there is none."""
+
+        def ask() -> dict[tuple[str, int], int]:
+            wishes = {TopicPartition(*at): OffsetSpec.for_timestamp(ms) for at, ms in times.items()}
+            answers = self._admin.list_offsets(wishes, request_timeout=_ATTEMPT_S)
+            found = {(at.topic, at.partition): got.result().offset for at, got in answers.items()}
+            return {at: offset for at, offset in found.items() if offset >= 0}
+
+        return self._patiently(ask) if times else {}
+
+    def _patiently(self, ask: Callable[[], T]) -> T:
+        deadline = time.monotonic() + _PATIENCE_S
+        while True:
+            try:
+                return ask()
+            except KafkaException as error:
+                if time.monotonic() > deadline:
+                    raise UnavailableError(
+                        f"{self._brokers} did not answer over the Kafka protocol "
+                        f"({error.args[0].str()}); see `tinylog status`"
+                    ) from None
+            finally:
+                self._admin.poll(0)  # Or its notices would pile up.
+            time.sleep(_PAUSE_S)

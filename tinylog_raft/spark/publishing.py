@@ -1,0 +1,81 @@
+"""Copying a manifest's chunks to their partitions: once each, however many try, and however often.
+
+Chunk n of a delivery is sent as the first batch of producer epoch n. So a partition answers a
+repeat of the newest chunk as a duplicate and refuses older ones, and one that has since forgotten
+the producer still takes the next.
+"""
+
+import contextlib
+
+from crc32c import crc32c
+
+from tinylog_raft.errors import OffsetOutOfRangeError, StaleProducerError, UnknownTopicError
+from tinylog_raft.records.batch import HEADER_BYTES, Buffer, seal
+from tinylog_raft.records.runs import batches_in
+from tinylog_raft.spark.ledger import Delivery, Manifest
+from tinylog_raft.spark.link import Link, several
+from tinylog_raft.spark.options import OWN_TOPICS
+from tinylog_raft.spark.planning import DataLossError
+
+STAGING = f"{OWN_TOPICS}staging"
+EPOCHS = 1 << 15  # After that many chunks, the manifest's next producer takes over.
+_ALL = 2**31 - 1
+
+
+def checksum(batch: Buffer) -> int:
+    return crc32c(memoryview(batch)[HEADER_BYTES:])
+
+
+async def publish(link: Link, manifest: Manifest, *, is_resumed: bool) -> None:
+    async def deliver(delivery: Delivery) -> None:
+        done = await _count_published(link, manifest, delivery) if is_resumed else 0
+        for number in range(done, len(delivery.chunks)):
+            batch = await _signed_chunk(link, manifest, delivery, number)
+            with contextlib.suppress(StaleProducerError):  # Another publisher is further on.
+                await link.append_signed(delivery.topic, delivery.partition, batch)
+
+    await several(map(deliver, manifest.deliveries))
+
+
+async def _count_published(link: Link, manifest: Manifest, delivery: Delivery) -> int:
+    """By the log itself, since a partition remembers only its last 4,096 producers."""
+    count = 0
+    offset: int | None = delivery.floor
+    while True:
+        try:
+            page = await link.fetch(delivery.topic, delivery.partition, offset, _ALL)
+        except OffsetOutOfRangeError:
+            offset = None
+            continue
+        except UnknownTopicError:
+            return 0
+        for header, _ in batches_in(page.batches):
+            if header.producer_id in manifest.producers:
+                number = EPOCHS * manifest.producers.index(header.producer_id)
+                count = max(count, number + header.producer_epoch + 1)
+        offset = page.next_offset
+        if offset >= page.high_watermark or count == len(delivery.chunks):
+            return count
+
+
+async def _signed_chunk(
+    link: Link, manifest: Manifest, delivery: Delivery, number: int
+) -> bytearray:
+    chunk = delivery.chunks[number]
+    with contextlib.suppress(OffsetOutOfRangeError, UnknownTopicError):
+        page = await link.fetch(STAGING, chunk.partition, chunk.offset, 1, wait_s=10)
+        for header, batch in batches_in(page.batches):
+            if header.base_offset == chunk.offset and checksum(batch) == chunk.checksum:
+                header = header._replace(
+                    base_offset=0,
+                    epoch=-1,
+                    producer_id=manifest.producers[number // EPOCHS],
+                    producer_epoch=number % EPOCHS,
+                    base_sequence=0,
+                )
+                return seal(header, batch[HEADER_BYTES:])
+    raise DataLossError(
+        f"rows for {delivery.topic}-{delivery.partition} are gone from {STAGING} before they were "
+        f"published; the write has reached the topic only in part, from offset {delivery.floor} "
+        "on; check that, then run it with a new checkpoint or writeId"
+    )

@@ -1,0 +1,98 @@
+"""On an executor: one range of offsets, as Arrow batches with the columns of the Kafka source."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from tinylog_raft.client.reader import Page
+from tinylog_raft.errors import OffsetOutOfRangeError, UnknownTopicError
+from tinylog_raft.records.arrow import columns_in
+from tinylog_raft.spark.link import Link
+from tinylog_raft.spark.options import Reading
+from tinylog_raft.spark.planning import Range, missing, removed, report_loss
+
+_HEADERS = pa.list_(pa.field("element", pa.struct([("key", pa.string()), ("value", pa.binary())])))
+_TIME = pa.timestamp("us", "UTC")
+_MILLISECONDS_MAX = (2**63 - 1) // 1000
+_CREATE_TIME = 0
+_ROWS_MAX = 50_000  # A page of small or compressed records can hold millions.
+
+
+def scan(reading: Reading, wanted: Range) -> Iterator[Any]:
+    with Link(reading.access) as link:
+        for page in _pages(link, reading, wanted):
+            offset, end = page.offset, min(page.next_offset, wanted.end)
+            while offset < end:
+                most = min(end - offset, _ROWS_MAX)
+                records = columns_in(page.batches, offset, most, reading.with_headers)
+                if not records.num_rows:
+                    break
+                offset = records["offset"][-1].as_py() + 1
+                if offset > end:  # Compaction left fewer records than offsets.
+                    records = records.filter(pc.less(records["offset"], end))
+                if records.num_rows:
+                    yield _as_rows(records, wanted, reading.with_headers)
+
+
+def _pages(link: Link, reading: Reading, wanted: Range) -> Iterator[Page]:
+    """Each travels while the one before it is decoded."""
+    coming = link.start(_page(link, reading, wanted, wanted.start))
+    while page := coming.result():
+        coming = link.start(_page(link, reading, wanted, page.next_offset))
+        yield page
+
+
+async def _page(link: Link, reading: Reading, wanted: Range, offset: int) -> Page | None:
+    place, end = (wanted.topic, wanted.partition), wanted.end
+    while offset < end:
+        try:
+            page = await link.fetch(*place, offset, end - offset, wait_s=1)
+            if page.batches:
+                return page
+            await link.fetch(*place, end, 1)  # Refused if the log has become shorter.
+        except OffsetOutOfRangeError as error:
+            start = error.log_start or 0
+            if start <= offset:
+                report_loss(reading, missing(place, error.high_watermark or 0, end))
+                break
+            report_loss(reading, removed(place, offset, min(start, end)))
+            offset = start
+        except UnknownTopicError:
+            report_loss(reading, removed(place, offset, end))
+            break
+    return None
+
+
+def _as_rows(records: Any, wanted: Range, with_headers: bool) -> Any:
+    def constant(value: object, kind: Any) -> Any:
+        return pa.repeat(pa.scalar(value, kind), records.num_rows)
+
+    columns = {
+        "key": records["key"].cast(pa.binary()),
+        "value": records["value"].cast(pa.binary()),
+        "topic": constant(wanted.topic, pa.string()),
+        "partition": constant(wanted.partition, pa.int32()),
+        "offset": records["offset"],
+        "timestamp": _microseconds(records["timestamp"]),
+        "timestampType": constant(_CREATE_TIME, pa.int32()),
+    }
+    if with_headers:
+        headers = records["headers"]
+        # As in the Kafka source, no headers is null. A name keeps its bytes, UTF-8 or not.
+        is_bare = pc.equal(headers.value_lengths(), 0)
+        entries = headers.values.view(_HEADERS.value_type)
+        columns["headers"] = pa.ListArray.from_arrays(
+            headers.offsets, entries, _HEADERS, mask=is_bare
+        )
+    return pa.record_batch(columns)
+
+
+def _microseconds(times: Any) -> Any:
+    try:
+        return times.cast(_TIME)
+    except pa.ArrowInvalid:  # One that Spark cannot hold must not bar the way to the others.
+        numbers = times.view(pa.int64())
+        fits = pc.and_(pc.less(numbers, _MILLISECONDS_MAX), pc.greater(numbers, -_MILLISECONDS_MAX))
+        return pc.if_else(fits, times, None).cast(_TIME)

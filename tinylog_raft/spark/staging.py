@@ -1,0 +1,101 @@
+"""Writing exactly once. Tasks stage chunks; the driver records a manifest and publishes by it.
+
+The first manifest for a write wins. A rerun may compute other rows, but it publishes the first's.
+"""
+
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+
+from tinylog_raft.errors import TopicExistsError, UnknownTopicError
+from tinylog_raft.spark import ledger
+from tinylog_raft.spark.ledger import Chunk, Delivery, Entry, Manifest
+from tinylog_raft.spark.link import Link
+from tinylog_raft.spark.options import Options, Place
+from tinylog_raft.spark.publishing import EPOCHS, STAGING, publish
+
+Staged = Mapping[Place, Sequence[Chunk]]
+
+PARTITIONS = 3
+# A manifest must never name chunks that a power cut could take.
+_SETTINGS = {"retention": "7d", "fsync": "always", "max_batch_bytes": "16MiB"}
+
+
+def is_published(brokers: str | Sequence[str], topic: str, write_id: str, **options: str) -> bool:
+    """Whether all of that write is in the topic. `options` are tlsCa, user and password."""
+    from tinylog_raft.spark.lookups import Lookups
+
+    brokers = brokers if isinstance(brokers, str) else ",".join(brokers)
+    access = Options(options | {"brokers": brokers}).access()
+    with Link(access) as link:
+        for scope in (topic, None):
+            manifest = link.run(Entry(link, _write_key(scope, write_id)).read())
+            if manifest and not manifest.deliveries and topic in manifest.topic_ids:
+                return Lookups(access).topic_ids([topic]).get(topic) == manifest.topic_ids[topic]
+    return False
+
+
+async def create_topics(link: Link) -> None:
+    wanted = [(STAGING, PARTITIONS, _SETTINGS), (ledger.TOPIC, ledger.PARTITIONS, ledger.SETTINGS)]
+    existing = await link.topics()
+    for topic, partitions, settings in wanted:
+        if topic not in existing:
+            with contextlib.suppress(TopicExistsError):
+                await link.client.create_topic(topic, partitions, config=settings)
+
+
+async def commit_micro_batch(link: Link, query_id: str, batch_id: int, staged: Staged) -> None:
+    def still_due(last: Manifest | None) -> tuple[Manifest, Staged] | None:
+        return None if last and last.batch_id >= batch_id else (Manifest(batch_id), staged)
+
+    await _commit(link, Entry(link, f"query/{query_id}"), still_due)
+
+
+async def commit_write(
+    link: Link, topic: str | None, write_id: str, topic_ids: dict[str, str], staged: Staged
+) -> None:
+    """`topic` is None if the rows name their own."""
+
+    def still_due(last: Manifest | None) -> tuple[Manifest, Staged] | None:
+        if last is None:
+            return Manifest(topic_ids=topic_ids), staged
+        # A topic that was created anew has none of the write.
+        anew = {name: id for name, id in topic_ids.items() if last.topic_ids.get(name, id) != id}
+        share = {place: chunks for place, chunks in staged.items() if place[0] in anew}
+        return (Manifest(topic_ids=last.topic_ids | anew), share) if anew else None
+
+    await _commit(link, Entry(link, _write_key(topic, write_id)), still_due)
+
+
+async def _commit(
+    link: Link, entry: Entry, still_due: Callable[[Manifest | None], tuple[Manifest, Staged] | None]
+) -> None:
+    await create_topics(link)
+    ours = None
+    while True:
+        last = await entry.read()
+        if last and last.deliveries:
+            await publish(link, last, is_resumed=last != ours)
+            await entry.replace(last, Manifest(last.batch_id, last.topic_ids))
+        elif due := still_due(last):
+            ours = await _manifest(link, *due)
+            await entry.replace(last, ours)
+        else:
+            return
+
+
+async def _manifest(link: Link, label: Manifest, staged: Staged) -> Manifest:
+    floors = {}
+    for topic in {topic for topic, _ in staged}:
+        for partition in await link.partitions(topic):
+            floors[topic, partition["partition"]] = partition["high_watermark"] or 0
+    for topic, index in sorted(staged.keys() - floors.keys()):
+        raise UnknownTopicError(f"{topic!r} no longer has a partition {index}; run the write again")
+    deliveries = [Delivery(*at, floors[at], list(chunks)) for at, chunks in sorted(staged.items())]
+    longest = max(map(len, staged.values()), default=0)
+    producers = [(await link.layout(STAGING)).producer for _ in range(math.ceil(longest / EPOCHS))]
+    return Manifest(label.batch_id, label.topic_ids, producers, deliveries)
+
+
+def _write_key(topic: str | None, write_id: str) -> str:
+    return f"write/{topic or ''}/{write_id}"
