@@ -1,0 +1,105 @@
+import re
+from pathlib import Path
+
+import pytest
+
+from tinylog_cli.topic_plan import make_plan, read_topics
+from tinylog_raft.errors import InvalidRequestError
+
+EXAMPLE = Path(__file__).parents[2] / "configs" / "topics.toml"
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(text, encoding="utf-8"):
+        (path := tmp_path / "topics.toml").write_text(text, encoding)
+        return path
+
+    return write
+
+
+def test_plan_apply_change_and_prune(tinylog, make_cluster, write):
+    cluster = make_cluster(size=1)
+    tinylog.env["TINYLOG_BROKERS"] = cluster.brokers
+
+    def names():
+        return [topic["name"] for topic in cluster.admin.topics()]
+
+    plan = tinylog("apply", "-f", EXAMPLE, "--dry-run")
+    assert plan.stdout.splitlines() == [
+        "create orders: partitions=6, retention=7d",
+        "create payments: commit=majority, fsync=always",
+        "create customers.latest: partitions=3, cleanup=compact",
+    ]
+    assert names() == ["log"]
+    assert tinylog("apply", "-f", EXAMPLE).stdout == plan.stdout
+    assert names() == ["customers.latest", "log", "orders", "payments"]
+    again = tinylog("apply", "-f", EXAMPLE, "--json")
+    assert again.json() == {"steps": []}
+    assert "kept without --prune: log." in again.stderr
+
+    path = write("[topics.orders]\npartitions = 8\n[topics.payments]\nfsync = 'always'")
+    refused = tinylog("apply", "-f", path, "--prune", check=False)
+    assert (refused.returncode, "--force" in refused.stderr) == (2, True)
+    assert len(cluster.admin.describe_topic("orders")["partitions"]) == 6
+    assert tinylog("apply", "-f", path, "--prune", "--force").stdout.splitlines() == [
+        "alter orders: partitions 6 -> 8, retention 7d -> forever",
+        "delete customers.latest",
+        "delete log",
+    ]
+    assert names() == ["orders", "payments"]
+    config = cluster.admin.describe_topic("orders")["config"]
+    assert (config["partitions"], config["retention"]) == (8, "forever")
+
+
+def test_other_spellings_of_a_value_are_no_change(shared_cluster, topic_name, write):
+    settings = {"retention": "2d", "segment_bytes": "1MiB", "cleanup": "compact,delete"}
+    shared_cluster.create_topic(topic_name, 2, min_isr=3, **settings)
+    text = f"""
+        [topics.{topic_name}]\r
+        retention.ms = 172_800_000
+        "segment.bytes" = 1048576
+        cleanup = "delete, compact"
+        min.insync.replicas = "3"
+    """
+    plan = make_plan(shared_cluster.admin, read_topics(write(text, "utf-16")))
+    assert [step for step in plan if step.action != "delete"] == []
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("partitions = 1", "none can go"),
+        ("commit = 'majority'", "cannot be changed"),
+        ("replicas = 4", "room for 3"),
+        ("min_isr = 4", "min_isr=4 of 3"),
+    ],
+)
+def test_what_cannot_be_done_is_refused_before_any_step(
+    tinylog, shared_cluster, topic_name, write, line, expected
+):
+    shared_cluster.create_topic(topic_name, 2)
+    path = write(f"[topics.{topic_name}-new]\n[topics.{topic_name}]\n{line}")
+    assert expected in tinylog.fails("apply", "-f", path, "-b", shared_cluster.brokers)
+    assert f"{topic_name}-new" not in [topic["name"] for topic in shared_cluster.admin.topics()]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("", "has no topic"),
+        ("[topics]", "has no topic"),
+        ("[[topics]]\nname = 'a'", "like [topics.orders]"),
+        ("[topic.a]", "has 'topic' outside any topic"),
+        ("[topics]\na = 3", "under a line [topics.a]"),
+        ("[topics.a.b]", '[topics."a.b"]'),
+        ("[topics.a.b]\npartitions = 2", '[topics."a.b"]'),
+        ("[topics.a]\npartition = 2", "did you mean partitions?"),
+        ("[topics.a]\npartitions = 1.5", "topic 'a': partitions cannot be '1.5'"),
+        ("[topics.a]\nretention = 7d", "line 2"),
+        ("[topics.__groups]", "reserved"),
+    ],
+)
+def test_a_bad_file_is_refused(write, text, expected):
+    with pytest.raises(InvalidRequestError, match=re.escape(expected)):
+        read_topics(write(text))
