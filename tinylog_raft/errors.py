@@ -128,6 +128,24 @@ class UnknownOutcomeError(TinylogError):
     code = "unknown_outcome"
 
 
+class AccessDeniedError(TinylogError):
+    """Nothing was changed, and asking again in the same way will not help."""
+
+    code = "forbidden"
+
+
+class UnauthenticatedError(AccessDeniedError):
+    code = "unauthenticated"
+
+
+class TlsRequiredError(AccessDeniedError):
+    code = "tls_required"
+
+
+class CrossOriginError(AccessDeniedError):
+    code = "cross_origin"
+
+
 class StartupError(TinylogError):
     code = "cannot_start"
 

@@ -100,7 +100,7 @@ def list_users(path: Path, as_json: bool) -> None:
     """Show each user's role."""
     rows = [{"name": name, "role": one.role.label} for name, one in sorted(_load(path).items())]
     if as_json:
-        output.print_json(rows)
+        output.print_json({"users": rows})
     else:
         output.print_columns(rows, ["name", "role"])
 

@@ -102,9 +102,11 @@ def framed(body):
 
 
 class Connection:
-    def __init__(self, address):
+    def __init__(self, address, tls=None):
         self.socket = socket.create_connection(split_address(address), timeout=60)
         self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_hostname=split_address(address)[0])
         self._file = self.socket.makefile("rb")
         self._numbers = itertools.count(1)
 

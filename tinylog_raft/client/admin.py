@@ -6,15 +6,18 @@ the caller gets UnknownOutcomeError.
 
 import json
 import queue
+import ssl
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from http.client import HTTPConnection, HTTPException
+from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any
 from urllib.parse import quote
 
 from tinylog_raft import errors
 from tinylog_raft.address import split_address
+from tinylog_raft.security.credentials import TLS_REQUIRED, Credentials
+from tinylog_raft.security.tls import why_untrusted
 
 Json = dict[str, Any]
 Settings = Mapping[str, str | int | float | bool]
@@ -23,6 +26,8 @@ PROBE_TIMEOUT_S = 5.0
 PROBE_HEAD_START_S = 0.2
 READ_ATTEMPT_TIMEOUT_S = 10.0
 RETRY_PAUSE_S = 0.2
+
+_NEEDS_TLS = "needs TLS"
 
 _ERRORS_BY_CODE = {
     kind.code: kind
@@ -36,7 +41,14 @@ class UnreachableError(errors.UnavailableError):
 
 
 class Admin:
-    def __init__(self, brokers: Sequence[str], timeout_s: float = 30.0) -> None:
+    def __init__(
+        self,
+        brokers: Sequence[str],
+        timeout_s: float = 30.0,
+        credentials: Credentials | None = None,
+    ) -> None:
+        """By default, the credentials are those in the environment."""
+        self.credentials = credentials or Credentials()
         self.brokers = list(brokers)
         self.timeout_s = timeout_s
 
@@ -78,12 +90,16 @@ class Admin:
         refusal: errors.UnavailableError | None = None
         while (left_s := deadline - time.monotonic()) > 0 or refusal is None:
             try:
-                broker = _first_to_answer(brokers, min(max(left_s, 0), PROBE_TIMEOUT_S))
+                broker = _first_to_answer(
+                    brokers, self.credentials, min(max(left_s, 0), PROBE_TIMEOUT_S)
+                )
             except UnreachableError as error:
                 # A probe that the deadline cut short says less than the refusal before it.
                 raise (refusal if refusal and left_s < PROBE_TIMEOUT_S else error) from None
             try:
-                return _send(broker, method, path, body, deadline - time.monotonic())
+                return _send(
+                    broker, self.credentials, method, path, body, deadline - time.monotonic()
+                )
             except UnreachableError as error:
                 refusal = refusal or error
             except errors.UnavailableError as error:
@@ -101,14 +117,15 @@ def _topic_path(name: str) -> str:
     return "/v1/topics/" + quote(name, safe="", errors="surrogateescape")
 
 
-def _first_to_answer(brokers: list[str], timeout_s: float) -> str:
+def _first_to_answer(brokers: list[str], credentials: Credentials, timeout_s: float) -> str:
     """A paused node accepts a connection, and would carry out a change whenever it woke up."""
     outcomes: queue.SimpleQueue[tuple[str, str | None]] = queue.SimpleQueue()
 
     def probe(broker: str) -> None:
         try:
-            _exchange(broker, "GET", "/healthz", None, timeout_s)  # Any status will do.
-            outcomes.put((broker, None))
+            # Any status will do.
+            response, _ = _exchange(broker, credentials.tls, "GET", "/healthz", {}, None, timeout_s)
+            outcomes.put((broker, _NEEDS_TLS if response.getheader(TLS_REQUIRED) else None))
         except (OSError, HTTPException, UnicodeError) as error:
             outcomes.put((broker, _reason(error)))
 
@@ -130,17 +147,27 @@ def _first_to_answer(brokers: list[str], timeout_s: float) -> str:
         reasons[broker] = reason
         pending -= 1
     tried = ", ".join(f"{broker} ({reason})" for broker, reason in reasons.items())
-    raise UnreachableError(
-        f"no node is reachable at {tried}; check --brokers, or run `tinylog cluster up`"
-    )
+    if _NEEDS_TLS in reasons.values():
+        raise errors.TlsRequiredError(f"cannot use {tried}; set TINYLOG_TLS_CA to the CA's file")
+    advice = "and TINYLOG_TLS_CA" if credentials.tls else "or run `tinylog cluster up`"
+    raise UnreachableError(f"no node is reachable at {tried}; check --brokers, {advice}")
 
 
-def _send(broker: str, method: str, path: str, body: Json | None, timeout_s: float) -> Json:
+def _send(
+    broker: str,
+    credentials: Credentials,
+    method: str,
+    path: str,
+    body: Json | None,
+    timeout_s: float,
+) -> Json:
     is_read = method == "GET"
     if is_read:
         timeout_s = min(timeout_s, READ_ATTEMPT_TIMEOUT_S)
     try:
-        status, content = _exchange(broker, method, path, body, timeout_s)
+        response, content = _exchange(
+            broker, credentials.tls, method, path, credentials.headers, body, timeout_s
+        )
     except (OSError, HTTPException) as error:
         problem = f"{broker} did not complete the request ({_reason(error)})"
         if is_read or isinstance(error, ConnectionRefusedError):
@@ -153,27 +180,39 @@ def _send(broker: str, method: str, path: str, body: Json | None, timeout_s: flo
     except ValueError:
         answer = None
     if isinstance(answer, dict):
-        if status < 300:
+        if response.status < 300:
             return answer
         if "error" in answer and "message" in answer:
             raise _ERRORS_BY_CODE.get(str(answer["error"]), errors.TinylogError)(answer["message"])
     raise errors.TinylogError(
-        f"{broker} gave an unexpected answer (HTTP {status}); check that it is a tinylog node"
+        f"{broker} gave an unexpected answer (HTTP {response.status}); "
+        "check that it is a tinylog node"
     )
 
 
 def _exchange(
-    broker: str, method: str, path: str, body: Json | None, timeout_s: float
-) -> tuple[int, bytes]:
-    connection = HTTPConnection(*split_address(broker), timeout=max(timeout_s, 0.01))
+    broker: str,
+    tls: ssl.SSLContext | None,
+    method: str,
+    path: str,
+    headers: dict[str, str],
+    body: Json | None,
+    timeout_s: float,
+) -> tuple[HTTPResponse, bytes]:
+    (host, port), timeout_s = split_address(broker), max(timeout_s, 0.01)
+    connection = (
+        HTTPSConnection(host, port, timeout=timeout_s, context=tls)
+        if tls
+        else HTTPConnection(host, port, timeout=timeout_s)
+    )
     try:
         if body is None:
-            connection.request(method, path)
+            connection.request(method, path, headers=headers)
         else:
-            headers = {"Content-Type": "application/json"}
+            headers = headers | {"Content-Type": "application/json"}
             connection.request(method, path, json.dumps(body).encode(), headers)
         response = connection.getresponse()
-        return response.status, response.read()
+        return response, response.read()
     finally:
         connection.close()
 
@@ -181,6 +220,8 @@ def _exchange(
 def _reason(error: Exception) -> str:
     if isinstance(error, TimeoutError):
         return "no answer"
+    if isinstance(error, ssl.SSLError):
+        return why_untrusted(error)
     if isinstance(error, OSError):
         return (error.strerror or "connection closed").lower()
     return "not a host name" if isinstance(error, UnicodeError) else "not a tinylog node"

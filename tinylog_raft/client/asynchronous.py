@@ -23,6 +23,7 @@ from tinylog_raft.errors import (
 )
 from tinylog_raft.records.record import Record
 from tinylog_raft.records.runs import records_in
+from tinylog_raft.security.credentials import Credentials
 
 T = TypeVar("T")
 
@@ -33,9 +34,20 @@ class AsyncClient:
     `brokers` is `"host:port,host:port"` or a list; by default TINYLOG_BROKERS, or 127.0.0.1:9092.
     Each request is retried for `timeout` seconds. After UnknownOutcomeError a change may have
     taken effect; after any other TinylogError it has not.
+
+    `tls_ca`, the file of a CA's certificate, turns TLS on. It, `user` and `password` default to
+    TINYLOG_TLS_CA, TINYLOG_USER and TINYLOG_PASSWORD; "" means none.
     """
 
-    def __init__(self, brokers: str | Sequence[str] | None = None, *, timeout: float = 30) -> None:
+    def __init__(
+        self,
+        brokers: str | Sequence[str] | None = None,
+        *,
+        timeout: float = 30,
+        tls_ca: str | os.PathLike[str] | None = None,
+        user: str | None = None,
+        password: str | None = None,
+    ) -> None:
         if brokers is None:
             brokers = os.environ.get("TINYLOG_BROKERS") or "127.0.0.1:9092"
         given = brokers.split(",") if isinstance(brokers, str) else brokers
@@ -46,7 +58,7 @@ class AsyncClient:
             split_address(address)
         if not timeout > 0:
             raise ValueError(f"timeout is a positive number of seconds, not {timeout}")
-        self._admin = Admin(addresses, timeout)
+        self._admin = Admin(addresses, timeout, Credentials(tls_ca, user, password))
         self._transport = Transport(self._admin)
         self._writer = Writer(self._transport)
 

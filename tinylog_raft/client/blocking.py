@@ -79,8 +79,18 @@ def _blocking(
 class Client:
     """A cluster's logs. It has the methods of `AsyncClient`, and threads may share it."""
 
-    def __init__(self, brokers: str | Sequence[str] | None = None, *, timeout: float = 30) -> None:
-        self._client = AsyncClient(brokers, timeout=timeout)
+    def __init__(
+        self,
+        brokers: str | Sequence[str] | None = None,
+        *,
+        timeout: float = 30,
+        tls_ca: str | os.PathLike[str] | None = None,
+        user: str | None = None,
+        password: str | None = None,
+    ) -> None:
+        self._client = AsyncClient(
+            brokers, timeout=timeout, tls_ca=tls_ca, user=user, password=password
+        )
         self._thread = _LoopThread(self._client)
         self._close = weakref.finalize(self, self._thread.close)
 

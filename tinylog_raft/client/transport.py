@@ -31,6 +31,7 @@ class Reply(NamedTuple):
 class Transport:
     def __init__(self, admin: Admin) -> None:
         self._admin = admin
+        self._scheme = "https" if admin.credentials.tls else "http"
         self._nodes = list(admin.brokers)  # The last to fail comes last.
         self._leaders: dict[Hashable, str] = {}
         self._shunned_until: dict[str, float] = {}
@@ -70,7 +71,7 @@ class Transport:
             address = self._leaders.get(about) or self._nodes[0]
             limit_s = max(min(attempt_s, deadline - time.monotonic()), _PAUSE_S_MAX)
             timeout = aiohttp.ClientTimeout(total=limit_s + wait_s, sock_connect=_CONNECT_WAIT_S)
-            url = URL(f"http://{address}{target}", encoded=True)
+            url = URL(f"{self._scheme}://{address}{target}", encoded=True)
             try:
                 async with session.request(
                     method, url, data=body, headers=headers, timeout=timeout
@@ -88,6 +89,8 @@ class Transport:
             if isinstance(error, errors.UnknownOutcomeError):
                 if doubts is not None:
                     doubts.append(error)
+            elif doubts and isinstance(error, errors.AccessDeniedError):
+                raise errors.UnknownOutcomeError(f"it may yet take effect; since then, {error}")
             elif not isinstance(error, errors.UnavailableError):
                 raise error
             self._leaders.pop(about, None)
@@ -115,8 +118,11 @@ class Transport:
                 members = (node["address"] for node in status["nodes"])
                 self._nodes = list(dict.fromkeys([*self._nodes, *members]))
                 self._admin.brokers = list(self._nodes)
+                credentials = self._admin.credentials
                 self._session = aiohttp.ClientSession(
-                    connector=aiohttp.TCPConnector(limit=0), read_bufsize=1 << 20
+                    connector=aiohttp.TCPConnector(limit=0, ssl=credentials.tls or True),
+                    headers=credentials.headers,
+                    read_bufsize=1 << 20,
                 )
             return self._session
 
@@ -129,6 +135,8 @@ def segment(name: str) -> str:
 
 
 def _silence(address: str, failure: Exception) -> errors.TinylogError:
+    if isinstance(failure, aiohttp.ClientConnectorCertificateError):
+        return errors.UnavailableError(f"the certificate of {address} is not trusted; check tls_ca")
     if isinstance(failure, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
         return errors.UnavailableError(f"cannot connect to {address}; see `tinylog status`")
     return errors.UnknownOutcomeError(f"{address} did not answer; see `tinylog status`")

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import ssl
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -12,6 +13,7 @@ from aiohttp import web
 from yarl import URL
 
 from tinylog_raft import errors
+from tinylog_raft.http import access
 from tinylog_raft.http.exchange import Node, find_partition
 from tinylog_raft.metadata.state import Member, MemberState, NodeId
 from tinylog_raft.service.records import COMMIT_WAIT_S
@@ -31,14 +33,15 @@ Answer = Callable[[], Awaitable[web.Response]]
 class Forwarder:
     _session: aiohttp.ClientSession
 
-    def __init__(self, node: Node) -> None:
+    def __init__(self, node: Node, tls: ssl.SSLContext | None) -> None:
         self._node = node
+        self._tls = tls
         self._awaited: defaultdict[NodeId, set[asyncio.Timeout]] = defaultdict(set)
 
     async def lifetime(self, app: web.Application) -> AsyncIterator[None]:
         # No limit, or long polls would keep appends waiting. There is one per client's request.
         async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0),
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_WAIT_S),
         ) as self._session:
             sweeping = asyncio.create_task(self._give_up_on_the_dead())
@@ -89,8 +92,10 @@ class Forwarder:
         wait_s: float = 0.0,
     ) -> web.Response:
         """Raises the other node's refusal as this one's."""
-        url = URL(f"http://{member.address}{target}", encoded=True)
+        url = URL(f"{'https' if self._tls else 'http'}://{member.address}{target}", encoded=True)
         headers = {FORWARDED: "1", **(headers or {})}
+        if authorization := access.authorization.get():
+            headers["Authorization"] = authorization
         try:
             async with (
                 self._while_alive(member.id, wait_s + _ANSWER_WAIT_S),

@@ -1,7 +1,12 @@
 """How a module tells a connection which requests it serves."""
 
 from collections.abc import Awaitable, Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from tinylog_raft.security.roles import Role
+
+if TYPE_CHECKING:
+    from tinylog_raft.kafka.login import Login
 
 Fields = dict[str, Any]
 
@@ -9,6 +14,8 @@ Fields = dict[str, Any]
 class Client(NamedTuple):
     id: str
     host: str
+    role: Role
+    login: "Login | None"  # None on a node that has no users.
 
 
 class Api(NamedTuple):

@@ -3,51 +3,73 @@
 import asyncio
 import logging
 import struct
+from functools import partial
 from typing import Any
 
-from tinylog_raft.kafka import codes, fetch, groups, produce, schemas
+from tinylog_raft.kafka import access, codes, fetch, groups, produce, schemas
 from tinylog_raft.kafka.apis import Api, Client, Fields
+from tinylog_raft.kafka.login import Login
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.schemas import MalformedRequestError
 from tinylog_raft.kafka.served import Served
+from tinylog_raft.security.roles import Role
+from tinylog_raft.security.seldom import warn_seldom
 from tinylog_raft.service.service import Service
 
 logger = logging.getLogger(__name__)
 
 _HEADER = struct.Struct(">hhih").unpack_from
+_LOGIN_BYTES_MAX = 16 << 10
 
 
 class KafkaConnection(OrderedReplies):
     def __init__(self, service: Service, served: Served) -> None:
         super().__init__(service)
         self._served = served
+        self._login = Login(served.users) if served.users else None
+        if self._login:
+            self.frame_bytes_max = _LOGIN_BYTES_MAX
+
+    @property
+    def _role(self) -> Role:
+        return self._login.role if self._login else Role.ADMIN
+
+    @property
+    def _host(self) -> str:
+        peer = self.transport.get_extra_info("peername")
+        return str(peer[0]) if peer else ""
 
     def on_garbage(self, what: str) -> None:
-        peer = self.transport.get_extra_info("peername")
-        logger.warning("closing the connection from %s after %s", peer and peer[0], what)
+        if self._role is Role.ANYONE:  # `what` could quote a password.
+            warn_seldom(logger, "refused a Kafka client at %s that is not logged in", self._host)
+        else:
+            logger.warning("closing the connection from %s after %s", self._host, what)
         self.close()
 
     def on_frame(self, frame: memoryview) -> None:
         if self.service.has_ended:
             return
         try:
+            if self._login and self._login.expects_bare_token:
+                reply = self.expect_reply(0, len(frame))
+                reply.cancel = asyncio.create_task(self._take_token(reply, bytes(frame))).cancel
+                return
             key, version, correlation_id, name_bytes = _HEADER(frame)
             reply = self.expect_reply(correlation_id, len(frame))
             lowest, highest = self._served.versions.get(key, (0, -1))
             body_at = 10 + max(name_bytes, 0)
             if not lowest <= version <= highest:
                 self._refuse_version(reply, key, version)
+            elif self._role < self._served.roles[key]:
+                self._deny(reply, key, version, frame, body_at)
             elif key == schemas.PRODUCE:
-                produce.handle(self, reply, version, frame, body_at)
+                produce.handle(self, reply, version, frame, body_at, is_allowed=True)
             elif key == schemas.FETCH:
                 fetch.handle(self, reply, version, frame, body_at)
             elif key == groups.CONSUMER_GROUP_HEARTBEAT:
                 self.answer(reply, [groups.refuse_newer_protocol(correlation_id)])
             else:
-                api = self._served.apis[key]
-                request = schemas.decode_request(api.name, version, frame)
-                task = asyncio.create_task(self._serve(reply, api, version, request))
-                reply.cancel = task.cancel
+                self._begin(reply, self._served.apis[key], version, frame)
         except (MalformedRequestError, struct.error) as error:
             self.on_garbage(f"a malformed request: {error}")
         except Exception as error:
@@ -60,6 +82,20 @@ class KafkaConnection(OrderedReplies):
         else:
             self.on_garbage(f"version {version} of Kafka request {key}, which is not served")
 
+    def _deny(self, reply: Reply, key: int, version: int, frame: memoryview, body_at: int) -> None:
+        """A user gets an error code; anyone else, a closed connection."""
+        is_user = self._role is not Role.ANYONE
+        if is_user and key == schemas.PRODUCE:
+            produce.handle(self, reply, version, frame, body_at, is_allowed=False)
+        elif is_user and (api := self._served.apis.get(key)):
+            self._begin(reply, api._replace(handle=partial(access.deny, api.name)), version, frame)
+        else:
+            self.on_garbage(f"request {key}, which its role does not allow")
+
+    def _begin(self, reply: Reply, api: Api, version: int, frame: memoryview) -> None:
+        request = schemas.decode_request(api.name, version, frame)
+        reply.cancel = asyncio.create_task(self._serve(reply, api, version, request)).cancel
+
     def _send(self, reply: Reply, api: Api, version: int, fields: Fields) -> None:
         response = schemas.encode_response(api.name, version, reply.correlation_id, fields)
         self.answer(reply, [response], len(response))
@@ -67,10 +103,24 @@ class KafkaConnection(OrderedReplies):
     async def _serve(self, reply: Reply, api: Api, version: int, request: Any) -> None:
         try:
             if not self.service.has_ended:  # Its logs are closed by now.
-                peer = self.transport.get_extra_info("peername")
-                client = Client(request.header.client_id or "", peer[0] if peer else "")
+                client = Client(request.header.client_id or "", self._host, self._role, self._login)
                 self._send(reply, api, version, await api.handle(request, version, client))
         except Exception as error:  # Such as a null where the protocol allows none.
             logger.debug("cannot answer Kafka request %d", api.key, exc_info=True)
             self.on_garbage(f"request {api.key}, which cannot be answered: {error!r}")
+        self._end_turn()
+
+    async def _take_token(self, reply: Reply, token: bytes) -> None:
+        assert self._login
+        answer = await self._login.step(token, self._host)
+        if answer is not None:
+            self.answer(reply, [len(answer).to_bytes(4) + answer])
+        self._end_turn()
+
+    def _end_turn(self) -> None:
         self.service.end_turn()
+        if self._login and self.is_open:
+            if self._login.has_failed:
+                self.close()
+            elif self._role is not Role.ANYONE:
+                self.frame_bytes_max = OrderedReplies.frame_bytes_max

@@ -9,7 +9,7 @@ from tinylog_raft.errors import (
     UnknownOutcomeError,
     UnknownProducerError,
 )
-from tinylog_raft.kafka import codes
+from tinylog_raft.kafka import access, codes
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, INT16, INT32, UINT32, MalformedRequestError
 from tinylog_raft.records.batch import read_header
@@ -109,7 +109,12 @@ class _Produce:
 
 
 def handle(
-    connection: OrderedReplies, reply: Reply, version: int, frame: memoryview, at: int
+    connection: OrderedReplies,
+    reply: Reply,
+    version: int,
+    frame: memoryview,
+    at: int,
+    is_allowed: bool,
 ) -> None:
     if version >= 3:
         at += 2 + max(INT16.unpack_from(frame, at)[0], 0)  # The transactional id.
@@ -128,6 +133,10 @@ def handle(
             produce.unanswered += 1
             traffic.appends += 1
             traffic.received_bytes += len(batch)
+            if not is_allowed:
+                code = codes.TOPIC_AUTHORIZATION_FAILED
+                produce.fill(slot, index, code, -1, access.why_denied("Produce"))
+                continue
             if version < 3 or not -1 <= acks <= 1:
                 code = codes.UNSUPPORTED_VERSION if version < 3 else codes.INVALID_REQUIRED_ACKS
                 produce.fill(slot, index, code, -1, None)

@@ -76,7 +76,8 @@ class OrderedReplies(FramedProtocol):
         if self.is_open:
             self.resume()
             self.is_open = False
-            self.transport.write_eof()
+            if self.transport.can_write_eof():  # Not with TLS.
+                self.transport.write_eof()
 
     def pause_writing(self) -> None:
         self._is_congested = True

@@ -4,7 +4,7 @@ import functools
 import struct
 from typing import Any
 
-from kafka.protocol import admin, consumer, metadata, producer
+from kafka.protocol import admin, consumer, metadata, producer, sasl
 
 from tinylog_raft.kafka.apis import Fields as Fields
 from tinylog_raft.metadata.settings import PARTITIONS_MAX
@@ -25,7 +25,7 @@ class MalformedRequestError(Exception):
 
 @functools.cache
 def _class(name: str) -> Any:
-    modules = (metadata, consumer, producer, admin)
+    modules = (metadata, consumer, producer, admin, sasl)
     return next(getattr(module, name) for module in modules if hasattr(module, name))
 
 

@@ -3,24 +3,32 @@
 from typing import Any
 
 from tinylog_raft.groups.service import Groups
-from tinylog_raft.kafka import administration, codes, offsets
+from tinylog_raft.kafka import access, administration, codes, login, offsets
 from tinylog_raft.kafka import groups as group_requests
 from tinylog_raft.kafka.apis import Api, Client, Fields
 from tinylog_raft.kafka.schemas import API_VERSIONS, FETCH, PRODUCE
 from tinylog_raft.kafka.topics import Topics
+from tinylog_raft.security.users import Users
 from tinylog_raft.service.admin import Admin
 from tinylog_raft.service.service import Service
 
 # librdkafka stops compressing unless it sees Produce 0, FindCoordinator and Fetch 10.
-_WITHOUT_SCHEMA = {PRODUCE: (0, 8), FETCH: (4, 11), group_requests.CONSUMER_GROUP_HEARTBEAT: (0, 1)}
+_WITHOUT_SCHEMA = {
+    PRODUCE: ("Produce", (0, 8)),
+    FETCH: ("Fetch", (4, 11)),
+    group_requests.CONSUMER_GROUP_HEARTBEAT: ("ConsumerGroupHeartbeat", (0, 1)),
+}
 
 
 class Served:
-    def __init__(self, service: Service, admin: Admin, topics: Topics, groups: Groups) -> None:
+    def __init__(
+        self, service: Service, admin: Admin, topics: Topics, groups: Groups, users: Users | None
+    ) -> None:
         self._service = service
+        self.users = users
         apis = [
             Api(2, "ListOffsets", 1, 7, self._list_offsets),
-            Api(3, "Metadata", 0, 12, lambda request, v, _: topics.metadata(request, v)),
+            Api(3, "Metadata", 0, 12, topics.metadata),
             Api(API_VERSIONS, "ApiVersions", 0, 4, self._api_versions),
             Api(19, "CreateTopics", 2, 4, lambda request, v, _: topics.create(request, v)),
             Api(20, "DeleteTopics", 1, 3, lambda request, v, _: topics.delete(request, v)),
@@ -28,9 +36,12 @@ class Served:
             Api(23, "OffsetForLeaderEpoch", 2, 3, self._offset_for_leader_epoch),
             *administration.apis(service, admin),
             *group_requests.apis(groups),
+            *(login.APIS if users else []),
         ]
         self.apis = {api.key: api for api in apis}
-        self.versions = _WITHOUT_SCHEMA | {api.key: (api.lowest, api.highest) for api in apis}
+        served = _WITHOUT_SCHEMA | {api.key: (api.name, (api.lowest, api.highest)) for api in apis}
+        self.versions = {key: versions for key, (_, versions) in served.items()}
+        self.roles = {key: access.role_for(name) for key, (name, _) in served.items()}
 
     def advertisement(self, code: int) -> Fields:
         served = [

@@ -14,10 +14,12 @@ from tinylog_raft.errors import (
     TopicExistsError,
 )
 from tinylog_raft.kafka import codes
+from tinylog_raft.kafka.apis import Client
 from tinylog_raft.kafka.configs import given_settings
 from tinylog_raft.kafka.schemas import Fields
 from tinylog_raft.metadata.settings import check_topic_name, is_internal
 from tinylog_raft.metadata.state import MemberState, NodeId, Partition, Topic
+from tinylog_raft.security.roles import Role
 from tinylog_raft.service.admin import Admin
 from tinylog_raft.service.core import Core
 
@@ -36,12 +38,13 @@ class Topics:
         self._admin = admin
         self._auto_create = auto_create
 
-    async def metadata(self, request: Any, version: int) -> Fields:
+    async def metadata(self, request: Any, version: int, client: Client) -> Fields:
         core = self._core
         asked = request.topics if request.topics or version else None
         if asked:
             asked = list({(wanted.name or wanted.topic_id): wanted for wanted in asked}.values())
-        may_create = self._auto_create and (version < 4 or request.allow_auto_topic_creation)
+        wants_them = version < 4 or request.allow_auto_topic_creation
+        may_create = self._auto_create and wants_them and client.role >= Role.WRITE
         refusals = {}
         for name in (wanted.name for wanted in asked or ()):
             if name is not None and name not in core.state.topics:

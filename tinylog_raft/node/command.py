@@ -13,12 +13,22 @@ from tinylog_raft.node.signals import stop_signals
 @click.option("--data-dir", metavar="DIR", help="Where this node keeps everything.")
 @click.option("--listen", metavar="HOST:PORT", help="Its one port.  [default: 127.0.0.1:9092]")
 @click.option("--advertise", metavar="HOST:PORT", help="How others reach it.  [default: --listen]")
+@click.option("--external-listen", metavar="HOST:PORT", help="A second port, for clients only.")
+@click.option("--external-advertise", metavar="HOST:PORT", help="How they reach that one.")
 @click.option("--peers", metavar="A,B,C", help="Every node's address, this one's included.")
 @click.option(
     "--roles", metavar="logs,groups", help="Topics, consumer groups or both.  [default: both]"
 )
+@click.option("--rack", metavar="NAME", help="Its rack or zone.")
 @click.option("--config", metavar="FILE", help="A TOML file of settings.")
-@click.option("--insecure", is_flag=True, default=None, help="Allow listening beyond loopback.")
+@click.option("--tls-cert", metavar="FILE", help="Its certificate; turns TLS on.")
+@click.option("--tls-key", metavar="FILE", help="The certificate's private key.")
+@click.option("--tls-ca", metavar="FILE", help="The CA of its peers' certificates.")
+@click.option("--users-file", metavar="FILE", help="Who may log in; see `tinylog user`.")
+@click.option("--cluster-secret-file", metavar="FILE", help="A secret that all nodes share.")
+@click.option(
+    "--insecure", is_flag=True, default=None, help="Listen beyond loopback with no authentication."
+)
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]))
 def serve(config: str | None, **flags: object) -> None:
     """Run a node. The same command founds a cluster and restarts a member.

@@ -1,11 +1,12 @@
 """A node's settings. A flag wins over a TINYLOG_* variable, which wins over the TOML file."""
 
 import codecs
+import contextlib
 import difflib
 import ipaddress
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ import msgspec
 from tinylog_raft.address import split_address
 from tinylog_raft.errors import InvalidSettingError
 from tinylog_raft.metadata.state import Role
+from tinylog_raft.units import parse_duration, parse_size
 
 ROLES: tuple[Role, ...] = ("logs", "groups")
 
@@ -22,9 +24,19 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     data_dir: str
     listen: str = "127.0.0.1:9092"
     advertise: str = ""
+    external_listen: str = ""
+    external_advertise: str = ""
     peers: tuple[str, ...] = ()
     roles: tuple[Role, ...] = ROLES
+    rack: str = ""
+    rebuild_after: float = 600.0  # Seconds.
+    move_rate: int = 32 << 20  # Bytes a second.
     auto_create_topics: bool = True
+    tls_cert: str = ""
+    tls_key: str = ""
+    tls_ca: str = ""
+    users_file: str = ""
+    cluster_secret_file: str = ""
     insecure: bool = False
     runtime_dir: str = "/dev/shm"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -33,16 +45,46 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     def address(self) -> str:
         return self.advertise or self.listen
 
+    @property
+    def external_address(self) -> str:
+        """Empty if there is no second listener."""
+        return self.external_advertise or self.external_listen
+
+    @property
+    def exposed(self) -> str | None:
+        """An address that it listens on beyond loopback."""
+        for address in filter(None, (self.listen, self.external_listen)):
+            ip = _as_ip(host := _host_of(address))
+            if not (host == "localhost" or (ip and ip.is_loopback)):
+                return address
+        return None
+
 
 _NAMES = Config.__struct_fields__
 _TYPES = {field.name: field.type for field in msgspec.structs.fields(Config)}
-_PATHS = ("data_dir", "runtime_dir")
+_PATHS = (
+    "data_dir",
+    "runtime_dir",
+    "tls_cert",
+    "tls_key",
+    "tls_ca",
+    "users_file",
+    "cluster_secret_file",
+)
+_ADDRESSES = ("listen", "advertise", "external_listen", "external_advertise")
+_QUANTITIES: dict[str, Callable[[str], float]] = {
+    "rebuild_after": parse_duration,
+    "move_rate": parse_size,
+}
 _EXPECTED = {
     **dict.fromkeys(_PATHS, "a path"),
-    **dict.fromkeys(("listen", "advertise"), 'an address, such as "127.0.0.1:9092"'),
+    **dict.fromkeys(_ADDRESSES, 'an address, such as "127.0.0.1:9092"'),
     **dict.fromkeys(("auto_create_topics", "insecure"), "true or false"),
     "peers": "a list of addresses",
     "roles": "logs, groups or both, as in logs,groups",
+    "rack": "a name",
+    "rebuild_after": "a duration above zero, such as 10m",
+    "move_rate": "bytes a second, above zero, such as 32MiB",
     "log_level": "debug, info, warning or error",
 }
 
@@ -61,11 +103,17 @@ def load_config(
         raise InvalidSettingError("say where to keep the data, with --data-dir")
     config = Config(**given)
     _check_addresses(config)
+    _check_security(config)
     return config
 
 
 def _parse(name: str, value: object, source: str) -> Any:
     refusal = InvalidSettingError(f"{source} cannot be {value!r}; it must be {_EXPECTED[name]}")
+    if name in _QUANTITIES:
+        with contextlib.suppress(ValueError):
+            if (quantity := _QUANTITIES[name](str(value))) > 0:
+                return quantity
+        raise refusal
     if isinstance(value, str):
         if name in _PATHS:
             if "\0" in value:
@@ -106,21 +154,47 @@ def _read_file(path: Path) -> dict[str, Any]:
 
 
 def _check_addresses(config: Config) -> None:
-    listen_host, host, *_ = map(_host_of, (config.listen, config.address, *config.peers))
-    if (ip := _as_ip(host)) and ip.is_unspecified:
-        raise InvalidSettingError(
-            f"nobody can connect to {config.address}; give --advertise an address that they can"
-        )
-    ip = _as_ip(listen_host)
-    if not (config.insecure or listen_host == "localhost" or (ip and ip.is_loopback)):
-        raise InvalidSettingError(
-            f"anyone who can reach {config.listen} could read, write and delete everything; "
-            "pass --insecure if that network is trusted"
-        )
+    for address in (config.listen, *config.peers):
+        _host_of(address)
+    if config.external_advertise and not config.external_listen:
+        raise InvalidSettingError("--external-advertise needs --external-listen")
+    advertised = {"--advertise": config.address}
+    if config.external_listen:
+        _host_of(config.external_listen)
+        advertised["--external-advertise"] = config.external_address
+    for flag, address in advertised.items():
+        if (ip := _as_ip(_host_of(address))) and ip.is_unspecified:
+            raise InvalidSettingError(
+                f"nobody can connect to {address}; give {flag} an address that they can"
+            )
     if len(set(config.peers)) < len(config.peers):
         raise InvalidSettingError("--peers names an address twice")
     if config.peers and config.address not in config.peers:
         raise InvalidSettingError(f"--peers must include this node's own address, {config.address}")
+
+
+def _check_security(config: Config) -> None:
+    if config.exposed and not (config.insecure or config.users_file or config.cluster_secret_file):
+        raise InvalidSettingError(
+            f"anyone who can reach {config.exposed} could read, write and delete everything; give "
+            "--users-file and --cluster-secret-file, or pass --insecure if that network is trusted"
+        )
+    if (
+        config.users_file
+        and not config.cluster_secret_file
+        and set(config.peers) - {config.address}
+    ):
+        raise InvalidSettingError(
+            "with --users-file, nodes must prove themselves too; give each the same "
+            "--cluster-secret-file"
+        )
+    if any((config.tls_cert, config.tls_key, config.tls_ca)) and not (
+        config.tls_cert and config.tls_key
+    ):
+        raise InvalidSettingError(
+            "TLS needs both --tls-cert and --tls-key; for no TLS, give neither, and no --tls-ca or "
+            "TINYLOG_TLS_CA"
+        )
 
 
 def _host_of(address: str) -> str:

@@ -19,7 +19,9 @@ from tinylog_raft.metadata.machine import founding_state
 from tinylog_raft.metadata.state import Member
 from tinylog_raft.node.config import ROLES, Config
 from tinylog_raft.replication.rules import RULES
-from tinylog_raft.service.handshake import Answer, Founding, Hello, probe
+from tinylog_raft.security.policy import Security
+from tinylog_raft.service.handshake import Answer, Founding, Hello
+from tinylog_raft.service.peering import probe
 from tinylog_raft.storage.directory import DataDirectory
 
 logger = logging.getLogger(__name__)
@@ -41,8 +43,11 @@ def _voters(members: int) -> range:
 
 
 class Founder:
-    def __init__(self, config: Config, directory: DataDirectory, store: RaftStore) -> None:
+    def __init__(
+        self, config: Config, directory: DataDirectory, store: RaftStore, security: Security
+    ) -> None:
         self._config = config
+        self._security = security
         self._directory = directory
         self._store = store
         self._identity = directory.identity.member
@@ -134,7 +139,8 @@ class Founder:
 
     async def _ask_peers(self) -> dict[str, Answer | None]:
         others = [peer for peer in self._peers if peer != self._config.address]
-        return dict(zip(others, await asyncio.gather(*map(probe, others)), strict=True))
+        answers = await asyncio.gather(*(probe(peer, self._security) for peer in others))
+        return dict(zip(others, answers, strict=True))
 
     def _consider(self, answers: dict[str, Answer | None]) -> Founding | None:
         founded = {peer: a.founding for peer, a in answers.items() if a and a.founding}
@@ -153,7 +159,9 @@ class Founder:
                 "--data-dir and --listen"
             )
         if silent := ", ".join(peer for peer, answer in answers.items() if answer is None):
-            self.waiting_for = f"waiting for {silent} to start; check --peers if it has"
+            is_secured = self._security.secret or self._security.client_tls
+            suspects = "--peers, TLS and the cluster secret" if is_secured else "--peers"
+            self.waiting_for = f"waiting for {silent} to start; check {suspects} if it has"
             return None
         nodes = {self._config.address: self.answer(None)}
         for peer, answer in answers.items():

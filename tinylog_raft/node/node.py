@@ -24,6 +24,7 @@ from tinylog_raft.node.config import Config
 from tinylog_raft.node.founding import Founder
 from tinylog_raft.node.port import Port, bind
 from tinylog_raft.node.signals import stop_signals
+from tinylog_raft.security.policy import load_security
 from tinylog_raft.service import status
 from tinylog_raft.service.admin import Admin
 from tinylog_raft.service.handshake import Answer, Hello
@@ -45,11 +46,20 @@ _GOODBYE_S = 0.5
 class Node:
     def __init__(self, config: Config) -> None:
         self._config = config
+        self._security = load_security(
+            tls_cert=config.tls_cert,
+            tls_key=config.tls_key,
+            tls_ca=config.tls_ca,
+            users_file=config.users_file,
+            cluster_secret_file=config.cluster_secret_file,
+        )
+        if config.exposed and not (config.users_file or config.insecure):
+            logger.warning("with no --users-file, anyone at %s may do anything", config.exposed)
         self._listener: socket.socket = bind(config.listen)
         try:
             self._directory = DataDirectory(Path(config.data_dir))
             self._raft_store = RaftStore(self._directory.root / "raft")
-            self._founder = Founder(config, self._directory, self._raft_store)
+            self._founder = Founder(config, self._directory, self._raft_store, self._security)
         except OSError as error:
             raise StartupError(f"cannot use {config.data_dir}: {error}") from None
         self._clients: WeakSet[KafkaConnection] = WeakSet()
@@ -87,13 +97,13 @@ class Node:
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
         own_host = split_address(self._config.address)[0]
-        app = create_app(self, own_host, self._config.auto_create_topics)
+        app = create_app(self, own_host, self._config.auto_create_topics, self._security)
         runner = web.AppRunner(
             app, access_log=None, shutdown_timeout=0.1, max_line_size=URL_BYTES_MAX
         )
         await runner.setup()
         assert runner.server
-        port = Port(self._listener, lambda: Inbound(self._greet), runner.server)
+        port = Port(self._listener, lambda: Inbound(self._greet), runner.server, self._security)
         logger.debug("listening on %s", self._config.listen)
         try:
             async with asyncio.TaskGroup() as tasks:
@@ -130,12 +140,14 @@ class Node:
         if self._founder.is_alone:  # It would be serving before any later check.
             await self._founder.check_peers()
         logs = self._open_logs()
-        service = self._service = Service(me, self._config.address, self._raft_store, logs)
+        service = self._service = Service(
+            me, self._config.address, self._raft_store, logs, self._security
+        )
         await service.load()
         self._admin = Admin(service)
         topics = Topics(service.core, self._admin, self._config.auto_create_topics)
         groups = self._groups = Groups(service)
-        served = Served(service, self._admin, topics, groups)
+        served = Served(service, self._admin, topics, groups, self._security.users)
 
         def new_client() -> KafkaConnection:
             self._clients.add(client := KafkaConnection(service, served))

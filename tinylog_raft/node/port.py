@@ -1,4 +1,4 @@
-"""The node's one port. A connection's first byte tells Kafka, a peer and HTTP apart."""
+"""The node's one port. A connection's first bytes tell TLS, Kafka, a peer and HTTP apart."""
 
 import asyncio
 import errno
@@ -6,17 +6,20 @@ import logging
 import os
 import resource
 import socket
-import time
 from collections.abc import Callable
+from typing import cast
 
 from tinylog_raft.address import split_address
 from tinylog_raft.errors import StartupError
+from tinylog_raft.security.policy import Security
+from tinylog_raft.security.seldom import warn_seldom
+from tinylog_raft.service.framing import FramedProtocol
 from tinylog_raft.service.handshake import PREAMBLE
+from tinylog_raft.service.peering import Gate, hand_over
 
 logger = logging.getLogger(__name__)
 
 _FIRST_BYTE_S = 60.0
-_WARN_EVERY_S = 10.0
 _CONNECTIONS_SHARE = 0.6  # Of the descriptors; open segments take a quarter.
 _TLS = 0x16  # Kafka's first byte is the top of a length, far below this.
 
@@ -41,12 +44,15 @@ def bind(address: str) -> socket.socket:
 
 
 class Port:
-    def __init__(self, listener: socket.socket, peer: Factory, http: Factory) -> None:
+    def __init__(
+        self, listener: socket.socket, peer: Factory, http: Factory, security: Security
+    ) -> None:
         self.kafka: Factory | None = None  # Until there is a cluster to describe.
         self._listener = listener
-        self._peer = peer
+        secret = security.secret
+        self._peer = (lambda: Gate(secret, peer)) if secret else peer
         self._http = http
-        self._warn_at = 0.0
+        self._tls = security.server_tls
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -65,20 +71,32 @@ class Port:
 
     def _turn_away(self, connection: socket.socket) -> None:
         connection.close()
-        if (now := time.monotonic()) >= self._warn_at:
-            self._warn_at = now + _WARN_EVERY_S
-            logger.warning("turning connections away; raise the limit on open files (ulimit -n)")
+        warn_seldom(logger, "turning connections away; raise the limit on open files (ulimit -n)")
 
     async def _hand_on(self, connection: socket.socket) -> None:
+        accept = asyncio.get_running_loop().connect_accepted_socket
         try:
-            factory = self._choose(await _peek(connection))
-            if factory:
-                connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                await asyncio.get_running_loop().connect_accepted_socket(factory, connection)
+            first = await _peek(connection)
+            connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            if self._tls and first and first[0] == _TLS:
+                await accept(lambda: _Decrypted(self._choose), connection, ssl=self._tls)
+                return
+            if factory := self._choose_unencrypted(first, connection):
+                await accept(factory, connection)
                 return
         except OSError as error:
             logger.debug("a connection ended before it began: %r", error)
         connection.close()
+
+    def _choose_unencrypted(self, first: bytes, connection: socket.socket) -> Factory | None:
+        factory = self._choose(first)
+        if first and first[0] == _TLS:
+            caller = connection.getpeername()[0]
+            warn_seldom(logger, "refused TLS from %s: this node has no --tls-cert", caller)
+        elif self._tls and factory and factory is not self._http:  # HTTP answers only probes.
+            warn_seldom(logger, "refused %s, which did not use TLS", connection.getpeername()[0])
+            return None
+        return factory
 
     def _choose(self, first: bytes) -> Factory | None:
         if not first or first[0] == _TLS:
@@ -86,6 +104,38 @@ class Port:
         if first[0] < _TLS:
             return self.kafka
         return self._peer if PREAMBLE.startswith(first) else self._http
+
+
+class _Decrypted(asyncio.Protocol):
+    """Inside TLS there is no peeking, so this reads the first bytes and passes them on."""
+
+    def __init__(self, choose: Callable[[bytes], Factory | None]) -> None:
+        self._choose = choose
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        loop = asyncio.get_running_loop()
+        self._deadline = loop.call_later(_FIRST_BYTE_S, self._transport.abort)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        self._deadline.cancel()
+        factory = self._choose(data[: len(PREAMBLE)])
+        if factory is None:
+            self._transport.abort()
+            return
+        hand_over(self._transport, protocol := factory())
+        if not isinstance(protocol, FramedProtocol):
+            cast(asyncio.Protocol, protocol).data_received(data)
+            return
+        unread = memoryview(data)
+        while unread and protocol.is_open:
+            buffer = protocol.get_buffer(len(unread))
+            size = min(len(buffer), len(unread))
+            buffer[:size], unread = unread[:size], unread[size:]
+            protocol.buffer_updated(size)
 
 
 def _leaves_room_for_files(connection: socket.socket) -> bool:

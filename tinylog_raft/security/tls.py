@@ -45,5 +45,5 @@ def client_context(ca: str) -> ssl.SSLContext:
 
 def why_untrusted(error: ssl.SSLError) -> str:
     if isinstance(error, ssl.SSLCertVerificationError):
-        return f"its certificate is not trusted ({error.verify_message.rstrip('.')})"
-    return f"TLS failed ({(error.reason or 'connection closed').lower().replace('_', ' ')})"
+        return f"its certificate is not trusted: {error.verify_message.rstrip('.')}"
+    return f"TLS failed: {(error.reason or 'connection closed').lower().replace('_', ' ')}"

@@ -1,11 +1,9 @@
 """How a connection between nodes opens: a preamble, a hello, and the answer to it."""
 
-import asyncio
 from typing import Literal
 
 import msgspec
 
-from tinylog_raft.address import split_address
 from tinylog_raft.metadata.state import Member, NodeId, Role
 
 PREAMBLE = b"TLOG"
@@ -52,20 +50,3 @@ def framed(message: object) -> bytearray:
     _encode_into(message, frame, 4)
     frame[:4] = (len(frame) - 4).to_bytes(4)
     return frame
-
-
-async def probe(address: str) -> Answer | None:
-    """Who is at this address; None unless a node answers in time."""
-    try:
-        async with asyncio.timeout(HANDSHAKE_S):
-            reader, writer = await asyncio.open_connection(*split_address(address))
-            try:
-                writer.write(PREAMBLE + framed(Hello(PROTOCOL, "probe")))
-                size = int.from_bytes(await reader.readexactly(4))
-                if size > HANDSHAKE_BYTES_MAX:
-                    return None
-                return msgspec.msgpack.decode(await reader.readexactly(size), type=Answer)
-            finally:
-                writer.close()
-    except (OSError, EOFError, *UNDECODABLE):
-        return None

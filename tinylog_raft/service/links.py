@@ -12,6 +12,7 @@ import msgspec
 from tinylog_raft.address import split_address
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.replication.messages import Copy, Fetch, Fetched, SessionLost, WantCopy
+from tinylog_raft.security.policy import Security
 from tinylog_raft.service.core import Core
 from tinylog_raft.service.framing import FramedProtocol
 from tinylog_raft.service.handshake import (
@@ -26,6 +27,7 @@ from tinylog_raft.service.handshake import (
     framed,
 )
 from tinylog_raft.service.messages import PeerMessage
+from tinylog_raft.service.peering import connect_to_peer
 
 logger = logging.getLogger(__name__)
 
@@ -146,8 +148,9 @@ class _Outbound(_Link):
 
 
 class Links:
-    def __init__(self, driver: _Driver, address: str) -> None:
+    def __init__(self, driver: _Driver, address: str, security: Security) -> None:
         self._driver = driver
+        self._security = security
         self._address = address
         self._control: dict[NodeId, _Link] = {}
         self._asking: dict[NodeId, _Link] = {}
@@ -247,8 +250,7 @@ class Links:
     async def _dial(self, link: _Outbound, node: NodeId) -> None:
         address = self._heard_addresses.get(node, self._driver.core.state.members[node].address)
         async with asyncio.timeout(HANDSHAKE_S):
-            loop = asyncio.get_running_loop()
-            await loop.create_connection(lambda: link, *split_address(address))
+            await connect_to_peer(address, self._security, link)
             await link.answered.wait()
         if link.refusal and self._refusals.get(node) != link.refusal:
             self._refusals[node] = link.refusal

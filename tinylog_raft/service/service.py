@@ -11,6 +11,7 @@ from tinylog_raft.consensus.raft import Writes
 from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.errors import StorageError
 from tinylog_raft.metadata.state import NodeId
+from tinylog_raft.security.policy import UNSECURED, Security
 from tinylog_raft.service.core import TICK_S, Core
 from tinylog_raft.service.links import Links
 from tinylog_raft.service.meters import Meters
@@ -21,7 +22,14 @@ _LOAD_POLL_S = 0.002
 
 
 class Service:
-    def __init__(self, me: NodeId, address: str, raft_store: RaftStore, logs: LogStore) -> None:
+    def __init__(
+        self,
+        me: NodeId,
+        address: str,
+        raft_store: RaftStore,
+        logs: LogStore,
+        security: Security = UNSECURED,
+    ) -> None:
         self._loop = asyncio.get_running_loop()
         self._raft_store = raft_store
         self._raft_thread = ThreadPoolExecutor(1, "raft")
@@ -31,7 +39,7 @@ class Service:
         self._jobs: dict[Future[None], Callable[[OSError | None], None]] = {}
         self._producers_named = 0
         self.meters = Meters()
-        self.links = Links(self, address)
+        self.links = Links(self, address, security)
         self.send = self.links.send
         self.core = Core(me, address, raft_store.load(), logs, self, random.Random())
 

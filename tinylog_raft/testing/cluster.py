@@ -19,6 +19,7 @@ from typing import Self
 
 from tinylog_raft.client.admin import Admin, Json
 from tinylog_raft.errors import TinylogError, UnavailableError
+from tinylog_raft.security.credentials import NO_CREDENTIALS, Credentials
 from tinylog_raft.supervisor.ports import HOST, reserve_ports
 from tinylog_raft.testing.node import Node
 from tinylog_raft.testing.waiting import wait_for
@@ -38,6 +39,7 @@ class Cluster:
         size: int = 3,
         settings: Mapping[str, str] | None = None,
         advertise: Sequence[str] | None = None,
+        credentials: Credentials = NO_CREDENTIALS,
     ) -> None:
         """Starts no node. `advertise` gives the addresses of proxies in front of the nodes."""
         directory.mkdir(parents=True, exist_ok=True)
@@ -60,6 +62,7 @@ class Cluster:
                     peers=self.addresses,
                     settings=settings or {},
                     process_group=reaper.pid,
+                    credentials=credentials,
                 )
                 for number, (listen, address) in enumerate(
                     zip(listens, self.addresses, strict=True), start=1
@@ -67,7 +70,7 @@ class Cluster:
             ]
             self._resources = resources.pop_all()
         self.brokers = ",".join(self.addresses)
-        self.admin = Admin(listens)
+        self.admin = Admin(listens, credentials=credentials)
 
     def __enter__(self) -> Self:
         try:
@@ -180,7 +183,7 @@ class Cluster:
 
     def _responsive(self) -> Admin:
         listens = [node.listen for node in self.nodes if node.responsive]
-        return Admin(listens or self.admin.brokers, timeout_s=10.0)
+        return Admin(listens or self.admin.brokers, 10.0, self.admin.credentials)
 
     def _members(self) -> dict[int, Node]:
         by_address = {node.address: node for node in self.nodes}

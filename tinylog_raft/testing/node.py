@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from tinylog_raft.client.admin import Admin
+from tinylog_raft.security.credentials import NO_CREDENTIALS, Credentials
 from tinylog_raft.supervisor.command import node_command
 
 STOP_TIMEOUT_S = 60.0
@@ -23,6 +24,7 @@ class Node:
         peers: Sequence[str],
         settings: Mapping[str, str],
         process_group: int,
+        credentials: Credentials = NO_CREDENTIALS,
     ) -> None:
         self.name = data_dir.name
         self.data_dir = data_dir
@@ -32,7 +34,7 @@ class Node:
         self.address = address
         self.peers = list(peers)
         self.settings = dict(settings)
-        self.admin = Admin([listen], timeout_s=5.0)
+        self.admin = Admin([listen], 5.0, credentials)
         self.paused = False
         self._process_group = process_group
         self._process: subprocess.Popen[bytes] | None = None

@@ -4,7 +4,7 @@ import time
 from contextlib import suppress
 
 from tinylog_cli.streams.leaders import Leaders
-from tinylog_cli.streams.requests import INVALID_TOPIC
+from tinylog_cli.streams.requests import INVALID_TOPIC, NOT_AUTHORIZED
 from tinylog_cli.streams.wire import Connections
 from tinylog_raft import errors
 from tinylog_raft.client.admin import Admin, Json
@@ -20,9 +20,9 @@ class Topic:
     def __init__(self, name: str, brokers: list[str], timeout_s: float, *, create: bool) -> None:
         self.name = name
         self.timeout_s = timeout_s
-        self.connections = Connections()
-        self.leaders = Leaders(name, brokers, self.connections)
         admin = Admin(brokers, timeout_s)
+        self.connections = Connections(admin.credentials)
+        self.leaders = Leaders(name, brokers, self.connections)
         try:
             description = admin.describe_topic(name)
         except errors.UnknownTopicError:
@@ -42,6 +42,8 @@ class Topic:
             )
 
     def refused(self, partition: int, error: int, explanation: str = "") -> errors.TinylogError:
+        if error in NOT_AUTHORIZED:
+            explanation = "this needs a user with the role write"
         explanation = explanation or f"Kafka error {error}; see the log of the partition's leader"
         return errors.TinylogError(f"{self.name}/{partition} refused: {explanation}")
 
@@ -54,6 +56,8 @@ class Topic:
     def _diagnosis(self) -> str:
         try:
             problems = Admin(self.leaders.nodes(), STATUS_TIMEOUT_S).status()["problems"]
+        except errors.AccessDeniedError as error:
+            return str(error)
         except errors.TinylogError:
             return "no node answers; check that the cluster is running"
         return "; ".join([*problems[:3], "see `tinylog status`"])
@@ -72,8 +76,9 @@ class Topic:
                     "dots, dashes and underscores"
                 )
             if self.leaders.topic_is_unknown():
+                or_role = " or this user may not write" if admin.credentials.user else ""
                 raise errors.UnknownTopicError(
-                    f"there is no topic {self.name!r}, and auto_create_topics is off; "
+                    f"there is no topic {self.name!r}, and auto_create_topics is off{or_role}; "
                     f"run `tinylog topic create {self.name}`"
                 )
         raise errors.UnavailableError(

@@ -2,15 +2,22 @@
 
 import select
 import socket
+import ssl
 import struct
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
 from tinylog_raft.address import split_address
+from tinylog_raft.security.credentials import Credentials
+from tinylog_raft.security.scram import ScramClient, ScramError
+from tinylog_raft.security.tls import why_untrusted
 
 SILENCE_MAX_S = 15.0
 REPLY_BYTES_MAX = 1 << 30
+
+_SASL_HANDSHAKE, _API_VERSIONS, _SASL_AUTHENTICATE = 17, 18, 36
+_MECHANISM = "SCRAM-SHA-256"
 
 
 class Message(NamedTuple):
@@ -67,11 +74,12 @@ class Reply:
 class Connections:
     """Threads may share this: each request has a connection to itself until it is answered."""
 
-    def __init__(self) -> None:
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
         self._idle: defaultdict[str, list[socket.socket]] = defaultdict(list)
 
     def call(self, address: str, message: Message) -> Reply:
-        connection = self._take_idle(address) or _connect(address)
+        connection = self._take_idle(address) or _connect(address, self._credentials)
         try:
             _send(connection, message)
             body = _receive(connection) if message.is_answered else b""
@@ -94,13 +102,47 @@ class Connections:
             connection.close()
 
 
-def _connect(address: str) -> socket.socket:
+def _connect(address: str, credentials: Credentials) -> socket.socket:
     try:
         connection = socket.create_connection(split_address(address), SILENCE_MAX_S)
     except ValueError:
         raise OSError(0, "not a host name") from None
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    try:
+        if credentials.tls:
+            host, _ = split_address(address)
+            connection = credentials.tls.wrap_socket(connection, server_hostname=host)
+        if credentials.user:
+            _log_in(connection, credentials)
+    except OSError as error:
+        connection.close()
+        if isinstance(error, ssl.SSLError):
+            raise OSError(0, why_untrusted(error)) from None
+        raise
     return connection
+
+
+def _log_in(connection: socket.socket, credentials: Credentials) -> None:
+    def ask(api_key: int, version: int, body: bytes) -> Reply:
+        _send(connection, Message(api_key, version, body))
+        reply = Reply(_receive(connection))
+        if reply.numbers("h") != (0,):
+            raise OSError(0, "wrong user name or password")
+        return reply
+
+    def exchange(token: bytes) -> bytes:
+        reply = ask(_SASL_AUTHENTICATE, 0, struct.pack(">i", len(token)) + token)
+        reply.text()
+        return bytes(reply.blob())
+
+    try:
+        served = ask(_API_VERSIONS, 0, b"")
+        if _SASL_HANDSHAKE in [served.numbers("hhh")[0] for _ in served.items()]:  # It has users.
+            ask(_SASL_HANDSHAKE, 1, string(_MECHANISM))
+            scram = ScramClient(_MECHANISM, credentials.user, credentials.password)
+            scram.check(exchange(scram.prove(exchange(scram.first))))
+    except (ScramError, struct.error):
+        raise OSError(0, "it did not prove that it knows this user") from None
 
 
 def _send(connection: socket.socket, message: Message) -> None:

@@ -30,7 +30,8 @@ export function fill(parent, children) {
 }
 
 export async function get(path, signal = AbortSignal.timeout(PATIENCE_MS)) {
-  const reply = await fetch(path, { signal, cache: "no-store" });
+  // `location` leaves out a user and password in the page's URL, which `fetch` would refuse.
+  const reply = await fetch(new URL(path, location.href), { signal, cache: "no-store" });
   const body = await reply.json();
   if (!reply.ok) throw Object.assign(new Error(body.message), { status: reply.status });
   return body;

@@ -1,0 +1,65 @@
+"""The role that each request needs, and how a user who lacks it is told."""
+
+from typing import Any
+
+from tinylog_raft.errors import AccessDeniedError
+from tinylog_raft.kafka import codes
+from tinylog_raft.kafka.apis import Client, Fields
+from tinylog_raft.security.roles import Role
+
+_ROLES = {
+    **dict.fromkeys(["ApiVersions", "SaslHandshake", "SaslAuthenticate"], Role.ANYONE),
+    **dict.fromkeys(["Metadata", "DescribeCluster", "DescribeConfigs"], Role.READ),
+    **dict.fromkeys(["Fetch", "ListOffsets", "OffsetForLeaderEpoch"], Role.READ),
+    **dict.fromkeys(["FindCoordinator", "JoinGroup", "SyncGroup", "LeaveGroup"], Role.READ),
+    **dict.fromkeys(["Heartbeat", "ConsumerGroupHeartbeat"], Role.READ),
+    **dict.fromkeys(["OffsetCommit", "OffsetFetch", "DescribeGroups", "ListGroups"], Role.READ),
+    **dict.fromkeys(["Produce", "InitProducerId"], Role.WRITE),
+}
+
+
+def role_for(api_name: str) -> Role:
+    return _ROLES.get(api_name, Role.ADMIN)
+
+
+def why_denied(api_name: str) -> str:
+    return f"{api_name} needs a user with the role {role_for(api_name).label}"
+
+
+async def deny(api_name: str, request: Any, version: int, client: Client) -> Fields:
+    """The whole response. For a request that is not listed, it raises, to close the connection."""
+    code: Fields = {"error_code": codes.TOPIC_AUTHORIZATION_FAILED}
+    told = code | {"error_message": why_denied(api_name)}
+    of_group: Fields = {"error_code": codes.GROUP_AUTHORIZATION_FAILED}
+    match api_name:
+        case "InitProducerId":
+            return {"error_code": codes.CLUSTER_AUTHORIZATION_FAILED, "producer_epoch": -1}
+        case "CreateTopics":
+            return {"topics": [told | {"name": topic.name} for topic in request.topics]}
+        case "CreatePartitions":
+            return {"results": [told | {"name": topic.name} for topic in request.topics]}
+        case "DeleteTopics":
+            return {"responses": [code | {"name": name} for name in request.topic_names]}
+        case "DeleteRecords":
+            code["low_watermark"] = -1
+            topics = [
+                {
+                    "name": topic.name,
+                    "partitions": [
+                        code | {"partition_index": p.partition_index} for p in topic.partitions
+                    ],
+                }
+                for topic in request.topics
+            ]
+            return {"topics": topics}
+        case "AlterConfigs" | "IncrementalAlterConfigs":
+            responses = [
+                told | {"resource_type": one.resource_type, "resource_name": one.resource_name}
+                for one in request.resources
+            ]
+            return {"responses": responses}
+        case "DeleteGroups":
+            return {"results": [of_group | {"group_id": name} for name in request.groups_names]}
+        case "OffsetDelete":
+            return of_group
+    raise AccessDeniedError(why_denied(api_name))

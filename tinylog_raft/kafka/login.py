@@ -1,0 +1,100 @@
+"""One connection's SASL login: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512."""
+
+import logging
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import Any
+
+from tinylog_raft.kafka import codes
+from tinylog_raft.kafka.apis import Api, Client, Fields
+from tinylog_raft.security.passwords import HASHES
+from tinylog_raft.security.roles import Role
+from tinylog_raft.security.scram import ScramError, ScramServer
+from tinylog_raft.security.seldom import warn_seldom
+from tinylog_raft.security.users import Users
+from tinylog_raft.security.users_file import User
+
+logger = logging.getLogger(__name__)
+
+MECHANISMS = ["PLAIN", *HASHES]
+
+
+class Login:
+    def __init__(self, users: Users) -> None:
+        self._users = users
+        self._user: User | None = None
+        self._has_begun = False
+        self._next_step: Callable[[bytes], Awaitable[bytes | None]] | None = None
+        self._is_bare = False
+        self.has_failed = False  # The connection closes, once the client is told.
+
+    @property
+    def role(self) -> Role:
+        return self._users.role_now(self._user) if self._user else Role.ANYONE
+
+    @property
+    def expects_bare_token(self) -> bool:
+        """After version 0 of the handshake, tokens come with no request around them."""
+        return self._is_bare and self._next_step is not None
+
+    def begin(self, mechanism: str | None, version: int) -> int:
+        if self._has_begun or mechanism not in MECHANISMS:
+            self.has_failed = True
+            return codes.ILLEGAL_SASL_STATE if self._has_begun else codes.UNSUPPORTED_SASL_MECHANISM
+        self._has_begun, self._is_bare = True, version == 0
+        self._next_step = self._plain if mechanism == "PLAIN" else partial(self._scram, mechanism)
+        return codes.NONE
+
+    async def step(self, token: bytes, host: str) -> bytes | None:
+        """The answer to a token, or None for a refusal."""
+        step, self._next_step = self._next_step, None
+        try:
+            answer = await step(token) if step else None
+        except ScramError:
+            answer = None
+        if answer is None:
+            self.has_failed = True
+            # Not the name: that is where people paste a password by mistake.
+            warn_seldom(logger, "refused a Kafka login from %s", host)
+        return answer
+
+    async def _plain(self, token: bytes) -> bytes | None:
+        parts = token.split(b"\0")
+        if len(parts) == 3 and parts[0] in (b"", parts[1]):  # Nobody may act as another.
+            self._user = await self._users.log_in(parts[1].decode(errors="replace"), parts[2])
+        return b"" if self._user else None
+
+    async def _scram(self, mechanism: str, client_first: bytes) -> bytes:
+        scram = ScramServer(client_first)
+        user = self._users.find(scram.name)
+
+        async def finish(client_final: bytes) -> bytes:
+            server_final = scram.finish(client_final)
+            self._user = user
+            return server_final
+
+        self._next_step = finish
+        return scram.challenge(
+            user.verifiers[mechanism] if user else self._users.decoy(scram.name, mechanism)
+        )
+
+
+async def _handshake(request: Any, version: int, client: Client) -> Fields:
+    assert client.login
+    return {"error_code": client.login.begin(request.mechanism, version), "mechanisms": MECHANISMS}
+
+
+async def _authenticate(request: Any, version: int, client: Client) -> Fields:
+    assert client.login
+    answer = await client.login.step(bytes(request.auth_bytes or b""), client.host)
+    if answer is None:
+        code, message = codes.SASL_AUTHENTICATION_FAILED, "wrong user name or password"
+        return {"error_code": code, "error_message": message, "auth_bytes": b""}
+    return codes.outcome(None) | {"auth_bytes": answer}
+
+
+# librdkafka does not log in unless it sees version 0 of the handshake.
+APIS = [
+    Api(17, "SaslHandshake", 0, 1, _handshake),
+    Api(36, "SaslAuthenticate", 0, 2, _authenticate),
+]

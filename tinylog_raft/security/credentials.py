@@ -1,0 +1,40 @@
+"""What a client trusts, and who it says it is."""
+
+import os
+import ssl
+from base64 import b64encode
+
+from tinylog_raft.errors import InvalidSettingError
+from tinylog_raft.security.tls import client_context
+
+# On a probe's answer without TLS, so that a client stops before it sends a password that way.
+TLS_REQUIRED = "Tinylog-Tls-Required"
+
+
+class Credentials:
+    """An argument that is None comes from its TINYLOG_* variable. An empty one is not used."""
+
+    def __init__(
+        self,
+        tls_ca: str | os.PathLike[str] | None = None,
+        user: str | None = None,
+        password: str | None = None,
+    ) -> None:
+        ca = os.environ.get("TINYLOG_TLS_CA", "") if tls_ca is None else os.fspath(tls_ca)
+        self.tls: ssl.SSLContext | None = client_context(os.path.expanduser(ca)) if ca else None
+        self.user = os.environ.get("TINYLOG_USER", "") if user is None else user
+        if password is None:
+            password = os.environ.get("TINYLOG_PASSWORD", "") if self.user else ""
+        if bool(self.user) != bool(password):
+            raise InvalidSettingError(
+                "a user and a password go together; set both TINYLOG_USER and TINYLOG_PASSWORD"
+            )
+        self.password = password.encode(errors="surrogateescape")
+
+    @property
+    def headers(self) -> dict[str, str]:
+        pair = self.user.encode(errors="surrogateescape") + b":" + self.password
+        return {"Authorization": f"Basic {b64encode(pair).decode()}"} if self.user else {}
+
+
+NO_CREDENTIALS = Credentials("", "", "")
