@@ -6,8 +6,8 @@ from tinylog_raft.supervisor.ports import reserve_ports
 
 @pytest.fixture
 def port():
-    """The first of three free ports."""
-    with reserve_ports(3) as ports:
+    """The first of five free ports."""
+    with reserve_ports(5) as ports:
         yield ports[0]
 
 

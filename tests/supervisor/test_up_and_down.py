@@ -11,7 +11,7 @@ def pids(local):
 
 
 def running(local):
-    return [node.name for node in local.nodes() if node.is_running()]
+    return [node.name for node in local.nodes() if node.is_running() or node.is_watched()]
 
 
 def test_up_again_starts_only_what_is_missing(tinylog, local, port):
@@ -21,14 +21,16 @@ def test_up_again_starts_only_what_is_missing(tinylog, local, port):
     assert (again.stdout, pids(local)) == (brokers, before)
     assert "already up" in again.stderr
 
-    local.nodes()[2].send_signal(signal.SIGKILL)
-    wait_for(lambda: running(local) == ["node1", "node2"], "the node to die")
+    local.nodes()[2].send_signal(signal.SIGTERM)
+    wait_for(lambda: not local.nodes()[2].is_watched(), "the node to stop, and stay down")
+    assert running(local) == ["node1", "node2"]
     assert "Started 1 node " in tinylog("cluster", "up").stderr
     assert pids(local)[:2] == before[:2]
     assert tinylog("status", "--json").json()["healthy"]
 
     logs = tinylog("cluster", "logs").stdout
     assert {line.split()[0] for line in logs.splitlines()} == {"node1", "node2", "node3"}
+    assert "supervisor: the node exited with 0, and stays down" in logs
 
 
 def test_two_ups_at_once_make_one_cluster(tinylog, local, port):
