@@ -22,31 +22,34 @@ expect.set_options(timeout=30_000)
 
 
 @pytest.fixture
-def visit():
-    """visit(node) opens its dashboard. A script error or a request to elsewhere fails the test.
-
-    Playwright runs an event loop in this thread, so it must not outlive the test.
-    """
+def browser():
+    """Playwright runs an event loop in this thread, so it must not outlive the test."""
     path = shutil.which("chromium") or shutil.which("chromium-browser")
     if path is None:
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up("chromium is not installed")
-    faults = []
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(
             executable_path=path, args=_FLAGS, chromium_sandbox=os.geteuid() != 0
         )
-
-        def open_page(node, **options):
-            page, home = browser.new_page(**options), f"http://{node.listen}/"
-            page.on("pageerror", faults.append)
-            page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
-            page.on("request", lambda sent: sent.url.startswith(home) or faults.append(sent.url))
-            assert "default-src 'none'" in page.goto(home).headers["content-security-policy"]
-            return page
-
-        yield open_page
+        yield browser
         browser.close()
+
+
+@pytest.fixture
+def visit(browser):
+    """visit(node) opens its dashboard. A script error or a request to elsewhere fails the test."""
+    faults = []
+
+    def open_page(node, **options):
+        page, home = browser.new_page(**options), f"http://{node.listen}/"
+        page.on("pageerror", faults.append)
+        page.on("console", lambda line: "Policy" in line.text and faults.append(line.text))
+        page.on("request", lambda sent: sent.url.startswith(home) or faults.append(sent.url))
+        assert "default-src 'none'" in page.goto(home).headers["content-security-policy"]
+        return page
+
+    yield open_page
     assert not faults
 
 

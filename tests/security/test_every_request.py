@@ -6,6 +6,7 @@ The rows come from the product, so a new one is tried too, and must need admin u
 import asyncio
 import json
 import re
+import ssl
 import struct
 import typing
 from contextlib import suppress
@@ -90,7 +91,9 @@ def test_no_kafka_request_is_served_before_a_login(secured, apis):
 def test_no_kafka_request_is_served_after_a_wrong_password(secured, apis):
     for key, version in dict(apis).items():
         assert log_in(connection := secured.connect(), "admin", "wrong").error_code == 58
-        with suppress(OSError):  # It may be closed before the request is sent.
+        with suppress(
+            ConnectionError, ssl.SSLEOFError
+        ):  # It may be closed before the request is sent.
             assert outcome(connection, key, version) == "closed", key
 
 

@@ -228,5 +228,9 @@ def document() -> Json:
         "openapi": "3.1.0",
         "info": {"title": "tinylog", "version": "1"},
         "paths": {path: {"parameters": parameters(path), **item} for path, item in _PATHS.items()},
-        "components": {"schemas": _SCHEMAS},
+        "security": [{}, {"basic": []}],  # Whichever the node was set up for.
+        "components": {
+            "schemas": _SCHEMAS,
+            "securitySchemes": {"basic": {"type": "http", "scheme": "basic"}},
+        },
     }

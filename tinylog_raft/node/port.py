@@ -126,16 +126,41 @@ class _Decrypted(asyncio.Protocol):
         if factory is None:
             self._transport.abort()
             return
-        hand_over(self._transport, protocol := factory())
-        if not isinstance(protocol, FramedProtocol):
-            cast(asyncio.Protocol, protocol).data_received(data)
-            return
+        protocol = factory()
+        fed = _Feeder(protocol) if isinstance(protocol, FramedProtocol) else protocol
+        hand_over(self._transport, fed)
+        cast(asyncio.Protocol, fed).data_received(data)
+
+
+class _Feeder(asyncio.Protocol):
+    """Takes all that TLS has decrypted at once.
+
+    uvloop would fill a protocol's own buffer once a turn, and drop the rest if the client closed
+    meanwhile, as one that awaits no acknowledgement does.
+    """
+
+    def __init__(self, framed: FramedProtocol) -> None:
+        self._framed = framed
+
+    def data_received(self, data: bytes) -> None:
         unread = memoryview(data)
-        while unread and protocol.is_open:
-            buffer = protocol.get_buffer(len(unread))
+        while unread and self._framed.is_open:
+            buffer = self._framed.get_buffer(len(unread))
             size = min(len(buffer), len(unread))
             buffer[:size], unread = unread[:size], unread[size:]
-            protocol.buffer_updated(size)
+            self._framed.buffer_updated(size)
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._framed.connection_made(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._framed.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._framed.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._framed.resume_writing()
 
 
 def _leaves_room_for_files(connection: socket.socket) -> bool:
