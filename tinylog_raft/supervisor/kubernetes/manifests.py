@@ -56,8 +56,6 @@ def _stateful_set(spec: Spec) -> Object:
         "replicas": spec.nodes,
         # One at a time, the first pod would wait for ever for the others.
         "podManagementPolicy": "Parallel",
-        # Time for a restarted node to catch up, before an update takes the next.
-        "minReadySeconds": 30,
         "selector": {"matchLabels": _labels(spec)},
         "template": {"metadata": {"labels": _labels(spec)}, "spec": _pod(spec)},
         "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": claim}],
@@ -129,7 +127,9 @@ def _container(spec: Spec) -> Object:
         # After a loss of power a node checks its logs, which may take minutes.
         "startupProbe": _probe("/healthz", period_s=2, failures=900),
         "livenessProbe": _probe("/healthz", period_s=10, failures=30),
-        "readinessProbe": _probe("/readyz", period_s=2, failures=3),
+        # Time to catch up before an update or an eviction takes the next pod. Evictions ignore
+        # minReadySeconds, and so do parallel updates in many versions of Kubernetes.
+        "readinessProbe": _probe("/readyz", period_s=2, failures=3) | {"initialDelaySeconds": 30},
     }
 
 
