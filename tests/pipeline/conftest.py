@@ -1,0 +1,50 @@
+import sys
+
+import pytest
+
+from tests.programs import Result
+from tests.spark.conftest import client, java, spark  # noqa: F401
+from tinylog_cli.main import main
+from tinylog_raft.spark.pipeline import job
+
+
+class InProcess:
+    """`tinylog pipeline` on the session that all tests share, since a JVM is slow to start."""
+
+    def __init__(self, monkeypatch, capsys):
+        self._monkeypatch = monkeypatch
+        self._capsys = capsys
+        self.remarks = ""
+
+    def __call__(self, *args):
+        """Returns the counts: read, written and rejected."""
+        result = self.run(*args, "--json")
+        assert result.returncode == 0, result.stderr
+        self.remarks = result.stderr
+        return tuple(result.json().values())
+
+    def fails(self, *args, returncode=1):
+        return self.run(*args).error_line(returncode)
+
+    def run(self, *args):
+        self._capsys.readouterr()
+        self._monkeypatch.setattr(sys, "argv", ["tinylog", "pipeline", *map(str, args)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        out, err = self._capsys.readouterr()
+        return Result(ended.value.code or 0, out.encode(), err)
+
+
+@pytest.fixture
+def shared_spark(spark, monkeypatch):  # noqa: F811
+    monkeypatch.setattr(job, "start_session", lambda *_: spark)
+    monkeypatch.setattr("tinylog_raft.spark.session.check_installed", lambda: None)
+    return spark
+
+
+@pytest.fixture
+def pipeline(shared_spark, shared_cluster, monkeypatch, capsys, tmp_path):
+    monkeypatch.setenv("TINYLOG_BROKERS", shared_cluster.brokers)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path / "xdg"))
+    monkeypatch.chdir(tmp_path)
+    return InProcess(monkeypatch, capsys)

@@ -1,0 +1,183 @@
+"""A topic into Parquet, in rounds: executors write drafts, and the driver puts them in place."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from msgspec.structs import replace
+
+from tinylog_raft.errors import OffsetOutOfRangeError, TinylogError
+from tinylog_raft.records.arrow import columns_in
+from tinylog_raft.spark.link import Access, Link
+from tinylog_raft.spark.pipeline import layout
+from tinylog_raft.spark.pipeline.directories import held, put_in_place
+from tinylog_raft.spark.pipeline.job import Job, Topic
+from tinylog_raft.spark.pipeline.layout import Draft, Drafted, Span
+from tinylog_raft.spark.planning import DataLossError, removed
+
+_FILES_PER_ROUND = 8  # For each partition. A job that is killed loses one round's work.
+_PAGE_ROWS = 50_000
+
+
+@dataclass(frozen=True)
+class _Task:
+    access: Access
+    directory: Path
+    span: Span  # Of the file to go on with. If it covers nothing, that file need not exist.
+    until: int
+    file_bytes: int
+
+
+def archive(
+    job: Job,
+    topic: str,
+    directory: Path,
+    *,
+    file_bytes: int = 64 << 20,
+    follow_every_s: float | None = None,
+    accept_loss: bool = False,
+) -> None:
+    source = job.topic(topic)
+    with held(directory):
+        archiver = _Archiver(job, source, directory, file_bytes, accept_loss)
+        if follow_every_s is not None:
+            _ = job.spark  # Rather than hold up the first records that come.
+        try:
+            archiver.catch_up()
+            while follow_every_s is not None and not job.stopping.is_set():
+                job.stopping.wait(follow_every_s)
+                archiver.catch_up()
+        finally:
+            layout.remove_drafts(directory)
+
+
+class _Archiver:
+    def __init__(
+        self, job: Job, source: Topic, directory: Path, file_bytes: int, accept_loss: bool
+    ) -> None:
+        self._job = job
+        self._source = source
+        self._directory = directory.resolve()
+        self._file_bytes = file_bytes
+        self._accept_loss = accept_loss
+        files = layout.list_files(directory)
+        self._last = {index: layout.span_of(paths[-1]) for index, paths in files.items()}
+        for span in self._last.values():
+            if span.topic_id != source.id:
+                which = "an earlier topic named " if span.topic == source.name else ""
+                raise TinylogError(
+                    f"{directory} is an archive of {which}{span.topic!r}; name another directory"
+                )
+        self._origins = next((span.origins for span in self._last.values()), None)
+
+    def catch_up(self) -> None:
+        """With the topic as it is now. Being stopped ends it after one round."""
+        goals = [span.end for span in self._job.spans(self._source.name)]
+        while tasks := list(self._tasks(goals)):
+            layout.remove_drafts(self._directory)
+            results = self._job.on_executors(_draft, tasks)
+            self._check_same_topic()
+            for drafts in results:
+                for path, span, new_rows in drafts:
+                    put_in_place(path, self._directory / span.name)
+                    self._last[span.partition] = span
+                    self._job.counts.read += new_rows
+                    self._job.counts.written += new_rows
+            if self._job.stopping.is_set():
+                return
+
+    def _check_same_topic(self) -> None:
+        if self._job.topic(self._source.name).id != self._source.id:
+            raise DataLossError(
+                f"{self._source.name!r} was deleted and created anew; name another directory"
+            )
+
+    def _tasks(self, goals: list[int]) -> Iterator[_Task]:
+        name = self._source.name
+        extents = self._job.spans(name)
+        self._check_same_topic()
+        origins = self._origins = self._origins or [extent.start for extent in extents]
+        losses = []
+        for index, (extent, goal) in enumerate(zip(extents, goals, strict=False)):
+            origin = origins[index] if index < len(origins) else 0
+            last = self._last.get(index)
+            span = last or Span(name, self._source.id, index, origin, origin, origins)
+            if span.end > extent.end:
+                raise DataLossError(
+                    f"the archive has offsets {extent.end} to {span.end - 1} of {name}-{index}, "
+                    "which the topic no longer has; name another directory"
+                )
+            if span.end < extent.start:
+                losses.append(removed((name, index), span.end, extent.start))
+                span = replace(span, start=extent.start, end=extent.start)
+            elif last and span.end >= min(goal, extent.end):
+                continue
+            elif span.end > span.start and self._is_full(span):
+                span = replace(span, start=span.end)
+            until = min(goal, extent.end)
+            yield _Task(self._job.access, self._directory, span, until, self._file_bytes)
+        if losses and not self._accept_loss:
+            raise DataLossError(f"{'; '.join(losses)}; to go on without them, pass --accept-loss")
+        for loss in losses:
+            self._job.remark(loss)
+
+    def _is_full(self, span: Span) -> bool:
+        return (self._directory / span.name).stat().st_size >= self._file_bytes
+
+
+def _draft(task: _Task) -> list[Drafted]:
+    """At least one, so that even an empty partition has a file to say where it stands."""
+    span, drafts = task.span, list[Drafted]()
+    try:
+        draft, rows, is_full = Draft(task.directory), 0, False
+        if span.end > span.start:
+            for table in layout.tables_in(task.directory / span.name):
+                draft.add(table, task.file_bytes)
+        for table, end in _read(task):
+            if is_full:
+                draft.finish(span)
+                drafts.append(Drafted(draft.path, span, rows))
+                if len(drafts) == _FILES_PER_ROUND:
+                    return drafts
+                draft, rows, span = Draft(task.directory), 0, replace(span, start=span.end)
+            is_full = draft.add(table, task.file_bytes)
+            rows, span = rows + table.num_rows, replace(span, end=end)
+        draft.finish(span)
+    except OSError as error:
+        raise TinylogError(
+            f"an executor cannot write to {task.directory}: {error.strerror or error}"
+        ) from None
+    return [*drafts, Drafted(draft.path, span, rows)]
+
+
+def _read(task: _Task) -> Iterator[tuple[Any, int]]:
+    """Tables, each with the offset after it. Not through the format, whose columns are narrower."""
+    topic, partition, offset = task.span.topic, task.span.partition, task.span.end
+    with Link(task.access) as link:
+        while offset < task.until:
+            try:
+                page = link.run(link.fetch(topic, partition, offset, task.until - offset, wait_s=1))
+            except OffsetOutOfRangeError:
+                return  # The driver's next round says what is lost.
+            if not page.batches and page.next_offset <= offset:
+                return
+            page_end = min(page.next_offset, task.until)
+            while offset < page_end:
+                records = columns_in(page.batches, offset, _PAGE_ROWS)
+                is_more = records.num_rows == _PAGE_ROWS
+                offset = min(records["offset"][-1].as_py() + 1, page_end) if is_more else page_end
+                records = records.filter(pc.less(records["offset"], offset))
+                yield _as_archived(records, topic, partition), offset
+
+
+def _as_archived(records: Any, topic: str, partition: int) -> Any:
+    columns = {
+        **{name: records[name] for name in ("key", "value", "offset", "timestamp")},
+        "topic": pa.repeat(topic, records.num_rows),
+        "partition": pa.repeat(partition, records.num_rows),
+        "headers": records["headers"].view(layout.HEADERS),
+    }
+    return pa.table(columns).select(layout.SCHEMA.names).cast(layout.SCHEMA)

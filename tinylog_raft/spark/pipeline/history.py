@@ -1,0 +1,125 @@
+"""What has been loaded or replayed into a topic, so that a rerun adds nothing twice.
+
+A run first notes what it is about to write, and then writes all of that under one write id. A later
+run that meets the note settles it: it finishes the publication if that had begun, and otherwise
+spends the id on an empty write, so that the earlier run can never publish behind its back.
+"""
+
+import contextlib
+import uuid
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import msgspec
+
+from tinylog_raft.errors import OffsetConflictError, TinylogError, UnknownTopicError
+from tinylog_raft.spark import staging
+from tinylog_raft.spark.options import OWN_TOPICS
+from tinylog_raft.spark.pipeline.job import Job
+from tinylog_raft.spark.pipeline.mapping import map_in_arrow
+from tinylog_raft.spark.pipeline.outgoing import COLUMNS
+
+T = TypeVar("T")
+
+TOPIC = f"{OWN_TOPICS}history"
+_SETTINGS = {"fsync": "always", "max_batch_bytes": "64MiB"}
+_PAGE_NOTES = 1000
+
+
+class Portion(msgspec.Struct, frozen=True):
+    """Rows `start:end` of a file, or those offsets of an archived partition."""
+
+    name: str
+    start: int
+    end: int
+    digest: str = ""  # Of all rows before `end`.
+    samples: list[int] = []  # Checksums of a few of them.
+
+
+class _Note(msgspec.Struct, frozen=True):
+    write_id: str
+    witness: str  # A topic that the write has rows for.
+    portions: list[Portion]
+
+
+class History:
+    """That of one topic, under one `--id`."""
+
+    def __init__(self, job: Job, topic_id: str | None, label: str) -> None:
+        self._job = job
+        self._label = label
+        self._end = 0
+        self._settled: dict[str, bool] = {}
+        self._notes = self._read_on(topic_id) if topic_id else []
+
+    def published(self, matches: Callable[[Portion], bool]) -> list[Portion]:
+        found = []
+        for note in self._notes:
+            if (portions := list(filter(matches, note.portions))) and self._settle(note):
+                found += portions
+        return found
+
+    def write(
+        self,
+        topic_id: str,
+        witness: str,
+        portions: list[Portion],
+        tables_of: Callable[[T], Iterable[Any]],
+        items: Sequence[T],
+    ) -> None:
+        """Publish the rows of all items, in their order, or none."""
+        job = self._job
+        note = _Note(uuid.uuid4().hex, witness, portions)
+        self._append(topic_id, note)
+
+        def tables(numbers: Iterator[Any]) -> Iterator[Any]:
+            for batch in numbers:
+                for number in batch["id"].to_pylist():
+                    yield from tables_of(items[number])
+
+        numbers = job.spark.range(0, len(items), 1, job.task_count(len(items)))
+        writer = map_in_arrow(numbers, tables, COLUMNS).write.format("tinylog").mode("append")
+        writer.options(**job.options, writeId=note.write_id).save()
+        if not self._is_published(note):
+            raise _overtaken()
+
+    def _append(self, topic_id: str, note: _Note) -> None:
+        link = self._job.link
+        self._job.target(TOPIC, config=_SETTINGS)
+        ours = {mark for part in note.portions for mark in (part.name, part.digest) if mark}
+        while True:
+            for other in self._read_on(topic_id):
+                if any(part.name in ours or part.digest in ours for part in other.portions):
+                    raise _overtaken()
+            with contextlib.suppress(OffsetConflictError):
+                value, key = msgspec.json.encode(note), self._key(topic_id)
+                link.run(
+                    link.client.append(TOPIC, value, key=key, partition=0, expect_offset=self._end)
+                )
+                return
+
+    def _read_on(self, topic_id: str) -> list[_Note]:
+        link, key, notes = self._job.link, self._key(topic_id), []
+        with contextlib.suppress(UnknownTopicError):
+            while records := link.run(link.client.read(TOPIC, self._end, _PAGE_NOTES)):
+                self._end = records[-1].offset + 1
+                values = (record.value or b"" for record in records if record.key == key)
+                notes += [msgspec.json.decode(value, type=_Note) for value in values]
+        return notes
+
+    def _key(self, topic_id: str) -> bytes:
+        return f"{topic_id}/{self._label}".encode(errors="surrogateescape")
+
+    def _settle(self, note: _Note) -> bool:
+        if note.write_id not in self._settled:
+            link = self._job.link
+            link.run(staging.commit_write(link, None, note.write_id, {}, {}))
+            self._settled[note.write_id] = self._is_published(note)
+        return self._settled[note.write_id]
+
+    def _is_published(self, note: _Note) -> bool:
+        return staging.is_published(self._job.access.brokers, note.witness, note.write_id)
+
+
+def _overtaken() -> TinylogError:
+    return TinylogError("another job is writing the same rows; run this again when it has ended")
