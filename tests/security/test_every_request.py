@@ -91,9 +91,7 @@ def test_no_kafka_request_is_served_before_a_login(secured, apis):
 def test_no_kafka_request_is_served_after_a_wrong_password(secured, apis):
     for key, version in dict(apis).items():
         assert log_in(connection := secured.connect(), "admin", "wrong").error_code == 58
-        with suppress(
-            ConnectionError, ssl.SSLEOFError
-        ):  # It may be closed before the request is sent.
+        with suppress(ConnectionError, ssl.SSLEOFError):  # It may be closed already.
             assert outcome(connection, key, version) == "closed", key
 
 
