@@ -3,9 +3,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.records.strategies import quick, record_lists
-from tinylog_raft.records import arrow, runs
-from tinylog_raft.records.batch import gap, read_header, stamp
-from tinylog_raft.records.codec import decode_batch, encode_batch, with_only
+from tinylog_raft.records import _loops, arrow, runs
+from tinylog_raft.records.batch import gap, read_header, seal, stamp
+from tinylog_raft.records.codec import decode_batch, encode_batch
+from tinylog_raft.records.compression import compress
+
+
+def with_only(header, records):
+    body = _loops.write_records(records, header.base_timestamp, header.base_offset)
+    return seal(header._replace(record_count=len(records)), compress(header.attributes, body))
 
 
 @pytest.fixture(scope="module", params=["compiled_loops", "plain_loops"])

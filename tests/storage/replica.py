@@ -27,12 +27,14 @@ def stamped(offset, epoch, *values):
 
 
 class Replica:
-    def __init__(self, seed=0, *, segment_bytes=1 << 20, syncing=False, disk=None, root="/data"):
+    def __init__(
+        self, seed=0, *, segment_bytes=1 << 20, syncing=False, disk=None, root="/data", page=None
+    ):
         self.disk = disk or SimulatedDisk(random.Random(seed))
         self.root = root
         self.segment_bytes = segment_bytes
         self.syncing = syncing
-        self.page = bytearray(PAGE_BYTES)
+        self.page = page or bytearray(PAGE_BYTES)
         self.start()
 
     def open_store(self):

@@ -20,7 +20,7 @@ from tinylog_raft.records.compression import COMPRESSIONS, compress, decompress
 from tinylog_raft.records.record import Record
 from tinylog_raft.records.validate import check_frame
 
-__all__ = ["COMPILED", "MAX_TIMESTAMP", "Record", "decode_batch", "encode_batch", "with_only"]
+__all__ = ["COMPILED", "MAX_TIMESTAMP", "Record", "decode_batch", "encode_batch"]
 
 COMPILED: bool = _loops.COMPILED
 MAX_TIMESTAMP = 2**63 - 2  # Its distance from NO_TIMESTAMP must fit in 64 bits too.
@@ -60,16 +60,6 @@ def encode_batch(
     )
     body = _loops.write_records(records, header.base_timestamp)
     return seal(header, compress(header.attributes, body))
-
-
-def with_only(header: Header, records: Sequence[Record]) -> bytearray:
-    """The batch with just these of its records. It keeps its offsets and its producer."""
-    newest = max((record.timestamp for record in records), default=NO_TIMESTAMP)
-    header = header._replace(record_count=len(records), max_timestamp=newest)
-    if not records:
-        return seal(header._replace(attributes=0))
-    body = _loops.write_records(records, header.base_timestamp, header.base_offset)
-    return seal(header, compress(header.attributes & COMPRESSION_MASK, body))
 
 
 def decode_batch(batch: Buffer) -> list[Record]:

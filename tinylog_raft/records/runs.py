@@ -19,6 +19,7 @@ from tinylog_raft.records.validate import check_frame
 
 MEDIA_TYPE = "application/vnd.tinylog.batches"
 HEADERS_MAX = 250_000
+_PAST_ANY_DELTA = 1 << 31
 
 
 def batches_in(run: Buffer) -> Iterator[tuple[Header, memoryview]]:
@@ -37,7 +38,7 @@ def select(batch: memoryview, offset: int, most: int) -> tuple[memoryview, int]:
     body = decompress(header.attributes & COMPRESSION_MASK, batch[HEADER_BYTES:])
     if offset <= header.base_offset and header.record_count <= most:
         return body, header.record_count
-    first = offset - header.base_offset
+    first = min(max(offset - header.base_offset, 0), _PAST_ANY_DELTA)
     start, end, count = _loops.find_records(body, header.record_count, first, most)
     return body[start:end], count
 
