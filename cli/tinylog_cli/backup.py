@@ -1,6 +1,5 @@
 """tinylog backup"""
 
-import asyncio
 import signal
 from pathlib import Path
 
@@ -27,7 +26,7 @@ def backup(directory: Path, brokers: list[str], timeout: float) -> None:
     # Lets `timeout` or a cancelled job remove a half-written backup, as Ctrl-C does.
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
     with progress_line() as progress:
-        manifest = asyncio.run(save(Admin(brokers, timeout), directory, progress))
+        manifest = save(Admin(brokers, timeout), directory, progress)
     print_line(f"Saved {summary(manifest)} in {directory}.")
 
 

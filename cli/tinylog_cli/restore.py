@@ -1,6 +1,5 @@
 """tinylog restore"""
 
-import asyncio
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -35,7 +34,7 @@ def restore(directory: Path, brokers: list[str], timeout: float) -> None:
 
     with progress_line() as progress:
         admin = Admin(brokers, timeout)
-        manifest = asyncio.run(restoring.restore(admin, directory, trim, progress))
+        manifest = restoring.restore(admin, directory, trim, progress)
     print_line(f"Restored {summary(manifest)}, as of {manifest.created}.")
 
 

@@ -1,4 +1,3 @@
-import asyncio
 import json
 import subprocess
 
@@ -49,7 +48,7 @@ def test_what_a_backup_holds(tinylog, source, tmp_path):
 
 
 def test_any_missing_shortened_or_changed_file_is_noticed(source, tmp_path):
-    manifest = asyncio.run(save(source.admin, tmp_path, quiet))
+    manifest = save(source.admin, tmp_path, quiet)
     for path in [path for path in tmp_path.rglob("*") if path.is_file()]:
         whole = path.read_bytes()
         middle = len(whole) // 2
@@ -82,7 +81,7 @@ def test_a_cluster_that_changes_under_a_backup(make_cluster, tmp_path):
 
         def back_up(name, topic, action):
             progress = during_the_first_page_of(topic, action)
-            manifest = asyncio.run(save(cluster.admin, tmp_path / name, progress))
+            manifest = save(cluster.admin, tmp_path / name, progress)
             assert files.verify(tmp_path / name, quiet) == manifest
             return manifest
 

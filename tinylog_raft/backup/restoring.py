@@ -29,11 +29,15 @@ _REQUEST_BYTES = 1 << 20
 _CONFLICT_PAUSE_S = 0.2
 
 
-async def restore(admin: Admin, directory: Path, trim: Trim, progress: Progress) -> Manifest:
+def restore(admin: Admin, directory: Path, trim: Trim, progress: Progress) -> Manifest:
     admin.status()  # Checking a large backup takes too long to learn only then of a wrong address.
     manifest = files.verify(directory, progress)
-    async with aclosing(Remote(admin)) as remote:
-        await _Restoring(remote, directory, manifest, trim, progress).run()
+
+    async def run() -> None:
+        async with aclosing(Remote(admin)) as remote:
+            await _Restoring(remote, directory, manifest, trim, progress).run()
+
+    asyncio.run(run())
     return manifest
 
 

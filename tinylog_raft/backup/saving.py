@@ -1,5 +1,6 @@
 """Taking a backup."""
 
+import asyncio
 import hashlib
 import shutil
 from contextlib import aclosing
@@ -11,21 +12,32 @@ from tinylog_raft.backup import files
 from tinylog_raft.backup.files import Manifest, Position, Progress, SavedPartition, SavedTopic
 from tinylog_raft.backup.remote import Remote, for_each
 from tinylog_raft.client.admin import Admin, Json
-from tinylog_raft.errors import OffsetOutOfRangeError, TinylogError, UnknownTopicError
+from tinylog_raft.errors import (
+    OffsetOutOfRangeError,
+    TinylogError,
+    UnavailableError,
+    UnknownTopicError,
+)
 from tinylog_raft.records.batch import Header
 from tinylog_raft.records.runs import select
 
 
-async def save(admin: Admin, directory: Path, progress: Progress) -> Manifest:
+def save(admin: Admin, directory: Path, progress: Progress) -> Manifest:
     """A backup that fails is removed."""
     cluster_id = admin.status()["cluster_id"]
+    if cluster_id is None:
+        raise UnavailableError("the cluster has not formed yet; see `tinylog status`")
     directory.mkdir(parents=True, exist_ok=True)
     if any(path.name != "lost+found" for path in directory.iterdir()):
         raise TinylogError(f"{directory} is not empty; give each backup a directory of its own")
     (directory / files.RECORDS).mkdir()  # Of two backups at once, the second fails here.
-    try:
+
+    async def run() -> Manifest:
         async with aclosing(Remote(admin)) as remote:
             return await _Saving(remote, directory, progress).run(cluster_id)
+
+    try:
+        return asyncio.run(run())
     except BaseException:
         for name in (files.CHECKSUMS, f"{files.CHECKSUMS}.new", files.MANIFEST):
             (directory / name).unlink(missing_ok=True)
