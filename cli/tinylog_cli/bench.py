@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tinylog_cli.bench_spark import spark
 from tinylog_cli.options import client_options, duration, json_option
 from tinylog_cli.output import print_json, print_line, print_table, remark
 from tinylog_raft.errors import TinylogError
@@ -69,6 +70,9 @@ def bench() -> None:
     """Measure throughput and latency."""
     # So that a terminated run still deletes its topic and stops its nodes.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+
+
+bench.add_command(spark)
 
 
 @bench.command()

@@ -3,24 +3,26 @@ from unittest import mock
 
 import pytest
 
+from tests.spark.shuffling_query import QUICK_START
+from tinylog_bench.spark import kafka_connector
 from tinylog_raft import Client, TinylogError
-from tinylog_raft.spark.session import check_installed, start_session
+from tinylog_raft.spark.session import start_session
 
 
 @pytest.fixture(scope="session")
-def java():
+def kafka_settings():
     try:
-        check_installed()
+        return kafka_connector.settings()
     except TinylogError as error:
         give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up(str(error))
 
 
 @pytest.fixture(scope="session")
-def spark(java):
+def spark(kafka_settings):
     """Two threads, and two attempts at each task."""
     with mock.patch.dict(os.environ):
-        session = start_session("local[2,2]", conf={"spark.sql.shuffle.partitions": "2"})
+        session = start_session("local[2,2]", conf=kafka_settings | QUICK_START)
     yield session
     session.stop()
 

@@ -1,0 +1,1 @@
+"""`tinylog bench spark`: our connector against the one that Spark has for Kafka."""

@@ -1,0 +1,39 @@
+"""The most memory that Spark's processes hold while a job runs."""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+_SAMPLE_S = 0.2
+
+
+def peaks_mib(spark: Any, job: Callable[[], None]) -> dict[str, float]:
+    peaks: dict[str, float] = {}
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(job)
+        while not running.done():
+            wait([running], _SAMPLE_S)
+            for name, size in _sample(spark).items():
+                peaks[name] = max(peaks.get(name, 0), size / 2**20)
+        running.result()
+    return peaks
+
+
+def _sample(spark: Any) -> dict[str, int]:
+    java = spark.sparkContext._jvm.java.lang
+    jvm = psutil.Process(java.ProcessHandle.current().pid())
+    workers = [0]
+    for worker in jvm.children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            workers.append(worker.memory_info().rss)
+    java.System.gc()  # Or the figure would say only how long garbage had been left.
+    runtime = java.Runtime.getRuntime()
+    return {
+        "driver, Python": psutil.Process().memory_info().rss,
+        "driver, JVM": jvm.memory_info().rss,
+        "driver, JVM's live heap": runtime.totalMemory() - runtime.freeMemory(),
+        "largest Python worker": max(workers),
+    }

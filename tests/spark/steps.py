@@ -1,0 +1,95 @@
+"""The calls that Spark makes on a reader or a writer, without the cost of a JVM."""
+
+import json
+from unittest import mock
+
+import pyarrow as pa
+from confluent_kafka import TopicPartition
+from confluent_kafka.admin import AdminClient, NewPartitions
+from pyspark import TaskContext
+from pyspark.sql.pandas.types import from_arrow_schema
+
+from tinylog_raft.spark.format import TinylogFormat
+from tinylog_raft.testing.waiting import wait_for
+
+
+def source(cluster, **options):
+    text = {name: v if isinstance(v, str) else json.dumps(v) for name, v in options.items()}
+    return TinylogFormat({"brokers": cluster.brokers} | text)
+
+
+def scan(reader, tasks):
+    return [row for task in tasks for batch in reader.read(task) for row in batch.to_pylist()]
+
+
+def batch_reader(cluster, **options):
+    format = source(cluster, **options)
+    return format.reader(format.schema())
+
+
+def read(cluster, **options):
+    reader = batch_reader(cluster, **options)
+    return scan(reader, reader.partitions())
+
+
+def places(rows):
+    return [(row["partition"], row["offset"]) for row in rows]
+
+
+class Stream:
+    def __init__(self, cluster, offset=None, **options):
+        format = source(cluster, **options)
+        self.reader = format.streamReader(format.schema())
+        self.offset = offset or self.reader.initialOffset()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.reader.stop()
+
+    def plan(self):
+        return json.loads(json.dumps(self.reader.latestOffset(self.offset, None)))
+
+    def step(self, end=None):
+        start, self.offset = self.offset, end or self.plan()
+        return scan(self.reader, self.reader.partitions(start, self.offset))
+
+
+def run_task(cluster, columns, query_id=None, **options):
+    """Returns the writer, and the task's report for its `commit`."""
+    table = pa.table(columns)
+    format = source(cluster, **options)
+    make = format.streamWriter if query_id else format.writer
+    writer = make(from_arrow_schema(table.schema), False)
+    context = mock.Mock(getLocalProperty={"sql.streaming.queryId": query_id}.get)
+    with mock.patch.object(TaskContext, "get", return_value=context):
+        return writer, writer.write(iter(table.to_batches(1000)))
+
+
+def write(cluster, columns, **options):
+    writer, report = run_task(cluster, columns, **options)
+    writer.commit([report])
+
+
+def values(client, topic):
+    """Partition by partition."""
+    indexes = range(len(client.describe_topic(topic)["partitions"]))
+    return [record.value for index in indexes for record in client.read(topic, partition=index)]
+
+
+def count(cluster, topic):
+    described = cluster.admin.describe_topic(topic)
+    return sum(partition["high_watermark"] or 0 for partition in described["partitions"])
+
+
+def delete_before(cluster, topic, offset, partition=0):
+    admin = AdminClient({"bootstrap.servers": cluster.brokers})
+    [done] = admin.delete_records([TopicPartition(topic, partition, offset)]).values()
+    done.result()
+    wait_for(lambda: cluster.partition(topic, partition)["log_start"] == offset, "the deletion")
+
+
+def grow(cluster, topic, partitions):
+    admin = AdminClient({"bootstrap.servers": cluster.brokers})
+    admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
