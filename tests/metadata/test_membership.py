@@ -66,7 +66,8 @@ def test_replicas_and_leaders_end_even_to_within_one(nodes, topics, changes):
         else:
             join(machine)
         carry_out_plans(machine)
-        assert len(state.staying) == len(state.members) and not state.wants_balancing
+        assert len(state.staying) == len(state.members)
+        assert not state.wants_balancing
         assert {len(p.replicas) for p in state.partitions.values()} == {min(len(state.members), 3)}
         assert spread(state, lambda p: p.replicas) <= 1
         assert spread(state, lambda p: p.replicas[:1]) <= 1

@@ -68,9 +68,11 @@ def test_a_node_that_stays_dead_has_its_replicas_and_vote_given_to_others(seed, 
     dead = sim.leader()
     dead.crash()
     sim.run(9)
-    assert dead in sim.replicas() and dead.id in voters(sim)
+    assert dead in sim.replicas()
+    assert dead.id in voters(sim)
     sim.run(3)
-    assert dead not in sim.replicas() and len(sim.partition().isr) == 3
+    assert dead not in sim.replicas()
+    assert len(sim.partition().isr) == 3
     assert voters(sim) == sorted({1, 2, 3, 4} - {dead.id})
     sim.ends_with(b"before")
 

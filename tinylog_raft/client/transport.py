@@ -1,6 +1,7 @@
 """Choosing a node for each request, and trying again while a retry is safe."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
@@ -18,6 +19,7 @@ _FIRST_ATTEMPT_S = 5.0  # Doubled after each time-out, so that a slow link still
 _PAUSE_S_MIN = 0.02
 _PAUSE_S_MAX = 0.5
 _SHUN_S = 10.0
+_MEMBERS_S = 5.0
 
 
 class Reply(NamedTuple):
@@ -38,6 +40,7 @@ class Transport:
         self._session: aiohttp.ClientSession | None = None
         self._opening = asyncio.Lock()
         self._is_closed = False
+        self._members_due_at = 0.0
 
     def check_open(self) -> None:
         if self._is_closed:
@@ -84,6 +87,8 @@ class Transport:
             else:
                 if answer.status == 200:
                     self._note_leader(about, reply.headers.get("Tinylog-Leader", address))
+                    if time.monotonic() > self._members_due_at:
+                        await self._learn_members(session, address)
                     return reply
                 error = _refusal(address, answer.status, reply)
             if isinstance(error, errors.UnknownOutcomeError):
@@ -104,10 +109,26 @@ class Transport:
             pause_s = min(2 * pause_s, _PAUSE_S_MAX)
             self.check_open()
 
+    async def _learn_members(self, session: aiohttp.ClientSession, address: str) -> None:
+        """In time, every node that the caller named may be replaced."""
+        self._members_due_at = time.monotonic() + _MEMBERS_S
+        url, timeout = f"{self._scheme}://{address}/v1/nodes", aiohttp.ClientTimeout(_PAUSE_S_MAX)
+        with contextlib.suppress(aiohttp.ClientError, TimeoutError, ValueError, KeyError):
+            async with session.get(url, timeout=timeout) as answer:
+                self._add_nodes((await answer.json())["nodes"])
+
+    def _add_nodes(self, members: list[dict[str, Any]]) -> None:
+        self._nodes = list(dict.fromkeys([*self._nodes, *(node["address"] for node in members)]))
+        self._admin.brokers = list(self._nodes)
+        self._members_due_at = time.monotonic() + _MEMBERS_S
+
     def _note_leader(self, about: Hashable, address: str) -> None:
         # Where only some addresses can be reached, those nodes go on forwarding.
         if time.monotonic() > self._shunned_until.get(address, 0):
             self._leaders[about] = address
+        if address not in self._nodes:
+            self._members_due_at = 0.0
+            self._nodes.append(address)
 
     async def _open(self) -> aiohttp.ClientSession:
         async with self._opening:
@@ -115,9 +136,7 @@ class Transport:
                 status = await asyncio.to_thread(self._admin.status)
                 self.check_open()
                 # The one node that the caller named may be the one that fails.
-                members = (node["address"] for node in status["nodes"])
-                self._nodes = list(dict.fromkeys([*self._nodes, *members]))
-                self._admin.brokers = list(self._nodes)
+                self._add_nodes(status["nodes"])
                 credentials = self._admin.credentials
                 self._session = aiohttp.ClientSession(
                     connector=aiohttp.TCPConnector(limit=0, ssl=credentials.tls or True),

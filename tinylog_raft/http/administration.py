@@ -1,12 +1,13 @@
 """The routes for status, nodes and topics."""
 
+import contextlib
 from typing import Literal
 
 import msgspec
 from aiohttp import web
 
 from tinylog_raft import errors
-from tinylog_raft.http.exchange import Node, json_reply, read_json
+from tinylog_raft.http.exchange import INT32_MAX, Node, Query, json_reply, parse_integer, read_json
 from tinylog_raft.service.recovery_plan import Step
 
 _Config = dict[str, str | int | float | bool]
@@ -27,16 +28,26 @@ class _Recovery(msgspec.Struct, forbid_unknown_fields=True):
     steps: list[Step]
 
 
-def routes_of(node: Node) -> web.RouteTableDef:
+def routes_of(node: Node, is_external: bool) -> web.RouteTableDef:
     routes = web.RouteTableDef()
 
     @routes.get("/v1/status")
     async def status(request: web.Request) -> web.Response:
-        return json_reply(node.status())
+        moves = []
+        with contextlib.suppress(errors.UnavailableError):
+            moves = await node.admin().moves()
+        return json_reply(node.status(is_external) | {"moves": moves})
 
     @routes.get("/v1/nodes")
     async def list_nodes(request: web.Request) -> web.Response:
-        return json_reply({"nodes": node.status()["nodes"]})
+        return json_reply({"nodes": node.status(is_external)["nodes"]})
+
+    @routes.delete("/v1/nodes/{node}")
+    async def remove_node(request: web.Request) -> web.Response:
+        accept_loss = Query(request, "accept_loss").flag("accept_loss")
+        node_id = parse_integer("node", request.match_info["node"], 1, INT32_MAX)
+        await node.admin().remove_node(node_id, accept_loss)
+        return json_reply({})
 
     @routes.get("/v1/topics")
     async def list_topics(request: web.Request) -> web.Response:

@@ -4,7 +4,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from tinylog_raft import errors
-from tinylog_raft.http import access, administration, observe, openapi
+from tinylog_raft.http import access, administration, observe, openapi, restoring
 from tinylog_raft.http.appending import Appending
 from tinylog_raft.http.exchange import BODY_BYTES_MAX, Node, json_reply
 from tinylog_raft.http.forwarding import Forwarder
@@ -21,6 +21,7 @@ _STATUSES: dict[type, int] = {
     errors.AccessDeniedError: 403,
     errors.UnknownTopicError: 404,
     errors.UnknownGroupError: 404,
+    errors.UnknownNodeError: 404,
     errors.NoRecordError: 404,
     errors.ConflictError: 409,
     errors.BatchTooLargeError: 413,
@@ -31,17 +32,22 @@ _STATUSES: dict[type, int] = {
 
 
 def create_app(
-    node: Node, own_host: str, auto_create_topics: bool, security: Security = UNSECURED
+    node: Node,
+    own_host: str,
+    auto_create_topics: bool,
+    security: Security = UNSECURED,
+    is_external: bool = False,
 ) -> web.Application:
     app = web.Application(
         middlewares=[_errors_as_json, _guarding(security, own_host)], client_max_size=BODY_BYTES_MAX
     )
-    forwarder = Forwarder(node, security.client_tls)
+    forwarder = Forwarder(node, security.client_tls, is_external)
     app.cleanup_ctx.append(forwarder.lifetime)
     app.add_routes(Appending(node, forwarder, auto_create_topics).routes())
     app.add_routes(Reading(node, forwarder).routes())
     app.add_routes(GroupRoutes(node, forwarder).routes())
-    app.add_routes(administration.routes_of(node))
+    app.add_routes(administration.routes_of(node, is_external))
+    app.add_routes(restoring.routes_of(node, forwarder))
     app.router.add_get("/v1/openapi.json", _describe_api)
     observe.add_routes(app, node)
     return app

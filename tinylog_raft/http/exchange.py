@@ -22,7 +22,7 @@ INT64_MAX = 2**63 - 1
 
 
 class Node(Protocol):
-    def status(self) -> dict[str, object]: ...
+    def status(self, is_external: bool = False) -> dict[str, object]: ...
     def admin(self) -> Admin:
         """Raises UnavailableError until the node has a cluster, as do the next two."""
 
@@ -56,6 +56,12 @@ class Query:
         except ValueError:
             pass
         raise InvalidRequestError(f"{name} is 0 to {most:g} seconds, not {text!r}")
+
+    def flag(self, name: str) -> bool:
+        text = self._given.get(name, "false")
+        if text not in ("true", "false"):
+            raise InvalidRequestError(f"{name} is true or false, not {text!r}")
+        return text == "true"
 
     def binary(self, name: str) -> bytes | None:
         text = self._given.get(name)

@@ -33,9 +33,10 @@ Answer = Callable[[], Awaitable[web.Response]]
 class Forwarder:
     _session: aiohttp.ClientSession
 
-    def __init__(self, node: Node, tls: ssl.SSLContext | None) -> None:
+    def __init__(self, node: Node, tls: ssl.SSLContext | None, is_external: bool) -> None:
         self._node = node
         self._tls = tls
+        self._is_external = is_external
         self._awaited: defaultdict[NodeId, set[asyncio.Timeout]] = defaultdict(set)
 
     async def lifetime(self, app: web.Application) -> AsyncIterator[None]:
@@ -120,7 +121,8 @@ class Forwarder:
             for name, value in answer.headers.items()
             if name.startswith(("Tinylog-", "Content-Type"))
         }
-        return web.Response(body=content, headers=kept | {LEADER: member.address})
+        kept[LEADER] = member.address_for(self._is_external)
+        return web.Response(body=content, headers=kept)
 
     @contextlib.asynccontextmanager
     async def _while_alive(self, node: NodeId, timeout_s: float) -> AsyncIterator[None]:

@@ -57,6 +57,7 @@ _STEPS = _closed(steps=_list(_ANY_OBJECT))
 _PATH_PARAMETERS = {
     "topic": _TEXT | {"pattern": "^[A-Za-z0-9._-]{1,249}$", "examples": ["log"]},
     "partition": _INDEX | {"examples": [0]},
+    "node": _range(1, INT32_MAX) | {"examples": [99]},
     "group": _TEXT | {"minLength": 1, "maxLength": 1000},
 }
 
@@ -79,7 +80,23 @@ _SCHEMAS = {
         value=_named("Bytes"),
         headers=_list(_list(_named("Bytes")) | {"minItems": 2, "maxItems": 2}),
     ),
-    "Node": _object(id=_NUMBER, address=_TEXT, state=_TEXT, voter=_FLAG, roles=_list(_TEXT)),
+    "Node": _object(
+        id=_NUMBER,
+        address=_TEXT,
+        state=_TEXT,
+        voter=_FLAG,
+        roles=_list(_TEXT),
+        rack=_either(_TEXT, _NULL),
+        leaving=_FLAG,
+    ),
+    "Move": _object(
+        topic=_TEXT,
+        partition=_NUMBER,
+        source=_list(_NUMBER),
+        target=_list(_NUMBER),
+        copied=_NUMBER,
+        total=_NUMBER,
+    ),
     "Topic": _object(name=_TEXT, config=_ANY_OBJECT, partitions=_list(_named("Partition"))),
     "Partition": _object(
         partition=_NUMBER,
@@ -161,6 +178,8 @@ _LAGS = _list(_object(topic=_TEXT, partition=_NUMBER, offset=_NUMBER, lag=_MAYBE
 _SUMMARY = _object(name=_TEXT, partitions=_NUMBER, replicas=_NUMBER, commit=_TEXT)
 _STATUS = _object(
     healthy=_FLAG,
+    settled=_FLAG,
+    moves=_list(_named("Move")),
     cluster_id=_either(_TEXT, _NULL),
     controller=_MAYBE_NUMBER,
     nodes=_list(_named("Node")),
@@ -179,6 +198,14 @@ _PATHS: dict[str, Json] = {
     "/v1/topics/{topic}/partitions/{partition}/records": {"get": _READ},
     "/v1/topics/{topic}/partitions/{partition}/latest": {
         "get": _operation("The newest committed record, or 404", _json(_named("Record")))
+    },
+    "/v1/topics/{topic}/partitions/{partition}/restore": {
+        "post": _operation(
+            "Append batches, as a read returned them, at their own offsets",
+            _json(_object(end=_NUMBER)),
+            {MEDIA_TYPE: _BINARY},
+            [_query("end", _OFFSET, "Then leave a gap up to this offset.")],
+        )
     },
     "/v1/topics": {
         "get": _operation("List topics", _json(_object(topics=_list(_SUMMARY)))),
@@ -208,6 +235,13 @@ _PATHS: dict[str, Json] = {
         )
     },
     "/v1/nodes": {"get": _operation("List members", _json(_object(nodes=_list(_named("Node")))))},
+    "/v1/nodes/{node}": {
+        "delete": _operation(
+            "Begin to remove a member; it is gone once its replicas are elsewhere",
+            _NOTHING,
+            query=[_query("accept_loss", _FLAG, "Give up what only this dead node holds.")],
+        )
+    },
     "/v1/status": {"get": _operation("The cluster's health, with 200 either way", _json(_STATUS))},
     "/v1/openapi.json": {"get": _operation("This document", _NOTHING)},
     "/healthz": _watching("Whether the process answers", _PLAIN),

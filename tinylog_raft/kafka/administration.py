@@ -39,7 +39,7 @@ class _Administration:
         if request.endpoint_type != _BROKERS:
             message = "tinylog's controller has no listener of its own; connect as to a broker"
             return {"error_code": codes.MISMATCHED_ENDPOINT_TYPE, "error_message": message}
-        cluster = topics.describe_cluster(self._core)
+        cluster = topics.describe_cluster(self._core, client)
         for broker in cluster["brokers"]:
             broker["broker_id"] = broker.pop("node_id")
         return cluster

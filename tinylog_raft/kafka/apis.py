@@ -16,6 +16,7 @@ class Client(NamedTuple):
     host: str
     role: Role
     login: "Login | None"  # None on a node that has no users.
+    is_external: bool
 
 
 class Api(NamedTuple):

@@ -23,9 +23,10 @@ _LOGIN_BYTES_MAX = 16 << 10
 
 
 class KafkaConnection(OrderedReplies):
-    def __init__(self, service: Service, served: Served) -> None:
+    def __init__(self, service: Service, served: Served, is_external: bool = False) -> None:
         super().__init__(service)
         self._served = served
+        self._is_external = is_external
         self._login = Login(served.users) if served.users else None
         if self._login:
             self.frame_bytes_max = _LOGIN_BYTES_MAX
@@ -103,7 +104,8 @@ class KafkaConnection(OrderedReplies):
     async def _serve(self, reply: Reply, api: Api, version: int, request: Any) -> None:
         try:
             if not self.service.has_ended:  # Its logs are closed by now.
-                client = Client(request.header.client_id or "", self._host, self._role, self._login)
+                name = request.header.client_id or ""
+                client = Client(name, self._host, self._role, self._login, self._is_external)
                 self._send(reply, api, version, await api.handle(request, version, client))
         except Exception as error:  # Such as a null where the protocol allows none.
             logger.debug("cannot answer Kafka request %d", api.key, exc_info=True)

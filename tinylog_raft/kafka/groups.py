@@ -88,7 +88,7 @@ async def _find_coordinator(groups: Groups, request: Any, version: int, client: 
             code = refusal.code
             message = str(groups.creation_refusal or "it has no coordinator; see `tinylog status`")
         else:
-            host, port = split_address(member.address)
+            host, port = split_address(member.address_for(client.is_external))
             return {"error_message": None, "node_id": member.id, "host": host, "port": port}
     return {"error_code": code, "error_message": message, "node_id": -1, "host": "", "port": -1}
 

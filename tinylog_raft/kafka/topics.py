@@ -55,7 +55,7 @@ class Topics:
             topics = [_describe(core, topic, present) for topic in core.state.topics.values()]
         else:
             topics = [self._look_up(wanted, present, refusals) for wanted in asked]
-        return describe_cluster(core) | {"topics": topics}
+        return describe_cluster(core, client) | {"topics": topics}
 
     async def _outwait_failover(self) -> None:
         """A client asks the moment its leader dies. Answering later spares it a back-off."""
@@ -121,13 +121,16 @@ class Topics:
         return {"responses": [await answer(name or "") for name in request.topic_names]}
 
 
-def describe_cluster(core: Core) -> Fields:
-    present = _present(core)
-    addresses = {node: split_address(core.state.members[node].address) for node in sorted(present)}
+def describe_cluster(core: Core, client: Client) -> Fields:
+    present, members = _present(core), core.state.members
+    addresses = {
+        node: split_address(members[node].address_for(client.is_external))
+        for node in sorted(present)
+    }
     controller = core.agreement.raft.leader
     return {
         "brokers": [
-            {"node_id": node, "host": host, "port": port, "rack": None}
+            {"node_id": node, "host": host, "port": port, "rack": members[node].rack or None}
             for node, (host, port) in addresses.items()
         ],
         "cluster_id": core.state.cluster_id,

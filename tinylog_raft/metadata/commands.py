@@ -136,7 +136,7 @@ class FinishMove(_Tagged, frozen=True):
 
 
 class StartOver(_Tagged, frozen=True):
-    """Every replica was on a lost node."""
+    """From one replica: the leader, if lost nodes block a move; or a new one, if all were lost."""
 
     partition_id: int
     version: int

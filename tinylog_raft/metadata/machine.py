@@ -271,7 +271,11 @@ class Machine:
         if settings.partitions < count:
             raise InvalidPartitionsError(f"{topic.name!r} has {count} partitions; none can go")
         self._check_room(settings.partitions - count)
-        if (settings.replicas, settings.min_isr) != (before.replicas, before.min_isr):
+        is_homeless = settings.partitions > count and not self.state.hosts_of(topic.name)
+        if is_homeless or (settings.replicas, settings.min_isr) != (
+            before.replicas,
+            before.min_isr,
+        ):
             self._check_copies(topic.name, settings)
         return settings
 

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from tinylog_raft.errors import ConflictError
 from tinylog_raft.metadata import commands
 from tinylog_raft.metadata.rule import CommitRule
+from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import ClusterState, NodeId, Nodes, Partition
 
 
@@ -35,8 +36,16 @@ def after(state: ClusterState, rule: CommitRule, command: commands.MoveCommand) 
             return _settle(rule, replace(partition, min_isr=min_isr), partition.target)
         case commands.StartOver():
             _require_usable(state, command.node)
-            empty = replace(partition, isr=(), elr=(), min_isr=rule.min_isr(settings, 1))
-            return rule.with_suspect(_settle(rule, empty, (command.node,)), command.node)
+            return alone(rule, partition, settings, command.node, command.node == partition.leader)
+
+
+def alone(
+    rule: CommitRule, partition: Partition, settings: Settings, node: NodeId, is_complete: bool
+) -> Partition:
+    """With one replica. Unless that is known to be complete, its election reports a loss."""
+    partition = replace(partition, isr=(node,), elr=(), min_isr=rule.min_isr(settings, 1))
+    partition = _settle(rule, partition, (node,))
+    return partition if is_complete else rule.with_suspect(partition, node)
 
 
 def can_turn_back(partition: Partition) -> bool:

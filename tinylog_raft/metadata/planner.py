@@ -54,12 +54,14 @@ class Plan:
             for node in partition.replicas
         )
 
-    def _cancellations(self, slow: Collection[int]) -> Iterator[Move]:
+    def _cancellations(self, slow: Collection[int]) -> Iterator[Move | StartOver]:
         for partition in self._moving:
             if partition.former:
                 is_stuck = partition.id in slow and not set(partition.target) <= set(partition.isr)
                 if is_stuck and can_turn_back(partition):
                     yield Move(partition.id, partition.version, partition.former)
+                elif is_stuck and partition.leader and self._lost.intersection(partition.target):
+                    yield StartOver(partition.id, partition.version, partition.leader)
             elif not self._load.racks.keys() >= set(partition.learners):
                 yield Move(partition.id, partition.version, partition.replicas)
 

@@ -38,6 +38,9 @@ class Member(msgspec.Struct):
     leaving: bool = False  # It is a member only until it holds no replica and no vote.
     lost: bool = False  # An operator has given up its data, so it may never act again.
 
+    def address_for(self, is_external: bool) -> str:
+        return (is_external and self.external) or self.address
+
 
 class Topic(msgspec.Struct, frozen=True):
     name: str

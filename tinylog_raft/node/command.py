@@ -15,7 +15,9 @@ from tinylog_raft.node.signals import stop_signals
 @click.option("--advertise", metavar="HOST:PORT", help="How others reach it.  [default: --listen]")
 @click.option("--external-listen", metavar="HOST:PORT", help="A second port, for clients only.")
 @click.option("--external-advertise", metavar="HOST:PORT", help="How they reach that one.")
-@click.option("--peers", metavar="A,B,C", help="Every node's address, this one's included.")
+@click.option(
+    "--peers", metavar="A,B,C", help="Every founder's address; or, to join, any member's."
+)
 @click.option(
     "--roles", metavar="logs,groups", help="Topics, consumer groups or both.  [default: both]"
 )
@@ -31,7 +33,7 @@ from tinylog_raft.node.signals import stop_signals
 )
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]))
 def serve(config: str | None, **flags: object) -> None:
-    """Run a node. The same command founds a cluster and restarts a member.
+    """Run a node. The same command founds a cluster, joins one, and restarts a member.
 
     Each setting can also come from the TOML file, or from a variable such as TINYLOG_DATA_DIR.
     """

@@ -169,8 +169,6 @@ def _check_addresses(config: Config) -> None:
             )
     if len(set(config.peers)) < len(config.peers):
         raise InvalidSettingError("--peers names an address twice")
-    if config.peers and config.address not in config.peers:
-        raise InvalidSettingError(f"--peers must include this node's own address, {config.address}")
 
 
 def _check_security(config: Config) -> None:

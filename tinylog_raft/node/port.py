@@ -45,12 +45,12 @@ def bind(address: str) -> socket.socket:
 
 class Port:
     def __init__(
-        self, listener: socket.socket, peer: Factory, http: Factory, security: Security
+        self, listener: socket.socket, peer: Factory | None, http: Factory, security: Security
     ) -> None:
         self.kafka: Factory | None = None  # Until there is a cluster to describe.
         self._listener = listener
         secret = security.secret
-        self._peer = (lambda: Gate(secret, peer)) if secret else peer
+        self._peer = (lambda: Gate(secret, peer)) if secret and peer else peer
         self._http = http
         self._tls = security.server_tls
 

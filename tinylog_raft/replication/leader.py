@@ -165,7 +165,8 @@ class Leader:
             progress.incarnation, progress.first_seen = incarnation, self.log.end
         progress.compacted_to, progress.echo = cursor.compacted_to, cursor.echo
         self._count(node, cursor.held)
-        progress.reached(self._held[node], self.log.end, self._context.now, self._lag_s)
+        lag_s = min(self._lag_s, mover.LEARNER_LAG_S) if node in self.learners else self._lag_s
+        progress.reached(self._held[node], self.log.end, self._context.now, lag_s)
         if node not in self.partition.isr:
             self._review_isr()
         self._commit()

@@ -8,6 +8,8 @@ from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.replication.progress import Progress
 from tinylog_raft.storage.position import START, Position
 
+LEARNER_LAG_S = 2.0  # In place of a longer `replica_lag`.
+
 
 def admission(
     partition: Partition,

@@ -15,6 +15,7 @@ from tinylog_raft.errors import (
     UnknownOutcomeError,
 )
 from tinylog_raft.metadata import commands
+from tinylog_raft.metadata.liveness import SILENCE_S
 from tinylog_raft.metadata.settings import (
     Given,
     Settings,
@@ -37,6 +38,7 @@ _CONTROLLER_WAIT_S = 3.0
 _COMMIT_WAIT_S = 10.0
 _ANSWER_WAIT_S = 1.0
 _ROLL_CALL_S = 0.04
+_PROGRESS_WAIT_S = 0.3
 
 _Reports = dict[int, dict[NodeId, ReplicaReport]]
 
@@ -81,6 +83,8 @@ class Admin:
         topic = self._core.state.topic(name)
         if dry_run:
             self._core.context.machine.check_altered_topic(topic, fields)
+        elif fields.get("replicas", topic.settings.replicas) != topic.settings.replicas:
+            await self.change_members(commands.Reshape(name, topic.uuid, fields))
         else:
             await self._change(commands.AlterTopic(name, topic.uuid, fields))
 
@@ -88,6 +92,39 @@ class Admin:
         check_not_internal(name)
         await self._wait_for_controller()
         await self._change(commands.DeleteTopic(name, self._core.state.topic(name).uuid))
+
+    async def remove_node(self, node: NodeId, accept_loss: bool) -> None:
+        """Returns once the node is leaving."""
+        await self._wait_for_controller()
+        await self.roll_call()
+        core, context = self._core, self._core.context
+        # A node that has only just died still counts as up, or is in the middle of a failover.
+        for _ in range(round(_CONTROLLER_WAIT_S / TICK_S)):
+            dead = {
+                key
+                for key, member in core.state.members.items()
+                if not context.liveness.is_alive(member, context.now)
+            }
+            is_led = all(partition.leader for partition in core.state.partitions.values())
+            if not any(map(core.state.is_up, dead)) and (is_led or accept_loss):
+                break
+            await asyncio.sleep(TICK_S)
+        await self.change_members(commands.Leave(node, accept_loss))
+
+    async def change_members(self, command: commands.Command) -> None:
+        """For the commands that an older release cannot read."""
+        await self._wait_for_controller()
+        for _ in range(round(SILENCE_S / TICK_S)):  # It may have yet to hear from everyone.
+            if self._core.versions.older_nodes():
+                await asyncio.sleep(TICK_S)
+        self._core.versions.require_current()
+        await self._change(command)
+
+    async def moves(self) -> list[dict[str, object]]:
+        moving = [p for p in self._core.state.partitions.values() if p.target]
+        answers = await self.inspect((p.id for p in moving), _PROGRESS_WAIT_S) if moving else {}
+        reports = _by_partition(answers)
+        return [_progress(partition, reports.get(partition.id, {})) for partition in moving]
 
     async def delete_records(self, name: str, index: int, before: int | None) -> int:
         """Only on the partition's leader. None is all that is committed. Returns the log start."""
@@ -177,12 +214,7 @@ class Admin:
                     await asyncio.sleep(0.002)
 
     async def _reports(self, name: str) -> _Reports:
-        reports: _Reports = {}
-        answers = await self.inspect(self.topic(name).partition_ids)
-        for node, answer in sorted(answers.items()):
-            for report in answer.replicas:
-                reports.setdefault(report.partition_id, {})[node] = report
-        return reports
+        return _by_partition(await self.inspect(self.topic(name).partition_ids))
 
     async def roll_call(self) -> None:
         """Returns once the other nodes have answered, or a dead one has had time to be noticed."""
@@ -216,6 +248,28 @@ class Admin:
 def check_not_internal(topic: str) -> None:
     if is_internal(topic):
         raise InvalidTopicError(f"{topic!r} is internal: clients may read it, but not change it")
+
+
+def _by_partition(answers: dict[NodeId, Inspection]) -> _Reports:
+    reports: _Reports = {}
+    for node, answer in sorted(answers.items()):
+        for report in answer.replicas:
+            reports.setdefault(report.partition_id, {})[node] = report
+    return reports
+
+
+def _progress(partition: Partition, reports: dict[NodeId, ReplicaReport]) -> dict[str, object]:
+    start = partition.log_start
+    ends = {node: max(report.end.offset - start, 0) for node, report in reports.items()}
+    total = max(ends.values(), default=0)
+    return {
+        "topic": partition.topic,
+        "partition": partition.index,
+        "source": partition.former or partition.replicas,
+        "target": partition.target,
+        "copied": min((ends.get(node, 0) for node in partition.learners), default=total),
+        "total": total,
+    }
 
 
 def _describe(partition: Partition, reports: dict[NodeId, ReplicaReport]) -> dict[str, object]:

@@ -63,6 +63,7 @@ class Core:
         self.troubles: dict[NodeId, list[str]] = {}
         self.on_inspection: Callable[[NodeId, Inspection], None] | None = None
         self.farewell: Farewell | None = None
+        self.is_removed = False
         self.events = Events(self.context)
         self.versions = Versions(self.context)
         self._steward = Steward(self.context, self.agreement)
@@ -224,7 +225,8 @@ class Core:
     def _on_applied(self) -> None:
         self._seen_index = self.agreement.applied_index
         self._metadata_is_stirred = True
-        if self.agreement.is_removed and self.context.me in self.state.members:
+        self.is_removed = self.agreement.is_removed
+        if self.is_removed and self.context.me in self.state.members:
             self.replicas = None  # Given up as lost: its logs stay as they are.
             return
         changed = self.context.machine.take_changed()

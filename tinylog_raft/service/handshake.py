@@ -9,15 +9,18 @@ from tinylog_raft.metadata.state import Member, NodeId, Role
 PREAMBLE = b"TLOG"
 PROTOCOL = 1
 HANDSHAKE_BYTES_MAX = 64 << 10
+WELCOME_BYTES_MAX = 64 << 20
 HANDSHAKE_S = 2.0
 
 UNDECODABLE = (msgspec.DecodeError, ValueError, RecursionError)
 
 # Raft and heartbeats have a connection of their own, so they never queue behind records.
-Lane = Literal["control", "records", "probe"]
+Lane = Literal["control", "records", "probe", "join"]
 
 
 class Founding(msgspec.Struct, frozen=True):
+    """How a node came to have its cluster. A joiner's names only itself."""
+
     cluster_id: str
     members: list[Member]
     default_topic_uuid: bytes
@@ -31,6 +34,16 @@ class Hello(msgspec.Struct, frozen=True):
     cluster_id: str = ""
     identity: str = ""
     recipient: str = ""  # An identity, since a wiped node at the same address is someone else.
+    roles: tuple[Role, ...] = ()  # A joiner's, as is the rack.
+    rack: str = ""
+
+
+class Welcome(msgspec.Struct, frozen=True):
+    """The answer to a joiner, who asks again until it has `raft_rows`."""
+
+    waiting_for: str = ""
+    member: Member | None = None
+    raft_rows: dict[bytes, bytes | None] = {}
 
 
 class Answer(msgspec.Struct, frozen=True):
@@ -40,6 +53,8 @@ class Answer(msgspec.Struct, frozen=True):
     founding: Founding | None = None
     refusal: str | None = None
     roles: tuple[Role, ...] = ("logs", "groups")
+    is_removed: bool = False  # The caller.
+    welcome: Welcome | None = None
 
 
 _encode_into = msgspec.msgpack.Encoder().encode_into

@@ -6,14 +6,16 @@ import logging
 import socket
 from collections.abc import Callable
 from typing import Protocol
+from weakref import WeakSet
 
 import msgspec
 
 from tinylog_raft.address import split_address
-from tinylog_raft.metadata.state import NodeId
+from tinylog_raft.metadata.membership import MEMBERS_MAX
+from tinylog_raft.metadata.state import Member, NodeId
 from tinylog_raft.replication.messages import Copy, Fetch, Fetched, SessionLost, WantCopy
 from tinylog_raft.security.policy import Security
-from tinylog_raft.service.core import Core
+from tinylog_raft.service.core import TICK_S, Core
 from tinylog_raft.service.framing import FramedProtocol
 from tinylog_raft.service.handshake import (
     HANDSHAKE_BYTES_MAX,
@@ -46,6 +48,7 @@ class _Driver(Protocol):
     def has_ended(self) -> bool: ...
     def end_turn(self) -> None: ...
     def fail(self, error: BaseException) -> None: ...
+    def on_removed(self) -> None: ...
 
 
 class _Link(FramedProtocol):
@@ -131,14 +134,17 @@ class _Outbound(_Link):
         self.transport.write(PREAMBLE + framed(self._hello))
 
     def on_handshake(self, frame: memoryview) -> None:
-        self.refusal = msgspec.msgpack.decode(frame, type=Answer).refusal
-        if self.refusal is None:
+        answer = msgspec.msgpack.decode(frame, type=Answer)
+        self.refusal = answer.refusal
+        if answer.is_removed:
+            self._dialled[1].on_removed()
+        elif self.refusal is None:
             self.admit(*self._dialled)
         self.answered.set()
 
     def after_frames(self) -> None:
-        if self.is_mid_frame and self.driver and self.driver.core.replicas:
-            self.driver.core.replicas.on_receiving(self.node)
+        if self.is_mid_frame and self.driver and not self.driver.has_ended:
+            self.driver.core.on_receiving(self.node)
         super().after_frames()
 
     def connection_lost(self, exc: Exception | None) -> None:
@@ -158,6 +164,23 @@ class Links:
         self._heard_addresses: dict[NodeId, str] = {}  # Newer than the metadata, after a move.
         self._redial_now: dict[tuple[NodeId, Lane], asyncio.Event] = {}
         self._refusals: dict[NodeId, str] = {}
+        self._inbound: WeakSet[Inbound] = WeakSet()
+        # Callers that say they joined after the last change that this node has heard of.
+        self._newcomers: dict[NodeId, Member] = {}
+
+    def _peers(self) -> dict[NodeId, Member]:
+        core = self._driver.core
+        known = self._newcomers | core.state.members
+        return {
+            node: member
+            for node, member in known.items()
+            if node != core.context.me and not core.state.was_removed(node)
+        }
+
+    def is_removed(self, hello: Hello) -> bool:
+        state = self._driver.core.state
+        is_ours = hello.cluster_id == state.cluster_id and hello.sender > 0
+        return is_ours and state.was_removed(hello.sender)
 
     def send(self, to: NodeId, message: object) -> None:
         kind = type(message)
@@ -174,16 +197,20 @@ class Links:
     def admit(self, link: Inbound, hello: Hello) -> str | None:
         """Why the connection is refused, if it is."""
         core = self._driver.core
-        sender, me = core.state.members.get(hello.sender), core.agreement.member
+        me = core.agreement.member
         if hello.protocol != PROTOCOL:
             return f"it speaks peer protocol {PROTOCOL}, not {hello.protocol}"
         if hello.cluster_id != core.state.cluster_id:
             return f"it belongs to another cluster, {core.state.cluster_id}"
         if hello.recipient != me.identity:
             return f"it is node {me.id}, not the one that was dialled"
-        if sender is None or sender is me or sender.identity != hello.identity:
-            return "it does not know this node as a member"
         split_address(hello.address)
+        if hello.sender > core.state.last_node_id and len(self._newcomers) < MEMBERS_MAX:
+            self._newcomers[hello.sender] = Member(hello.sender, hello.identity, hello.address)
+        sender = self._peers().get(hello.sender)
+        if sender is None or sender.identity != hello.identity:
+            return "it does not know this node as a member"
+        self._inbound.add(link)
         link.admit(sender.id, self._driver)
         if hello.lane == "records":
             link.answering = self._answering
@@ -194,26 +221,46 @@ class Links:
 
     def on_found(self, identity: str, address: str) -> None:
         """Whoever has this identity is at this address, whatever the metadata says."""
-        for node, member in self._driver.core.state.members.items():
+        split_address(address)
+        for node, member in self._peers().items():
             if member.identity == identity:
                 self._heard_addresses[node] = address
 
     async def run(self) -> None:
         core = self._driver.core
+        lanes: dict[Lane, dict[NodeId, _Link]] = {"control": self._control, "records": self._asking}
+        dialling: dict[NodeId, list[asyncio.Task[None]]] = {}
         async with asyncio.TaskGroup() as tasks:
-            for node in core.state.members:
-                if node != core.context.me:
-                    tasks.create_task(self._keep_linked(node, "control", self._control))
-                    tasks.create_task(self._keep_linked(node, "records", self._asking))
+            while True:
+                last, newcomers = core.state.last_node_id, self._newcomers.items()
+                self._newcomers = {node: member for node, member in newcomers if node > last}
+                peers = self._peers()
+                for node in peers.keys() - dialling:
+                    dialling[node] = [
+                        tasks.create_task(self._keep_linked(node, *lane)) for lane in lanes.items()
+                    ]
+                for node in dialling.keys() - peers:
+                    for task in dialling.pop(node):
+                        task.cancel()
+                    self._hang_up(node)
+                await asyncio.sleep(TICK_S)
+
+    def _hang_up(self, node: NodeId) -> None:
+        """It calls again, and is told that it was removed."""
+        for link in list(self._inbound):
+            if link.node == node and link.is_open:
+                link.close()
+        for links in self._control, self._asking, self._answering:
+            links.pop(node, None)
 
     async def _keep_linked(self, node: NodeId, lane: Lane, links: dict[NodeId, _Link]) -> None:
         driver = self._driver
         redial_now = self._redial_now[node, lane] = asyncio.Event()
-        while True:
+        while not driver.has_ended and (member := self._peers().get(node)):
             redial_now.clear()
-            link = _Outbound(node, driver, self._hello(node, lane))
+            link = _Outbound(node, driver, self._hello(member, lane))
             try:
-                await self._dial(link, node)
+                await self._dial(link, member)
                 links[node] = link
                 if lane == "records":
                     driver.core.on_connected(node)
@@ -234,9 +281,9 @@ class Links:
                 async with asyncio.timeout(_REDIAL_S):  # `wait_for` can swallow a cancellation.
                     await redial_now.wait()
 
-    def _hello(self, node: NodeId, lane: Lane) -> Hello:
+    def _hello(self, member: Member, lane: Lane) -> Hello:
         core = self._driver.core
-        member, me = core.state.members[node], core.agreement.member
+        me = core.agreement.member
         return Hello(
             PROTOCOL,
             lane,
@@ -247,12 +294,14 @@ class Links:
             member.identity,
         )
 
-    async def _dial(self, link: _Outbound, node: NodeId) -> None:
-        address = self._heard_addresses.get(node, self._driver.core.state.members[node].address)
+    async def _dial(self, link: _Outbound, member: Member) -> None:
+        node = member.id
+        address = self._heard_addresses.get(node, member.address)
         async with asyncio.timeout(HANDSHAKE_S):
             await connect_to_peer(address, self._security, link)
             await link.answered.wait()
-        if link.refusal and self._refusals.get(node) != link.refusal:
+        is_expected = member.leaving or self._driver.has_ended
+        if link.refusal and self._refusals.get(node) != link.refusal and not is_expected:
             self._refusals[node] = link.refusal
             logger.warning("the node at %s is not node %d: %r", address, node, link.refusal)
         if link.driver is None:

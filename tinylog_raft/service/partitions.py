@@ -55,6 +55,16 @@ def append(
         core.replicas.syncer.consider(leader.partition.id)
 
 
+def append_checked(core: Core, leader: Leader, batch: bytearray) -> None:
+    """For a batch that need not be a producer's. The caller waits for the high watermark."""
+    assert core.replicas
+    try:
+        leader.append(memoryview(batch), read_header(batch), False, 0.0, lambda _: None)
+    except OSError as error:
+        raise _stop_replica(core, leader, error) from error
+    core.replicas.syncer.consider(leader.partition.id)
+
+
 def read(core: Core, leader: Leader, offset: int, max_bytes: int) -> Buffer:
     try:
         return leader.read(offset, max_bytes)

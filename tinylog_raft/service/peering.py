@@ -26,6 +26,7 @@ from tinylog_raft.service.handshake import (
     PREAMBLE,
     PROTOCOL,
     UNDECODABLE,
+    WELCOME_BYTES_MAX,
     Answer,
     Hello,
     framed,
@@ -67,8 +68,9 @@ async def connect_to_peer(address: str, security: Security, protocol: asyncio.Ba
         raise
 
 
-async def probe(address: str, security: Security) -> Answer | None:
+async def probe(address: str, security: Security, hello: Hello | None = None) -> Answer | None:
     """Who is at this address; None unless a trusted node answers in time."""
+    hello = hello or Hello(PROTOCOL, "probe")
     reader = asyncio.StreamReader()
     connected: asyncio.Queue[asyncio.StreamWriter] = asyncio.Queue()
     protocol = asyncio.StreamReaderProtocol(reader, lambda _, writer: connected.put_nowait(writer))
@@ -79,9 +81,9 @@ async def probe(address: str, security: Security) -> Answer | None:
             try:
                 if writer.is_closing():
                     return None
-                writer.write(PREAMBLE + framed(Hello(PROTOCOL, "probe")))
+                writer.write(PREAMBLE + framed(hello))
                 size = int.from_bytes(await reader.readexactly(4))
-                if size > HANDSHAKE_BYTES_MAX:
+                if size > (WELCOME_BYTES_MAX if hello.lane == "join" else HANDSHAKE_BYTES_MAX):
                     return None
                 answer = msgspec.msgpack.decode(await reader.readexactly(size), type=Answer)
             finally:

@@ -20,6 +20,7 @@ from tinylog_raft.errors import (
 )
 from tinylog_raft.records.batch import Buffer
 from tinylog_raft.records.record import Record
+from tinylog_raft.records.restoring import continuing
 from tinylog_raft.records.runs import batches_in, records_in
 from tinylog_raft.records.validate import check_batch
 from tinylog_raft.replication.leader import Leader
@@ -67,6 +68,22 @@ class LedPartition:
         if isinstance(offset, UnknownOutcomeError):
             raise offset
         return offset
+
+    async def restore(self, run: Buffer, end: int | None) -> int:
+        """Append batches at their own offsets. Returns the log's end, once that is committed."""
+        core, start = self._service.core, self._log.end.offset
+        try:
+            for batch in continuing(start, run, end):
+                self._step(partial(partitions.append_checked, core, self._leader, batch))
+                self._check_still_leading()
+            reached = self._log.end.offset
+            if reached and not await self._wait_for_commit(reached - 1, COMMIT_WAIT_S):
+                raise NotEnoughReplicasError(f"{self._name} did not commit in time")
+        except TinylogError as error:
+            if self._log.end.offset == start:
+                raise
+            raise UnknownOutcomeError(f"some batches may be written; then, {error}") from None
+        return reached
 
     async def _require_end(self, batch: memoryview, expected: int) -> None:
         """Returns if the log ends there, or if the batch is a retry of one that it holds."""

@@ -11,6 +11,7 @@ from tinylog_raft.consensus.raft import Writes
 from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.errors import StorageError
 from tinylog_raft.metadata.state import NodeId
+from tinylog_raft.replication.context import Profile
 from tinylog_raft.security.policy import UNSECURED, Security
 from tinylog_raft.service.core import TICK_S, Core
 from tinylog_raft.service.links import Links
@@ -29,6 +30,7 @@ class Service:
         raft_store: RaftStore,
         logs: LogStore,
         security: Security = UNSECURED,
+        profile: Profile | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._raft_store = raft_store
@@ -41,12 +43,16 @@ class Service:
         self.meters = Meters()
         self.links = Links(self, address, security)
         self.send = self.links.send
-        self.core = Core(me, address, raft_store.load(), logs, self, random.Random())
+        self.is_removed = False
+        rows = raft_store.load()
+        self.core = Core(me, address, rows, logs, self, random.Random(), profile or Profile())
 
     async def load(self) -> None:
         """Wait for the stored metadata. A lone voter applies it only after saving its own vote."""
         while not (self.core.agreement.applied_index or self._ended.done()):
             await asyncio.sleep(_LOAD_POLL_S)
+        if self.core.agreement.is_removed:
+            self.on_removed()
 
     async def run(self) -> None:
         """Returns once a requested stop is done. Raises if the node must not go on."""
@@ -74,6 +80,11 @@ class Service:
         except Exception as error:
             self.fail(error)
         self.end_turn()
+
+    def on_removed(self) -> None:
+        if not self._ended.done():
+            self.is_removed = True
+            self._ended.set_result(None)
 
     def fail(self, error: BaseException) -> None:
         """The rules may be half-way through a change, so nothing more may leave this node."""
@@ -105,6 +116,8 @@ class Service:
                     action()
         except Exception as error:
             self.fail(error)
+        if self.core.is_removed:
+            self.on_removed()
         if self.core.farewell and self.core.farewell.is_over and not self._ended.done():
             self._ended.set_result(None)
 

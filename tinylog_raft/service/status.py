@@ -21,13 +21,13 @@ def status_before_founding(problem: str) -> dict[str, object]:
     return _status(None, None, [], [problem], [], settled=False)
 
 
-def status(core: Core) -> dict[str, object]:
+def status(core: Core, is_external: bool = False) -> dict[str, object]:
     raft, members = core.agreement.raft, core.state.members.values()
     states = {member.id: shown_state(core, member) for member in members}
-    nodes = [
+    nodes: list[dict[str, object]] = [
         {
             "id": m.id,
-            "address": m.address,
+            "address": m.address_for(is_external),
             "state": states[m.id],
             "voter": m.id in raft.voters,
             "roles": m.roles,

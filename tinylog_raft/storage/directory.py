@@ -77,6 +77,9 @@ class DataDirectory:
             LocalDisk().sync(str(root.resolve().parent))
         self.identity = read_identity(root)
 
+    def close(self) -> None:
+        os.close(self._lock)
+
     def enter_cluster(self, cluster_id: str, node_id: int) -> None:
         self._save(msgspec.structs.replace(self.identity, cluster_id=cluster_id, node_id=node_id))
 

@@ -8,6 +8,7 @@ with Cluster(directory) as cluster:  # Started, and healthy.
     cluster.wait_healthy()
 """
 
+import itertools
 import os
 import signal
 import subprocess
@@ -52,25 +53,54 @@ class Cluster:
                     ["sh", "-c", _REAPER, runtime_dir], stdin=subprocess.PIPE, process_group=0
                 )
             )
-            self.addresses = list(advertise or listens)
-            self.nodes = [
-                Node(
-                    data_dir=directory / f"node{number}",
-                    runtime_dir=Path(runtime_dir, f"node{number}"),
-                    listen=listen,
-                    address=address,
-                    peers=self.addresses,
-                    settings=settings or {},
-                    process_group=reaper.pid,
-                    credentials=credentials,
-                )
-                for number, (listen, address) in enumerate(
-                    zip(listens, self.addresses, strict=True), start=1
-                )
-            ]
             self._resources = resources.pop_all()
-        self.brokers = ",".join(self.addresses)
+        names = (f"node{number}" for number in itertools.count(1))
+
+        def new_node(listen: str, address: str, peers: Sequence[str]) -> Node:
+            name = next(names)
+            return Node(
+                data_dir=directory / name,
+                runtime_dir=Path(runtime_dir, name),
+                listen=listen,
+                address=address,
+                peers=peers,
+                settings=settings or {},
+                process_group=reaper.pid,
+                credentials=credentials,
+            )
+
+        self._new_node = new_node
+        founders = list(advertise or listens)
+        self.nodes = [new_node(*pair, founders) for pair in zip(listens, founders, strict=True)]
         self.admin = Admin(listens, credentials=credentials)
+        self._retired: list[Node] = []
+        self._note_nodes()
+
+    def _note_nodes(self) -> None:
+        self.addresses = [node.address for node in self.nodes]
+        self.brokers = ",".join(self.addresses)
+        self.admin.brokers = [node.listen for node in self.nodes]
+
+    def add(self, listen: str | None = None, advertise: str | None = None) -> Node:
+        """A node that will join, once it is started."""
+        listen = listen or f"{HOST}:{self._resources.enter_context(reserve_ports(1))[0]}"
+        self.nodes.append(node := self._new_node(listen, advertise or listen, self.addresses))
+        self._note_nodes()
+        return node
+
+    def remove(self, node: Node, accept_loss: bool = False, timeout_s: float = 60.0) -> None:
+        """Returns once it is no member, and if it was running, has exited by itself."""
+        node_id = self.node_id(node)
+        self.retire(node)
+        self._responsive().remove_node(node_id, accept_loss)
+        wait_for(lambda: node_id not in self._members(), f"the removal of {node}", timeout_s)
+        wait_for(lambda: not node.running, f"{node} to exit", timeout_s)
+
+    def retire(self, node: Node) -> None:
+        """Expect nothing more of it."""
+        self.nodes.remove(node)
+        self._retired.append(node)
+        self._note_nodes()
 
     def __enter__(self) -> Self:
         try:
@@ -101,8 +131,19 @@ class Cluster:
 
     def close(self) -> None:
         """Data and logs stay in the directory."""
-        self.kill()
+        self.kill([*self.nodes, *self._retired])
         self._resources.close()
+
+    def wait_settled(self, timeout_s: float = 60.0) -> Json:
+        """Healthy, with every node a member, and nothing left to move."""
+
+        def settled() -> Json | None:
+            status = self.wait_healthy(timeout_s)
+            views = (node.admin.status() for node in self.nodes)
+            is_so = all(v["settled"] and len(v["nodes"]) == len(self.nodes) for v in views)
+            return status if is_so else None
+
+        return wait_for(settled, "a settled cluster", timeout_s)
 
     def wait_healthy(self, timeout_s: float = 60.0) -> Json:
         """Every node has to say so, since one alone may not have noticed a restart yet."""
@@ -178,7 +219,7 @@ class Cluster:
         """The end of each node's log."""
         return "\n".join(
             "\n".join([f"--- {node}: {node.log_path}", *node.log().splitlines()[-lines:]])
-            for node in self.nodes
+            for node in (*self._retired, *self.nodes)
         )
 
     def _responsive(self) -> Admin:
@@ -186,7 +227,7 @@ class Cluster:
         return Admin(listens or self.admin.brokers, 10.0, self.admin.credentials)
 
     def _members(self) -> dict[int, Node]:
-        by_address = {node.address: node for node in self.nodes}
+        by_address = {node.address: node for node in (*self._retired, *self.nodes)}
         members = self._responsive().status()["nodes"]
         return {member["id"]: by_address[member["address"]] for member in members}
 

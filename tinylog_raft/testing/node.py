@@ -1,6 +1,7 @@
 """One real node process, and the things that can happen to it."""
 
 import os
+import shutil
 import signal
 import subprocess
 from collections.abc import Mapping, Sequence
@@ -115,6 +116,10 @@ class Node:
         self.kill()
         for page in self.runtime_dir.iterdir():
             page.unlink()
+
+    def wipe(self) -> None:
+        self.lose_power()
+        shutil.rmtree(self.data_dir)
 
     def segments(self, topic: str, partition: int = 0) -> list[Path]:
         """Oldest first."""

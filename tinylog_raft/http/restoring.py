@@ -1,0 +1,38 @@
+"""The route by which a backup goes back into a partition, at its own offsets."""
+
+from aiohttp import web
+
+from tinylog_raft.http.exchange import (
+    INT32_MAX,
+    Node,
+    Query,
+    json_reply,
+    parse_integer,
+    read_body,
+)
+from tinylog_raft.http.forwarding import Forwarder
+from tinylog_raft.metadata.settings import BATCH_BYTES_MAX
+from tinylog_raft.metadata.state import Member
+from tinylog_raft.service.admin import check_not_internal
+from tinylog_raft.service.records import LedPartition
+
+
+def routes_of(node: Node, forwarder: Forwarder) -> list[web.RouteDef]:
+    async def restore(request: web.Request) -> web.Response:
+        topic, end = request.match_info["topic"], Query(request, "end").integer("end")
+        index = parse_integer("partition", request.match_info["partition"], 0, INT32_MAX)
+        check_not_internal(topic)
+        body = await read_body(request.clone(client_max_size=BATCH_BYTES_MAX + 1))
+
+        async def here() -> web.Response:
+            partition = LedPartition(node.service(), topic, index)
+            return json_reply({"end": await partition.restore(body, end)})
+
+        async def there(leader: Member) -> web.Response:
+            target = f"/v1/topics/{topic}/partitions/{index}/restore"
+            target += "" if end is None else f"?end={end}"
+            return await forwarder.send(leader, "POST", target, body=body)
+
+        return await forwarder.route(request, lambda: forwarder.leader(topic, index), here, there)
+
+    return [web.post("/v1/topics/{topic}/partitions/{partition}/restore", restore)]

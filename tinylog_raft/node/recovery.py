@@ -1,0 +1,95 @@
+"""`tinylog node recover`: a cluster of one, from the directory of a stopped survivor."""
+
+from collections.abc import Callable
+from contextlib import closing
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from tinylog_raft.consensus.store import RaftStore
+from tinylog_raft.consensus.survivor import Survivor
+from tinylog_raft.errors import StartupError
+from tinylog_raft.metadata import commands, moves
+from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.metadata.state import MemberState, NodeId, Partition
+from tinylog_raft.replication.rules import RULES
+from tinylog_raft.storage.directory import DataDirectory, read_identity
+from tinylog_raft.storage.position import START
+
+# The others may have gone on after the survivor last heard. Clients remember epochs and producer
+# ids, and nodes their ids, so none that the others can have given out is used again.
+_SKIPPED_NODES = 100
+_SKIPPED = 10_000
+_NAMED_MAX = 8
+
+
+def recover(data_dir: Path, confirm: Callable[[list[str]], bool]) -> None:
+    """`confirm` gets the lines that say what may be lost. Nothing changes unless it agrees."""
+    me = read_identity(data_dir).node_id
+    if me is None or not (data_dir / "raft").is_dir():
+        raise StartupError(f"{data_dir} holds no cluster; choose another survivor")
+    try:
+        with closing(DataDirectory(data_dir)), closing(RaftStore(data_dir / "raft")) as store:
+            survivor = Survivor(store.load())
+            machine = _replay(survivor)
+            if machine.state.was_removed(me):
+                raise StartupError(f"node {me} was removed from its cluster; choose another")
+            if len(machine.state.members) == 1:
+                raise StartupError(f"node {me} is its cluster's only member; just start it")
+            if confirm(_losses(machine, me)):
+                _leave_alone(machine, me)
+                store.commit(survivor.alone(me, machine.snapshot()))
+    except OSError as error:
+        raise StartupError(f"cannot use {data_dir}: {error}") from None
+
+
+def _replay(survivor: Survivor) -> Machine:
+    if not survivor.snapshot:
+        raise StartupError("its raft directory is empty; choose another survivor")
+    machine = Machine(RULES)
+    machine.restore(survivor.snapshot)
+    for command in survivor.commands:
+        machine.apply(commands.decode_entry(command))
+    return machine
+
+
+def _is_complete(machine: Machine, partition: Partition, me: NodeId) -> bool:
+    rule = machine.rule(partition)
+    return me in (partition.leader, *rule.heirs(partition), *rule.proven(partition, {me: START}))
+
+
+def _losses(machine: Machine, me: NodeId) -> list[str]:
+    state = machine.state
+    others = ", ".join(f"{n} at {m.address}" for n, m in state.members.items() if n != me)
+    lines = [
+        f"Node {me} becomes the only member. These can never return with their data: {others}",
+        f"Whatever was written or changed after node {me} last heard from them is lost.",
+    ]
+    absent = [p for p in state.partitions.values() if me not in p.replicas]
+    behind = [
+        p
+        for p in state.partitions.values()
+        if me in p.replicas and not _is_complete(machine, p, me)
+    ]
+    strict = [name for name, topic in state.topics.items() if (topic.settings.min_isr or 0) > 1]
+    for what, names in (
+        ("It has no copy of these, so ALL their records are lost", [p.name for p in absent]),
+        ("Its copy of these may lack the newest records", [p.name for p in behind]),
+        ("These refuse writes until there are nodes enough for their min_isr", strict),
+    ):
+        if names:
+            more = f" and {len(names) - _NAMED_MAX} more" if names[_NAMED_MAX:] else ""
+            lines.append(f"{what}: {', '.join(names[:_NAMED_MAX])}{more}")
+    return lines
+
+
+def _leave_alone(machine: Machine, me: NodeId) -> None:
+    state = machine.state
+    for key, partition in state.partitions.items():
+        is_complete = _is_complete(machine, partition, me) or not partition.epoch
+        settings = state.topics[partition.topic].settings
+        later = replace(moves.fenced(partition), epoch=partition.epoch + _SKIPPED)
+        state.partitions[key] = moves.alone(machine.rule(later), later, settings, me, is_complete)
+    state.last_removed_node = state.last_node_id + _SKIPPED_NODES
+    state.last_incarnation += _SKIPPED
+    state.members = {me: replace(state.members[me], state=MemberState.STOPPED, leaving=False)}

@@ -1,0 +1,68 @@
+"""Turning batches that were read from one log into what continues another at the same offsets."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from tinylog_raft.errors import InvalidBatchError, OffsetConflictError
+from tinylog_raft.records.batch import (
+    CONTROL,
+    HEADER_BYTES,
+    NO_PRODUCER,
+    TRANSACTIONAL,
+    Buffer,
+    Header,
+    gap,
+    seal,
+)
+from tinylog_raft.records.runs import batches_in
+from tinylog_raft.records.slices import slices_of
+from tinylog_raft.records.validate import COMPRESSED_RECORDS_MAX, check_batch, check_frame
+
+_SPAN_MAX = 2**31 - 1  # Of one batch's offsets.
+_GAP_MAX = 1024 * _SPAN_MAX
+
+
+def continuing(offset: int, run: Buffer, end: int | None) -> list[bytearray]:
+    """Checked batches that cover every offset from `offset` on, to `end` if it is given."""
+    batches: list[bytearray] = []
+    for header, batch in batches_in(run):
+        batches += _gaps(offset, header.base_offset)
+        batches.append(_anonymous(batch))
+        offset = header.end_offset
+    return batches if end is None else batches + list(_gaps(offset, end))
+
+
+def _gaps(start: int, end: int) -> Iterator[bytearray]:
+    if end < start:
+        raise OffsetConflictError(f"offset {end} is taken, up to {start}; nothing was appended")
+    if end - start > _GAP_MAX:
+        raise InvalidBatchError(f"a request may skip at most {_GAP_MAX:,} offsets at once")
+    for first in range(start, end, _SPAN_MAX):
+        yield gap(first, min(first + _SPAN_MAX, end), 0)
+
+
+def _anonymous(batch: memoryview) -> bytearray:
+    """Its producer's id may be another's in this cluster."""
+    header = check_frame(batch)
+    span = header.last_offset_delta + 1
+    if header.attributes & (CONTROL | TRANSACTIONAL) or not 0 <= header.record_count <= span > 0:
+        raise InvalidBatchError("this is not a batch that a read returns")
+    if not header.record_count:
+        return gap(0, span, 0)
+    header = header._replace(producer_id=NO_PRODUCER, producer_epoch=-1, base_sequence=-1)
+    anonymous = seal(header, batch[HEADER_BYTES:])
+    if header.record_count == span:
+        check_batch(memoryview(anonymous))
+    else:
+        _check_compacted(header, memoryview(anonymous))
+    return anonymous
+
+
+def _check_compacted(header: Header, batch: memoryview) -> None:
+    if header.record_count > COMPRESSED_RECORDS_MAX:
+        raise InvalidBatchError(f"a compacted batch has at most {COMPRESSED_RECORDS_MAX:,} records")
+    offsets = [header.base_offset - 1]
+    for part in slices_of(header, batch):
+        offsets += part.offsets
+    if any(earlier >= later for earlier, later in pairwise([*offsets, header.end_offset])):
+        raise InvalidBatchError("the offsets in a batch are out of order")
