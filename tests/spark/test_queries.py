@@ -76,6 +76,20 @@ def test_a_stream_resumes_shows_its_lag_and_stops_at_loss(
 
 
 @pytest.mark.long
+def test_a_stream_moves_over_from_the_kafka_connector(
+    spark, shared_cluster, client, topic_name, tmp_path
+):
+    brokers, copy = {"kafka.bootstrap.servers": shared_cluster.brokers}, f"{topic_name}-copy"
+    for format in ("kafka", "tinylog"):
+        client.append(topic_name, f"for {format}")
+        reader = spark.readStream.format(format).options(**brokers, subscribe=topic_name)
+        rows = reader.option("startingOffsets", "earliest").load()
+        writer = rows.writeStream.format(format).options(**brokers, topic=copy)
+        writer.trigger(availableNow=True).start(checkpointLocation=str(tmp_path)).awaitTermination()
+    assert values(client, copy) == [b"for kafka", b"for tinylog"]
+
+
+@pytest.mark.long
 @pytest.mark.timeout(900)
 def test_the_benchmark_command(kafka_settings, tinylog):
     lines = tinylog("bench", "spark", "--quick", timeout=800).stdout.splitlines()

@@ -5,7 +5,7 @@ from unittest import mock
 import pytest
 
 from tests.spark.steps import delete_before, read, run_task, values, write
-from tinylog_raft import InvalidRequestError, Record, UnavailableError
+from tinylog_raft import ConflictError, InvalidRequestError, Record, UnavailableError
 from tinylog_raft.records.codec import encode_batch
 from tinylog_raft.spark import publishing, staging
 from tinylog_raft.spark.ledger import Chunk
@@ -135,16 +135,19 @@ def test_of_rival_drivers_one_wins_whole(shared_cluster, client, topic):
 
 
 def test_each_micro_batch_of_each_query_is_published_once(shared_cluster, client, topic):
-    for query, batch_id, value in [
-        ("a", 0, "a0"),
-        ("a", 0, "again"),
-        ("b", 0, "b0"),
-        ("a", 1, "a1"),
-        ("a", 0, "much later"),
-    ]:
-        writer, report = run_task(shared_cluster, {"value": [value]}, topic + query, topic=topic)
+    def commit(query, batch_id, value, to=topic):
+        writer, report = run_task(shared_cluster, {"value": [value]}, topic + query, topic=to)
         writer.commit([report], batch_id)
+
+    commit("a", 0, "a0")
+    commit("a", 0, "again")
+    commit("b", 0, "b0")
+    commit("a", 1, "a1")
+    with pytest.raises(ConflictError, match="its checkpoint is an old copy"):
+        commit("a", 0, "from a backup")
+    commit("a", 1, "from a copied checkpoint", to=f"{topic}-fork")
     assert values(client, topic) == [b"a0", b"b0", b"a1"]
+    assert values(client, f"{topic}-fork") == [b"from a copied checkpoint"]
     rows = read(shared_cluster, subscribePattern=f"_spark.*|{topic}")
     assert {row["topic"] for row in rows} == {topic}
 

@@ -82,7 +82,7 @@ def test_bad_options_are_named(shared_cluster, topic):
         ({"minPartitions": 0}, "1 or more"),
         ({"failOnDataLoss": "no"}, "true or false"),
         ({"brokers": "localhost"}, "not an address"),
-        ({"tlsCa": "/no/such/file"}, "cannot read tlsCa"),
+        ({"user": "alice"}, "a user and a password go together"),
     ]:
         given = {name: v for name, v in ({"subscribe": topic} | options).items() if v is not None}
         with pytest.raises(InvalidRequestError, match=words):
@@ -216,3 +216,10 @@ def test_a_checkpoint_that_does_not_fit_is_refused(shared_cluster, topic):
             pytest.raises(DataLossError, match=words),
         ):
             stream.plan()
+
+
+def test_a_partition_that_a_node_does_not_list_keeps_its_offset(shared_cluster, topic):
+    offset = {topic: {"0": 9, "1": 4, "2": 7}}
+    with Stream(shared_cluster, offset, subscribe=topic) as stream:
+        assert places(stream.step()) == [(0, 9)]
+        assert stream.offset[topic] == {"0": 10, "1": 4, "2": 7}

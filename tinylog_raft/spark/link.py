@@ -1,6 +1,7 @@
 """A task's or a planner's connection to the cluster. Requests travel while its thread works on."""
 
 import asyncio
+import tempfile
 import threading
 from collections.abc import Awaitable, Coroutine, Iterable
 from concurrent.futures import Future
@@ -39,7 +40,7 @@ class Layout(NamedTuple):
 class Link:
     def __init__(self, access: Access) -> None:
         self.access = access
-        self.client = AsyncClient(access.brokers)
+        self.client = _client(access)
         self._transport = self.client._transport
         self._loop = uvloop.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, name="tinylog", daemon=True)
@@ -102,6 +103,16 @@ class Link:
             call.cancel()
         await asyncio.gather(*calls, return_exceptions=True)
         await self.client.close()
+
+
+def _client(access: Access) -> AsyncClient:
+    """An empty setting keeps the client from looking at this machine's environment."""
+    login: dict[str, Any] = {"user": access.user or "", "password": access.password or ""}
+    if access.ca_pem is None:
+        return AsyncClient(access.brokers, tls_ca="", **login)
+    with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".pem") as ca:
+        print(access.ca_pem, file=ca, flush=True)
+        return AsyncClient(access.brokers, tls_ca=ca.name, **login)
 
 
 async def several(calls: Iterable[Awaitable[T]]) -> list[T]:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
 from confluent_kafka.admin import AdminClient, OffsetSpec
 
-from tinylog_raft.errors import UnavailableError
+from tinylog_raft.errors import UnauthenticatedError, UnavailableError
 from tinylog_raft.spark.link import Access
 
 T = TypeVar("T")
@@ -21,11 +21,22 @@ _PAUSE_S = 0.1
 class Lookups:
     def __init__(self, access: Access) -> None:
         self._brokers = access.brokers
+        self._notices: list[KafkaError] = []
         settings: dict[str, Any] = {
             "bootstrap.servers": access.brokers,
             "allow.auto.create.topics": False,
             "log_level": 0,
+            "error_cb": self._notices.append,
         }
+        if access.ca_pem is not None:
+            settings |= {"security.protocol": "SSL", "ssl.ca.pem": access.ca_pem}
+        if access.user:
+            settings |= {
+                "security.protocol": "SASL_PLAINTEXT" if access.ca_pem is None else "SASL_SSL",
+                "sasl.mechanism": "SCRAM-SHA-256",
+                "sasl.username": access.user,
+                "sasl.password": access.password,
+            }
         self._admin = AdminClient(settings, logger=logging.getLogger(__name__))
 
     def topic_ids(self, topics: Iterable[str]) -> dict[str, str]:
@@ -64,11 +75,15 @@ class Lookups:
             try:
                 return ask()
             except KafkaException as error:
-                if time.monotonic() > deadline:
-                    raise UnavailableError(
-                        f"{self._brokers} did not answer over the Kafka protocol "
-                        f"({error.args[0].str()}); see `tinylog status`"
-                    ) from None
+                reason = error.args[0].str()
             finally:
-                self._admin.poll(0)  # Or its notices would pile up.
+                self._notices.clear()
+                self._admin.poll(0)
+            if any(notice.code() == KafkaError._AUTHENTICATION for notice in self._notices):
+                raise UnauthenticatedError(f"{self._brokers} refused the user name or password")
+            if time.monotonic() > deadline:
+                raise UnavailableError(
+                    f"{self._brokers} did not answer over the Kafka protocol ({reason}); "
+                    "see `tinylog status`"
+                )
             time.sleep(_PAUSE_S)

@@ -10,6 +10,7 @@ from typing import Any
 
 from tinylog_raft.address import split_address
 from tinylog_raft.errors import InvalidRequestError
+from tinylog_raft.security.tls import client_context
 from tinylog_raft.spark.link import Access
 
 Place = tuple[str, int]  # A topic and a partition.
@@ -78,15 +79,23 @@ class Options:
                 split_address(address)
         except ValueError as error:
             raise InvalidRequestError(f"the option brokers: {error}") from None
-        ca_file = self.text("tlsCa") or os.environ.get("TINYLOG_TLS_CA")
-        try:
+        ca_file = os.path.expanduser(self._or_variable("tlsca", "TINYLOG_TLS_CA"))
+        user = self._or_variable("user", "TINYLOG_USER")
+        password = self._or_variable("password", "TINYLOG_PASSWORD" if user else "")
+        if bool(user) != bool(password):
+            raise InvalidRequestError(
+                "a user and a password go together; set both options, "
+                "or TINYLOG_USER and TINYLOG_PASSWORD"
+            )
+        ca_pem = None
+        if ca_file:
+            client_context(ca_file)  # Refuses what is no certificate, by the name that was given.
             # Its content, since the executors' machines need not have the file.
-            ca_pem = Path(ca_file).read_text(errors="replace") if ca_file else None
-        except OSError as error:
-            raise InvalidRequestError(f"cannot read tlsCa {ca_file}: {error.strerror}") from None
-        user = self.text("user") or os.environ.get("TINYLOG_USER") or None
-        password = self._given.get("password") or os.environ.get("TINYLOG_PASSWORD") or None
-        return Access(",".join(addresses), ca_pem, user, password)
+            ca_pem = Path(ca_file).read_text(errors="replace")
+        return Access(",".join(addresses), ca_pem, user or None, password or None)
+
+    def _or_variable(self, name: str, variable: str) -> str:
+        return self._given.get(name, os.environ.get(variable, ""))
 
 
 @dataclass(frozen=True)

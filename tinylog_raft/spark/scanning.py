@@ -1,5 +1,6 @@
 """On an executor: one range of offsets, as Arrow batches with the columns of the Kafka source."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -67,7 +68,7 @@ async def _page(link: Link, reading: Reading, wanted: Range, offset: int) -> Pag
 
 def _as_rows(records: Any, wanted: Range, with_headers: bool) -> Any:
     def constant(value: object, kind: Any) -> Any:
-        return pa.repeat(pa.scalar(value, kind), records.num_rows)
+        return _repeated(value, kind).slice(0, records.num_rows)
 
     columns = {
         "key": records["key"].cast(pa.binary()),
@@ -87,6 +88,11 @@ def _as_rows(records: Any, wanted: Range, with_headers: bool) -> Any:
             headers.offsets, entries, _HEADERS, mask=is_bare
         )
     return pa.record_batch(columns)
+
+
+@functools.lru_cache(maxsize=4)
+def _repeated(value: object, kind: Any) -> Any:
+    return pa.repeat(pa.scalar(value, kind), _ROWS_MAX)
 
 
 def _microseconds(times: Any) -> Any:

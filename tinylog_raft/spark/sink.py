@@ -96,8 +96,9 @@ class StreamWriter(_Writer, DataSourceStreamArrowWriter):  # type: ignore[misc]
         invariant(
             query_id is not None, "Spark runs a task for each micro-batch, and names its query"
         )
+        staged = _by_place(reports)
         with Link(self._access) as link:
-            link.run(staging.commit_micro_batch(link, str(query_id), batch_id, _by_place(reports)))
+            link.run(staging.commit_micro_batch(link, self._topic, str(query_id), batch_id, staged))
 
 
 def _send(link: Link, batches: Iterable[tuple[str, int, bytearray]]) -> None:

@@ -159,7 +159,9 @@ class StreamReader(_Scanner, DataSourceStreamReader, SupportsTriggerAvailableNow
             end = min(span.end, self._bound.offsets.get(at, 0)) if self._bound else span.end
             starts[at], backlog[at] = start, max(end - start, 0)
         shares = _shares(backlog, reading.max_per_trigger)
-        return Position({at: starts[at] + shares[at] for at in spans}, ids)
+        # A node that is behind may not list a new partition, which would then be read again.
+        known = {at: to for at, to in position.offsets.items() if not position.lacks(at[0], ids)}
+        return Position(known | {at: starts[at] + shares[at] for at in spans}, ids)
 
     def _is_past_the_end(self, place: Place, offset: int) -> bool:
         """A deposed leader may name too low an end, but it cannot refuse an offset."""

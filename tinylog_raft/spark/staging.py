@@ -3,11 +3,15 @@
 The first manifest for a write wins. A rerun may compute other rows, but it publishes the first's.
 """
 
-import contextlib
 import math
 from collections.abc import Callable, Mapping, Sequence
 
-from tinylog_raft.errors import TopicExistsError, UnknownTopicError
+from tinylog_raft.errors import (
+    AccessDeniedError,
+    ConflictError,
+    TopicExistsError,
+    UnknownTopicError,
+)
 from tinylog_raft.spark import ledger
 from tinylog_raft.spark.ledger import Chunk, Delivery, Entry, Manifest
 from tinylog_raft.spark.link import Link
@@ -39,16 +43,32 @@ async def create_topics(link: Link) -> None:
     wanted = [(STAGING, PARTITIONS, _SETTINGS), (ledger.TOPIC, ledger.PARTITIONS, ledger.SETTINGS)]
     existing = await link.topics()
     for topic, partitions, settings in wanted:
-        if topic not in existing:
-            with contextlib.suppress(TopicExistsError):
+        try:
+            if topic not in existing:
                 await link.client.create_topic(topic, partitions, config=settings)
+        except TopicExistsError:
+            pass
+        except AccessDeniedError:
+            flags = " ".join(f"-c {name}={value}" for name, value in settings.items())
+            raise AccessDeniedError(
+                f"writing exactly once needs a topic that {link.access.user!r} may not create; "
+                f"have an admin run `tinylog topic create {topic} -p {partitions} {flags}`"
+            ) from None
 
 
-async def commit_micro_batch(link: Link, query_id: str, batch_id: int, staged: Staged) -> None:
+async def commit_micro_batch(
+    link: Link, topic: str | None, query_id: str, batch_id: int, staged: Staged
+) -> None:
     def still_due(last: Manifest | None) -> tuple[Manifest, Staged] | None:
-        return None if last and last.batch_id >= batch_id else (Manifest(batch_id), staged)
+        if last and last.batch_id > batch_id:
+            # Spark replays only its last micro-batch. This one may hold rows that none had before.
+            raise ConflictError(
+                f"the query is at micro-batch {batch_id}, but has published up to {last.batch_id}: "
+                "its checkpoint is an old copy, or it runs twice; use the newest checkpoint"
+            )
+        return None if last and last.batch_id == batch_id else (Manifest(batch_id), staged)
 
-    await _commit(link, Entry(link, f"query/{query_id}"), still_due)
+    await _commit(link, Entry(link, f"query/{topic or ''}/{query_id}"), still_due)
 
 
 async def commit_write(
