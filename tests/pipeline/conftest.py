@@ -1,11 +1,15 @@
+import os
 import sys
 
 import pytest
 
+from tests.pipeline.drivers import Driver
 from tests.programs import Result
-from tests.spark.conftest import client, java, spark  # noqa: F401
+from tests.spark.conftest import client, kafka_settings, spark  # noqa: F401
 from tinylog_cli.main import main
+from tinylog_raft import TinylogError
 from tinylog_raft.spark.pipeline import job
+from tinylog_raft.spark.session import check_installed
 
 
 class InProcess:
@@ -37,9 +41,32 @@ class InProcess:
 
 @pytest.fixture
 def shared_spark(spark, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(job, "start_session", lambda *_: spark)
+    def start_session(*_):
+        spark._jvm.SparkSession.setActiveSession(spark._jsparkSession)  # Each thread has its own.
+        return spark
+
+    monkeypatch.setattr(job, "start_session", start_session)
     monkeypatch.setattr("tinylog_raft.spark.session.check_installed", lambda: None)
     return spark
+
+
+@pytest.fixture
+def start_driver(tmp_path):
+    """start_driver(cluster, "archive", ...): a job with a JVM of its own."""
+    try:
+        check_installed()
+    except TinylogError as error:
+        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        give_up(str(error))
+    drivers = []
+
+    def start(cluster, *args, **options):
+        drivers.append(Driver(tmp_path, [*args, "-b", cluster.brokers], **options))
+        return drivers[-1]
+
+    yield start
+    for driver in drivers:
+        driver.kill()
 
 
 @pytest.fixture

@@ -58,7 +58,9 @@ def test_files_fill_up_and_ranges_cross_them(pipeline, client, topic_name):
     damaged = bytearray(files[0].read_bytes())
     damaged[len(damaged) // 3] ^= 1
     files[0].write_bytes(damaged)
-    assert f"{files[0]} is damaged" in pipeline.fails("replay", "a", f"{topic_name}-none")
+    assert f"{files[0]} is damaged" in pipeline.fails(
+        "replay", "a", f"{topic_name}-none", "-o", ":1"
+    )
     assert values(client, f"{topic_name}-none") == []
 
 

@@ -22,6 +22,7 @@ from tinylog_raft.spark.pipeline.inference import infer_schema
 from tinylog_raft.spark.pipeline.job import Job
 from tinylog_raft.spark.pipeline.outgoing import OnBad
 from tinylog_raft.spark.pipeline.query import Parsing, Query
+from tinylog_raft.spark.pipeline.updates import write_updates
 
 _SAMPLE_RECORDS = 20_000
 _SAMPLE_BYTES = 32 << 20
@@ -61,12 +62,11 @@ def transform(
         rows = frames.parsed(records, replace(parsing, is_strict=on_bad.policy == "fail"))
         result = frames.answer(streams.count_input(rows), source, query)
         output = streams.count_output(frames.as_records(result, query.key))
-        mode = "append" if query.event_time else "update"
-        _check_streamable(output, mode)
+        is_updating = _needs_updates(output)
 
         purpose = structs.replace(purpose, target_id=(existing or job.target(target)).id)
         checkpoint.write_note(directory, Note(purpose, parsing.schema.json(), parsing.is_declared))
-        writer = _writer(job, output, target, directory / "rows").outputMode(mode)
+        writer = _writer(job, output, target, directory / "rows", is_updating)
         dead_writer = None
         if dead_letters:
             # A stream of their own, since they cannot pass through the user's query.
@@ -133,19 +133,28 @@ def _records(job: Job, topic: str, running: Running, group: str | None = None) -
     return job.spark.readStream.format("tinylog").options(**job.options, **given).load()
 
 
-def _check_streamable(output: Any, mode: str) -> None:
-    """Spark would tell only at the start, when the checkpoint is tied to the query."""
-    streaming = output.sparkSession._jvm.org.apache.spark.sql
+def _needs_updates(output: Any) -> bool:
+    """Whether rows have to be written before they are final.
+
+    Spark would refuse a query only at its start, when the checkpoint is already tied to it.
+    """
+    java = output.sparkSession._jvm.org.apache.spark.sql
+    check = java.catalyst.analysis.UnsupportedOperationChecker.checkForStreaming
+    plan = output._jdf.queryExecution().analyzed()
+    with contextlib.suppress(AnalysisException):
+        check(plan, java.streaming.OutputMode.Append())
+        return False
     try:
-        streaming.catalyst.analysis.UnsupportedOperationChecker.checkForStreaming(
-            output._jdf.queryExecution().analyzed(),
-            getattr(streaming.streaming.OutputMode, mode.title())(),
-        )
+        check(plan, java.streaming.OutputMode.Update())
     except AnalysisException as error:
         raise TinylogError(f"--sql cannot run on a stream: {frames.complaint(error)}") from None
+    return True
 
 
-def _writer(job: Job, records: Any, topic: str, directory: Path) -> Any:
-    return records.writeStream.format("tinylog").options(
-        **job.options, topic=topic, checkpointLocation=f"file:{directory.resolve()}"
-    )
+def _writer(job: Job, records: Any, topic: str, directory: Path, is_updating: bool = False) -> Any:
+    options = job.options | {"topic": topic}
+    if is_updating:
+        writer = write_updates(records, options)
+    else:
+        writer = records.writeStream.format("tinylog").options(**options)
+    return writer.option("checkpointLocation", f"file:{directory.resolve()}")
