@@ -1,5 +1,8 @@
 """Through real Spark, beside its own Kafka connector."""
 
+import re
+from pathlib import Path
+
 import pytest
 
 from tests.spark.steps import delete_before, values
@@ -95,3 +98,12 @@ def test_the_benchmark_command(kafka_settings, tinylog):
     lines = tinylog("bench", "spark", "--quick", timeout=800).stdout.splitlines()
     assert [line.split()[0] for line in lines if "at least" in line] == ["read", "write"]
     assert sum("at most" in line for line in lines) == 4
+
+
+def test_the_example_in_the_docs(spark, make_cluster, tmp_path, capsys):
+    page = Path(__file__).parents[2].joinpath("docs", "spark.md").read_text()
+    example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]
+    example = example.replace('"checkpoint"', repr(str(tmp_path / "checkpoint")))
+    brokers = make_cluster(1).brokers
+    exec(example.replace('format("tinylog")', f'format("tinylog").option("brokers", "{brokers}")'))
+    assert capsys.readouterr().out == "50\n"
