@@ -10,6 +10,7 @@ import pytest
 
 from tests.pipeline.drivers import JOB
 from tests.pipeline.topics import objects, values
+from tests.security.secured import SecuredCluster
 
 
 def test_missing_java_is_one_line(tinylog, tmp_path):
@@ -88,3 +89,19 @@ def test_ctrl_c_in_mid_job_is_quiet(start_driver, shared_cluster, client, topic_
     driver.wait_until((tmp_path / "c" / "rows" / "offsets" / "0").exists)
     os.killpg(driver.process.pid, signal.SIGINT)
     assert driver.finish(130) == ("", "")
+
+
+def test_executors_get_the_drivers_credentials(pipeline, tmp_path, monkeypatch):
+    def log_in(role):
+        for name, value in secured.environment(role).items():
+            monkeypatch.setenv(name, str(value))
+
+    Path("a.txt").write_text("a\n")
+    with SecuredCluster(tmp_path / "secured", 1) as secured:
+        monkeypatch.setenv("TINYLOG_BROKERS", secured.brokers)
+        log_in("write")
+        assert "have an admin run" in pipeline.fails("load", "a.txt", "t")
+        log_in("admin")
+        assert pipeline("load", "a.txt", "t") == (1, 1, 0)
+        log_in("read")
+        assert pipeline("archive", "t", "archive") == (1, 1, 0)

@@ -21,8 +21,8 @@ def test_it_prints_what_the_manual_says(pipeline):
     for file, program, command in STEP.findall(script):
         if command:
             result = pipeline.run(*shlex.split(command))
-            assert (result.returncode, result.stderr) == (0, "")
-            printed += result.stdout
+            assert result.returncode == 0, result.stderr
+            printed += result.stderr + result.stdout
         elif file:
             Path(file).write_bytes(subprocess.check_output([sys.executable, "-c", program]))
         else:

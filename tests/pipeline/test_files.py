@@ -107,6 +107,9 @@ def test_a_comma_in_the_title_or_in_every_number_is_not_the_delimiter(read):
         ("Who,,When\n" + CSV, "header on line 2"),
         ("1,Ann,2024-01-01\n2,Bob,2024-01-02\n", "'1' where a column's name belongs"),
         ("name\nLee, Ann\nRay, Bob\n", "could be a title or the header"),
+        ("Members\n\nemail\na@example.org\n", "header on line 3"),
+        ("# Exported today\nemail\na@example.org\n", "header on line 2"),
+        ("Sales, north\n\nitem,price\nnut,1\n", "header on line 3"),
         ("a,b,a\n1,2,3\n", "2 columns 'a'"),
         ("a,b;c\n1,2;3\n", "could be ',' or ';'"),
         ("```csv\n" + CSV + "```\n", "code fence"),
@@ -134,7 +137,7 @@ def test_options_settle_the_doubt(read):
 def test_rows_of_totals_and_units_are_kept_and_mentioned(read):
     assert len(read("a.csv", "item,price\n,$\nnut,1\nbolt,2\nTotal,3\n")) == 4
     assert [remark.split(",")[0] for remark in read.remarks] == [
-        "line 2 looks like a row of units",
+        "line 2 looks like units or a second header",
         "line 5 looks like a row of totals",
     ]
 
@@ -241,6 +244,21 @@ def test_parquet_keeps_every_digit(read):
         b'"bytes":"/w==","nothing":null}'
     )
     assert read("a.parquet", pa.table(columns), key="bytes")[0].key == b"\xff"
+
+
+def test_parquet_columns_that_are_only_in_the_path(tmp_path):
+    table = pa.table({"n": [1, 2], "zip": ["0/7", None]})
+    pq.write_to_dataset(table, tmp_path, partition_cols=["zip"])
+    rows = [
+        row for file in find_files([tmp_path]) for row in read_rows(file, Reading(key="zip"), print)
+    ]
+    assert objects(rows) == table.to_pylist()
+    assert [row.key for row in rows] == [b"0/7", None]
+
+
+def test_a_good_row_knows_its_bytes_in_case_it_is_too_large(read):
+    (row,) = read("a.csv", "a;b\r\né;2\r\n".encode("utf-16"))
+    assert row.raw() == "é;2".encode("utf-16-le")
 
 
 def test_a_directory_stands_for_its_files_each_once(tmp_path):

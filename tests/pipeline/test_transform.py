@@ -14,7 +14,7 @@ from tinylog_raft.testing.waiting import wait_for
 
 @pytest.fixture
 def source(topic_name):
-    return topic_name
+    return f"{topic_name}.in"
 
 
 @pytest.fixture
@@ -82,7 +82,9 @@ def test_windows_keep_their_state_between_runs(pipeline, client, source, target)
     add(0, 0, 1)
     assert pipeline(*job, "--schema", "at TIMESTAMP, n INT") == (3, 1, 0)
     add(1, 0, 2)
-    assert pipeline(*job) == (3, 1, 0)
+    client.append(source, '{"n": 1}')
+    assert pipeline(*job, "--on-bad", "skip") == (4, 1, 1)
+    assert "offset 6: no 'at' for --event-time" in pipeline.remarks
     assert "after their window had closed" in pipeline.remarks
     assert objects(client, target) == [{"m": 0, "n": 2}, {"m": 1, "n": 2}]
 

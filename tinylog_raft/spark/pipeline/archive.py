@@ -105,7 +105,7 @@ class _Archiver:
             origin = origins[index] if index < len(origins) else 0
             last = self._last.get(index)
             span = last or Span(name, self._source.id, index, origin, origin, origins)
-            if span.end > extent.end:
+            if span.end > extent.end and self._is_past_the_end(span):
                 raise DataLossError(
                     f"the archive has offsets {extent.end} to {span.end - 1} of {name}-{index}, "
                     "which the topic no longer has; name another directory"
@@ -123,6 +123,15 @@ class _Archiver:
             raise DataLossError(f"{'; '.join(losses)}; to go on without them, pass --accept-loss")
         for loss in losses:
             self._job.remark(loss)
+
+    def _is_past_the_end(self, span: Span) -> bool:
+        """A deposed leader may name too low an end, but it cannot refuse an offset."""
+        link = self._job.link
+        try:
+            link.run(link.fetch(span.topic, span.partition, span.end, 1))
+        except OffsetOutOfRangeError:
+            return True
+        return False
 
     def _is_full(self, span: Span) -> bool:
         return (self._directory / span.name).stat().st_size >= self._file_bytes

@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import quote
 
 import msgspec
 
@@ -33,10 +34,10 @@ class Note(msgspec.Struct, frozen=True):
     is_declared: bool
 
 
-def default_directory(source: str, target: str, source_id: str) -> Path:
-    """The id keeps clusters apart."""
+def default_directory(cluster_id: str, source: str, target: str) -> Path:
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local" / "share")
-    return data / "tinylog" / "checkpoints" / source / target / source_id.replace("/", "_")
+    names = (quote(name, safe="", errors="replace") for name in (cluster_id, source, target))
+    return data.joinpath("tinylog", "checkpoints", *names)
 
 
 def read_note(directory: Path) -> Note | None:

@@ -14,6 +14,7 @@ import msgspec
 
 from tinylog_raft.errors import OffsetConflictError, TinylogError, UnknownTopicError
 from tinylog_raft.spark import staging
+from tinylog_raft.spark.ledger import Entry
 from tinylog_raft.spark.options import OWN_TOPICS
 from tinylog_raft.spark.pipeline.job import Job
 from tinylog_raft.spark.pipeline.mapping import map_in_arrow
@@ -38,8 +39,8 @@ class Portion(msgspec.Struct, frozen=True):
 
 class _Note(msgspec.Struct, frozen=True):
     write_id: str
-    witness: str  # A topic that the write has rows for.
     portions: list[Portion]
+    settled: dict[str, bool]  # Whether earlier writes were published, so that none need ask again.
 
 
 class History:
@@ -49,8 +50,11 @@ class History:
         self._job = job
         self._label = label
         self._end = 0
-        self._settled: dict[str, bool] = {}
         self._notes = self._read_on(topic_id) if topic_id else []
+        self._known = {
+            write: is_in for note in self._notes for write, is_in in note.settled.items()
+        }
+        self._settled: dict[str, bool] = {}
 
     def published(self, matches: Callable[[Portion], bool]) -> list[Portion]:
         found = []
@@ -62,14 +66,13 @@ class History:
     def write(
         self,
         topic_id: str,
-        witness: str,
         portions: list[Portion],
         tables_of: Callable[[T], Iterable[Any]],
         items: Sequence[T],
     ) -> None:
         """Publish the rows of all items, in their order, or none."""
         job = self._job
-        note = _Note(uuid.uuid4().hex, witness, portions)
+        note = _Note(uuid.uuid4().hex, portions, self._settled)
         self._append(topic_id, note)
 
         def tables(numbers: Iterator[Any]) -> Iterator[Any]:
@@ -111,14 +114,17 @@ class History:
         return f"{topic_id}/{self._label}".encode(errors="surrogateescape")
 
     def _settle(self, note: _Note) -> bool:
-        if note.write_id not in self._settled:
+        if note.write_id not in self._known:
             link = self._job.link
             link.run(staging.commit_write(link, None, note.write_id, {}, {}))
-            self._settled[note.write_id] = self._is_published(note)
-        return self._settled[note.write_id]
+            self._known[note.write_id] = self._settled[note.write_id] = self._is_published(note)
+        return self._known[note.write_id]
 
     def _is_published(self, note: _Note) -> bool:
-        return staging.is_published(self._job.access.brokers, note.witness, note.write_id)
+        """Of a write that has been committed. The empty one names no topic."""
+        link = self._job.link
+        manifest = link.run(Entry(link, staging._write_key(None, note.write_id)).read())
+        return bool(manifest and manifest.topic_ids)
 
 
 def _overtaken() -> TinylogError:

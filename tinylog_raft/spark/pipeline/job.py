@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import Any, NamedTuple, Self, TypeVar
 
 from tinylog_raft.client.admin import RETRY_PAUSE_S, Admin, Settings
-from tinylog_raft.errors import TinylogError, TopicExistsError, UnknownTopicError
+from tinylog_raft.errors import AccessDeniedError, TinylogError, TopicExistsError, UnknownTopicError
 from tinylog_raft.spark import register
 from tinylog_raft.spark.link import Link
 from tinylog_raft.spark.lookups import Lookups
@@ -117,13 +117,26 @@ class Job:
         if topic := self.find_topic(name):
             return topic
         if partitions > 1 or config:
-            with contextlib.suppress(TopicExistsError):
-                self._admin.create_topic(name, partitions, config=config)
+            self._create(name, partitions, config or {})
         self.link.run(self.link.layout(name))
         deadline = time.monotonic() + self._admin.timeout_s
         while not (topic := self.find_topic(name)) and time.monotonic() < deadline:
             time.sleep(RETRY_PAUSE_S)  # The node that is asked may hear of it a moment later.
         return topic or self.topic(name)
+
+    def _create(self, name: str, partitions: int, config: Settings) -> None:
+        try:
+            with contextlib.suppress(TopicExistsError):
+                self._admin.create_topic(name, partitions, config=config)
+        except AccessDeniedError:
+            flags = "".join(f" -c {setting}={value}" for setting, value in config.items())
+            raise AccessDeniedError(
+                f"the job needs a topic that {self.access.user!r} may not create; "
+                f"have an admin run `tinylog topic create {name} -p {partitions}{flags}`"
+            ) from None
+
+    def cluster_id(self) -> str:
+        return str(self._admin.status()["cluster_id"])
 
     def spans(self, topic: str) -> list[Span]:
         """What each partition holds now."""

@@ -81,13 +81,13 @@ def load(
     target = target or job.target(topic)
     if dead_letters and bad:
         outgoing.create_dead_letters(job, dead_letters)
-    if witness := topic if good else (dead_letters if bad else None):
+    if good or (bad and dead_letters):
 
         def tables(item: tuple[_File, Portion]) -> Iterator[Any]:
             return outgoing.tables_of(_records(*item, topic, dead_letters))
 
         items = [(file, survey.portion) for file, survey in due]
-        history.write(target.id, witness, [portion for _, portion in items], tables, items)
+        history.write(target.id, [portion for _, portion in items], tables, items)
     job.counts.written, job.counts.rejected = good, bad
 
 
@@ -135,7 +135,7 @@ def _survey(file: _File) -> _Survey:
         (first if count <= _SAMPLES else last).append(row.value)
         if problem := file.problem_with(row):
             origin = file.origin(row)
-            letter = outgoing.dead_letter("", Outgoing("", None, row.value), origin, problem)
+            letter = outgoing.dead_letter("", Outgoing("", None, row.raw()), origin, problem)
             findings.reject(origin, problem, letter, file.dead_limit)
         else:
             findings.good += 1
@@ -161,7 +161,7 @@ def _records(
         if not (problem := file.problem_with(row)):
             yield Outgoing(topic, row.key, row.value)
         elif dead_letters:
-            raw = Outgoing(topic, None, row.value)
+            raw = Outgoing(topic, None, row.raw())
             yield outgoing.dead_letter(dead_letters, raw, file.origin(row), problem)
     if digest.hexdigest() != portion.digest:
         raise FileError(f"{file.name} changed while it was read; nothing was written; try again")

@@ -43,6 +43,7 @@ class Parsing:
     topic: str
     schema: Any
     is_declared: bool
+    event_time: str | None = None  # A window would drop a row without it, and say nothing.
     is_closed: bool = False
     is_strict: bool = False  # A bad record fails the task, rather than get a `reason`.
 
@@ -67,6 +68,8 @@ def parsed(records: Any, parsing: Parsing, *, with_values: bool = False) -> Any:
                 row = reason = None
                 try:
                     row = convert(decode_object(value))
+                    if parsing.event_time and row.get(parsing.event_time) is None:
+                        row, reason = None, f"no {parsing.event_time!r} for --event-time"
                 except ValueError as error:
                     reason = str(error)
                 if reason and parsing.is_strict:
@@ -99,7 +102,7 @@ def answer(rows: Any, topic: str, query: Query) -> Any:
         raise TinylogError(f"--sql: {complaint(error)}") from None
     finally:
         for name in (VIEW, topic):
-            spark.catalog.dropTempView(_quoted(name))
+            spark.catalog.dropTempView(name)
     if not result.isStreaming:
         raise TinylogError(f"--sql does not read the topic; select FROM {VIEW}")
     return result
@@ -145,9 +148,7 @@ def as_dead_letters(rows: Any, topic: str) -> Any:
         for name, text in [("tinylog.origin", origin), ("tinylog.reason", sql.col("reason"))]
     ]
     headers = sql.concat(sql.coalesce("headers", sql.array()), sql.array(*notes))
-    return rows.where("reason IS NOT NULL").select(
-        "key", "value", "timestamp", headers.alias("headers")
-    )
+    return rows.where("reason IS NOT NULL").select("key", "value", headers.alias("headers"))
 
 
 def complaint(error: Exception) -> str:

@@ -82,10 +82,9 @@ def replay(
     target = target or job.target(topic, partitions)
     if dead_letters and bad:
         outgoing.create_dead_letters(job, dead_letters)
-    if witness := topic if good else (dead_letters if bad else None):
+    if good or (bad and dead_letters):
         history.write(
             target.id,
-            witness,
             portions,
             lambda share: _tables(share, topic, dead_letters, repartition),
             shares,

@@ -20,7 +20,8 @@ def count_output(records: Any) -> Any:
     return records.observe("output", sql.count("*").alias("written"))
 
 
-def run(job: Job, source: str, writer: Any, dead_writer: Any, follow: bool) -> None:
+def run(job: Job, source: str, writer: Any, dead_writer: Any, follow: bool) -> int:
+    """Returns how many rows the query's state holds."""
     tally = _Tally(job, source)
     with ExitStack() as running:
         stream = (writer if follow else writer.trigger(availableNow=True)).start()
@@ -35,6 +36,7 @@ def run(job: Job, source: str, writer: Any, dead_writer: Any, follow: bool) -> N
                 raise failure
     if dead_writer:  # Last, so that each row that was rejected has its letter.
         dead_writer.trigger(availableNow=True).start().awaitTermination()
+    return tally.state_rows
 
 
 class _Tally:
@@ -42,6 +44,7 @@ class _Tally:
         self._job = job
         self._source = source
         self._counted = -1
+        self.state_rows = 0
         self._has_late_rows = False
 
     def add(self, stream: Any) -> None:
@@ -62,6 +65,7 @@ class _Tally:
         counts.read += seen["read"]
         counts.rejected += seen["rejected"]
         counts.written += progress.observedMetrics["output"]["written"]
+        self.state_rows = sum(state.numRowsTotal for state in progress.stateOperators)
         is_late = any(state.numRowsDroppedByWatermark for state in progress.stateOperators)
         if is_late and not self._has_late_rows:
             self._has_late_rows = True

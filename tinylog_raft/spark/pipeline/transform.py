@@ -43,10 +43,9 @@ def transform(
     dead_letters = on_bad.dead_letters(target)
     if source in (target, dead_letters):
         raise TinylogError(f"the job would read its own output from {source!r}; name another topic")
-    source_id = job.topic(source).id
-    directory = running.checkpoint or checkpoint.default_directory(source, target, source_id)
+    source_id, existing = job.topic(source).id, job.find_topic(target)
+    directory = running.checkpoint or checkpoint.default_directory(job.cluster_id(), source, target)
     with held(directory):
-        existing = job.find_topic(target)
         target_id = existing.id if existing else ""
         purpose = Purpose(
             source, source_id, target, target_id, query.sql, query.key, query.event_time
@@ -74,7 +73,9 @@ def transform(
             again = frames.parsed(_records(job, source, running), parsing, with_values=True)
             letters = frames.as_dead_letters(again, source)
             dead_writer = _writer(job, letters, dead_letters, directory / "dead-letters")
-        streams.run(job, source, writer, dead_writer, running.follow)
+        held_back = streams.run(job, source, writer, dead_writer, running.follow)
+        if held_back and query.event_time and not is_updating:
+            job.remark(f"still open until later events come: {held_back:,} groups")
 
 
 def _parsing(job: Job, source: str, query: Query, note: Note | None) -> Parsing:
@@ -102,6 +103,7 @@ def _parsing(job: Job, source: str, query: Query, note: Note | None) -> Parsing:
                 f"only {listing([*schema.names, '_timestamp'])}"
             )
         schema[query.event_time].dataType = types.TimestampType()
+        return Parsing(source, schema, is_declared, event_time=query.event_time)
     return Parsing(source, schema, is_declared)
 
 

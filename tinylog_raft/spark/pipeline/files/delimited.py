@@ -1,28 +1,25 @@
 """CSV. A row becomes a JSON object of strings, since any guess at a type can change a value."""
 
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from itertools import chain, dropwhile, islice
 from pathlib import Path
 
 import msgspec
 
-from tinylog_raft.spark.pipeline.files.cells import Cells, Line, find_delimiter, split, usual_width
+from tinylog_raft.spark.pipeline.files.cells import Cells, Line, find_delimiter, split
+from tinylog_raft.spark.pipeline.files.header import find_header, names_in, remark_on_units
 from tinylog_raft.spark.pipeline.files.rows import (
     FileError,
     Reading,
     Remark,
     Row,
-    excerpt,
     key_position,
 )
 from tinylog_raft.spark.pipeline.files.text import Text, open_text
 
 _HEAD_LINES = 200
-_FIGURE = re.compile(r"\s*[-+]?[0-9][-0-9.,:/ TZ+]*")  # A number or a date.
 _TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
-_ADVICE = "pass --header-line N, or --columns if it has no header"
 
 
 def csv_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
@@ -45,14 +42,14 @@ def csv_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
             return
         names, is_spaced = list(reading.columns or ()), False
         if reading.header_line or not names:
-            header = sample[0] if reading.header_line else _find_header(sample, remark)
+            header = sample[0] if reading.header_line else find_header(sample, remark)
             if problem := header.problem or text.problem_in(header.text):
                 raise FileError(f"line {header.line}, the header: {problem}")
-            names = names or _names(header)
+            names = names or names_in(header)
             is_spaced = header.text.count(f"{delimiter} ") >= len(names) - 1 > 0
             head = [line for line in head if line[0] >= header.line]
             rows = islice(split(chain(head, lines), delimiter, is_spaced), 1, None)
-            _remark_on_units([row for row in sample if row.line > header.line], remark)
+            remark_on_units([row for row in sample if row.line > header.line], remark)
             yield from _records(text, rows, names, reading.key, remark)
         else:
             everything: Iterator[Line] = chain(head, lines)
@@ -77,76 +74,8 @@ def _records(
             yield text.bad(row.line, row.text, problem)
         else:
             value = encode(dict(zip(names, cells, strict=False)))
-            yield Row(row.line, None if key_at is None else cells[key_at].encode(), value)
+            yield text.good(
+                row.line, row.text, None if key_at is None else cells[key_at].encode(), value
+            )
     if row and row.cells and not row.problem and _TOTAL.fullmatch(row.filled[0]):
         remark(f"line {row.line} looks like a row of totals, and is read like any other")
-
-
-def _find_header(sample: Sequence[Cells], remark: Remark) -> Cells:
-    """The first row, or the one below a title. When in doubt it asks, or a row would be lost."""
-    is_table = any(len(row.filled) > 1 for row in sample)
-    titles = 0
-    while is_table and not sample[titles].problem and len(sample[titles].filled) == 1:
-        titles += 1
-    first, header, below = sample[0], sample[titles], sample[titles + 1 :]
-    if titles:
-        last = sample[titles - 1]
-        stands_apart = header.line > last.line + 1 or last.text.startswith("#")
-        is_padded = len(last.cells) == len(header.cells) > 2
-        has_figures = any(map(_figures, below))
-        if _figures(header) or not (stands_apart or is_padded or has_figures):
-            if len(first.cells) == usual_width(sample) == 2 and not first.cells[0].strip():
-                return first  # An index and one column.
-            if usual_width(sample) == len(first.cells) == 1:
-                return first  # One column, and a bad row.
-            raise FileError(
-                f"line {first.line} ({excerpt(first.filled[0])}) could be a title or the header; "
-                + _ADVICE
-            )
-    if figures := _figures(header):
-        raise FileError(
-            f"line {header.line} has {excerpt(figures[0])} where a column's name belongs; {_ADVICE}"
-        )
-    if below and _names_more(below[0], header, below[1:]):
-        raise FileError(
-            f"line {header.line} looks like a title or names of groups, above a header on line "
-            f"{below[0].line}; pass --header-line N to say which is the header"
-        )
-    if titles:
-        remark(
-            f"the header is on line {header.line}; {excerpt(first.filled[0])} above it is left out"
-        )
-    return header
-
-
-def _names_more(row: Cells, header: Cells, below: Sequence[Cells]) -> bool:
-    is_fuller = len(row.filled) > len(header.filled) + (header.cells[:1] == [""])
-    is_unlike_data = any(map(_figures, below)) or len(row.cells) > len(header.cells)
-    return (
-        is_fuller and is_unlike_data and not _figures(row) and len(row.cells) == usual_width(below)
-    )
-
-
-def _names(header: Cells) -> list[str]:
-    names = [cell.strip() for cell in header.cells]
-    while not names[-1]:
-        names.pop()
-    names = [name or f"column{at}" for at, name in enumerate(names, 1)]
-    name, times = Counter(names).most_common(1)[0]
-    if times > 1:
-        raise FileError(
-            f"line {header.line} names {times} columns {excerpt(name)}; "
-            f"rename them, or pass --header-line {header.line} with --columns"
-        )
-    return names
-
-
-def _remark_on_units(rows: Sequence[Cells], remark: Remark) -> None:
-    if len(rows) < 3 or rows[0].problem or re.search("[0-9]", rows[0].text):
-        return
-    if all(map(_figures, rows[1:])):
-        remark(f"line {rows[0].line} looks like a row of units, and is read like any other")
-
-
-def _figures(row: Cells) -> list[str]:
-    return list(filter(_FIGURE.fullmatch, row.cells))

@@ -25,7 +25,7 @@ def json_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
             if problem is None:
                 value = line.strip(_AROUND).encode()
                 try:
-                    row = Row(number, key_of(value, reading.key), value)
+                    row = text.good(number, line, key_of(value, reading.key), value)
                 except ValueError as error:
                     problem = str(error)
             yield row if problem is None else text.bad(number, line, problem)

@@ -2,8 +2,10 @@
 
 import math
 from collections.abc import Callable, Iterator
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
+from urllib.parse import unquote
 
 import msgspec
 import pyarrow as pa
@@ -26,20 +28,29 @@ def parquet_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
         with path.open("rb") as stream:
             file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
             schema = file.schema_arrow
+            extra = {k: v for k, v in _directory_columns(path).items() if k not in schema.names}
+            names = [*schema.names, *extra]
             plain, convert = _plan(pa.struct(list(schema)))
-            key = None if reading.key is None else schema[key_position(reading.key, schema.names)]
+            key = None if reading.key is None else names[key_position(reading.key, names)]
             for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
                 for fields in batch.to_struct_array().cast(plain).to_pylist():
                     number += 1
-                    value = encode(convert(fields))
+                    value = encode(convert(fields) | extra)
                     if key is None:
                         yield Row(number, None, value)
-                    elif isinstance(fields[key.name], bytes):
-                        yield Row(number, fields[key.name], value)
+                    elif isinstance(fields.get(key), bytes):
+                        yield Row(number, fields[key], value)
                     else:
-                        yield Row(number, key_of(value, key.name), value)
+                        yield Row(number, key_of(value, key), value)
     except (pa.ArrowException, UnicodeError) as error:
         raise FileError(f"it cannot be read as Parquet ({error})") from None
+
+
+def _directory_columns(path: Path) -> dict[str, str | None]:
+    """Spark and Hive keep some columns in the path only, as in day=2026-01-31/a.parquet."""
+    parts = takewhile(lambda part: "=" in part, reversed(path.parent.parts))
+    pairs = (map(unquote, part.split("=", 1)) for part in reversed(list(parts)))
+    return {name: None if text == "__HIVE_DEFAULT_PARTITION__" else text for name, text in pairs}
 
 
 def _plan(kind: Any) -> tuple[Any, Convert]:

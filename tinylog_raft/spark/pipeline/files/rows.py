@@ -14,6 +14,12 @@ class Row(NamedTuple):
     key: bytes | None
     value: bytes  # With a problem, the bytes as they are in the file.
     problem: str | None = None
+    text: str | None = None  # What the value was made from, and the file's encoding.
+    encoding: str = "utf-8"
+
+    def raw(self) -> bytes:
+        """As in the file, or for Parquet as JSON."""
+        return self.value if self.text is None else without_end(self.text).encode(self.encoding)
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,10 @@ def key_position(key: str, names: Sequence[str]) -> int:
     if len(alike) != 1:
         raise FileError(f"it has no column {key!r} for --key; it has {listing(names)}")
     return alike[0]
+
+
+def without_end(line: str) -> str:
+    return line.removesuffix("\n").removesuffix("\r")
 
 
 def listing(names: Sequence[str]) -> str:

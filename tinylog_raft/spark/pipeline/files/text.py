@@ -11,7 +11,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import IO, Any
 
-from tinylog_raft.spark.pipeline.files.rows import FileError, Reading, Remark, Row
+from tinylog_raft.spark.pipeline.files.rows import FileError, Reading, Remark, Row, without_end
 
 LINE_LENGTH_MAX = 64 << 20  # No topic takes a longer record.
 _HEAD_BYTES = 1 << 16
@@ -78,6 +78,9 @@ class Text:
             return None
         return f"not {self.encoding.upper()} (for another encoding, pass --encoding, as in cp1252)"
 
+    def good(self, line: int, text: str, key: bytes | None, value: bytes) -> Row:
+        return Row(line, key, value, None, text, self.encoding)
+
     def bad(self, line: int, text: str, problem: str) -> Row:
         return Row(line, None, without_end(text).encode(self.encoding, self._errors), problem)
 
@@ -94,10 +97,6 @@ def open_text(path: Path, encoding: str | None, is_table: bool = False) -> Itera
         yield Text(stream, encoding, is_table)
 
 
-def without_end(line: str) -> str:
-    return line.removesuffix("\n").removesuffix("\r")
-
-
 def text_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
     if reading.key is not None:
         raise FileError("it is read as text, which has no column for --key; see --format")
@@ -106,7 +105,7 @@ def text_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
             if problem := text.problem_in(line):
                 yield text.bad(number, line, problem)
             elif not line.isspace():
-                yield Row(number, None, without_end(line).encode())
+                yield text.good(number, line, None, without_end(line).encode())
 
 
 def _guess(head: bytes) -> str:

@@ -1,0 +1,161 @@
+"""What the pipeline's commands share, and the types of their options."""
+
+import codecs
+import functools
+import re
+import signal
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from tinylog_cli.options import DURATION_MAX_S, client_options, json_option
+from tinylog_cli.output import print_json, print_line, remark
+from tinylog_cli.progress import progress_line
+from tinylog_cli.streams.offsets import Since, parse_selection
+from tinylog_raft.units import parse_duration
+
+if TYPE_CHECKING:
+    from tinylog_raft.spark.pipeline.job import Job
+
+
+def local_path(text: str) -> Path:
+    if not text or re.match("[a-z][a-z0-9]+://", text):
+        raise ValueError(f"{text!r} is not a path; remote storage has to be mounted")
+    return Path(text)
+
+
+def delimiter(text: str) -> str:
+    text = "\t" if text in ("\\t", "tab") else text
+    if len(text) != 1 or text in '"\r\n':
+        raise ValueError(f"{text!r} is not a delimiter; give one character, or tab")
+    return text
+
+
+def encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except (LookupError, UnicodeError):
+        raise ValueError(f"{text!r} is not an encoding; write it like cp1252 or utf-16") from None
+    return codecs.lookup(text).name.removesuffix("-sig")
+
+
+def column_names(text: str) -> list[str]:
+    names = [name.strip() for name in text.split(",")]
+    if not all(names) or len(set(names)) < len(names):
+        raise ValueError("give different names, with commas between them")
+    return names
+
+
+def offset_range(text: str) -> tuple[int, int | None]:
+    found = re.fullmatch("([0-9]{0,18}):([0-9]{0,18})", text)
+    if not found or (found[2] and int(found[2]) < int(found[1] or 0)):
+        raise ValueError(f"{text!r} is not a range of offsets; write it like 10:20, 10: or :20")
+    return int(found[1] or 0), int(found[2]) if found[2] else None
+
+
+def moment(text: str) -> int:
+    try:
+        since = parse_selection(f"@{text.removeprefix('@')}")
+    except ValueError:
+        raise ValueError(
+            f"{text!r} is not a time; write it like -1h or 2026-01-31T09:00Z"
+        ) from None
+    assert isinstance(since, Since)
+    return since.timestamp
+
+
+def delay(text: str) -> float:
+    if (seconds := parse_duration(text)) > 52 * DURATION_MAX_S:
+        raise ValueError(f"{text!r} is out of range; give at most 364d")
+    return seconds
+
+
+def with_job(command: Callable[..., None]) -> Callable[..., None]:
+    """Hand a command its Job, and print the counts afterwards."""
+
+    @click.option("--master", metavar="URL", help="Spark's master.  [default: local[*]]")
+    @json_option
+    @client_options
+    @functools.wraps(command)
+    def run(
+        master: str | None, as_json: bool, brokers: list[str], timeout: float, **rest: Any
+    ) -> None:
+        from tinylog_raft.spark.session import check_installed
+
+        check_installed()
+        from tinylog_raft.spark.pipeline.job import Job
+
+        with Job(brokers, _remark, master, timeout) as job, _progress(job):
+            if rest.get("follow"):
+                job.stop_on(signal.SIGINT, signal.SIGTERM)
+            command(job, **rest)
+        if as_json:
+            print_json(asdict(job.counts))
+        else:
+            print_line(_counts(job))
+
+    return run
+
+
+def _counts(job: "Job") -> str:
+    return ", ".join(f"{name} {number}" for name, number in asdict(job.counts).items())
+
+
+def _remark(text: str) -> None:
+    if sys.stderr.isatty():
+        click.echo("\r\x1b[K", nl=False, err=True)  # Or it would follow the line of progress.
+    remark(text)
+
+
+@contextmanager
+def _progress(job: "Job") -> Iterator[None]:
+    ended, start = threading.Event(), time.monotonic()
+
+    def keep_showing() -> None:
+        with progress_line() as show:
+            while not ended.wait(0.5):
+                show(f"{time.monotonic() - start:.0f}s: {_counts(job)}")
+
+    thread = threading.Thread(target=keep_showing, daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def with_on_bad(command: Callable[..., None]) -> Callable[..., None]:
+    @click.option(
+        "--on-bad",
+        type=click.Choice(["fail", "skip", "dead-letter"]),
+        default="fail",
+        show_default=True,
+        help="What becomes of a row that cannot be read or written.",
+    )
+    @click.option("--dead-letter-topic", metavar="TOPIC", help="[default: the target.dead-letter]")
+    @functools.wraps(command)
+    def run(job: "Job", on_bad: str, dead_letter_topic: str | None, **rest: Any) -> None:
+        from tinylog_raft.spark.pipeline.outgoing import OnBad
+
+        if dead_letter_topic and on_bad != "dead-letter":
+            raise click.UsageError("--dead-letter-topic needs --on-bad dead-letter.")
+        command(job, on_bad=OnBad(on_bad, dead_letter_topic), **rest)
+
+    return run
+
+
+id_option = click.option(
+    "--id", "label", metavar="NAME", default="", help="Write again what runs with another id wrote."
+)
+follow_option = click.option("--follow", is_flag=True, help="Keep going until Ctrl-C or SIGTERM.")
+loss_option = click.option(
+    "--accept-loss", is_flag=True, help="Go on past records that retention has removed."
+)

@@ -1,0 +1,91 @@
+"""Which row of a table is its header."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+
+from tinylog_raft.spark.pipeline.files.cells import Cells, usual_width
+from tinylog_raft.spark.pipeline.files.rows import FileError, Remark, excerpt
+
+_FIGURE = re.compile(r"\s*[-+]?[0-9][-0-9.,:/ TZ+]*")  # A number or a date.
+_ADVICE = "pass --header-line N, or --columns if it has no header"
+
+
+def find_header(sample: Sequence[Cells], remark: Remark) -> Cells:
+    """The first row, or the one below a title. When in doubt it asks, or a row would be lost."""
+    is_table = any(len(row.filled) > 1 for row in sample)
+    titles = 0
+    while is_table and not sample[titles].problem and len(sample[titles].filled) == 1:
+        titles += 1
+    first, header, below = sample[0], sample[titles], sample[titles + 1 :]
+    if titles:
+        last = sample[titles - 1]
+        stands_apart = header.line > last.line + 1 or last.text.startswith("#")
+        is_padded = len(last.cells) == len(header.cells) > 2
+        has_figures = any(map(_figures, below))
+        if _figures(header) or not (stands_apart or is_padded or has_figures):
+            if len(first.cells) == usual_width(sample) == 2 and not first.cells[0].strip():
+                return first  # An index and one column.
+            if usual_width(sample) == len(first.cells) == 1:
+                return first  # One column, and a bad row.
+            raise FileError(
+                f"line {first.line} ({excerpt(first.filled[0])}) could be a title or the header; "
+                + _ADVICE
+            )
+    if figures := _figures(header):
+        raise FileError(
+            f"line {header.line} has {excerpt(figures[0])} where a column's name belongs; {_ADVICE}"
+        )
+    if below and (_names_more(below[0], header, below[1:]) or _stands_apart(header, below)):
+        raise FileError(
+            f"line {header.line} looks like a title or names of groups, above a header on line "
+            f"{below[0].line}; pass --header-line N to say which is the header"
+        )
+    if titles:
+        remark(
+            f"the header is on line {header.line}; {excerpt(first.filled[0])} above it is left out"
+        )
+    return header
+
+
+def _names_more(row: Cells, header: Cells, below: Sequence[Cells]) -> bool:
+    is_fuller = len(row.filled) > len(header.filled) + (header.cells[:1] == [""])
+    is_unlike_data = any(map(_figures, below)) or len(row.cells) > len(header.cells)
+    return (
+        is_fuller and is_unlike_data and not _figures(row) and len(row.cells) == usual_width(below)
+    )
+
+
+def _stands_apart(header: Cells, below: Sequence[Cells]) -> bool:
+    """A title that is as wide as its table shows only by a blank line, or as a comment."""
+    if len(below) < 2 or _figures(below[0]):
+        return False
+    if len(header.cells) > 1 and not any(map(_figures, below)):
+        return False
+    has_gap = below[0].line > header.line + 1 and below[1].line == below[0].line + 1
+    return has_gap or header.text.startswith("# ")
+
+
+def names_in(header: Cells) -> list[str]:
+    names = [cell.strip() for cell in header.cells]
+    while not names[-1]:
+        names.pop()
+    names = [name or f"column{at}" for at, name in enumerate(names, 1)]
+    name, times = Counter(names).most_common(1)[0]
+    if times > 1:
+        raise FileError(
+            f"line {header.line} names {times} columns {excerpt(name)}; "
+            f"rename them, or pass --header-line {header.line} with --columns"
+        )
+    return names
+
+
+def remark_on_units(rows: Sequence[Cells], remark: Remark) -> None:
+    if len(rows) < 3 or rows[0].problem or re.search("[0-9]", rows[0].text):
+        return
+    if all(map(_figures, rows[1:])):
+        remark(f"line {rows[0].line} looks like units or a second header, and is read as a row")
+
+
+def _figures(row: Cells) -> list[str]:
+    return list(filter(_FIGURE.fullmatch, row.cells))
