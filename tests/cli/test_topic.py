@@ -129,3 +129,16 @@ def test_recover_shows_the_loss_before_it_elects_a_stale_replica(tinylog, cluste
     wait_for(lambda: "Recovered 1 partition." in forced(), "the recovery")
     assert cluster.leader("orders") is follower
     assert tinylog("consume", "orders", "-e").stdout == "on both\n"
+
+
+def test_alter_changes_partitions_and_replicas(topic, shared_cluster, topic_name):
+    topic("create", topic_name, "-r", 1)
+    changed = topic("alter", topic_name, "-p", 2, "-r", 3).stdout
+    assert changed == f"Changed {topic_name}: partitions=2, replicas=3.\n"
+
+    def copies():
+        return [
+            len(p["isr"]) for p in shared_cluster.admin.describe_topic(topic_name)["partitions"]
+        ]
+
+    wait_for(lambda: copies() == [3, 3], "the new replicas")
