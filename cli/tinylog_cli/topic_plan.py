@@ -81,12 +81,13 @@ def make_plan(admin: Admin, wanted: dict[str, Fields]) -> list[Step]:
         if name not in existing:
             shown = _show(name, Settings(**fields), hosts)
             steps.append(Step("create", name, {}, {key: shown[key] for key in fields}))
-        elif step := _alteration(name, admin.describe_topic(name)["config"], fields, hosts):
+        elif step := _alteration(name, admin.describe_topic(name), fields, hosts):
             steps.append(step)
     return steps + [Step("delete", name, {}, {}) for name in existing if name not in wanted]
 
 
-def _alteration(name: str, config: Json, fields: Fields, hosts: int) -> Step | None:
+def _alteration(name: str, description: Json, fields: Fields, hosts: int) -> Step | None:
+    config, replicas = description["config"], len(description["partitions"][0]["replicas"])
     settings = Settings(**{key: config[key] for key in _KEPT_UNLESS_GIVEN} | fields)
     if settings.commit != config["commit"]:
         raise InvalidSettingError(
@@ -98,8 +99,9 @@ def _alteration(name: str, config: Json, fields: Fields, hosts: int) -> Step | N
             f"the file asks for {settings.partitions}"
         )
     shown = _show(name, settings, hosts)
-    if settings.commit == "majority":
-        del shown["min_isr"]  # It follows from the replicas.
+    has_default_min_isr = config["min_isr"] == min(2, replicas)
+    if settings.commit == "majority" or (settings.min_isr is None and has_default_min_isr):
+        del shown["min_isr"]  # It follows the replicas, and would cease to if it were sent.
     changed = [key for key, value in shown.items() if config[key] != value]
     before, after = ({key: values[key] for key in changed} for values in (config, shown))
     return Step("alter", name, before, after) if changed else None

@@ -67,6 +67,23 @@ def test_other_spellings_of_a_value_are_no_change(shared_cluster, topic_name, wr
 
 
 @pytest.mark.parametrize(
+    ("settings", "line", "change"),
+    [
+        ({}, "replicas = 1", {"replicas": 1}),
+        ({"min_isr": 3}, "", {"min_isr": 2}),
+        ({}, "min_isr = 1", {"min_isr": 1}),
+        ({"commit": "majority"}, "replicas = 1", {"replicas": 1}),
+    ],
+)
+def test_min_isr_is_sent_only_when_it_has_to_be(
+    shared_cluster, topic_name, write, settings, line, change
+):
+    shared_cluster.create_topic(topic_name, **settings)
+    plan = make_plan(shared_cluster.admin, read_topics(write(f"[topics.{topic_name}]\n{line}")))
+    assert plan[0].after == change
+
+
+@pytest.mark.parametrize(
     ("line", "expected"),
     [
         ("partitions = 1", "none can go"),
