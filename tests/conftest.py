@@ -103,12 +103,12 @@ def pytest_runtest_makereport(item):
 
 
 def _log_lengths(cluster):
-    return [len(node.log()) for node in cluster.nodes]
+    return {node: len(node.log()) for node in cluster.nodes}
 
 
 def _fail_on_traceback(cluster, seen):
-    for node, length in zip(cluster.nodes, seen, strict=True):
+    for node in (*cluster.retired, *cluster.nodes):
         log = node.log()
-        start = log.find("Traceback (most recent call last)", length)
+        start = log.find("Traceback (most recent call last)", seen.get(node, 0))
         if start >= 0:
             pytest.fail(f"{node} logged a traceback:\n{log[start : start + 4000]}", pytrace=False)

@@ -65,7 +65,8 @@ def test_the_server_keeps_to_its_document(make_cluster):
     for operation in sorted(operations, key=lambda op: (order.index(op.method.upper()), op.path)):
         known = {"topic": "log", "partition": 0, "group": "known"}
         names = {name: value for name, value in known.items() if f"{{{name}}}" in operation.path}
-        if operation.method.upper() in ("GET", "DELETE"):
+        # The only node cannot be removed.
+        if operation.method.upper() in ("GET", "DELETE") and "{node}" not in operation.path:
             response = operation.Case(path_parameters=names).call_and_validate(checks=conformance)
             assert response.status_code == 200, operation.label
         exercise(operation, schemathesis.GenerationMode.POSITIVE)

@@ -87,7 +87,6 @@ def test_a_file_saved_on_windows_is_read(load, tmp_path, encoding):
         ('advertise = "a..b:9092"', "no valid host name"),
         ('listen = "0.0.0.0:9092"\ninsecure = true', "give --advertise"),
         ('listen = "0.0.0.0:9092"\nadvertise = "a:9092"', "pass --insecure"),
-        ('peers = ["a:1", "b:1"]', "must include this node's own address, 127.0.0.1:9092"),
         ('peers = "127.0.0.1:9092,127.0.0.1:9092"', "twice"),
     ],
 )

@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import pytest
 
 from tests.cluster.clients import append, read
@@ -13,7 +15,7 @@ def says(node, text):
     return wait_for(lambda: text in str(node.admin.status()["problems"]), repr(text))
 
 
-@pytest.mark.parametrize("order", [(0, 1, 2), (2, 1, 0), (1, 0, 2)])
+@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
 def test_nodes_may_start_in_any_order(make_cluster, order):
     cluster = make_cluster(start=False)
     *early, last = (cluster.nodes[index] for index in order)
@@ -63,8 +65,36 @@ def test_an_empty_node_that_a_cluster_claims_founds_nothing(make_cluster):
     with Connection(node.address) as caller:
         hello = Hello(PROTOCOL, "control", 2, other.address, "theirs", "caller", "the wiped one")
         caller.socket.sendall(PREAMBLE + framed(hello))
+        caller.read_frame()
+        other.peers = [other.address, node.address]
+        other.start()
         assert wait_for(lambda: node.unexpected_exit, "it to give up") == 1
     assert f"is in cluster theirs, which has a member at {node.address}" in node.log()
+    assert other.admin.status()["cluster_id"] is None
+
+
+def test_a_joiner_waits_and_says_why(make_cluster, free_address):
+    cluster = make_cluster(size=1, start=False)
+    [founder], joiner = cluster.nodes[:], cluster.add()
+    joiner.address = free_address()
+    joiner.start()
+    says(joiner, f"waiting for {founder.address} to start")
+    founder.start()
+    says(joiner, f"it cannot reach this node at {joiner.address}; see --advertise")
+    assert len(founder.admin.status()["nodes"]) == 1
+    joiner.address = joiner.listen
+    joiner.restart()
+    assert [node["id"] for node in cluster.wait_settled()["nodes"]] == [1, 2]
+    wait_for(lambda: "this cluster has grown; add --peers" in founder.log(), "the advice")
+
+
+def test_empty_nodes_that_name_only_each_other_found_nothing(make_cluster):
+    first, second = make_cluster(2, start=False).nodes
+    first.peers, second.peers = [second.address], [first.address]
+    for node in first, second:
+        node.start()
+    for node in first, second:
+        says(node, "to have a cluster to join; to found one together, give every node the same")
 
 
 @pytest.mark.parametrize("moving", [1, 3])

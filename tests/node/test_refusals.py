@@ -3,6 +3,8 @@
 import json
 import shutil
 
+import pytest
+
 from tests.cluster.clients import append, read
 from tinylog_raft.testing.waiting import wait_for
 
@@ -63,9 +65,9 @@ def test_strangers_at_a_members_address(cluster, make_cluster, tmp_path, kcat):
         node.start()
         assert f"is in another cluster, {cluster_id}; check --data-dir" in last_words(node)
 
-    node.data_dir = tmp_path / "empty"
+    node.data_dir, node.peers = tmp_path / "empty", []
     node.start()
-    assert "nodes cannot be added yet" in last_words(node)
+    assert f"is in cluster {cluster_id}, which has a member at {node.address}" in last_words(node)
     assert json.loads((node.data_dir / "identity.json").read_text())["cluster_id"] is None
 
     node.data_dir, node.peers = own_dir, cluster.addresses
@@ -74,13 +76,21 @@ def test_strangers_at_a_members_address(cluster, make_cluster, tmp_path, kcat):
     assert read(kcat, cluster, "log") == written
 
 
-def test_an_empty_newcomer_does_not_found_a_second_cluster(
-    shared_cluster, tinylog, tmp_path, free_address
-):
-    address = free_address()
-    peers = f"{address},{shared_cluster.brokers}"
-    line = tinylog.fails(
-        "serve", "--data-dir", tmp_path / "d", "--listen", address, "--peers", peers
-    )
-    assert f"is in cluster {shared_cluster.admin.status()['cluster_id']}" in line
-    assert "nodes cannot be added yet" in line
+def test_peers_of_two_clusters(make_cluster, tinylog, tmp_path, free_address):
+    clusters = [make_cluster(size=1) for _ in range(2)]
+    peers = ",".join(cluster.brokers for cluster in clusters)
+    flags = ("--data-dir", tmp_path / "d", "--listen", free_address(), "--peers", peers)
+    assert "--peers names nodes of different clusters" in tinylog.fails("serve", *flags)
+    assert [len(cluster.admin.status()["nodes"]) for cluster in clusters] == [1, 1]
+
+
+@pytest.mark.parametrize("was_up", [True, False])
+def test_the_directory_of_a_removed_node(cluster, was_up):
+    node = cluster.nodes[2]
+    if not was_up:
+        node.kill()
+    cluster.remove(node)
+    assert node.unexpected_exit == (0 if was_up else None)
+    node.start()
+    assert "node 3 was removed from cluster" in last_words(node)
+    assert [member["id"] for member in cluster.wait_settled()["nodes"]] == [1, 2]

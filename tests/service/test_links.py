@@ -59,7 +59,7 @@ def greet(link, hello):
         ({"cluster_id": "other"}, "another cluster"),
         ({"recipient": "other"}, "not the one that was dialled"),
         ({"identity": "other"}, "does not know this node"),
-        ({"sender": 9}, "does not know this node"),
+        ({"sender": 2}, "does not know this node"),
     ],
 )
 def test_a_stranger_is_told_why_it_is_refused(target, hello, change, reason):

@@ -203,7 +203,7 @@ _PATHS: dict[str, Json] = {
         "post": _operation(
             "Append batches, as a read returned them, at their own offsets",
             _json(_object(end=_NUMBER)),
-            {MEDIA_TYPE: _BINARY},
+            {"application/octet-stream": _BINARY, MEDIA_TYPE: _BINARY},
             [_query("end", _OFFSET, "Then leave a gap up to this offset.")],
         )
     },

@@ -73,7 +73,7 @@ class Cluster:
         founders = list(advertise or listens)
         self.nodes = [new_node(*pair, founders) for pair in zip(listens, founders, strict=True)]
         self.admin = Admin(listens, credentials=credentials)
-        self._retired: list[Node] = []
+        self.retired: list[Node] = []
         self._note_nodes()
 
     def _note_nodes(self) -> None:
@@ -101,7 +101,7 @@ class Cluster:
     def retire(self, node: Node) -> None:
         """Expect nothing more of it."""
         self.nodes.remove(node)
-        self._retired.append(node)
+        self.retired.append(node)
         self._note_nodes()
 
     def __enter__(self) -> Self:
@@ -133,7 +133,7 @@ class Cluster:
 
     def close(self) -> None:
         """Data and logs stay in the directory."""
-        self.kill([*self.nodes, *self._retired])
+        self.kill([*self.nodes, *self.retired])
         self._resources.close()
 
     def wait_settled(self, timeout_s: float = 60.0) -> Json:
@@ -221,7 +221,7 @@ class Cluster:
         """The end of each node's log."""
         return "\n".join(
             "\n".join([f"--- {node}: {node.log_path}", *node.log().splitlines()[-lines:]])
-            for node in (*self._retired, *self.nodes)
+            for node in (*self.retired, *self.nodes)
         )
 
     def _responsive(self) -> Admin:
@@ -229,7 +229,7 @@ class Cluster:
         return Admin(listens or self.admin.brokers, 10.0, self.admin.credentials)
 
     def _members(self) -> dict[int, Node]:
-        by_address = {node.address: node for node in (*self._retired, *self.nodes)}
+        by_address = {node.address: node for node in (*self.retired, *self.nodes)}
         members = self._responsive().status()["nodes"]
         return {member["id"]: by_address[member["address"]] for member in members}
 
