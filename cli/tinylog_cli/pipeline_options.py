@@ -2,6 +2,7 @@
 
 import codecs
 import functools
+import logging
 import re
 import signal
 import sys
@@ -92,9 +93,9 @@ def with_job(command: Callable[..., None]) -> Callable[..., None]:
         check_installed()
         from tinylog_raft.spark.pipeline.job import Job
 
+        logging.getLogger().addHandler(logging.NullHandler())  # py4j logs what it also raises.
         with Job(brokers, _remark, master, timeout) as job, _progress(job):
-            if rest.get("follow"):
-                job.stop_on(signal.SIGINT, signal.SIGTERM)
+            job.on_spark_start = lambda: _take_signals(job, rest.get("follow", False))
             command(job, **rest)
         if as_json:
             print_json(asdict(job.counts))
@@ -102,6 +103,19 @@ def with_job(command: Callable[..., None]) -> Callable[..., None]:
             print_line(_counts(job))
 
     return run
+
+
+def _take_signals(job: "Job", is_following: bool) -> None:
+    """PySpark's handler for Ctrl-C calls the JVM in the middle of another call, and fails."""
+
+    def stop(*_: object) -> None:
+        job.stopping.set()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+
+    signal.signal(signal.SIGINT, stop if is_following else signal.default_int_handler)
+    if is_following:
+        signal.signal(signal.SIGTERM, stop)
 
 
 def _counts(job: "Job") -> str:

@@ -47,8 +47,9 @@ def archive(
             _ = job.spark  # Rather than hold up the first records that come.
         try:
             archiver.catch_up()
-            while follow_every_s is not None and not job.stopping.is_set():
-                job.stopping.wait(follow_every_s)
+            is_last = follow_every_s is None
+            while not is_last:
+                is_last = job.stopping.wait(follow_every_s)
                 archiver.catch_up()
         finally:
             layout.remove_drafts(directory)

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import re
-import signal
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -57,10 +56,10 @@ class Job:
         self.counts = Counts()
         self.remark = remark
         self.stopping = threading.Event()  # Ends a job that follows its topic.
+        self.on_spark_start: Callable[[], None] = lambda: None
         self.options = {"brokers": ",".join(brokers)}
         self.access = Options(self.options).access()
         self._master = master
-        self._signals: Sequence[signal.Signals] = ()
         self._admin = Admin(brokers, timeout_s)
 
     def __enter__(self) -> Self:
@@ -69,6 +68,8 @@ class Job:
 
     def __exit__(self, _: object, error: BaseException | None, __: TracebackType | None) -> None:
         self.link.close()
+        if isinstance(error, ConnectionRefusedError) and "spark" in vars(self):
+            raise TinylogError(f"Spark's JVM has died; run the job again; {_about_the_log()}")
         if error and type(error).__module__.startswith(("pyspark.", "py4j.")):
             raise TinylogError(explain(error)) from error
 
@@ -81,18 +82,8 @@ class Job:
             register(spark)
         else:
             spark = start_session(self._master or "local[*]", "tinylog pipeline")
-        for number in self._signals:  # Only now, since Spark has just set a handler of its own.
-            signal.signal(number, self._stop)
+        self.on_spark_start()
         return spark
-
-    def stop_on(self, *signals: signal.Signals) -> None:
-        """Once the job is under way, the first of these ends it in good order."""
-        self._signals = signals
-
-    def _stop(self, *_: object) -> None:
-        self.stopping.set()
-        for number in self._signals:
-            signal.signal(number, signal.SIG_DFL)
 
     @functools.cached_property
     def _lookups(self) -> Lookups:
@@ -163,7 +154,9 @@ def explain(error: BaseException) -> str:
     causes = re.findall(r"^(?:Caused by: |: )?[\w.$]+(?:Error|Exception): (.+)", said, re.MULTILINE)
     cause = causes[-1] if causes else said.strip().partition("\n")[0]
     cause = re.sub(r"\s*SQLSTATE: \w+|^.*terminated with exception: ", "", cause)[:500].rstrip(";.")
+    return f"Spark failed: {cause}; {_about_the_log()}"
+
+
+def _about_the_log() -> str:
     log = os.environ.get("TINYLOG_SPARK_LOG")
-    return f"Spark failed: {cause}; " + (
-        f"see {log}" if log else "TINYLOG_SPARK_LOG=FILE keeps its log"
-    )
+    return f"see {log}" if log else "TINYLOG_SPARK_LOG=FILE keeps its log"
