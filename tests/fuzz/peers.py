@@ -1,4 +1,4 @@
-"""A peer's bytes become typed messages or close its connection, and no stranger is admitted.
+"""A peer's bytes become typed messages or close its connection, and no impostor is admitted.
 
 The first byte picks the state of the connection and the size of its reads. No socket is opened.
 Members trust each other, so messages are parsed to their last byte but are not acted on.
@@ -61,16 +61,18 @@ def checker():
     async def check(data):
         state, read_bytes = data[0] % len(STATES), data[0] // len(STATES) or 1 << 20
         received = []
-        core = SimpleNamespace(state=real.state, agreement=real.agreement)
+        core = SimpleNamespace(state=real.state, agreement=real.agreement, context=real.context)
         core.receive = lambda sender, message: received.append(_parse_payload(message))
         driver = SimpleNamespace(core=core, has_ended=False, end_turn=lambda: None, fail=_raise)
         links = Links(driver, "node1:9092", security=None)
 
         def greet(link, hello):
-            refusal = None if hello.lane == "probe" else links.admit(link, hello)
+            refusal = links.admit(link, hello) if hello.lane in ("control", "records") else None
             if link.driver:
                 assert state != GUARDED
-                assert hello.identity == real.state.members[hello.sender].identity
+                # A higher id may be of a member that joined while this node was away.
+                if hello.sender <= real.state.last_node_id:
+                    assert hello.identity == real.state.members[hello.sender].identity
                 assert (hello.cluster_id, hello.recipient) == (HELLO.cluster_id, HELLO.recipient)
             return Answer("identity1", "node1:9092", [], refusal=refusal)
 

@@ -14,7 +14,7 @@ from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.metadata import commands
 from tinylog_raft.records.batch import COMPRESSION_MASK
 from tinylog_raft.records.compression import COMPRESSIONS
-from tinylog_raft.storage import checkpoint
+from tinylog_raft.storage import base, checkpoint
 from tinylog_raft.storage.directory import FORMAT
 from tinylog_raft.storage.disk import LocalDisk
 from tinylog_raft.storage.inspection import StoredBatch, contents
@@ -61,13 +61,17 @@ def test_the_first_sample_has_every_kind_of_state_and_each_is_understood(tmp_pat
     assert marks == [True, True, False]
     for pattern in ("base", "synced", "*.index", "*damaged"):
         assert list(tmp_path.glob(f"node?/logs/*/{pattern}")), pattern
+    remembered = 0
     # A node would pass over an unreadable one of these in silence.
     for path in tmp_path.glob("node?/logs/*/*.state"):
         segment = Segment(disk, str(path.parent), START._replace(offset=int(path.stem)))
         saved = checkpoint.load(segment)
-        assert saved.load_producers()
+        remembered += len(saved.load_producers().batches)
         segment.end = saved.end
         assert checkpoint.load_index(segment), path
+    assert remembered
+    for path in tmp_path.glob("node?/logs/trimmed-*/base"):
+        assert base.load(disk, str(path.parent), [path.name]).producers
 
     for topic in ("isr", "majority", "compacted"):
         [directory] = node.glob(f"logs/{topic}-0.*")
