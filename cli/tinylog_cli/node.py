@@ -10,7 +10,7 @@ from tinylog_cli.progress import progress_line
 from tinylog_cli.status import node_table
 from tinylog_raft.client.admin import Admin
 from tinylog_raft.errors import InvalidRequestError, UnavailableError
-from tinylog_raft.supervisor.members import wait_until_gone
+from tinylog_raft.supervisor.members import can_change_members, wait_until_gone
 
 force_option = click.option("--force", is_flag=True, help="Do not ask.")
 
@@ -55,6 +55,8 @@ def remove(
     status = admin.status()
     if status["cluster_id"] is None:
         raise UnavailableError("the cluster has not formed yet; see `tinylog status`")
+    if not can_change_members(status):
+        raise InvalidRequestError("the cluster runs an earlier version; upgrade every node first")
     addresses = {member["id"]: member["address"] for member in status["nodes"]}
     if node_id not in addresses:
         raise InvalidRequestError(f"there is no node {node_id}; see `tinylog node list`")

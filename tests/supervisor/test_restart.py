@@ -1,6 +1,10 @@
 import re
 import signal
+from functools import partial
 
+import pytest
+
+from tests.promises.release import Release
 from tests.supervisor.load import load
 from tinylog_raft.testing.waiting import wait_for
 
@@ -50,3 +54,24 @@ def test_restart_and_scale_need_a_running_cluster(tinylog, local, port):
     local.directory.mkdir(parents=True)
     (local.directory / "cluster.json").write_text(f'{{"nodes": 1, "port": {port}}}')
     assert "no node is running" in tinylog.fails("cluster", "scale", 3)
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("is_running", [True, False])
+def test_a_cluster_that_the_release_made_is_upgraded_and_grows(
+    tinylog, local, port, tmp_path, is_running
+):
+    released = partial(Release(tmp_path / "release").python, "-m", "tinylog_cli", "cluster")
+    brokers = released("up", "--dir", local.directory, "--port", str(port))
+    tinylog("produce", input="old\n")
+    if is_running:
+        assert "`tinylog cluster restart` first" in tinylog.fails("cluster", "scale", 4)
+        assert "upgrade every node" in tinylog.fails("node", "remove", 3, "--force")
+        with load(brokers):
+            tinylog("cluster", "restart")
+    else:
+        released("down", "--dir", local.directory)
+        assert tinylog("cluster", "up").stdout.strip() == brokers
+    assert tinylog("cluster", "scale", 4).stdout.strip() == f"{brokers},127.0.0.1:{port + 3}"
+    assert tinylog("consume", "-e").stdout == "old\n"

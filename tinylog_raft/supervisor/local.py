@@ -13,7 +13,12 @@ from pathlib import Path
 from tinylog_raft.client.admin import Admin
 from tinylog_raft.errors import StartupError, TinylogError
 from tinylog_raft.supervisor.layout import Layout, load_layout, save_layout
-from tinylog_raft.supervisor.members import Progress, wait_until_gone, wait_until_settled
+from tinylog_raft.supervisor.members import (
+    Progress,
+    can_change_members,
+    wait_until_gone,
+    wait_until_settled,
+)
 from tinylog_raft.supervisor.ports import check_free
 from tinylog_raft.supervisor.process import NodeProcess, node_processes
 from tinylog_raft.supervisor.waiting import (
@@ -72,7 +77,12 @@ class LocalCluster:
         """Returns the size it had, once the replicas have been spread anew."""
         self._layout()
         with self._locked():
-            before = len(self._ready_nodes(progress))
+            before = len(nodes := self._ready_nodes(progress))
+            for node in nodes:
+                if not can_change_members(_admin([node]).status()):
+                    raise TinylogError(
+                        f"{node.name} runs an earlier version; run `tinylog cluster restart` first"
+                    )
             if size > before:
                 self._grow(size - before, progress)
             while len(nodes := self.nodes()) > size:

@@ -11,6 +11,11 @@ Progress = Callable[[str], None]
 POLL_INTERVAL_S = 0.2
 
 
+def can_change_members(status: Json) -> bool:
+    """False for a node of a version that had no moves."""
+    return "settled" in status
+
+
 def wait_until_gone(admin: Admin, node_id: int, progress: Progress) -> None:
     for status in _statuses(admin):
         if status["nodes"] and all(node["id"] != node_id for node in status["nodes"]):
@@ -20,7 +25,7 @@ def wait_until_gone(admin: Admin, node_id: int, progress: Progress) -> None:
 
 def wait_until_settled(admin: Admin, progress: Progress) -> None:
     for status in _statuses(admin):
-        if status.get("settled", True):  # A node of an earlier version moves nothing.
+        if not can_change_members(status) or status["settled"]:
             return
         progress(f"Waiting for the cluster to settle: {_what_is_left(status)}")
 
