@@ -1,9 +1,11 @@
 """Produce, versions 0 to 8, read with `struct` so that the records are never copied."""
 
 import struct
+import time
 from functools import partial
 
 from tinylog_raft.errors import (
+    NotEnoughReplicasError,
     OutOfSequenceError,
     TinylogError,
     UnknownOutcomeError,
@@ -25,6 +27,7 @@ _OUTCOME = struct.Struct(">ihq").pack
 _TIME_AND_START = struct.Struct(">qq").pack
 _NO_TIME = struct.pack(">q", -1)
 _ZERO = bytes(4)
+_REQUEST_CPU_S = 0.25  # Each small compressed batch can take a tenth of a second to check.
 _NO_MESSAGE = _ZERO + b"\xff\xff"
 
 _Topic = tuple[bytes, list[tuple[int, memoryview]]]
@@ -124,6 +127,7 @@ def handle(
     produce = _Produce(connection, reply, version, acks)
     parts = produce.parts
     parts.append(INT32.pack(len(topics)))
+    enough_at = time.thread_time() + _REQUEST_CPU_S
     for name, batches in topics:
         parts.append(name)
         topic = name[2:-4].decode(errors="replace")
@@ -143,6 +147,9 @@ def handle(
                 continue
             leader = None
             try:
+                if slot > 2 and time.thread_time() > enough_at:
+                    # Clients retry this one, and know that nothing was written.
+                    raise NotEnoughReplicasError("the request took too long; send the rest again")
                 check_not_internal(topic)
                 leader = partitions.leader_of(core, topic, index)
                 done: Acknowledge = partial(produce.settle, slot, leader)

@@ -11,7 +11,7 @@ from tinylog_raft.errors import (
     UnknownTopicError,
 )
 from tinylog_raft.records.batch import Buffer, read_header
-from tinylog_raft.records.codec import decode_batch
+from tinylog_raft.records.slices import first_record_since
 from tinylog_raft.records.validate import check_batch
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.pending import Acknowledge
@@ -84,9 +84,8 @@ def first_since(core: Core, leader: Leader, timestamp: int) -> Found | None:
             return None
         data = read(core, leader, max(offset, start), 0)
         header = read_header(data)
-        for record in decode_batch(data[: header.size]):
-            if record.timestamp >= timestamp and record.offset >= start:
-                return Found(record.offset, record.timestamp, header.epoch)
+        if found := first_record_since(header, memoryview(data)[: header.size], timestamp, start):
+            return Found(*found, header.epoch)
         start = header.end_offset  # Its only such records were deleted.
 
 
