@@ -10,7 +10,7 @@ import random
 import threading
 import time
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from time import perf_counter
@@ -48,6 +48,7 @@ class Load:
     warm_up_s: float = 0.0  # At `rate`, before time zero; checked but not timed.
     timeout_s: float = 60.0
     eager_retries: bool = False
+    ends_with_script: bool = False  # At `rate`: when `alongside` returns. Keeps `samples`.
 
     @cached_property
     def filler(self) -> bytes:
@@ -64,6 +65,7 @@ class Outcome:
     latencies: Latencies = field(default_factory=Latencies)
     # The worst latency, in seconds, among the records due in each TIMELINE_STEP_S.
     timeline: dict[int, float] = field(default_factory=dict)
+    samples: list[tuple[float, float]] = field(default_factory=list)  # When due, and the latency.
 
 
 def write(topic: Topic, load: Load, alongside: Callable[[float], None] | None = None) -> Outcome:
@@ -115,7 +117,7 @@ class _Writer:
         with ThreadPoolExecutor() as pool:
             script = pool.submit(alongside, self._zero) if alongside else None
             if load.rate:
-                self._at_rate(load.rate, pool)
+                self._at_rate(load.rate, pool, script if load.ends_with_script else None)
             elif load.one_at_a_time:
                 self._one_at_a_time()
             else:
@@ -130,7 +132,7 @@ class _Writer:
     def _numbers(self) -> Iterable[int]:
         return itertools.count() if self._load.count is None else range(self._load.count)
 
-    def _at_rate(self, rate: float, pool: ThreadPoolExecutor) -> None:
+    def _at_rate(self, rate: float, pool: ThreadPoolExecutor, last: Future[None] | None) -> None:
         done = threading.Event()
 
         def collect() -> None:  # `poll` cannot wait for less than a millisecond; a sleep can.
@@ -142,7 +144,7 @@ class _Writer:
         try:
             for number in self._numbers():
                 due_s = (number - warm_up) / rate
-                if due_s >= self._load.duration_s or self._failure:
+                if due_s >= self._load.duration_s or self._failure or (last and last.done()):
                     break
                 sleep_until(self._zero + due_s)
                 self._send(number, self._zero + due_s if due_s >= 0 else None)
@@ -192,6 +194,8 @@ class _Writer:
         now, outcome = perf_counter(), self._outcome
         self._check(error, message)
         outcome.latencies.record(now - due)
+        if self._load.ends_with_script:
+            outcome.samples.append((due, now - due))
         outcome.longest_stall_s = max(outcome.longest_stall_s, now - max(due, self._last_ack))
         self._last_ack = now
         step = int((due - self._zero) / TIMELINE_STEP_S)

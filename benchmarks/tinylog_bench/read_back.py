@@ -8,7 +8,7 @@ from tinylog_bench.load import NUMBER_BYTES, Load
 from tinylog_bench.topics import BenchError, Topic, client_config
 
 
-def read_back(topic: Topic, load: Load, sent: int) -> None:
+def read_back(topic: Topic, load: Load, sent: int, starts: list[int] | None = None) -> None:
     """A record is missing once nothing new has arrived for the load's timeout."""
     consumer = Consumer(
         client_config(topic.brokers)
@@ -24,9 +24,8 @@ def read_back(topic: Topic, load: Load, sent: int) -> None:
     missing = sent
     last_error = ""
     try:
-        consumer.assign(
-            [TopicPartition(topic.name, p, OFFSET_BEGINNING) for p in range(topic.partitions)]
-        )
+        starts = starts or [OFFSET_BEGINNING] * topic.partitions
+        consumer.assign([TopicPartition(topic.name, *place) for place in enumerate(starts)])
         progressed = perf_counter()
         while missing and perf_counter() - progressed < load.timeout_s:
             missing_before = missing

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import click
 
+from tinylog_cli.bench_moves import moves
 from tinylog_cli.bench_spark import spark
 from tinylog_cli.options import client_options, duration, json_option
 from tinylog_cli.output import print_json, print_line, print_table, remark
@@ -72,6 +73,7 @@ def bench() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
+bench.add_command(moves)
 bench.add_command(spark)
 
 

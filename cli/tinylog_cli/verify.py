@@ -63,8 +63,8 @@ def verify(
     """Check a real cluster for lost records under faults.
 
     Starts its own nodes on free loopback ports, and touches no other cluster. While Kafka clients
-    write and read, it kills, pauses and partitions the nodes and damages their files. Then it
-    checks what the clients saw, and exits 0 only if no promise was broken.
+    write and read, it kills, pauses, partitions and replaces the nodes and damages their files.
+    Then it checks what the clients saw, and exits 0 only if no promise was broken.
     """
     if duration_s > DURATION_MAX_S:
         raise click.BadParameter("at most 6h", param_hint="'--duration'")

@@ -11,7 +11,7 @@ from tinylog_raft.testing.proxy import PEER_MAGIC
 
 
 def test_bytes_between_nodes_are_held_back_counted_and_kept_in_order():
-    hello = msgspec.msgpack.encode({"sender": 1})
+    hello = msgspec.msgpack.encode({"address": "a peer"})
     opening = PEER_MAGIC + len(hello).to_bytes(4) + hello
     with reserve_ports(1) as [port], socket.create_server((HOST, 0)) as node:
         address = f"{HOST}:{port}"

@@ -6,8 +6,8 @@ from tinylog_raft.testing.checker import Violation, check
 from tinylog_raft.testing.history import FINAL_READER, Acknowledged, History, Read
 
 
-# These seeds open with kills, a partition, a lost tail and a flipped bit.
-@pytest.mark.parametrize(("commit", "seed"), [("isr", 149), ("majority", 155)])
+# These seeds open with a lost tail and a replacement, and with a flipped bit and a wipe.
+@pytest.mark.parametrize(("commit", "seed"), [("isr", 481), ("majority", 390)])
 def test_a_short_run_passes_and_would_not_with_a_record_missing(tinylog, tmp_path, commit, seed):
     out = tmp_path / "run"
     options = ["--commit", commit, "--duration", "12s", "--seed", seed, "--out", out]

@@ -27,8 +27,6 @@ def proxied(tmp_path):
         routes = {node.address: node.listen for node in cluster.nodes}
         with closing(cluster), Proxy(routes) as proxy:
             cluster.start()
-            nodes = cluster.wait_healthy()["nodes"]
-            proxy.identify({node["id"]: node["address"] for node in nodes})
             cluster.wait_healthy()
             yield cluster, proxy
             assert "Traceback" not in cluster.logs()

@@ -18,11 +18,10 @@ class Rig:
         self.server = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         listen = f"127.0.0.1:{self.server.getsockname()[1]}"
         self.proxy = stack.enter_context(Proxy({self.node: listen}))
-        self.proxy.identify({1: self.node, 2: "second", 3: "third"})
 
     def connect(self, sender=None):
         """The caller's end and the node's end."""
-        hello = msgspec.msgpack.encode({"sender": sender, "other": "fields"})
+        hello = msgspec.msgpack.encode({"address": sender, "other": "fields"})
         opening = b"TLOG" + len(hello).to_bytes(4) + hello if sender else b"GET /"
         caller = self.stack.enter_context(socket.create_connection(("127.0.0.1", self.port)))
         caller.sendall(opening)
@@ -48,8 +47,8 @@ def assert_silent(sink):
 
 
 def test_a_cut_holds_one_direction_of_one_peer_until_it_heals(rig):
-    second, from_second = rig.connect(sender=2)
-    others = [rig.connect(sender=3), rig.connect()]
+    second, from_second = rig.connect(sender="second")
+    others = [rig.connect(sender="third"), rig.connect()]
     rig.proxy.cut([("second", rig.node)])
     second.sendall(b"late")
     assert_flows(from_second, second)
@@ -64,14 +63,14 @@ def test_a_close_does_not_cross_a_cut(rig):
     client, from_client = rig.connect()
     rig.proxy.cut([(rig.node, CLIENTS)])
     from_client.close()
-    assert_flows(*rig.connect(sender=2))
+    assert_flows(*rig.connect(sender="second"))
     assert_silent(client)
     rig.proxy.heal()
     assert client.recv(1) == b""
 
 
 def test_a_reset_drops_what_was_held(rig):
-    second, from_second = rig.connect(sender=2)
+    second, from_second = rig.connect(sender="second")
     rig.proxy.cut([("second", rig.node)])
     second.sendall(b"never")
     rig.proxy.reset_connections()

@@ -16,6 +16,7 @@ from tinylog_raft.testing.damage import FlippedBit, cut_tail, flip_bit
 from tinylog_raft.testing.history import Fault
 from tinylog_raft.testing.node import Node
 from tinylog_raft.testing.proxy import CLIENTS, Link, Proxy
+from tinylog_raft.testing.replacements import Replacements
 from tinylog_raft.testing.waiting import WaitTimeoutError, wait_for
 
 # From shorter than failure detection to longer than `replica_lag`.
@@ -29,6 +30,7 @@ class Faults:
         self,
         cluster: Cluster,
         proxy: Proxy,
+        replacements: Replacements,
         topic: str,
         partitions: int,
         fsync: str,
@@ -39,6 +41,7 @@ class Faults:
         self._cluster = cluster
         self._nodes = cluster.nodes
         self._proxy = proxy
+        self._replacements = replacements
         self._topic = topic
         self._partitions = range(partitions)
         self._fsync = fsync
@@ -55,6 +58,7 @@ class Faults:
             kinds += [self.flip_bit]
             if self._fsync != "always":
                 kinds += [self.lose_tail]
+        kinds += [self.replace] + [self.wipe] * (len(self._nodes) >= 3)
         order = random.Random(seed)
         while True:
             for kind in order.sample(kinds, len(kinds)):
@@ -181,6 +185,17 @@ class Faults:
         self._cluster.start()
         self._settle()
 
+    def replace(self) -> None:
+        self._settle()
+        self._replacements.replace(self._victim(), self._rng, self._interrupt)
+
+    def wipe(self) -> None:
+        self._settle()
+        self._replacements.wipe(self._victim(), self._rng, self._interrupt)
+
+    def _interrupt(self) -> None:
+        self._rng.choice([self.kill_one, self.kill_one, self.kill_all, self.pause, self.isolate])()
+
     def _partitions_open_to_damage(self, node: Node) -> list[int]:
         # A node looks healthy until it has found a flipped bit, so only the file can tell.
         self._flips = [entry for entry in self._flips if not entry[2].is_mended()]
@@ -210,9 +225,13 @@ class Faults:
         fallback = self._rng.choice(self._nodes)
         partition = self._rng.choice([*self._partitions, None])
         with suppress(WaitTimeoutError, UnavailableError):
-            if partition is None:
-                return self._cluster.controller(LOOKUP_TIMEOUT_S)
-            return self._cluster.leader(self._topic, partition, LOOKUP_TIMEOUT_S)
+            chosen = (
+                self._cluster.controller(LOOKUP_TIMEOUT_S)
+                if partition is None
+                else self._cluster.leader(self._topic, partition, LOOKUP_TIMEOUT_S)
+            )
+            if chosen in self._nodes:  # One that is leaving cannot be started again.
+                return chosen
         return fallback
 
     def _others(self, node: Node) -> list[Node]:

@@ -24,14 +24,13 @@ CHUNK_BYTES = 1 << 16
 
 
 class _Hello(msgspec.Struct):
-    sender: int
+    address: str = ""
 
 
 class Proxy:
     def __init__(self, routes: Mapping[str, str]) -> None:
         """`routes` maps each advertised address to the one on which its node listens."""
         self._routes = routes
-        self._addresses: Mapping[int, str] = {}
         self._cut: frozenset[Link] = frozenset()
         self._changed = asyncio.Condition()
         self._servers: list[asyncio.Server] = []
@@ -49,11 +48,6 @@ class Proxy:
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-
-    def identify(self, addresses: Mapping[int, str]) -> None:
-        """Learn the nodes' ids. Connections from before they had any must be made again."""
-        self._addresses = addresses
-        self.reset_connections()
 
     def cut(self, links: Iterable[Link]) -> None:
         """Stop the bytes that flow from the first endpoint of each link to the second."""
@@ -123,8 +117,7 @@ class Proxy:
             return CLIENTS, magic
         length = await reader.readexactly(4)
         hello = await reader.readexactly(int.from_bytes(length))
-        sender = msgspec.msgpack.decode(hello, type=_Hello).sender
-        return self._addresses.get(sender, "a node with no id"), magic + length + hello
+        return msgspec.msgpack.decode(hello, type=_Hello).address, magic + length + hello
 
     async def _pump(
         self, link: Link, reader: asyncio.StreamReader, writer: asyncio.StreamWriter

@@ -16,6 +16,7 @@ from tinylog_raft.testing.cluster import Cluster
 from tinylog_raft.testing.faults import Faults
 from tinylog_raft.testing.history import Fault, History, HistoryWriter, Problem, Recovered
 from tinylog_raft.testing.proxy import Proxy
+from tinylog_raft.testing.replacements import Replacements
 from tinylog_raft.testing.waiting import wait_for
 from tinylog_raft.testing.workload import Workload
 
@@ -23,6 +24,8 @@ TOPIC = "verify"
 PARTITIONS = 3
 SEGMENT_BYTES = 1 << 20  # Small, so that a run crosses segment boundaries.
 RECOVERY_TIMEOUT_S = 60.0
+# The logs grow with the run, and copying one should take long enough to be interrupted.
+MOVE_RATE_PER_S = 5000
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,27 +43,29 @@ def verify(plan: Plan, directory: Path, report: Callable[[str], None]) -> Verdic
     with ExitStack() as stack:
         history = stack.enter_context(HistoryWriter(history_path))
         logger = stack.enter_context(_file_logger(directory / "clients.log"))
-        addresses = [f"{HOST}:{port}" for port in stack.enter_context(reserve_ports(plan.nodes))]
-        cluster = stack.enter_context(closing(Cluster(directory, plan.nodes, advertise=addresses)))
-        proxy = stack.enter_context(Proxy({node.address: node.listen for node in cluster.nodes}))
+        ports = stack.enter_context(reserve_ports(plan.nodes + 2))
+        spare_listen, spare, *addresses = (f"{HOST}:{port}" for port in ports)
+        settings = {"move_rate": str(round(max(plan.duration_s, 30) * MOVE_RATE_PER_S))}
+        cluster = stack.enter_context(closing(Cluster(directory, plan.nodes, settings, addresses)))
+        routes = {node.address: node.listen for node in cluster.nodes} | {spare: spare_listen}
+        proxy = stack.enter_context(Proxy(routes))
         try:
-            _set_up(plan, cluster, proxy)
-            config = client_config(cluster.brokers, logger)
+            _set_up(plan, cluster)
+            config = client_config(",".join(routes), logger)
             with Workload(TOPIC, PARTITIONS, config, history, plan.seed) as workload:
-                _Run(cluster, proxy, workload, history, report).carry_out(plan)
+                run = _Run(cluster, proxy, workload, history, report)
+                run.carry_out(plan, (spare_listen, spare))
         except (TinylogError, subprocess.TimeoutExpired) as error:
             history.add(Problem(str(error)))
         cluster.kill()
-        for node in cluster.nodes:
+        for node in (*cluster.retired, *cluster.nodes):
             if "Traceback (most recent call last)" in node.log():
                 history.add(Problem(f"{node.name} logged a traceback in {node.log_path}"))
     return check(History(history_path))
 
 
-def _set_up(plan: Plan, cluster: Cluster, proxy: Proxy) -> None:
+def _set_up(plan: Plan, cluster: Cluster) -> None:
     cluster.start()
-    status = cluster.wait_healthy()
-    proxy.identify({node["id"]: node["address"] for node in status["nodes"]})
     cluster.wait_healthy()
     cluster.create_topic(
         TOPIC,
@@ -80,7 +85,7 @@ class _Run:
     history: HistoryWriter
     report: Callable[[str], None]
 
-    def carry_out(self, plan: Plan) -> None:
+    def carry_out(self, plan: Plan, spare: tuple[str, str]) -> None:
         self._settle()
         started = time.monotonic()
 
@@ -91,8 +96,16 @@ class _Run:
                 f"{self.workload.acknowledged:9,} acknowledged  {fault.kind}: {fault.detail}"
             )
 
+        replacements = Replacements(self.cluster, spare, announce)
         faults = Faults(
-            self.cluster, self.proxy, TOPIC, PARTITIONS, plan.fsync, self._settle, announce
+            self.cluster,
+            self.proxy,
+            replacements,
+            TOPIC,
+            PARTITIONS,
+            plan.fsync,
+            self._settle,
+            announce,
         )
         for strike in faults.schedule(plan.seed):
             self.cluster.check_no_node_exited()

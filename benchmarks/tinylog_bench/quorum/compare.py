@@ -61,6 +61,5 @@ def _cluster(nodes: int, proxied: bool) -> Iterator[tuple[Cluster, Network | Non
         network = Network({node.address: node.listen for node in cluster.nodes})
         stack.callback(network.close)
         cluster.start()
-        network.identify({node["id"]: node["address"] for node in cluster.wait_healthy()["nodes"]})
         cluster.wait_healthy()
         yield cluster, network

@@ -25,9 +25,6 @@ class Conditions(msgspec.Struct, frozen=True):
     seed: int = 0
 
 
-_Order = tuple[dict[int, str] | None, Conditions]
-
-
 class Network:
     def __init__(self, routes: Mapping[str, str]) -> None:
         """`routes` maps each advertised address to the one on which its node listens."""
@@ -39,22 +36,16 @@ class Network:
         )
         self.set(Conditions())
 
-    def identify(self, addresses: dict[int, str]) -> None:
-        self._order((addresses, Conditions()))
-
-    def set(self, conditions: Conditions) -> int:
-        """Returns the bytes that nodes have sent each other so far."""
-        return self._order((None, conditions))
-
     def close(self) -> None:
         self._process.kill()
         self._process.communicate()
 
-    def _order(self, order: _Order) -> int:
+    def set(self, conditions: Conditions) -> int:
+        """Returns the bytes that nodes have sent each other so far."""
         assert self._process.stdin
         assert self._process.stdout
         with suppress(BrokenPipeError):
-            self._process.stdin.write(msgspec.json.encode(order) + b"\n")
+            self._process.stdin.write(msgspec.json.encode(conditions) + b"\n")
             self._process.stdin.flush()
         if not (answer := self._process.stdout.readline()):
             raise BenchError("the proxy between the nodes has exited")
@@ -105,10 +96,8 @@ class _DelayingProxy(Proxy):
 def _serve() -> None:
     with _DelayingProxy(msgspec.json.decode(sys.argv[1])) as proxy:
         for line in sys.stdin:
-            addresses, proxy.conditions = msgspec.json.decode(line, type=_Order)
+            proxy.conditions = msgspec.json.decode(line, type=Conditions)
             proxy.random.seed(proxy.conditions.seed)
-            if addresses:
-                proxy.identify(addresses)
             print(proxy.sent_bytes, flush=True)
 
 
