@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from tinylog_raft.client.blocking import Client
     from tinylog_raft.client.values import Ack, NewRecord
     from tinylog_raft.errors import (
+        AccessDeniedError,
         BatchTooLargeError,
         ConflictError,
         InvalidRequestError,
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from tinylog_raft.records.record import Record
 
 __all__ = [
+    "AccessDeniedError",
     "Ack",
     "AsyncClient",
     "BatchTooLargeError",
