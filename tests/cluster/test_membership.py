@@ -166,6 +166,9 @@ def test_a_survivor_is_recovered_and_grows_a_cluster_again(cluster, kcat):
     )
     with pytest.raises(StartupError, match="another node is running"):
         recover(survivor.data_dir, lambda lines: True)
+    survivor.kill()
+    with pytest.raises(StartupError, match="is running; stop every node first"):
+        recover(survivor.data_dir, lambda lines: True)
     cluster.kill()
     said = []
     recover(survivor.data_dir, lambda lines: said.extend(lines) or True)

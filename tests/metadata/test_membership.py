@@ -127,6 +127,7 @@ def test_a_removal_that_would_cost_data_or_the_quorum_is_refused(nodes, topic, d
     machine = started(nodes)
     create(machine, "t", **topic)
     mark_down(machine, *down)
+    machine.state.protocol = 2
     before = machine.snapshot()
     with pytest.raises(ConflictError, match=reason):
         decide(machine, commands.Leave(1, False))

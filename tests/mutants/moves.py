@@ -9,6 +9,8 @@ from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.majority import MajorityRule
 from tinylog_raft.replication.replicas import Replicas
 
+_TOO_FEW_LEFT = "a move leaves enough copies"
+
 
 def _commit_by(nodes):
     return [Edit(MajorityRule.high_watermark, {"partition.replica_sets": f"[{nodes}]"})]
@@ -23,7 +25,12 @@ MUTANTS = [
     ),
     Mutant(
         "a joint election hears the former replicas",
-        [Edit(MajorityRule.proven, {"partition.replica_sets": "partition.replica_sets[-1:]"})],
+        [
+            Edit(
+                MajorityRule.proven,
+                {"partition.former or": "partition.former and partition.target or"},
+            )
+        ],
         stories.test_a_joint_election_hears_the_former_replicas,
         LEADER_LACKS,
     ),
@@ -34,7 +41,7 @@ MUTANTS = [
             Edit(mover.finish, {"if is_ready else": "if True else"}),
         ],
         stories.test_a_move_finishes_only_once_the_target_has_its_marker,
-        ELECTABLE_LACKS,
+        _TOO_FEW_LEFT,
     ),
     *(
         Mutant(
@@ -54,11 +61,25 @@ MUTANTS = [
         ("isr",),
     ),
     Mutant(
-        "a joint move that cannot finish turns back",
-        [Edit(Plan._cancellations, {"if is_stuck and": "if False and"})],
-        stories.test_a_joint_move_turns_back_when_its_new_node_dies,
+        "a joint move that cannot finish is called off",
+        [Edit(Plan._cancellations, {"if partition.id not in slow or": "if True or"})],
+        stories.test_a_joint_move_is_called_off_when_its_new_node_dies,
         STALL,
         ("majority",),
+    ),
+    Mutant(
+        "a move finishes only with min_isr in sync",
+        [Edit(mover.finish, {", min_isr)": ", 0)"})],
+        stories.test_a_move_does_not_end_by_dropping_one_of_two_copies,
+        _TOO_FEW_LEFT,
+        ("prompt",),
+    ),
+    Mutant(
+        "a learner syncs",
+        [Edit(Replicas._take_role, {"or context.me in partition.learners": ""})],
+        stories.test_records_that_were_on_disk_are_on_disk_after_a_move,
+        "the log is as the story says",
+        ("isr",),
     ),
     Mutant(
         "a learner starts from an empty log",

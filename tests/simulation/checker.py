@@ -83,11 +83,23 @@ class Checker:
             history.check_expiry(partition.log_start, settings, self._sim.clock.now)
             history.note_copies(partition)
             history.kept = {n: at for n, at in history.kept.items() if n.id in partition.replicas}
-            history.least_min_isr = min(history.least_min_isr, partition.min_isr)
+            self._check_dropped(history, partition)
             syncs = settings.fsync == "always" or (settings.fsync, partition.min_isr) == ("auto", 1)
             history.loss_is_possible |= not syncs
 
+    def _check_dropped(self, history, partition):
+        dropped, history.replicas = (
+            set(history.replicas) - set(partition.replicas),
+            partition.replicas,
+        )
+        if dropped and not any(member.lost for member in self.state.members.values()):
+            copies = history.copies(self._sim.nodes[node - 1] for node in partition.replicas)
+            # `min_isr` may have been raised since, but by default it is the least that was due.
+            is_enough = copies >= min(partition.min_isr, len(partition.replicas), 2)
+            require(is_enough, "a move leaves enough copies", history.name, dropped, partition)
+
     def _check_leader(self, history, node, leader):
+        history.note_copies(leader.partition)
         who = node, node.core.context.incarnation
         is_new = leader.epoch not in history.leaders
         require(history.leaders.setdefault(leader.epoch, who) == who, "one leader per epoch", who)

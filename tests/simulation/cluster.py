@@ -207,7 +207,7 @@ class Simulation:
         partition = self.partition(index)
         found = {
             node.id: report
-            for node in self.replicas(index)
+            for node in self.nodes
             if node.core and not node.is_paused
             for report in reports.replicas(node.core.context, node.core.replicas, [partition.id])
         }

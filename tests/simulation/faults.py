@@ -223,7 +223,8 @@ def changed_replicas(sim, node):
 def needless_move(sim, node):
     partition, members = sim.partition(), list(sim.checker.state.members)
     target = sim.rng.sample(members, min(len(partition.former or partition.replicas), len(members)))
-    sim.submit(node, commands.Move(partition.id, partition.version, tuple(target)))
+    target = partition.former if partition.former and sim.rng.random() < 0.5 else tuple(target)
+    sim.submit(node, commands.Move(partition.id, partition.version, target))
     return lambda: None
 
 

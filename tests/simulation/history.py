@@ -67,12 +67,19 @@ class History:
         self.lost_before_epoch = 0
         self.kept = {}  # node: how much of what is committed it was last seen to hold.
         self.furthest = {}  # node: the highest end that it ever had.
-        self.least_min_isr = partition.min_isr
+        self.replicas = partition.replicas
+        self._least_min_isr = {}  # By epoch.
         self._next_sequences = {}
 
     def note_copies(self, partition):
+        least = self._least_min_isr.get(partition.epoch, partition.min_isr)
+        self._least_min_isr[partition.epoch] = min(least, partition.min_isr)
         # An only copy takes writes around a hole, whose batches it cannot recognise.
         self.sequences_may_break |= self.was_damaged and len(partition.replicas) == 1
+
+    def copies(self, nodes):
+        """How many of these have ever had all that is committed."""
+        return sum(self.furthest.get(node, START) >= self.end for node in nodes)
 
     def includes(self, position):
         return _passes_through(self.starts, self.end, position)
@@ -83,8 +90,8 @@ class History:
         self.end = log.high_watermark
         known = self.starts[-1].epoch if self.starts else 0
         self.starts += [start for start in _epoch_starts(log, self.end) if start.epoch > known]
-        copies = sum(end >= self.end for end in self.furthest.values())
-        require(copies >= self.least_min_isr, "a commit has enough copies", self.name, self.end)
+        copies, least = self.copies(self.furthest), self._least_min_isr[self.end.epoch]
+        require(copies >= least, "a commit has enough copies", self.name, self.end)
         while offset < self.end.offset:
             epoch = max(start for start in self.starts if start.offset <= offset).epoch
             require((epoch, offset) in self.written, "offsets are dense", self.name, offset)

@@ -96,7 +96,7 @@ class Stage(Simulation):
         self.wait_until_quiet()
 
     @contextmanager
-    def steady_writes(self, every):
+    def steady_writes(self, every, leader_may_die=False):
         """To whoever leads, with no retries. By the end of the block, all have their answers."""
         writes, is_running = [], True
 
@@ -109,7 +109,7 @@ class Stage(Simulation):
         write()
         yield writes
         is_running = False
-        self.run_until(lambda: all(write.is_answered for write in writes), "every answer")
+        self.run_until(lambda: leader_may_die or all(w.is_answered for w in writes), "answers")
 
     @staticmethod
     def acknowledged(writes):

@@ -5,8 +5,8 @@ import pytest
 from tests.simulation.checker import require
 from tests.simulation.cluster import make_batch
 from tests.stories.stage import Stage, in_both_modes
-from tinylog_raft.errors import NotLeaderError
-from tinylog_raft.metadata.commands import Admit, FinishMove
+from tinylog_raft.errors import ConflictError, NotLeaderError
+from tinylog_raft.metadata.commands import Admit, Appoint, FinishMove, Leave
 from tinylog_raft.replication.context import Profile
 from tinylog_raft.service.messages import Propose
 
@@ -71,7 +71,7 @@ def test_a_leader_that_moves_away_leaves_no_outcome_unknown(seed, commit):
 def test_a_move_survives_a_power_loss_at_each_step(seed, commit, step, victim):
     sim, a, b, c, d = begin(seed, commit, replica_lag=500)
     node = {"outgoing": a, "staying": b, "incoming": d, "controller": sim.controller()}[victim]
-    with sim.steady_writes(every=0.02) as writes:
+    with sim.steady_writes(every=0.02, leader_may_die=True) as writes:
         sim.move(d, b, c)
         sim.run_until(lambda: STEPS[step](sim.partition()), step)
         node.lose_power()
@@ -140,7 +140,7 @@ def test_a_joint_commit_needs_a_majority_of_both_sets(seed, left_out):
 
 
 @in_both_modes
-def test_a_joint_move_turns_back_when_its_new_node_dies(seed, commit):
+def test_a_joint_move_is_called_off_when_its_new_node_dies(seed, commit):
     sim = Stage(seed, replicas=1, commit=commit, replica_lag=500)
     [a], d = sim.replicas(), sim.bystanders[1]
     admission = learn_without_admission(sim, d)
@@ -151,6 +151,107 @@ def test_a_joint_move_turns_back_when_its_new_node_dies(seed, commit):
     wait_for_replicas(sim, a)
     sim.write(b"after")
     sim.ends_with(b"after")
+
+
+@pytest.mark.parametrize("finish", ["prompt", "late"])
+def test_a_move_does_not_end_by_dropping_one_of_two_copies(seed, finish):
+    """A's process dies, so B and D commit. Neither set has both of them."""
+    sim = Stage(seed, replicas=2, commit="isr", replica_lag=500)
+    (_, a), d = sim.replicas(), sim.bystanders[1]
+    if finish == "late":
+        hold(sim, FinishMove)
+    with sim.steady_writes(every=0.01) as writes:
+        sim.move(d, a)
+        sim.run_until(lambda: d.id in sim.partition().isr, "D to join")
+        a.crash()
+        sim.run(7)
+    sim.leader().lose_power(0.0)
+    sim.settle()
+    assert set(sim.values(sim.leader())) >= set(sim.acknowledged(writes))
+
+
+@in_both_modes
+def test_records_that_were_on_disk_are_on_disk_after_a_move(seed, commit):
+    sim = Stage(seed, replicas=2, commit=commit)
+    sim.commit_everywhere(b"old")
+    for node in sim.replicas():
+        sim.write_back(node)
+    new = sim.bystanders[1:]
+    sim.move(*new)
+    wait_for_replicas(sim, *new)
+    for node in new:
+        node.lose_power(0.0)
+    sim.ends_with(b"old")
+
+
+@in_both_modes
+def test_a_learner_is_not_elected_but_keeps_what_may_be_the_last_copy(seed, commit):
+    sim = Stage(seed, replicas=1, commit=commit)
+    [a], d = sim.replicas(), sim.bystanders[1]
+    sim.commit_everywhere(b"only")
+    learn_without_admission(sim, d)
+    a.destroy()
+    sim.stays_leaderless()
+    assert sim.recovery_steps() == []
+    partition = sim.partition()
+    with pytest.raises(ConflictError):
+        sim.command(Appoint(partition.id, partition.version, d.id, d.core.context.incarnation, 1))
+    sim.stop(d)
+    sim.run(1)
+    sim.start(d)
+    sim.command(Leave(a.id, True))
+    sim.ends_with(b"only")
+
+
+def test_a_leader_hands_over_though_the_former_replicas_cannot_commit(seed):
+    sim = Stage(seed, replicas=2, commit="majority", replica_lag=500)
+    a, b = sim.replicas()
+    sim.commit_everywhere(b"kept")
+    b.destroy()
+    sim.run(2)
+    sim.submit(sim.controller(), Leave(b.id, False))
+    sim.command(Leave(a.id, False))
+    sim.run_until(lambda: a.is_gone, "A to leave")
+    sim.ends_with(b"kept")
+
+
+def test_a_joint_election_does_not_wait_for_the_target(seed):
+    sim = Stage(seed, replicas=1, commit="majority", replica_lag=500)
+    [a], d = sim.replicas(), sim.bystanders[1]
+    sim.commit_everywhere(b"kept")
+    sim.move(d)
+    sim.run_until(lambda: sim.partition().former and sim.leader() is not a, "the hand-over")
+    d.destroy()
+    wait_for_replicas(sim, a)
+    sim.ends_with(b"kept")
+
+
+@in_both_modes
+def test_a_learner_with_a_full_disk_gives_way(seed, commit):
+    sim, a, b, c, d = begin(seed, commit)
+    sim.bystanders[0].disk.is_full = True
+    sim.command(Leave(c.id, False))
+    wait_for_replicas(sim, a, b, d)
+
+
+@in_both_modes
+def test_a_move_does_not_wait_for_a_replica_that_is_silently_dead(seed, commit):
+    sim, a, b, c, _ = begin(seed, commit, replica_lag=10_000)
+    b.lose_power()
+    sim.wait_for_isr(a, c)
+    sim.command(Leave(c.id, False))
+    sim.run_until(lambda: c.is_gone, "C to leave", within=4)
+
+
+def test_min_isr_rises_only_once_the_copies_are_there(seed):
+    sim = Stage(seed, replicas=1, commit="isr")
+    admission = hold(sim, Admit)
+    sim.alter(replicas=3, min_isr=3)
+    sim.run(1)
+    sim.write(b"meanwhile")
+    admission.release()
+    sim.ends_with(b"meanwhile")
+    assert sim.partition().min_isr == 3
 
 
 def test_a_copy_that_comes_back_does_not_bring_a_deleted_key(seed):

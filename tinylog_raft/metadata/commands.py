@@ -114,7 +114,7 @@ class Forget(_Tagged, frozen=True):
 
 
 class Move(_Tagged, frozen=True):
-    """With the nodes that the partition has or had, it only reorders them, or ends a move."""
+    """Begins a move. With no new set of nodes, it only reorders them, or calls a move off."""
 
     partition_id: int
     version: int
@@ -149,6 +149,7 @@ class Balanced(_Tagged, frozen=True):
 
 MemberCommand = Join | Describe | Leave | Forget | Balanced
 MoveCommand = Move | Admit | FinishMove | StartOver
+SinceProtocol2 = Reshape | MemberCommand | MoveCommand
 Command = (
     CreateTopic
     | AlterTopic
@@ -161,9 +162,7 @@ Command = (
     | Stop
     | MarkDown
     | MarkUp
-    | Reshape
-    | MemberCommand
-    | MoveCommand
+    | SinceProtocol2
 )
 
 

@@ -81,6 +81,8 @@ class Machine:
         return [self._outcome(command) for command in entry.commands]
 
     def _outcome(self, command: Command) -> TinylogError | None:
+        if isinstance(command, commands.SinceProtocol2):
+            self.state.protocol = 2
         try:
             match command:
                 case commands.CreateTopic():
@@ -189,7 +191,8 @@ class Machine:
     def _appoint(self, command: commands.Appoint) -> None:
         partition = self._partition(command.partition_id)
         is_open = partition.version == command.version and partition.leader is None
-        if not is_open or not self.state.is_current(command.node, command.incarnation):
+        is_fit = self.state.is_current(command.node, command.incarnation)
+        if not (is_open and is_fit and command.node in partition.replicas):
             raise ConflictError(f"{partition.name} has changed since; look again")
         if command.forced_at is not None:
             # History may fork here, so no other replica is known to hold it.
@@ -317,7 +320,9 @@ class Machine:
         replicas = min(self.state.copies_wanted(topic.name, settings), len(hosts))
         self._fill(replace(topic, settings=settings), replicas, rule.min_isr(settings, replicas))
         for partition in partitions:
-            min_isr = rule.min_isr(settings, len(partition.former or partition.replicas))
+            copies = len(partition.former or partition.replicas)
+            # It rises past the copies that there are only when a move has added more.
+            min_isr = min(rule.min_isr(settings, copies), max(copies, partition.min_isr))
             self._store(rule.with_isr(replace(partition, min_isr=min_isr), set(partition.isr)))
 
     def _delete_topic(self, command: commands.DeleteTopic) -> None:

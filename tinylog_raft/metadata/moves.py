@@ -2,7 +2,7 @@
 
     learning   `target` is set. Its new nodes copy the log, and count for nothing.
     joint      `former` is set too, and `replicas` has both sets. With majority commits, a commit
-               and an election each need both.
+               needs both, and an election the former.
     finished   `replicas` is the target, and the other nodes delete their copies.
 
 Each step is a new epoch under the same leader, so that no acknowledgement from before it counts
@@ -24,8 +24,14 @@ def after(state: ClusterState, rule: CommitRule, command: commands.MoveCommand) 
         raise ConflictError("the partition has changed since")
     settings = state.topics[partition.topic].settings
     match command:
-        case commands.Move() if set(command.target) == set(partition.former or partition.replicas):
-            return _stay(rule, partition, command.target)
+        case commands.Move() if partition.former:
+            if command.target != rule.way_out(partition):
+                raise ConflictError(f"{partition.name} cannot leave its move that way")
+            return _settle(rule, partition, command.target)
+        case commands.Move() if set(command.target) == set(partition.replicas):
+            if partition.target:
+                return _settle(rule, partition, command.target)
+            return _held_by(partition, command.target)
         case commands.Move():
             _require_usable(state, *(n for n in command.target if n not in partition.replicas))
             return _begin(partition, command.target)
@@ -48,13 +54,6 @@ def alone(
     return partition if is_complete else rule.with_suspect(partition, node)
 
 
-def can_turn_back(partition: Partition) -> bool:
-    """A joint move may end where it began, unless the new nodes are by now the better copies."""
-    isr = set(partition.isr)
-    has_enough = len(isr.intersection(partition.former)) >= len(isr.intersection(partition.target))
-    return partition.leader is not None and has_enough
-
-
 def fenced(partition: Partition) -> Partition:
     """A new epoch with no leader. A replica that has applied it acknowledges nothing older."""
     return replace(partition, leader=None, epoch=partition.epoch + 1, led_since=0)
@@ -74,7 +73,7 @@ def _require_usable(state: ClusterState, *nodes: NodeId) -> None:
 
 
 def _begin(partition: Partition, target: Nodes) -> Partition:
-    if partition.leader is None or partition.former:
+    if partition.leader is None:
         raise ConflictError(f"{partition.name} cannot begin a move now")
     return _next_epoch(replace(partition, target=target, move_epoch=partition.epoch + 1))
 
@@ -83,12 +82,6 @@ def _admit(partition: Partition) -> Partition:
     outgoing = (node for node in partition.replicas if node not in partition.target)
     joint = replace(partition, former=partition.replicas)
     return _next_epoch(_held_by(joint, (*partition.target, *outgoing)))
-
-
-def _stay(rule: CommitRule, partition: Partition, order: Nodes) -> Partition:
-    if partition.former and not can_turn_back(partition):
-        raise ConflictError(f"{partition.name} relies on its new replicas")
-    return _settle(rule, partition, order) if partition.target else _held_by(partition, order)
 
 
 def _settle(rule: CommitRule, partition: Partition, replicas: Nodes) -> Partition:

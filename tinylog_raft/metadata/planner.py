@@ -11,14 +11,17 @@ from tinylog_raft.metadata import balance
 from tinylog_raft.metadata.commands import Balanced, Command, Forget, Move, StartOver
 from tinylog_raft.metadata.load import Load
 from tinylog_raft.metadata.machine import Machine
-from tinylog_raft.metadata.moves import can_turn_back
 from tinylog_raft.metadata.state import NodeId, Nodes, Partition
 
 MOVES_AT_ONCE = 16
 
 
 class Plan:
-    def __init__(self, machine: Machine, long_dead: Collection[NodeId]) -> None:
+    def __init__(
+        self, machine: Machine, long_dead: Collection[NodeId], shunned: Collection[NodeId] = ()
+    ) -> None:
+        """The `shunned` are up, but have lately been unable to take a replica."""
+        self._shunned = shunned
         self._machine = machine
         self._state = state = machine.state
         self._leaving = {member.id for member in state.members.values() if member.leaving}
@@ -28,7 +31,7 @@ class Plan:
 
     @cached_property
     def _load(self) -> Load:
-        return Load(self._state)
+        return Load(self._state, self._shunned)
 
     def commands(self, voters: Collection[NodeId], slow: Collection[int]) -> list[Command]:
         """`slow` has the partitions that have been joint for longer than finishing takes."""
@@ -39,7 +42,7 @@ class Plan:
             found += islice(balance.replicas(state, self._load), room)
             if not (found or self._moving):
                 found += islice(balance.leaders(state, self._load), MOVES_AT_ONCE)
-                if not found and self._is_in_sync():
+                if not (found or self._shunned) and self._is_in_sync():
                     found.append(Balanced(state.usable))
         for node in sorted(self._leaving.difference(voters)):
             if not any(partition.involves(node) for partition in state.partitions.values()):
@@ -57,12 +60,16 @@ class Plan:
     def _cancellations(self, slow: Collection[int]) -> Iterator[Move | StartOver]:
         for partition in self._moving:
             if partition.former:
-                is_stuck = partition.id in slow and not set(partition.target) <= set(partition.isr)
-                if is_stuck and can_turn_back(partition):
-                    yield Move(partition.id, partition.version, partition.former)
-                elif is_stuck and partition.leader and self._lost.intersection(partition.target):
+                if partition.id not in slow or set(partition.target) <= set(partition.isr):
+                    continue
+                if way_out := self._machine.rule(partition).way_out(partition):
+                    yield Move(partition.id, partition.version, way_out)
+                elif partition.leader and self._lost.intersection(partition.target):
                     yield StartOver(partition.id, partition.version, partition.leader)
-            elif not self._load.racks.keys() >= set(partition.learners):
+            elif self._lost.intersection(partition.learners) or (
+                partition.leader  # With none, a learner may have the last copy.
+                and not self._load.racks.keys() >= set(partition.learners)
+            ):
                 yield Move(partition.id, partition.version, partition.replicas)
 
     def _needed(self) -> Iterator[Move | StartOver]:

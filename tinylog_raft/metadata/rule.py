@@ -31,6 +31,9 @@ class CommitRule(Protocol):
     def with_isr(self, partition: Partition, isr: set[NodeId]) -> Partition: ...
     def with_suspect(self, partition: Partition, node: NodeId) -> Partition: ...
 
+    def way_out(self, partition: Partition) -> Nodes | None:
+        """The replicas with which a joint move that cannot finish may end instead."""
+
     # In an election.
 
     def heirs(self, partition: Partition) -> Nodes:

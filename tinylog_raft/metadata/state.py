@@ -103,6 +103,7 @@ class ClusterState(msgspec.Struct):
     last_incarnation: int = 0
     last_removed_node: NodeId = 0  # The highest such id.
     wants_balancing: bool = False  # A node has come since the load was last even.
+    protocol: int = 1  # Of the newest kind of command that was ever applied.
 
     def is_up(self, node: NodeId) -> bool:
         return node in self.members and self.members[node].state is MemberState.UP

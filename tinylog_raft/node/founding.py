@@ -115,7 +115,8 @@ class Founder:
         assert self.founding
         return StartupError(
             f"node {self._member().id} was removed from cluster {self.founding.cluster_id}; to "
-            f"join as a new node, move {self._directory.root} away and start again"
+            f"join as a new node, move {self._directory.root} away, and start with a member's "
+            "address in --peers"
         )
 
     @contextmanager

@@ -1,11 +1,13 @@
 """`tinylog node recover`: a cluster of one, from the directory of a stopped survivor."""
 
+import socket
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from tinylog_raft.address import split_address
 from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.consensus.survivor import Survivor
 from tinylog_raft.errors import StartupError
@@ -36,6 +38,7 @@ def recover(data_dir: Path, confirm: Callable[[list[str]], bool]) -> None:
                 raise StartupError(f"node {me} was removed from its cluster; choose another")
             if len(machine.state.members) == 1:
                 raise StartupError(f"node {me} is its cluster's only member; just start it")
+            _require_stopped(machine, me)
             if confirm(_losses(machine, me)):
                 _leave_alone(machine, me)
                 store.commit(survivor.alone(me, machine.snapshot()))
@@ -51,6 +54,14 @@ def _replay(survivor: Survivor) -> Machine:
     for command in survivor.commands:
         machine.apply(commands.decode_entry(command))
     return machine
+
+
+def _require_stopped(machine: Machine, me: NodeId) -> None:
+    """Running members may have their quorum, and would exit when the survivor disowned them."""
+    for node, member in machine.state.members.items():
+        if node != me:
+            with suppress(OSError), socket.create_connection(split_address(member.address), 1):
+                raise StartupError(f"{member.address} is running; stop every node first")
 
 
 def _is_complete(machine: Machine, partition: Partition, me: NodeId) -> bool:

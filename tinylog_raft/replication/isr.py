@@ -59,6 +59,10 @@ class IsrRule:
             elr=partition.among_replicas(set(partition.elr) - {node}),
         )
 
+    def way_out(self, partition: Partition) -> Nodes | None:
+        # Either set alone may have too few copies of what the two have committed together.
+        return partition.replicas
+
     def heirs(self, partition: Partition) -> Nodes:
         return partition.isr + partition.elr
 

@@ -382,7 +382,9 @@ class Leader:
         if preferred == self._context.me or preferred not in self._staying:
             self._unsettled_at, self._draining_since = now, None
         elif self._draining_since is not None:
-            if self._held[preferred] == self.log.end == self.log.high_watermark:
+            # Commits may have stopped for want of a former replica, which only finishing cures.
+            is_quiet = self.log.end == self.log.high_watermark or (is_outgoing and self.is_drained)
+            if self._held[preferred] == self.log.end and is_quiet:
                 self._resign()
             if now - self._draining_since > DRAIN_S:
                 self._unsettled_at, self._draining_since = now, None

@@ -26,7 +26,7 @@ class MajorityRule:
     def high_watermark(
         self, partition: Partition, held: Mapping[NodeId, Position], joining: Collection[NodeId]
     ) -> Position:
-        # In a joint move, a majority of one set need not overlap a majority of the other.
+        # A joint move may end with either set, before this leader hears which.
         return min([_held_by_most(nodes, held) for nodes in partition.replica_sets])
 
     def target_holds_all(self, partition: Partition, held: Mapping[NodeId, Position]) -> bool:
@@ -64,6 +64,11 @@ class MajorityRule:
             suspects=partition.among_replicas({*partition.suspects, node}),
         )
 
+    def way_out(self, partition: Partition) -> Nodes | None:
+        # After a forced election, only a new node may have the log.
+        former, target = (len(set(partition.isr) & set(each)) for each in partition.replica_sets)
+        return partition.former if partition.leader is not None and former >= target else None
+
     def heirs(self, partition: Partition) -> Nodes:
         return ()
 
@@ -72,11 +77,10 @@ class MajorityRule:
         one cannot have forgotten it, a log that ends at least as high holds the record too.
         """
         witnesses = {node: end for node, end in ends.items() if node not in partition.suspects}
-        needed = START
-        for nodes in partition.replica_sets:
-            heard = sorted(witnesses[node] for node in nodes if node in witnesses)
-            half = (len(nodes) + 1) // 2
-            if len(heard) < half:
-                return ()
-            needed = max(needed, heard[half - 1])
+        nodes = partition.former or partition.replicas  # Every joint commit needed them too.
+        heard = sorted(witnesses[node] for node in nodes if node in witnesses)
+        half = (len(nodes) + 1) // 2
+        if len(heard) < half:
+            return ()
+        needed = heard[half - 1]
         return tuple(node for node, end in witnesses.items() if end >= needed)

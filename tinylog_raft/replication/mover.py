@@ -30,10 +30,10 @@ def finish(
     target, isr, rule = set(partition.target), set(partition.isr), machine.rule(partition)
     if partition.leader not in target or not rule.target_holds_all(partition, held):
         return None
-    # No fewer copies in sync than before, and enough for a raised `min_isr`.
-    needed = len(isr.intersection(partition.former))
+    # The others are about to delete their copies, and those left must be enough to have committed.
     min_isr = rule.min_isr(machine.state.topics[partition.topic].settings, len(target))
-    if min_isr > partition.min_isr:
-        needed = max(needed, min_isr)
-    is_ready = len(isr & target) >= min(needed, len(target)) and isr & target == in_step & target
+    needed = max(len(isr.intersection(partition.former)), min_isr)
+    # A new epoch gives even a dead node its `replica_lag` afresh.
+    awaited = {node for node in in_step if node in isr or machine.state.is_up(node)}
+    is_ready = len(isr & target) >= min(needed, len(target)) and isr & target == awaited & target
     return FinishMove(partition.id, partition.version) if is_ready else None

@@ -88,7 +88,9 @@ class Replicas:
         min_isr_to_be = context.machine.rule(partition).min_isr(settings, copies_to_be)
         one_copy_commits = 1 in (partition.min_isr, min_isr_to_be)
         log.durability.set_syncing(
-            settings.fsync == "always" or (settings.fsync == "auto" and one_copy_commits)
+            settings.fsync == "always"
+            or (settings.fsync == "auto" and one_copy_commits)
+            or context.me in partition.learners  # The copy that it replaces has long been on disk.
         )
         self.syncer.consider(partition.id)
         role = self.leaders.get(partition.id) or self.followers.get(partition.id)
@@ -103,7 +105,8 @@ class Replicas:
 
     def _begin_learning(self, partition: Partition, log: Log) -> None:
         """A copy left from before may have a key whose tombstone the others have since dropped."""
-        if self._learning.get(partition.id) != partition.move_epoch:
+        is_last_copy = partition.leader is None  # Perhaps.
+        if self._learning.get(partition.id) != partition.move_epoch and not is_last_copy:
             self._leave_role(partition.id)
             if log.end != START:
                 retention.reset(log, Base())

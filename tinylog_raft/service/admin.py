@@ -115,9 +115,10 @@ class Admin:
         """For the commands that an older release cannot read."""
         await self._wait_for_controller()
         for _ in range(round(SILENCE_S / TICK_S)):  # It may have yet to hear from everyone.
-            if self._core.versions.older_nodes():
+            if self._core.versions.running_older:
                 await asyncio.sleep(TICK_S)
-        self._core.versions.require_current()
+        if older := self._core.versions.running_older:
+            raise UnavailableError(f"node {older[0]} runs an older release; upgrade it first")
         await self._change(command)
 
     async def moves(self) -> list[dict[str, object]]:

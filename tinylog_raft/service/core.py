@@ -180,7 +180,7 @@ class Core:
             self._repair.ask_for_copies()
             self.replicas.has_new_standings = True
             self.troubles[context.me] = reports.troubles(self.state, self.replicas)
-            if not self.versions.older_nodes():
+            if not self.versions.maybe_older:
                 self._review_membership()
         heartbeat = Heartbeat(context.incarnation, self.troubles.get(context.me, []), PROTOCOL)
         for node in self.state.members:
@@ -193,7 +193,7 @@ class Core:
         if (member.rack, member.external) != described and context.requests.is_idle:
             context.requests.add(Describe(context.me, *described))
         if self.agreement.raft.is_settled and not self.farewell:
-            self._steward.review()
+            self._steward.review([node for node, lines in self.troubles.items() if lines])
 
     def flush(self) -> None:
         if self.agreement.applied_index != self._seen_index:

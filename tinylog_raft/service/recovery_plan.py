@@ -21,6 +21,7 @@ class Step(msgspec.Struct, frozen=True):
 
 
 def plan(partition: Partition, reports: Reports) -> list[tuple[Step, Appoint | GiveUp]]:
+    reports = {node: report for node, report in reports.items() if node in partition.replicas}
     missing = [node for node in partition.replicas if node not in reports]
     if partition.leader is None:
         fenced = {node: r for node, r in reports.items() if r.epoch == partition.epoch}

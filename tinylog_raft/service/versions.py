@@ -1,12 +1,10 @@
 """Which release each other node runs, so that a cluster can be upgraded one node at a time."""
 
-from tinylog_raft.errors import UnavailableError
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.replication.context import Context
 
 # It rises when a release adds commands, since a node stops at one that it cannot read.
 PROTOCOL = 2
-_OLDER_MAY_RETURN_S = 60.0
 
 
 class Versions:
@@ -17,21 +15,16 @@ class Versions:
     def heard(self, node: NodeId, protocol: int) -> None:
         self._heard[node] = protocol
 
-    def older_nodes(self) -> list[NodeId]:
-        """Those that are older, or may be. One that is dead for good must not block its removal."""
-        context, older = self._context, []
-        for node, member in context.machine.state.members.items():
-            if node not in self._heard:
-                if member.incarnation and context.liveness.is_alive(member, context.now):
-                    older.append(node)
-            elif self._heard[node] < PROTOCOL and (
-                context.liveness.silent_for(member, context.now) < _OLDER_MAY_RETURN_S
-            ):
-                older.append(node)
-        return older
+    @property
+    def maybe_older(self) -> list[NodeId]:
+        """While there are any, the cluster uses no new command unasked."""
+        state = self._context.machine.state
+        if state.protocol == PROTOCOL:
+            return []
+        return [node for node in state.members if self._heard.get(node, 1) < PROTOCOL]
 
-    def require_current(self) -> None:
-        if older := self.older_nodes():
-            raise UnavailableError(
-                f"node {older[0]} is not known to run this release; upgrade every node first"
-            )
+    @property
+    def running_older(self) -> list[NodeId]:
+        """Only these hold an operator up: a node that is dead for good has to be removable."""
+        context, members = self._context, self._context.machine.state.members
+        return [n for n in self.maybe_older if context.liveness.is_alive(members[n], context.now)]
