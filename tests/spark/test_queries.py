@@ -107,3 +107,26 @@ def test_the_example_in_the_docs(spark, make_cluster, tmp_path, capsys):
     brokers = make_cluster(1).brokers
     exec(example.replace('format("tinylog")', f'format("tinylog").option("brokers", "{brokers}")'))
     assert capsys.readouterr().out == "50\n"
+
+
+@pytest.mark.long
+def test_a_dataframe_keeps_its_offsets_and_complete_mode_appends(
+    spark, shared_cluster, client, topic_name, tmp_path
+):
+    options = {
+        "brokers": shared_cluster.brokers,
+        "subscribe": topic_name,
+        "startingOffsets": "earliest",
+    }
+    client.append(topic_name, "one")
+    frame = spark.read.format("tinylog").load(**options)
+    assert frame.count() == 1
+    client.append(topic_name, "two")
+    assert frame.count() == 1
+
+    rows = spark.readStream.format("tinylog").load(**options, maxOffsetsPerTrigger=1)
+    writer = rows.selectExpr("string(count(*)) AS value").writeStream.format("tinylog")
+    writer = writer.options(brokers=shared_cluster.brokers, topic=f"{topic_name}-counts")
+    writer = writer.outputMode("complete").trigger(availableNow=True)
+    writer.start(checkpointLocation=str(tmp_path)).awaitTermination()
+    assert values(client, f"{topic_name}-counts") == [b"1", b"2"]
