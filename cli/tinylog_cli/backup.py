@@ -1,5 +1,6 @@
 """tinylog backup"""
 
+import asyncio
 import signal
 from pathlib import Path
 
@@ -24,10 +25,19 @@ def backup(directory: Path, brokers: list[str], timeout: float) -> None:
     from tinylog_raft.backup.saving import save
 
     # Lets `timeout` or a cancelled job remove a half-written backup, as Ctrl-C does.
-    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    signal.signal(signal.SIGTERM, _interrupt)
     with progress_line() as progress:
         manifest = save(Admin(brokers, timeout), directory, progress)
     print_line(f"Saved {summary(manifest)} in {directory}.")
+
+
+def _interrupt(*_: object) -> None:
+    """Between the loop's tasks, so that each of them ends by an orderly cancellation."""
+    try:
+        loop = asyncio.get_running_loop()
+    except RuntimeError:
+        raise KeyboardInterrupt from None
+    loop.call_soon_threadsafe(signal.default_int_handler, signal.SIGINT, None)
 
 
 def summary(manifest: Manifest) -> str:

@@ -1,4 +1,5 @@
 import json
+import signal
 import subprocess
 
 import pytest
@@ -86,7 +87,7 @@ def test_a_cluster_that_changes_under_a_backup(make_cluster, tmp_path):
             return manifest
 
         def supersede():
-            log.append("a", b"newer", key=b"3")
+            log.append("a", bytes(1_500_000), key=b"3")
             wait_for(lambda: log.read("a", offset=3)[0].offset == 4, "compaction")
 
         fill("a", cleanup="compact", segment_age="200ms")
@@ -105,3 +106,27 @@ def test_a_cluster_that_changes_under_a_backup(make_cluster, tmp_path):
     with pytest.raises(UnavailableError):
         back_up("failed", "b", cluster.kill)
     assert list((tmp_path / "failed").iterdir()) == []
+
+
+def test_sigterm_removes_a_backup_that_runs_in_the_background(tinylog, make_cluster, tmp_path):
+    cluster = make_cluster(size=2)
+    cluster.create_topic("stuck", 2, replicas=1)
+    cluster.nodes[1].kill()
+
+    def as_a_background_job():
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+    directory = tmp_path / "backup"
+    process = tinylog.start(
+        "backup",
+        directory,
+        "-b",
+        cluster.brokers,
+        "--timeout",
+        "1h",
+        preexec_fn=as_a_background_job,
+    )
+    wait_for((directory / files.records_name(1, 0)).exists, "the backup to be under way")
+    process.terminate()
+    assert process.communicate() == (b"", b"")
+    assert (process.returncode, list(directory.iterdir())) == (130, [])
