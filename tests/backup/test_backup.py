@@ -108,6 +108,7 @@ def test_a_cluster_that_changes_under_a_backup(make_cluster, tmp_path):
     assert list((tmp_path / "failed").iterdir()) == []
 
 
+@pytest.mark.long
 def test_sigterm_removes_a_backup_that_runs_in_the_background(tinylog, make_cluster, tmp_path):
     cluster = make_cluster(size=2)
     cluster.create_topic("stuck", 2, replicas=1)

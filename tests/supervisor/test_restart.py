@@ -29,6 +29,7 @@ def test_a_rolling_restart_fails_no_write(tinylog, local, port):
     assert "auto_create_topics is off" in tinylog.fails("produce", "new", input="a\n")
 
 
+@pytest.mark.long
 def test_a_node_that_does_not_come_back_ends_the_restart(tinylog, local, port):
     tinylog("cluster", "up", "--port", port)
     before = pids(local)

@@ -4,6 +4,7 @@ import signal
 import socket
 
 import psutil
+import pytest
 
 from tinylog_raft.supervisor.command import node_command
 from tinylog_raft.supervisor.layout import Layout
@@ -64,6 +65,7 @@ def test_up_takes_over_a_node_that_an_earlier_version_started(tinylog, local, po
     assert int(node.pid_path.read_text()) != child.pid
 
 
+@pytest.mark.long
 def test_a_watcher_does_not_bring_a_deleted_directory_back(tinylog, local, port):
     tinylog("cluster", "up", "--nodes", 1, "--port", port)
     [node] = local.nodes()
@@ -101,3 +103,9 @@ def test_logs_are_merged_by_time_and_a_half_written_line_waits(tmp_path):
     one.log_path.write_text("emptied\n")
     assert read() == [("node1", "emptied"), ("node2", "halfway")]
     assert read() == []
+
+
+def test_the_last_words_of_a_crash_are_its_exception(tmp_path):
+    [node] = node_processes(tmp_path, Layout(1))
+    node.log_path.write_text("    | KeyError: 7\n    +------\nsupervisor: the node exited with 1\n")
+    assert node.last_words() == "KeyError: 7"

@@ -60,7 +60,8 @@ class NodeProcess:
 
     def last_words(self) -> str:
         """The last line it logged, which after a failed start is the reason."""
-        lines = self._new_lines()
+        # The traceback of an exception group is drawn in a frame.
+        lines = [text for line in self._new_lines() if (text := line.lstrip(" |+-"))]
         own = [line for line in lines if WATCHER_SAYS not in line] or lines
         return own[-1].removeprefix("tinylog: ") if own else "it logged nothing"
 
