@@ -19,7 +19,7 @@ from tinylog_raft.records.batch import (
     read_header,
     stamp,
 )
-from tinylog_raft.storage import base, checkpoint, damage
+from tinylog_raft.storage import base, checkpoint, damage, spare
 from tinylog_raft.storage.base import Base
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import Durability
@@ -143,6 +143,9 @@ class Log:
                 raise
             if self.disk.size(segment.path) > segment.size:
                 self.disk.truncate(segment.path, segment.size)
+            if end.offset == self.end.offset and spare.release_some(self.disk, self.directory):
+                self.extend(data, headers, end)
+                return
             raise StorageError("the disk is full; free some space or delete a topic") from error
         if not segment.size:
             self.durability.mark_dirty(self.directory)
