@@ -35,6 +35,7 @@ SESSION_MS_MIN = 1000
 SESSION_MS_MAX = 30 * 60_000
 METADATA_LENGTH_MAX = 4096
 PROTOCOLS_MAX = 32
+GROUPS_MAX = 20_000
 
 
 class Effects(NamedTuple):
@@ -85,6 +86,7 @@ class Coordinator:
         instance_id = join.caller.instance_id
         if len(instance_id or "") > NAME_LENGTH_MAX or len(join.protocols) > PROTOCOLS_MAX:
             raise RefusedError(Code.INVALID_REQUEST)
+        self._check_place_for(name)
         join = join._replace(client_id=join.client_id[:NAME_LENGTH_MAX])
         unique = uuid.UUID(int=self._rng.getrandbits(128), version=4)
         group.join(join, ticket, f"{instance_id or join.client_id}-{unique}", now)
@@ -122,6 +124,13 @@ class Coordinator:
             raise RefusedError(Code.INVALID_GROUP_ID)
         return self._groups.get(name) or Group(self._answer)
 
+    def _check_place_for(self, name: str) -> None:
+        groups, offsets = self._groups.keys(), self._offsets.keys()
+        if name in groups or name in offsets or len(groups) + len(offsets) < GROUPS_MAX:
+            return
+        if len(groups | offsets) >= GROUPS_MAX:
+            raise RefusedError(Code.POLICY_VIOLATION)
+
     def _review(self, name: str, group: Group) -> None:
         if group.must_be_stored:
             group.must_be_stored = False
@@ -144,6 +153,7 @@ class Coordinator:
             group.check_commit(caller, now)
         elif caller.generation >= 0:
             raise RefusedError(Code.ILLEGAL_GENERATION)
+        self._check_place_for(name)
         refused = {}
         for place, offset in offsets.items():
             if len(offset.metadata) > METADATA_LENGTH_MAX:

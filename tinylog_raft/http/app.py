@@ -1,19 +1,25 @@
 """Putting the routes together. An error is {"error": code, "message": line}."""
 
+import asyncio
+
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from tinylog_raft import errors
 from tinylog_raft.http import access, administration, observe, openapi, restoring
 from tinylog_raft.http.appending import Appending
-from tinylog_raft.http.exchange import BODY_BYTES_MAX, Node, json_reply
+from tinylog_raft.http.connection import HttpConnection
+from tinylog_raft.http.exchange import Node, json_reply
 from tinylog_raft.http.forwarding import Forwarder
 from tinylog_raft.http.groups import GroupRoutes
 from tinylog_raft.http.reading import Reading
 from tinylog_raft.security.credentials import TLS_REQUIRED
 from tinylog_raft.security.policy import UNSECURED, Security
+from tinylog_raft.service.room import SMALL_BYTES
 
 URL_BYTES_MAX = 16 << 10  # The longest group name, escaped, has 12,000.
+
+_PROBES = ("/healthz", "/readyz", "/metrics", "/v1/status")
 
 _STATUSES: dict[type, int] = {
     errors.InvalidRequestError: 400,
@@ -38,9 +44,7 @@ def create_app(
     security: Security = UNSECURED,
     is_external: bool = False,
 ) -> web.Application:
-    app = web.Application(
-        middlewares=[_errors_as_json, _guarding(security, own_host)], client_max_size=BODY_BYTES_MAX
-    )
+    app = web.Application(middlewares=[_in_turn, _errors_as_json, _guarding(security, own_host)])
     forwarder = Forwarder(node, security.client_tls, is_external)
     app.cleanup_ctx.append(forwarder.lifetime)
     app.add_routes(Appending(node, forwarder, auto_create_topics).routes())
@@ -60,6 +64,10 @@ async def _describe_api(request: web.Request) -> web.Response:
 def _guarding(security: Security, own_host: str) -> Middleware:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
+        if HttpConnection.of(request).is_guest and request.path not in _PROBES:
+            raise errors.UnavailableError(
+                "this node has too many connections; close some, or raise its limit on open files"
+            )
         await access.check(request, security, own_host)
         reply = await handler(request)
         if security.server_tls and not request.secure:
@@ -67,6 +75,25 @@ def _guarding(security: Security, own_host: str) -> Middleware:
         return reply
 
     return guard
+
+
+@web.middleware
+async def _in_turn(request: web.Request, handler: Handler) -> web.StreamResponse:
+    connection = HttpConnection.of(request)
+    connection.begin(changes_nothing=request.method in ("GET", "HEAD"))
+    try:
+        await connection.room.pacer.breathe()
+        reply = await handler(request)
+    finally:
+        request.pop("body", None)  # aiohttp keeps the request until the connection's next.
+        connection.end()
+    if connection.is_guest:
+        reply.force_close()
+    if isinstance(reply, web.Response) and (reply.content_length or 0) > SMALL_BYTES:
+        sending = asyncio.current_task()
+        assert sending
+        sending.add_done_callback(lambda _: setattr(reply, "body", None))  # It keeps this too.
+    return reply
 
 
 @web.middleware
@@ -81,7 +108,8 @@ async def _errors_as_json(request: web.Request, handler: Handler) -> web.StreamR
         return reply
     except web.HTTPClientError as error:
         code = error.reason.lower().replace(" ", "_")
-        reply = _error(code, f"{request.method} {request.path!r}: {error.reason}", error.status)
+        reason = f"{error.reason}; {error.text}" if error.status == 413 else error.reason
+        reply = _error(code, f"{request.method} {request.path!r}: {reason}", error.status)
         if "Allow" in error.headers:
             reply.headers["Allow"] = error.headers["Allow"]
         return reply

@@ -8,15 +8,25 @@ from aiohttp import web
 
 from tinylog_raft import errors
 from tinylog_raft.http import intake
-from tinylog_raft.http.exchange import BODY_BYTES_MAX, Node, Query, json_reply, read_body
+from tinylog_raft.http.connection import HttpConnection
+from tinylog_raft.http.exchange import (
+    BODY_BYTES_MAX,
+    BODY_GROWTH,
+    Node,
+    Query,
+    json_reply,
+    read_body,
+)
 from tinylog_raft.http.forwarding import FORWARDED, LEADER, Forwarder
 from tinylog_raft.metadata.settings import Settings, check_topic_name
 from tinylog_raft.metadata.state import Member, Topic
 from tinylog_raft.records.runs import MEDIA_TYPE
 from tinylog_raft.service.admin import check_not_internal
 from tinylog_raft.service.records import LedPartition
+from tinylog_raft.service.room import SMALL_BYTES
 
 _PARTITIONS_AT_ONCE = 64
+_PLACE_BYTES = 200  # In memory, and in the answer.
 
 
 class _Place(msgspec.Struct, gc=False):
@@ -33,6 +43,8 @@ class Appending:
         self._node = node
         self._forwarder = forwarder
         self._auto_create = auto_create
+        # As objects, a body can be fifty times its size. Two are no sooner done for taking turns.
+        self._one_large_body = asyncio.Lock()
 
     def routes(self) -> list[web.RouteDef]:
         return [
@@ -56,10 +68,16 @@ class Appending:
 
     async def _append(self, request: web.Request) -> web.Response:
         options, body = intake.read_options(request), await read_body(request)
+        connection = HttpConnection.of(request)
 
         async def plan(partitions: int, settings: Settings) -> intake.Plan:
-            limit = _batch_limit(settings)
-            return await intake.plan(request.content_type, body, options, partitions, limit)
+            limit, kind, pacer = _batch_limit(settings), request.content_type, connection.room.pacer
+            is_large = kind == intake.NDJSON and len(body) > SMALL_BYTES
+            async with self._one_large_body if is_large else contextlib.nullcontext():
+                made = await intake.plan(kind, body, options, partitions, limit, pacer)
+            size = max(len(body), sum(map(len, made.batches.values())))
+            connection.hold(BODY_GROWTH * size + _PLACE_BYTES * len(made.places))
+            return made
 
         topic = self._find(request)
         if topic is None:

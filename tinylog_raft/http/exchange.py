@@ -10,13 +10,17 @@ from aiohttp.http import HttpProcessingError
 
 from tinylog_raft.errors import InvalidRequestError, UnknownTopicError
 from tinylog_raft.groups.service import Groups
+from tinylog_raft.http.connection import HttpConnection
+from tinylog_raft.http.json_limits import check_json
 from tinylog_raft.metadata.state import Partition
 from tinylog_raft.service.admin import Admin
+from tinylog_raft.service.room import SMALL_BYTES
 from tinylog_raft.service.service import Service
 
 T = TypeVar("T")
 
 BODY_BYTES_MAX = 16 << 20
+BODY_GROWTH = 3  # The body, its records, and the batch that they make.
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
 
@@ -81,17 +85,43 @@ def parse_integer(name: str, text: str, low: int, high: int) -> int:
     raise InvalidRequestError(f"{name} is a whole number from {low} to {high}, not {text!r}")
 
 
-async def read_body(request: web.Request) -> bytes:
-    try:
-        return await request.read()
-    except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
-        raise InvalidRequestError("the body is cut short or wrongly encoded") from None
+async def read_body(request: web.Request, most: int = BODY_BYTES_MAX) -> bytes:
+    if "body" not in request:
+        connection = HttpConnection.of(request)
+        connection.is_reading_body = True
+        try:
+            request["body"] = await _receive(request, connection, most)
+        except (web.RequestPayloadError, HttpProcessingError, ConnectionError):
+            raise InvalidRequestError("the body is cut short or wrongly encoded") from None
+        finally:
+            connection.is_reading_body = False
+    body: bytes = request["body"]
+    return body
+
+
+async def _receive(request: web.Request, connection: HttpConnection, most: int) -> bytes:
+    stated = None if "Content-Encoding" in request.headers else request.content_length
+    chunks, size = [], 0
+    while max(size, stated or 0) <= most:
+        chunk = await request.content.readany()
+        if not chunk:
+            if size > SMALL_BYTES:
+                connection.hold(BODY_GROWTH * size)
+            return b"".join(chunks)
+        if size <= SMALL_BYTES < size + len(chunk):
+            await connection.reserve(BODY_GROWTH * (stated or most))
+        chunks.append(chunk)
+        size += len(chunk)
+    raise web.HTTPRequestEntityTooLarge(most, size, text=f"a body has at most {most} bytes")
 
 
 async def read_json(request: web.Request, kind: type[T]) -> T:
+    body = await read_body(request)
+    await HttpConnection.of(request).room.pacer.breathe()
+    check_json(body)
     try:
-        return msgspec.json.decode(await read_body(request), type=kind)
-    except (msgspec.DecodeError, ValueError, RecursionError) as error:
+        return msgspec.json.decode(body, type=kind)
+    except (msgspec.DecodeError, ValueError) as error:
         raise InvalidRequestError(f"bad request body: {error}") from None
 
 

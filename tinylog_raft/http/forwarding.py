@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import socket
 import ssl
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
 
 import aiohttp
 import msgspec
@@ -16,6 +18,7 @@ from tinylog_raft import errors
 from tinylog_raft.http import access
 from tinylog_raft.http.exchange import Node, find_partition
 from tinylog_raft.metadata.state import Member, MemberState, NodeId
+from tinylog_raft.service import descriptors
 from tinylog_raft.service.records import COMMIT_WAIT_S
 
 FORWARDED = "Tinylog-Forwarded"  # On a request: answer it or refuse it, but do not pass it on.
@@ -30,6 +33,16 @@ _SWEEP_S = 0.25
 Answer = Callable[[], Awaitable[web.Response]]
 
 
+def _socket(address: tuple[Any, ...]) -> socket.socket:
+    endpoint = socket.socket(*address[:3])
+    if not descriptors.is_within(endpoint, descriptors.FORWARDING_SHARE):
+        endpoint.close()
+        raise errors.UnavailableError(
+            "this node has too many connections to pass the request on; ask the leader itself"
+        )
+    return endpoint
+
+
 class Forwarder:
     _session: aiohttp.ClientSession
 
@@ -42,7 +55,7 @@ class Forwarder:
     async def lifetime(self, app: web.Application) -> AsyncIterator[None]:
         # No limit, or long polls would keep appends waiting. There is one per client's request.
         async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True),
+            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True, socket_factory=_socket),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_WAIT_S),
         ) as self._session:
             sweeping = asyncio.create_task(self._give_up_on_the_dead())

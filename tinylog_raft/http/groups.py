@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
+from itertools import islice
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote
 
@@ -33,6 +34,7 @@ from tinylog_raft.http.forwarding import FORWARDED, Forwarder
 from tinylog_raft.metadata.state import Member
 
 OFFSETS_MAX = 10_000
+_GROUPS_AT_ONCE = 500
 
 _Json = dict[str, Any]
 
@@ -74,8 +76,11 @@ class GroupRoutes:
         async def look(name: str) -> _Seen | None:
             return await (await groups.tenure_for(name)).decide(partial(_glance, name))
 
+        seen = []
         with _translated():
-            seen = await asyncio.gather(*(look(name) for name, _, _ in await groups.list_here()))
+            names = (name for name, _, _ in await groups.list_here())
+            while looks := list(map(look, islice(names, _GROUPS_AT_ONCE))):
+                seen += await asyncio.gather(*looks)
         listed = await self._with_lag([group for group in seen if group])
         for group in listed:
             del group["offsets"]
@@ -156,7 +161,12 @@ class GroupRoutes:
 
         topics = {place.topic for group in groups for place in group.offsets}
         await asyncio.gather(*map(find_ends, topics))
-        return [_description(group, ends) for group in groups]
+        described = []
+        for group in groups:
+            described.append(_description(group, ends))
+            if len(described) % _GROUPS_AT_ONCE == 0:
+                await asyncio.sleep(0)
+        return described
 
 
 def _glance(name: str, rules: Coordinator, now: float) -> _Seen | None:
@@ -206,4 +216,6 @@ def _translated() -> Iterator[None]:
             raise errors.UnknownGroupError("no such group; see `tinylog group list`") from None
         if refusal.code in (Code.NON_EMPTY_GROUP, Code.UNKNOWN_MEMBER_ID):
             raise errors.ConflictError("the group has members; stop them first") from None
+        if refusal.code is Code.POLICY_VIOLATION:
+            raise errors.ConflictError("there are too many groups; delete unused ones") from None
         raise errors.NotLeaderError("a group has no coordinator; see `tinylog status`") from None

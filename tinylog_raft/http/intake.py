@@ -1,6 +1,5 @@
 """Turning the body of an append into one batch per partition, or refusing all of it."""
 
-import asyncio
 import codecs
 import io
 import random
@@ -16,16 +15,18 @@ from tinylog_raft.errors import (
     UnknownTopicError,
 )
 from tinylog_raft.http.exchange import INT32_MAX, Query
+from tinylog_raft.http.json_limits import check_json
 from tinylog_raft.records.batch import HEADER_BYTES, NO_PRODUCER, NO_TIMESTAMP, sign
 from tinylog_raft.records.codec import MAX_TIMESTAMP, Record, encode_batch
 from tinylog_raft.records.json_lines import parse_line
 from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.records.runs import HEADERS_MAX, MEDIA_TYPE, batches_in, records_in
 from tinylog_raft.records.validate import check_batch
+from tinylog_raft.service.pacing import Pacer
 
 NDJSON = "application/x-ndjson"
 LINES_MAX = 100_000
-_LINES_PER_TURN = 1000
+LINES_HEADERS_MAX = 1_000_000
 _BATCHES_MAX = 1000
 
 
@@ -57,7 +58,12 @@ def read_options(request: web.Request) -> Options:
 
 
 async def plan(
-    media_type: str, body: bytes, options: Options, partitions: int, max_batch_bytes: int
+    media_type: str,
+    body: bytes,
+    options: Options,
+    partitions: int,
+    max_batch_bytes: int,
+    pacer: Pacer,
 ) -> Plan:
     if options.partition is not None and options.partition >= partitions:
         raise UnknownTopicError(_no_partition(options.partition, partitions))
@@ -70,36 +76,40 @@ async def plan(
             raise InvalidRequestError("a batch carries its own keys, producer and sequence")
         if not is_pinned:
             raise InvalidRequestError("a batch goes to one partition; name it with ?partition=")
-        batch, starts = await _joined(body, max_batch_bytes)
+        batch, starts = await _joined(body, max_batch_bytes, pacer)
         index = options.partition or 0
         result = Plan({index: batch}, [(index, start) for start in starts])
     elif media_type == NDJSON:
-        result = _batched(await _lines(body, options, partitions, now_ms), options, partitions)
+        records = await _lines(body, options, partitions, now_ms, pacer)
+        result = await _batched(records, options, partitions, pacer)
     else:
         record = Record(0, now_ms, options.key, body, [])
-        result = _batched([(record, options.partition)], options, partitions)
+        result = await _batched([(record, options.partition)], options, partitions, pacer)
     for batch in result.batches.values():
         _check_size(len(batch), max_batch_bytes)
     return result
 
 
 async def _lines(
-    body: bytes, options: Options, partitions: int, now_ms: int
+    body: bytes, options: Options, partitions: int, now_ms: int, pacer: Pacer
 ) -> list[tuple[Record, int | None]]:
     if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InvalidRequestError("the body is UTF-16; convert it with `iconv -f utf-16`")
-    records = []
+    records, headers = [], 0
     for number, line in enumerate(io.BytesIO(body), start=1):
         if number > LINES_MAX:
             raise BatchTooLargeError(f"a request has at most {LINES_MAX} lines; split it")
-        if number % _LINES_PER_TURN == 0:
-            await asyncio.sleep(0)
+        if pacer.is_spent():
+            await pacer.breathe()
         if not (line := line.removeprefix(codecs.BOM_UTF8).strip()):
             continue
         try:
+            check_json(line)
             record, index = parse_line(line, now_ms)
         except InvalidRequestError as error:
             raise InvalidRequestError(f"line {number}: {error}") from None
+        if (headers := headers + len(record.headers)) > LINES_HEADERS_MAX:
+            raise BatchTooLargeError(f"a request has at most {LINES_HEADERS_MAX} headers; split it")
         if options.partition is not None:
             index = options.partition
         elif index is not None and index >= partitions:
@@ -110,11 +120,15 @@ async def _lines(
     return records
 
 
-def _batched(records: list[tuple[Record, int | None]], options: Options, partitions: int) -> Plan:
+async def _batched(
+    records: list[tuple[Record, int | None]], options: Options, partitions: int, pacer: Pacer
+) -> Plan:
     keyless = random.randrange(partitions)  # One for all of them, which keeps their order.
     shares: dict[int, list[Record]] = {}
     places = []
     for record, index in records:
+        if pacer.is_spent():
+            await pacer.breathe()
         if index is None:
             index = keyless if record.key is None else partition_for_key(record.key, partitions)
         share = shares.setdefault(index, [])
@@ -129,7 +143,7 @@ def _batched(records: list[tuple[Record, int | None]], options: Options, partiti
     return Plan(batches, places)
 
 
-async def _joined(body: bytes, max_batch_bytes: int) -> tuple[bytearray, list[int]]:
+async def _joined(body: bytes, max_batch_bytes: int, pacer: Pacer) -> tuple[bytearray, list[int]]:
     """Several batches become one, so that all are written or none. Also says where each begins."""
     run = bytearray(body)
     if not run:
@@ -138,6 +152,7 @@ async def _joined(body: bytes, max_batch_bytes: int) -> tuple[bytearray, list[in
     starts: list[int] = []
     size = headers = 0
     for header, batch in batches_in(run):
+        await pacer.breathe()
         check_batch(batch)
         if len(batch) == len(run):
             return run, [0]
@@ -158,7 +173,6 @@ async def _joined(body: bytes, max_batch_bytes: int) -> tuple[bytearray, list[in
         _check_size(size, max_batch_bytes)  # Before compressed ones can fill the memory.
         starts.append(len(records))
         records += share
-        await asyncio.sleep(0)
     return encode_batch(records), starts
 
 

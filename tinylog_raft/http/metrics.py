@@ -20,6 +20,7 @@ from tinylog_raft.service.meters import BOUNDS_S, Durations, Meters
 from tinylog_raft.service.service import Service
 
 _GROUPS_WAIT_S = 2.0
+_GROUPS_PER_TURN = 500
 
 Labels = dict[str, str]
 Values = float | Iterable[tuple[Labels, float]]
@@ -143,7 +144,9 @@ def _disk(core: Core) -> Iterator[Family]:
 async def _group_lags(core: Core, admin: Admin, groups: Groups) -> list[tuple[Labels, float]]:
     """Of the groups that this node coordinates, so that no two nodes report the same one."""
     offsets = []
-    for group, _, _ in await groups.list_here() if core.replicas else ():
+    for number, (group, _, _) in enumerate(await groups.list_here() if core.replicas else (), 1):
+        if number % _GROUPS_PER_TURN == 0:
+            await asyncio.sleep(0)
         tenure = await groups.tenure_for(group)
         for place, offset in tenure.apply(partial(_offsets_of, group)).items():
             offsets.append((group, place, offset))

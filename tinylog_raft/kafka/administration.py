@@ -1,6 +1,7 @@
 """The requests of admin clients, other than those for creating topics and for groups."""
 
 import asyncio
+from itertools import islice
 from typing import Any
 
 from tinylog_raft.errors import EndNotKnownError, InvalidPartitionsError, TinylogError
@@ -15,6 +16,7 @@ from tinylog_raft.service.service import Service
 
 _BROKERS = 1  # As opposed to Kafka's controllers, which have listeners of their own.
 _TO_THE_END = -1
+_TRIMS_AT_ONCE = 1000
 
 
 def apis(service: Service, admin: Admin) -> list[Api]:
@@ -46,6 +48,7 @@ class _Administration:
 
     async def create_partitions(self, request: Any, version: int, client: Client) -> Fields:
         async def answer(topic: Any) -> Fields:
+            await client.pacer.breathe()
             if topic.assignments:
                 return topics.NO_ASSIGNMENTS
             return await codes.attempt(self._grow(topic.name, topic.count, request.validate_only))
@@ -60,8 +63,10 @@ class _Administration:
     async def delete_records(self, request: Any, version: int, client: Client) -> Fields:
         async def answer(topic: Any) -> Fields:
             wishes = {wish.partition_index: wish.offset for wish in topic.partitions}
+            outcomes, left = [], iter(wishes.items())
             # Together, so that they share an entry of the metadata log.
-            outcomes = await asyncio.gather(*(self._trim(topic.name, *w) for w in wishes.items()))
+            while trims := [self._trim(topic.name, *w) for w in islice(left, _TRIMS_AT_ONCE)]:
+                outcomes += await asyncio.gather(*trims)
             return {"name": topic.name, "partitions": outcomes}
 
         if sum(len(topic.partitions) for topic in request.topics) > ENTRIES_MAX:

@@ -4,6 +4,7 @@ from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from tinylog_raft.security.roles import Role
+from tinylog_raft.service.pacing import Pacer
 
 if TYPE_CHECKING:
     from tinylog_raft.kafka.login import Login
@@ -17,6 +18,7 @@ class Client(NamedTuple):
     role: Role
     login: "Login | None"  # None on a node that has no users.
     is_external: bool
+    pacer: Pacer
 
 
 class Api(NamedTuple):

@@ -76,9 +76,11 @@ class Configs:
             raise MalformedRequestError("it names too many topics")
         # Each once, or a small request could ask for a very large answer.
         resources = {(r.resource_type, r.resource_name): r for r in request.resources}
-        return {
-            "results": [self._describe(r, request.include_synonyms) for r in resources.values()]
-        }
+        results = []
+        for resource in resources.values():
+            await client.pacer.breathe()
+            results.append(self._describe(resource, request.include_synonyms))
+        return {"results": results}
 
     def _describe(self, resource: Any, with_synonyms: bool) -> Fields:
         name = resource.resource_name or ""
@@ -132,7 +134,7 @@ class Configs:
         }
 
     async def replace(self, request: Any, version: int, client: Client) -> Fields:
-        return await _alter_each(request, self._replace)
+        return await _alter_each(request, client, self._replace)
 
     async def _replace(self, name: str, entries: list[Any], dry_run: bool) -> None:
         # Not tinylog's own settings: a tool that knows nothing of `fsync` must not turn it off.
@@ -140,7 +142,7 @@ class Configs:
         await self._admin.alter_topic(name, given_settings(entries), reset=reset, dry_run=dry_run)
 
     async def change(self, request: Any, version: int, client: Client) -> Fields:
-        return await _alter_each(request, self._change)
+        return await _alter_each(request, client, self._change)
 
     async def _change(self, name: str, entries: list[Any], dry_run: bool) -> None:
         given: dict[str, str] = {}
@@ -166,9 +168,10 @@ class Configs:
 
 
 async def _alter_each(
-    request: Any, alter: Callable[[str, list[Any], bool], Awaitable[None]]
+    request: Any, client: Client, alter: Callable[[str, list[Any], bool], Awaitable[None]]
 ) -> Fields:
     async def alter_one(resource: Any) -> None:
+        await client.pacer.breathe()
         if resource.resource_type != _TOPIC:
             raise InvalidRequestError("only a topic's settings can be changed while tinylog runs")
         if len({entry.name for entry in resource.configs}) < len(resource.configs):

@@ -3,9 +3,11 @@
 import asyncio
 import logging
 import struct
+from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from tinylog_raft.errors import UnavailableError
 from tinylog_raft.kafka import access, codes, fetch, groups, produce, schemas
 from tinylog_raft.kafka.apis import Api, Client, Fields
 from tinylog_raft.kafka.login import Login
@@ -14,17 +16,20 @@ from tinylog_raft.kafka.schemas import MalformedRequestError
 from tinylog_raft.kafka.served import Served
 from tinylog_raft.security.roles import Role
 from tinylog_raft.security.seldom import warn_seldom
+from tinylog_raft.service.room import Room, turn_out
 from tinylog_raft.service.service import Service
 
 logger = logging.getLogger(__name__)
 
 _HEADER = struct.Struct(">hhih").unpack_from
 _LOGIN_BYTES_MAX = 16 << 10
+_TASKS_MAX = 32  # Requests other than Produce and Fetch, whose answers may each turn out large.
 
 
 class KafkaConnection(OrderedReplies):
-    def __init__(self, service: Service, served: Served, is_external: bool = False) -> None:
-        super().__init__(service)
+    def __init__(self, service: Service, served: Served, room: Room, is_external: bool) -> None:
+        super().__init__(service, room)
+        self._tasks = 0
         self._served = served
         self._is_external = is_external
         self._login = Login(served.users) if served.users else None
@@ -40,6 +45,17 @@ class KafkaConnection(OrderedReplies):
         peer = self.transport.get_extra_info("peername")
         return str(peer[0]) if peer else ""
 
+    @property
+    def is_busy(self) -> bool:
+        return self._tasks >= _TASKS_MAX or super().is_busy
+
+    @property
+    def is_expected_to_send(self) -> bool:
+        return self._role is Role.ANYONE or super().is_expected_to_send
+
+    def progress(self) -> object:
+        return None if self._role is Role.ANYONE else super().progress()
+
     def on_garbage(self, what: str) -> None:
         if self._role is Role.ANYONE:  # `what` could quote a password.
             warn_seldom(logger, "refused a Kafka client at %s that is not logged in", self._host)
@@ -50,11 +66,22 @@ class KafkaConnection(OrderedReplies):
     def on_frame(self, frame: memoryview) -> None:
         if self.service.has_ended:
             return
+        if self.pacer.is_spent():
+            self.put_off(self._take_later(memoryview(bytearray(frame))))
+        elif rest := self._take(frame):
+            self.put_off(rest)
+
+    def _take_later(self, frame: memoryview) -> Iterator[None]:
+        if not self.closed.is_set():
+            yield from self._take(frame) or ()
+
+    def _take(self, frame: memoryview) -> Iterator[None] | None:
+        """Returns the steps that there was no time for."""
         try:
             if self._login and self._login.expects_bare_token:
                 reply = self.expect_reply(0, len(frame))
                 reply.cancel = asyncio.create_task(self._take_token(reply, bytes(frame))).cancel
-                return
+                return None
             key, version, correlation_id, name_bytes = _HEADER(frame)
             reply = self.expect_reply(correlation_id, len(frame))
             lowest, highest = self._served.versions.get(key, (0, -1))
@@ -64,7 +91,7 @@ class KafkaConnection(OrderedReplies):
             elif self._role < self._served.roles[key]:
                 self._deny(reply, key, version, frame, body_at)
             elif key == schemas.PRODUCE:
-                produce.handle(self, reply, version, frame, body_at, is_allowed=True)
+                return produce.handle(self, reply, version, frame, body_at, is_allowed=True)
             elif key == schemas.FETCH:
                 fetch.handle(self, reply, version, frame, body_at)
             elif key == groups.CONSUMER_GROUP_HEARTBEAT:
@@ -75,6 +102,7 @@ class KafkaConnection(OrderedReplies):
             self.on_garbage(f"a malformed request: {error}")
         except Exception as error:
             self.service.fail(error)
+        return None
 
     def _refuse_version(self, reply: Reply, key: int, version: int) -> None:
         if key == schemas.API_VERSIONS:  # In version 0, which every client can read.
@@ -96,6 +124,10 @@ class KafkaConnection(OrderedReplies):
     def _begin(self, reply: Reply, api: Api, version: int, frame: memoryview) -> None:
         request = schemas.decode_request(api.name, version, frame)
         reply.cancel = asyncio.create_task(self._serve(reply, api, version, request)).cancel
+        self.keep(reply, schemas.DECODED_GROWTH * len(frame))
+        self._tasks += 1
+        if self._tasks >= _TASKS_MAX:
+            self.pause()
 
     def _send(self, reply: Reply, api: Api, version: int, fields: Fields) -> None:
         response = schemas.encode_response(api.name, version, reply.correlation_id, fields)
@@ -103,18 +135,29 @@ class KafkaConnection(OrderedReplies):
 
     async def _serve(self, reply: Reply, api: Api, version: int, request: Any) -> None:
         try:
+            await self.pacer.turn()
             if not self.service.has_ended:  # Its logs are closed by now.
-                name = request.header.client_id or ""
-                client = Client(name, self._host, self._role, self._login, self._is_external)
-                self._send(reply, api, version, await api.handle(request, version, client))
+                name, role = request.header.client_id or "", self._role
+                client = Client(name, self._host, role, self._login, self._is_external, self.pacer)
+                fields = await api.handle(request, version, client)
+                await schemas.prepare_response(api.name, fields, self.pacer)
+                self._send(reply, api, version, fields)
+        except UnavailableError as error:
+            turn_out(self, f"cannot be served now: {error}")
         except Exception as error:  # Such as a null where the protocol allows none.
             logger.debug("cannot answer Kafka request %d", api.key, exc_info=True)
             self.on_garbage(f"request {api.key}, which cannot be answered: {error!r}")
+        self._tasks -= 1
+        self._resume_if_able()
         self._end_turn()
 
     async def _take_token(self, reply: Reply, token: bytes) -> None:
         assert self._login
-        answer = await self._login.step(token, self._host)
+        try:
+            answer = await self._login.step(token, self._host)
+        except UnavailableError as error:
+            turn_out(self, f"cannot be served now: {error}")
+            return
         if answer is not None:
             self.answer(reply, [len(answer).to_bytes(4) + answer])
         self._end_turn()

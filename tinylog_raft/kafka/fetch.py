@@ -7,13 +7,22 @@ from typing import NamedTuple
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.kafka import codes
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
-from tinylog_raft.kafka.schemas import ENTRIES_MAX, INT16, INT32, UINT32, MalformedRequestError
+from tinylog_raft.kafka.schemas import (
+    DECODED_GROWTH,
+    ENTRIES_MAX,
+    INT16,
+    INT32,
+    UINT32,
+    MalformedRequestError,
+)
 from tinylog_raft.records.batch import Buffer
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.service import partitions
+from tinylog_raft.service.room import SMALL_BYTES
 
 # Larger replies only hold up the event loop. A single batch may still be larger.
 _REPLY_BYTES_MAX = 8 << 20
+_WAITING_BYTES = 1024  # What a waiting fetch costs, however little it asks for.
 _OPTIONS = struct.Struct(">iiiib").unpack_from
 _WISH_V4 = struct.Struct(">iqi")
 _WISH_V5 = struct.Struct(">iq8xi")
@@ -65,6 +74,8 @@ class _Fetch:
         self._topics = _read_topics(frame, at + (25 if version >= 7 else 17), version)
         self._max_bytes = min(max(max_bytes, 1), _REPLY_BYTES_MAX)
         self._room = 0
+        self._is_short = self._is_put_off = False
+        self._request_bytes = len(frame)
         self._connection = connection
         self._reply = reply
         self._version = version
@@ -81,6 +92,9 @@ class _Fetch:
         total = 0
         # Pipelined polls all wake at one commit, and must not each read a reply into memory.
         self._room = self._max_bytes if self._connection.has_room else 0
+        self._is_short = self._connection.room.is_short
+        if self._is_short:
+            self._room = min(self._room, SMALL_BYTES)
         is_final = self._wait_ms <= 0
         for name, topic, wishes in self._topics:
             parts.append(name)
@@ -95,7 +109,8 @@ class _Fetch:
                 head += _INT64(start) if version >= 5 else b""
                 head += b"\0\0\0\0\xff\xff\xff\xff" if version >= 11 else b"\0\0\0\0"
                 parts += (head + INT32.pack(len(data)), data)
-        if is_final or total >= self._min_bytes or self._room <= 0:
+        is_starved = self._is_short and self._room < 0 and not total
+        if is_final or total >= self._min_bytes or (self._room <= 0 and not is_starved):
             self._stop_waiting()
             self._reply.cancel = None
             self._connection.service.meters.kafka.sent_bytes += total
@@ -104,9 +119,15 @@ class _Fetch:
             parts[0] = struct.pack(">ii", size, self._reply.correlation_id) + top
             self._connection.answer(self._reply, parts, size)
             return
-        for leader in self._watched:
-            leader.watchers[self._wake] = None
+        if is_starved:
+            self._connection.room.wait_to_answer(self._retry)
+        else:
+            for leader in self._watched:
+                leader.watchers[self._wake] = None
         if self._timer is None:
+            self._connection.keep(
+                self._reply, _WAITING_BYTES + DECODED_GROWTH * self._request_bytes
+            )
             self._timer = asyncio.get_running_loop().call_later(self._wait_ms / 1000, self._expire)
 
     def _read(self, topic: str, wish: _Wish, taken: int) -> tuple[int, int, int, Buffer]:
@@ -118,7 +139,7 @@ class _Fetch:
             if self._room > 0:
                 data = partitions.read(core, leader, wish.offset, min(wish.max_bytes, self._room))
                 self._room -= len(data)
-                if taken and self._room < 0:
+                if self._room < 0 and (taken or (self._is_short and len(data) > SMALL_BYTES)):
                     data = b""  # Only the first batch may pass the limit.
             # A stale high watermark would tell a client that it has reached the end.
             end = leader.log.high_watermark.offset if data else leader.committed_end()
@@ -127,7 +148,21 @@ class _Fetch:
             return codes.code_of(error), -1, -1, b""
 
     def _wake(self) -> None:
+        self._connection.service.after_turn(self._attempt_in_time)
+
+    def _attempt_in_time(self) -> None:
+        if self._is_put_off:
+            return
+        if self._connection.pacer.is_spent():
+            self._is_put_off = True
+            self._connection.pacer.later(self._retry)
+        else:
+            self.attempt()
+
+    def _retry(self) -> None:
+        self._is_put_off = False
         self._connection.service.after_turn(self.attempt)
+        self._connection.service.end_turn()
 
     def _expire(self) -> None:
         self._wait_ms = 0
@@ -141,6 +176,8 @@ class _Fetch:
 
     def _stop_waiting(self) -> None:
         self._unwatch()
+        if self._is_short:
+            self._connection.room.stop_waiting(self._retry)
         if self._timer:
             self._timer.cancel()
 

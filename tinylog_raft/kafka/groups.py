@@ -267,6 +267,7 @@ async def _delete_offsets(groups: Groups, request: Any, version: int, client: Cl
 
 async def _describe(groups: Groups, request: Any, version: int, client: Client) -> Fields:
     async def describe(name: str) -> Fields:
+        await client.pacer.breathe()
         try:
             tenure = await groups.tenure_for(name)
             return await tenure.decide(lambda rules, now: _description(rules, name))
@@ -317,6 +318,7 @@ async def _list(groups: Groups, request: Any, version: int, client: Client) -> F
 
 async def _delete(groups: Groups, request: Any, version: int, client: Client) -> Fields:
     async def delete(name: str) -> Fields:
+        await client.pacer.breathe()
         try:
             tenure = await groups.tenure_for(name)
             await tenure.decide(lambda rules, now: rules.delete(name))

@@ -1,31 +1,44 @@
 """ListOffsets and OffsetForLeaderEpoch."""
 
+from collections.abc import Awaitable, Callable
 from typing import Any
 
-from tinylog_raft.errors import InvalidRequestError, TinylogError
+from tinylog_raft.errors import InvalidRequestError, NotLeaderError, TinylogError
 from tinylog_raft.kafka import codes
 from tinylog_raft.kafka.schemas import Fields
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.service import partitions
-from tinylog_raft.service.core import Core
+from tinylog_raft.service.pacing import Pacer
 from tinylog_raft.service.partitions import Found
+from tinylog_raft.service.service import Service
 
 _LATEST = -1
 _EARLIEST = -2
 _NEWEST = -3  # From version 7.
 _NOTHING = Found(-1, -1, -1)
 
-
-def _leader(core: Core, topic: str, index: int, epoch: int) -> Leader:
-    return partitions.leader_of(core, topic, index, None if epoch < 0 else epoch)
+_Since = Callable[[int], Awaitable[Found | None]]
 
 
-def list_offsets(core: Core, request: Any, version: int) -> Fields:
-    def answer(topic: str, wish: Any) -> Fields:
+async def _leader(service: Service, pacer: Pacer, topic: str, index: int, epoch: int) -> Leader:
+    """Use it before the next `await`."""
+    await pacer.breathe()
+    if service.has_ended:  # Its logs are closed.
+        raise NotLeaderError("this node has stopped")
+    return partitions.leader_of(service.core, topic, index, None if epoch < 0 else epoch)
+
+
+async def list_offsets(service: Service, request: Any, version: int, pacer: Pacer) -> Fields:
+    async def answer(topic: str, wish: Any) -> Fields:
+        def leader() -> Awaitable[Leader]:
+            return _leader(service, pacer, topic, wish.partition_index, wish.current_leader_epoch)
+
+        async def since(timestamp: int) -> Found | None:
+            return partitions.first_since(service.core, await leader(), timestamp)
+
         code, found = codes.NONE, _NOTHING
         try:
-            leader = _leader(core, topic, wish.partition_index, wish.current_leader_epoch)
-            found = _find(core, leader, wish.timestamp)
+            found = await _find(await leader(), since, wish.timestamp)
         except TinylogError as error:
             code = codes.code_of(error)
         if wish.timestamp == _NEWEST and version < 7:
@@ -42,48 +55,51 @@ def list_offsets(core: Core, request: Any, version: int) -> Fields:
 
     return {
         "topics": [
-            {"name": topic.name, "partitions": [answer(topic.name, p) for p in topic.partitions]}
+            {
+                "name": topic.name,
+                "partitions": [await answer(topic.name, p) for p in topic.partitions],
+            }
             for topic in request.topics
         ]
     }
 
 
-def _find(core: Core, leader: Leader, timestamp: int) -> Found:
+async def _find(leader: Leader, since: _Since, timestamp: int) -> Found:
     if timestamp == _LATEST:
         return Found(leader.committed_end(), -1, leader.epoch)
     if timestamp == _EARLIEST:
         start = leader.log_start
         return Found(start, -1, leader.log.epochs.position_before(start).epoch)
     if timestamp == _NEWEST:
-        return _newest(core, leader) or _NOTHING
+        return await _newest(leader, since) or _NOTHING
     if timestamp < 0:
         raise InvalidRequestError(f"{timestamp} is not a time")
-    return partitions.first_since(core, leader, timestamp) or _NOTHING
+    return await since(timestamp) or _NOTHING
 
 
-def _newest(core: Core, leader: Leader) -> Found | None:
+async def _newest(leader: Leader, since: _Since) -> Found | None:
     """The first record that has the largest timestamp."""
     # Only a bound, since it also covers records that are uncommitted or deleted.
     bound = max(0, *(segment.newest for segment in leader.log.segments))
-    if found := partitions.first_since(core, leader, bound):
+    if found := await since(bound):
         return found
-    found = partitions.first_since(core, leader, 0)
+    found = await since(0)
     while found and found.timestamp + 1 < bound:
         middle = (found.timestamp + bound) // 2
-        if later := partitions.first_since(core, leader, middle):
+        if later := await since(middle):
             found = later
         else:
             bound = middle
     return found
 
 
-def offset_for_leader_epoch(core: Core, request: Any, version: int) -> Fields:
+async def offset_for_leader_epoch(service: Service, request: Any, pacer: Pacer) -> Fields:
     """Lets a consumer see that a forced election cut the log below its position."""
 
-    def answer(topic: str, wish: Any) -> Fields:
+    async def answer(topic: str, wish: Any) -> Fields:
         code, epoch, end = codes.NONE, -1, -1
         try:
-            leader = _leader(core, topic, wish.partition, wish.current_leader_epoch)
+            leader = await _leader(service, pacer, topic, wish.partition, wish.current_leader_epoch)
             if 0 <= wish.leader_epoch <= leader.epoch:
                 epoch, end = leader.log.epoch_end(wish.leader_epoch)
         except TinylogError as error:
@@ -97,7 +113,10 @@ def offset_for_leader_epoch(core: Core, request: Any, version: int) -> Fields:
 
     return {
         "topics": [
-            {"topic": topic.topic, "partitions": [answer(topic.topic, p) for p in topic.partitions]}
+            {
+                "topic": topic.topic,
+                "partitions": [await answer(topic.topic, p) for p in topic.partitions],
+            }
             for topic in request.topics
         ]
     }

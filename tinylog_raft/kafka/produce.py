@@ -1,11 +1,11 @@
 """Produce, versions 0 to 8, read with `struct` so that the records are never copied."""
 
+import itertools
 import struct
-import time
+from collections.abc import Iterator
 from functools import partial
 
 from tinylog_raft.errors import (
-    NotEnoughReplicasError,
     OutOfSequenceError,
     TinylogError,
     UnknownOutcomeError,
@@ -26,8 +26,9 @@ _PARTITION = struct.Struct(">ii").unpack_from
 _OUTCOME = struct.Struct(">ihq").pack
 _TIME_AND_START = struct.Struct(">qq").pack
 _NO_TIME = struct.pack(">q", -1)
+_FIRST_SLOT = 2  # After the count of topics, and the first one's name.
+_UNCOUNTED_BYTES = 1024
 _ZERO = bytes(4)
-_REQUEST_CPU_S = 0.25  # Each small compressed batch can take a tenth of a second to check.
 _NO_MESSAGE = _ZERO + b"\xff\xff"
 
 _Topic = tuple[bytes, list[tuple[int, memoryview]]]
@@ -60,15 +61,37 @@ def _read_topics(frame: memoryview, at: int, count: int) -> list[_Topic]:
 
 
 class _Produce:
-    __slots__ = ("acks", "connection", "parts", "reply", "unanswered", "version")
+    __slots__ = ("acks", "connection", "parts", "reply", "timeout_s", "unanswered", "version")
 
-    def __init__(self, connection: OrderedReplies, reply: Reply, version: int, acks: int) -> None:
+    def __init__(
+        self, connection: OrderedReplies, reply: Reply, version: int, acks: int, timeout_s: float
+    ) -> None:
+        self.timeout_s = timeout_s
         self.connection = connection
         self.reply = reply
         self.version = version
         self.acks = acks
         self.parts: list[bytes] = []
         self.unanswered = 1
+
+    def append(self, slot: int, topic: str, index: int, batch: memoryview) -> None:
+        service, acks = self.connection.service, self.acks
+        core, traffic = service.core, service.meters.kafka
+        leader = None
+        try:
+            check_not_internal(topic)
+            leader = partitions.leader_of(core, topic, index)
+            done: Acknowledge = partial(self.settle, slot, leader)
+            if traffic.appends % TIMED_ONE_IN == 1 and acks < 0:
+                done = traffic.timed(done)
+            partitions.append(core, leader, batch, acks < 0, self.timeout_s, done)
+        except TinylogError as error:
+            told = self.connection.refusals.to_tell(topic, index, batch, error)
+            if leader and acks < 0 and isinstance(told, OutOfSequenceError):
+                told = _gap_or_stranger(leader, batch, told)
+            # Without it, Java retries after UNKNOWN_PRODUCER_ID until it times out.
+            log_start = leader.log_start if leader else -1
+            self.fill(slot, index, codes.code_of(told), -1, str(told), log_start)
 
     def settle(self, slot: int, leader: Leader, outcome: int | UnknownOutcomeError) -> None:
         index = leader.partition.index
@@ -108,7 +131,8 @@ class _Produce:
             return
         body = b"".join(self.parts) + (_ZERO if self.version else b"")
         head = struct.pack(">ii", len(body) + 4, self.reply.correlation_id)
-        self.connection.answer(self.reply, [head + body] if self.acks else [])
+        large = len(body) if len(body) > _UNCOUNTED_BYTES else 0
+        self.connection.answer(self.reply, [head + body] if self.acks else [], large)
 
 
 def handle(
@@ -118,16 +142,17 @@ def handle(
     frame: memoryview,
     at: int,
     is_allowed: bool,
-) -> None:
+) -> Iterator[None] | None:
+    """Returns the appends that there was no time for. Checking a compressed batch can be slow."""
     if version >= 3:
         at += 2 + max(INT16.unpack_from(frame, at)[0], 0)  # The transactional id.
     acks, timeout_ms, count = _OPTIONS(frame, at)
     topics = _read_topics(frame, at + 10, count)
-    core, traffic = connection.service.core, connection.service.meters.kafka
-    produce = _Produce(connection, reply, version, acks)
+    traffic = connection.service.meters.kafka
+    produce = _Produce(connection, reply, version, acks, timeout_ms / 1000)
+    left: list[tuple[int, str, int, memoryview]] = []
     parts = produce.parts
     parts.append(INT32.pack(len(topics)))
-    enough_at = time.thread_time() + _REQUEST_CPU_S
     for name, batches in topics:
         parts.append(name)
         topic = name[2:-4].decode(errors="replace")
@@ -140,30 +165,18 @@ def handle(
             if not is_allowed:
                 code = codes.TOPIC_AUTHORIZATION_FAILED
                 produce.fill(slot, index, code, -1, access.why_denied("Produce"))
-                continue
-            if version < 3 or not -1 <= acks <= 1:
+            elif version < 3 or not -1 <= acks <= 1:
                 code = codes.UNSUPPORTED_VERSION if version < 3 else codes.INVALID_REQUIRED_ACKS
                 produce.fill(slot, index, code, -1, None)
-                continue
-            leader = None
-            try:
-                if slot > 2 and time.thread_time() > enough_at:
-                    # Clients retry this one, and know that nothing was written.
-                    raise NotEnoughReplicasError("the request took too long; send the rest again")
-                check_not_internal(topic)
-                leader = partitions.leader_of(core, topic, index)
-                done: Acknowledge = partial(produce.settle, slot, leader)
-                if traffic.appends % TIMED_ONE_IN == 1 and acks < 0:
-                    done = traffic.timed(done)
-                partitions.append(core, leader, batch, acks < 0, timeout_ms / 1000, done)
-            except TinylogError as error:
-                told = connection.refusals.to_tell(topic, index, batch, error)
-                if leader and acks < 0 and isinstance(told, OutOfSequenceError):
-                    told = _gap_or_stranger(leader, batch, told)
-                # Without it, Java retries after UNKNOWN_PRODUCER_ID until it times out.
-                log_start = leader.log_start if leader else -1
-                produce.fill(slot, index, codes.code_of(told), -1, str(told), log_start)
+            elif slot > _FIRST_SLOT and (left or connection.pacer.is_spent()):
+                left.append((slot, topic, index, memoryview(bytearray(batch))))
+            else:
+                produce.append(slot, topic, index, batch)
     produce.count_down()
+    if not left:
+        return None
+    connection.keep(reply, sum(len(batch) for *_, batch in left))
+    return itertools.starmap(produce.append, left)
 
 
 def _gap_or_stranger(leader: Leader, batch: memoryview, gap: OutOfSequenceError) -> TinylogError:

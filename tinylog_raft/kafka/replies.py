@@ -2,11 +2,12 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 from tinylog_raft.kafka.refusals import Refusals
 from tinylog_raft.records.batch import Buffer
-from tinylog_raft.service.framing import FramedProtocol
+from tinylog_raft.service.framing import FIRST_BUFFER_BYTES, FramedProtocol
+from tinylog_raft.service.room import SMALL_BYTES, STEP_BYTES, Room, turn_out
 from tinylog_raft.service.service import Service
 
 # Past either, the connection is not read until it has caught up.
@@ -15,43 +16,64 @@ _BYTES_MAX = 64 << 20
 
 
 class Reply:
-    __slots__ = ("cancel", "correlation_id", "parts", "size")
+    __slots__ = ("cancel", "correlation_id", "kept", "parts", "size")
 
     def __init__(self, correlation_id: int, size: int) -> None:
         self.correlation_id = correlation_id
         self.size = size
+        self.kept = 0  # How much of that is in memory. A write's records are not.
         self.parts: list[Buffer] | None = None
         self.cancel: Callable[[], object] | None = None  # Called if the client leaves first.
 
 
 class OrderedReplies(FramedProtocol):
-    def __init__(self, service: Service) -> None:
+    def __init__(self, service: Service, room: Room) -> None:
         super().__init__()
         self.service = service
+        self.room = room
+        self.pacer = room.pacer
         self.refusals = Refusals()
-        self._replies: deque[Reply] = deque()
-        self._bytes = 0
-        self._is_congested = False
+        self.held_bytes = 0
         self.closed = asyncio.Event()
+        self._replies: deque[Reply] = deque()
+        self._bytes = self._kept = self._unsent = self._reserved = self._wanted = self._sends = 0
+        self._is_congested = False
+        self._put_off: Iterator[None] | None = None
 
     @property
     def has_room(self) -> bool:
         return self._bytes <= _BYTES_MAX and not self._is_congested
 
+    @property
+    def is_busy(self) -> bool:
+        """Whether to take no more requests for now."""
+        is_greedy = self._kept > SMALL_BYTES and self.room.is_short
+        return is_greedy or not self.has_room or len(self._replies) > _REPLIES_MAX
+
     def expect_reply(self, correlation_id: int, request_bytes: int) -> Reply:
         reply = Reply(correlation_id, request_bytes)
         self._replies.append(reply)
         self._bytes += request_bytes
+        self._reserved = 0
         if self._bytes > _BYTES_MAX or len(self._replies) > _REPLIES_MAX:
             self.pause()
         return reply
 
+    def keep(self, reply: Reply, size: int) -> None:
+        """Count memory that is held until the reply is sent."""
+        reply.size += size
+        reply.kept += size
+        self._bytes += size
+        self._kept += size
+        if self._kept > SMALL_BYTES:
+            self._count()
+            if self.is_busy:
+                self.pause()
+
     def answer(self, reply: Reply, parts: list[Buffer], size: int = 0) -> None:
         reply.parts = parts
-        reply.size += size
-        self._bytes += size
-        if self._bytes > _BYTES_MAX:
-            self.pause()
+        if size:
+            self.keep(reply, size)
         self.service.after_turn(self._send_ready)
 
     def _send_ready(self) -> None:
@@ -59,15 +81,110 @@ class OrderedReplies(FramedProtocol):
         parts: list[Buffer] = []
         while replies and replies[0].parts is not None:
             parts += replies[0].parts
-            self._bytes -= replies.popleft().size
+            reply = replies.popleft()
+            self._bytes -= reply.size
+            self._kept -= reply.kept
+            self._sends += 1
         if parts and self.is_open:
             self.transport.writelines(parts)
+            if self._is_congested:
+                self._unsent = self.transport.get_write_buffer_size()
+        if self.held_bytes or self._unsent:
+            self._count()
         if self.is_paused:
             self._resume_if_able()
 
     def _resume_if_able(self) -> None:
-        if self.has_room and len(self._replies) <= _REPLIES_MAX:
+        if not (self.is_busy or self._wanted or self._put_off):
             self.resume()
+
+    # Sharing the event loop.
+
+    def put_off(self, steps: Iterator[None]) -> None:
+        """Take no other request until these steps are done, as and when there is time."""
+        self._put_off = steps
+        self.pause()
+        self.pacer.later(self._go_on)
+
+    def _go_on(self, is_urgent: bool = False) -> None:
+        if self._put_off is None or self.service.has_ended:
+            return
+        try:
+            for _ in self._put_off:
+                if not is_urgent and self.pacer.is_spent():
+                    self.pacer.later(self._go_on)
+                    break
+            else:
+                self._put_off = None
+                self._resume_if_able()
+        except Exception as error:
+            self.service.fail(error)
+        self.service.end_turn()
+
+    def eof_received(self) -> None:
+        """TLS tells of the end even while reading is paused, and what came before it counts."""
+        if self._wanted:
+            self.room.stop_waiting(self._admit)
+            self._admit()
+            self.buffer_updated(0)
+        while self.is_open and self._put_off and not self.service.has_ended:
+            self._go_on(is_urgent=True)
+            self.buffer_updated(0)
+
+    # Sharing the room.
+
+    def on_partial_frame(self, size: int) -> None:
+        if size <= SMALL_BYTES or self._reserved:
+            return
+        self._wanted = 2 * size  # The buffer grows by doubling.
+        if not self.room.is_short:
+            self._admit()
+        elif self.room.is_crowded:
+            turn_out(self, "sent a large request while too many others wait for memory")
+        else:
+            self.pause()
+            self.room.wait_to_read(self._wanted, self._admit)
+
+    def _admit(self) -> None:
+        self._reserved, self._wanted = self._wanted, 0
+        self._count()
+        self._resume_if_able()
+
+    def _count(self) -> None:
+        held = self._unsent + (self._kept if self._kept > SMALL_BYTES else 0)
+        if not self._wanted:  # Those that wait must not keep each other out.
+            held += max(len(self._buffer) - FIRST_BUFFER_BYTES, self._reserved)
+        if held != self.held_bytes and not self.closed.is_set():
+            self.room.add(held - self.held_bytes)
+            self.held_bytes = held
+
+    @property
+    def is_expected_to_send(self) -> bool:
+        return self.is_mid_frame and not (self.is_paused or self._replies)
+
+    def progress(self) -> object:
+        if self._put_off or (self._wanted and not self.held_bytes):
+            return object()
+        unsent = self.transport.get_write_buffer_size() if self._unsent else 0
+        return self._sends, (self._end - self._start) // STEP_BYTES, unsent // STEP_BYTES
+
+    def trim(self) -> None:
+        if self.held_bytes and not self.is_mid_frame:
+            self.shrink_buffer()
+            self._count()
+
+    def after_frames(self) -> None:
+        if len(self._buffer) > FIRST_BUFFER_BYTES:
+            if self.room.is_short and not self._reserved:
+                self.shrink_buffer()
+            self._count()
+        self.service.end_turn()
+
+    # The transport.
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.room.enter(self)
 
     def say_goodbye(self) -> None:
         """Send no more, but go on reading. Closing with a request unread would reset the
@@ -84,11 +201,9 @@ class OrderedReplies(FramedProtocol):
         self.pause()
 
     def resume_writing(self) -> None:
-        self._is_congested = False
+        self._is_congested, self._unsent = False, 0
+        self._count()
         self._resume_if_able()
-
-    def after_frames(self) -> None:
-        self.service.end_turn()
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -96,4 +211,9 @@ class OrderedReplies(FramedProtocol):
             if reply.parts is None and reply.cancel:
                 reply.cancel()
         self._replies.clear()
+        self.room.leave(self)
+        self.room.stop_waiting(self._admit)
+        self.room.add(-self.held_bytes)
+        self.held_bytes = self._end = self._start = 0
+        self.shrink_buffer()
         self.closed.set()

@@ -2,12 +2,16 @@
 
 import functools
 import struct
+from collections.abc import Iterator
 from typing import Any
 
 from kafka.protocol import admin, consumer, metadata, producer, sasl
 
+from tinylog_raft.kafka import outline
 from tinylog_raft.kafka.apis import Fields as Fields
+from tinylog_raft.kafka.outline import MalformedRequestError as MalformedRequestError
 from tinylog_raft.metadata.settings import PARTITIONS_MAX
+from tinylog_raft.service.pacing import Pacer
 
 PRODUCE = 0
 FETCH = 1
@@ -17,10 +21,7 @@ API_VERSIONS = 18
 # request could keep the event loop for long enough that the node is taken for dead.
 ENTRIES_MAX = 4 * PARTITIONS_MAX  # Topics and partitions in a Produce or a Fetch.
 _REQUEST_BYTES_MAX = 4 << 20  # Any other request.
-
-
-class MalformedRequestError(Exception):
-    """The rest of the connection cannot be trusted either."""
+DECODED_GROWTH = 8  # Roughly, from a request's bytes to its objects.
 
 
 @functools.cache
@@ -33,32 +34,39 @@ def decode_request(name: str, version: int, frame: memoryview) -> Any:
     kind = _class(name + "Request")
     if len(frame) > _REQUEST_BYTES_MAX:
         raise MalformedRequestError(f"it is over {_REQUEST_BYTES_MAX} bytes")
+    data = bytes(frame)
+    outline.check(kind, version, data)
     try:
-        # The library reads a string that was cut short as a shorter one: another topic's name.
-        # No UTF-8 holds this byte, and any other field that takes it in makes the request longer.
-        request = kind.decode(bytes(frame) + b"\xff", version=version, header=True)
-        is_whole = len(request.encode(version=version, header=True)) <= len(frame)
-        if is_whole:
-            return request
+        return kind.decode(data, version=version, header=True)
     except Exception as error:  # It has no error type of its own.
         raise MalformedRequestError(repr(error)[:200]) from error
-    raise MalformedRequestError("it is cut short")
+
+
+async def prepare_response(name: str, fields: Fields, pacer: Pacer) -> None:
+    """Does the slow part of `encode_response` beforehand, with pauses."""
+    for _ in _nest(_class(name + "Response"), fields):
+        await pacer.breathe()
 
 
 def encode_response(name: str, version: int, correlation_id: int, fields: Fields) -> bytes:
     kind = _class(name + "Response")
-    response = kind(version=version, **_nested(kind, fields))
+    for _ in _nest(kind, fields):
+        pass
+    response = kind(version=version, **fields)
     response.with_header(correlation_id=correlation_id)
     return bytes(response.encode(header=True, framed=True))
 
 
-def _nested(kind: Any, fields: Fields) -> Fields:
-    """Turn lists of dicts into the library's classes."""
+def _nest(kind: Any, fields: Fields) -> Iterator[None]:
+    """Turn lists of dicts into the library's classes, an item at a step."""
     for name, value in fields.items():
         if isinstance(value, list) and value and isinstance(value[0], dict):
-            inner = kind.fields[name].data_class
-            fields[name] = [inner(**_nested(inner, item)) for item in value]
-    return fields
+            inner, items = kind.fields[name].data_class, []
+            for item in value:
+                yield from _nest(inner, item)
+                items.append(inner(**item))
+                yield
+            fields[name] = items
 
 
 INT16 = struct.Struct(">h")

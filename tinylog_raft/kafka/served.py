@@ -30,8 +30,8 @@ class Served:
             Api(2, "ListOffsets", 1, 7, self._list_offsets),
             Api(3, "Metadata", 0, 12, topics.metadata),
             Api(API_VERSIONS, "ApiVersions", 0, 4, self._api_versions),
-            Api(19, "CreateTopics", 2, 4, lambda request, v, _: topics.create(request, v)),
-            Api(20, "DeleteTopics", 1, 3, lambda request, v, _: topics.delete(request, v)),
+            Api(19, "CreateTopics", 2, 4, topics.create),
+            Api(20, "DeleteTopics", 1, 3, topics.delete),
             Api(22, "InitProducerId", 0, 4, self._init_producer_id),
             Api(23, "OffsetForLeaderEpoch", 2, 3, self._offset_for_leader_epoch),
             *administration.apis(service, admin),
@@ -54,10 +54,10 @@ class Served:
         return self.advertisement(codes.NONE)
 
     async def _list_offsets(self, request: Any, version: int, client: Client) -> Fields:
-        return offsets.list_offsets(self._service.core, request, version)
+        return await offsets.list_offsets(self._service, request, version, client.pacer)
 
     async def _offset_for_leader_epoch(self, request: Any, version: int, client: Client) -> Fields:
-        return offsets.offset_for_leader_epoch(self._service.core, request, version)
+        return await offsets.offset_for_leader_epoch(self._service, request, client.pacer)
 
     async def _init_producer_id(self, request: Any, version: int, client: Client) -> Fields:
         if request.transactional_id is not None:

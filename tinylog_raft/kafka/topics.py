@@ -48,13 +48,17 @@ class Topics:
         refusals = {}
         for name in (wanted.name for wanted in asked or ()):
             if name is not None and name not in core.state.topics:
+                await client.pacer.breathe()
                 refusals[name] = await self._missing(name, may_create)
         await self._outwait_failover()
+        await client.pacer.breathe()
         present = _present(core)
         if asked is None:
             topics = [_describe(core, topic, present) for topic in core.state.topics.values()]
         else:
-            topics = [self._look_up(wanted, present, refusals) for wanted in asked]
+            has_ids = any(not wanted.name for wanted in asked)
+            by_id = {topic.uuid: topic for topic in core.state.topics.values()} if has_ids else {}
+            topics = [self._look_up(wanted, present, refusals, by_id) for wanted in asked]
         return describe_cluster(core, client) | {"topics": topics}
 
     async def _outwait_failover(self) -> None:
@@ -84,12 +88,13 @@ class Topics:
             codes.UNKNOWN_TOPIC_OR_PARTITION if self._core.replicas else codes.LEADER_NOT_AVAILABLE
         )
 
-    def _look_up(self, wanted: Any, present: set[NodeId], refusals: dict[str, int]) -> Fields:
+    def _look_up(
+        self, wanted: Any, present: set[NodeId], refusals: dict[str, int], by_id: dict[bytes, Topic]
+    ) -> Fields:
         topics = self._core.state.topics
         if wanted.name is None or (wanted.topic_id and not wanted.name):
-            sought = wanted.topic_id and wanted.topic_id.bytes
-            by_id = (t for t in topics.values() if t.uuid == sought)
-            topic, code = next(by_id, None), codes.UNKNOWN_TOPIC_ID
+            topic = by_id.get(wanted.topic_id.bytes) if wanted.topic_id else None
+            code = codes.UNKNOWN_TOPIC_ID
         else:
             topic = topics.get(wanted.name)
             code = refusals.get(wanted.name, codes.UNKNOWN_TOPIC_OR_PARTITION)
@@ -97,8 +102,9 @@ class Topics:
             return _describe(self._core, topic, present)
         return {"error_code": code, "name": wanted.name or "", "topic_id": wanted.topic_id}
 
-    async def create(self, request: Any, version: int) -> Fields:
+    async def create(self, request: Any, version: int, client: Client) -> Fields:
         async def answer(topic: Any) -> Fields:
+            await client.pacer.breathe()
             if topic.assignments:
                 return NO_ASSIGNMENTS
             if mentions[topic.name] > 1:
@@ -114,7 +120,7 @@ class Topics:
         given = given_settings(topic.configs) | {k: n for k, n in counts.items() if n != -1}
         await self._admin.create_topic(topic.name or "", given, dry_run=dry_run)
 
-    async def delete(self, request: Any, version: int) -> Fields:
+    async def delete(self, request: Any, version: int, client: Client) -> Fields:
         async def answer(name: str) -> Fields:
             return {"name": name} | await codes.attempt(self._admin.delete_topic(name))
 

@@ -18,6 +18,7 @@ from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.errors import StartupError, TinylogError, UnavailableError
 from tinylog_raft.groups.service import Groups
 from tinylog_raft.http.app import URL_BYTES_MAX, create_app
+from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.kafka.connection import KafkaConnection
 from tinylog_raft.kafka.served import Served
 from tinylog_raft.kafka.topics import Topics
@@ -31,8 +32,10 @@ from tinylog_raft.service import status
 from tinylog_raft.service.admin import Admin
 from tinylog_raft.service.handshake import Answer, Hello
 from tinylog_raft.service.links import Inbound
+from tinylog_raft.service.room import SMALL_BYTES, Room
 from tinylog_raft.service.service import Service
 from tinylog_raft.service.sponsor import Sponsor
+from tinylog_raft.storage import spare
 from tinylog_raft.storage.directory import DataDirectory
 from tinylog_raft.storage.disk import LocalDisk
 from tinylog_raft.storage.store import LogStore
@@ -67,6 +70,7 @@ class Node:
         except OSError as error:
             raise StartupError(f"cannot use {config.data_dir}: {error}") from None
         self._clients: WeakSet[KafkaConnection] = WeakSet()
+        self._room = Room()
         self._service: Service | None = None
         self._admin: Admin | None = None
         self._groups: Groups | None = None
@@ -115,11 +119,13 @@ class Node:
             runners.append(runner := await self._http_runner(is_external=bool(number)))
             assert runner.server
             peer = None if number else partial(Inbound, self._greet)
-            ports.append(Port(listener, peer, runner.server, self._security))
+            http = partial(HttpConnection, runner.server, self._room)
+            ports.append(Port(listener, peer, http, self._security))
         logger.debug("listening on %s", self._config.listen)
         try:
             async with asyncio.TaskGroup() as tasks:
                 listening = [tasks.create_task(port.run()) for port in ports]
+                listening.append(tasks.create_task(self._room.run()))
                 serving = tasks.create_task(self._serve(ports))
                 stop_signals.listen(lambda: loop.call_soon_threadsafe(self._stop, serving))
                 serving.add_done_callback(lambda _: [task.cancel() for task in listening])
@@ -138,7 +144,11 @@ class Node:
         own_host, _ = split_address(config.external_address if is_external else config.address)
         app = create_app(self, own_host, config.auto_create_topics, self._security, is_external)
         runner = web.AppRunner(
-            app, access_log=None, shutdown_timeout=0.1, max_line_size=URL_BYTES_MAX
+            app,
+            access_log=None,
+            shutdown_timeout=0.1,
+            max_line_size=URL_BYTES_MAX,
+            read_bufsize=SMALL_BYTES,
         )
         await runner.setup()
         return runner
@@ -179,7 +189,7 @@ class Node:
         served = Served(service, self._admin, topics, groups, self._security.users)
 
         def new_client(is_external: bool) -> KafkaConnection:
-            self._clients.add(client := KafkaConnection(service, served, is_external))
+            self._clients.add(client := KafkaConnection(service, served, self._room, is_external))
             return client
 
         for number, port in enumerate(ports):
@@ -213,9 +223,11 @@ class Node:
         disk = LocalDisk(open_files_max=resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
         page = self._directory.open_page(Path(self._config.runtime_dir))
         try:
-            return LogStore(disk, str(self._directory.root), page)
+            logs = LogStore(disk, str(self._directory.root), page)
         except OSError as error:
             raise StartupError(f"cannot use {self._config.data_dir}: {error}") from None
+        spare.set_aside(self._directory.root)
+        return logs
 
     async def _mind_peers(self, service: Service) -> None:
         try:

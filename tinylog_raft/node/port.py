@@ -1,29 +1,29 @@
 """The node's one port. A connection's first bytes tell TLS, Kafka, a peer and HTTP apart."""
 
 import asyncio
+import contextlib
 import errno
 import logging
 import os
-import resource
 import socket
 from collections.abc import Callable
-from typing import cast
+from functools import partial
 
 from tinylog_raft.address import split_address
 from tinylog_raft.errors import StartupError
+from tinylog_raft.node.decrypted import Decrypted, Factory
 from tinylog_raft.security.policy import Security
 from tinylog_raft.security.seldom import warn_seldom
-from tinylog_raft.service.framing import FramedProtocol
+from tinylog_raft.service import descriptors
 from tinylog_raft.service.handshake import PREAMBLE
-from tinylog_raft.service.peering import Gate, hand_over
+from tinylog_raft.service.links import Inbound
+from tinylog_raft.service.peering import Gate
+from tinylog_raft.service.room import PATIENCE_S
 
 logger = logging.getLogger(__name__)
 
-_FIRST_BYTE_S = 60.0
-_CONNECTIONS_SHARE = 0.6  # Of the descriptors; open segments take a quarter.
+_HELLO_S = 10.0
 _TLS = 0x16  # Kafka's first byte is the top of a length, far below this.
-
-Factory = Callable[[], asyncio.BaseProtocol]
 
 
 def bind(address: str) -> socket.socket:
@@ -45,14 +45,21 @@ def bind(address: str) -> socket.socket:
 
 class Port:
     def __init__(
-        self, listener: socket.socket, peer: Factory | None, http: Factory, security: Security
+        self,
+        listener: socket.socket,
+        peer: Callable[[], Inbound] | None,
+        http: Callable[[bool], asyncio.BaseProtocol],
+        security: Security,
     ) -> None:
+        """`http` is told whether the connection is a guest, which may only be a probe."""
         self.kafka: Factory | None = None  # Until there is a cluster to describe.
         self._listener = listener
-        secret = security.secret
-        self._peer = (lambda: Gate(secret, peer)) if secret and peer else peer
+        self._peer: Factory | None = peer and partial(_with_deadline, peer)
+        if security.secret and self._peer:
+            self._peer = partial(Gate, security.secret, self._peer)
         self._http = http
         self._tls = security.server_tls
+        self._guests: list[socket.socket] = []
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -64,109 +71,69 @@ class Port:
                     logger.warning("cannot accept a connection: %s", error)
                     await asyncio.sleep(0.5)
                 else:
-                    if _leaves_room_for_files(connection):
-                        tasks.create_task(self._hand_on(connection))
-                    else:
-                        self._turn_away(connection)
+                    is_guest = not descriptors.is_within(connection, descriptors.CLIENTS_SHARE)
+                    if is_guest:
+                        self._take_guest(connection)
+                    tasks.create_task(self._hand_on(connection, is_guest))
 
-    def _turn_away(self, connection: socket.socket) -> None:
-        connection.close()
+    def _take_guest(self, connection: socket.socket) -> None:
+        """There is no place for a client, but only its first bytes say whether it is one."""
         warn_seldom(logger, "turning connections away; raise the limit on open files (ulimit -n)")
+        self._guests = [guest for guest in self._guests if guest.fileno() >= 0]
+        if len(self._guests) >= descriptors.guests_max():
+            with contextlib.suppress(OSError):
+                self._guests.pop(0).shutdown(socket.SHUT_RDWR)
+        self._guests.append(connection)
 
-    async def _hand_on(self, connection: socket.socket) -> None:
+    async def _hand_on(self, connection: socket.socket, is_guest: bool) -> None:
         accept = asyncio.get_running_loop().connect_accepted_socket
+        choose = partial(self._choose, connection, is_guest)
         try:
             first = await _peek(connection)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             if self._tls and first and first[0] == _TLS:
-                await accept(lambda: _Decrypted(self._choose), connection, ssl=self._tls)
+                decrypted = partial(Decrypted, choose)
+                await accept(decrypted, connection, ssl=self._tls, ssl_handshake_timeout=PATIENCE_S)
                 return
-            if factory := self._choose_unencrypted(first, connection):
+            if self._may_be_unencrypted(first, connection) and (factory := choose(first)):
                 await accept(factory, connection)
                 return
         except OSError as error:
             logger.debug("a connection ended before it began: %r", error)
         connection.close()
 
-    def _choose_unencrypted(self, first: bytes, connection: socket.socket) -> Factory | None:
-        factory = self._choose(first)
+    def _may_be_unencrypted(self, first: bytes, connection: socket.socket) -> bool:
         if first and first[0] == _TLS:
             caller = connection.getpeername()[0]
             warn_seldom(logger, "refused TLS from %s: this node has no --tls-cert", caller)
-        elif self._tls and factory and factory is not self._http:  # HTTP answers only probes.
+            return False
+        # HTTP answers only probes.
+        if self._tls and first and (first[0] < _TLS or PREAMBLE.startswith(first)):
             warn_seldom(logger, "refused %s, which did not use TLS", connection.getpeername()[0])
-            return None
-        return factory
+            return False
+        return True
 
-    def _choose(self, first: bytes) -> Factory | None:
+    def _choose(self, connection: socket.socket, is_guest: bool, first: bytes) -> Factory | None:
         if not first or first[0] == _TLS:
             return None
         if first[0] < _TLS:
-            return self.kafka
-        return self._peer if PREAMBLE.startswith(first) else self._http
+            return None if is_guest else self.kafka
+        if not PREAMBLE.startswith(first):
+            return partial(self._http, is_guest)
+        if connection in self._guests:
+            self._guests.remove(connection)
+        return self._peer
 
 
-class _Decrypted(asyncio.Protocol):
-    """Inside TLS there is no peeking, so this reads the first bytes and passes them on."""
+def _with_deadline(peer: Callable[[], Inbound]) -> Inbound:
+    def expire() -> None:
+        if link.is_open and link.driver is None:
+            link.close()
 
-    def __init__(self, choose: Callable[[bytes], Factory | None]) -> None:
-        self._choose = choose
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._transport = cast(asyncio.Transport, transport)
-        loop = asyncio.get_running_loop()
-        self._deadline = loop.call_later(_FIRST_BYTE_S, self._transport.abort)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._deadline.cancel()
-
-    def data_received(self, data: bytes) -> None:
-        self._deadline.cancel()
-        factory = self._choose(data[: len(PREAMBLE)])
-        if factory is None:
-            self._transport.abort()
-            return
-        protocol = factory()
-        fed = _Feeder(protocol) if isinstance(protocol, FramedProtocol) else protocol
-        hand_over(self._transport, fed)
-        cast(asyncio.Protocol, fed).data_received(data)
-
-
-class _Feeder(asyncio.Protocol):
-    """Takes all that TLS has decrypted at once.
-
-    uvloop would fill a protocol's own buffer once a turn, and drop the rest if the client closed
-    meanwhile, as one that awaits no acknowledgement does.
-    """
-
-    def __init__(self, framed: FramedProtocol) -> None:
-        self._framed = framed
-
-    def data_received(self, data: bytes) -> None:
-        unread = memoryview(data)
-        while unread and self._framed.is_open:
-            buffer = self._framed.get_buffer(len(unread))
-            size = min(len(buffer), len(unread))
-            buffer[:size], unread = unread[:size], unread[size:]
-            self._framed.buffer_updated(size)
-
-    def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self._framed.connection_made(transport)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        self._framed.connection_lost(exc)
-
-    def pause_writing(self) -> None:
-        self._framed.pause_writing()
-
-    def resume_writing(self) -> None:
-        self._framed.resume_writing()
-
-
-def _leaves_room_for_files(connection: socket.socket) -> bool:
-    """Descriptors are given out lowest first, and a replica stops if it cannot open a file."""
-    limit, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    return limit == resource.RLIM_INFINITY or connection.fileno() < _CONNECTIONS_SHARE * limit
+    link = peer()
+    asyncio.get_running_loop().call_later(_HELLO_S, expire)
+    return link
 
 
 async def _peek(connection: socket.socket) -> bytes:
@@ -174,7 +141,7 @@ async def _peek(connection: socket.socket) -> bytes:
     readable = asyncio.Event()
     loop.add_reader(connection, readable.set)
     try:
-        async with asyncio.timeout(_FIRST_BYTE_S):
+        async with asyncio.timeout(PATIENCE_S):
             await readable.wait()
     finally:
         loop.remove_reader(connection)

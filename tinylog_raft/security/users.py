@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from tinylog_raft.errors import InvalidSettingError
+from tinylog_raft.errors import InvalidSettingError, UnavailableError
 from tinylog_raft.security import users_file
 from tinylog_raft.security.passwords import HASHES, ITERATIONS, SALT_BYTES, Verifier
 from tinylog_raft.security.roles import Role
@@ -17,6 +17,7 @@ from tinylog_raft.security.users_file import User
 
 logger = logging.getLogger(__name__)
 
+WAITING_MAX = 1000  # Some seconds of hashing.
 _REREAD_S = 1.0
 _PLAIN_CHECKED_BY = "SCRAM-SHA-256"
 
@@ -31,6 +32,7 @@ class Users:
         self._key = secrets.token_bytes(32)
         self._accepted: dict[Verifier, bytes] = {}  # A quick, keyed hash of the right password.
         self._hashing = ThreadPoolExecutor(1, "passwords")  # Guessing can take one core at most.
+        self._waiting = 0
 
     def find(self, name: str) -> User | None:
         if (now := time.monotonic()) >= self._reread_at:
@@ -52,6 +54,7 @@ class Users:
         return Verifier(HASHES[mechanism], ITERATIONS, salt, key, key)
 
     async def log_in(self, name: str, password: bytes) -> User | None:
+        """Raises UnavailableError if too many passwords are waiting to be checked."""
         user = self.find(name)
         mechanism = _PLAIN_CHECKED_BY
         verifier = user.verifiers[mechanism] if user else self.decoy(name, mechanism)
@@ -66,8 +69,16 @@ class Users:
                 self._accepted[verifier] = digest
             return is_remembered()
 
-        loop = asyncio.get_running_loop()
-        return user if is_remembered() or await loop.run_in_executor(self._hashing, check) else None
+        if is_remembered():
+            return user
+        if self._waiting >= WAITING_MAX:
+            raise UnavailableError("too many passwords are waiting to be checked; try again")
+        self._waiting += 1
+        try:
+            is_right = await asyncio.get_running_loop().run_in_executor(self._hashing, check)
+        finally:
+            self._waiting -= 1
+        return user if is_right else None
 
     def _reread(self) -> None:
         try:

@@ -5,7 +5,7 @@ import struct
 from typing import cast
 
 _LENGTH = struct.Struct(">I").unpack_from
-_FIRST_BUFFER_BYTES = 16 << 10
+FIRST_BUFFER_BYTES = 16 << 10
 _KEPT_BUFFER_BYTES = 4 << 20
 
 
@@ -19,7 +19,7 @@ class FramedProtocol(asyncio.BufferedProtocol):
         self.transport: asyncio.Transport
         self.is_open = False
         self.is_paused = False
-        self._buffer = memoryview(bytearray(_FIRST_BUFFER_BYTES))
+        self._buffer = memoryview(bytearray(FIRST_BUFFER_BYTES))
         self._start = self._end = 0
         self._unseen_preamble = self.preamble
 
@@ -32,6 +32,9 @@ class FramedProtocol(asyncio.BufferedProtocol):
 
     def after_frames(self) -> None:
         """All that one read brought has been handled."""
+
+    def on_partial_frame(self, size: int) -> None:
+        """A frame has begun that is larger than the buffer."""
 
     def on_garbage(self, what: str) -> None:
         self.close()
@@ -57,6 +60,15 @@ class FramedProtocol(asyncio.BufferedProtocol):
             self.is_paused = False
             self.transport.resume_reading()
             asyncio.get_running_loop().call_soon(self.buffer_updated, 0)
+
+    def shrink_buffer(self) -> None:
+        """Not during `on_frame`."""
+        held = self._buffer[self._start : self._end]
+        size = max(2 * len(held), FIRST_BUFFER_BYTES)
+        if size < len(self._buffer):
+            self._buffer = memoryview(bytearray(size))
+            self._buffer[: len(held)] = held
+            self._start, self._end = 0, len(held)
 
     def get_buffer(self, sizehint: int) -> memoryview:
         size, held = len(self._buffer), self._end - self._start
@@ -84,6 +96,8 @@ class FramedProtocol(asyncio.BufferedProtocol):
                 at += 4 + size
                 self.on_frame(buffer[at - size : at])
             else:
+                if size > len(buffer):
+                    self.on_partial_frame(size)
                 break
         if at < end and self.is_open:
             self._start = at

@@ -25,6 +25,7 @@ from tinylog_raft.records.runs import batches_in, records_in
 from tinylog_raft.records.validate import check_batch
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.service import partitions
+from tinylog_raft.service.pacing import Pacer
 from tinylog_raft.service.service import Service
 
 T = TypeVar("T")
@@ -109,7 +110,7 @@ class LedPartition:
                 # A failover could still drop the record there, and then nobody would have won.
                 raise NotEnoughReplicasError(f"{self._name} did not commit in time; try again")
 
-    async def read(self, offset: int | None, most: int, wait_s: float) -> Run:
+    async def read(self, offset: int | None, most: int, wait_s: float, pacer: Pacer) -> Run:
         """Batches that hold `most` records, or fewer. None is the oldest offset."""
         leader = self._leader
         if offset is not None and offset > self._log.end.offset:
@@ -117,6 +118,8 @@ class LedPartition:
         start = leader.log_start if offset is None else offset
         if wait_s > 0 and leader.log_start <= start <= self._log.end.offset:
             await self._wait_for_commit(start, wait_s)
+        await pacer.breathe()  # All that wait for one commit wake together.
+        self._check_still_leading()
         end = leader.committed_end()
         if offset is None:
             start = leader.log_start
@@ -133,8 +136,10 @@ class LedPartition:
                 break
         return Run(data[:size], start, next_offset, end)
 
-    async def latest(self) -> Record | None:
+    async def latest(self, pacer: Pacer) -> Record | None:
         await self._confirm()
+        await pacer.breathe()
+        self._check_still_leading()
         end, reach = self._leader.committed_end(), 1
         # Compaction can leave the last offsets without records.
         while end > self._leader.log_start:

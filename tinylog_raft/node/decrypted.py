@@ -1,0 +1,152 @@
+"""Between TLS and the protocol inside it."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Iterable
+from typing import cast
+
+from tinylog_raft.records.batch import Buffer
+from tinylog_raft.service.framing import FramedProtocol
+from tinylog_raft.service.handshake import PREAMBLE
+from tinylog_raft.service.peering import hand_over
+from tinylog_raft.service.room import PATIENCE_S
+
+Factory = Callable[[], asyncio.BaseProtocol]
+
+_PIECE_BYTES = 64 << 10
+_AS_THE_TRANSPORTS = ("abort", "can_write_eof", "get_extra_info", "pause_reading", "resume_reading")
+
+
+class Decrypted(asyncio.Protocol):
+    """Inside TLS there is no peeking, so this reads the first bytes and passes them on."""
+
+    def __init__(self, choose: Callable[[bytes], Factory | None]) -> None:
+        self._choose = choose
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        loop = asyncio.get_running_loop()
+        self._deadline = loop.call_later(PATIENCE_S, self._transport.abort)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._deadline.cancel()
+
+    def data_received(self, data: bytes) -> None:
+        self._deadline.cancel()
+        first = data[: len(PREAMBLE)]
+        factory = self._choose(first)
+        if factory is None:
+            self._transport.abort()
+            return
+        protocol = factory()
+        fed = _Feeder(protocol) if isinstance(protocol, FramedProtocol) else protocol
+        if not PREAMBLE.startswith(first):
+            fed = _Piecemeal(cast(asyncio.Protocol, fed))
+        hand_over(self._transport, fed)
+        cast(asyncio.Protocol, fed).data_received(data)
+
+
+class _Feeder(asyncio.Protocol):
+    """Takes all that TLS has decrypted at once.
+
+    uvloop would fill a protocol's own buffer once a turn, and drop the rest if the client closed
+    meanwhile, as one that awaits no acknowledgement does.
+    """
+
+    def __init__(self, framed: FramedProtocol) -> None:
+        self._framed = framed
+
+    def data_received(self, data: bytes) -> None:
+        unread = memoryview(data)
+        while unread and self._framed.is_open:
+            buffer = self._framed.get_buffer(len(unread))
+            size = min(len(buffer), len(unread))
+            buffer[:size], unread = unread[:size], unread[size:]
+            self._framed.buffer_updated(size)
+
+    def eof_received(self) -> None:
+        self._framed.eof_received()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._framed.connection_made(transport)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._framed.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._framed.pause_writing()
+
+    def resume_writing(self) -> None:
+        self._framed.resume_writing()
+
+
+class _Piecemeal(asyncio.Protocol):
+    """Stands in for a client's transport, and gives TLS a large answer a piece at a time.
+
+    TLS would encrypt all of it into buffers that it neither reports nor ever shrinks.
+    """
+
+    def __init__(self, inner: asyncio.Protocol) -> None:
+        self._inner = inner
+        self._unsent: deque[memoryview] = deque()
+        self._is_blocked = self._is_inner_paused = self._is_closing = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(_PIECE_BYTES)
+        for name in _AS_THE_TRANSPORTS:
+            setattr(self, name, getattr(transport, name))
+        self._inner.connection_made(cast(asyncio.Transport, self))
+
+    def data_received(self, data: bytes) -> None:
+        self._inner.data_received(data)
+
+    def eof_received(self) -> None:
+        self._inner.eof_received()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._unsent.clear()
+        self._is_closing = True
+        self._inner.connection_lost(exc)
+
+    def pause_writing(self) -> None:
+        self._is_blocked = True
+
+    def resume_writing(self) -> None:
+        self._is_blocked = False
+        asyncio.get_running_loop().call_soon(self._send)
+
+    def get_protocol(self) -> asyncio.BaseProtocol:
+        return self._inner
+
+    def get_write_buffer_size(self) -> int:
+        return sum(map(len, self._unsent))
+
+    def writelines(self, parts: Iterable[Buffer]) -> None:
+        self.write(b"".join(parts))
+
+    def write(self, data: Buffer) -> None:
+        if data and not self._is_closing:
+            self._unsent.append(memoryview(bytes(data)))
+            self._send()
+
+    def is_closing(self) -> bool:
+        return self._is_closing or self._transport.is_closing()
+
+    def close(self) -> None:
+        self._is_closing = True
+        if not self._unsent:
+            self._transport.close()
+
+    def _send(self) -> None:
+        unsent, transport = self._unsent, self._transport
+        while unsent and not self._is_blocked and not transport.is_closing():
+            data = unsent.popleft()
+            if len(data) > _PIECE_BYTES:
+                unsent.appendleft(data[_PIECE_BYTES:])
+            transport.write(data[:_PIECE_BYTES])
+        if self._is_closing and not unsent:
+            transport.close()
+        elif self._is_inner_paused != bool(unsent):
+            self._is_inner_paused = bool(unsent)
+            (self._inner.pause_writing if unsent else self._inner.resume_writing)()
