@@ -63,12 +63,18 @@ class Results(NamedTuple):
 def compare(effort: Effort, remark: Callable[[str], None]) -> Results:
     remark("Starting Spark and three nodes")
     spark = start_session(name="tinylog bench", conf=kafka_connector.settings())
+    from py4j.protocol import Py4JError  # Only now is Spark known to be installed.
+    from pyspark.errors import PySparkException
+
     try:
         with (
             tempfile.TemporaryDirectory(prefix="tinylog-bench-") as directory,
             Cluster(Path(directory)) as cluster,
         ):
             return measure(spark, cluster, effort, remark)
+    except (Py4JError, PySparkException) as error:
+        cause = " ".join(str(error).split())[:300]
+        raise BenchError(f"a Spark job failed; set TINYLOG_SPARK_LOG for more: {cause}") from error
     finally:
         spark.stop()
 

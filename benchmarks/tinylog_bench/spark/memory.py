@@ -1,7 +1,8 @@
 """The most memory that Spark's processes hold while a job runs."""
 
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
@@ -12,13 +13,20 @@ _SAMPLE_S = 0.2
 
 def peaks_mib(spark: Any, job: Callable[[], None]) -> dict[str, float]:
     peaks: dict[str, float] = {}
-    with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(job)
-        while not running.done():
-            wait([running], _SAMPLE_S)
+    done = threading.Event()
+
+    def watch() -> None:
+        while not done.wait(_SAMPLE_S):
             for name, size in _sample(spark).items():
                 peaks[name] = max(peaks.get(name, 0), size / 2**20)
-        running.result()
+
+    with ThreadPoolExecutor(1) as pool:
+        watching = pool.submit(watch)
+        try:
+            job()
+        finally:
+            done.set()
+        watching.result()
     return peaks
 
 
