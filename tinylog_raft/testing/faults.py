@@ -23,6 +23,7 @@ from tinylog_raft.testing.waiting import WaitTimeoutError, wait_for
 HOLD_RANGE_S = (0.2, 4.0)
 LOST_BYTES_MAX = 1 << 17
 LOOKUP_TIMEOUT_S = 1.0
+_MEND_TIMEOUT_S = 1800.0  # Nodes search their logs at a megabyte a second.
 
 
 class Faults:
@@ -186,12 +187,21 @@ class Faults:
         self._settle()
 
     def replace(self) -> None:
-        self._settle()
-        self._replacements.replace(self._victim(), self._rng, self._interrupt)
+        self._replacements.replace(self._dispensable(), self._rng, self._interrupt)
 
     def wipe(self) -> None:
+        self._replacements.wipe(self._dispensable(), self._rng, self._interrupt)
+
+    def _dispensable(self) -> Node:
+        """With a flipped bit on one node, losing another would be two faults at once."""
+
+        def damaged() -> set[Node]:
+            return {node for node, _, flip in self._flips if not flip.is_mended()}
+
+        wait_for(lambda: len(damaged()) <= 1, "flipped bits to be mended", _MEND_TIMEOUT_S)
+        found = damaged()
         self._settle()
-        self._replacements.wipe(self._victim(), self._rng, self._interrupt)
+        return found.pop() if found else self._victim()
 
     def _interrupt(self) -> None:
         self._rng.choice([self.kill_one, self.kill_one, self.kill_all, self.pause, self.isolate])()
