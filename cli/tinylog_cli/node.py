@@ -64,7 +64,7 @@ def remove(
     if not force:
         loss = ", and lose any records that only it holds" if accept_loss else ""
         confirm(f"remove node {node_id} at {address}{loss}")
-    admin.request("DELETE", f"/v1/nodes/{node_id}" + "?accept_loss=true" * accept_loss)
+    admin.remove_node(node_id, accept_loss)
     if no_wait:
         print_line(f"Node {node_id} is leaving; `tinylog status` shows how far it is.")
         return

@@ -55,6 +55,10 @@ class Admin:
     def status(self) -> Json:
         return self.request("GET", "/v1/status")
 
+    def remove_node(self, id: int, accept_loss: bool = False) -> None:
+        """Returns once the node has begun to leave."""
+        self.request("DELETE", f"/v1/nodes/{id:d}" + ("?accept_loss=true" if accept_loss else ""))
+
     def topics(self) -> list[Json]:
         return list(self.request("GET", "/v1/topics")["topics"])
 

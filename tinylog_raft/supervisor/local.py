@@ -164,7 +164,7 @@ class LocalCluster:
     def _remove(self, node: NodeProcess, admin: Admin, progress: Progress) -> None:
         members = admin.status()["nodes"]
         node_id = max(member["id"] for member in members if member["address"] == node.address)
-        admin.request("DELETE", f"/v1/nodes/{node_id}")
+        admin.remove_node(node_id)
         wait_until_gone(admin, node_id, progress)
         self._forget(node)
         shutil.rmtree(node.data_dir)
