@@ -89,7 +89,8 @@ async def _in_turn(request: web.Request, handler: Handler) -> web.StreamResponse
         connection.end()
     if connection.is_guest:
         reply.force_close()
-    if isinstance(reply, web.Response) and (reply.content_length or 0) > SMALL_BYTES:
+    connection.answer_bytes = reply.content_length or 0
+    if isinstance(reply, web.Response) and connection.answer_bytes > SMALL_BYTES:
         sending = asyncio.current_task()
         assert sending
         sending.add_done_callback(lambda _: setattr(reply, "body", None))  # It keeps this too.

@@ -17,6 +17,7 @@ class HttpConnection(asyncio.Protocol):
         self.room = room
         self.is_guest = is_guest  # It came when there was no place for another client.
         self.is_reading_body = False
+        self.answer_bytes = 0
         self.transport: asyncio.Transport
         self._inner = make()
         self._is_handling = False
@@ -104,7 +105,8 @@ class HttpConnection(asyncio.Protocol):
         self._inner.data_received(data)
 
     def pause_writing(self) -> None:
-        self._count_unsent(self.transport.get_write_buffer_size())
+        # aiohttp keeps the answer, and a copy with its head in front, until all of it is sent.
+        self._count_unsent(max(self.transport.get_write_buffer_size(), 2 * self.answer_bytes))
         self._inner.pause_writing()
 
     def resume_writing(self) -> None:

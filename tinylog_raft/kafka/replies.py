@@ -87,8 +87,8 @@ class OrderedReplies(FramedProtocol):
             self._sends += 1
         if parts and self.is_open:
             self.transport.writelines(parts)
-            if self._is_congested:
-                self._unsent = self.transport.get_write_buffer_size()
+            if self._is_congested:  # What is left to send keeps all of a part in memory.
+                self._unsent += sum(map(len, parts))
         if self.held_bytes or self._unsent:
             self._count()
         if self.is_paused:

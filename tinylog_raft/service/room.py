@@ -7,6 +7,7 @@ always finish. A large answer is made only while there is room. Small ones never
 import asyncio
 import contextlib
 import logging
+import os
 import socket
 from collections.abc import Callable
 from typing import Protocol
@@ -126,6 +127,6 @@ def turn_out(occupant: Occupant, why: str) -> None:
     warn_seldom(logger, "closing a connection from %s that %s", peer and peer[0], why, about=why)
     # `abort` does nothing to a transport that is closing and still has bytes to send.
     if endpoint := transport.get_extra_info("socket"):
-        with contextlib.suppress(OSError):
-            endpoint.shutdown(socket.SHUT_RDWR)
+        with contextlib.suppress(OSError), socket.socket(fileno=os.dup(endpoint.fileno())) as own:
+            own.shutdown(socket.SHUT_RDWR)
     transport.abort()
