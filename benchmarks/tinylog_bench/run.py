@@ -7,7 +7,8 @@ import msgspec
 from tinylog_bench.latency import Percentiles
 from tinylog_bench.load import Load, write
 from tinylog_bench.read_back import read_back
-from tinylog_bench.topics import metadata, scratch_topic
+from tinylog_bench.topics import log_in, metadata, scratch_topic
+from tinylog_raft.security.credentials import Credentials
 
 
 class RunResult(msgspec.Struct, frozen=True):
@@ -30,6 +31,7 @@ def run(
     config: Mapping[str, str],
     announce: Callable[[str], None],
 ) -> RunResult:
+    log_in(brokers, Credentials())
     nodes = len(metadata(brokers, min(load.timeout_s, 5.0)).brokers)
     replicas = replicas or min(3, nodes)
     with scratch_topic(brokers, partitions, replicas, config, load.timeout_s) as topic:

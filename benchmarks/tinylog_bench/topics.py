@@ -12,11 +12,13 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from tinylog_raft.errors import TinylogError, UnavailableError
+from tinylog_raft.security.credentials import Credentials
 from tinylog_raft.testing.waiting import wait_for
 
 # librdkafka reports each refused connection, and refusals are expected here.
 _SILENT = logging.Logger("librdkafka", logging.CRITICAL + 1)
 _PROBE_TIMEOUT_S = 5.0
+_logins: dict[str, dict[str, str]] = {}
 
 
 class BenchError(TinylogError):
@@ -31,7 +33,22 @@ class Topic:
 
 
 def client_config(brokers: str) -> dict[str, Any]:
-    return {"bootstrap.servers": brokers, "logger": _SILENT, "socket.nagle.disable": True}
+    config = {"bootstrap.servers": brokers, "logger": _SILENT, "socket.nagle.disable": True}
+    return config | _logins.get(brokers, {})
+
+
+def log_in(brokers: str, credentials: Credentials) -> None:
+    """For a cluster of the user's. Those that a benchmark starts have no security."""
+    login = _logins[brokers] = {}
+    if credentials.tls:
+        login |= {"security.protocol": "SSL", "ssl.ca.location": credentials.ca_path}
+    if credentials.user:
+        login |= {
+            "security.protocol": "SASL_SSL" if credentials.tls else "SASL_PLAINTEXT",
+            "sasl.mechanism": "SCRAM-SHA-256",
+            "sasl.username": credentials.user,
+            "sasl.password": credentials.password.decode(errors="replace"),
+        }
 
 
 def new_name() -> str:

@@ -154,3 +154,8 @@ def test_the_dashboard(secured, browser, topic_name):  # noqa: F811
     page = browser.new_page(ignore_https_errors=True)  # It cannot be given a CA.
     page.goto(f"https://read:{quote(PASSWORDS['read'], safe='')}@{secured.addresses[0]}/")
     expect(page.get_by_text(topic_name).first).to_be_visible()
+
+
+def test_a_benchmark_logs_in(secured, tinylog):
+    load = ("bench", "run", "--count", 100, "--json")
+    assert '"records": 100' in tinylog(*load, env=secured.environment("admin")).stdout

@@ -121,3 +121,17 @@ def test_a_recorded_exchange_does_not_open_the_gate_again():
 
     uvloop.run(run())
     assert len(admitted) == 1
+
+
+def test_only_a_node_with_the_secret_joins(make_secured, tmp_path):
+    cluster = make_secured(size=1)
+    cluster.start()
+    joiner = cluster.add()
+    (tmp_path / "other").write_text("another secret, long enough")
+    joiner.settings["cluster_secret_file"] = str(tmp_path / "other")
+    joiner.start()
+    wait_for(lambda: "another cluster secret" in joiner.log(), "the refusal")
+    assert len(cluster.nodes[0].admin.status()["nodes"]) == 1
+    joiner.settings = cluster.nodes[0].settings
+    joiner.restart()
+    assert len(cluster.wait_settled()["nodes"]) == 2

@@ -1,11 +1,8 @@
 """A node's settings. A flag wins over a TINYLOG_* variable, which wins over the TOML file."""
 
-import codecs
 import contextlib
-import difflib
 import ipaddress
 import os
-import tomllib
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, Literal
@@ -15,6 +12,7 @@ import msgspec
 from tinylog_raft.address import split_address
 from tinylog_raft.errors import InvalidSettingError
 from tinylog_raft.metadata.state import Role
+from tinylog_raft.toml_file import check_key, read_toml
 from tinylog_raft.units import parse_duration, parse_size
 
 ROLES: tuple[Role, ...] = ("logs", "groups")
@@ -132,21 +130,9 @@ def _parse(name: str, value: object, source: str) -> Any:
 
 
 def _read_file(path: Path) -> dict[str, Any]:
-    try:
-        data = path.read_bytes()
-        is_wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        given = tomllib.loads(data.decode("utf-16" if is_wide else "utf-8-sig"))
-    except OSError as error:
-        raise InvalidSettingError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeError:
-        raise InvalidSettingError(f"{path} is not UTF-8 text; save it as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        raise InvalidSettingError(f"{path} is not valid TOML: {error}") from None
+    given = read_toml(path)
     for name in given:
-        if name not in _NAMES:
-            close = difflib.get_close_matches(name.lower(), _NAMES, 1)
-            hint = f"did you mean {close[0]}?" if close else "there are " + ", ".join(_NAMES)
-            raise InvalidSettingError(f"{path}: there is no setting {name!r}; {hint}")
+        check_key(path, name, _NAMES)
         given[name] = _parse(name, given[name], f"{path}: {name}")
         if name in _PATHS and given[name]:
             given[name] = str(path.parent / given[name])

@@ -21,7 +21,8 @@ class Credentials:
         password: str | None = None,
     ) -> None:
         ca = os.environ.get("TINYLOG_TLS_CA", "") if tls_ca is None else os.fspath(tls_ca)
-        self.tls: ssl.SSLContext | None = client_context(os.path.expanduser(ca)) if ca else None
+        self.ca_path = os.path.expanduser(ca)
+        self.tls: ssl.SSLContext | None = client_context(self.ca_path) if ca else None
         self.user = os.environ.get("TINYLOG_USER", "") if user is None else user
         if password is None:
             password = os.environ.get("TINYLOG_PASSWORD", "") if self.user else ""

@@ -92,9 +92,7 @@ class Cluster:
         """Returns once it is no member, and if it was running, has exited by itself."""
         node_id = self.node_id(node)
         self.retire(node)
-        self._responsive().request(
-            "DELETE", f"/v1/nodes/{node_id}" + "?accept_loss=true" * accept_loss
-        )
+        self._responsive().remove_node(node_id, accept_loss)
         wait_for(lambda: node_id not in self._members(), f"the removal of {node}", timeout_s)
         wait_for(lambda: not node.running, f"{node} to exit", timeout_s)
 

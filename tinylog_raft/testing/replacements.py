@@ -77,7 +77,7 @@ class Replacements:
     def _ask_to_remove(self, node_id: int) -> bool:
         """It is refused while the interruption leaves too few nodes up."""
         with suppress(TinylogError):
-            self._cluster.admin.request("DELETE", f"/v1/nodes/{node_id}")
+            self._cluster.admin.remove_node(node_id)
         nodes = self._cluster.admin.status()["nodes"]
         return bool(nodes) and all(node["leaving"] for node in nodes if node["id"] == node_id)
 
