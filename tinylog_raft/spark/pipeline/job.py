@@ -27,6 +27,7 @@ U = TypeVar("U")
 DEFAULT_BATCH_BYTES = 8 << 20
 STAGED_BATCH_BYTES = 16 << 20
 _TASKS_PER_CORE = 4
+_CREDENTIALS = {"tlsCa": "TINYLOG_TLS_CA", "user": "TINYLOG_USER", "password": "TINYLOG_PASSWORD"}
 
 
 @dataclass
@@ -57,7 +58,12 @@ class Job:
         self.remark = remark
         self.stopping = threading.Event()  # Ends a job that follows its topic.
         self.on_spark_start: Callable[[], None] = lambda: None
-        self.options = {"brokers": ",".join(brokers)}
+        # As options, since Spark plans in processes that need not have our environment.
+        self.options = {"brokers": ",".join(brokers)} | {
+            option: os.environ[name]
+            for option, name in _CREDENTIALS.items()
+            if os.environ.get(name)
+        }
         self.access = Options(self.options).access()
         self._master = master
         self._admin = Admin(brokers, timeout_s)

@@ -59,9 +59,9 @@ class _Tally:
     def _add_batch(self, progress: Any) -> None:
         counts, seen = self._job.counts, progress.observedMetrics["input"]
         if seen["rejected"] and not counts.rejected:
-            partition, offset, reason = seen["first"]
-            origin = f"{self._source}, partition {partition}, offset {offset}"
-            self._job.remark(f"first rejected: {origin}: {reason}")
+            first = seen["first"]
+            origin = f"{self._source}, partition {first['partition']}, offset {first['offset']}"
+            self._job.remark(f"first rejected: {origin}: {first['reason']}")
         counts.read += seen["read"]
         counts.rejected += seen["rejected"]
         counts.written += progress.observedMetrics["output"]["written"]

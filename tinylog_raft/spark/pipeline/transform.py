@@ -75,7 +75,7 @@ def transform(
             dead_writer = _writer(job, letters, dead_letters, directory / "dead-letters")
         held_back = streams.run(job, source, writer, dead_writer, running.follow)
         if held_back and query.event_time and not is_updating:
-            job.remark(f"still open until later events come: {held_back:,} groups")
+            job.remark(f"groups that stay open until later events come: {held_back:,}")
 
 
 def _parsing(job: Job, source: str, query: Query, note: Note | None) -> Parsing:
