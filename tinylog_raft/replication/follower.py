@@ -16,7 +16,8 @@ class Follower:
         self.leader = leader
         self.epoch = epoch
         self.is_asking = False  # A wish of ours stands at the leader.
-        self.disk_is_full = False
+        self.disk_is_full = False  # Cleared at each review, to try again.
+        self.lacks_room = False  # Until a write succeeds.
         self._reported = START, 0
         self._echo = 0
 
@@ -43,8 +44,9 @@ class Follower:
         if chunk.after == log.end:
             try:
                 self._take(chunk)
+                self.lacks_room = False
             except StorageError:
-                self.disk_is_full = True
+                self.disk_is_full = self.lacks_room = True
         if log.end.epoch == self.epoch:
             log.tombstones_before = chunk.tombstones_before
             if chunk.high_watermark > log.high_watermark:

@@ -47,7 +47,7 @@ def troubles(state: ClusterState, own: Replicas) -> list[str]:
     lines = []
     if own.without_room or (
         any(leader.disk_full_since for leader in own.leaders.values())
-        or any(follower.disk_is_full for follower in own.followers.values())
+        or any(follower.lacks_room for follower in own.followers.values())
     ):
         lines.append("its disk is full; free some space or delete a topic")
     for key, reason in islice(own.store.failed.items(), _TROUBLES_MAX):
