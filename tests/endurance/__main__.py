@@ -38,7 +38,9 @@ def watch(cluster, load, seconds):
             most = map(max, zip(*samples[-1], strict=True))
             print(
                 f"{number / SAMPLES:4.0%}: {load.acknowledged.total():,} records;"
-                " at most {:.1f} MiB of memory, {} descriptors, {:.0f} MiB of disk".format(*most),
+                " at most {:.1f} MiB of memory, {}+{} descriptors, {:.0f} MiB of disk".format(
+                    *most
+                ),
                 flush=True,
             )
         if load.faults and number >= 4:
@@ -51,7 +53,7 @@ def trends(nodes, samples):
     for index, name in enumerate(gauges.Usage._fields):
         for number, node in enumerate(nodes):
             series = [sample[number][index] for sample in samples]
-            print(f"  {name:12}{node.name}", *(f"{x:7.1f}" for x in gauges.quarters(series)))
+            print(f"  {name:18}{node.name}", *(f"{x:7.1f}" for x in gauges.quarters(series)))
             if gauges.grows(series, gauges.GROWTH_ALLOWED[index]):
                 yield f"{name} grows on {node.name}"
 
@@ -77,7 +79,9 @@ def endure(cluster, minutes, records_per_s):
     print(f"group assignments: {load.joins}; HTTP clients: {load.visits}")
     print(f"elections: {terms:.0f} of a controller, {epochs:.0f} of a leader")
     print(f"ISR changes: {sum(gauges.metric(nodes, 'isr_changes_total')):.0f}")
-    print(f"{os.cpu_count()} cores, {idle_share:.2%} idle")
+    print(
+        f"{os.cpu_count()} cores, {idle_share:.2%} idle; load over 15 min: {os.getloadavg()[2]:.1f}"
+    )
     for node in nodes:
         ran, waited = gauges.seconds_running_and_waiting(node)
         print(f"  {node.name} ran for {ran:.0f} s, and waited for a core for {waited:.0f} s")

@@ -11,12 +11,13 @@ from typing import NamedTuple
 
 class Usage(NamedTuple):
     memory_mib: float
-    descriptors: float
+    open_files: float  # In the data directory, and not deleted.
+    other_descriptors: float
     disk_mib: float
 
 
-# Segments come and go, so a node's files and disk swing by a few of them.
-GROWTH_ALLOWED = Usage(memory_mib=2, descriptors=8, disk_mib=10)
+# Retention drops whole segments: one, of three files, in each of six partitions is no growth.
+GROWTH_ALLOWED = Usage(memory_mib=2, open_files=18, other_descriptors=3, disk_mib=10)
 
 
 def usage(node):
@@ -26,8 +27,13 @@ def usage(node):
         for name in names:
             with contextlib.suppress(FileNotFoundError):
                 stored += os.stat(f"{directory}/{name}").st_blocks * 512
-    descriptors = len(os.listdir(f"/proc/{node.pid}/fd"))
-    return Usage(int(resident_kib) / 1024, descriptors, stored / 2**20)
+    targets = []
+    for descriptor in Path(f"/proc/{node.pid}/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            targets.append(os.readlink(descriptor))
+    root = str(node.data_dir.resolve())
+    files = sum(name.startswith(root) and not name.endswith("(deleted)") for name in targets)
+    return Usage(int(resident_kib) / 1024, files, len(targets) - files, stored / 2**20)
 
 
 def quarters(series):
