@@ -21,6 +21,9 @@ logger = logging.getLogger(__name__)
 
 REVIEW_S = 1.0
 WORK_PER_TICK = 6000  # In records; a few milliseconds.
+# A node that waits for a core waits in proportion to what it uses, and its heartbeats with it.
+_WORK_WHEN_STARVED = 1500
+_STARVED_FOR_S = 5.0
 _RETRY_S = 5.0
 _COMPACT_WITHIN_MS = 3_600_000
 
@@ -46,9 +49,11 @@ class Cleaner:
         self._droppable: dict[int, None] = {}
         self._due: dict[int, None] = {}
         self._running: _Running | None = None
-        self._review_at = self._compact_at = 0.0
+        self._review_at = self._compact_at = self._starved_until = 0.0
 
-    def tick(self) -> None:
+    def tick(self, is_late: bool) -> None:
+        if is_late:
+            self._starved_until = self._context.now + _STARVED_FOR_S
         if self._context.now >= self._review_at:
             self._review_at = self._context.now + REVIEW_S
             self._review_all()
@@ -130,8 +135,9 @@ class Cleaner:
         ):
             self._end(running)
             return
+        most = _WORK_WHEN_STARVED if self._context.now < self._starved_until else WORK_PER_TICK
         try:
-            while work < WORK_PER_TICK:
+            while work < most:
                 step = next(running.steps)
                 if isinstance(step, str):
                     running.is_syncing = True

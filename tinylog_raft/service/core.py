@@ -168,7 +168,7 @@ class Core:
         if self.replicas and self._repair and self._cleaner:
             self.replicas.tick()
             self._repair.scrub_some()
-            self._cleaner.tick()
+            self._cleaner.tick(is_late=elapsed_s > 2 * TICK_S)
         if context.now >= self._heartbeat_at:
             self._heartbeat_at = context.now + HEARTBEAT_S - TICK_S / 2
             self._beat()
