@@ -1,8 +1,9 @@
 import pytest
 
 from tinylog_raft.errors import InvalidBatchError, OffsetConflictError
-from tinylog_raft.records.batch import epoch_marker, read_header, stamp
-from tinylog_raft.records.codec import Record, decode_batch, encode_batch, with_only
+from tinylog_raft.records import _loops
+from tinylog_raft.records.batch import epoch_marker, read_header, seal, stamp
+from tinylog_raft.records.codec import Record, decode_batch, encode_batch
 from tinylog_raft.records.restoring import continuing
 
 
@@ -12,7 +13,8 @@ def stored(offset, keep=None):
     stamp(batch, offset, 1)
     if keep is None:
         return bytes(batch)
-    return bytes(with_only(read_header(batch), [decode_batch(batch)[index] for index in keep]))
+    body = _loops.write_records([decode_batch(batch)[index] for index in keep], 1, offset)
+    return bytes(seal(read_header(batch)._replace(record_count=len(keep)), body))
 
 
 def test_every_offset_is_covered_and_no_producer_is_kept():
