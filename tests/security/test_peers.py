@@ -126,6 +126,7 @@ def test_a_recorded_exchange_does_not_open_the_gate_again():
 def test_only_a_node_with_the_secret_joins(make_secured, tmp_path):
     cluster = make_secured(size=1)
     cluster.start()
+    cluster.wait_healthy()
     joiner = cluster.add()
     (tmp_path / "other").write_text("another secret, long enough")
     joiner.settings["cluster_secret_file"] = str(tmp_path / "other")

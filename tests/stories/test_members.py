@@ -12,6 +12,7 @@ from tinylog_raft.errors import ConflictError, NotLeaderError
 from tinylog_raft.metadata.commands import Leave
 from tinylog_raft.replication.context import Profile
 from tinylog_raft.service.messages import Heartbeat
+from tinylog_raft.service.steward import Steward
 
 
 def rest(sim):
@@ -119,14 +120,21 @@ def test_a_node_that_slept_through_a_change_of_every_other_catches_up(seed):
 
 def test_no_new_command_is_used_unasked_until_every_node_is_upgraded(seed):
     """An older node would stop at it, at every start. Being down does not make it newer."""
-    send, older = Node.send, {3}
+    send, review, older = Node.send, Steward.review, {3}
 
     def send_as_of_its_release(node, to, message):
         if isinstance(message, Heartbeat) and node.id in older:
             message = Heartbeat(message.incarnation, message.troubles)
         send(node, to, message)
 
-    with patch.object(Node, "send", send_as_of_its_release):
+    def review_if_new(steward, troubled):
+        if steward._context.me not in older:
+            review(steward, troubled)
+
+    with (
+        patch.object(Node, "send", send_as_of_its_release),
+        patch.object(Steward, "review", review_if_new),
+    ):
         sim = Simulation(seed, nodes=3)
         sim.run(2)
         assert sim.nodes[0].core.versions.running_older == [3]
