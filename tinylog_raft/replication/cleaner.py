@@ -135,7 +135,8 @@ class Cleaner:
         ):
             self._end(running)
             return
-        most = _WORK_WHEN_STARVED if self._context.now < self._starved_until else WORK_PER_TICK
+        is_starved = self._context.now < self._starved_until
+        most = min(WORK_PER_TICK, _WORK_WHEN_STARVED) if is_starved else WORK_PER_TICK
         try:
             while work < most:
                 step = next(running.steps)
