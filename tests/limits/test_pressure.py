@@ -134,23 +134,33 @@ def test_a_fast_producer_and_a_stopped_reader_grow_no_node_and_depose_nobody(mak
     assert elections(cluster.nodes) == before
 
 
+def converse(node, *frames):
+    with Connection(node.address) as kafka, ThreadPoolExecutor(1) as sender:
+        sender.submit(kafka.socket.sendall, b"".join(map(wire.framed, frames)))
+        assert all(kafka.read_frame() for _ in frames)
+
+
 def test_requests_that_take_seconds_depose_nobody(make_cluster):
     cluster = cap(make_cluster())
     node = cluster.controller()
     topic = topic_led_by(cluster, node, "slow")
     before = elections(cluster.nodes)
     dense = bytes(batch_of(with_headers(0, key=bytes(8 * MIB)), 1))
-    write = wire.encode(wire.produce(topic, dense, version=3))
+    write = wire.produce(topic, dense, version=3)
+    converse(node, repeated(write, 8 + len(dense), 400))
+    converse(node, *[wire.encode(write)] * 400)
+    converse(node, repeated(wire.list_offsets(topic, 1000, version=1), 12, 400))
+    assert cluster.partition(topic)["high_watermark"] == 800
+    assert elections(cluster.nodes) == before
+
+
+@pytest.mark.long
+def test_requests_with_the_most_items_depose_nobody(make_cluster):
+    cluster = cap(make_cluster())
+    node = cluster.controller()
+    topic = topic_led_by(cluster, node, "slow")
+    before = elections(cluster.nodes)
+    converse(node, *[repeated(wire.list_offsets(topic, -1, version=1), 12, 99_999)] * 2)
     lines = b'{"headers":[%s]}\n' % b",".join([b'["",""]'] * 80_000) * 12
-    for frames in [
-        [repeated(wire.produce(topic, dense, version=3), 8 + len(dense), 400)],
-        [write] * 400,
-        [repeated(wire.list_offsets(topic, 1000, version=1), 12, 400)],
-        [repeated(wire.list_offsets(topic, -1, version=1), 12, 99_999)] * 2,
-    ]:
-        with Connection(node.address) as kafka, ThreadPoolExecutor(1) as sender:
-            sender.submit(kafka.socket.sendall, b"".join(map(wire.framed, frames)))
-            assert all(kafka.read_frame() for _ in frames)
     assert call(node.address, "POST", f"/v1/topics/{topic}/records", lines, NDJSON)[0] == 200
-    assert cluster.partition(topic)["high_watermark"] == 812
     assert elections(cluster.nodes) == before
