@@ -97,6 +97,26 @@ def test_it_shows_how_far_a_stalled_replica_lags(cluster, visit):
     expect(page.locator("#partitions .replica .warn")).to_have_text(re.compile(r"^1 \(.1,200\)$"))
 
 
+def test_it_shows_a_node_that_is_leaving_and_its_moves(make_cluster, visit):
+    cluster = make_cluster(size=2, settings={"move_rate": "1KiB", "rack": MARKUP})
+    cluster.create_topic("single", replicas=1)
+    [holder] = cluster.partition("single")["replicas"]
+    produce(cluster, "single", bytes(200_000), 20)
+    page = visit(cluster.node(3 - holder))
+    expect(page.locator(".node", has_text=f"rack {MARKUP}")).to_have_count(2)
+    expect(page.locator("#moving")).to_be_hidden()
+
+    cluster.admin.remove_node(holder)
+    expect(page.locator(".node", has_text="leaving").locator("b")).to_have_text(f"node {holder}")
+    move = page.locator("#moves li", has_text=f"single-0 from {holder} to {3 - holder}")
+    expect(move).to_be_visible()
+    expect(move).to_contain_text("of 20 copied")
+
+    cluster.admin.delete_topic("single")
+    expect(page.locator(".node")).to_have_count(1)
+    expect(page.locator("#moving")).to_be_hidden()
+
+
 def test_what_users_wrote_shows_as_text_and_the_tail_follows(shared_cluster, topic_name, visit):
     group = f"{MARKUP}/{topic_name}?#"
     shared_cluster.create_topic(topic_name)

@@ -2,6 +2,7 @@
 
 import { Chart } from "./chart.js";
 import { showGroups } from "./groups.js";
+import { showMoves } from "./moves.js";
 import { byId, clock, element, figure, fill, get, repeat } from "./page.js";
 import { lagOf, showPartitions } from "./partitions.js";
 
@@ -25,13 +26,15 @@ function showHealth(tone, text) {
   Object.assign(byId("health"), { className: `tag ${tone}`, textContent: text });
 }
 
-function nodeCard({ id, address, state, voter }, { status, partitions }) {
+function nodeCard({ id, address, state, voter, leaving, rack }, { status, partitions }) {
   const led = partitions.filter((p) => p.leader === id).length;
   const held = partitions.filter((p) => p.ends.some(([node]) => node === id)).length;
   const tone = { up: "good", down: "bad" }[state] ?? "warn";
   const tags = [element("span", `tag ${tone}`, state)];
+  if (leaving) tags.push(element("span", "tag warn", "leaving"));
   if (id === status.controller) tags.push(element("span", "tag", "controller"));
   if (!voter) tags.push(element("span", "tag quiet", "no vote"));
+  if (rack) tags.push(element("span", "tag quiet", `rack ${rack}`));
   return element(
     "div", "node",
     element("div", "", element("b", "", `node ${id}`), ...tags),
@@ -82,6 +85,7 @@ async function refresh() {
   }
   lastHeard = Date.now();
   show(state);
+  await showMoves(state.status);
   // Each poll costs every node some work for each partition.
   return Math.min(Math.max(POLL_MS, 2 * state.partitions.length), 5 * POLL_MS);
 }
