@@ -339,8 +339,12 @@ def groups(quick: bool) -> None:
 @click.option("--quick", is_flag=True, help="Only check that it runs.")
 def clients(quick: bool) -> None:
     """Compare the Python client with confluent-kafka, and weigh idle long polls."""
+    from importlib.util import find_spec
+
     from tinylog_bench.clients import FULL, QUICK, lines, measure
 
+    if not find_spec("pyarrow"):
+        raise click.ClickException("this benchmark needs pyarrow; run `pip install pyarrow`")
     for line in lines(measure(QUICK if quick else FULL)):
         print_line(line)
 
