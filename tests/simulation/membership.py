@@ -82,8 +82,11 @@ class Membership:
         """What an operator does once the faults are over."""
         sim, node = self._sim, self.departing
         controller = sim.controller()
-        for topic in sim.checker.state.topics.values():
-            if controller and (topic.settings.min_isr or 0) > len(sim.checker.state.staying):
+        state = sim.checker.state
+        living = sum(not sim.nodes[member.id - 1].is_gone for member in state.staying)
+        for topic in state.topics.values():
+            needed = max(topic.settings.min_isr or 0, topic.settings.replicas or 0)
+            if controller and needed > living + len(self._joining):
                 fields = {"min_isr": None, "replicas": None}
                 sim.submit(controller, commands.Reshape(topic.name, topic.uuid, fields))
         if not (node and controller):
