@@ -2,6 +2,7 @@ import pytest
 
 from tests.kafka.wire import Connection
 from tinylog_raft.testing.cluster import Cluster
+from tinylog_raft.testing.waiting import wait_for
 
 
 @pytest.fixture(scope="session")
@@ -31,4 +32,6 @@ def kafka(single):
 @pytest.fixture
 def topic(single, topic_name):
     single.create_topic(topic_name)
+    with Connection(single.brokers) as kafka:  # Its leader's marker has to be synced first.
+        wait_for(lambda: kafka.find(topic_name, -1).error_code == 0, "the end of the log")
     return topic_name
