@@ -101,7 +101,8 @@ async def read_body(request: web.Request, most: int = BODY_BYTES_MAX) -> bytes:
 
 async def _receive(request: web.Request, connection: HttpConnection, most: int) -> bytes:
     stated = None if "Content-Encoding" in request.headers else request.content_length
-    chunks, size = [], 0
+    chunks: list[bytes] = []
+    size = 0
     while max(size, stated or 0) <= most:
         chunk = await request.content.readany()
         if not chunk:
