@@ -133,3 +133,16 @@ def test_replay_into_a_topic_that_differs(pipeline, client, topic_name):
     first, second = client.read(f"{small}.dead-letter")
     assert (first.key, first.value, first.headers[0]) == (b"k", large.value, (b"h", b"v"))
     assert b"timestamp" in dict(second.headers)[b"tinylog.reason"]
+
+
+def test_compaction_is_not_loss(pipeline, client, topic_name):
+    client.create_topic(topic_name, config={"cleanup": "compact", "segment_bytes": "16KiB"})
+    client.append(topic_name, "first", key="kept")
+    for _ in range(12):
+        client.append(topic_name, "x" * 10_000, key="replaced")
+    wait_for(lambda: client.read(topic_name)[1].offset > 1, "compaction")
+    read, _, _ = pipeline("archive", topic_name, "a")
+    offsets = pq.read_table("a")["offset"].to_pylist()
+    assert len(set(offsets)) == len(offsets) == read < 13
+    assert {record.offset for record in client.read(topic_name)} <= set(offsets)
+    assert pipeline("archive", topic_name, "a") == (0, 0, 0)
