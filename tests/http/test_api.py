@@ -37,6 +37,8 @@ def test_status(shared_cluster, call):
             "state": "up",
             "voter": True,
             "roles": ["logs", "groups"],
+            "rack": None,
+            "leaving": False,
         }
         for number, address in enumerate(shared_cluster.addresses, 1)
     ]
