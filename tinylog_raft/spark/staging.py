@@ -33,7 +33,7 @@ def is_published(brokers: str | Sequence[str], topic: str, write_id: str, **opti
     access = Options(options | {"brokers": brokers}).access()
     with Link(access) as link:
         for scope in (topic, None):
-            manifest = link.run(Entry(link, _write_key(scope, write_id)).read())
+            manifest = link.run(Entry(link, write_key(scope, write_id)).read())
             if manifest and not manifest.deliveries and topic in manifest.topic_ids:
                 return Lookups(access).topic_ids([topic]).get(topic) == manifest.topic_ids[topic]
     return False
@@ -84,7 +84,7 @@ async def commit_write(
         share = {place: chunks for place, chunks in staged.items() if place[0] in anew}
         return (Manifest(topic_ids=last.topic_ids | anew), share) if anew else None
 
-    await _commit(link, Entry(link, _write_key(topic, write_id)), still_due)
+    await _commit(link, Entry(link, write_key(topic, write_id)), still_due)
 
 
 async def _commit(
@@ -117,5 +117,5 @@ async def _manifest(link: Link, label: Manifest, staged: Staged) -> Manifest:
     return Manifest(label.batch_id, label.topic_ids, producers, deliveries)
 
 
-def _write_key(topic: str | None, write_id: str) -> str:
+def write_key(topic: str | None, write_id: str) -> str:
     return f"write/{topic or ''}/{write_id}"

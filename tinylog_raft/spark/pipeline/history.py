@@ -123,7 +123,7 @@ class History:
     def _is_published(self, note: _Note) -> bool:
         """Of a write that has been committed. The empty one names no topic."""
         link = self._job.link
-        manifest = link.run(Entry(link, staging._write_key(None, note.write_id)).read())
+        manifest = link.run(Entry(link, staging.write_key(None, note.write_id)).read())
         return bool(manifest and manifest.topic_ids)
 
 
