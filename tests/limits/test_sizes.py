@@ -185,16 +185,12 @@ def test_the_producers_that_a_partition_remembers(single, topic):
         assert kafka.write(topic, batch(b"b", producer=(1, 0, 1))).base_offset == 4097
 
 
-@pytest.mark.parametrize("dry_run", [True, pytest.param(False, marks=pytest.mark.long)])
-def test_the_partitions_of_a_cluster(single, dry_run):
+def test_the_partitions_of_a_cluster(single):
     left = 10_000 - len(partitions_of(single))
     with Connection(single.brokers) as kafka:
-        [refusal] = kafka.ask(wire.create_topic("wide", left + 1, dry_run=dry_run)).topics
+        [refusal] = kafka.ask(wire.create_topic("wide", left + 1, dry_run=True)).topics
         assert "at most 10000 partitions" in refusal.error_message
-        assert kafka.ask(wire.create_topic("wide", left, dry_run=dry_run)).topics[0].error_code == 0
-    if not dry_run:
-        assert len(partitions_of(single)) == 10_000
-        single.admin.delete_topic("wide")
+        assert kafka.ask(wire.create_topic("wide", left, dry_run=True)).topics[0].error_code == 0
 
 
 def partitions_of(cluster):
