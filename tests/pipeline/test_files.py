@@ -12,7 +12,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from tinylog_raft.errors import TinylogError
@@ -162,6 +162,8 @@ def test_a_bad_row_has_its_line_and_bytes_and_costs_no_other(read):
 CELL = st.text(st.sampled_from('ab1 ,;\t|"\n\r\0é'), max_size=6)
 
 
+@example([("a;", "\r;1"), (";", "\r;1")], ",")
+@example([("a\0a\0", "\n\0a\0")], ";")
 @given(st.lists(st.tuples(CELL, CELL), max_size=6), st.sampled_from(",;\t"))
 def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, cells, delimiter):
     table = [[str(number), *pair] for number, pair in enumerate(cells)]

@@ -1,12 +1,13 @@
 """Splitting delimited text into cells, and working out its delimiter."""
 
 import csv
+import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import dropwhile
 from typing import NamedTuple
 
-from tinylog_raft.spark.pipeline.files.rows import FileError
+from tinylog_raft.spark.pipeline.files.rows import FileError, without_end
 from tinylog_raft.spark.pipeline.files.text import LINE_LENGTH_MAX
 
 Line = tuple[int, str]
@@ -19,6 +20,10 @@ class Cells(NamedTuple):
     text: str
     cells: list[str]
     problem: str | None = None
+
+    @property
+    def lines(self) -> int:
+        return len(re.findall(r"\r\n|\r|\n", without_end(self.text))) + 1
 
     @property
     def filled(self) -> list[str]:
@@ -66,8 +71,9 @@ def find_delimiter(head: Sequence[Line], preferred: str | None) -> str:
         rows = list(dropwhile(lambda row: len(row.cells) < 2, split(head, delimiter, True)))
         if rows:
             width = usual_width([row for row in rows if len(row.cells) > 1])
-            alike = sum(len(row.cells) == width for row in rows)
-            scores[delimiter] = (2 * alike - (len(rows) - alike), -rows[0].line)
+            # By lines, or the wrong delimiter would gain by cutting up a quoted line break.
+            fit = sum(row.lines * (2 if len(row.cells) == width else -1) for row in rows)
+            scores[delimiter] = (fit, -rows[0].line)
     top = max(scores.values(), default=None)
     best = [delimiter for delimiter, score in scores.items() if score == top]
     if not best or preferred in best:

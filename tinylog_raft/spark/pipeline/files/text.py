@@ -112,5 +112,8 @@ def _guess(head: bytes) -> str:
     """UTF-16 with no mark shows by the zero in one half of each Latin character."""
     even, odd = head[::2].count(0), head[1::2].count(0)
     if max(even, odd) > max(len(head) // 6, 10 * min(even, odd), 1):
-        return "utf-16-be" if even > odd else "utf-16-le"
+        encoding = "utf-16-be" if even > odd else "utf-16-le"
+        # Text that merely holds many NULs has line ends of one byte.
+        if b"\r\n" not in head and 2 * head.count("\n".encode(encoding)) >= head.count(b"\n"):
+            return encoding
     return "utf-8"
