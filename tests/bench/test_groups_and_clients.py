@@ -1,6 +1,9 @@
+import pytest
+
 """For correctness only: each benchmark checks its own records, and exits 1 if one is missing."""
 
 
+@pytest.mark.long
 def test_the_groups_benchmark_fails_over_at_each_size(tinylog):
     results = tinylog("bench", "groups", "--quick", timeout=170).json()
     assert results["stability"]["records"] > 0

@@ -22,6 +22,7 @@ def plan(**changes):
     return Plan(**fields | {"delays_ms": [0, 20]} | changes)
 
 
+@pytest.mark.long
 def test_every_scenario_runs_in_both_modes_and_is_reported(tinylog, tmp_path):
     out, scratch = tmp_path / "out", tmp_path / "scratch"
     scratch.mkdir()

@@ -10,12 +10,13 @@ from tinylog_raft.testing.waiting import wait_for
 
 
 @pytest.mark.timeout(600)  # Twenty starts of a node, on a machine that may be busy.
-def test_twenty_killed_leaders_lose_double_and_reorder_nothing(cluster, kcat):
+@pytest.mark.parametrize("times", [6, pytest.param(20, marks=pytest.mark.long)])
+def test_killed_leaders_lose_double_and_reorder_nothing(cluster, kcat, times):
     # With three partitions, the controller too is nearly always leading one.
     topics = topic_per_mode(cluster, partitions=3)
     with Writer(cluster, topics, partitions=3) as writer:
         kills = leading_controllers_killed = 0
-        while kills < 20 or not leading_controllers_killed:
+        while kills < times or not leading_controllers_killed:
             controller = cluster.controller()
             leaders = [cluster.leader(*place) for place in writer.places]
             takes_controller = kills % 3 == 0 and controller in leaders

@@ -30,7 +30,7 @@ def test_groups_run_on_nodes_of_their_own(make_cluster, tinylog):
     first.settings["roles"] = "groups,logs"
     first.restart()
     assert wait_for(lambda: first.unexpected_exit, "a refusal") == 1
-    assert "founded with --roles groups," in first.log().splitlines()[-1]
+    assert "began with --roles groups," in first.log().splitlines()[-1]
 
 
 def test_a_cluster_needs_a_node_for_each_role(make_cluster):

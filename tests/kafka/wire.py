@@ -12,6 +12,7 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.memory_records import MemoryRecords
 
 from tinylog_raft.address import split_address
+from tinylog_raft.testing.waiting import wait_for
 
 FOREVER_MS = 600_000
 
@@ -155,6 +156,10 @@ class Connection:
         return self.ask(list_offsets(topic, timestamp, **options)).topics[0].partitions[0]
 
     def end(self, topic):
-        found = self.find(topic, -1)
+        def known():
+            found = self.find(topic, -1)
+            return found.error_code not in (5, 78) and found  # Until its marker commits.
+
+        found = wait_for(known, f"the end of {topic}")
         assert found.error_code == 0
         return found.offset

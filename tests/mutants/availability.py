@@ -37,7 +37,7 @@ MUTANTS = [
     ),
     Mutant(
         "a leader with a full disk resigns",
-        [Edit(Leader._is_useless, {"if self.disk_full_since and": "if False and"})],
+        [Edit(Leader._is_useless, {"if full_since is not None and": "if False and"})],
         stories.test_a_leader_with_a_full_disk_resigns,
         STALL,
         ("isr",),

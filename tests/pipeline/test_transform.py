@@ -89,6 +89,7 @@ def test_windows_keep_their_state_between_runs(pipeline, client, source, target)
     assert objects(client, target) == [{"m": 0, "n": 2}, {"m": 1, "n": 2}]
 
 
+@pytest.mark.long
 def test_following_with_running_totals(pipeline, client, shared_cluster, source, target):
     client.append_many(source, ['{"n": 1}', '{"n": 2}'])
     client.create_topic(target)
@@ -108,6 +109,7 @@ def test_following_with_running_totals(pipeline, client, shared_cluster, source,
     assert values(client, f"{target}.dead-letter") == [b"junk"]
 
 
+@pytest.mark.long
 def test_loss_stops_it_with_the_range(pipeline, client, shared_cluster, source, target):
     job = "transform", source, target, "--sql", "SELECT _offset AS at FROM source"
     client.append_many(source, ['{"n": 1}'] * 2)

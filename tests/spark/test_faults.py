@@ -106,6 +106,7 @@ def test_a_failed_task_and_a_killed_leader(spark, job):
     assert count(job.cluster, STAGING) > len(ROWS), "the failed attempt had staged nothing"
 
 
+@pytest.mark.long
 def test_a_driver_killed_in_mid_commit(spark, job):
     victim = job.cut_off_a_partition()
     job.start_driver("local[2]")

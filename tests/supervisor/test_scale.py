@@ -31,6 +31,7 @@ def scale_under_load(tinylog, local, port, sizes):
             writer.wait_for_progress()
 
 
+@pytest.mark.long
 def test_a_cluster_grows_and_shrinks_under_load(tinylog, local, port):
     scale_under_load(tinylog, local, port, [1, 4, 3])
 

@@ -184,9 +184,10 @@ class Founder:
     def _consider(self, answers: dict[str, Answer | None]) -> Founding | None:
         """For when no listed node has a cluster."""
         if silent := ", ".join(peer for peer, answer in answers.items() if answer is None):
-            is_secured = self._security.secret or self._security.client_tls
-            suspects = "--peers, TLS and the cluster secret" if is_secured else "--peers"
-            self.waiting_for = f"waiting for {silent} to start; check {suspects} if it has"
+            self.waiting_for = (
+                f"waiting for {silent} to start; if it is running, check --peers, and that both "
+                "nodes have the same settings for TLS and the cluster secret"
+            )
             return None
         if self._claim:
             raise StartupError(

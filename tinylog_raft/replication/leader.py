@@ -52,7 +52,7 @@ class Leader:
         self.partition = partition
         self.settings = settings
         self.watchers: dict[Callable[[], None], None] = {}  # Called at a commit, and at the end.
-        self.disk_full_since: float | None = None
+        self._disk_full_since: float | None = None
         self.echo = Echo()
         # The last batch and where it began, while it is small and new: everyone is about to ask.
         self.newest: tuple[Position, memoryview] | None = None
@@ -120,9 +120,9 @@ class Leader:
         try:
             log.append(batch)
         except StorageError:
-            self.disk_full_since, self._rested_at = self.disk_full_since or now, None
+            self._note_full_disk()
             raise
-        self.disk_full_since = None
+        self._disk_full_since = None
         if self.learners:
             for learner in self.learners.values():
                 learner.free_bytes += size
@@ -132,6 +132,15 @@ class Leader:
         if not wait:
             done(base_offset)
         self._on_grown()
+
+    def _note_full_disk(self) -> None:
+        self._rested_at = None
+        if not self.disk_is_full:
+            self._disk_full_since = self._context.now
+
+    @property
+    def disk_is_full(self) -> bool:
+        return self._disk_full_since is not None  # The clock begins at zero.
 
     def _repeat(self, base: int, end_offset: int, timeout_s: float, done: Acknowledge) -> None:
         if end_offset <= self.log.high_watermark.offset:
@@ -261,9 +270,9 @@ class Leader:
             try:
                 self.log.begin_epoch(self.epoch)
                 self._on_grown()
-                self.disk_full_since = None
+                self._disk_full_since = None
             except StorageError:
-                self.disk_full_since = self.disk_full_since or now
+                self._note_full_disk()
         self._review_isr()
         self._count(self._context.me, self.log.durability.held)
         self._commit()
@@ -284,7 +293,7 @@ class Leader:
         else:
             self._pending.abandon(f"{self.partition.name} did not commit in time", now)
         is_well = (
-            not (self._refusal or self.disk_full_since or self.settings.compacts)
+            not (self._refusal or self.disk_is_full or self.settings.compacts)
             and not self.partition.target
             and self._staying == set(self.partition.replicas)
             and self.partition.replicas[0] == self._context.me
@@ -400,7 +409,8 @@ class Leader:
                 self._resign()
 
     def _is_useless(self) -> bool:
-        if self.disk_full_since and self._context.now - self.disk_full_since > STUCK_S:
+        full_since = self._disk_full_since
+        if full_since is not None and self._context.now - full_since > STUCK_S:
             return True
         if len(self._staying) >= self.partition.min_isr:
             return False

@@ -46,7 +46,7 @@ def troubles(state: ClusterState, own: Replicas) -> list[str]:
     """Lines for `status`."""
     lines = []
     if own.without_room or (
-        any(leader.disk_full_since for leader in own.leaders.values())
+        any(leader.disk_is_full for leader in own.leaders.values())
         or any(follower.lacks_room for follower in own.followers.values())
     ):
         lines.append("its disk is full; free some space or delete a topic")

@@ -43,6 +43,8 @@ def status(core: Core, is_external: bool = False) -> dict[str, object]:
             problems += [f"{name}: {line}" for line in core.troubles.get(member.id, [])]
         elif member.leaving:
             problems.append(f"{name} is down, and is being removed{_obstacle(core, member)}")
+        elif states[member.id] == "down" and raft.leader is None:
+            problems.append(f"{name} is down; start it again")
         elif states[member.id] == "down":
             problems.append(
                 f"{name} is down; start it again, or if it is gone for good, "
@@ -53,7 +55,8 @@ def status(core: Core, is_external: bool = False) -> dict[str, object]:
     if raft.leader is None:
         problems.append(
             f"there is no controller: it takes {len(raft.voters) // 2 + 1} of the "
-            f"{len(raft.voters)} voters to choose one, and until then no leader can be replaced"
+            f"{len(raft.voters)} voters to choose one, and until then no leader can be replaced; "
+            "if too many are gone for good, see `tinylog node recover`"
         )
     partitions = list(core.state.partitions.values())
     problems += _partition_problems(partitions, lambda node: states[node] == "up")
