@@ -12,13 +12,12 @@ from tinylog_raft import errors
 from tinylog_raft.client import batching
 from tinylog_raft.client.transport import Transport, segment
 from tinylog_raft.client.values import Ack
-from tinylog_raft.records.batch import read_header, sign
+from tinylog_raft.records.batch import SEQUENCE_MASK, read_header, sign
 from tinylog_raft.records.runs import MEDIA_TYPE
 
 _IN_FLIGHT_MAX = 64
 _LAYOUT_AGE_S = 10.0  # How long keys may go on being spread over the old number of partitions.
 _DISPATCH_S = 0.0005  # For a request to be on its way before encoding takes the event loop.
-_SEQUENCE_MASK = 0x7FFFFFFF
 _HEADERS = {"Content-Type": MEDIA_TYPE}
 
 
@@ -159,7 +158,7 @@ class Writer:
             if is_conflict and not doubts:
                 self._idle[topic, index].append(producer)
             raise
-        following = (producer.sequence + read_header(batch).record_count) & _SEQUENCE_MASK
+        following = (producer.sequence + read_header(batch).record_count) & SEQUENCE_MASK
         self._idle[topic, index].append(_Producer(producer.id, following))
         offset: int = reply.json()["records"][0]["offset"]
         return offset

@@ -14,9 +14,8 @@ from tinylog_raft.errors import (
     UnknownTopicError,
 )
 from tinylog_raft.kafka.schemas import ENTRIES_MAX
-from tinylog_raft.records.batch import HEADER_BYTES, read_header
+from tinylog_raft.records.batch import HEADER_BYTES, SEQUENCE_MASK, read_header
 
-_SEQUENCE_MASK = 0x7FFFFFFF
 _TEXT_MAX = 300
 
 
@@ -40,6 +39,6 @@ class Refusals:
         if isinstance(error, UnavailableError | UnknownTopicError | UnknownOutcomeError):
             if len(self._last) >= ENTRIES_MAX:
                 self._last.clear()
-            following = (header.base_sequence + header.record_count) & _SEQUENCE_MASK
+            following = (header.base_sequence + header.record_count) & SEQUENCE_MASK
             self._last[key] = following, type(error), str(error)[:_TEXT_MAX]
         return error

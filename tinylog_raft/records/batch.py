@@ -26,6 +26,7 @@ CONTROL = 0x20
 
 NO_PRODUCER = -1
 NO_TIMESTAMP = -1
+SEQUENCE_MASK = 0x7FFFFFFF  # A producer's sequence wraps round to 0.
 
 _STAMP = struct.Struct(">qii")
 

@@ -4,12 +4,11 @@ from bisect import insort
 from typing import NamedTuple
 
 from tinylog_raft.errors import OutOfSequenceError, StaleProducerError, UnknownProducerError
-from tinylog_raft.records.batch import Header
+from tinylog_raft.records.batch import SEQUENCE_MASK, Header
 
 IN_FLIGHT_MAX = 5  # Kafka clients retry at most their last five batches.
 REMEMBERED = 2 * IN_FLIGHT_MAX  # The spare five let most truncations skip a scan of the log.
 PRODUCERS_MAX = 4096
-_SEQUENCE_MASK = 0x7FFFFFFF
 
 
 class Stored(NamedTuple):
@@ -33,7 +32,7 @@ class Producers:
             last = history[-1]
             if header.producer_epoch == last.producer_epoch:
                 count = last.end_offset - last.base_offset
-                expected = (last.base_sequence + count) & _SEQUENCE_MASK
+                expected = (last.base_sequence + count) & SEQUENCE_MASK
                 if header.base_sequence == expected:
                     return None
             for stored in history:

@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from tinylog_cli.streams.exchange import Exchange, ask_once
 from tinylog_cli.streams.requests import OUT_OF_SEQUENCE, UNKNOWN_PRODUCER, InitProducerId, Produce
 from tinylog_cli.streams.topic import Topic
-from tinylog_raft.records.batch import NO_PRODUCER
+from tinylog_raft.records.batch import NO_PRODUCER, SEQUENCE_MASK
 from tinylog_raft.records.codec import Record, encode_batch
 from tinylog_raft.records.compression import MAX_EXPANDED_BYTES
 
 COMMIT_TIMEOUT_MAX_S = 5.0
-_SEQUENCE_MASK = 0x7FFFFFFF
 
 
 @dataclass
@@ -67,7 +66,7 @@ class Writer:
         if not error:
             count = len(partition.unsent.popleft())
             self.acknowledged += count
-            partition.sequence = (partition.sequence + count) & _SEQUENCE_MASK
+            partition.sequence = (partition.sequence + count) & SEQUENCE_MASK
         elif error == UNKNOWN_PRODUCER and partition.sequence:
             # Forgotten while idle: start again in a new epoch (KIP-360).
             partition.producer_epoch += 1
