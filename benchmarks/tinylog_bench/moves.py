@@ -1,5 +1,6 @@
 """A fourth node joins three that are under load: how even the end is, and what producers notice."""
 
+import os
 import statistics
 import tempfile
 import time
@@ -33,7 +34,7 @@ class Plan:
     repeats: int
 
 
-FULL, QUICK = Plan(1_200_000_000, 8.0, 3), Plan(12_000_000, 0.5, 1)
+FULL, QUICK = Plan(600_000_000, 8.0, 3), Plan(12_000_000, 0.5, 1)
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,8 @@ def _trial(cluster: Cluster, plan: Plan, commit: str) -> Trial:
     cluster.create_topic("t", _PARTITIONS, commit=commit)
     topic = Topic(cluster.brokers, "t", _PARTITIONS)
     write(topic, Load(_STORED_RECORD_BYTES, count=plan.stored_bytes // _STORED_RECORD_BYTES))
+    os.sync()  # Or the kernel's write-back of all that would pass for normal latency.
+    cluster.wait_settled()
     starts = [partition["high_watermark"] for partition in _partitions(cluster)]
     load = Load(_RECORD_BYTES, rate=_RATE, warm_up_s=plan.normal_s / 2, ends_with_script=True)
     moments: list[float] = []

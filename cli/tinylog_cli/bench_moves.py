@@ -10,7 +10,7 @@ from tinylog_cli.output import print_table, remark
 def moves(quick: bool) -> None:
     """Add a node under load, and time writes while replicas move to it.
 
-    Starts its own nodes, and needs 5 GB of temporary disk space. Exits 1 if a record is lost, but
+    Starts its own nodes, and needs 3 GB of temporary disk space. Exits 1 if a record is lost, but
     not if a target is missed.
     """
     from tinylog_bench.moves import FULL, QUICK, measure

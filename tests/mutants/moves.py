@@ -76,7 +76,7 @@ MUTANTS = [
     ),
     Mutant(
         "a learner syncs",
-        [Edit(Replicas._take_role, {"or context.me in partition.learners": ""})],
+        [Edit(Replicas._take_role, {" or context.me in partition.learners": ""})],
         stories.test_records_that_were_on_disk_are_on_disk_after_a_move,
         "the log is as the story says",
         ("isr",),

@@ -134,6 +134,10 @@ class SimulatedDisk:
             directory = directory.cached[name]
         self._root.durable = dict(self._root.cached)  # The data directory is made durably.
 
+    def shrink_tree(self, path, most_bytes):
+        self.remove_tree(path)
+        return True
+
     def rename(self, path, new_path):
         self._changing()
         target = self._find(path)

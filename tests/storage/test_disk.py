@@ -31,3 +31,14 @@ def test_a_sync_beside_or_after_a_failed_one_fails_too(tmp_path, monkeypatch, nu
     assert [sync.exception().errno for sync in (first, beside, after)] == [errno.EIO] * 3
     disk.sync(str(tmp_path))
     disk.close()
+
+
+def test_a_tree_shrinks_by_so_much_at_a_time(tmp_path):
+    (doomed := tmp_path / "doomed").mkdir()
+    for name, size in ("a", 250), ("b", 30), ("c", 0):
+        (doomed / name).write_bytes(bytes(size))
+    sizes = []
+    while not LocalDisk().shrink_tree(str(doomed), 100):
+        sizes.append(sum(file.stat().st_size for file in doomed.iterdir()))
+    assert sizes == [180, 80]
+    assert not doomed.exists()

@@ -52,7 +52,7 @@ def test_a_move_fails_no_write_and_frees_the_old_disk(seed, commit):
         sim.run(0.1)
     require(not any(write.error for write in writes), "a move fails no write")
     sim.ends_with(b"shared", *sim.acknowledged(writes))
-    assert c.disk.names("/data/logs") == []
+    sim.run_until(lambda: not c.disk.names("/data/logs"), "C to delete its copy")
 
 
 @in_both_modes

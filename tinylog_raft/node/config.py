@@ -28,7 +28,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     roles: tuple[Role, ...] = ROLES
     rack: str = ""
     rebuild_after: float = 600.0  # Seconds.
-    move_rate: int = 32 << 20  # Bytes a second.
+    move_rate: int = 16 << 20  # Bytes a second.
     auto_create_topics: bool = True
     tls_cert: str = ""
     tls_key: str = ""

@@ -26,7 +26,7 @@ class Profile:
     rack: str = ""
     external: str = ""
     rebuild_after_s: float = 600.0
-    move_rate: int = 32 << 20  # Bytes a second.
+    move_rate: int = 16 << 20  # Bytes a second.
 
 
 @dataclass(slots=True)

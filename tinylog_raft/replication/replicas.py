@@ -17,6 +17,7 @@ from tinylog_raft.replication.follower import Follower
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.messages import Chunk, Cursor, Fetch, Fetched, SessionLost
 from tinylog_raft.replication.puller import Puller
+from tinylog_raft.replication.shredder import Shredder
 from tinylog_raft.replication.syncer import Syncer
 from tinylog_raft.replication.throttle import Throttle
 from tinylog_raft.storage import retention
@@ -45,6 +46,7 @@ class Replicas:
         self._feeds: dict[NodeId, Feed] = {}
         self._pullers: dict[NodeId, Puller] = {}
         self._throttle = Throttle(context, self.offer)
+        self._shredder = Shredder(context.effects, store.disk)
         self._learning: dict[int, int] = {}  # The move that each learner's log was begun for.
         self._just_read: dict[tuple[Log, Position], memoryview] = {}
         self._confessing: set[int] = set()
@@ -87,11 +89,9 @@ class Replicas:
         copies_to_be = len(partition.target or partition.replicas)
         min_isr_to_be = context.machine.rule(partition).min_isr(settings, copies_to_be)
         one_copy_commits = 1 in (partition.min_isr, min_isr_to_be)
-        log.durability.set_syncing(
-            settings.fsync == "always"
-            or (settings.fsync == "auto" and one_copy_commits)
-            or context.me in partition.learners  # The copy that it replaces has long been on disk.
-        )
+        syncs = settings.fsync == "always" or (settings.fsync == "auto" and one_copy_commits)
+        # The copy that a learner replaces has long been on disk.
+        log.durability.set_syncing(syncs or context.me in partition.learners, may_promise=syncs)
         self.syncer.consider(partition.id)
         role = self.leaders.get(partition.id) or self.followers.get(partition.id)
         carries_on = isinstance(role, Leader) and role.carries_on_in(partition)
@@ -151,7 +151,9 @@ class Replicas:
         for feed in self._feeds.values():
             feed.forget(partition_id)
         if self.store.has(partition_id):
-            self.remove_in_background(self.store.discard(partition_id))
+            has_moved = partition_id in self._context.machine.state.partitions
+            remove = self._shredder.add if has_moved else self.remove_in_background
+            remove(self.store.discard(partition_id))
 
     def remove_in_background(self, path: str) -> None:
         remove = partial(self.store.disk.remove_tree, path)
@@ -285,6 +287,7 @@ class Replicas:
 
     def tick(self) -> None:
         self._throttle.tick()
+        self._shredder.tick()
         for feed in self._feeds.values():
             feed.tick()
         for puller in self._pullers.values():

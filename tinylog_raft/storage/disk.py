@@ -12,7 +12,7 @@ from tinylog_raft.records.batch import Buffer
 
 
 class Disk(Protocol):
-    """Only `sync` and `remove_tree` may be called from another thread."""
+    """Only `sync`, `shrink_tree` and `remove_tree` may be called from another thread."""
 
     def read(self, path: str, at: int, size: int) -> bytes: ...
     def write(self, path: str, at: int, data: Buffer) -> None:
@@ -34,6 +34,9 @@ class Disk(Protocol):
     def names(self, directory: str) -> list[str]: ...
     def make_directory(self, path: str) -> None: ...
     def rename(self, path: str, new_path: str) -> None: ...
+    def shrink_tree(self, path: str, most_bytes: int) -> bool:
+        """Remove part of a directory of files. True once it is all gone."""
+
     def remove_tree(self, path: str) -> None:
         """A directory or a file, which was renamed out of use first."""
 
@@ -119,6 +122,17 @@ class LocalDisk:
 
     def remove_tree(self, path: str) -> None:
         (shutil.rmtree if os.path.isdir(path) else os.unlink)(path)
+
+    def shrink_tree(self, path: str, most_bytes: int) -> bool:
+        for entry in list(os.scandir(path)):
+            size = entry.stat().st_size
+            if size > most_bytes:
+                os.truncate(entry, size - most_bytes)
+                return False
+            most_bytes -= size
+            os.unlink(entry)
+        os.rmdir(path)
+        return True
 
     def close(self) -> None:
         for path in list(self._descriptors):

@@ -43,6 +43,7 @@ class Durability:
         self.synced = START
         self.syncing = False
         self.promised = False
+        self._may_promise = True
         self.cut_pending = False
         self.checkpointed = START
         self._held_unsynced = START  # How far acknowledgements went before syncing began.
@@ -72,7 +73,9 @@ class Durability:
         self._marks += 1
         self._dirty.update(dict.fromkeys(paths, self._marks))
 
-    def set_syncing(self, syncing: bool) -> None:
+    def set_syncing(self, syncing: bool, may_promise: bool = True) -> None:
+        """Syncing for a while needs no promise: withdrawing one holds up the event loop."""
+        self._may_promise = may_promise
         if syncing and not self.syncing:
             self._held_unsynced = self._log.end
         if not syncing:
@@ -87,7 +90,8 @@ class Durability:
             self.promised = False
 
     def _promise_if_kept(self) -> None:
-        if self.syncing and not self.promised and self.synced >= self._held_unsynced:
+        is_kept = self.syncing and self.synced >= self._held_unsynced
+        if is_kept and self._may_promise and not self.promised:
             self.promised = True
             # Without the file, the replica is only trusted less.
             with contextlib.suppress(OSError):

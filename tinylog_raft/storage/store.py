@@ -45,7 +45,7 @@ class LogStore:
         self._directory = f"{root}/{LOGS}"
         self._paths: dict[int, str] = {}
         self._watched: set[int] = set()
-        self._discarded = 0
+        self._discarded = self._discards_synced = 0
         self.earlier_starts = checked_file.load(disk, f"{root}/starts", list[int]) or [0]
         last = self.earlier_starts[-1]
         stop = checked_file.load(disk, f"{root}/stopped", _CleanStop)
@@ -147,7 +147,9 @@ class LogStore:
 
     def sync_names(self) -> None:
         """So that a power loss cannot bring a discarded log back."""
-        self.disk.sync(self._directory)
+        if self._discarded > self._discards_synced:
+            self.disk.sync(self._directory)
+            self._discards_synced = self._discarded
 
     def close(self) -> bool:
         """Sync everything and leave the clean-stop mark. False if the page is still needed."""
