@@ -290,10 +290,6 @@ def _lasting(topic):
     return {"config": topic["config"], "partitions": partitions}
 
 
-def _anonymous(entry):
-    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
-
-
 def _lines(value, depth):
     """JSON with a line for each record or log."""
     if depth == 0 or not value or not isinstance(value, dict | list):
@@ -328,8 +324,8 @@ def main(name, commit=RELEASE):
             sample.SAMPLES.mkdir(exist_ok=True)
             with tarfile.open(archive, "w:xz") as files:
                 for node in cluster.nodes:
-                    files.add(node.data_dir, node.name, filter=_anonymous)
-                    files.add(node.runtime_dir, f"{node.name}.runtime", filter=_anonymous)
+                    files.add(node.data_dir, node.name, filter=sample.anonymous)
+                    files.add(node.runtime_dir, f"{node.name}.runtime", filter=sample.anonymous)
         except BaseException:
             print(cluster.logs(lines=30), file=sys.stderr)
             raise
@@ -339,4 +335,6 @@ def main(name, commit=RELEASE):
 
 
 if __name__ == "__main__":
+    if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
+        sys.exit(__doc__)
     main(*sys.argv[1:])

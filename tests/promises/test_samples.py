@@ -1,7 +1,6 @@
 """Data directories that a release wrote open whole, and can be written to."""
 
 import json
-import tarfile
 from typing import get_args
 
 import pytest
@@ -9,8 +8,6 @@ import pytest
 from tests.kafka.wire import batch, init_producer_id
 from tests.promises import sample
 from tinylog_raft import Client
-from tinylog_raft.consensus import rows
-from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.metadata import commands
 from tinylog_raft.records.batch import COMPRESSION_MASK
 from tinylog_raft.records.compression import COMPRESSIONS
@@ -30,8 +27,7 @@ RELEASED_KINDS = {
 
 
 def unpack(name, directory):
-    with tarfile.open(sample.SAMPLES / f"{name}.tar.xz") as files:
-        files.extractall(directory, filter="data")
+    sample.unpack(name, directory)
     return json.loads((sample.SAMPLES / f"{name}.json").read_text())
 
 
@@ -47,14 +43,9 @@ def test_the_format_that_is_written_has_a_sample():
 def test_the_first_sample_has_every_kind_of_state_and_each_is_understood(tmp_path):
     unpack("format-1", tmp_path)
     node, disk = tmp_path / "node1", LocalDisk()
-    store = RaftStore(node / "raft")
-    stored = store.load()
-    store.close()
-    assert rows.unseal(rows.SNAPSHOT_KEY, stored[rows.SNAPSHOT_KEY], rows.SnapshotRow).index > 1
-    log = [rows.unseal(k, v, rows.Entry).data for k, v in stored.items() if rows.LOG_PREFIX in k]
-    entries = [commands.decode_entry(data[1:]) for data in log if data[:1] == rows.COMMAND]
-    inner = [command for entry in entries for command in getattr(entry, "commands", ())]
-    assert {type(each).__name__ for each in entries + inner} == RELEASED_KINDS
+    snapshot, kinds = sample.stored_metadata(node)
+    assert snapshot.index > 1
+    assert kinds == RELEASED_KINDS
     assert {kind.__name__ for kind in get_args(commands.Entry | commands.Command)} >= RELEASED_KINDS
 
     marks = [(tmp_path / f"node{n}/stopped").exists() for n in (1, 2, 3)]
