@@ -23,6 +23,11 @@ def pytest_configure():
         signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
+def pytest_make_parametrize_id(val, argname):
+    # Encoded bytes can hold the time, as gzip's do, and every worker must collect the same names.
+    return argname if isinstance(val, bytes) else None
+
+
 @pytest.fixture
 def make_cluster(request, tmp_path):
     """make_cluster(size=3, settings={"auto_create_topics": "false"}, start=True)"""
