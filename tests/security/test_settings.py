@@ -48,7 +48,7 @@ def test_what_allows_listening_beyond_loopback(flag):
 
 
 def test_quantities():
-    assert (config().rebuild_after, config().move_rate) == (600, 32 << 20)
+    assert (config().rebuild_after, config().move_rate) == (600, 16 << 20)
     given = config(rebuild_after="1500ms", move_rate="1MiB")
     assert (given.rebuild_after, given.move_rate) == (1.5, 1 << 20)
 
