@@ -8,6 +8,9 @@ PYTHON ?= $(shell for python in python3 python3.14 python3.13 python3.12 python3
 # Most tests wait on other processes, so a few run at once even on two cores.
 PYTEST_ARGS ?= --numprocesses 3 --dist worksteal
 
+# Tests start many processes, and each would compile the whole package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 INSTALLED := $(VENV)/.installed
 CODEC := tinylog_raft/records/_loops
 

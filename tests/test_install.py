@@ -80,10 +80,11 @@ def venv(shared_venv):
     pip(shared_venv, "uninstall", "--yes", "tinylog-raft")
 
 
-@pytest.fixture(params=["compiled", "python"])
+@pytest.fixture
 def codec(request, monkeypatch):
     if request.param == "compiled":
         require("cc")
+        monkeypatch.setenv("CFLAGS", "-O0 -g0")  # Quicker to build, and speed is not the question.
     else:
         monkeypatch.setenv("CC", "false")
     return request.param
@@ -122,6 +123,9 @@ def assert_works(venv, directory, codec):
         assert client("consume", "-e") == "one\ntwo\n"
 
 
+@pytest.mark.parametrize(
+    "codec", ["compiled", pytest.param("python", marks=pytest.mark.long)], indirect=True
+)
 def test_a_wheel_built_from_the_sdist_is_whole_and_works(repository, sdist, venv, codec, tmp_path):
     pip(venv, "wheel", "--no-deps", "--no-cache-dir", "--wheel-dir", tmp_path, sdist)
     wheel = next(tmp_path.glob("*.whl"))
@@ -134,6 +138,9 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_works(repository, sdist, venv
     assert_works(venv, tmp_path, codec)
 
 
+@pytest.mark.parametrize(
+    "codec", [pytest.param("compiled", marks=pytest.mark.long), "python"], indirect=True
+)
 def test_an_install_from_a_git_url_works(repository, venv, codec, tmp_path):
     install(venv, f"git+{repository.as_uri()}")
     assert_works(venv, tmp_path, codec)
