@@ -138,9 +138,8 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_works(repository, sdist, venv
     assert_works(venv, tmp_path, codec)
 
 
-@pytest.mark.parametrize(
-    "codec", [pytest.param("compiled", marks=pytest.mark.long), "python"], indirect=True
-)
+@pytest.mark.long
+@pytest.mark.parametrize("codec", ["compiled", "python"], indirect=True)
 def test_an_install_from_a_git_url_works(repository, venv, codec, tmp_path):
     install(venv, f"git+{repository.as_uri()}")
     assert_works(venv, tmp_path, codec)

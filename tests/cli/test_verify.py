@@ -7,7 +7,9 @@ from tinylog_raft.testing.history import FINAL_READER, Acknowledged, History, Re
 
 
 # These seeds open with a lost tail and a replacement, and with a flipped bit and a wipe.
-@pytest.mark.parametrize(("commit", "seed"), [("isr", 481), ("majority", 390)])
+@pytest.mark.parametrize(
+    ("commit", "seed"), [("isr", 481), pytest.param("majority", 390, marks=pytest.mark.long)]
+)
 def test_a_short_run_passes_and_would_not_with_a_record_missing(tinylog, tmp_path, commit, seed):
     out = tmp_path / "run"
     options = ["--commit", commit, "--duration", "12s", "--seed", seed, "--out", out]

@@ -94,7 +94,7 @@ def check_refuses(cluster, topic):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("size", [1, 3])
+@pytest.mark.parametrize("size", [pytest.param(1, marks=pytest.mark.long), 3])
 def test_with_every_disk_full_only_writes_stop(on_small_disks, kcat, size, kind):
     cluster = on_small_disks(size, size, kind)
     topics = topic_per_mode(cluster)

@@ -28,6 +28,7 @@ def test_topics(shared_cluster, tool, topic_name):
     assert listed == [each["name"] for each in shared_cluster.admin.topics()]
 
 
+@pytest.mark.long
 def test_configs(shared_cluster, tool, topic_name):
     shared_cluster.create_topic(topic_name, retention="1h")
     topic = ("ConfigCommand", "--topic", topic_name)
@@ -62,6 +63,7 @@ def test_offsets_and_delete_records(shared_cluster, brokers, tool, kcat, topic_n
     assert shared_cluster.partition(topic_name)["log_start"] == 2
 
 
+@pytest.mark.long
 def test_perf_tests(shared_cluster, tool, topic_name):
     shared_cluster.create_topic(topic_name, 3)
     load = ("--topic", topic_name, "--num-records", 20_000)

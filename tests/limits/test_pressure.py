@@ -140,6 +140,7 @@ def converse(node, *frames):
         assert all(kafka.read_frame() for _ in frames)
 
 
+@pytest.mark.long
 def test_requests_that_take_seconds_depose_nobody(make_cluster):
     cluster = cap(make_cluster())
     node = cluster.controller()

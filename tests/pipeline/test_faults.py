@@ -58,6 +58,7 @@ def kill_in_mid_commit(driver, client, topic, total):
     assert size(client, topic) < total
 
 
+@pytest.mark.long
 def test_a_transform_killed_in_mid_commit(
     pipeline, start_driver, shared_cluster, client, topic_name
 ):

@@ -66,6 +66,7 @@ def test_each_test_gets_an_empty_node_and_nothing_is_left(pytester, scratch):
     assert list(scratch.glob("tinylog-*")) == []
 
 
+@pytest.mark.long
 def test_records_outlive_a_kill_a_stop_and_a_restart_of_all(pytester):
     pytester.makepyfile(
         clients=CLIENTS,
