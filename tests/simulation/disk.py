@@ -71,6 +71,9 @@ class SimulatedDisk:
         _apply(file.cached, at, data)
         file.unsynced.append((at, data))
 
+    def cache(self, path, at, size):
+        pass  # Every read is instant here.
+
     def read(self, path, at, size):
         return bytes(self._find(path).cached[at : at + size])
 

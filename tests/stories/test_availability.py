@@ -95,6 +95,20 @@ def test_the_preferred_leader_gets_its_partition_back(seed, commit):
     require_known_outcomes(sim, writes)
 
 
+@in_both_modes
+def test_a_hand_over_refuses_writes_no_longer_than_it_must(seed, commit):
+    """A leader resigns when its last write commits, not at its next review."""
+    sim = Stage(seed, commit=commit)
+    a, b, _ = sim.replicas()
+    sim.fail_over(to=b)
+    sim.delay_messages(a, 0.005)
+    sim.run(2.5)
+    with sim.steady_writes(every=0.002) as writes:
+        sim.run_until(lambda: sim.leadership(a), "A to lead again", within=2)
+    refused_s = 0.002 * sum(write.offset is None for write in writes)
+    require(0 < refused_s < 0.1, "a hand-over is brief", refused_s)
+
+
 def test_a_node_that_hears_nobody_does_not_unseat_the_controller(seed):
     """Its own messages arrive, so each election that it called would raise everyone's term."""
     sim = Stage(seed)

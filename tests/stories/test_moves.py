@@ -271,6 +271,53 @@ def test_a_copy_that_comes_back_does_not_bring_a_deleted_key(seed):
     sim.settle()
 
 
+def test_a_backlog_of_tiny_batches_is_paced_by_their_number(seed):
+    sim, a, b, _, d = begin(seed)
+    for _ in range(6000):
+        sim.write(b"tiny")
+    sim.commit(b"last")
+    began = sim.clock.now
+    sim.move(a, b, d)
+    wait_for_replicas(sim, a, b, d)
+    assert 0.7 < sim.clock.now - began < 2
+
+
+def test_a_backlog_is_read_only_once_it_is_in_memory(seed):
+    sim, a, b, _, d = begin(seed)
+    for _ in range(30):
+        sim.commit(bytes(100_000))
+    cached, cold, read = [], [], a.disk.read
+
+    def watched_read(path, at, size):
+        if not any(
+            path == name and start <= at and at + size <= end for name, start, end in cached
+        ):
+            cold.append(size)
+        return read(path, at, size)
+
+    a.disk.cache = lambda path, at, size: cached.append((path, at, at + size))
+    a.disk.read = watched_read
+    sim.move(a, b, d)
+    wait_for_replicas(sim, a, b, d)
+    assert sum(cold) < 300_000  # The newest records are taken to be there.
+
+
+@in_both_modes
+def test_an_outgoing_leader_hands_over_once(seed, commit):
+    """To the node that is to lead, though another is in sync sooner."""
+    sim, a, b, c, d = begin(seed, commit)
+    sim.delay_messages(d, 0.05)
+    leaders = set()
+
+    def has_moved():
+        leaders.add(sim.leader())
+        return not sim.partition().target
+
+    sim.move(d, b, c)
+    sim.run_until(has_moved, "the move")
+    assert leaders - {None} == {a, d}
+
+
 def test_a_move_copies_its_backlog_at_the_rate_and_still_overtakes_a_producer(seed):
     rate, backlog = 200_000, 1_000_000
     sim, a, b, _, d = begin(seed, profile=Profile(move_rate=rate))

@@ -12,6 +12,7 @@ from tinylog_raft.errors import (
     UnknownProducerError,
 )
 from tinylog_raft.kafka import access, codes
+from tinylog_raft.kafka.hand_over import after_hand_over
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, INT16, INT32, UINT32, MalformedRequestError
 from tinylog_raft.records.batch import read_header
@@ -61,7 +62,16 @@ def _read_topics(frame: memoryview, at: int, count: int) -> list[_Topic]:
 
 
 class _Produce:
-    __slots__ = ("acks", "connection", "parts", "reply", "timeout_s", "unanswered", "version")
+    __slots__ = (
+        "acks",
+        "connection",
+        "is_held",
+        "parts",
+        "reply",
+        "timeout_s",
+        "unanswered",
+        "version",
+    )
 
     def __init__(
         self, connection: OrderedReplies, reply: Reply, version: int, acks: int, timeout_s: float
@@ -73,6 +83,7 @@ class _Produce:
         self.acks = acks
         self.parts: list[bytes] = []
         self.unanswered = 1
+        self.is_held = False
 
     def append(self, slot: int, topic: str, index: int, batch: memoryview) -> None:
         service, acks = self.connection.service, self.acks
@@ -91,7 +102,12 @@ class _Produce:
                 told = _gap_or_stranger(leader, batch, told)
             # Without it, Java retries after UNKNOWN_PRODUCER_ID until it times out.
             log_start = leader.log_start if leader else -1
-            self.fill(slot, index, codes.code_of(told), -1, str(told), log_start)
+            refuse = partial(self.fill, slot, index, codes.code_of(told), -1, str(told), log_start)
+            if leader and leader.is_handing_over and acks and not self.is_held:
+                self.is_held = True
+                after_hand_over(service, leader, refuse)
+            else:
+                refuse()
 
     def settle(self, slot: int, leader: Leader, outcome: int | UnknownOutcomeError) -> None:
         index = leader.partition.index

@@ -62,16 +62,28 @@ class Topics:
         return describe_cluster(core, client) | {"topics": topics}
 
     async def _outwait_failover(self) -> None:
-        """A client asks the moment its leader dies. Answering later spares it a back-off."""
+        """A client asks the moment its leader goes. Answering later spares it a back-off."""
         core, context = self._core, self._core.context
         await self._admin.roll_call()  # The client may have noticed before this node has.
+        resigned = [key for key, partition in core.state.partitions.items() if partition.shunned]
         for _ in range(round(_FAILOVER_WAIT_S / _FAILOVER_POLL_S)):
             members = core.state.members.values()
             gone = [m for m in members if context.liveness.is_gone(m, context.now)]
             has_quorum = 2 * len(gone) < len(members)
-            if not (has_quorum and any(core.state.is_up(member.id) for member in gone)):
+            is_failing_over = any(core.state.is_up(member.id) for member in gone)
+            if not (
+                has_quorum and (is_failing_over or any(map(self._is_changing_hands, resigned)))
+            ):
                 return
             await asyncio.sleep(_FAILOVER_POLL_S)
+
+    def _is_changing_hands(self, partition_id: int) -> bool:
+        """With every replica up, an election takes only a moment."""
+        state = self._core.state
+        partition = state.partitions.get(partition_id)
+        if partition is None or partition.leader is not None:
+            return False
+        return all(map(state.is_up, partition.replicas))
 
     async def _missing(self, name: str, may_create: bool) -> int:
         try:

@@ -19,7 +19,7 @@ from tinylog_raft.metadata.commands import ChangeIsr, Resign
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.records.batch import Buffer, Header
-from tinylog_raft.replication import mover
+from tinylog_raft.replication import mover, throttle
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.echo import Confirmed, Echo
 from tinylog_raft.replication.feed import SILENT_S, Feed
@@ -37,6 +37,9 @@ _NEWEST_BYTES_MAX = 8192
 STUCK_S = 3.0  # Longer than the controller takes to tell a dead follower from a cut link.
 SETTLED_S = 3.0  # How long the preferred leader is in sync before it gets the partition back.
 DRAIN_S = 1.0
+_HEIR_WAIT_S = (
+    0.75  # For a move's preferred leader to get in sync, which spares a second hand-over.
+)
 
 
 class Leader:
@@ -67,6 +70,7 @@ class Leader:
         self._staying: set[NodeId] = set()  # The ISR, less those that should leave it.
         self._refusal: tuple[type[UnavailableError], str] | None = None
         self._draining_since: float | None = None
+        self._is_closed = False
         self._rested_at: Position | None = None
         self._moved_at_version = 0
 
@@ -125,7 +129,7 @@ class Leader:
         self._disk_full_since = None
         if self.learners:
             for learner in self.learners.values():
-                learner.free_bytes += size
+                learner.free_bytes += throttle.cost(self._context.profile.move_rate, size, 1)
         self.newest = (start, memoryview(bytes(batch))) if size <= _NEWEST_BYTES_MAX else None
         wait = wait or self._pending.size + size > UNCOMMITTED_BYTES_SLOW
         self._pending.add(base_offset, log.end, size, now + timeout_s, done if wait else None)
@@ -183,6 +187,8 @@ class Leader:
             self._count_echoes()
         if self.partition.target:
             self._review_move()
+        if self._draining_since is not None:
+            self._resign_if_drained()
 
     def _count(self, node: NodeId, held: Position) -> None:
         # A log that ends in another epoch may have diverged, and could lose an election to one
@@ -203,6 +209,7 @@ class Leader:
             watcher()
 
     def close(self) -> None:
+        self._is_closed = True
         self.echo.give_up(NotLeaderError(f"the leader of {self.partition.name} has changed"))
         self._pending.abandon(f"the leader of {self.partition.name} changed before the commit")
         self._wake_watchers()
@@ -381,27 +388,43 @@ class Leader:
     def is_drained(self) -> bool:
         return self._pending.are_answered
 
+    @property
+    def is_handing_over(self) -> bool:
+        return self._draining_since is not None and not self._is_closed
+
+    @property
+    def _is_outgoing(self) -> bool:
+        return bool(self.partition.former) and self._context.me not in self.partition.target
+
+    @property
+    def _preferred(self) -> NodeId:
+        heirs = self.partition.target if self._is_outgoing else ()
+        return next((node for node in heirs if node in self._staying), self.partition.replicas[0])
+
+    def _resign_if_drained(self) -> None:
+        """As soon as may be, since writes are refused meanwhile."""
+        end = self.log.end
+        # Commits may have stopped for want of a former replica, which only finishing cures.
+        is_quiet = end == self.log.high_watermark or (self._is_outgoing and self.is_drained)
+        if is_quiet and self._held[self._preferred] == end:
+            self._resign()
+
     def _review_leadership(self) -> None:
-        now, partition = self._context.now, self.partition
+        now, partition, preferred = self._context.now, self.partition, self._preferred
         state = self._context.machine.state
-        preferred = partition.replicas[0]
-        is_outgoing = bool(partition.former) and self._context.me not in partition.target
-        if is_outgoing:
-            preferred = next((n for n in partition.target if n in self._staying), preferred)
+        patience_s = SETTLED_S
+        if self._is_outgoing:
+            patience_s = 0 if preferred == partition.replicas[0] else _HEIR_WAIT_S
         if preferred == self._context.me or preferred not in self._staying:
             self._unsettled_at, self._draining_since = now, None
         elif self._draining_since is not None:
-            # Commits may have stopped for want of a former replica, which only finishing cures.
-            is_quiet = self.log.end == self.log.high_watermark or (is_outgoing and self.is_drained)
-            if self._held[preferred] == self.log.end and is_quiet:
-                self._resign()
+            self._resign_if_drained()
             if now - self._draining_since > DRAIN_S:
                 self._unsettled_at, self._draining_since = now, None
-        elif now - self._unsettled_at > (0 if is_outgoing else SETTLED_S) and state.is_up(
-            preferred
-        ):
+        elif now - self._unsettled_at > patience_s and state.is_up(preferred):
             # Finish the writes in hand first, so that none ends with an unknown outcome.
             self._draining_since = now
+            self._resign_if_drained()
         others = [n for n in partition.replicas if n != self._context.me and state.is_up(n)]
         if others and self._is_useless():
             possible = self._rule.heirs(partition) or others

@@ -5,11 +5,13 @@ from tinylog_raft.storage.position import START, Position
 
 class Progress:
     __slots__ = (
+        "cached",
         "compacted_to",
         "echo",
         "first_seen",
         "free_bytes",
         "incarnation",
+        "is_awaiting_disk",
         "keeps_up",
         "owed",
         "owed_since",
@@ -21,6 +23,8 @@ class Progress:
         self.echo = 0
         self.first_seen = START
         self.free_bytes = 0  # For a learner; see `throttle`.
+        self.cached = ("", 0, 0)  # For a learner, a file and a range in it; see `read_ahead`.
+        self.is_awaiting_disk = False
         # A log end that the follower has yet to reach, and since when; None while it has it all.
         self.owed: Position | None = START
         self.owed_since = now

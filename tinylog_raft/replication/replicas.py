@@ -17,6 +17,7 @@ from tinylog_raft.replication.follower import Follower
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.messages import Chunk, Cursor, Fetch, Fetched, SessionLost
 from tinylog_raft.replication.puller import Puller
+from tinylog_raft.replication.read_ahead import is_ready
 from tinylog_raft.replication.shredder import Shredder
 from tinylog_raft.replication.syncer import Syncer
 from tinylog_raft.replication.throttle import Throttle
@@ -24,6 +25,7 @@ from tinylog_raft.storage import retention
 from tinylog_raft.storage.base import Base
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import START, Position
+from tinylog_raft.storage.segment import Run
 from tinylog_raft.storage.store import LogStore
 
 logger = logging.getLogger(__name__)
@@ -48,7 +50,7 @@ class Replicas:
         self._throttle = Throttle(context, self.offer)
         self._shredder = Shredder(context.effects, store.disk)
         self._learning: dict[int, int] = {}  # The move that each learner's log was begun for.
-        self._just_read: dict[tuple[Log, Position], memoryview] = {}
+        self._just_read: dict[tuple[Log, Position], Run] = {}
         self._confessing: set[int] = set()
         self.update(sorted({*store.partition_ids, *context.machine.state.partitions}))
 
@@ -210,11 +212,17 @@ class Replicas:
                 return None
         chunk = _news(leader)
         chunk.after, chunk.echo = wanted, leader.echo.counter
+        batch_count = 1
         try:
             if leader.newest and leader.newest[0] == wanted:
                 chunk.batches = leader.newest[1]
             elif log.contains(wanted):
-                chunk.batches = self._read(log, wanted, max_bytes)
+                if learner:
+                    offer = partial(self.offer, wish.partition_id)
+                    if not is_ready(self._context.effects, log, wanted, max_bytes, learner, offer):
+                        return None
+                run = self._read(log, wanted, max_bytes)
+                chunk.batches, batch_count = run.data, len(run.headers)
             elif wanted < log.start:
                 chunk.base = retention.base_of(log, log.segments[0])
             else:
@@ -225,15 +233,15 @@ class Replicas:
             self.fail(wish.partition_id, error)
             return None
         if learner:
-            self._throttle.spend(learner, len(chunk.batches))
+            self._throttle.spend(learner, len(chunk.batches), batch_count)
         return chunk
 
-    def _read(self, log: Log, wanted: Position, max_bytes: int) -> memoryview:
+    def _read(self, log: Log, wanted: Position, max_bytes: int) -> Run:
         """Followers that keep up want the same bytes at the same moment."""
         key = log, wanted
-        if (data := self._just_read.get(key)) is None:
-            data = self._just_read[key] = log.read_from(wanted, max_bytes).data
-        return data
+        if (run := self._just_read.get(key)) is None:
+            run = self._just_read[key] = log.read_from(wanted, max_bytes)
+        return run
 
     def _news_for(self, wish: Cursor) -> Chunk | None:
         leader = self.leaders.get(wish.partition_id)

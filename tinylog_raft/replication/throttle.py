@@ -8,6 +8,13 @@ from tinylog_raft.replication.progress import Progress
 # Other partitions' commits share the fetch stream, and wait behind one such piece.
 PIECE_BYTES = 128 << 10
 _SAVED_S = 0.1
+_BATCH_COST = 4096
+_BATCHES_PER_S = 4096  # Allowed however low the rate is.
+
+
+def cost(rate: int, size: int, batches: int) -> int:
+    """Both ends work on each batch, so tiny ones at the full rate would take a whole core."""
+    return max(size, batches * min(_BATCH_COST, rate // _BATCHES_PER_S))
 
 
 class Throttle:
@@ -28,7 +35,8 @@ class Throttle:
             self._waiting[partition_id] = None
         return room
 
-    def spend(self, learner: Progress, size: int) -> None:
+    def spend(self, learner: Progress, size: int, batches: int) -> None:
+        size = cost(self._context.profile.move_rate, size, batches)
         # A read may overshoot. The debt stays with whichever of the two allowed it.
         free = min(size, max(learner.free_bytes, 0)) if self._allowance > 0 else size
         learner.free_bytes -= free

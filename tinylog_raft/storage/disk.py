@@ -10,11 +10,16 @@ from weakref import WeakValueDictionary
 
 from tinylog_raft.records.batch import Buffer
 
+_CACHE_STEP_BYTES = 256 << 10
+
 
 class Disk(Protocol):
-    """Only `sync`, `shrink_tree` and `remove_tree` may be called from another thread."""
+    """Only `cache`, `sync`, `shrink_tree` and `remove_tree` may be called from another thread."""
 
     def read(self, path: str, at: int, size: int) -> bytes: ...
+    def cache(self, path: str, at: int, size: int) -> None:
+        """Has a `read` of those bytes, if it comes soon, find them in memory."""
+
     def write(self, path: str, at: int, data: Buffer) -> None:
         """Creates the file if need be. After an error, any part may have been written."""
 
@@ -67,6 +72,12 @@ class LocalDisk:
 
     def read(self, path: str, at: int, size: int) -> bytes:
         return os.pread(self._open(path), size, at)
+
+    def cache(self, path: str, at: int, size: int) -> None:
+        with open(path, "rb", buffering=0) as file:
+            for start in range(at, at + size, _CACHE_STEP_BYTES):
+                if not os.pread(file.fileno(), min(_CACHE_STEP_BYTES, at + size - start), start):
+                    break
 
     def write(self, path: str, at: int, data: Buffer) -> None:
         descriptor = self._open(path, os.O_CREAT)
