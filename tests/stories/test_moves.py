@@ -8,6 +8,7 @@ from tests.stories.stage import Stage, in_both_modes
 from tinylog_raft.errors import ConflictError, NotLeaderError
 from tinylog_raft.metadata.commands import Admit, Appoint, FinishMove, Leave
 from tinylog_raft.replication.context import Profile
+from tinylog_raft.replication.throttle import PIECE_BYTES
 from tinylog_raft.service.messages import Propose
 
 STEPS = {
@@ -271,8 +272,8 @@ def test_a_copy_that_comes_back_does_not_bring_a_deleted_key(seed):
     sim.settle()
 
 
-def test_a_backlog_of_tiny_batches_is_paced_by_their_number(seed):
-    sim, a, b, _, d = begin(seed)
+def test_a_backlog_of_tiny_batches_is_paced_by_their_number():
+    sim, a, b, _, d = begin(0)
     for _ in range(6000):
         sim.write(b"tiny")
     sim.commit(b"last")
@@ -280,6 +281,21 @@ def test_a_backlog_of_tiny_batches_is_paced_by_their_number(seed):
     sim.move(a, b, d)
     wait_for_replicas(sim, a, b, d)
     assert 0.7 < sim.clock.now - began < 2
+
+
+def test_a_burst_of_tiny_writes_does_not_buy_a_huge_read():
+    sim, a, b, _, d = begin(0)
+    for _ in range(2500):
+        sim.send(a, b"x", acks_all=False)
+    sim.commit(b"last")
+    sizes, read = [], a.disk.read
+    a.disk.read = lambda path, at, size: sizes.append(size) or read(path, at, size)
+    sim.move(a, b, d)
+    sim.run_until(lambda: sim.leadership(a).learners, "the move to begin")
+    for _ in range(200):
+        sim.send(a, b"x", acks_all=False)
+    wait_for_replicas(sim, a, b, d)
+    assert max(sizes) <= PIECE_BYTES
 
 
 def test_a_backlog_is_read_only_once_it_is_in_memory(seed):

@@ -37,6 +37,7 @@ class Topics:
         self._core = core
         self._admin = admin
         self._auto_create = auto_create
+        self._slow_elections: set[tuple[int, int]] = set()  # Partitions and epochs.
 
     async def metadata(self, request: Any, version: int, client: Client) -> Fields:
         core = self._core
@@ -76,14 +77,17 @@ class Topics:
             ):
                 return
             await asyncio.sleep(_FAILOVER_POLL_S)
+        partitions = core.state.partitions.values()
+        self._slow_elections = {(p.id, p.epoch) for p in partitions if p.shunned}
 
     def _is_changing_hands(self, partition_id: int) -> bool:
-        """With every replica up, an election takes only a moment."""
+        """With every replica up, an election takes a moment. One that did not is stuck."""
         state = self._core.state
         partition = state.partitions.get(partition_id)
         if partition is None or partition.leader is not None:
             return False
-        return all(map(state.is_up, partition.replicas))
+        is_stuck = (partition_id, partition.epoch) in self._slow_elections
+        return not is_stuck and all(map(state.is_up, partition.replicas))
 
     async def _missing(self, name: str, may_create: bool) -> int:
         try:

@@ -169,6 +169,8 @@ class Leader:
         self._count(self._context.me, self.log.durability.held)
         if self.partition.min_isr == 1 or self.log.durability.syncing:
             self._commit()
+            if self._draining_since is not None:
+                self._resign_if_drained()
 
     def on_cursor(self, node: NodeId, incarnation: int, cursor: Cursor) -> None:
         progress = self._followers.get(node)
@@ -295,6 +297,8 @@ class Leader:
             others = (progress.compacted_to for progress in self._followers.values())
             self.log.tombstones_before = min([self.log.compacted_to, *others])
         self._refusal = self._find_refusal()
+        if self._context.stopping:
+            self._wake_watchers()  # Answers must not wait for a hand-over that may never come.
         if self._refusal and self._refusal[0] is NotEnoughReplicasError:
             self._pending.abandon(self._refusal[1])
         else:
@@ -390,7 +394,7 @@ class Leader:
 
     @property
     def is_handing_over(self) -> bool:
-        return self._draining_since is not None and not self._is_closed
+        return self._draining_since is not None and not (self._is_closed or self._context.stopping)
 
     @property
     def _is_outgoing(self) -> bool:

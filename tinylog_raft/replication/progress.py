@@ -7,6 +7,7 @@ class Progress:
     __slots__ = (
         "cached",
         "compacted_to",
+        "cost_per_byte",
         "echo",
         "first_seen",
         "free_bytes",
@@ -23,6 +24,7 @@ class Progress:
         self.echo = 0
         self.first_seen = START
         self.free_bytes = 0  # For a learner; see `throttle`.
+        self.cost_per_byte = 64.0  # Of its last read; until then, that of the smallest batches.
         self.cached = ("", 0, 0)  # For a learner, a file and a range in it; see `read_ahead`.
         self.is_awaiting_disk = False
         # A log end that the follower has yet to reach, and since when; None while it has it all.

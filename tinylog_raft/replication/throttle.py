@@ -1,5 +1,6 @@
 """Pacing what a node sends to learners, so that a move leaves room for producers."""
 
+import math
 from collections.abc import Callable
 
 from tinylog_raft.replication.context import Context
@@ -10,11 +11,13 @@ PIECE_BYTES = 128 << 10
 _SAVED_S = 0.1
 _BATCH_COST = 4096
 _BATCHES_PER_S = 4096  # Allowed however low the rate is.
+_BATCHES_COST_MAX = 8 << 20  # A read that meets tiny batches unawares must not stop moves for long.
 
 
 def cost(rate: int, size: int, batches: int) -> int:
     """Both ends work on each batch, so tiny ones at the full rate would take a whole core."""
-    return max(size, batches * min(_BATCH_COST, rate // _BATCHES_PER_S))
+    each = min(_BATCH_COST, rate // _BATCHES_PER_S)
+    return max(size, min(batches * each, _BATCHES_COST_MAX))
 
 
 class Throttle:
@@ -30,17 +33,20 @@ class Throttle:
         self._waiting: dict[int, None] = {}
 
     def room(self, partition_id: int, learner: Progress) -> int:
-        room = max(learner.free_bytes, PIECE_BYTES if self._allowance > 0 else 0)
+        free = math.ceil(learner.free_bytes / learner.cost_per_byte)
+        room = max(free, PIECE_BYTES if self._allowance > 0 else 0)
         if not room:
             self._waiting[partition_id] = None
         return room
 
     def spend(self, learner: Progress, size: int, batches: int) -> None:
-        size = cost(self._context.profile.move_rate, size, batches)
+        price = cost(self._context.profile.move_rate, size, batches)
+        if size:
+            learner.cost_per_byte = price / size
         # A read may overshoot. The debt stays with whichever of the two allowed it.
-        free = min(size, max(learner.free_bytes, 0)) if self._allowance > 0 else size
+        free = min(price, max(learner.free_bytes, 0)) if self._allowance > 0 else price
         learner.free_bytes -= free
-        self._allowance -= size - free
+        self._allowance -= price - free
 
     def tick(self) -> None:
         now, rate = self._context.now, self._context.profile.move_rate
