@@ -2,6 +2,7 @@
 
 import asyncio
 import resource
+import threading
 import time
 from contextlib import ExitStack
 
@@ -112,10 +113,12 @@ def test_only_so_many_passwords_wait_to_be_checked(tmp_path):
     password = PASSWORDS["read"].encode()
 
     async def log_in_together():
-        logins = (known.log_in("read", password) for _ in range(1001))
+        logins = [asyncio.create_task(known.log_in("read", password)) for _ in range(1001)]
+        asyncio.get_running_loop().call_soon(all_have_asked.set)
         return await asyncio.gather(*logins, return_exceptions=True)
 
-    known._hashing.submit(time.sleep, 0.5)  # Or the first would be remembered at once.
+    all_have_asked = threading.Event()
+    known._hashing.submit(all_have_asked.wait, 60)  # Or the first would be remembered at once.
     *taken, refused = asyncio.run(log_in_together())
     assert {user.name for user in taken} == {"read"}
     assert isinstance(refused, UnavailableError)
