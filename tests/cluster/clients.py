@@ -87,8 +87,12 @@ class Writer:
             expected = [(number, number) for number in range(self.sent[place])]
             found = [(at, int(value)) for at, value in read(kcat, self._cluster, *place)]
             for name, pairs in [("acknowledged", self.acknowledged[place]), ("read", found)]:
-                wrong = [pair for pair in zip_longest(pairs, expected) if pair[0] != pair[1]]
-                assert not wrong, f"{place}: {name} {wrong[0][0]} instead of {wrong[0][1]}"
+                check_same(f"{place}: {name}", pairs, expected)
+
+
+def check_same(what, found, expected):
+    wrong = [pair for pair in zip_longest(found, expected) if pair[0] != pair[1]]
+    assert not wrong, f"{what} {wrong[0][0]} instead of {wrong[0][1]}"
 
 
 def read(kcat, cluster, topic, partition=0):

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 from confluent_kafka import Consumer
 
-from tests.cluster.clients import MODES, Writer
+from tests.cluster.clients import MODES, Writer, check_same
 from tinylog_raft.client.admin import Admin
 from tinylog_raft.testing.waiting import wait_for
 
@@ -67,5 +67,5 @@ def load(brokers):
     finally:
         group.close()
     for place, numbers in sent.items():
-        assert writer.acknowledged[place] == list(enumerate(numbers))
-        assert group.seen[place] == numbers
+        check_same(f"{place}: acknowledged", writer.acknowledged[place], enumerate(numbers))
+        check_same(f"{place}: read", group.seen[place], numbers)

@@ -15,7 +15,7 @@ from tinylog_raft.kafka import access, codes
 from tinylog_raft.kafka.hand_over import after_hand_over
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, INT16, INT32, UINT32, MalformedRequestError
-from tinylog_raft.records.batch import read_header
+from tinylog_raft.records.batch import HEADER_BYTES, read_header
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.pending import Acknowledge
 from tinylog_raft.service import partitions
@@ -88,16 +88,17 @@ class _Produce:
     def append(self, slot: int, topic: str, index: int, batch: memoryview) -> None:
         service, acks = self.connection.service, self.acks
         core, traffic = service.core, service.meters.kafka
-        leader = None
+        leader, head = None, batch[:HEADER_BYTES].tobytes()
         try:
             check_not_internal(topic)
             leader = partitions.leader_of(core, topic, index)
-            done: Acknowledge = partial(self.settle, slot, leader)
+            done: Acknowledge = partial(self.settle, slot, topic, leader, head)
             if traffic.appends % TIMED_ONE_IN == 1 and acks < 0:
                 done = traffic.timed(done)
             partitions.append(core, leader, batch, acks < 0, self.timeout_s, done)
         except TinylogError as error:
-            told = self.connection.refusals.to_tell(topic, index, batch, error)
+            told = self.connection.refusals.to_tell(topic, index, head, error)
+            assert isinstance(told, TinylogError)
             if leader and acks < 0 and isinstance(told, OutOfSequenceError):
                 told = _gap_or_stranger(leader, batch, told)
             # Without it, Java retries after UNKNOWN_PRODUCER_ID until it times out.
@@ -109,13 +110,16 @@ class _Produce:
             else:
                 refuse()
 
-    def settle(self, slot: int, leader: Leader, outcome: int | UnknownOutcomeError) -> None:
+    def settle(
+        self, slot: int, topic: str, leader: Leader, head: bytes, outcome: int | UnknownOutcomeError
+    ) -> None:
         index = leader.partition.index
-        if isinstance(outcome, int):
-            self.fill(slot, index, codes.NONE, outcome, None, leader.log_start)
+        told = self.connection.refusals.to_tell(topic, index, head, outcome)
+        if isinstance(told, int):
+            self.fill(slot, index, codes.NONE, told, None, leader.log_start)
         else:
             # Of the retriable codes, only this one and a time-out tell clients "may be written".
-            self.fill(slot, index, codes.NOT_ENOUGH_REPLICAS_AFTER_APPEND, -1, str(outcome))
+            self.fill(slot, index, codes.NOT_ENOUGH_REPLICAS_AFTER_APPEND, -1, str(told))
 
     def fill(
         self,

@@ -1,8 +1,8 @@
-"""Keeps a passing refusal from looking like a gap in a producer's sequence.
+"""Makes a batch share the passing refusal of the one that was sent just ahead of it.
 
-When a batch is refused for now, those sent behind it are out of sequence. Told so, librdkafka
-starts a new producer epoch and renumbers every unanswered batch, on all partitions; any that a dead
-leader had already written is then stored twice. So they get the refusal that the first one got.
+Any other answer misleads librdkafka. Told of a gap, it starts a new producer epoch and renumbers
+every unanswered batch, on all partitions; any that a dead leader had already written is then stored
+twice. Told of success, it never retries the first batch, and reports it without an offset.
 """
 
 from tinylog_raft.errors import (
@@ -26,19 +26,24 @@ class Refusals:
         self._last: dict[tuple[str, int, int, int], tuple[int, type[TinylogError], str]] = {}
 
     def to_tell(
-        self, topic: str, index: int, batch: memoryview, error: TinylogError
-    ) -> TinylogError:
-        header = read_header(batch) if len(batch) >= HEADER_BYTES else None
+        self, topic: str, index: int, head: bytes, outcome: int | TinylogError
+    ) -> int | TinylogError:
+        """`head` is the start of the batch, and `outcome` its offset or its refusal."""
+        if not self._last and isinstance(outcome, int):
+            return outcome
+        header = read_header(head) if len(head) >= HEADER_BYTES else None
         if header is None or header.producer_id < 0:
-            return error
+            return outcome
         key = topic[:_TEXT_MAX], index, header.producer_id, header.producer_epoch
         last = self._last.pop(key, None)
-        is_gap = isinstance(error, OutOfSequenceError | UnknownProducerError)
-        if is_gap and last and last[0] == header.base_sequence:
-            error = last[1](last[2])
-        if isinstance(error, UnavailableError | UnknownTopicError | UnknownOutcomeError):
+        if last and last[0] == header.base_sequence:
+            if isinstance(outcome, int):
+                outcome = UnknownOutcomeError("the batch before this one must be sent again first")
+            elif isinstance(outcome, OutOfSequenceError | UnknownProducerError):
+                outcome = last[1](last[2])
+        if isinstance(outcome, UnavailableError | UnknownTopicError | UnknownOutcomeError):
             if len(self._last) >= ENTRIES_MAX:
                 self._last.clear()
             following = (header.base_sequence + header.record_count) & SEQUENCE_MASK
-            self._last[key] = following, type(error), str(error)[:_TEXT_MAX]
-        return error
+            self._last[key] = following, type(outcome), str(outcome)[:_TEXT_MAX]
+        return outcome
