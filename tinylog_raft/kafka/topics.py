@@ -66,7 +66,7 @@ class Topics:
         """A client asks the moment its leader goes. Answering later spares it a back-off."""
         core, context = self._core, self._core.context
         await self._admin.roll_call()  # The client may have noticed before this node has.
-        resigned = [key for key, partition in core.state.partitions.items() if partition.shunned]
+        resigned = [partition.id for partition in self._resigned()]
         for _ in range(round(_FAILOVER_WAIT_S / _FAILOVER_POLL_S)):
             members = core.state.members.values()
             gone = [m for m in members if context.liveness.is_gone(m, context.now)]
@@ -77,8 +77,12 @@ class Topics:
             ):
                 return
             await asyncio.sleep(_FAILOVER_POLL_S)
-        partitions = core.state.partitions.values()
-        self._slow_elections = {(p.id, p.epoch) for p in partitions if p.shunned}
+        self._slow_elections = {(partition.id, partition.epoch) for partition in self._resigned()}
+
+    def _resigned(self) -> list[Partition]:
+        machine = self._core.context.machine
+        leaderless = (machine.state.partitions[key] for key in machine.leaderless)
+        return [partition for partition in leaderless if partition.shunned]
 
     def _is_changing_hands(self, partition_id: int) -> bool:
         """With every replica up, an election takes a moment. One that did not is stuck."""

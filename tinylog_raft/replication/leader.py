@@ -25,7 +25,7 @@ from tinylog_raft.replication.echo import Confirmed, Echo
 from tinylog_raft.replication.feed import SILENT_S, Feed
 from tinylog_raft.replication.messages import Cursor
 from tinylog_raft.replication.pending import Acknowledge, PendingWrites
-from tinylog_raft.replication.progress import Progress
+from tinylog_raft.replication.progress import Learner, Progress
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import START, Position
 
@@ -37,9 +37,8 @@ _NEWEST_BYTES_MAX = 8192
 STUCK_S = 3.0  # Longer than the controller takes to tell a dead follower from a cut link.
 SETTLED_S = 3.0  # How long the preferred leader is in sync before it gets the partition back.
 DRAIN_S = 1.0
-_HEIR_WAIT_S = (
-    0.75  # For a move's preferred leader to get in sync, which spares a second hand-over.
-)
+# For a move's preferred leader to get in sync, which spares a second hand-over.
+_HEIR_WAIT_S = 0.75
 
 
 class Leader:
@@ -70,7 +69,6 @@ class Leader:
         self._staying: set[NodeId] = set()  # The ISR, less those that should leave it.
         self._refusal: tuple[type[UnavailableError], str] | None = None
         self._draining_since: float | None = None
-        self._is_closed = False
         self._rested_at: Position | None = None
         self._moved_at_version = 0
 
@@ -78,8 +76,12 @@ class Leader:
         partition, context = self.partition, self._context
         nodes = (*partition.replicas, *partition.learners)
         self.epoch = partition.epoch
-        self._followers = {node: Progress(context.now) for node in nodes if node != context.me}
-        self.learners = {node: self._followers[node] for node in partition.learners}
+        self.learners = {node: Learner(context.now) for node in partition.learners}
+        self._followers = {
+            node: self.learners.get(node) or Progress(context.now)
+            for node in nodes
+            if node != context.me
+        }
         self._feeds = [self._feed_to(node) for node in self._followers]
         self._held = dict.fromkeys(nodes, START)
         self._joining: set[NodeId] = set()
@@ -128,8 +130,9 @@ class Leader:
             raise
         self._disk_full_since = None
         if self.learners:
+            price = throttle.cost(self._context.profile.move_rate, size, 1)
             for learner in self.learners.values():
-                learner.free_bytes += throttle.cost(self._context.profile.move_rate, size, 1)
+                learner.free_bytes += price
         self.newest = (start, memoryview(bytes(batch))) if size <= _NEWEST_BYTES_MAX else None
         wait = wait or self._pending.size + size > UNCOMMITTED_BYTES_SLOW
         self._pending.add(base_offset, log.end, size, now + timeout_s, done if wait else None)
@@ -169,8 +172,7 @@ class Leader:
         self._count(self._context.me, self.log.durability.held)
         if self.partition.min_isr == 1 or self.log.durability.syncing:
             self._commit()
-            if self._draining_since is not None:
-                self._resign_if_drained()
+            self._resign_if_drained()
 
     def on_cursor(self, node: NodeId, incarnation: int, cursor: Cursor) -> None:
         progress = self._followers.get(node)
@@ -189,8 +191,7 @@ class Leader:
             self._count_echoes()
         if self.partition.target:
             self._review_move()
-        if self._draining_since is not None:
-            self._resign_if_drained()
+        self._resign_if_drained()
 
     def _count(self, node: NodeId, held: Position) -> None:
         # A log that ends in another epoch may have diverged, and could lose an election to one
@@ -211,7 +212,7 @@ class Leader:
             watcher()
 
     def close(self) -> None:
-        self._is_closed = True
+        self._draining_since = None
         self.echo.give_up(NotLeaderError(f"the leader of {self.partition.name} has changed"))
         self._pending.abandon(f"the leader of {self.partition.name} changed before the commit")
         self._wake_watchers()
@@ -394,7 +395,7 @@ class Leader:
 
     @property
     def is_handing_over(self) -> bool:
-        return self._draining_since is not None and not (self._is_closed or self._context.stopping)
+        return self._draining_since is not None and not self._context.stopping
 
     @property
     def _is_outgoing(self) -> bool:
@@ -407,6 +408,8 @@ class Leader:
 
     def _resign_if_drained(self) -> None:
         """As soon as may be, since writes are refused meanwhile."""
+        if self._draining_since is None:
+            return
         end = self.log.end
         # Commits may have stopped for want of a former replica, which only finishing cures.
         is_quiet = end == self.log.high_watermark or (self._is_outgoing and self.is_drained)

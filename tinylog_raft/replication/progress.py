@@ -5,14 +5,10 @@ from tinylog_raft.storage.position import START, Position
 
 class Progress:
     __slots__ = (
-        "cached",
         "compacted_to",
-        "cost_per_byte",
         "echo",
         "first_seen",
-        "free_bytes",
         "incarnation",
-        "is_awaiting_disk",
         "keeps_up",
         "owed",
         "owed_since",
@@ -23,10 +19,6 @@ class Progress:
         self.compacted_to = 0
         self.echo = 0
         self.first_seen = START
-        self.free_bytes = 0  # For a learner; see `throttle`.
-        self.cost_per_byte = 64.0  # Of its last read; until then, that of the smallest batches.
-        self.cached = ("", 0, 0)  # For a learner, a file and a range in it; see `read_ahead`.
-        self.is_awaiting_disk = False
         # A log end that the follower has yet to reach, and since when; None while it has it all.
         self.owed: Position | None = START
         self.owed_since = now
@@ -41,3 +33,16 @@ class Progress:
 
     def is_late(self, now: float, lag_s: float) -> bool:
         return self.owed is not None and now - self.owed_since > lag_s
+
+
+class Learner(Progress):
+    """A follower with a backlog to copy, which `throttle` and `read_ahead` pace."""
+
+    __slots__ = ("cached", "cost_per_byte", "free_bytes", "is_awaiting_disk")
+
+    def __init__(self, now: float) -> None:
+        super().__init__(now)
+        self.free_bytes = 0
+        self.cost_per_byte = 64.0  # Of its last read; until then, that of the smallest batches.
+        self.cached = ("", 0, 0)  # A file, and a range in it.
+        self.is_awaiting_disk = False

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tinylog_raft.replication.context import Effects
-from tinylog_raft.replication.progress import Progress
+from tinylog_raft.replication.progress import Learner
 from tinylog_raft.replication.throttle import PIECE_BYTES
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import Position
@@ -20,7 +20,7 @@ def is_ready(
     log: Log,
     wanted: Position,
     max_bytes: int,
-    learner: Progress,
+    learner: Learner,
     on_ready: Callable[[], None],
 ) -> bool:
     """Whether the read would find its bytes in memory. If not, `on_ready` is called later."""

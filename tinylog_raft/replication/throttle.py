@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 
 from tinylog_raft.replication.context import Context
-from tinylog_raft.replication.progress import Progress
+from tinylog_raft.replication.progress import Learner
 
 # Other partitions' commits share the fetch stream, and wait behind one such piece.
 PIECE_BYTES = 128 << 10
@@ -32,14 +32,14 @@ class Throttle:
         self._topped_up_at = context.now
         self._waiting: dict[int, None] = {}
 
-    def room(self, partition_id: int, learner: Progress) -> int:
+    def room(self, partition_id: int, learner: Learner) -> int:
         free = math.ceil(learner.free_bytes / learner.cost_per_byte)
         room = max(free, PIECE_BYTES if self._allowance > 0 else 0)
         if not room:
             self._waiting[partition_id] = None
         return room
 
-    def spend(self, learner: Progress, size: int, batches: int) -> None:
+    def spend(self, learner: Learner, size: int, batches: int) -> None:
         price = cost(self._context.profile.move_rate, size, batches)
         if size:
             learner.cost_per_byte = price / size
