@@ -53,11 +53,7 @@ def test_the_largest_body_of_a_restore(single, topic):
     assert restore(single, topic, 64 * MIB) == (200, {"end": 2})
 
 
-ONE_OVER = pytest.mark.xfail(strict=True, reason="the route takes one byte more than is documented")
-
-
-@pytest.mark.parametrize("over", [pytest.param(1, marks=ONE_OVER), 2])
-def test_a_larger_body_is_not_restored(single, topic, over):
-    status, refusal = restore(single, topic, 64 * MIB + over)
+def test_a_larger_body_is_not_restored(single, topic):
+    status, refusal = restore(single, topic, 64 * MIB + 1)
     assert status == 413
     assert "a body has at most" in refusal["message"]

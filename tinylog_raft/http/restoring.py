@@ -22,7 +22,7 @@ def routes_of(node: Node, forwarder: Forwarder) -> list[web.RouteDef]:
         topic, end = request.match_info["topic"], Query(request, "end").integer("end")
         index = parse_integer("partition", request.match_info["partition"], 0, INT32_MAX)
         check_not_internal(topic)
-        body = await read_body(request, BATCH_BYTES_MAX + 1)
+        body = await read_body(request, BATCH_BYTES_MAX)
 
         async def here() -> web.Response:
             partition = LedPartition(node.service(), topic, index)
