@@ -345,3 +345,17 @@ def test_a_move_copies_its_backlog_at_the_rate_and_still_overtakes_a_producer(se
         sim.write(bytes(10_000))  # Twice the rate.
         sim.run(5_000 / rate)
     assert 0.7 < (sim.clock.now - began) / (backlog / rate) < 1.2
+
+
+def test_a_learner_that_is_behind_is_not_sent_each_new_write_alone(seed):
+    sim, a, b, _, d = begin(seed, profile=Profile(move_rate=1000))
+    for _ in range(100):
+        sim.commit(bytes(10_000))
+    sim.move(a, b, d)
+    sim.run(1)
+    ends = set()
+    for _ in range(20):
+        sim.commit(bytes(10_000))
+        ends.add(sim.log(d).end)
+    assert sim.partition().learners
+    assert 2 <= len(ends) <= 4

@@ -33,11 +33,12 @@ class Throttle:
         self._waiting: dict[int, None] = {}
 
     def room(self, partition_id: int, learner: Learner) -> int:
-        free = math.ceil(learner.free_bytes / learner.cost_per_byte)
-        room = max(free, PIECE_BYTES if self._allowance > 0 else 0)
-        if not room:
+        # What is free is saved up too, or each new write would cost a reply and a sync of its own.
+        if self._allowance <= 0 and learner.free_bytes < PIECE_BYTES:
             self._waiting[partition_id] = None
-        return room
+            return 0
+        free = math.ceil(learner.free_bytes / learner.cost_per_byte)
+        return max(free, PIECE_BYTES if self._allowance > 0 else 0)
 
     def spend(self, learner: Learner, size: int, batches: int) -> None:
         price = cost(self._context.profile.move_rate, size, batches)
