@@ -22,6 +22,7 @@ from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.kafka.connection import KafkaConnection
 from tinylog_raft.kafka.served import Served
 from tinylog_raft.kafka.topics import Topics
+from tinylog_raft.node import write_behind
 from tinylog_raft.node.config import Config
 from tinylog_raft.node.founding import Founder
 from tinylog_raft.node.port import Port, bind
@@ -220,7 +221,11 @@ class Node:
         with contextlib.suppress(ValueError, OSError):
             wanted = min(_OPEN_FILES_WANTED, most if most > 0 else _OPEN_FILES_WANTED)
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
-        disk = LocalDisk(open_files_max=resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4)
+        start_writing = write_behind.system_call()
+        disk = LocalDisk(
+            open_files_max=resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4,
+            on_write=write_behind.WriteBehind(start_writing).note if start_writing else None,
+        )
         page = self._directory.open_page(Path(self._config.runtime_dir))
         try:
             logs = LogStore(disk, str(self._directory.root), page)

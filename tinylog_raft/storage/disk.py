@@ -5,6 +5,7 @@ import errno
 import os
 import shutil
 import threading
+from collections.abc import Callable
 from typing import Protocol
 from weakref import WeakValueDictionary
 
@@ -49,7 +50,14 @@ class Disk(Protocol):
 class LocalDisk:
     """The file system, with a bounded cache of open files."""
 
-    def __init__(self, open_files_max: int = 512, *, read_only: bool = False) -> None:
+    def __init__(
+        self,
+        open_files_max: int = 512,
+        *,
+        read_only: bool = False,
+        on_write: Callable[[str, int, int], None] | None = None,
+    ) -> None:
+        self._on_write = on_write  # Told the path, the position and the size.
         self._descriptors: dict[str, int] = {}
         self._open_files_max = open_files_max
         self._mode = os.O_RDONLY if read_only else os.O_RDWR
@@ -84,6 +92,8 @@ class LocalDisk:
         written = os.pwrite(descriptor, data, at)
         while written < len(data):
             written += os.pwrite(descriptor, memoryview(data)[written:], at + written)
+        if self._on_write:
+            self._on_write(path, at, written)
 
     def size(self, path: str) -> int:
         try:
