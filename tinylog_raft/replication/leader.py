@@ -189,8 +189,6 @@ class Leader:
         self._commit()
         if self.echo.is_awaited:
             self._count_echoes()
-        if self.partition.target:
-            self._review_move()
         self._resign_if_drained()
 
     def _count(self, node: NodeId, held: Position) -> None:
@@ -358,6 +356,9 @@ class Leader:
         self._joining = awaited | (self._proposed or set())
 
     def _review_move(self) -> None:
+        """Only in a review, so that the steps of many moves share one request. Each step holds up
+        commits until the followers hear of it, and those pauses then overlap.
+        """
         partition, context = self.partition, self._context
         if self._moved_at_version == partition.version or self.log.damaged:
             return
