@@ -98,7 +98,6 @@ class _Produce:
             partitions.append(core, leader, batch, acks < 0, self.timeout_s, done)
         except TinylogError as error:
             told = self.connection.refusals.to_tell(topic, index, head, error)
-            assert isinstance(told, TinylogError)
             if leader and acks < 0 and isinstance(told, OutOfSequenceError):
                 told = _gap_or_stranger(leader, batch, told)
             # Without it, Java retries after UNKNOWN_PRODUCER_ID until it times out.
@@ -114,12 +113,12 @@ class _Produce:
         self, slot: int, topic: str, leader: Leader, head: bytes, outcome: int | UnknownOutcomeError
     ) -> None:
         index = leader.partition.index
-        told = self.connection.refusals.to_tell(topic, index, head, outcome)
-        if isinstance(told, int):
-            self.fill(slot, index, codes.NONE, told, None, leader.log_start)
+        outcome = self.connection.refusals.outcome_to_tell(topic, index, head, outcome)
+        if isinstance(outcome, int):
+            self.fill(slot, index, codes.NONE, outcome, None, leader.log_start)
         else:
             # Of the retriable codes, only this one and a time-out tell clients "may be written".
-            self.fill(slot, index, codes.NOT_ENOUGH_REPLICAS_AFTER_APPEND, -1, str(told))
+            self.fill(slot, index, codes.NOT_ENOUGH_REPLICAS_AFTER_APPEND, -1, str(outcome))
 
     def fill(
         self,
