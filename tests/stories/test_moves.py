@@ -359,3 +359,20 @@ def test_a_learner_that_is_behind_is_not_sent_each_new_write_alone(seed):
         ends.add(sim.log(d).end)
     assert sim.partition().learners
     assert 2 <= len(ends) <= 4
+
+
+def test_a_small_move_does_not_wait_for_a_large_one(seed):
+    sim, a, b, _, d = begin(
+        seed, replica_lag=2000, partitions=6, profile=Profile(move_rate=100_000)
+    )
+    large = next(index for index in range(1, 6) if sim.leader(index) is a)
+    for _ in range(30):
+        sim.write(bytes(50_000), large)
+    holders = sim.replicas(large)
+    sim.move(*holders[:2], next(node for node in sim.nodes if node not in holders), index=large)
+    sim.run(1)
+    sim.move(a, b, d)
+    while sim.partition().target and sim.partition(large).learners:
+        sim.send(a, bytes(100))
+        sim.run(0.037)
+    assert sim.partition(large).learners

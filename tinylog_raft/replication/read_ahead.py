@@ -29,6 +29,7 @@ def is_ready(
     segment, at, _ = log.locate(wanted)
     size = max(max_bytes, PIECE_BYTES)
     is_new = segment is log.segments[-1] and segment.size - at <= size
+    learner.is_far_behind = not is_new
     path, start, end = learner.cached
     if is_new or (path == segment.path and start <= at <= end - size):
         return True

@@ -33,8 +33,10 @@ class Throttle:
         self._waiting: dict[int, None] = {}
 
     def room(self, partition_id: int, learner: Learner) -> int:
-        # What is free is saved up too, or each new write would cost a reply and a sync of its own.
-        if self._allowance <= 0 and learner.free_bytes < PIECE_BYTES:
+        # Saved up, or each new write would cost a reply and a sync of its own. But near the end,
+        # a learner has to show that it keeps up.
+        least = PIECE_BYTES if learner.is_far_behind else 1
+        if self._allowance <= 0 and learner.free_bytes < least:
             self._waiting[partition_id] = None
             return 0
         free = math.ceil(learner.free_bytes / learner.cost_per_byte)
