@@ -1,3 +1,5 @@
+import resource
+
 import pytest
 
 from tests.limits.capped import cap
@@ -26,3 +28,11 @@ def topic(single, topic_name):
     single.create_topic(topic_name, max_batch_bytes="64MiB", fsync="never")
     yield topic_name
     single.admin.delete_topic(topic_name)
+
+
+@pytest.fixture
+def _many_descriptors():
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 6000), hard))
+    yield
+    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))

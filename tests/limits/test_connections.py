@@ -24,14 +24,14 @@ FILES = 200
 VERSIONS = wire.framed(wire.encode(wire.api_versions()))
 
 
-def limit_files(node):
-    resource.prlimit(node.pid, resource.RLIMIT_NOFILE, (FILES, FILES))
+def limit_files(node, files=FILES):
+    resource.prlimit(node.pid, resource.RLIMIT_NOFILE, (files, files))
 
 
-def crowd(stack, node):
+def crowd(stack, node, files=FILES):
     """Kafka clients, until one is turned away."""
     taken = []
-    for _ in range(FILES):
+    for _ in range(files):
         client = connect(stack, node.address, VERSIONS)
         try:
             if not client.recv(1):
@@ -155,14 +155,24 @@ def test_a_client_has_a_minute_to_finish_what_it_began(make_secured):
         late.append(connect(stack, address, b"\x16\x03"))  # The start of a TLS handshake.
         late.append(stranger := connect(stack, address, tls=tls))
         idle = stack.enter_context(cluster.connect("write"))
+        large = wire.framed(wire.encode(wire.produce("log", batch(bytes(1 << 20)))))
+        steady, slow = (stack.enter_context(cluster.connect("write")).socket for _ in range(2))
+        for client in steady, slow:
+            client.sendall(large[:100])
         silent_peer = connect(stack, address, b"TLOG", tls)
         while time.monotonic() < began + 55:
             stranger.sendall(VERSIONS)  # Busy, but never logged in.
             time.sleep(1)
         assert is_closed(silent_peer)
+        late.append(slow)
         assert not any(map(is_closed, late))
+        slow.settimeout(60)
+        slow.sendall(large[100 : 255 << 10])
+        steady.sendall(large[100 : 257 << 10])
         for client, rest in timely:
             client.sendall(rest)
             assert client.recv(1)
         wait_for(lambda: all(map(is_closed, late)), "the late ones to be closed", 30)
+        steady.sendall(large[257 << 10 :])
+        assert steady.recv(1)
         assert idle.ask(wire.api_versions()).error_code == 0

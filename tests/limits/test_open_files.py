@@ -53,13 +53,16 @@ def test_log_files_get_a_quarter(make_cluster, monkeypatch):
     wait_for(lambda: log_files() == 0.25 * FILES, "exactly the share of log files")
 
 
-def test_only_the_newest_connections_past_the_clients_share_are_kept(make_cluster):
+@pytest.mark.usefixtures("_many_descriptors")
+@pytest.mark.parametrize(
+    ("files", "most"), [(200, 10), pytest.param(6000, 256, marks=pytest.mark.long)]
+)
+def test_only_the_newest_connections_past_the_clients_share_are_kept(make_cluster, files, most):
     [node] = cap(make_cluster(size=1)).nodes
-    limit_files(node)
-    most = int(0.05 * FILES)
+    limit_files(node, files)
     with ExitStack() as stack:
         # A place that comes free below the share would make a client of the next caller.
-        crowd(stack, node)
+        crowd(stack, node, files)
         wait_for(lambda: crowd(stack, node) == [], "no place for a client")
         oldest, *newest = (connect(stack, node.address) for _ in range(most + 1))
         wait_for(lambda: is_closed(oldest), "the oldest to be closed", 30)

@@ -1,6 +1,5 @@
 """What goes on, what waits and what is refused while the memory for clients is used up."""
 
-import resource
 import select
 import threading
 import time
@@ -14,6 +13,7 @@ from tests.kafka import wire
 from tests.kafka.wire import Connection
 from tests.limits.capped import MIB, answer_to, cap, connect, head, is_closed
 from tests.limits.exact import batch_of_size, write_of_size
+from tinylog_raft.records.runs import MEDIA_TYPE
 from tinylog_raft.testing.waiting import wait_for
 
 SMALL = 64 << 10
@@ -24,14 +24,6 @@ def node(make_cluster):
     cluster = cap(make_cluster(size=1))
     cluster.admin.alter_topic("log", {"fsync": "never"})
     return cluster.nodes[0]
-
-
-@pytest.fixture
-def _many_descriptors():
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, 2048), hard))
-    yield
-    resource.setrlimit(resource.RLIMIT_NOFILE, (soft, hard))
 
 
 @contextmanager
@@ -99,6 +91,25 @@ def test_only_a_large_fetch_waits(node):
             assert len(kafka.read("log", 0).records) == SMALL
             assert not kafka.read("log", 1).records
         assert len(patient.receive(poll).responses[0].partitions[0].records) == SMALL + 1
+
+
+@pytest.mark.long
+def test_only_a_large_read_over_http_waits(node):
+    def ask(topic):
+        request = head("GET", f"/v1/topics/{topic}/partitions/0/records", f"Accept: {MEDIA_TYPE}")
+        return connect(stack, node.address, request)
+
+    with Connection(node.address) as kafka, ExitStack() as stack:
+        for topic, size in ("small", SMALL), ("large", SMALL + 1):
+            node.admin.create_topic(topic)
+            kafka.end(topic)
+            assert kafka.write(topic, batch_of_size(size)).error_code == 0
+        with room_used_up(node):
+            patient = ask("large")
+            for _ in range(3):
+                assert b" 200 " in ask("small").recv(100)
+            assert not select.select([patient], [], [], 0)[0]
+        assert b" 200 " in patient.recv(100)
 
 
 @pytest.mark.long
