@@ -128,13 +128,13 @@ def test_a_joint_commit_needs_a_majority_of_both_sets(seed, left_out):
     finish = hold(sim, FinishMove)
     sim.move(a, b, d)
     sim.run_until(lambda: finish.caught, "the leader to propose the end")
-    sim.hide_metadata_from(a)
+    for node in a, c:
+        sim.hide_metadata_from(node)
     if left_out == "target":
         finish.release()
         wait_for_replicas(sim, a, b, d)
     sim.starve(b, d if left_out == "target" else c)
-    for node in c, d:
-        sim.hide_metadata_from(node)
+    sim.hide_metadata_from(d)
     write = sim.send(a, b"on a majority of one set")
     sim.run(0.3)
     assert write.offset is None
