@@ -1,10 +1,13 @@
 """Refusals are told as batches arrive, and commits later, so they reach `Refusals` out of order."""
 
+import tracemalloc
+
 import pytest
 
 from tests.kafka.wire import batch
 from tinylog_raft.errors import NotLeaderError, OutOfSequenceError, UnknownOutcomeError
 from tinylog_raft.kafka.refusals import Refusals
+from tinylog_raft.kafka.schemas import ENTRIES_MAX
 
 A, B, C = (("t", 0, batch(b"a", producer=(7, 0, sequence))) for sequence in range(3))
 UNKNOWN, DRAINING = UnknownOutcomeError("unknown"), NotLeaderError("draining")
@@ -31,3 +34,25 @@ def test_a_batch_whose_forerunner_was_retried_elsewhere_is_put_off_only_once():
     refusals.to_tell(*A, DRAINING)
     assert isinstance(refusals.outcome_to_tell(*B, 1), UnknownOutcomeError)
     assert refusals.outcome_to_tell(*B, 1) == 1
+
+
+def test_an_unknown_outcome_does_not_expose_a_gap():
+    """The leader was deposed, cut A from its log, and leads again."""
+    refusals = Refusals()
+    refusals.outcome_to_tell(*A, UNKNOWN)
+    gap = OutOfSequenceError("gap")
+    assert all(isinstance(refusals.to_tell(*sent, gap), UnknownOutcomeError) for sent in (B, C))
+    assert refusals.to_tell(*B, gap) is gap
+
+
+def test_the_newest_refusals_are_kept_and_their_memory_is_counted():
+    refusals = Refusals()
+    tracemalloc.start()
+    for index in range(ENTRIES_MAX + 1):
+        refusals.to_tell("t" * 1000, index, A[2], DRAINING)
+    used, _ = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert used <= refusals.held_bytes < 2 * used
+    gap = OutOfSequenceError("gap")
+    assert refusals.to_tell("t" * 1000, 0, B[2], gap) is gap
+    assert isinstance(refusals.to_tell("t" * 1000, ENTRIES_MAX - 1, B[2], gap), NotLeaderError)

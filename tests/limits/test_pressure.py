@@ -2,7 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 import pytest
 
@@ -165,3 +165,21 @@ def test_requests_with_the_most_items_depose_nobody(make_cluster):
     lines = b'{"headers":[%s]}\n' % b",".join([b'["",""]'] * 80_000) * 12
     assert call(node.address, "POST", f"/v1/topics/{topic}/records", lines, NDJSON)[0] == 200
     assert elections(cluster.nodes) == before
+
+
+@pytest.mark.long
+def test_refused_batches_that_are_never_retried_are_bounded_in_total(make_cluster):
+    node = alone(make_cluster)
+    request = wire.produce("missing", batch(b"a", producer=(7, 0, 0)), version=3)
+    [topic] = request.topic_data
+    [first] = topic.partition_data
+    topic.partition_data = [type(first)(index=n, records=first.records) for n in range(39_000)]
+    frame = wire.framed(wire.encode(request))
+    with ExitStack() as stack:
+        for _ in range(100):
+            kafka = stack.enter_context(Connection(node.address))
+            kafka.socket.sendall(frame)
+            with suppress(ConnectionError):
+                kafka.read_frame()
+        assert "while the memory for clients is used up" in node.log()
+        assert peak_mib(node) < PEAK_MIB

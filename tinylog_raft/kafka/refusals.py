@@ -8,6 +8,9 @@ If one of them is written after all, and librdkafka is told so, it never retries
 reports that without an offset. So the later batch has to be sent again too.
 """
 
+import sys
+from itertools import islice
+
 from tinylog_raft.errors import (
     OutOfSequenceError,
     TinylogError,
@@ -19,64 +22,67 @@ from tinylog_raft.errors import (
 from tinylog_raft.kafka.schemas import ENTRIES_MAX
 from tinylog_raft.records.batch import HEADER_BYTES, SEQUENCE_MASK, Header, read_header
 
-_TEXT_MAX = 300
-
-_Stream = tuple[str, int, int, int]  # A topic, a partition, a producer and its epoch.
+_WHY = "the batch before this one must be sent again first"
+_KEY_BYTES = 48
 
 
 class Refusals:
     """One connection's, since a producer sends a partition's batches in order on one."""
 
     def __init__(self) -> None:
-        self._last: dict[_Stream, tuple[int, type[TinylogError], str]] = {}
-        # Kept apart, since refusals come at once, and commits later, in between them.
-        self._behind_a_retry: set[tuple[_Stream, int]] = set()
+        # Each batch that would follow one that is to be retried, and what that one was told.
+        self._behind_a_retry: dict[int, type[TinylogError]] = {}
+        self.held_bytes = 0
 
     def to_tell(self, topic: str, index: int, head: bytes, error: TinylogError) -> TinylogError:
         """For a batch that is refused as it arrives. `head` is its start."""
         header = read_header(head) if len(head) >= HEADER_BYTES else None
         if header is None or header.producer_id < 0:
             return error
-        stream = _stream(topic, index, header)
-        last = self._last.pop(stream, None)
-        is_gap = isinstance(error, OutOfSequenceError | UnknownProducerError)
-        if is_gap and last and last[0] == header.base_sequence:
-            error = last[1](last[2])
+        own, following = _keys(topic, index, header)
+        earlier = self._forget(own)
+        if earlier and isinstance(error, OutOfSequenceError | UnknownProducerError):
+            error = earlier(_WHY)
         if isinstance(error, UnavailableError | UnknownTopicError | UnknownOutcomeError):
-            if len(self._last) >= ENTRIES_MAX:
-                self._last.clear()
-            self._last[stream] = _following(header), type(error), str(error)[:_TEXT_MAX]
-            self._expect_retry(stream, header)
+            self._remember(following, type(error))
         return error
 
     def outcome_to_tell(
         self, topic: str, index: int, head: bytes, outcome: int | UnknownOutcomeError
     ) -> int | UnknownOutcomeError:
-        """For a batch that is in the log."""
+        """For a batch that is in the log. Batches behind it may have been refused meanwhile."""
         if isinstance(outcome, int) and not self._behind_a_retry:
             return outcome
         header = read_header(head)
         if header.producer_id < 0:
             return outcome
-        stream = _stream(topic, index, header)
+        own, following = _keys(topic, index, header)
+        if self._forget(own) and isinstance(outcome, int):
+            outcome = UnknownOutcomeError(_WHY)
         if isinstance(outcome, int):
-            if (stream, header.base_sequence) not in self._behind_a_retry:
-                self._behind_a_retry.discard((stream, _following(header)))
-                return outcome
-            outcome = UnknownOutcomeError("the batch before this one must be sent again first")
-        self._expect_retry(stream, header)
+            self._forget(following)
+        else:
+            self._remember(following, UnknownOutcomeError)
         return outcome
 
-    def _expect_retry(self, stream: _Stream, header: Header) -> None:
-        if len(self._behind_a_retry) >= ENTRIES_MAX:
-            self._behind_a_retry.clear()
-        self._behind_a_retry.discard((stream, header.base_sequence))
-        self._behind_a_retry.add((stream, _following(header)))
+    def _remember(self, key: int, told: type[TinylogError]) -> None:
+        known = self._behind_a_retry
+        if len(known) >= ENTRIES_MAX:  # The oldest were most likely retried on another node.
+            known = self._behind_a_retry = dict(islice(known.items(), ENTRIES_MAX // 2, None))
+        known[key] = told
+        self.held_bytes = sys.getsizeof(known) + _KEY_BYTES * len(known)
+
+    def _forget(self, key: int) -> type[TinylogError] | None:
+        told = self._behind_a_retry.pop(key, None)
+        if not self._behind_a_retry:
+            self._behind_a_retry, self.held_bytes = {}, 0
+        elif told:
+            self.held_bytes -= _KEY_BYTES
+        return told
 
 
-def _stream(topic: str, index: int, header: Header) -> _Stream:
-    return topic[:_TEXT_MAX], index, header.producer_id, header.producer_epoch
-
-
-def _following(header: Header) -> int:
-    return (header.base_sequence + header.record_count) & SEQUENCE_MASK
+def _keys(topic: str, index: int, header: Header) -> tuple[int, int]:
+    """Of this batch and the next. Hashes are small, and a collision costs only a retry."""
+    stream = topic, index, header.producer_id, header.producer_epoch
+    following = (header.base_sequence + header.record_count) & SEQUENCE_MASK
+    return hash((stream, header.base_sequence)), hash((stream, following))

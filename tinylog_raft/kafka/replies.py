@@ -89,8 +89,13 @@ class OrderedReplies(FramedProtocol):
             self.transport.writelines(parts)
             if self._is_congested:  # What is left to send keeps all of a part in memory.
                 self._unsent += sum(map(len, parts))
-        if self.held_bytes or self._unsent:
+        has_many_refusals = self.refusals.held_bytes > SMALL_BYTES
+        if self.held_bytes or self._unsent or has_many_refusals:
             self._count()
+        if has_many_refusals and self.room.is_short and self.is_open:
+            # Waiting would not free them, and forgetting them could double records.
+            self.is_open = False
+            turn_out(self, "has many batches to retry while the memory for clients is used up")
         if self.is_paused:
             self._resume_if_able()
 
@@ -151,7 +156,8 @@ class OrderedReplies(FramedProtocol):
         self._resume_if_able()
 
     def _count(self) -> None:
-        held = self._unsent + (self._kept if self._kept > SMALL_BYTES else 0)
+        kept = self._kept + self.refusals.held_bytes
+        held = self._unsent + (kept if kept > SMALL_BYTES else 0)
         if not self._wanted:  # Those that wait must not keep each other out.
             held += max(len(self._buffer) - FIRST_BUFFER_BYTES, self._reserved)
         if held != self.held_bytes and not self.closed.is_set():
