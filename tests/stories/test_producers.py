@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 from tests.simulation.checker import require
 from tests.simulation.cluster import make_batch
-from tests.stories.stage import Stage, in_both_modes
+from tests.stories.stage import Stage, in_both_modes, one_batch_per_reply
 from tinylog_raft.errors import (
     NotEnoughReplicasError,
     OutOfSequenceError,
@@ -43,6 +43,24 @@ def test_a_retry_is_not_acknowledged_before_its_original_commits(seed, commit):
     sim.feed(b, c)
     assert [sim.answer(write).offset for write in writes] == [0, 0]
     sim.ends_with(b"once")
+
+
+@in_both_modes
+@one_batch_per_reply
+def test_a_retry_of_a_committed_batch_never_has_an_unknown_outcome(seed, commit):
+    """It waits behind a newer write, which never commits."""
+    sim = Stage(seed, commit=commit)
+    a, b, c = sim.replicas()
+    sim.starve(b, c)
+    first, second = (make_batch([b"%d" % n], PRODUCER, n) for n in range(2))
+    original = sim.send(a, first)
+    after_first = sim.log(a).end
+    newer, retry = sim.send(a, second), sim.send(a, first)
+    sim.feed(b, c, up_to=after_first)
+    assert sim.answer(original).offset == 0
+    sim.fence()
+    assert isinstance(sim.answer(newer).error, UnknownOutcomeError)
+    assert sim.answer(retry).offset == 0
 
 
 @in_both_modes

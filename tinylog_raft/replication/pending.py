@@ -24,10 +24,11 @@ class _Write:
 
 
 class PendingWrites:
-    __slots__ = ("_writes", "size")
+    __slots__ = ("_committed_offset", "_writes", "size")
 
     def __init__(self) -> None:
         self.size = 0
+        self._committed_offset = 0
         self._writes: deque[_Write] = deque()
 
     @property
@@ -42,7 +43,7 @@ class PendingWrites:
         self._writes.append(_Write(base, end, size, deadline, done))
 
     def commit(self, high_watermark: Position) -> None:
-        writes = self._writes
+        writes, self._committed_offset = self._writes, high_watermark.offset
         while writes and writes[0].end <= high_watermark:
             write = writes.popleft()
             self.size -= write.size
@@ -54,4 +55,6 @@ class PendingWrites:
         for write in self._writes:
             if write.acknowledge and write.deadline <= due_by:
                 acknowledge, write.acknowledge = write.acknowledge, None
-                acknowledge(UnknownOutcomeError(why))
+                # A retry queues behind newer writes, so its own batch may be committed already.
+                is_committed = write.base_offset < self._committed_offset
+                acknowledge(write.base_offset if is_committed else UnknownOutcomeError(why))
