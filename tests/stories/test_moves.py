@@ -361,13 +361,30 @@ def test_a_learner_that_is_behind_is_not_sent_each_new_write_alone(seed):
     assert 2 <= len(ends) <= 4
 
 
-def test_a_small_move_does_not_wait_for_a_large_one(seed):
+@pytest.mark.parametrize("small_goes_to", [3, 4])
+def test_moves_to_two_nodes_share_the_rate(seed, small_goes_to):
+    sim = Stage(seed, replicas=1, partitions=6, profile=Profile(move_rate=500_000))
+    small, large = 0, next(index for index in range(1, 6) if sim.leader(index) is sim.leader())
+    for index, count in [(small, 4), (large, 30)]:
+        for _ in range(count):
+            sim.write(bytes(100_000), index)
+    order = [sim.leader(), *sim.bystanders]
+    sim.move(order[0], order[7 - small_goes_to], index=large)
+    sim.run(0.5)
+    sim.move(order[0], order[small_goes_to])
+    sim.run_until(lambda: not sim.partition().learners, "the small move")
+    assert sim.log(order[7 - small_goes_to], large).end.offset < 20
+
+
+@pytest.mark.parametrize("last_bytes", [10, 2 * PIECE_BYTES])
+def test_a_small_move_does_not_wait_for_a_large_one(seed, last_bytes):
     sim, a, b, _, d = begin(
         seed, replica_lag=2000, partitions=6, profile=Profile(move_rate=100_000)
     )
     large = next(index for index in range(1, 6) if sim.leader(index) is a)
     for _ in range(30):
         sim.write(bytes(50_000), large)
+    sim.commit(bytes(last_bytes))
     holders = sim.replicas(large)
     sim.move(*holders[:2], next(node for node in sim.nodes if node not in holders), index=large)
     sim.run(1)

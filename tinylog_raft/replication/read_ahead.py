@@ -28,8 +28,9 @@ def is_ready(
         return False
     segment, at, _ = log.locate(wanted)
     size = max(max_bytes, PIECE_BYTES)
-    is_new = segment is log.segments[-1] and segment.size - at <= size
-    learner.is_far_behind = not is_new
+    newest = log.segments[-1]
+    learner.backlog_bytes = segment.size - at + (0 if segment is newest else newest.size)
+    is_new = segment is newest and learner.backlog_bytes <= size
     path, start, end = learner.cached
     if is_new or (path == segment.path and start <= at <= end - size):
         return True

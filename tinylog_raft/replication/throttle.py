@@ -35,7 +35,7 @@ class Throttle:
     def room(self, partition_id: int, learner: Learner) -> int:
         # Saved up, or each new write would cost a reply and a sync of its own. But near the end,
         # a learner has to show that it keeps up.
-        least = PIECE_BYTES if learner.is_far_behind else 1
+        least = PIECE_BYTES if learner.backlog_bytes > PIECE_BYTES else 1
         if self._allowance <= 0 and learner.free_bytes < least:
             self._waiting[partition_id] = None
             return 0
@@ -46,6 +46,7 @@ class Throttle:
         price = cost(self._context.profile.move_rate, size, batches)
         if size:
             learner.cost_per_byte = price / size
+            learner.backlog_bytes -= size
         # A read may overshoot. The debt stays with whichever of the two allowed it.
         free = min(price, max(learner.free_bytes, 0)) if self._allowance > 0 else price
         learner.free_bytes -= free
@@ -56,6 +57,7 @@ class Throttle:
         earned = (now - self._topped_up_at) * rate
         self._allowance, self._topped_up_at = min(self._allowance + earned, _SAVED_S * rate), now
         if self._waiting and self._allowance > 0:
-            waiting, self._waiting = self._waiting, {}
-            for partition_id in waiting:
+            # The longest waiting go first. Offered all at once, the same node would always win.
+            for partition_id in list(self._waiting)[: math.ceil(self._allowance / PIECE_BYTES)]:
+                del self._waiting[partition_id]
                 self._offer(partition_id)
