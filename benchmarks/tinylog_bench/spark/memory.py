@@ -38,10 +38,12 @@ def _sample(spark: Any) -> dict[str, int]:
         with suppress(psutil.NoSuchProcess):
             workers.append(worker.memory_info().rss)
     java.System.gc()  # Or the figure would say only how long garbage had been left.
-    runtime = java.Runtime.getRuntime()
+    # As the collector left it. The heap's present size includes the garbage made since.
+    pools = java.management.ManagementFactory.getMemoryPoolMXBeans()
+    heap = [pool.getCollectionUsage() for pool in pools if pool.getType().name() == "HEAP"]
     return {
         "driver, Python": psutil.Process().memory_info().rss,
         "driver, JVM": jvm.memory_info().rss,
-        "driver, JVM's live heap": runtime.totalMemory() - runtime.freeMemory(),
+        "driver, JVM's live heap": sum(usage.getUsed() for usage in heap),
         "largest Python worker": max(workers),
     }
