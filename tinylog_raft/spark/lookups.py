@@ -3,6 +3,7 @@
 import logging
 import time
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, TypeVar
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection, TopicPartition
@@ -37,7 +38,8 @@ class Lookups:
                 "sasl.username": access.user,
                 "sasl.password": access.password,
             }
-        self._admin = AdminClient(settings, logger=logging.getLogger(__name__))
+        self._connect = partial(AdminClient, settings, logger=logging.getLogger(__name__))
+        self._admin = self._connect()
 
     def topic_ids(self, topics: Iterable[str]) -> dict[str, str]:
         """A topic that is created anew gets another id. Missing topics are left out."""
@@ -87,3 +89,5 @@ class Lookups:
                     "see `tinylog status`"
                 )
             time.sleep(_PAUSE_S)
+            # The old client may wait for a dead controller until its next refresh, in minutes.
+            self._admin = self._connect()
