@@ -32,7 +32,11 @@ class Refusals:
     def __init__(self) -> None:
         # Each batch that would follow one that is to be retried, and what that one was told.
         self._behind_a_retry: dict[int, type[TinylogError]] = {}
-        self.held_bytes = 0
+
+    @property
+    def held_bytes(self) -> int:
+        known = self._behind_a_retry
+        return sys.getsizeof(known) + _KEY_BYTES * len(known) if known else 0
 
     def to_tell(self, topic: str, index: int, head: bytes, error: TinylogError) -> TinylogError:
         """For a batch that is refused as it arrives. `head` is its start."""
@@ -70,14 +74,11 @@ class Refusals:
         if len(known) >= ENTRIES_MAX:  # The oldest were most likely retried on another node.
             known = self._behind_a_retry = dict(islice(known.items(), ENTRIES_MAX // 2, None))
         known[key] = told
-        self.held_bytes = sys.getsizeof(known) + _KEY_BYTES * len(known)
 
     def _forget(self, key: int) -> type[TinylogError] | None:
         told = self._behind_a_retry.pop(key, None)
         if not self._behind_a_retry:
-            self._behind_a_retry, self.held_bytes = {}, 0
-        elif told:
-            self.held_bytes -= _KEY_BYTES
+            self._behind_a_retry.clear()  # A dict that is emptied by `pop` keeps its table.
         return told
 
 
