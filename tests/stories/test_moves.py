@@ -361,19 +361,20 @@ def test_a_learner_that_is_behind_is_not_sent_each_new_write_alone(seed):
     assert 2 <= len(ends) <= 4
 
 
-@pytest.mark.parametrize("small_goes_to", [3, 4])
-def test_moves_to_two_nodes_share_the_rate(seed, small_goes_to):
+@pytest.mark.parametrize("order", [1, -1])
+def test_moves_to_two_nodes_share_the_rate(seed, order):
     sim = Stage(seed, replicas=1, partitions=6, profile=Profile(move_rate=500_000))
     small, large = 0, next(index for index in range(1, 6) if sim.leader(index) is sim.leader())
     for index, count in [(small, 4), (large, 30)]:
         for _ in range(count):
             sim.write(bytes(100_000), index)
-    order = [sim.leader(), *sim.bystanders]
-    sim.move(order[0], order[7 - small_goes_to], index=large)
+    leader = sim.leader()
+    gets_small, gets_large = sim.bystanders[-2:][::order]
+    sim.move(leader, gets_large, index=large)
     sim.run(0.5)
-    sim.move(order[0], order[small_goes_to])
+    sim.move(leader, gets_small)
     sim.run_until(lambda: not sim.partition().learners, "the small move")
-    assert sim.log(order[7 - small_goes_to], large).end.offset < 20
+    assert sim.log(gets_large, large).end.offset < 20
 
 
 @pytest.mark.parametrize("last_bytes", [10, 2 * PIECE_BYTES])
