@@ -38,7 +38,7 @@ MUTANTS = [
         "a move finishes only once the target has its marker",
         [
             Edit(MajorityRule.target_holds_all, {"!= START": ">= START"}),
-            Edit(mover.finish, {"if is_ready else": "if True else"}),
+            Edit(mover.may_finish, {"return len(": "return True or len("}),
         ],
         stories.test_a_move_finishes_only_once_the_target_has_its_marker,
         _TOO_FEW_LEFT,
@@ -69,7 +69,7 @@ MUTANTS = [
     ),
     Mutant(
         "a move finishes only with min_isr in sync",
-        [Edit(mover.finish, {", min_isr)": ", 0)"})],
+        [Edit(mover.may_finish, {", min_isr)": ", 0)"})],
         stories.test_a_move_does_not_end_by_dropping_one_of_two_copies,
         _TOO_FEW_LEFT,
         ("prompt",),

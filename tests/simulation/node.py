@@ -168,6 +168,12 @@ class Node:
     def send(self, to, message):
         self._sim.network.send(self, self._sim.nodes[to - 1], message)
 
+    def after(self, delay_s, done):
+        began = self._clock.now
+        self._later(
+            delay_s / self.clock_rate, lambda: done((self._clock.now - began) * self.clock_rate)
+        )
+
     def _disk_delay(self):
         return self.disk_delay_s * self._sim.rng.random()
 

@@ -18,6 +18,9 @@ class Effects(Protocol):
     ) -> None:
         """Run slow disk work elsewhere, then call `done` as a new input."""
 
+    def after(self, delay_s: float, done: Callable[[float], None]) -> None:
+        """For what cannot wait for a tick. `done` is a new input, told the time that passed."""
+
 
 @dataclass(frozen=True, slots=True)
 class Profile:

@@ -15,7 +15,7 @@ from tinylog_raft.errors import (
     UnavailableError,
     UnknownOutcomeError,
 )
-from tinylog_raft.metadata.commands import ChangeIsr, Resign
+from tinylog_raft.metadata.commands import Admit, ChangeIsr, FinishMove, Resign
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.records.batch import Buffer, Header
@@ -39,6 +39,8 @@ SETTLED_S = 3.0  # How long the preferred leader is in sync before it gets the p
 DRAIN_S = 1.0
 # For a move's preferred leader to get in sync, which spares a second hand-over.
 _HEIR_WAIT_S = 0.75
+# For the steps of other moves to pass. Writes would be refused while a resignation queued behind.
+_STEPS_WAIT_S = 0.2
 
 
 class Leader:
@@ -289,8 +291,8 @@ class Leader:
             doubt = f"too few replicas confirm who leads {self.partition.name}; try again"
             self.echo.give_up(NotEnoughReplicasError(doubt), now)
         self._review_leadership()
-        if self.partition.target:
-            self._review_move()
+        if self.partition.former:
+            self._review_finish()
         if self.settings.compacts:
             # Copying a tombstone is not enough: a power loss could take it and leave its key.
             others = (progress.compacted_to for progress in self._followers.values())
@@ -355,21 +357,30 @@ class Leader:
             self._context.requests.add(ChangeIsr(partition.id, partition.version, isr, joining))
         self._joining = awaited | (self._proposed or set())
 
-    def _review_move(self) -> None:
-        """Only in a review, so that the steps of many moves share one request. Each step holds up
-        commits until the followers hear of it, and those pauses then overlap.
-        """
-        partition, context = self.partition, self._context
-        if self._moved_at_version == partition.version or self.log.damaged:
-            return
-        step = (
-            mover.finish(context.machine, partition, self._held, self._in_step())
-            if partition.former
-            else mover.admission(partition, self._held, self.learners, self.log.end)
-        )
-        if step:
-            self._moved_at_version = partition.version
-            context.requests.add(step)
+    @property
+    def _may_step(self) -> bool:
+        return self._moved_at_version != self.partition.version and not self.log.damaged
+
+    @property
+    def awaits_admission(self) -> bool:
+        return bool(self.partition.target) and not self.partition.former and self._may_step
+
+    @property
+    def may_admit(self) -> bool:
+        return mover.have_caught_up(self.learners, self._held, self.log.end)
+
+    def admit(self) -> None:
+        self._step(Admit)
+
+    def _review_finish(self) -> None:
+        """Only in a review, so that the steps of many moves share one request."""
+        machine, partition = self._context.machine, self.partition
+        if self._may_step and mover.may_finish(machine, partition, self._held, self._in_step()):
+            self._step(FinishMove)
+
+    def _step(self, step: type[Admit | FinishMove]) -> None:
+        self._moved_at_version = self.partition.version
+        self._context.requests.add(step(self.partition.id, self.partition.version))
 
     def _find_refusal(self) -> tuple[type[UnavailableError], str] | None:
         partition = self.partition
@@ -422,7 +433,7 @@ class Leader:
         state = self._context.machine.state
         patience_s = SETTLED_S
         if self._is_outgoing:
-            patience_s = 0 if preferred == partition.replicas[0] else _HEIR_WAIT_S
+            patience_s = _STEPS_WAIT_S if preferred == partition.replicas[0] else _HEIR_WAIT_S
         if preferred == self._context.me or preferred not in self._staying:
             self._unsettled_at, self._draining_since = now, None
         elif self._draining_since is not None:

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 
-from tinylog_raft.metadata.commands import Admit, FinishMove
 from tinylog_raft.metadata.machine import Machine
 from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.replication.progress import Progress
@@ -11,29 +10,25 @@ from tinylog_raft.storage.position import START, Position
 LEARNER_LAG_S = 2.0  # In place of a longer `replica_lag`.
 
 
-def admission(
-    partition: Partition,
-    held: Mapping[NodeId, Position],
-    learners: Mapping[NodeId, Progress],
-    end: Position,
-) -> Admit | None:
+def have_caught_up(
+    learners: Mapping[NodeId, Progress], held: Mapping[NodeId, Position], end: Position
+) -> bool:
     """A learner that is far behind would hold up commits."""
-    for node, progress in learners.items():
-        if held[node] == START or not (held[node] == end or progress.keeps_up):
-            return None
-    return Admit(partition.id, partition.version)
+    return all(
+        held[node] != START and (held[node] == end or progress.keeps_up)
+        for node, progress in learners.items()
+    )
 
 
-def finish(
+def may_finish(
     machine: Machine, partition: Partition, held: Mapping[NodeId, Position], in_step: set[NodeId]
-) -> FinishMove | None:
+) -> bool:
     target, isr, rule = set(partition.target), set(partition.isr), machine.rule(partition)
     if partition.leader not in target or not rule.target_holds_all(partition, held):
-        return None
+        return False
     # The others are about to delete their copies, and those left must be enough to have committed.
     min_isr = rule.min_isr(machine.state.topics[partition.topic].settings, len(target))
     needed = max(len(isr.intersection(partition.former)), min_isr)
     # A new epoch gives even a dead node its `replica_lag` afresh.
     awaited = {node for node in in_step if node in isr or machine.state.is_up(node)}
-    is_ready = len(isr & target) >= min(needed, len(target)) and isr & target == awaited & target
-    return FinishMove(partition.id, partition.version) if is_ready else None
+    return len(isr & target) >= min(needed, len(target)) and isr & target == awaited & target

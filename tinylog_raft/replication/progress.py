@@ -38,12 +38,19 @@ class Progress:
 class Learner(Progress):
     """A follower with a backlog to copy, which `throttle` and `read_ahead` pace."""
 
-    __slots__ = ("backlog_bytes", "cached", "cost_per_byte", "free_bytes", "is_awaiting_disk")
+    __slots__ = (
+        "backlog_bytes",
+        "cached",
+        "cost_per_byte",
+        "free_bytes",
+        "is_awaiting_disk",
+        "is_resting",
+    )
 
     def __init__(self, now: float) -> None:
         super().__init__(now)
         self.free_bytes = 0
         self.cost_per_byte = 64.0  # Of its last read; until then, that of the smallest batches.
         self.cached = ("", 0, 0)  # A file, and a range in it.
-        self.is_awaiting_disk = False
+        self.is_awaiting_disk = self.is_resting = False
         self.backlog_bytes = 0  # At least this much was left after its last read.

@@ -11,6 +11,7 @@ from tinylog_raft.errors import StorageError, UnreadableError
 from tinylog_raft.metadata.commands import Suspect
 from tinylog_raft.metadata.controller import Standing
 from tinylog_raft.metadata.state import NodeId, Partition
+from tinylog_raft.replication.admissions import Admissions
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.feed import Feed
 from tinylog_raft.replication.follower import Follower
@@ -48,6 +49,7 @@ class Replicas:
         self._feeds: dict[NodeId, Feed] = {}
         self._pullers: dict[NodeId, Puller] = {}
         self._throttle = Throttle(context, self.offer)
+        self._admissions = Admissions(context)
         self._shredder = Shredder(context.effects, store.disk)
         self._learning: dict[int, int] = {}  # The move that each learner's log was begun for.
         self._just_read: dict[tuple[Log, Position], Run] = {}
@@ -212,7 +214,7 @@ class Replicas:
                 return None
         chunk = _news(leader)
         chunk.after, chunk.echo = wanted, leader.echo.counter
-        batch_count = 1
+        batch_count, end = 1, log.end
         try:
             if leader.newest and leader.newest[0] == wanted:
                 chunk.batches = leader.newest[1]
@@ -222,7 +224,7 @@ class Replicas:
                     if not is_ready(self._context.effects, log, wanted, max_bytes, learner, offer):
                         return None
                 run = self._read(log, wanted, max_bytes)
-                chunk.batches, batch_count = run.data, len(run.headers)
+                chunk.batches, batch_count, end = run.data, len(run.headers), run.end
             elif wanted < log.start:
                 chunk.base = retention.base_of(log, log.segments[0])
             else:
@@ -234,6 +236,8 @@ class Replicas:
             return None
         if learner:
             self._throttle.spend(learner, len(chunk.batches), batch_count)
+            if learner.keeps_up and end == log.end:
+                self._throttle.rest(wish.partition_id, learner)
         return chunk
 
     def _read(self, log: Log, wanted: Position, max_bytes: int) -> Run:
@@ -294,7 +298,6 @@ class Replicas:
             self._pullers[follower.leader].tell(follower)
 
     def tick(self) -> None:
-        self._throttle.tick()
         self._shredder.tick()
         for feed in self._feeds.values():
             feed.tick()
@@ -317,6 +320,7 @@ class Replicas:
                 self.syncer.consider(partition_id)
             except OSError as error:
                 self.fail(partition_id, error)
+        self._admissions.review(self.leaders.values())
         for follower in self.followers.values():
             if follower.has_news:
                 follower.disk_is_full = False

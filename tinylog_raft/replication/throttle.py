@@ -8,7 +8,10 @@ from tinylog_raft.replication.progress import Learner
 
 # Other partitions' commits share the fetch stream, and wait behind one such piece.
 PIECE_BYTES = 128 << 10
-_SAVED_S = 0.1
+# Much finer than a tick, whose share at once would hold up writes for milliseconds at both ends.
+_STEP_S = 0.005
+_STEP_S_MAX = 0.1
+_REST_S = 0.05
 _BATCH_COST = 4096
 _BATCHES_PER_S = 4096  # Allowed however low the rate is.
 _BATCHES_COST_MAX = 8 << 20  # A read that meets tiny batches unawares must not stop moves for long.
@@ -29,15 +32,18 @@ class Throttle:
         self._context = context
         self._offer = offer
         self._allowance = 0.0
-        self._topped_up_at = context.now
+        self._is_earning = False
         self._waiting: dict[int, None] = {}
 
     def room(self, partition_id: int, learner: Learner) -> int:
+        if learner.is_resting:
+            return 0
         # Saved up, or each new write would cost a reply and a sync of its own. But near the end,
         # a learner has to show that it keeps up.
         least = PIECE_BYTES if learner.backlog_bytes > PIECE_BYTES else 1
         if self._allowance <= 0 and learner.free_bytes < least:
             self._waiting[partition_id] = None
+            self._earn()
             return 0
         free = math.ceil(learner.free_bytes / learner.cost_per_byte)
         return max(free, PIECE_BYTES if self._allowance > 0 else 0)
@@ -51,13 +57,31 @@ class Throttle:
         free = min(price, max(learner.free_bytes, 0)) if self._allowance > 0 else price
         learner.free_bytes -= free
         self._allowance -= price - free
+        self._earn()
 
-    def tick(self) -> None:
-        now, rate = self._context.now, self._context.profile.move_rate
-        earned = (now - self._topped_up_at) * rate
-        self._allowance, self._topped_up_at = min(self._allowance + earned, _SAVED_S * rate), now
-        if self._waiting and self._allowance > 0:
-            # The longest waiting go first. Offered all at once, the same node would always win.
-            for partition_id in list(self._waiting)[: math.ceil(self._allowance / PIECE_BYTES)]:
-                del self._waiting[partition_id]
-                self._offer(partition_id)
+    def rest(self, partition_id: int, learner: Learner) -> None:
+        """One that has caught up would sync each write alone, until it is admitted."""
+
+        def wake(_: float) -> None:
+            learner.is_resting = False
+            self._offer(partition_id)
+
+        learner.is_resting = True
+        self._context.effects.after(_REST_S, wake)
+
+    def _earn(self) -> None:
+        if not self._is_earning:
+            self._is_earning = True
+            owed_s = -self._allowance / self._context.profile.move_rate
+            self._context.effects.after(min(max(owed_s, _STEP_S), _STEP_S_MAX), self._top_up)
+
+    def _top_up(self, elapsed_s: float) -> None:
+        rate = self._context.profile.move_rate
+        self._is_earning = False
+        self._allowance = min(self._allowance, _STEP_S * rate) + min(elapsed_s, _STEP_S_MAX) * rate
+        # The longest waiting go first. Offered all at once, the same node would always win.
+        for partition_id in list(self._waiting)[: max(math.ceil(self._allowance / PIECE_BYTES), 0)]:
+            del self._waiting[partition_id]
+            self._offer(partition_id)
+        if self._waiting or self._allowance <= 0:
+            self._earn()

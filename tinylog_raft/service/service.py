@@ -134,6 +134,19 @@ class Service:
             self.end_turn()
             last = now
 
+    def after(self, delay_s: float, done: Callable[[float], None]) -> None:
+        def finish() -> None:
+            if self._ended.done():
+                return
+            try:
+                done(time.monotonic() - began)
+            except Exception as error:
+                self.fail(error)
+            self.end_turn()
+
+        began = time.monotonic()
+        self._loop.call_later(delay_s, finish)
+
     def in_background(
         self, job: Callable[[], None], done: Callable[[OSError | None], None]
     ) -> None:
