@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from tests.stories.stage import Stage, in_both_modes
+from tests.stories.stage import Stage, in_both_modes, one_batch_per_reply
 from tests.stories.test_moves import begin, learn_without_admission, wait_for_replicas
 from tinylog_raft.metadata.commands import Admit, FinishMove, Resign
 from tinylog_raft.replication.context import Profile
@@ -161,6 +161,25 @@ def test_a_small_move_does_not_wait_for_a_large_one(seed, last_bytes):
     assert sim.partition(large).learners
 
 
+def test_a_distant_and_busy_node_gets_its_turn_at_the_rate(seed):
+    """Its fetch is seldom at the leader just when its turn comes."""
+    sim = Stage(seed, replicas=2, partitions=15, profile=Profile(move_rate=500_000))
+    a, distant = sim.replicas()
+    small, large = [i for i in range(15) if sim.leader(i) is a and distant not in sim.replicas(i)][
+        :2
+    ]
+    near = next(node for node in sim.nodes if node not in (distant, *sim.replicas(large)))
+    for index, count in [(small, 4), (large, 40)]:
+        for _ in range(count):
+            sim.write(bytes(100_000), index)
+    sim.delay_messages(distant, 0.015)
+    with sim.steady_writes(every=0.005):
+        sim.move(a, near, index=large)
+        sim.move(a, distant, index=small)
+        sim.run_until(lambda: (log := sim.log(distant, small)) and log.end.offset == 4, "the copy")
+    assert sim.log(near, large).end.offset <= 12
+
+
 def test_a_backlog_goes_at_the_rate_and_not_in_bursts(seed):
     rate, backlog = 10_000_000, 6_000_000
     sim, a, b, _, d = begin(seed, profile=Profile(move_rate=rate))
@@ -187,18 +206,58 @@ def test_a_learner_that_has_caught_up_is_not_sent_each_new_write_alone(seed):
     sim.wait_for_copy(d)
 
 
-@in_both_modes
-def test_a_learner_is_admitted_under_steady_writes_with_the_least_replica_lag(seed, commit):
-    sim, a, b, _, d = begin(seed, commit, replica_lag=100)
-    with sim.steady_writes(every=0.002):
-        sim.move(a, b, d)
-        sim.run_until(lambda: sim.replicas() == [a, b, d], "the move", within=2)
+@one_batch_per_reply
+def test_a_learner_rests_only_at_the_end_of_the_log(seed):
+    sim, a, b, _, d = begin(seed)
+    learn_without_admission(sim, a, b, d)
+    for _ in range(20):
+        sim.send(a, b"burst")
+    sim.run_until(lambda: sim.log(d).end == sim.log(a).end, "D to copy the burst", within=0.3)
+
+
+def test_a_rest_does_not_count_as_lag(seed):
+    """With several learners, all would seldom be keeping up at once."""
+    sim, a, b, _, d = begin(seed, replica_lag=100)
+    learn_without_admission(sim, a, b, d)
+    ready = []
+    with sim.steady_writes(every=0.005):
+        for _ in range(200):
+            sim.run(0.007)
+            ready.append(sim.leadership(a).may_admit)
+    assert sum(ready) > 0.9 * len(ready)
+
+
+def test_a_learner_that_stops_while_it_waits_for_others_is_not_admitted(seed):
+    """The partition's commits would need it."""
+    sim = Stage(seed, commit="majority", replicas=1, partitions=6, profile=Profile(move_rate=10**5))
+    a, (other, d) = sim.leader(), sim.bystanders[-2:]
+    large = another_led_by(sim, a)
+    for _ in range(20):
+        sim.write(bytes(50_000), large)
+    sim.move(a, d)
+    sim.move(a, other, index=large)
+    sim.run_until(lambda: sim.leadership(a).learners and sim.leadership(a).may_admit, "D to copy")
+    sim.cut_records(d)
+    with sim.steady_writes(every=0.02) as writes:
+        sim.run(2)
+    assert sim.partition().learners
+    assert not any(write.error for write in writes)
+
+
+def test_a_learner_that_has_died_with_the_whole_log_is_not_admitted(seed):
+    sim, a, b, _, d = begin(seed)
+    learn_without_admission(sim, a, b, d)
+    assert sim.leadership(a).may_admit
+    sim.hide_metadata_from(a)  # The controller calls the move off.
+    d.crash()
+    sim.run(0.01)
+    assert not sim.leadership(a).may_admit
 
 
 def test_learners_that_catch_up_close_together_are_admitted_in_one_request(seed):
     sim, a, b, _, d = begin(seed, partitions=6, profile=Profile(move_rate=500_000))
     slower = another_led_by(sim, a)
-    for _ in range(7):
+    for _ in range(9):
         sim.write(bytes(50_000), slower)
     proposals = overhear(sim, a, sim.controller(), Propose)
     swap_last_replica(sim, slower)

@@ -367,7 +367,11 @@ class Leader:
 
     @property
     def may_admit(self) -> bool:
-        return mover.have_caught_up(self.learners, self._held, self.log.end)
+        in_step, end, now = self._in_step(), self.log.end, self._context.now
+        return all(
+            node in in_step and mover.has_caught_up(learner, self._held[node], end, now)
+            for node, learner in self.learners.items()
+        )
 
     def admit(self) -> None:
         self._step(Admit)

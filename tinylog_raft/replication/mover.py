@@ -10,14 +10,10 @@ from tinylog_raft.storage.position import START, Position
 LEARNER_LAG_S = 2.0  # In place of a longer `replica_lag`.
 
 
-def have_caught_up(
-    learners: Mapping[NodeId, Progress], held: Mapping[NodeId, Position], end: Position
-) -> bool:
-    """A learner that is far behind would hold up commits."""
-    return all(
-        held[node] != START and (held[node] == end or progress.keeps_up)
-        for node, progress in learners.items()
-    )
+def has_caught_up(learner: Progress, held: Position, end: Position, now: float) -> bool:
+    """One that is far behind would hold up commits, and so would one that has stopped since."""
+    keeps_up = learner.keeps_up and not learner.is_late(now, LEARNER_LAG_S / 4)
+    return held != START and (held == end or keeps_up)
 
 
 def may_finish(

@@ -43,6 +43,7 @@ class Learner(Progress):
         "cached",
         "cost_per_byte",
         "free_bytes",
+        "has_turn",
         "is_awaiting_disk",
         "is_resting",
     )
@@ -52,5 +53,5 @@ class Learner(Progress):
         self.free_bytes = 0
         self.cost_per_byte = 64.0  # Of its last read; until then, that of the smallest batches.
         self.cached = ("", 0, 0)  # A file, and a range in it.
-        self.is_awaiting_disk = self.is_resting = False
+        self.has_turn = self.is_awaiting_disk = self.is_resting = False
         self.backlog_bytes = 0  # At least this much was left after its last read.

@@ -237,7 +237,7 @@ class Replicas:
         if learner:
             self._throttle.spend(learner, len(chunk.batches), batch_count)
             if learner.keeps_up and end == log.end:
-                self._throttle.rest(wish.partition_id, learner)
+                self._throttle.rest(wish.partition_id, learner, end)
         return chunk
 
     def _read(self, log: Log, wanted: Position, max_bytes: int) -> Run:
