@@ -7,13 +7,15 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 
 from tests.simulation.cluster import TOPIC, make_batch
-from tests.stories.stage import Stage
+from tests.stories.stage import Stage, in_both_modes
+from tinylog_raft.errors import NotEnoughReplicasError, OutOfSequenceError
 from tinylog_raft.kafka import codes, produce, topics
 from tinylog_raft.kafka.hand_over import after_hand_over
 from tinylog_raft.kafka.refusals import Refusals
 from tinylog_raft.kafka.replies import Reply
 from tinylog_raft.service.messages import Propose
 from tinylog_raft.service.meters import Meters
+from tinylog_raft.service.records import LedPartition
 
 
 def stuck_hand_over():
@@ -27,23 +29,77 @@ def stuck_hand_over():
     return sim, a, b
 
 
+def send_produce(node, batch):
+    """Returns a function that gives the answer's error code, or None while there is no answer."""
+    connection = Mock(refusals=Refusals())
+    connection.service.core, connection.service.meters = node.core, Meters()
+    name = TOPIC.encode()
+    options = struct.pack(">hhiih", -1, -1, 1000, 1, len(name))
+    frame = bytearray(options + name + struct.pack(">iii", 1, 0, len(batch.data)) + batch.data)
+    node.step(produce.handle, connection, Reply(1, len(frame)), 3, memoryview(frame), 0, True)
+
+    def code():
+        if not connection.answer.called:
+            return None
+        _, (answer,), _ = connection.answer.call_args.args
+        return struct.unpack_from(">ih", answer, answer.index(name) + len(name) + 4)[1]
+
+    return code
+
+
 def test_produce_is_refused_only_once_the_leader_has_handed_over():
     sim, a, b = stuck_hand_over()
-    connection = Mock(refusals=Refusals())
-    connection.service.core, connection.service.meters = b.core, Meters()
-    name, records = TOPIC.encode(), make_batch([b"late"]).data
-    options = struct.pack(">hhiih", -1, -1, 1000, 1, len(name))
-    frame = bytearray(options + name + struct.pack(">iii", 1, 0, len(records)) + records)
 
     async def write():
-        produce.handle(connection, Reply(1, len(frame)), 3, memoryview(frame), 0, is_allowed=True)
-        connection.answer.assert_not_called()
+        code = send_produce(b, make_batch([b"late"]))
+        assert code() is None
         sim.heal()
         sim.run_until(lambda: sim.leadership(a) and not sim.leadership(b), "A to lead")
-        _, (answer,), _ = connection.answer.call_args.args
-        return struct.unpack_from(">ih", answer, answer.index(name) + len(name) + 4)
+        return code()
 
-    assert asyncio.run(write()) == (0, codes.NOT_LEADER_OR_FOLLOWER)
+    assert asyncio.run(write()) == codes.NOT_LEADER_OR_FOLLOWER
+
+
+def replaced_unawares(commit, known_batches):
+    """A still thinks that it leads, and B has taken a batch since. Also returns the next batch."""
+    sim = Stage(0, commit=commit)
+    a, b, _ = sim.replicas()
+    batches = [make_batch([b"%d" % n], 7, n) for n in range(known_batches + 2)]
+    for batch in batches[:known_batches]:
+        sim.commit_everywhere(batch)
+    sim.isolate(a)
+    sim.wait_for_leader(b)
+    sim.alter(replica_lag=200)
+    sim.commit(batches[-2])
+    assert sim.leadership(a)
+    return sim, a, b, batches[-1]
+
+
+@in_both_modes
+@pytest.mark.parametrize("known_batches", [0, 1])
+def test_only_the_real_leader_tells_a_kafka_producer_of_a_gap(commit, known_batches):
+    sim, a, b, following = replaced_unawares(commit, known_batches)
+    stale, real = send_produce(a, following), send_produce(b, make_batch([b"far"], 7, 99))
+    sim.run_until(lambda: stale() and real(), "the answers")
+    assert stale() == codes.code_of(NotEnoughReplicasError())
+    assert real() == codes.code_of(OutOfSequenceError())
+
+
+@in_both_modes
+@pytest.mark.parametrize("expect_offset", [None, 2])
+def test_only_the_real_leader_tells_an_http_producer_of_a_gap(commit, expect_offset):
+    sim, a, b, following = replaced_unawares(commit, known_batches=1)
+
+    async def error_from(node, batch):
+        led = LedPartition(Mock(core=node.core, has_ended=False), TOPIC, 0)
+        writing = asyncio.create_task(led.append(memoryview(bytearray(batch.data)), expect_offset))
+        await asyncio.sleep(0)
+        sim.run(10)
+        await asyncio.wait([writing], timeout=30)
+        return writing.exception()
+
+    assert isinstance(asyncio.run(error_from(a, following)), NotEnoughReplicasError)
+    assert isinstance(asyncio.run(error_from(b, make_batch([b"far"], 7, 99))), OutOfSequenceError)
 
 
 @pytest.mark.parametrize("ending", ["handed over", "stopped", "stuck"])

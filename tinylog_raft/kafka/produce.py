@@ -29,6 +29,8 @@ _TIME_AND_START = struct.Struct(">qq").pack
 _NO_TIME = struct.pack(">q", -1)
 _FIRST_SLOT = 2  # After the count of topics, and the first one's name.
 _UNCOUNTED_BYTES = 1024
+_CONFIRMATION_BYTES = 1024  # What one that is awaited counts for.
+_CONFIRM_WAIT_S = 2.0
 _ZERO = bytes(4)
 _NO_MESSAGE = _ZERO + b"\xff\xff"
 
@@ -102,12 +104,27 @@ class _Produce:
                 told = _gap_or_stranger(leader, batch, told)
             # Without it, Java retries after UNKNOWN_PRODUCER_ID until it times out.
             log_start = leader.log_start if leader else -1
-            refuse = partial(self.fill, slot, index, codes.code_of(told), -1, str(told), log_start)
-            if leader and leader.is_handing_over and acks and not self.is_held:
+            refuse = partial(self.refuse, slot, index, told, log_start)
+            if leader and acks and isinstance(told, OutOfSequenceError | UnknownProducerError):
+                # A leader that was replaced unawares lacks the batches that its successor took.
+                self.connection.keep(self.reply, _CONFIRMATION_BYTES)
+                leader.confirm(_CONFIRM_WAIT_S, refuse)
+            elif leader and leader.is_handing_over and acks and not self.is_held:
                 self.is_held = True
                 after_hand_over(service, leader, refuse)
             else:
                 refuse()
+
+    def refuse(
+        self,
+        slot: int,
+        index: int,
+        error: TinylogError,
+        log_start: int,
+        doubt: TinylogError | None = None,
+    ) -> None:
+        told = doubt or error
+        self.fill(slot, index, codes.code_of(told), -1, str(told), log_start)
 
     def settle(
         self, slot: int, topic: str, leader: Leader, head: bytes, outcome: int | UnknownOutcomeError

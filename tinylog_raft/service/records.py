@@ -15,8 +15,10 @@ from tinylog_raft.errors import (
     NotLeaderError,
     OffsetConflictError,
     OffsetOutOfRangeError,
+    OutOfSequenceError,
     TinylogError,
     UnknownOutcomeError,
+    UnknownProducerError,
 )
 from tinylog_raft.records.batch import Buffer
 from tinylog_raft.records.record import Record
@@ -58,13 +60,16 @@ class LedPartition:
 
     async def append(self, batch: memoryview, expect_offset: int | None = None) -> int:
         """The offset of the batch's first record, once it is committed."""
-        if expect_offset is not None:
-            await self._require_end(batch, expect_offset)
-        # Nothing may be awaited between that comparison and the append.
         outcome: asyncio.Future[int | UnknownOutcomeError] = asyncio.Future()
-        done = partial(_settle, outcome)
-        core = self._service.core
-        self._step(lambda: partitions.append(core, self._leader, batch, True, COMMIT_WAIT_S, done))
+        core, done = self._service.core, partial(_settle, outcome)
+        append = partial(partitions.append, core, self._leader, batch, True, COMMIT_WAIT_S, done)
+        try:
+            if expect_offset is not None:
+                await self._require_end(batch, expect_offset)
+            self._step(append)  # Nothing may be awaited between that comparison and this.
+        except (OutOfSequenceError, UnknownProducerError):
+            await self._confirm()  # A leader that was replaced lacks what its successor took.
+            raise
         offset = await outcome
         if isinstance(offset, UnknownOutcomeError):
             raise offset
