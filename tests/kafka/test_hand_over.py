@@ -1,6 +1,7 @@
 """Answers that wait for a change of leader. The cluster is simulated, so that it can be held."""
 
 import asyncio
+import gc
 import struct
 from unittest.mock import AsyncMock, Mock
 
@@ -29,14 +30,16 @@ def stuck_hand_over():
     return sim, a, b
 
 
-def send_produce(node, batch):
+def send_produce(node, batch, refusals=None):
     """Returns a function that gives the answer's error code, or None while there is no answer."""
-    connection = Mock(refusals=Refusals())
+    connection = Mock(refusals=refusals or Refusals())
     connection.service.core, connection.service.meters = node.core, Meters()
     name = TOPIC.encode()
     options = struct.pack(">hhiih", -1, -1, 1000, 1, len(name))
     frame = bytearray(options + name + struct.pack(">iii", 1, 0, len(batch.data)) + batch.data)
     node.step(produce.handle, connection, Reply(1, len(frame)), 3, memoryview(frame), 0, True)
+    gc.collect()
+    frame.clear()  # Raises if an answer that waits has kept the request.
 
     def code():
         if not connection.answer.called:
@@ -83,6 +86,18 @@ def test_only_the_real_leader_tells_a_kafka_producer_of_a_gap(commit, known_batc
     sim.run_until(lambda: stale() and real(), "the answers")
     assert stale() == codes.code_of(NotEnoughReplicasError())
     assert real() == codes.code_of(OutOfSequenceError())
+
+
+def test_the_batch_behind_an_unconfirmed_gap_is_not_told_of_a_gap():
+    sim, a, _, following = replaced_unawares("isr", known_batches=1)
+    refusals = Refusals()
+    first = send_produce(a, following, refusals)
+    sim.run_until(first, "the answer")
+    sim.heal()
+    sim.wait_for_leader(a)
+    second = send_produce(a, make_batch([b"behind"], 7, following.sequence + 1), refusals)
+    sim.run_until(second, "the answer")
+    assert first() == second() == codes.code_of(NotEnoughReplicasError())
 
 
 @in_both_modes

@@ -227,7 +227,8 @@ def test_a_rest_does_not_count_as_lag(seed):
     assert sum(ready) > 0.9 * len(ready)
 
 
-def test_a_learner_that_stops_while_it_waits_for_others_is_not_admitted(seed):
+@pytest.mark.parametrize("idle_s", [0, 2])
+def test_a_learner_that_stops_while_it_waits_for_others_is_not_admitted(seed, idle_s):
     """The partition's commits would need it."""
     sim = Stage(seed, commit="majority", replicas=1, partitions=6, profile=Profile(move_rate=10**5))
     a, (other, d) = sim.leader(), sim.bystanders[-2:]
@@ -238,6 +239,7 @@ def test_a_learner_that_stops_while_it_waits_for_others_is_not_admitted(seed):
     sim.move(a, other, index=large)
     sim.run_until(lambda: sim.leadership(a).learners and sim.leadership(a).may_admit, "D to copy")
     sim.cut_records(d)
+    sim.run(idle_s)
     with sim.steady_writes(every=0.02) as writes:
         sim.run(2)
     assert sim.partition().learners

@@ -104,27 +104,33 @@ class _Produce:
                 told = _gap_or_stranger(leader, batch, told)
             # Without it, Java retries after UNKNOWN_PRODUCER_ID until it times out.
             log_start = leader.log_start if leader else -1
-            refuse = partial(self.refuse, slot, index, told, log_start)
+            refuse = partial(self.fill, slot, index, codes.code_of(told), -1, str(told), log_start)
             if leader and acks and isinstance(told, OutOfSequenceError | UnknownProducerError):
                 # A leader that was replaced unawares lacks the batches that its successor took.
                 self.connection.keep(self.reply, _CONFIRMATION_BYTES)
-                leader.confirm(_CONFIRM_WAIT_S, refuse)
+                gap = told.with_traceback(None)  # Its frames would keep the whole request.
+                leader.confirm(
+                    _CONFIRM_WAIT_S,
+                    partial(self.refuse_if_confirmed, slot, topic, leader, head, gap),
+                )
             elif leader and leader.is_handing_over and acks and not self.is_held:
                 self.is_held = True
                 after_hand_over(service, leader, refuse)
             else:
                 refuse()
 
-    def refuse(
+    def refuse_if_confirmed(
         self,
         slot: int,
-        index: int,
-        error: TinylogError,
-        log_start: int,
-        doubt: TinylogError | None = None,
+        topic: str,
+        leader: Leader,
+        head: bytes,
+        gap: TinylogError,
+        doubt: TinylogError | None,
     ) -> None:
-        told = doubt or error
-        self.fill(slot, index, codes.code_of(told), -1, str(told), log_start)
+        index = leader.partition.index
+        told = self.connection.refusals.to_tell(topic, index, head, doubt) if doubt else gap
+        self.fill(slot, index, codes.code_of(told), -1, str(told), leader.log_start)
 
     def settle(
         self, slot: int, topic: str, leader: Leader, head: bytes, outcome: int | UnknownOutcomeError

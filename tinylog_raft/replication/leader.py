@@ -22,7 +22,7 @@ from tinylog_raft.records.batch import Buffer, Header
 from tinylog_raft.replication import mover, throttle
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.echo import Confirmed, Echo
-from tinylog_raft.replication.feed import SILENT_S, Feed
+from tinylog_raft.replication.feed import KEEPALIVE_S, SILENT_S, Feed
 from tinylog_raft.replication.messages import Cursor
 from tinylog_raft.replication.pending import Acknowledge, PendingWrites
 from tinylog_raft.replication.progress import Learner, Progress
@@ -367,9 +367,10 @@ class Leader:
 
     @property
     def may_admit(self) -> bool:
-        in_step, end, now = self._in_step(), self.log.end, self._context.now
+        heard = {feed.node for feed in self._feeds if self._silent_for(feed) <= 2 * KEEPALIVE_S}
+        present, end, now = heard & self._in_step(), self.log.end, self._context.now
         return all(
-            node in in_step and mover.has_caught_up(learner, self._held[node], end, now)
+            node in present and mover.has_caught_up(learner, self._held[node], end, now)
             for node, learner in self.learners.items()
         )
 
