@@ -55,6 +55,7 @@ class Replacements:
             self._interrupt_at(step, interrupt)
         wait_for(lambda: new.admin.status()["cluster_id"], f"{new} to join", _SETTLE_S)
         if not is_dead:
+            cluster.wait_healthy(_SETTLE_S)  # Still down, it would be given up, not drained.
             cluster.retire(old)
         wait_for(lambda: self._ask_to_remove(old_id), f"leave to remove {old}", _SETTLE_S)
         if not step.startswith("the new node"):
