@@ -6,9 +6,13 @@ from tinylog_raft.testing.checker import Violation, check
 from tinylog_raft.testing.history import FINAL_READER, Acknowledged, History, Read
 
 
-# These seeds open with a lost tail and a replacement, and with a flipped bit and a wipe.
 @pytest.mark.parametrize(
-    ("commit", "seed"), [("isr", 481), pytest.param("majority", 390, marks=pytest.mark.long)]
+    ("commit", "seed"),
+    [
+        ("isr", 481),  # It opens with a lost tail and a replacement.
+        pytest.param("majority", 390, marks=pytest.mark.long),  # A flipped bit and a wipe.
+        pytest.param("isr", 4079653425, marks=pytest.mark.long),  # The node to drain is killed.
+    ],
 )
 def test_a_short_run_passes_and_would_not_with_a_record_missing(tinylog, tmp_path, commit, seed):
     out = tmp_path / "run"
