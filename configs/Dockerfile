@@ -1,7 +1,7 @@
-# From the top of the repository:  docker build -f configs/Dockerfile -t tinylog:0.1.0 .
+# Build from the root of the repository:  docker build -f configs/Dockerfile -t tinylog:0.1.0 .
 
 FROM python:3.11-slim AS build
-# Without a compiler the record codec would run as plain Python.
+# gcc compiles the record codec. Without a compiler, the codec would run as plain Python.
 RUN apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev
 WORKDIR /source
 COPY pyproject.toml setup.py MANIFEST.in README.md constraints.txt ./

@@ -45,7 +45,8 @@ groups:
           summary: "{{ $value }} partitions of {{ $labels.topic }} have a replica out of sync."
 
       - alert: TinylogPossibleLoss
-        # A node may be elected before its first scrape, which increase() alone would miss.
+        # increase() misses an election that happens before a node's first scrape, so the rule also
+        # watches the number of unclean partitions.
         expr: >-
           sum by (job) (increase(tinylog_elections_total{kind="unclean"}[1h])) > 0
           or max by (job) (delta(tinylog_unclean_partitions[1h])) > 0

@@ -1,8 +1,9 @@
-# Three nodes, which the host reaches at localhost:9092-9094 and containers at node1:9092.
+# A three-node cluster. Programs on the host connect to localhost:9092-9094, and other containers
+# connect to node1:9092. Start it with:
 #   docker compose -f configs/compose.yaml up --build --wait
 #
-# They have no authentication: any container on this network, and any program on the host, can
-# read, write and delete everything. docs/deployment.md says how to add users and TLS.
+# The nodes have no authentication. Any container on this network, and any program on the host, can
+# read, write and delete everything. docs/deployment.md explains how to add users and TLS.
 
 name: tinylog
 
