@@ -9,47 +9,47 @@ from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import NodeId, Nodes, Role
 
 
-class _Tagged(msgspec.Struct, frozen=True, array_like=True, tag=True):
+class _Tagged(msgspec.Struct, frozen=True, array_like=True):
     pass
 
 
-class CreateTopic(_Tagged, frozen=True):
+class CreateTopic(_Tagged, frozen=True, tag="CreateTopic"):
     name: str
     uuid: bytes
     settings: Settings
 
 
-class AlterTopic(_Tagged, frozen=True):
+class AlterTopic(_Tagged, frozen=True, tag="AlterTopic"):
     name: str
     uuid: bytes
     fields: dict[str, Any]
 
 
-class DeleteTopic(_Tagged, frozen=True):
+class DeleteTopic(_Tagged, frozen=True, tag="DeleteTopic"):
     name: str
     uuid: bytes
 
 
-class ChangeIsr(_Tagged, frozen=True):
+class ChangeIsr(_Tagged, frozen=True, tag="ChangeIsr"):
     partition_id: int
     version: int
     isr: Nodes
     joining: tuple[tuple[NodeId, int], ...]  # Each with the incarnation that caught up.
 
 
-class Suspect(_Tagged, frozen=True):
+class Suspect(_Tagged, frozen=True, tag="Suspect"):
     """This replica can no longer stand for all that it acknowledged."""
 
     partition_id: int
     node: NodeId
 
 
-class Resign(_Tagged, frozen=True):
+class Resign(_Tagged, frozen=True, tag="Resign"):
     partition_id: int
     epoch: int
 
 
-class Appoint(_Tagged, frozen=True):
+class Appoint(_Tagged, frozen=True, tag="Appoint"):
     """The outcome of comparing fenced replicas."""
 
     partition_id: int
@@ -59,7 +59,7 @@ class Appoint(_Tagged, frozen=True):
     forced_at: int | None = None  # Its log end, if it may lack committed records.
 
 
-class Trim(_Tagged, frozen=True):
+class Trim(_Tagged, frozen=True, tag="Trim"):
     """Delete the records before `offset`, which the partition's leader knew to be committed."""
 
     partition_id: int
@@ -68,16 +68,16 @@ class Trim(_Tagged, frozen=True):
     version: int | None = None  # Retention gives it, since the settings may have changed.
 
 
-class Stop(_Tagged, frozen=True):
+class Stop(_Tagged, frozen=True, tag="Stop"):
     node: NodeId
 
 
-class MarkDown(_Tagged, frozen=True):
+class MarkDown(_Tagged, frozen=True, tag="MarkDown"):
     node: NodeId
     incarnation: int
 
 
-class MarkUp(_Tagged, frozen=True):
+class MarkUp(_Tagged, frozen=True, tag="MarkUp"):
     node: NodeId
     incarnation: int
 
@@ -85,35 +85,35 @@ class MarkUp(_Tagged, frozen=True):
 # Nodes of protocol 1 cannot read the commands from here on.
 
 
-class Reshape(AlterTopic, frozen=True):
+class Reshape(AlterTopic, frozen=True, tag="Reshape"):
     """An alteration that may also change the number of replicas."""
 
 
-class Join(_Tagged, frozen=True):
+class Join(_Tagged, frozen=True, tag="Join"):
     identity: str
     address: str
     roles: tuple[Role, ...]
     rack: str
 
 
-class Describe(_Tagged, frozen=True):
+class Describe(_Tagged, frozen=True, tag="Describe"):
     node: NodeId
     rack: str
     external: str
 
 
-class Leave(_Tagged, frozen=True):
+class Leave(_Tagged, frozen=True, tag="Leave"):
     node: NodeId
     accept_loss: bool
 
 
-class Forget(_Tagged, frozen=True):
+class Forget(_Tagged, frozen=True, tag="Forget"):
     """The end of leaving. The controller has seen to it that the node is no voter."""
 
     node: NodeId
 
 
-class Move(_Tagged, frozen=True):
+class Move(_Tagged, frozen=True, tag="Move"):
     """Begins a move. With no new set of nodes, it only reorders them, or calls a move off."""
 
     partition_id: int
@@ -121,21 +121,21 @@ class Move(_Tagged, frozen=True):
     target: Nodes
 
 
-class Admit(_Tagged, frozen=True):
+class Admit(_Tagged, frozen=True, tag="Admit"):
     """The leader saw the learners catch up."""
 
     partition_id: int
     version: int
 
 
-class FinishMove(_Tagged, frozen=True):
+class FinishMove(_Tagged, frozen=True, tag="FinishMove"):
     """The leader saw that the target alone holds all that is committed."""
 
     partition_id: int
     version: int
 
 
-class StartOver(_Tagged, frozen=True):
+class StartOver(_Tagged, frozen=True, tag="StartOver"):
     """From one replica: the leader, if lost nodes block a move; or a new one, if all were lost."""
 
     partition_id: int
@@ -143,7 +143,7 @@ class StartOver(_Tagged, frozen=True):
     node: NodeId
 
 
-class Balanced(_Tagged, frozen=True):
+class Balanced(_Tagged, frozen=True, tag="Balanced"):
     over: tuple[tuple[NodeId, str], ...]  # What `ClusterState.usable` was.
 
 
@@ -166,7 +166,7 @@ Command = (
 )
 
 
-class Register(_Tagged, frozen=True):
+class Register(_Tagged, frozen=True, tag="Register"):
     """A start of a node. Each of its replicas that is not `trusted` becomes suspect."""
 
     node: NodeId
@@ -176,7 +176,7 @@ class Register(_Tagged, frozen=True):
     trusted: list[int]
 
 
-class Request(_Tagged, frozen=True):
+class Request(_Tagged, frozen=True, tag="Request"):
     """Commands from one incarnation. However often it is sent, it is applied once."""
 
     node: NodeId
@@ -185,7 +185,7 @@ class Request(_Tagged, frozen=True):
     commands: list[Command]
 
 
-class Decision(_Tagged, frozen=True):
+class Decision(_Tagged, frozen=True, tag="Decision"):
     """Commands from the controller."""
 
     commands: list[Command]

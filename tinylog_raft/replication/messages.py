@@ -8,7 +8,7 @@ from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.segment import Hole
 
 
-class Message(msgspec.Struct, array_like=True, tag=True, gc=False):
+class Message(msgspec.Struct, array_like=True, gc=False):
     pass
 
 
@@ -21,7 +21,7 @@ class Cursor(msgspec.Struct, array_like=True, gc=False):
     echo: int = 0
 
 
-class Fetch(Message):
+class Fetch(Message, tag="Fetch"):
     """One of a numbered stream, for all that a node follows of another; it names only changes."""
 
     leader_incarnation: int
@@ -42,33 +42,33 @@ class Chunk(msgspec.Struct, array_like=True, gc=False):
     echo: int = 0  # For the follower to repeat.
 
 
-class Fetched(Message):
+class Fetched(Message, tag="Fetched"):
     session: tuple[int, int]
     number: int
     chunks: list[Chunk]
 
 
-class SessionLost(Message):
+class SessionLost(Message, tag="SessionLost"):
     session: tuple[int, int]
 
 
-class Standings(Message):
+class Standings(Message, tag="Standings"):
     standings: list[Standing]
 
 
-class WantCopy(Message):
+class WantCopy(Message, tag="WantCopy"):
     partition_id: int
     start: Position
     end_offset: int
 
 
-class Copy(Message):
+class Copy(Message, tag="Copy"):
     partition_id: int
     start: Position
     batches: memoryview
 
 
-class GiveUp(Message):
+class GiveUp(Message, tag="GiveUp"):
     """An operator has accepted the loss of a hole."""
 
     partition_id: int

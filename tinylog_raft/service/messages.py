@@ -17,23 +17,23 @@ from tinylog_raft.replication.messages import (
 )
 
 
-class Heartbeat(Message):
+class Heartbeat(Message, tag="Heartbeat"):
     incarnation: int  # 0 until it has registered.
     troubles: list[str]
     protocol: int = 1
 
 
-class Propose(Message):
+class Propose(Message, tag="Propose"):
     entry: Register | Request
 
 
-class Inspect(Message):
+class Inspect(Message, tag="Inspect"):
     number: int
     partition_ids: list[int]
     with_held: bool = False
 
 
-class Inspection(Message):
+class Inspection(Message, tag="Inspection"):
     number: int
     applied_index: int
     replicas: list[ReplicaReport]
