@@ -13,9 +13,9 @@ from confluent_kafka import OFFSET_BEGINNING, Consumer, Producer, TopicPartition
 
 from tinylog_bench.usage import CpuMeter
 from tinylog_raft import Client
-from tinylog_raft.address import split_address
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.testing.cluster import Cluster
+from tinylog_raft.util.address import split_address
 
 TIMEOUT_S = 30.0
 

@@ -11,11 +11,10 @@ from pathlib import Path
 import msgspec
 from confluent_kafka import Consumer, Producer
 
-from tinylog_cli.streams import group_requests
-from tinylog_cli.streams.coordinators import Coordinators
+from tinylog_raft.client.kafka import group_requests
+from tinylog_raft.client.kafka.coordinators import Coordinators
 from tinylog_raft.errors import TinylogError
-from tinylog_raft.groups.messages import Caller, TopicPartition
-from tinylog_raft.groups.stored import TOPIC
+from tinylog_raft.protocol.groups import TOPIC, Caller, TopicPartition
 from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.testing.cluster import Cluster
 from tinylog_raft.testing.node import Node

@@ -7,7 +7,7 @@ import click
 from tinylog_cli.options import client_options, json_option
 from tinylog_cli.output import confirm, count, print_json, print_line, remark
 from tinylog_cli.topic_plan import Step, carry_out, make_plan, read_topics
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.errors import TinylogError
 
 
@@ -45,7 +45,7 @@ def apply(
       retention = "7d"
     """
     wanted = read_topics(path)
-    admin = Admin(brokers, timeout)
+    admin = AdminClient(brokers, timeout)
     plan = make_plan(admin, wanted)
     unlisted = [step.topic for step in plan if step.action == "delete"]
     steps = [step for step in plan if prune or step.action != "delete"]
@@ -67,7 +67,7 @@ def apply(
         remark(f"Made {count(len(steps), 'change')}.")
 
 
-def _carry_out_all(admin: Admin, steps: list[Step]) -> None:
+def _carry_out_all(admin: AdminClient, steps: list[Step]) -> None:
     for done, step in enumerate(steps):
         try:
             carry_out(admin, step)

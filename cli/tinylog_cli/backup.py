@@ -10,7 +10,7 @@ from tinylog_cli.options import client_options
 from tinylog_cli.output import count, print_line
 from tinylog_cli.progress import progress_line
 from tinylog_raft.backup.files import Manifest
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 
 
 @click.command()
@@ -27,7 +27,7 @@ def backup(directory: Path, brokers: list[str], timeout: float) -> None:
     # Lets `timeout` or a cancelled job remove a half-written backup, as Ctrl-C does.
     signal.signal(signal.SIGTERM, _interrupt)
     with progress_line() as progress:
-        manifest = save(Admin(brokers, timeout), directory, progress)
+        manifest = save(AdminClient(brokers, timeout), directory, progress)
     print_line(f"Saved {summary(manifest)} in {directory}.")
 
 

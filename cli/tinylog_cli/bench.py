@@ -14,7 +14,7 @@ from tinylog_cli.bench_spark import spark
 from tinylog_cli.options import client_options, duration, json_option
 from tinylog_cli.output import print_json, print_line, print_table, remark
 from tinylog_raft.errors import TinylogError
-from tinylog_raft.units import parse_size
+from tinylog_raft.util.units import parse_size
 
 if TYPE_CHECKING:
     from tinylog_bench.peers.results import PeersResults

@@ -11,7 +11,7 @@ from tinylog_cli.output import count, print_line, remark
 from tinylog_cli.progress import progress_line
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.supervisor.layout import Layout, default_directory
-from tinylog_raft.supervisor.local import LocalCluster
+from tinylog_raft.supervisor.local import ClusterSupervisor
 from tinylog_raft.supervisor.logs import LogReader
 
 NODES_MAX = 15
@@ -54,7 +54,7 @@ def up(size: int | None, port: int | None, directory: Path) -> None:
     """
     # Lets `timeout` or a cancelled job undo a half-finished start, as Ctrl-C does.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    local = LocalCluster(directory)
+    local = ClusterSupervisor(directory)
     if sys.stderr.isatty():
         remark("Waiting for the cluster to be ready...")
     started = local.up(size, port)
@@ -72,7 +72,7 @@ def up(size: int | None, port: int | None, directory: Path) -> None:
 @directory_option
 def down(directory: Path) -> None:
     """Stop the cluster. Its data stays."""
-    local = LocalCluster(directory)
+    local = ClusterSupervisor(directory)
     stopped, killed = local.down()
     for node in killed:
         remark(f"{node.name} did not stop in time, and was killed; see {node.log_path}.")
@@ -91,7 +91,7 @@ def scale(size: int, directory: Path) -> None:
     Returns when the replicas have been spread anew. The last nodes leave first; the directory of
     each is deleted once the others hold its records.
     """
-    local = LocalCluster(directory)
+    local = ClusterSupervisor(directory)
     with progress_line() as progress:
         before = local.scale(size, progress)
     was = "as before" if before == size else f"and had {before}"
@@ -108,7 +108,7 @@ def restart(directory: Path) -> None:
     """
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no node is left down.
     with progress_line() as progress:
-        restarted = LocalCluster(directory).restart(progress)
+        restarted = ClusterSupervisor(directory).restart(progress)
     remark(f"Restarted {count(len(restarted), 'node')}.")
 
 
@@ -117,7 +117,7 @@ def restart(directory: Path) -> None:
 @directory_option
 def logs(follow: bool, directory: Path) -> None:
     """Print the nodes' logs in order of time, each line after its node's name."""
-    local = LocalCluster(directory)
+    local = ClusterSupervisor(directory)
     if not any(node.log_path.exists() for node in local.nodes()):
         raise TinylogError(
             f"{local.directory} holds no cluster; check --dir, or run `tinylog cluster up`"

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable
 import click
 
 from tinylog_cli.options import client_options
-from tinylog_cli.streams.coordinators import group_name
+from tinylog_cli.output import remark
 from tinylog_cli.streams.flags import refuse_together
-from tinylog_cli.streams.membership import Membership
-from tinylog_cli.streams.offsets import Selection, parse_selection
-from tinylog_cli.streams.reader import Reader
 from tinylog_cli.streams.template import Template
-from tinylog_cli.streams.topic import DEFAULT_TOPIC, Topic
+from tinylog_raft.client.kafka.coordinators import group_name
+from tinylog_raft.client.kafka.membership import Membership
+from tinylog_raft.client.kafka.offsets import Selection, parse_selection
+from tinylog_raft.client.kafka.reader import Reader
+from tinylog_raft.client.kafka.topic import DEFAULT_TOPIC, Topic
 from tinylog_raft.records.codec import Record
 from tinylog_raft.records.json_lines import format_lines
 
@@ -98,7 +99,7 @@ def consume(
         return
     # To commit and leave on the way out, as after Ctrl-C.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with Membership(group, topic, selection, follow=not to_end) as membership:
+    with Membership(group, topic, selection, follow=not to_end, warn=remark) as membership:
         _copy(membership, count, show, membership.mark_done)
 
 

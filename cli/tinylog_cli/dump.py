@@ -203,5 +203,5 @@ def _describe(log: StoredLog, batch: StoredBatch) -> dict[str, object]:
         "epoch": header.epoch,
         "records": header.record_count,
         "bytes": header.size,
-        "kind": "marker" if header.is_marker else "data" if header.record_count else "gap",
+        "kind": "marker" if header.is_epoch_marker else "data" if header.record_count else "gap",
     }

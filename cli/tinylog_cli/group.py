@@ -6,15 +6,15 @@ import click
 
 from tinylog_cli.options import client_options, json_option
 from tinylog_cli.output import confirm, print_columns, print_json, print_line, print_table
-from tinylog_cli.streams import group_requests
-from tinylog_cli.streams.coordinators import Coordinators, group_name
-from tinylog_cli.streams.offsets import Between, Selection, parse_selection
-from tinylog_cli.streams.reader import Reader
-from tinylog_cli.streams.topic import DEFAULT_TOPIC, Topic
 from tinylog_cli.topic import force_option
-from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.client.admin import AdminClient, Json
+from tinylog_raft.client.kafka import group_requests
+from tinylog_raft.client.kafka.coordinators import Coordinators, group_name
+from tinylog_raft.client.kafka.offsets import Between, Selection, parse_selection
+from tinylog_raft.client.kafka.reader import Reader
+from tinylog_raft.client.kafka.topic import DEFAULT_TOPIC, Topic
 from tinylog_raft.errors import TinylogError, UnknownTopicError
-from tinylog_raft.groups.messages import Caller, TopicPartition
+from tinylog_raft.protocol.groups import Caller, TopicPartition
 
 name_argument = click.argument("name", metavar="GROUP", type=group_name)
 
@@ -135,11 +135,11 @@ def _describe_groups(only: str | None, brokers: list[str], timeout: float) -> li
     # After the offsets, so that no end is older than the offset it is compared with.
     topics = {place.topic for _, _, offsets in groups for place in offsets}
     topics |= {p.topic for _, found, _ in groups for m in found.members for p in m.partitions}
-    logs = _logs(topics, Admin(brokers, timeout))
+    logs = _logs(topics, AdminClient(brokers, timeout))
     return [_report(name, description, offsets, logs) for name, description, offsets in groups]
 
 
-def _logs(topics: set[str], admin: Admin) -> dict[TopicPartition, Json]:
+def _logs(topics: set[str], admin: AdminClient) -> dict[TopicPartition, Json]:
     logs = {}
     for topic in topics:
         with suppress(UnknownTopicError):

@@ -9,7 +9,7 @@ from tinylog_raft.node.config import Config, load_config
 from tinylog_raft.supervisor.kubernetes.manifests import DATA_DIR, manifests, variables
 from tinylog_raft.supervisor.kubernetes.spec import Spec, read_spec
 from tinylog_raft.supervisor.kubernetes.yaml_text import to_yaml
-from tinylog_raft.toml_file import check_key
+from tinylog_raft.util.toml_file import check_key
 
 
 @click.group()

@@ -8,7 +8,7 @@ from tinylog_cli.options import client_options, json_option
 from tinylog_cli.output import confirm, print_json, print_line, print_table
 from tinylog_cli.progress import progress_line
 from tinylog_cli.status import node_table
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.errors import InvalidRequestError, UnavailableError
 from tinylog_raft.supervisor.members import can_change_members, wait_until_gone
 
@@ -28,7 +28,7 @@ def node() -> None:
 @client_options
 def list_nodes(as_json: bool, brokers: list[str], timeout: float) -> None:
     """List the members."""
-    status = Admin(brokers, timeout).status()
+    status = AdminClient(brokers, timeout).status()
     if as_json:
         print_json({"nodes": status["nodes"]})
     else:
@@ -51,7 +51,7 @@ def remove(
     A running node hands its replicas to the others, and then exits. Those of a dead node are
     copied from the others. The removal goes on if this command is interrupted.
     """
-    admin = Admin(brokers, timeout)
+    admin = AdminClient(brokers, timeout)
     status = admin.status()
     if status["cluster_id"] is None:
         raise UnavailableError("the cluster has not formed yet; see `tinylog status`")
@@ -71,7 +71,7 @@ def remove(
     # The node that was asked may be the one that goes.
     staying = [broker for broker in [*brokers, *addresses.values()] if broker != address]
     with progress_line() as progress:
-        wait_until_gone(Admin(staying, timeout), node_id, progress)
+        wait_until_gone(AdminClient(staying, timeout), node_id, progress)
     print_line(f"Removed node {node_id}.")
 
 

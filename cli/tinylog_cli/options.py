@@ -5,8 +5,8 @@ from typing import Any, TypeVar
 
 import click
 
-from tinylog_raft.address import split_address
-from tinylog_raft.units import parse_duration
+from tinylog_raft.util.address import split_address
+from tinylog_raft.util.units import parse_duration
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 

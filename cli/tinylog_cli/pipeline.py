@@ -21,7 +21,7 @@ from tinylog_cli.pipeline_options import (
     with_job,
     with_on_bad,
 )
-from tinylog_raft.units import parse_size
+from tinylog_raft.util.units import parse_size
 
 if TYPE_CHECKING:
     from tinylog_raft.spark.pipeline.job import Job

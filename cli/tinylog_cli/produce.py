@@ -15,8 +15,8 @@ from tinylog_cli.streams.escapes import unescape
 from tinylog_cli.streams.flags import refuse_together
 from tinylog_cli.streams.intake import Intake
 from tinylog_cli.streams.lines import read_lines
-from tinylog_cli.streams.topic import DEFAULT_TOPIC, Topic
-from tinylog_cli.streams.writer import Writer
+from tinylog_raft.client.kafka.topic import DEFAULT_TOPIC, Topic
+from tinylog_raft.client.kafka.writer import Writer
 from tinylog_raft.errors import TinylogError, UnavailableError
 from tinylog_raft.records.compression import COMPRESSIONS
 

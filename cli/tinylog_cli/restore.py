@@ -11,11 +11,11 @@ from tinylog_cli.backup import summary
 from tinylog_cli.options import client_options
 from tinylog_cli.output import print_line
 from tinylog_cli.progress import progress_line
-from tinylog_cli.streams.exchange import ask_once
-from tinylog_cli.streams.requests import Answer
-from tinylog_cli.streams.topic import Topic
-from tinylog_cli.streams.wire import Message, Reply, array, string
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
+from tinylog_raft.client.kafka.exchange import ask_once
+from tinylog_raft.client.kafka.requests import Answer
+from tinylog_raft.client.kafka.topic import Topic
+from tinylog_raft.client.kafka.wire import Message, Reply, array, string
 
 
 @click.command()
@@ -33,7 +33,7 @@ def restore(directory: Path, brokers: list[str], timeout: float) -> None:
         ask_once(Topic(name, brokers, timeout, create=False), _DeleteRecords(starts), list(starts))
 
     with progress_line() as progress:
-        admin = Admin(brokers, timeout)
+        admin = AdminClient(brokers, timeout)
         manifest = restoring.restore(admin, directory, trim, progress)
     print_line(f"Restored {summary(manifest)}, as of {manifest.created}.")
 

@@ -6,7 +6,7 @@ import click
 
 from tinylog_cli.options import client_options, duration, json_option
 from tinylog_cli.output import print_json, print_line, print_table
-from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.errors import UnavailableError
 
 POLL_INTERVAL_S = 0.1
@@ -29,7 +29,7 @@ def status(wait_s: float | None, as_json: bool, brokers: list[str], timeout: flo
     Exits 0 only when the cluster is healthy: every node is up, and every partition has a leader
     and is fully in sync.
     """
-    admin = Admin(brokers, timeout)
+    admin = AdminClient(brokers, timeout)
     report = _wait_until_healthy(admin, wait_s) if wait_s else admin.status()
     if as_json:
         print_json(report)
@@ -39,7 +39,7 @@ def status(wait_s: float | None, as_json: bool, brokers: list[str], timeout: flo
         raise click.exceptions.Exit(1)
 
 
-def _wait_until_healthy(admin: Admin, wait_s: float) -> Json:
+def _wait_until_healthy(admin: AdminClient, wait_s: float) -> Json:
     """The first healthy report, or else the last one."""
     deadline = time.monotonic() + wait_s
     while True:

@@ -4,7 +4,7 @@ import click
 
 from tinylog_cli.options import client_options, json_option
 from tinylog_cli.output import confirm, count, print_columns, print_json, print_line, print_table
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 
 PARTITION_COLUMNS = (
     "partition",
@@ -87,7 +87,7 @@ def create(
       tinylog topic create payments --commit majority -c fsync=always
     """
     config = _config(*settings, *([("commit", commit)] if commit else []))
-    description = Admin(brokers, timeout).create_topic(name, partitions, replicas, config)
+    description = AdminClient(brokers, timeout).create_topic(name, partitions, replicas, config)
     if as_json:
         print_json(description)
         return
@@ -104,7 +104,7 @@ def create(
 @client_options
 def list_topics(as_json: bool, brokers: list[str], timeout: float) -> None:
     """List the topics."""
-    topics = Admin(brokers, timeout).topics()
+    topics = AdminClient(brokers, timeout).topics()
     if as_json:
         print_json({"topics": topics})
     else:
@@ -117,7 +117,7 @@ def list_topics(as_json: bool, brokers: list[str], timeout: float) -> None:
 @client_options
 def describe(name: str, as_json: bool, brokers: list[str], timeout: float) -> None:
     """Show a topic's settings and partitions."""
-    description = Admin(brokers, timeout).describe_topic(name)
+    description = AdminClient(brokers, timeout).describe_topic(name)
     if as_json:
         print_json(description)
         return
@@ -160,7 +160,7 @@ def alter(
     config = _config(*((key, str(value)) for key, value in counts.items() if value), *settings)
     if not config:
         raise click.UsageError("Nothing to change; give -p, -r or -c KEY=VALUE.")
-    description = Admin(brokers, timeout).alter_topic(name, config)
+    description = AdminClient(brokers, timeout).alter_topic(name, config)
     if as_json:
         print_json(description)
     else:
@@ -173,7 +173,7 @@ def alter(
 @client_options
 def delete(name: str, force: bool, brokers: list[str], timeout: float) -> None:
     """Delete a topic and all its records."""
-    admin = Admin(brokers, timeout)
+    admin = AdminClient(brokers, timeout)
     if not force:
         admin.describe_topic(name)  # A mistyped name should fail before the question.
         confirm(f"delete {name} and all its records")
@@ -191,7 +191,7 @@ def recover(name: str, force: bool, brokers: list[str], timeout: float) -> None:
     For a partition whose complete copies are gone or damaged. It shows what would be lost, and
     then asks. If a missing node can still be started, start it instead: that loses nothing.
     """
-    admin = Admin(brokers, timeout)
+    admin = AdminClient(brokers, timeout)
     steps = admin.plan_recovery(name)
     if not steps:
         print_line(f"Nothing in {name} needs recovery.")

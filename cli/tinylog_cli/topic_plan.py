@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.errors import InvalidRequestError, InvalidSettingError
 from tinylog_raft.metadata.settings import (
     Settings,
@@ -13,7 +13,7 @@ from tinylog_raft.metadata.settings import (
     parse_settings,
     show_settings,
 )
-from tinylog_raft.toml_file import read_toml
+from tinylog_raft.util.toml_file import read_toml
 
 _AUTO_REPLICAS = 3
 # Neither can return to its default, so a file that leaves one out leaves it as it is.
@@ -70,7 +70,7 @@ def _flatten(table: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
             yield prefix + key, value
 
 
-def make_plan(admin: Admin, wanted: dict[str, Fields]) -> list[Step]:
+def make_plan(admin: AdminClient, wanted: dict[str, Fields]) -> list[Step]:
     """Deletions come last. Whatever can be seen to fail is refused before any step is taken."""
     existing = [topic["name"] for topic in admin.topics()]
     hosts = sum(
@@ -122,7 +122,7 @@ def _show(name: str, settings: Settings, hosts: int) -> Json:
     return show_settings(settings, min_isr)
 
 
-def carry_out(admin: Admin, step: Step) -> None:
+def carry_out(admin: AdminClient, step: Step) -> None:
     if step.action == "create":
         admin.create_topic(step.topic, config=step.after)
     elif step.action == "alter":

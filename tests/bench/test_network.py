@@ -5,9 +5,9 @@ from contextlib import closing
 import msgspec
 
 from tinylog_bench.quorum.network import Conditions, Network
-from tinylog_raft.address import split_address
 from tinylog_raft.supervisor.ports import HOST, reserve_ports
 from tinylog_raft.testing.proxy import PEER_MAGIC
+from tinylog_raft.util.address import split_address
 
 
 def test_bytes_between_nodes_are_held_back_counted_and_kept_in_order():

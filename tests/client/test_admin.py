@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 import pytest
 
 from tinylog_raft import errors
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 
 HANG_UP = None
 UNAVAILABLE = 503, {"error": "unavailable", "message": "no quorum"}
@@ -50,7 +50,7 @@ def scripted():
 def test_a_change_is_never_handed_to_a_silent_node(scripted):
     address, requests = scripted((200, {}))
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        Admin([f"127.0.0.1:{silent.getsockname()[1]}", address]).delete_topic("a/b c")
+        AdminClient([f"127.0.0.1:{silent.getsockname()[1]}", address]).delete_topic("a/b c")
         with silent.accept()[0] as connection:
             assert connection.recv(1000).startswith(b"GET /healthz ")
     assert requests == ["DELETE /v1/topics/a%2Fb%20c"]
@@ -58,7 +58,7 @@ def test_a_change_is_never_handed_to_a_silent_node(scripted):
 
 def test_only_silent_nodes_is_an_error():
     with socket.create_server(("127.0.0.1", 0)) as silent:
-        admin = Admin([f"127.0.0.1:{silent.getsockname()[1]}"], timeout_s=0.2)
+        admin = AdminClient([f"127.0.0.1:{silent.getsockname()[1]}"], timeout_s=0.2)
         with pytest.raises(errors.UnavailableError, match="no answer"):
             admin.status()
 
@@ -66,25 +66,25 @@ def test_only_silent_nodes_is_an_error():
 def test_a_change_whose_answer_is_lost_is_not_repeated(scripted):
     address, requests = scripted(HANG_UP, (201, {}))
     with pytest.raises(errors.UnknownOutcomeError):
-        Admin([address]).create_topic("orders")
+        AdminClient([address]).create_topic("orders")
     assert len(requests) == 1
 
 
 def test_a_read_whose_answer_is_lost_is_repeated(scripted):
     address, _ = scripted(HANG_UP, (200, {"healthy": True}))
-    assert Admin([address]).status() == {"healthy": True}
+    assert AdminClient([address]).status() == {"healthy": True}
 
 
 def test_a_node_without_a_quorum_is_passed_over(scripted):
     isolated, _ = scripted(UNAVAILABLE)
     connected, _ = scripted((201, {"name": "orders"}))
-    assert Admin([isolated, connected]).create_topic("orders") == {"name": "orders"}
+    assert AdminClient([isolated, connected]).create_topic("orders") == {"name": "orders"}
 
 
 def test_at_the_timeout_the_clusters_own_reason_is_given(scripted):
     address, _ = scripted(UNAVAILABLE)
     with pytest.raises(errors.UnavailableError, match="no quorum"):
-        Admin([address], timeout_s=2).create_topic("orders")
+        AdminClient([address], timeout_s=2).create_topic("orders")
 
 
 @pytest.mark.parametrize(
@@ -97,4 +97,4 @@ def test_at_the_timeout_the_clusters_own_reason_is_given(scripted):
 )
 def test_refusals_keep_their_type(scripted, answer, kind, message):
     with pytest.raises(kind, match=message):
-        Admin([scripted(answer)[0]]).create_topic("orders")
+        AdminClient([scripted(answer)[0]]).create_topic("orders")

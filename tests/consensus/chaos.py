@@ -117,7 +117,7 @@ class Chaos:
             case 4:
                 self.cut.clear()
             case 5:
-                self.seen["hand-over"] += raft.hand_over(self.now)
+                self.seen["hand-over"] += raft.transfer_leadership(self.now)
             case 6:
                 for toggled in rng.choices(NODES, k=2):
                     changed = raft.change_voters(raft.voters ^ {toggled}, self.now)

@@ -6,7 +6,7 @@ import msgspec
 
 from tinylog_raft.consensus.journal import Journal
 from tinylog_raft.consensus.messages import PreVoteGranted, RaftMessage, VoteGranted
-from tinylog_raft.consensus.raft import Raft, Snapshot, founding_rows
+from tinylog_raft.consensus.raft import Raft, Snapshot, bootstrap_rows
 from tinylog_raft.consensus.rows import COMMAND, Entry
 
 TICK_S = 0.05
@@ -30,7 +30,7 @@ def write(rows, writes):
 
 
 def founder_rows(voters):
-    return founding_rows(voters, encode_state([]))
+    return bootstrap_rows(voters, encode_state([]))
 
 
 class Member:

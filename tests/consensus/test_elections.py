@@ -10,12 +10,12 @@ from tinylog_raft.consensus.messages import (
     PreVoteGranted,
     TimeoutNow,
 )
-from tinylog_raft.consensus.raft import Committed, Raft, Snapshot, founding_rows
+from tinylog_raft.consensus.raft import Committed, Raft, Snapshot, bootstrap_rows
 
 
 @pytest.mark.parametrize("now", [-5.0, 0.0, 1e9])
 def test_a_lone_voter_leads_at_once(now):
-    raft = Raft(7, founding_rows([7], b"state"), random.Random(0), now)
+    raft = Raft(7, bootstrap_rows([7], b"state"), random.Random(0), now)
     assert (raft.is_leader, raft.leader, raft.is_settled) == (True, 7, False)
     assert raft.propose(b"a", now)
     assert raft.ready().apply == [Snapshot(1, b"state"), Committed(3, b"a")]
@@ -134,7 +134,7 @@ def test_a_leader_cut_off_from_the_majority_resigns():
 def test_hand_over_needs_no_tick():
     cluster = Cluster()
     leader, _, chosen = cluster.elect()
-    assert cluster[leader].hand_over(cluster.now, among=[chosen])
+    assert cluster[leader].transfer_leadership(cluster.now, among=[chosen])
     cluster.deliver()
     assert cluster.settled_leaders() == [chosen]
     assert cluster[leader].leader == chosen
@@ -144,7 +144,7 @@ def test_hand_over_waits_for_entries_in_flight():
     cluster = Cluster()
     leader, *_ = cluster.elect()
     assert cluster[leader].propose(b"before", cluster.now)
-    assert cluster[leader].hand_over(cluster.now)
+    assert cluster[leader].transfer_leadership(cluster.now)
     assert not cluster[leader].propose(b"during", cluster.now)
     cluster.deliver()
     [successor] = cluster.settled_leaders()
@@ -158,9 +158,9 @@ def test_hand_over_passes_over_voters_that_are_behind_or_gone():
     cluster.isolated = {behind}
     cluster.commit(leader, b"a")
     cluster[leader].peer_gone(gone, cluster.now)
-    assert not cluster[leader].hand_over(cluster.now, among=[leader, behind, gone])
-    assert not cluster[behind].hand_over(cluster.now)
-    assert cluster[leader].hand_over(cluster.now)
+    assert not cluster[leader].transfer_leadership(cluster.now, among=[leader, behind, gone])
+    assert not cluster[behind].transfer_leadership(cluster.now)
+    assert cluster[leader].transfer_leadership(cluster.now)
     assert cluster.elect()[0] in healthy
 
 
@@ -168,7 +168,7 @@ def test_a_failed_hand_over_expires():
     cluster = Cluster()
     leader, *_ = cluster.elect()
     cluster.drops = lambda sender, to, message: isinstance(message, TimeoutNow)
-    assert cluster[leader].hand_over(cluster.now)
+    assert cluster[leader].transfer_leadership(cluster.now)
     cluster.run(0.55)
     cluster.commit(leader, b"a")
     assert cluster.settled_leaders() == [leader]

@@ -15,7 +15,7 @@ def test_a_cluster_grows_and_then_loses_its_founder(snapshot_every):
         assert cluster[1].change_voters(cluster[1].voters | {joiner}, cluster.now)
         cluster.deliver()
     assert not cluster[1].change_voters({2, 3}, cluster.now)
-    assert cluster[1].hand_over(cluster.now)
+    assert cluster[1].transfer_leadership(cluster.now)
     leader, *_ = cluster.elect()
     assert cluster[leader].change_voters({2, 3}, cluster.now)
     cluster.kill(1)

@@ -85,13 +85,13 @@ class _Target:
 
     def __call__(self, data):
         self._loop.run_until_complete(self._exchange(data.split(NEXT)))
-        state = self._node.service().core.state
+        state = self._node.broker().core.state
         self._inputs += 1
         is_spent = len(state.partitions) > _PARTITIONS_MAX or self._inputs > _INPUTS_MAX
         try:
             assert not self._escaped, self._escaped.pop()
         finally:
-            if is_spent or self._node.service().has_ended:
+            if is_spent or self._node.broker().has_ended:
                 self.stop()  # Raises what ended it.
 
     def apis(self):
@@ -116,7 +116,7 @@ class _Target:
         running, self._running = self._running, None
         if running:
             with self._resources:
-                self._node.service().stop()
+                self._node.broker().stop()
                 try:
                     self._loop.run_until_complete(running)
                 finally:

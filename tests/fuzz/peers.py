@@ -15,11 +15,17 @@ from tests.fuzz.kafka import NEXT
 from tests.simulation.cluster import Simulation
 from tinylog_raft.consensus import rows
 from tinylog_raft.consensus.messages import InstallSnapshot, RaftMessage, is_well_formed
-from tinylog_raft.replication.messages import Copy, Fetched, GiveUp, SessionLost, WantCopy
-from tinylog_raft.service.handshake import PREAMBLE, PROTOCOL, Answer, Hello, framed
-from tinylog_raft.service.links import Inbound, Links
-from tinylog_raft.service.messages import Inspect, PeerMessage
-from tinylog_raft.service.peering import Gate
+from tinylog_raft.core.messages import Inspect, PeerMessage
+from tinylog_raft.peers.handshake import PREAMBLE, PROTOCOL, Answer, Hello, framed
+from tinylog_raft.peers.links import Inbound, Links
+from tinylog_raft.peers.peering import Gate
+from tinylog_raft.replication.messages import (
+    Copy,
+    GiveUp,
+    ReplicaFetchResponse,
+    SessionLost,
+    WantCopy,
+)
 from tinylog_raft.storage.position import START
 from tinylog_raft.storage.segment import sound_run
 
@@ -61,7 +67,9 @@ def checker():
     async def check(data):
         state, read_bytes = data[0] % len(STATES), data[0] // len(STATES) or 1 << 20
         received = []
-        core = SimpleNamespace(state=real.state, agreement=real.agreement, context=real.context)
+        core = SimpleNamespace(
+            state=real.state, metadata_log=real.metadata_log, context=real.context
+        )
         core.receive = lambda sender, message: received.append(_parse_payload(message))
         driver = SimpleNamespace(core=core, has_ended=False, end_turn=lambda: None, fail=_raise)
         links = Links(driver, "node1:9092", security=None)
@@ -104,7 +112,7 @@ def _parse_payload(message):
         payload = message.sealed[4:]
         sealed = rows._checksum(rows.SNAPSHOT_KEY, payload) + payload
         rows.unseal(rows.SNAPSHOT_KEY, sealed, rows.SnapshotRow)
-    elif isinstance(message, Fetched):
+    elif isinstance(message, ReplicaFetchResponse):
         for chunk in message.chunks:
             sound_run(chunk.batches, chunk.after or START)
     elif isinstance(message, Copy):

@@ -117,7 +117,7 @@ def _served(log):
     log.high_watermark, offset, found = log.end, log.start_offset, {}
     while offset < log.end.offset:
         try:
-            data = log.read_committed(offset, 1)
+            data = log.read_to_high_watermark(offset, 1)
         except UnreadableError:
             offset += 1
         else:

@@ -5,9 +5,10 @@ import struct
 
 import pytest
 
-from tinylog_raft.groups.coordinator import Coordinator
-from tinylog_raft.groups.messages import Caller, Code, Join, RefusedError, TopicPartition
-from tinylog_raft.groups.stored import Offset, encode
+from tinylog_raft.coordinators.groups.coordinator import Coordinator
+from tinylog_raft.coordinators.groups.stored import Offset, encode
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.groups import Caller, Join, RefusedError, TopicPartition
 
 SESSION_S = 10
 REBALANCE_S = 60

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from tests.groups.stage import PLACE, REBALANCE_S, SESSION_S, Stage
-from tinylog_raft.groups.group import Phase
-from tinylog_raft.groups.messages import Caller, Joined, NewId, RefusedError
+from tinylog_raft.coordinators.groups.group import Phase
+from tinylog_raft.protocol.groups import Caller, Joined, NewId, RefusedError
 
 recent = st.integers(0, 4)
 offers = st.sampled_from([["range"], ["range", "sticky"], ["sticky", "range"], ["sticky"]])

@@ -14,7 +14,7 @@ from tests.groups.clients import (
     join,
 )
 from tests.kafka.wire import Connection, build
-from tinylog_raft.groups.stored import TOPIC
+from tinylog_raft.protocol.groups import TOPIC
 from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.testing.waiting import wait_for
 

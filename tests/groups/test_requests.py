@@ -19,7 +19,7 @@ from tests.groups.clients import (
 )
 from tests.kafka.wire import Connection, batch, build, delete_topic, metadata
 from tinylog_raft.errors import TinylogError
-from tinylog_raft.groups.stored import TOPIC
+from tinylog_raft.protocol.groups import TOPIC
 from tinylog_raft.testing.waiting import wait_for
 
 

@@ -2,11 +2,12 @@ import msgspec
 import pytest
 
 from tests.groups.stage import PLACE, REBALANCE_S, SESSION_S, Stage, refusal, subscription
-from tinylog_raft.groups import group
-from tinylog_raft.groups.group import Phase
-from tinylog_raft.groups.messages import Caller, Code, TopicPartition
-from tinylog_raft.groups.stored import OffsetKey, encode
-from tinylog_raft.groups.subscriptions import topics_in
+from tinylog_raft.coordinators.groups import group
+from tinylog_raft.coordinators.groups.group import Phase
+from tinylog_raft.coordinators.groups.stored import OffsetKey, encode
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.groups import Caller, TopicPartition
+from tinylog_raft.protocol.subscriptions import topics_in
 
 OUTSIDER = Caller()
 

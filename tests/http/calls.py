@@ -1,7 +1,7 @@
 import json
 from http.client import HTTPConnection
 
-from tinylog_raft.address import split_address
+from tinylog_raft.util.address import split_address
 
 NDJSON = "application/x-ndjson"
 

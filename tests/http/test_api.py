@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.kafka.wire import Connection
-from tinylog_raft.address import split_address
 from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.util.address import split_address
 
 
 @pytest.fixture

@@ -7,16 +7,17 @@ from unittest.mock import AsyncMock, Mock
 
 import pytest
 
+from tests.scenarios.stage import Stage, in_both_modes
 from tests.simulation.cluster import TOPIC, make_batch
-from tests.stories.stage import Stage, in_both_modes
+from tinylog_raft.broker.metrics import Metrics
+from tinylog_raft.broker.records import LedPartition
+from tinylog_raft.core.messages import Propose
 from tinylog_raft.errors import NotEnoughReplicasError, OutOfSequenceError
-from tinylog_raft.kafka import codes, produce, topics
+from tinylog_raft.kafka import produce, topics
 from tinylog_raft.kafka.hand_over import after_hand_over
-from tinylog_raft.kafka.refusals import Refusals
 from tinylog_raft.kafka.replies import Reply
-from tinylog_raft.service.messages import Propose
-from tinylog_raft.service.meters import Meters
-from tinylog_raft.service.records import LedPartition
+from tinylog_raft.kafka.retry_tracker import RetryTracker
+from tinylog_raft.protocol.codes import Code, code_of
 
 
 def stuck_hand_over():
@@ -26,14 +27,14 @@ def stuck_hand_over():
     sim.fail_over(to=b)
     sim.wait_for_isr(*sim.replicas())
     sim.network.block([b], None, Propose)
-    sim.run_until(lambda: sim.leadership(b).is_handing_over, "B to drain")
+    sim.run_until(lambda: sim.leadership(b).is_transferring, "B to drain")
     return sim, a, b
 
 
 def send_produce(node, batch, refusals=None):
     """Returns a function that gives the answer's error code, or None while there is no answer."""
-    connection = Mock(refusals=refusals or Refusals())
-    connection.service.core, connection.service.meters = node.core, Meters()
+    connection = Mock(retries=refusals or RetryTracker())
+    connection.broker.core, connection.broker.metrics = node.core, Metrics()
     name = TOPIC.encode()
     options = struct.pack(">hhiih", -1, -1, 1000, 1, len(name))
     frame = bytearray(options + name + struct.pack(">iii", 1, 0, len(batch.data)) + batch.data)
@@ -60,7 +61,7 @@ def test_produce_is_refused_only_once_the_leader_has_handed_over():
         sim.run_until(lambda: sim.leadership(a) and not sim.leadership(b), "A to lead")
         return code()
 
-    assert asyncio.run(write()) == codes.NOT_LEADER_OR_FOLLOWER
+    assert asyncio.run(write()) == Code.NOT_LEADER_OR_FOLLOWER
 
 
 def replaced_unawares(commit, known_batches):
@@ -84,20 +85,20 @@ def test_only_the_real_leader_tells_a_kafka_producer_of_a_gap(commit, known_batc
     sim, a, b, following = replaced_unawares(commit, known_batches)
     stale, real = send_produce(a, following), send_produce(b, make_batch([b"far"], 7, 99))
     sim.run_until(lambda: stale() and real(), "the answers")
-    assert stale() == codes.code_of(NotEnoughReplicasError())
-    assert real() == codes.code_of(OutOfSequenceError())
+    assert stale() == code_of(NotEnoughReplicasError())
+    assert real() == code_of(OutOfSequenceError())
 
 
 def test_the_batch_behind_an_unconfirmed_gap_is_not_told_of_a_gap():
     sim, a, _, following = replaced_unawares("isr", known_batches=1)
-    refusals = Refusals()
+    refusals = RetryTracker()
     first = send_produce(a, following, refusals)
     sim.run_until(first, "the answer")
     sim.heal()
     sim.wait_for_leader(a)
     second = send_produce(a, make_batch([b"behind"], 7, following.sequence + 1), refusals)
     sim.run_until(second, "the answer")
-    assert first() == second() == codes.code_of(NotEnoughReplicasError())
+    assert first() == second() == code_of(NotEnoughReplicasError())
 
 
 @in_both_modes
@@ -143,7 +144,7 @@ def test_a_refusal_is_held_until_the_hand_over_ends_somehow(ending):
 
 def test_metadata_waits_for_a_stuck_election_only_once(monkeypatch):
     sim = Stage(0, commit="majority")
-    sim.hold_standings(*sim.replicas())
+    sim.hold_log_end_reports(*sim.replicas())
     sim.fence()
     sleep = AsyncMock()
     monkeypatch.setattr(topics.asyncio, "sleep", sleep)

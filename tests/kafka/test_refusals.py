@@ -6,7 +6,7 @@ import pytest
 
 from tests.kafka.wire import batch
 from tinylog_raft.errors import NotLeaderError, OutOfSequenceError, UnknownOutcomeError
-from tinylog_raft.kafka.refusals import Refusals
+from tinylog_raft.kafka.retry_tracker import RetryTracker
 from tinylog_raft.kafka.schemas import ENTRIES_MAX
 
 A, B, C = (("t", 0, batch(b"a", producer=(7, 0, sequence))) for sequence in range(3))
@@ -15,14 +15,14 @@ UNKNOWN, DRAINING = UnknownOutcomeError("unknown"), NotLeaderError("draining")
 
 @pytest.mark.parametrize("outcome", [0, UNKNOWN])
 def test_the_outcome_of_an_earlier_batch_does_not_expose_a_gap(outcome):
-    refusals = Refusals()
+    refusals = RetryTracker()
     refusals.to_tell(*B, DRAINING)
     assert refusals.outcome_to_tell(*A, outcome) == outcome
     assert isinstance(refusals.to_tell(*C, OutOfSequenceError("gap")), NotLeaderError)
 
 
 def test_a_later_refusal_does_not_let_a_batch_overtake_a_retry():
-    refusals = Refusals()
+    refusals = RetryTracker()
     refusals.outcome_to_tell(*A, UNKNOWN)
     refusals.to_tell(*C, DRAINING)
     assert isinstance(refusals.outcome_to_tell(*B, 1), UnknownOutcomeError)
@@ -30,7 +30,7 @@ def test_a_later_refusal_does_not_let_a_batch_overtake_a_retry():
 
 
 def test_a_batch_whose_forerunner_was_retried_elsewhere_is_put_off_only_once():
-    refusals = Refusals()
+    refusals = RetryTracker()
     refusals.to_tell(*A, DRAINING)
     assert isinstance(refusals.outcome_to_tell(*B, 1), UnknownOutcomeError)
     assert refusals.outcome_to_tell(*B, 1) == 1
@@ -38,7 +38,7 @@ def test_a_batch_whose_forerunner_was_retried_elsewhere_is_put_off_only_once():
 
 def test_an_unknown_outcome_does_not_expose_a_gap():
     """The leader was deposed, cut A from its log, and leads again."""
-    refusals = Refusals()
+    refusals = RetryTracker()
     refusals.outcome_to_tell(*A, UNKNOWN)
     gap = OutOfSequenceError("gap")
     assert all(isinstance(refusals.to_tell(*sent, gap), UnknownOutcomeError) for sent in (B, C))
@@ -46,7 +46,7 @@ def test_an_unknown_outcome_does_not_expose_a_gap():
 
 
 def test_the_newest_refusals_are_kept_and_their_memory_is_counted():
-    refusals = Refusals()
+    refusals = RetryTracker()
     tracemalloc.start()
     for index in range(ENTRIES_MAX + 1):
         refusals.to_tell("t" * 1000, index, A[2], DRAINING)

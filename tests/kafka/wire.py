@@ -11,8 +11,8 @@ from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
 from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.memory_records import MemoryRecords
 
-from tinylog_raft.address import split_address
 from tinylog_raft.testing.waiting import wait_for
+from tinylog_raft.util.address import split_address
 
 FOREVER_MS = 600_000
 

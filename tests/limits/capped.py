@@ -9,7 +9,7 @@ import ssl
 from pathlib import Path
 
 from tests.kafka import wire
-from tinylog_raft.address import split_address
+from tinylog_raft.util.address import split_address
 
 MIB = 1 << 20
 MEMORY_BYTES = 1024 * MIB

@@ -8,7 +8,7 @@ from tests.groups import clients
 from tests.http.calls import call
 from tests.kafka.wire import Connection
 from tests.limits.capped import MIB, cap
-from tinylog_raft.groups.messages import Code
+from tinylog_raft.protocol.codes import Code
 from tinylog_raft.testing.waiting import wait_for
 
 

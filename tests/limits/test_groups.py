@@ -9,8 +9,9 @@ from tests.groups.stage import Stage, refusal
 from tests.http.calls import call
 from tests.kafka.wire import Connection
 from tests.limits.capped import cap
-from tinylog_raft.groups import coordinator
-from tinylog_raft.groups.messages import Caller, Code
+from tinylog_raft.coordinators.groups import coordinator
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.groups import Caller
 from tinylog_raft.records.partitioning import partition_for_key
 
 

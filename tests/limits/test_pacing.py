@@ -3,15 +3,15 @@ import time
 
 import uvloop
 
-from tinylog_raft.service.pacing import Pacer
+from tinylog_raft.net.loop_budget import LoopBudget
 
 
 def test_slow_steps_keep_their_order_and_let_timers_fire_between_them():
     async def run():
-        pacer, events = Pacer(), []
+        budget, events = LoopBudget(), []
 
         async def step(number):
-            await pacer.turn()
+            await budget.turn()
             events.append(number)
             time.sleep(0.05)
 

@@ -1,17 +1,17 @@
 """A metadata state machine, with no Raft around it."""
 
 from tinylog_raft.metadata import commands
-from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.settings import Settings
-from tinylog_raft.metadata.state import ClusterState, Member
+from tinylog_raft.metadata.state import ClusterState, NodeInfo
 from tinylog_raft.replication.rules import RULES
 
 UUID = bytes(16)
 
 
 def started(nodes):
-    machine = Machine(RULES)
-    members = {n: Member(n, f"identity{n}", f"node{n}:1") for n in range(1, nodes + 1)}
+    machine = MetadataStateMachine(RULES)
+    members = {n: NodeInfo(n, f"identity{n}", f"node{n}:1") for n in range(1, nodes + 1)}
     machine.state = ClusterState("test", members)
     for node in members:
         register(machine, node)

@@ -9,7 +9,7 @@ from tinylog_raft.errors import (
     InvalidSettingError,
 )
 from tinylog_raft.metadata import commands
-from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.settings import PARTITIONS_MAX, Settings
 from tinylog_raft.replication.rules import RULES
 
@@ -91,7 +91,7 @@ def test_a_snapshot_restores_the_same_state():
     create(machine, "a", partitions=3, retention=5)
     create(machine, "b", commit="majority")
     register(machine, 2)
-    copy = Machine(RULES)
+    copy = MetadataStateMachine(RULES)
     copy.restore(machine.snapshot())
     assert copy.state == machine.state
 

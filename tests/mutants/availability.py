@@ -2,11 +2,11 @@
 
 from tests.mutants.guards import STALL
 from tests.mutants.mutant import Edit, Mutant
-from tests.stories import test_availability as stories
+from tests.scenarios import test_availability as stories
 from tinylog_raft.consensus.raft import Raft
+from tinylog_raft.core.shutdown import ControlledShutdown
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.majority import MajorityRule
-from tinylog_raft.service.farewell import Farewell
 
 _UNKNOWN_OUTCOME = "a hand-over leaves no outcome unknown"
 
@@ -44,7 +44,7 @@ MUTANTS = [
     ),
     Mutant(
         "a stopping leader finishes the writes in hand",
-        [Edit(Farewell.advance, {"waited < DRAIN_S": "False"})],
+        [Edit(ControlledShutdown.advance, {"waited < DRAIN_S": "False"})],
         stories.test_a_stopping_leader_finishes_its_writes_and_hands_over,
         _UNKNOWN_OUTCOME,
         ("isr",),

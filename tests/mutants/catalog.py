@@ -1,7 +1,7 @@
-from tests.mutants import availability, cleanup, disks, divergence, isr, majority, moves, producers
+from importlib import import_module
+
+_MODULES = "divergence isr majority producers client_api disks availability cleanup moves"
 
 MUTANTS = [
-    mutant
-    for module in (divergence, isr, majority, producers, disks, availability, cleanup, moves)
-    for mutant in module.MUTANTS
+    mutant for name in _MODULES.split() for mutant in import_module(f"tests.mutants.{name}").MUTANTS
 ]

@@ -2,8 +2,8 @@
 
 from tests.mutants.guards import STALL
 from tests.mutants.mutant import Edit, Mutant
-from tests.stories import test_cleanup as stories
-from tinylog_raft.metadata.machine import Machine
+from tests.scenarios import test_cleanup as stories
+from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.replication.cleaner import Cleaner
 from tinylog_raft.replication.repair import Repair
 from tinylog_raft.replication.replicas import Replicas
@@ -39,7 +39,12 @@ MUTANTS = [
     ),
     Mutant(
         "expiry is decided by the settings in force",
-        [Edit(Machine._trim, {" and command.version in (None, partition.version)": ""})],
+        [
+            Edit(
+                MetadataStateMachine._trim,
+                {" and command.version in (None, partition.version)": ""},
+            )
+        ],
         stories.test_a_deposed_leader_cannot_expire_records_by_settings_since_changed,
         "nothing expires before it is due",
     ),

@@ -2,10 +2,10 @@
 
 from tests.mutants.guards import ACT_BEFORE_REGISTERING, ELECTABLE_LACKS, TRUNCATED
 from tests.mutants.mutant import Edit, Mutant
-from tests.stories import test_disks as stories
+from tests.scenarios import test_disks as stories
+from tinylog_raft.core.metadata_log import MetadataLog
 from tinylog_raft.metadata.state import ClusterState
 from tinylog_raft.replication.syncer import Syncer
-from tinylog_raft.service.agreement import Agreement
 from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.durability import Durability
 from tinylog_raft.storage.log import Log
@@ -74,7 +74,7 @@ MUTANTS = [
     ),
     Mutant(
         "a directory older than the cluster remembers is suspect",
-        [Edit(Agreement._own_entry, {"member.start not in store.earlier_starts": "False"})],
+        [Edit(MetadataLog._own_entry, {"member.start not in store.earlier_starts": "False"})],
         stories.test_a_directory_restored_from_an_old_copy_is_suspect,
         ELECTABLE_LACKS,
     ),

@@ -9,13 +9,13 @@ from tests.mutants.guards import (
     TRUNCATED,
 )
 from tests.mutants.mutant import Edit, Mutant
-from tests.stories import test_divergence as divergence
-from tests.stories import test_outages as outages
+from tests.scenarios import test_divergence as divergence
+from tests.scenarios import test_outages as outages
+from tinylog_raft.core.partitions import leader_of
 from tinylog_raft.metadata.controller import Controller
 from tinylog_raft.replication.follower import Follower
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.replicas import Replicas
-from tinylog_raft.service.partitions import leader_of
 from tinylog_raft.storage.recovery import _Recovery
 
 _CUT_TO_THE_HIGH_WATERMARK = {"self.log = log": "self.log = log; log.truncate(log.high_watermark)"}
@@ -132,7 +132,7 @@ MUTANTS = [
     ),
     Mutant(
         "only positions taken after the present fence are compared",
-        [Edit(Controller.on_standing, {"election.epoch == standing.epoch": "True"})],
+        [Edit(Controller.on_log_end, {"election.epoch == standing.epoch": "True"})],
         outages.test_positions_from_before_the_fence_are_not_compared,
         "nothing is lost while a copy exists",
     ),

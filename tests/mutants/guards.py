@@ -1,9 +1,9 @@
 """Edits that several mutants share, and the invariants that most of them break."""
 
 from tests.mutants.mutant import Edit
-from tinylog_raft.metadata.machine import Machine
-from tinylog_raft.replication.puller import Puller
-from tinylog_raft.service.core import Core
+from tinylog_raft.core.core import Core
+from tinylog_raft.metadata.machine import MetadataStateMachine
+from tinylog_raft.replication.fetcher import ReplicaFetcher
 
 ELECTABLE_LACKS = "every electable replica holds everything committed"
 LEADER_LACKS = "a leader holds everything committed"
@@ -13,14 +13,14 @@ FALSE_ACKNOWLEDGEMENT = "an acknowledged write is committed"
 STALL = "progress in bounded time"
 
 KEEP_LEADERSHIP_AT_REGISTRATION = Edit(
-    Machine._register, {"fenced(partition) if partition.leader == member.id else ": ""}
+    MetadataStateMachine._register, {"fenced(partition) if partition.leader == member.id else ": ""}
 )
 ACT_BEFORE_REGISTERING = [
     Edit(Core._on_applied, {"self.context.incarnation and not": "not"}),
     # These take out no rule. They let a fetch stream that began early learn its incarnation.
-    Edit(Puller.restart, {"(self.session[0], ": "(self._context.incarnation, "}),
+    Edit(ReplicaFetcher.restart, {"(self.session[0], ": "(self._context.incarnation, "}),
     Edit(
-        Puller.flush,
+        ReplicaFetcher.flush,
         {
             "if self._news or": "if self.session[0] != self._context.incarnation: self.restart()\n"
             "        if self._news or"

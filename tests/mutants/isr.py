@@ -8,8 +8,8 @@ from tests.mutants.guards import (
     TOO_FEW_COPIES,
 )
 from tests.mutants.mutant import Edit, Mutant
-from tests.stories import test_isr as stories
-from tinylog_raft.metadata.machine import Machine
+from tests.scenarios import test_isr as stories
+from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.state import ClusterState
 from tinylog_raft.replication.isr import IsrRule
 from tinylog_raft.replication.leader import Leader
@@ -31,7 +31,7 @@ MUTANTS = [
         "an ISR change applies once, and only to the version that it names",
         [
             Edit(
-                Machine.apply,
+                MetadataStateMachine.apply,
                 {
                     "return None\n            member.last": (
                         "[self._outcome(c) for c in entry.commands if type(c) is "
@@ -39,7 +39,9 @@ MUTANTS = [
                     )
                 },
             ),
-            Edit(Machine._change_isr, {"partition.version != command.version": "False"}),
+            Edit(
+                MetadataStateMachine._change_isr, {"partition.version != command.version": "False"}
+            ),
         ],
         stories.test_an_old_copy_of_a_proposal_admits_nobody,
         ELECTABLE_LACKS,
@@ -70,7 +72,7 @@ MUTANTS = [
     ),
     Mutant(
         "those who leave a frozen ISR stay electable",
-        [Edit(IsrRule.heirs, {" + partition.elr": ""})],
+        [Edit(IsrRule.eligible_leaders, {" + partition.elr": ""})],
         stories.test_the_last_member_of_the_isr_does_not_lead_without_its_tail,
         STALL,
     ),
@@ -109,7 +111,12 @@ MUTANTS = [
     ),
     Mutant(
         "lowering min_isr empties the ELR",
-        [Edit(Machine._alter_topic, {"rule.with_isr(": "(lambda altered, _: altered)("})],
+        [
+            Edit(
+                MetadataStateMachine._alter_topic,
+                {"rule.with_isr(": "(lambda altered, _: altered)("},
+            )
+        ],
         stories.test_lowering_min_isr_ends_the_claim_of_those_who_left,
         ELECTABLE_LACKS,
     ),

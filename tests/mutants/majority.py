@@ -9,17 +9,17 @@ from tests.mutants.guards import (
     TRUNCATED,
 )
 from tests.mutants.mutant import Edit, Mutant
-from tests.stories import test_majority as stories
+from tests.scenarios import test_majority as stories
 from tinylog_raft.consensus.raft import Raft
-from tinylog_raft.metadata.machine import Machine
-from tinylog_raft.replication.feed import Feed
+from tinylog_raft.metadata.machine import MetadataStateMachine
+from tinylog_raft.replication.fetch_session import FetchSession
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.majority import MajorityRule
 from tinylog_raft.replication.replicas import Replicas
 from tinylog_raft.storage.log import Log
 
 _HEAR_OLD_SESSIONS = Edit(
-    Feed.accept,
+    FetchSession.accept,
     {
         " or fetch.session < self._session:": ":",
         "fetch.session > self._session and": "fetch.session != self._session and",
@@ -81,7 +81,7 @@ MUTANTS = [
                 },
             ),
             Edit(
-                Replicas.standings,
+                Replicas.log_end_reports,
                 {
                     "logs[key].end,": (
                         "max(logs[key].end, logs[key].end._replace("
@@ -156,7 +156,10 @@ MUTANTS = [
         "an appointment ends with the incarnation that it names",
         [
             KEEP_LEADERSHIP_AT_REGISTRATION,
-            Edit(Machine._suspected, {"fenced(partition)": "replace(partition, isr=(node,))"}),
+            Edit(
+                MetadataStateMachine._suspected,
+                {"fenced(partition)": "replace(partition, isr=(node,))"},
+            ),
         ],
         stories.test_an_appointment_does_not_survive_a_restart,
         LEADER_LACKS,

@@ -2,7 +2,7 @@
 
 from tests.mutants.guards import ELECTABLE_LACKS, LEADER_LACKS, STALL
 from tests.mutants.mutant import Edit, Mutant
-from tests.stories import test_moves as stories
+from tests.scenarios import test_moves as stories
 from tinylog_raft.metadata.planner import Plan
 from tinylog_raft.replication import mover
 from tinylog_raft.replication.leader import Leader

@@ -9,8 +9,8 @@ from types import CodeType
 
 import pytest
 
+from tests.scenarios.stage import Stage
 from tests.simulation.scenario import Scenario, failure_of
-from tests.stories.stage import Stage
 
 # Any other exception is a fault of the edit, and proves nothing about the rule.
 _FAILED_CHECK = (AssertionError, pytest.fail.Exception)

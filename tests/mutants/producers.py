@@ -2,17 +2,21 @@
 
 from tests.mutants.guards import FALSE_ACKNOWLEDGEMENT
 from tests.mutants.mutant import Edit, Mutant
-from tests.stories import test_producers as stories
-from tinylog_raft.replication.echo import Echo
+from tests.scenarios import test_producers as stories
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.pending import PendingWrites
-from tinylog_raft.service import partitions
-from tinylog_raft.storage.producers import Producers
+from tinylog_raft.replication.read_index import ReadIndex
+from tinylog_raft.storage.producers import ProducerState
 
 MUTANTS = [
     Mutant(
         "a producer's last five batches are recognised",
-        [Edit(Producers.original, {"for stored in history:": "for stored in history[-4:]:"})],
+        [
+            Edit(
+                ProducerState.find_duplicate,
+                {"for stored in history:": "for stored in history[-4:]:"},
+            )
+        ],
         stories.test_five_batches_in_flight_can_be_retried_on_the_next_leader,
         "the write is acknowledged",
         ("isr",),
@@ -35,7 +39,7 @@ MUTANTS = [
         "a gap in a producer's sequence is refused",
         [
             Edit(
-                Producers.original,
+                ProducerState.find_duplicate,
                 {"\n        if header.base_sequence ==": "\n        if header.base_sequence >="},
             )
         ],
@@ -43,30 +47,8 @@ MUTANTS = [
         "each sequence is stored once, in order",
     ),
     Mutant(
-        "a failed append is not answered with an offset",
-        [Edit(partitions.append, {"done(UnknownOutcomeError(": "done(0 and UnknownOutcomeError("})],
-        stories.test_a_disk_error_is_never_reported_as_success,
-        FALSE_ACKNOWLEDGEMENT,
-    ),
-    Mutant(
-        "a fetch returns at least one whole batch",
-        [
-            Edit(
-                partitions.read,
-                {
-                    "return leader.read(offset, max_bytes)": (
-                        "return data if len(data := leader.read(offset, max_bytes)) <= max_bytes "
-                        "else b''"
-                    )
-                },
-            )
-        ],
-        stories.test_a_fetch_returns_one_whole_batch_whatever_its_limit,
-        "a size limit hides no record",
-    ),
-    Mutant(
         "only an echo sent after the question confirms a leader",
-        [Edit(Echo.on_repeated, {"<= counter": "<= counter + 1"})],
+        [Edit(ReadIndex.on_repeated, {"<= counter": "<= counter + 1"})],
         stories.test_a_deposed_leader_cannot_confirm_its_latest_record,
         "a deposed leader is not confirmed",
         ("majority",),

@@ -6,7 +6,7 @@ from click.testing import CliRunner
 from tests.mutants import __main__ as command
 from tests.mutants.catalog import MUTANTS
 from tests.mutants.mutant import Edit, Mutant, StaleEditError
-from tests.stories.test_isr import test_nothing_commits_below_min_isr as story
+from tests.scenarios.test_isr import test_nothing_commits_below_min_isr as story
 from tinylog_raft.replication.isr import IsrRule
 
 _FREEZE = "len(partition.isr) < partition.min_isr"

@@ -3,8 +3,8 @@ import socket
 from contextlib import ExitStack
 
 from tests.kafka.wire import Connection, batch
-from tinylog_raft.address import split_address
 from tinylog_raft.testing.waiting import wait_for
+from tinylog_raft.util.address import split_address
 
 
 def test_idle_connections_cannot_take_the_descriptors_that_writes_need(make_cluster):

@@ -7,7 +7,7 @@ import pytest
 
 from tests.kafka import wire
 from tests.kafka.wire import Connection, batch
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.testing.waiting import wait_for
 
 EVENT = re.compile(r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3} (INFO|WARNING) +\S.*")
@@ -32,14 +32,14 @@ def test_a_signal_before_founding_ends_quietly(tinylog, tmp_path, free_address, 
     address = free_address()
     peers = f"{address},{free_address()}"
     process = tinylog.start("serve", "--data-dir", tmp_path, "--listen", address, "--peers", peers)
-    wait_for(Admin([address], timeout_s=5).status, "the port")
+    wait_for(AdminClient([address], timeout_s=5).status, "the port")
     assert "stopping" in stop_quietly(process, number)
 
 
 def test_a_signal_at_any_moment_of_a_start_ends_quietly(tinylog, tmp_path, free_address):
     address = free_address()
     command = ("serve", "--data-dir", tmp_path / "data", "--listen", address)
-    admin = Admin([address], timeout_s=5)
+    admin = AdminClient([address], timeout_s=5)
     moments = [
         lambda: True,
         (tmp_path / "data").exists,

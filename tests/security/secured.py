@@ -12,11 +12,11 @@ import trustme
 from kafka.protocol.sasl import SaslAuthenticateRequest, SaslHandshakeRequest
 
 from tests.kafka import wire
-from tinylog_raft.address import split_address
 from tinylog_raft.security import users_file
 from tinylog_raft.security.credentials import Credentials
 from tinylog_raft.security.roles import USER_ROLES
 from tinylog_raft.testing.cluster import Cluster
+from tinylog_raft.util.address import split_address
 
 # Each user is named after its role.
 PASSWORDS = {role: f"{role}: pässword,={secrets.token_hex(4)}" for role in USER_ROLES}

@@ -18,11 +18,11 @@ from msgspec import inspect
 
 from tests.kafka import wire
 from tests.security.secured import PASSWORDS, handshake, log_in
+from tinylog_raft.core.messages import PeerMessage
 from tinylog_raft.http.app import create_app
+from tinylog_raft.peers.handshake import PREAMBLE, PROTOCOL, Answer, Hello, Lane, framed
+from tinylog_raft.peers.peering import connect_to_peer
 from tinylog_raft.security.policy import Security
-from tinylog_raft.service.handshake import PREAMBLE, PROTOCOL, Answer, Hello, Lane, framed
-from tinylog_raft.service.messages import PeerMessage
-from tinylog_raft.service.peering import connect_to_peer
 
 ROLES = ["read", "write", "admin"]
 

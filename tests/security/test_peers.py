@@ -9,9 +9,9 @@ from confluent_kafka import Producer
 
 from tests.security.secured import make_files
 from tinylog_raft import Client
+from tinylog_raft.peers.handshake import PREAMBLE, framed
+from tinylog_raft.peers.peering import Gate, UntrustedPeerError, connect_to_peer, probe
 from tinylog_raft.security.policy import Security
-from tinylog_raft.service.handshake import PREAMBLE, framed
-from tinylog_raft.service.peering import Gate, UntrustedPeerError, connect_to_peer, probe
 from tinylog_raft.testing.waiting import wait_for
 
 SECRET = b"0123456789abcdef"

@@ -36,15 +36,15 @@ class Checker:
 
     def after_step(self, node, completed=True):
         core = node.core
-        agreement = core.agreement
-        if agreement.raft.is_leader:
-            term = agreement.raft.term
+        metadata_log = core.metadata_log
+        if metadata_log.raft.is_leader:
+            term = metadata_log.raft.term
             require(self.raft_leaders.setdefault(term, node) is node, "one controller a term", term)
         while node.disk.failed_syncs:
             path = node.disk.failed_syncs.pop()
             in_use = [log for log in node.store.logs.values() if f"{log.directory}/" in path]
             require(not (in_use and completed), "a failed sync stops its replica", node, path)
-        is_news = completed and agreement.applied_index > self._index
+        is_news = completed and metadata_log.applied_index > self._index
         if is_news:
             self._on_metadata(core)
         for history in self.histories.values():
@@ -70,7 +70,7 @@ class Checker:
             self.after_this_step.pop(0)()
 
     def _on_metadata(self, core):
-        self._index, self.state = core.agreement.applied_index, core.state
+        self._index, self.state = core.metadata_log.applied_index, core.state
         self._sim.membership.on_metadata(self.state)
         for key in [key for key in self.histories if key not in self.state.partitions]:
             del self.histories[key]

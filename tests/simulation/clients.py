@@ -4,8 +4,8 @@ from functools import partial
 
 from tests.simulation.checker import require
 from tests.simulation.cluster import TOPIC, make_batch
+from tinylog_raft.core import partitions
 from tinylog_raft.errors import OffsetOutOfRangeError, OutOfSequenceError, TinylogError
-from tinylog_raft.service import partitions
 from tinylog_raft.storage.producers import IN_FLIGHT_MAX
 
 _RETRY_S = 0.4

@@ -9,16 +9,16 @@ from tests.simulation.clock import Clock
 from tests.simulation.membership import Membership
 from tests.simulation.network import Network
 from tests.simulation.node import Node
-from tinylog_raft.consensus.raft import founding_rows
+from tinylog_raft.consensus.raft import bootstrap_rows
+from tinylog_raft.core import partitions, recovery_plan, reports
 from tinylog_raft.errors import TinylogError, UnknownOutcomeError
 from tinylog_raft.metadata import commands
-from tinylog_raft.metadata.machine import founding_state
+from tinylog_raft.metadata.machine import bootstrap_state
 from tinylog_raft.metadata.settings import Settings
-from tinylog_raft.metadata.state import Member
+from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
-from tinylog_raft.replication.context import Profile
+from tinylog_raft.replication.context import NodeSettings
 from tinylog_raft.replication.rules import RULES
-from tinylog_raft.service import partitions, recovery_plan, reports
 from tinylog_raft.storage.inspection import StoredBatch, contents
 
 TOPIC = "t"
@@ -51,7 +51,7 @@ class Simulation:
     """Starts healthy, with one topic. Any broken invariant raises out of `run`."""
 
     def __init__(self, seed=0, nodes=3, profile=None, **settings):
-        self.profile = profile or Profile()
+        self.profile = profile or NodeSettings()
         self.rng = random.Random(seed)
         self.counts = Counter()
         self.stepping = None  # The node whose code is running, for its log lines.
@@ -60,9 +60,9 @@ class Simulation:
         self.checker = Checker(self)
         self.membership = Membership(self)
         ids = range(1, nodes + 1)
-        members = [Member(n, f"identity{n}", f"node{n}:9092") for n in ids]
-        rows = founding_rows(
-            ids[: nodes - 1 + nodes % 2], founding_state("simulated", members, bytes(16), RULES)
+        members = [NodeInfo(n, f"identity{n}", f"node{n}:9092") for n in ids]
+        rows = bootstrap_rows(
+            ids[: nodes - 1 + nodes % 2], bootstrap_state("simulated", members, bytes(16), RULES)
         )
         self.nodes = [Node(self, n, rows) for n in ids]
         for node in self.nodes:
@@ -99,8 +99,8 @@ class Simulation:
         return node_id and self.nodes[node_id - 1]
 
     def controller(self):
-        leading = [n for n in self.nodes if n.core and n.core.agreement.raft.is_leader]
-        return max(leading, key=lambda node: node.core.agreement.raft.term, default=None)
+        leading = [n for n in self.nodes if n.core and n.core.metadata_log.raft.is_leader]
+        return max(leading, key=lambda node: node.core.metadata_log.raft.term, default=None)
 
     def log(self, node, index=0):
         return node.store and node.store.logs.get(self.partition_ids[index])
@@ -253,7 +253,7 @@ class Simulation:
                     if not isinstance(item, StoredBatch):
                         if item.is_damage:
                             return False
-                    elif not item.header.is_marker:
+                    elif not item.header.is_epoch_marker:
                         self.history(index).check_stored(*item)
                 self.history(index).check_table(self.records(node, index), node)
         return True

@@ -2,10 +2,14 @@
 
 from tests.simulation.cluster import TOPIC
 from tests.simulation.network import RECORDS
+from tinylog_raft.core.messages import Propose
 from tinylog_raft.metadata import commands
 from tinylog_raft.metadata.settings import Settings
-from tinylog_raft.replication.messages import Fetch, Fetched, Standings
-from tinylog_raft.service.messages import Propose
+from tinylog_raft.replication.messages import (
+    LogEndReports,
+    ReplicaFetchRequest,
+    ReplicaFetchResponse,
+)
 
 
 def _others(sim, node):
@@ -73,7 +77,7 @@ def clean_stop(sim, node):
     node.stop()
 
     def start_once_stopped():
-        if node.core and node.core.farewell:
+        if node.core and node.core.shutdown:
             sim.clock.after(0.1, start_once_stopped)
         else:
             node.start()
@@ -109,7 +113,7 @@ def stalled_metadata(sim, node):
 
 
 def late_messages_of_one_kind(sim, node):
-    kind = sim.rng.choice([Propose, Standings, Fetch, Fetched])
+    kind = sim.rng.choice([Propose, LogEndReports, ReplicaFetchRequest, ReplicaFetchResponse])
     return sim.network.block([node], None, kind).release
 
 

@@ -145,7 +145,12 @@ class History:
         data, at = memoryview(data), 0
         while at < len(data):
             header = intact_header(data, at)
-            require(header and not header.is_marker, "readers get sound batches", self.name, offset)
+            require(
+                header and not header.is_epoch_marker,
+                "readers get sound batches",
+                self.name,
+                offset,
+            )
             require(header.base_offset <= offset < header.end_offset, "offsets are dense", offset)
             self.check_stored(header, data[at : at + header.size])
             at, offset = at + header.size, header.end_offset

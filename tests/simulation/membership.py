@@ -3,8 +3,8 @@
 from collections import Counter
 
 from tests.simulation.node import Node
+from tinylog_raft.broker.status import is_settled
 from tinylog_raft.metadata import commands
-from tinylog_raft.service.status import is_settled
 
 _PATIENCE_S = 4.0
 
@@ -44,7 +44,7 @@ class Membership:
         asked = sim.rng.choice(sim.nodes)
         if asked.core and not asked.is_paused:
             known = [m for m in asked.core.state.members.values() if m.identity == join.identity]
-            if known and (rows := asked.core.agreement.rows_for_joiner()):
+            if known and (rows := asked.core.metadata_log.rows_for_joiner()):
                 joiner = sim.nodes[known[0].id - 1]
                 joiner.raft_rows = dict(rows)
                 joiner.start()
@@ -69,7 +69,7 @@ class Membership:
         """Its disk is lost for good. False if that could cost the metadata its quorum."""
         state, members = self._sim.checker.state, self.members
         is_safe = all(
-            other.core and state.is_up(other.id) and len(other.core.agreement.raft.voters) >= 3
+            other.core and state.is_up(other.id) and len(other.core.metadata_log.raft.voters) >= 3
             for other in members
         )
         if self.departing or node not in members or not is_safe:

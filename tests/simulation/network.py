@@ -4,10 +4,16 @@ import zlib
 
 import msgspec
 
-from tinylog_raft.replication.messages import Copy, Fetch, Fetched, SessionLost, WantCopy
-from tinylog_raft.service.messages import Heartbeat, PeerMessage
+from tinylog_raft.core.messages import Heartbeat, PeerMessage
+from tinylog_raft.replication.messages import (
+    Copy,
+    ReplicaFetchRequest,
+    ReplicaFetchResponse,
+    SessionLost,
+    WantCopy,
+)
 
-RECORDS = (Fetch, Fetched, SessionLost, WantCopy, Copy)
+RECORDS = (ReplicaFetchRequest, ReplicaFetchResponse, SessionLost, WantCopy, Copy)
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(PeerMessage).decode

@@ -3,9 +3,9 @@
 import random
 
 from tests.simulation.disk import SimulatedDisk
-from tinylog_raft.service.core import TICK_S, Core
+from tinylog_raft.core.core import TICK_S, Core
+from tinylog_raft.storage.log_end_page import PAGE_BYTES
 from tinylog_raft.storage.store import LogStore
-from tinylog_raft.storage.witness import PAGE_BYTES
 
 ROOT = "/data"
 
@@ -138,9 +138,9 @@ class Node:
             action(*args)
             core.flush()
             self._sim.checker.after_step(self)
-            if core.agreement.is_removed:
+            if core.metadata_log.is_removed:
                 self.retire()
-            elif core.farewell and core.farewell.is_over:
+            elif core.shutdown and core.shutdown.is_over:
                 if self.store.close():
                     self.page = bytearray(PAGE_BYTES)
                 self.crash()

@@ -13,7 +13,7 @@ from tests.simulation.checker import require
 from tests.simulation.clients import IdempotentProducer, PlainProducer, Reader
 from tests.simulation.cluster import Simulation
 from tests.simulation.faults import FAULTS, MEMBERSHIP_FAULTS
-from tinylog_raft.replication.context import Profile
+from tinylog_raft.replication.context import NodeSettings
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +38,7 @@ class Scenario:
     topic: dict
     reply_bytes: int
     faults: tuple[Fault, ...]
-    profile: Profile | None = None
+    profile: NodeSettings | None = None
 
     @classmethod
     def from_seed(cls, seed):
@@ -64,7 +64,7 @@ class Scenario:
         if seed % 4 >= 2:
             kinds = kinds[:4] + rng.sample(sorted(MEMBERSHIP_FAULTS), rng.randint(2, 4))
             rate = rng.choice([20_000, 1 << 20])
-            profile = Profile(rebuild_after_s=rng.choice([2, 600]), move_rate=rate)
+            profile = NodeSettings(rebuild_after_s=rng.choice([2, 600]), move_rate=rate)
             if "min_isr" not in topic and rng.random() < 0.3:
                 topic["replicas"] = None
         faults, at = [], 0.0
@@ -79,12 +79,12 @@ class Scenario:
 def _scaled_down(scenario):
     """Makes what takes minutes or megabytes happen within a run."""
     with (
-        patch("tinylog_raft.service.agreement.SNAPSHOT_EVERY", 8),
+        patch("tinylog_raft.core.metadata_log.SNAPSHOT_EVERY", 8),
         patch("tinylog_raft.replication.syncer.CHECKPOINT_S", 2.0),
         patch("tinylog_raft.replication.repair.SCRUB_REST_S", 2.0),
-        patch("tinylog_raft.replication.feed.REPLY_BYTES", scenario.reply_bytes),
+        patch("tinylog_raft.replication.fetch_session.REPLY_BYTES", scenario.reply_bytes),
         patch("tinylog_raft.replication.throttle.PIECE_BYTES", 2000),
-        patch("tinylog_raft.service.steward.JOINT_PATIENCE_S", 1.0),
+        patch("tinylog_raft.core.reconciler.JOINT_PATIENCE_S", 1.0),
         patch("tinylog_raft.replication.cleaner.REVIEW_S", 0.2),
         patch("tinylog_raft.replication.cleaner.WORK_PER_TICK", 150),
         patch("tinylog_raft.storage.compaction.KEYS_MAX", 8),

@@ -7,10 +7,10 @@ from tinylog_raft.errors import UnreadableError
 from tinylog_raft.records.batch import stamp
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
 from tinylog_raft.storage import damage, scrub
+from tinylog_raft.storage.log_end_page import PAGE_BYTES
 from tinylog_raft.storage.position import START
 from tinylog_raft.storage.segment import sound_run
 from tinylog_raft.storage.store import LogStore
-from tinylog_raft.storage.witness import PAGE_BYTES
 
 PARTITION_ID = 7
 
@@ -97,7 +97,7 @@ class Replica:
         found = {}
         for offset in range(log.end.offset):
             try:
-                records = decode_batch(log.read_committed(offset, 1))
+                records = decode_batch(log.read_to_high_watermark(offset, 1))
             except UnreadableError:
                 found[offset] = None
             else:

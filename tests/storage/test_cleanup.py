@@ -44,7 +44,7 @@ def read_all(replica):
     log, found = replica.log, {}
     log.high_watermark, offset = log.end, log.start_offset
     while offset < log.end.offset:
-        run = log.read_committed(offset, 1)
+        run = log.read_to_high_watermark(offset, 1)
         found |= {r.offset: (r.key, r.value) for r in decode_batch(run) if r.offset >= offset}
         offset = read_header(run).end_offset
     return found
@@ -117,7 +117,9 @@ def test_compaction_leaves_each_keys_newest_record_at_its_offset(rounds, compres
         }
         for _ in range(2):
             assert read_all(replica) == kept
-            assert [h.epoch for h in on_disk(replica) if h.is_marker] == list(range(1, epoch + 1))
+            assert [h.epoch for h in on_disk(replica) if h.is_epoch_marker] == list(
+                range(1, epoch + 1)
+            )
             replica.stop()
             replica.start()
             assert replica.trusted
@@ -174,7 +176,7 @@ def test_a_copy_of_a_compacted_log_still_knows_a_retry():
 
     def original(sequence):
         retry = batch(b"old", producer_id=5, producer_epoch=0, base_sequence=sequence)
-        return follower.log.producers.original(read_header(retry))
+        return follower.log.producers.find_duplicate(read_header(retry))
 
     assert [original(sequence).base_offset for sequence in range(4, 9)] == [4, 5, 6, 7, 8]
     assert original(9) is None
@@ -277,9 +279,9 @@ def test_a_producer_is_remembered_after_its_records_have_expired():
         retry, skipped = (
             batch(b"", producer_id=5, producer_epoch=0, base_sequence=n) for n in (2, 4)
         )
-        assert each.log.producers.original(read_header(retry)).base_offset == 2
+        assert each.log.producers.find_duplicate(read_header(retry)).base_offset == 2
         with pytest.raises(OutOfSequenceError):
-            each.log.producers.original(read_header(skipped))
+            each.log.producers.find_duplicate(read_header(skipped))
 
 
 def test_retention_makes_room_on_a_full_disk_and_survives_a_damaged_base():

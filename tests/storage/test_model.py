@@ -79,7 +79,7 @@ class LogAgainstList(RuleBasedStateMachine):
             self.begin_epoch()
         for shape in shapes:
             data = self.next_batch(producer, *shape)
-            assert producer is None or self.log.producers.original(read_header(data)) is None
+            assert producer is None or self.log.producers.find_duplicate(read_header(data)) is None
             self.log.append(data)
             self.note(data)
 
@@ -209,15 +209,15 @@ class LogAgainstList(RuleBasedStateMachine):
             headers = self.batches_of(producer)
             assert (producer in self.log.producers.batches) == bool(headers)
             for header in headers[-IN_FLIGHT_MAX:]:
-                assert self.log.producers.original(header).base_offset == header.base_offset
+                assert self.log.producers.find_duplicate(header).base_offset == header.base_offset
 
     @rule(committed=numbers, max_bytes=st.sampled_from([1, 300, 1 << 20]), timestamp=numbers)
     def look_up(self, committed, max_bytes, timestamp):
         log, ends = self.log, self.ends
         log.high_watermark = limit = ends[-1 - committed % len(ends)]
-        data = [entry for entry in self.entries if not entry.header.is_marker]
+        data = [entry for entry in self.entries if not entry.header.is_epoch_marker]
         for offset in reversed(range(log.end.offset + 1)):
-            served = log.read_committed(offset, max_bytes)
+            served = log.read_to_high_watermark(offset, max_bytes)
             visible = [e.data for e in data if offset < e.end.offset <= limit.offset]
             assert b"".join(visible).startswith(served)
             assert len(served) >= len(b"".join(visible[:1]))

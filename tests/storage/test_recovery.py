@@ -109,7 +109,7 @@ def test_an_empty_stale_or_garbled_checkpoint_or_index_is_rebuilt(monkeypatch, s
     replica.start()
     assert (replica.trusted, replica.values()) == (True, values)
     assert [replica.log.first_batch_since(time) for time in range(26)] == [*range(25), None]
-    assert replica.log.producers.original(read_header(last)).base_offset == 24
+    assert replica.log.producers.find_duplicate(read_header(last)).base_offset == 24
 
 
 def test_a_start_reads_only_what_follows_the_last_checkpoint():

@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from tests.storage.replica import PARTITION_ID, Replica
-from tinylog_raft.storage import witness
+from tinylog_raft.storage import log_end_page
 from tinylog_raft.storage.position import Position
 
 
@@ -125,7 +125,7 @@ def test_a_deleted_log_is_gone_after_a_crash_and_cannot_speak_for_another(replic
 
 
 def test_logs_beyond_the_size_of_the_page_work_and_are_suspect_after_a_crash(replica, monkeypatch):
-    monkeypatch.setattr(witness, "SLOTS", 2)
+    monkeypatch.setattr(log_end_page, "SLOTS", 2)
     for partition_id in 8, 9:
         replica.store.take(partition_id, "other", partition_id).begin_epoch(1)
     replica.open_store()

@@ -1,6 +1,6 @@
 import pytest
 
-from tinylog_raft.supervisor.local import LocalCluster
+from tinylog_raft.supervisor.local import ClusterSupervisor
 from tinylog_raft.supervisor.ports import reserve_ports
 
 
@@ -16,7 +16,7 @@ def local(tinylog, tmp_path, port):
     """What `tinylog cluster` manages when it is given no --dir. It is down again afterwards."""
     tinylog.env["TINYLOG_BROKERS"] = f"127.0.0.1:{port}"
     tinylog.env["TINYLOG_RUNTIME_DIR"] = str(tmp_path)
-    cluster = LocalCluster(tmp_path / "xdg" / "tinylog" / "cluster")
+    cluster = ClusterSupervisor(tmp_path / "xdg" / "tinylog" / "cluster")
     yield cluster
     cluster.down()
     for log in cluster.directory.glob("*.log"):

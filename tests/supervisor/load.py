@@ -8,7 +8,7 @@ from types import SimpleNamespace
 from confluent_kafka import Consumer
 
 from tests.cluster.clients import MODES, Writer, check_same
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.testing.waiting import wait_for
 
 PARTITIONS = 3
@@ -48,7 +48,7 @@ class Group:
 @contextmanager
 def load(brokers):
     """Checks on the way out that no write failed, and that the group read each once, in order."""
-    admin = Admin(brokers.split(","))
+    admin = AdminClient(brokers.split(","))
     for mode in MODES:
         admin.create_topic(mode, PARTITIONS, config={"commit": mode})
     cluster = SimpleNamespace(brokers=brokers, check_no_node_exited=lambda: None)

@@ -4,8 +4,8 @@ from functools import partial
 
 import pytest
 
-from tests.promises.release import Release
 from tests.supervisor.load import load
+from tests.upgrade.release import Release
 from tinylog_raft.testing.waiting import wait_for
 
 

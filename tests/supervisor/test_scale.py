@@ -5,7 +5,7 @@ import pytest
 
 from tests.cluster.clients import MODES
 from tests.supervisor.load import load
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.testing.waiting import wait_for
 
 
@@ -14,7 +14,7 @@ def ports_of(result):
 
 
 def replicas_by_node(brokers):
-    admin = Admin(brokers.split(","))
+    admin = AdminClient(brokers.split(","))
     partitions = [p for mode in MODES for p in admin.describe_topic(mode)["partitions"]]
     return Counter(node for partition in partitions for node in partition["replicas"])
 

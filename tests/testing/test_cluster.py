@@ -2,7 +2,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.errors import UnavailableError
 from tinylog_raft.testing.waiting import wait_for
 
@@ -24,7 +24,7 @@ def test_nodes_and_pages_do_not_outlive_a_killed_owner(tmp_path):
 
     def gone():
         try:
-            Admin([address]).status()
+            AdminClient([address]).status()
         except UnavailableError as error:
             return "connection refused" in str(error)
 

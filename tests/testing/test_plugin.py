@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from tinylog_raft import testing
-from tinylog_raft.address import split_address
 from tinylog_raft.errors import UnknownTopicError
 from tinylog_raft.supervisor.ports import check_free
 from tinylog_raft.testing.waiting import wait_for
+from tinylog_raft.util.address import split_address
 
 pytest_plugins = ["pytester"]
 

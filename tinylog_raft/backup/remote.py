@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 
 from tinylog_raft.backup.files import Batch, Position
-from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.client.transport import Transport, segment
 from tinylog_raft.errors import UnknownGroupError
 from tinylog_raft.records.runs import MEDIA_TYPE, batches_in
@@ -27,7 +27,7 @@ class Page(NamedTuple):
 
 
 class Remote:
-    def __init__(self, admin: Admin) -> None:
+    def __init__(self, admin: AdminClient) -> None:
         self.admin = admin
         self._transport = Transport(admin)
 

@@ -11,7 +11,7 @@ from tinylog_raft.backup import files
 from tinylog_raft.backup.comparing import Target, not_empty, restored_until
 from tinylog_raft.backup.files import Manifest, Progress, SavedPartition, SavedTopic
 from tinylog_raft.backup.remote import Remote, for_each
-from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.errors import ConflictError, InvalidReplicasError
 
 # Given a topic and an offset for some of its partitions, deletes the records before those.
@@ -29,7 +29,7 @@ _REQUEST_BYTES = 1 << 20
 _CONFLICT_PAUSE_S = 0.2
 
 
-def restore(admin: Admin, directory: Path, trim: Trim, progress: Progress) -> Manifest:
+def restore(admin: AdminClient, directory: Path, trim: Trim, progress: Progress) -> Manifest:
     admin.status()  # Checking a large backup takes too long to learn only then of a wrong address.
     manifest = files.verify(directory, progress)
 

@@ -11,7 +11,7 @@ from typing import Any
 from tinylog_raft.backup import files
 from tinylog_raft.backup.files import Manifest, Position, Progress, SavedPartition, SavedTopic
 from tinylog_raft.backup.remote import Remote, for_each
-from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.errors import (
     OffsetOutOfRangeError,
     TinylogError,
@@ -22,7 +22,7 @@ from tinylog_raft.records.batch import Header
 from tinylog_raft.records.runs import select
 
 
-def save(admin: Admin, directory: Path, progress: Progress) -> Manifest:
+def save(admin: AdminClient, directory: Path, progress: Progress) -> Manifest:
     """A backup that fails is removed."""
     cluster_id = admin.status()["cluster_id"]
     if cluster_id is None:

@@ -15,9 +15,9 @@ from typing import Any
 from urllib.parse import quote
 
 from tinylog_raft import errors
-from tinylog_raft.address import split_address
 from tinylog_raft.security.credentials import TLS_REQUIRED, Credentials
 from tinylog_raft.security.tls import why_untrusted
+from tinylog_raft.util.address import split_address
 
 Json = dict[str, Any]
 Settings = Mapping[str, str | int | float | bool]
@@ -40,7 +40,7 @@ class UnreachableError(errors.UnavailableError):
     """No node answered."""
 
 
-class Admin:
+class AdminClient:
     def __init__(
         self,
         brokers: Sequence[str],

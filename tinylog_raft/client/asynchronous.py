@@ -8,8 +8,7 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
-from tinylog_raft.address import split_address
-from tinylog_raft.client.admin import Admin, Json, Settings
+from tinylog_raft.client.admin import AdminClient, Json, Settings
 from tinylog_raft.client.reader import Reader
 from tinylog_raft.client.transport import Transport, segment
 from tinylog_raft.client.values import Ack, Data, Headers, NewRecord
@@ -24,6 +23,7 @@ from tinylog_raft.errors import (
 from tinylog_raft.records.record import Record
 from tinylog_raft.records.runs import records_in
 from tinylog_raft.security.credentials import Credentials
+from tinylog_raft.util.address import split_address
 
 T = TypeVar("T")
 
@@ -58,7 +58,7 @@ class AsyncClient:
             split_address(address)
         if not timeout > 0:
             raise ValueError(f"timeout is a positive number of seconds, not {timeout}")
-        self._admin = Admin(addresses, timeout, Credentials(tls_ca, user, password))
+        self._admin = AdminClient(addresses, timeout, Credentials(tls_ca, user, password))
         self._transport = Transport(self._admin)
         self._writer = Writer(self._transport)
 

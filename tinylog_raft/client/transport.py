@@ -12,7 +12,7 @@ import msgspec
 from yarl import URL
 
 from tinylog_raft import errors
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 
 _CONNECT_WAIT_S = 2.0
 _FIRST_ATTEMPT_S = 5.0  # Doubled after each time-out, so that a slow link still gets through.
@@ -31,7 +31,7 @@ class Reply(NamedTuple):
 
 
 class Transport:
-    def __init__(self, admin: Admin) -> None:
+    def __init__(self, admin: AdminClient) -> None:
         self._admin = admin
         self._scheme = "https" if admin.credentials.tls else "http"
         self._nodes = list(admin.brokers)  # The last to fail comes last.

@@ -33,14 +33,22 @@ from tinylog_raft.consensus.rows import (
     SNAPSHOT_KEY,
     SnapshotRow,
     Writes,
+    bootstrap_rows,
     encode_voters,
-    founding_rows,
     rows_of,
     unseal,
 )
 from tinylog_raft.errors import invariant
 
-__all__ = ["MAX_COMMAND_BYTES", "Committed", "Raft", "Ready", "Snapshot", "Writes", "founding_rows"]
+__all__ = [
+    "MAX_COMMAND_BYTES",
+    "Committed",
+    "Raft",
+    "Ready",
+    "Snapshot",
+    "Writes",
+    "bootstrap_rows",
+]
 
 HEARTBEAT_S = 0.09  # Every second 50 ms tick, even if that tick is a little early.
 ELECTION_MIN_S = 0.5
@@ -50,7 +58,7 @@ HURRIED_FIRST_S = (0.0, 0.1)
 HURRIED_RETRY_S = (0.05, 0.15)
 HURRY_S = 1.0
 RESEND_S = 0.3
-HAND_OVER_S = 0.5
+TRANSFER_S = 0.5
 
 
 class Snapshot(NamedTuple):
@@ -81,7 +89,7 @@ class _Follower:
     resent_at: float = -math.inf
 
 
-class _HandOver(NamedTuple):
+class _LeadershipTransfer(NamedTuple):
     successor: int
     deadline: float
 
@@ -110,7 +118,7 @@ class Raft:
         self._heard_leader_at = -math.inf
         self._hurry_until = -math.inf
         self._heartbeat_at = -math.inf
-        self._hand_over: _HandOver | None = None
+        self._transfer: _LeadershipTransfer | None = None
         self._update_peers()
         self._hurry()
         if self.voters == {me}:
@@ -222,8 +230,8 @@ class Raft:
             return None
         return rows_of(self._journal.snapshot_at(index, state))
 
-    def hand_over(self, now: float, among: Collection[int] | None = None) -> bool:
-        """Begin to pass leadership on. Proposals are refused meanwhile, up to `HAND_OVER_S`."""
+    def transfer_leadership(self, now: float, among: Collection[int] | None = None) -> bool:
+        """Begin to pass leadership on. Proposals are refused meanwhile, up to `TRANSFER_S`."""
         self._library.now = now
         if not self._may_append():
             return self.is_leader
@@ -235,7 +243,7 @@ class Raft:
         if not successors:
             return False
         successor = max(successors, key=self._library.match_index)
-        self._hand_over = _HandOver(successor, now + HAND_OVER_S)
+        self._transfer = _LeadershipTransfer(successor, now + TRANSFER_S)
         self._prompt_successor(successor)
         return True
 
@@ -432,7 +440,7 @@ class Raft:
     def _begin_leading(self) -> None:
         self._pre_votes.clear()
         self._hurry_until = -math.inf
-        self._hand_over = None
+        self._transfer = None
         self._followers = {peer: _Follower() for peer in self._followers}
         self._broadcast()
 
@@ -497,9 +505,9 @@ class Raft:
         return self.is_leader and self._successor() is None
 
     def _successor(self) -> int | None:
-        if self._hand_over is None or self._library.now >= self._hand_over.deadline:
+        if self._transfer is None or self._library.now >= self._transfer.deadline:
             return None
-        return self._hand_over.successor
+        return self._transfer.successor
 
     def _prompt_successor(self, peer: int) -> None:
         if (

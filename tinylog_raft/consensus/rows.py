@@ -85,7 +85,7 @@ def decode_voters(data: bytes) -> frozenset[int]:
     return frozenset(msgspec.msgpack.decode(data[1:], type=VoterList))
 
 
-def founding_rows(voters: Iterable[int], state: bytes) -> Writes:
+def bootstrap_rows(voters: Iterable[int], state: bytes) -> Writes:
     """What every founder stores before its first start."""
     return rows_of(SnapshotRow(index=1, term=0, voters=sorted(set(voters)), state=state))
 

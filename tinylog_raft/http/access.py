@@ -9,9 +9,9 @@ from aiohttp import web
 
 from tinylog_raft import errors
 from tinylog_raft.security.policy import Security
-from tinylog_raft.security.roles import Role
-from tinylog_raft.security.seldom import warn_seldom
+from tinylog_raft.security.roles import UserRole
 from tinylog_raft.security.users import Users
+from tinylog_raft.util.rate_limited_log import warn_rate_limited
 
 logger = logging.getLogger(__name__)
 
@@ -21,28 +21,32 @@ CHALLENGE = {"WWW-Authenticate": 'Basic realm="tinylog", charset="UTF-8"'}
 authorization: ContextVar[str | None] = ContextVar("authorization", default=None)
 
 _ROLES = {
-    "GET /healthz": Role.ANYONE,
-    "GET /readyz": Role.ANYONE,
-    "GET /": Role.READ,
-    "GET /metrics": Role.READ,
-    "GET /v1/openapi.json": Role.READ,
-    "GET /v1/status": Role.READ,
-    "GET /v1/nodes": Role.READ,
-    "GET /v1/topics": Role.READ,
-    "GET /v1/topics/{topic}": Role.READ,
-    "GET /v1/topics/{topic}/partitions/{partition}/records": Role.READ,
-    "GET /v1/topics/{topic}/partitions/{partition}/latest": Role.READ,
-    "GET /v1/groups": Role.READ,
-    "GET /v1/groups/{group}": Role.READ,
-    "POST /v1/groups/{group}/offsets": Role.READ,
-    "POST /v1/topics/{topic}/records": Role.WRITE,
-    "POST /v1/topics/{topic}/producers": Role.WRITE,
+    "GET /healthz": UserRole.ANYONE,
+    "GET /readyz": UserRole.ANYONE,
+    "GET /": UserRole.READ,
+    "GET /metrics": UserRole.READ,
+    "GET /v1/openapi.json": UserRole.READ,
+    "GET /v1/status": UserRole.READ,
+    "GET /v1/nodes": UserRole.READ,
+    "GET /v1/topics": UserRole.READ,
+    "GET /v1/topics/{topic}": UserRole.READ,
+    "GET /v1/topics/{topic}/partitions/{partition}/records": UserRole.READ,
+    "GET /v1/topics/{topic}/partitions/{partition}/latest": UserRole.READ,
+    "GET /v1/groups": UserRole.READ,
+    "GET /v1/groups/{group}": UserRole.READ,
+    "POST /v1/groups/{group}/offsets": UserRole.READ,
+    "POST /v1/topics/{topic}/records": UserRole.WRITE,
+    "POST /v1/topics/{topic}/producers": UserRole.WRITE,
 }
 
 
-def role_for(method: str, route: str) -> Role:
+def role_for(method: str, route: str) -> UserRole:
     wanted = f"{'GET' if method == 'HEAD' else method} {route}"
-    return Role.READ if wanted.startswith("GET /dashboard/") else _ROLES.get(wanted, Role.ADMIN)
+    return (
+        UserRole.READ
+        if wanted.startswith("GET /dashboard/")
+        else _ROLES.get(wanted, UserRole.ADMIN)
+    )
 
 
 async def check(request: web.Request, security: Security, own_host: str) -> None:
@@ -53,8 +57,8 @@ async def check(request: web.Request, security: Security, own_host: str) -> None
     if not (security.server_tls or security.users):
         return
     resource = request.match_info.route.resource  # Without one, the answer is 404 or 405.
-    needed = role_for(request.method, resource.canonical) if resource else Role.READ
-    if needed is Role.ANYONE:
+    needed = role_for(request.method, resource.canonical) if resource else UserRole.READ
+    if needed is UserRole.ANYONE:
         return
     if security.server_tls and not request.secure:
         raise errors.TlsRequiredError("this node needs TLS; use https, or set TINYLOG_TLS_CA")
@@ -66,7 +70,7 @@ async def check(request: web.Request, security: Security, own_host: str) -> None
             )
 
 
-async def _log_in(request: web.Request, users: Users) -> Role:
+async def _log_in(request: web.Request, users: Users) -> UserRole:
     scheme, _, token = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() != "basic":
         raise errors.UnauthenticatedError(
@@ -78,7 +82,7 @@ async def _log_in(request: web.Request, users: Users) -> Role:
         raise errors.UnauthenticatedError("the Authorization header is not valid base64") from None
     user = await users.log_in(name.decode(errors="replace"), password)
     if user is None:
-        warn_seldom(logger, "refused an HTTP login from %s", request.remote)
+        warn_rate_limited(logger, "refused an HTTP login from %s", request.remote)
         raise errors.UnauthenticatedError("wrong user name or password")
     authorization.set(f"Basic {token.strip()}")
     return users.role_now(user)

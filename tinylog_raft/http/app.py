@@ -13,9 +13,9 @@ from tinylog_raft.http.exchange import Node, json_reply
 from tinylog_raft.http.forwarding import Forwarder
 from tinylog_raft.http.groups import GroupRoutes
 from tinylog_raft.http.reading import Reading
+from tinylog_raft.net.memory_pool import SMALL_BYTES
 from tinylog_raft.security.credentials import TLS_REQUIRED
 from tinylog_raft.security.policy import UNSECURED, Security
-from tinylog_raft.service.room import SMALL_BYTES
 
 URL_BYTES_MAX = 16 << 10  # The longest group name, escaped, has 12,000.
 
@@ -82,7 +82,7 @@ async def _in_turn(request: web.Request, handler: Handler) -> web.StreamResponse
     connection = HttpConnection.of(request)
     connection.begin(changes_nothing=request.method in ("GET", "HEAD"))
     try:
-        await connection.room.pacer.breathe()
+        await connection.pool.budget.yield_if_spent()
         reply = await handler(request)
     finally:
         request.pop("body", None)  # aiohttp keeps the request until the connection's next.

@@ -7,6 +7,8 @@ import msgspec
 from aiohttp import web
 
 from tinylog_raft import errors
+from tinylog_raft.broker.admin import check_not_internal
+from tinylog_raft.broker.records import LedPartition
 from tinylog_raft.http import intake
 from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.http.exchange import (
@@ -19,11 +21,9 @@ from tinylog_raft.http.exchange import (
 )
 from tinylog_raft.http.forwarding import FORWARDED, LEADER, Forwarder
 from tinylog_raft.metadata.settings import Settings, check_topic_name
-from tinylog_raft.metadata.state import Member, Topic
+from tinylog_raft.metadata.state import NodeInfo, Topic
+from tinylog_raft.net.memory_pool import SMALL_BYTES
 from tinylog_raft.records.runs import MEDIA_TYPE
-from tinylog_raft.service.admin import check_not_internal
-from tinylog_raft.service.records import LedPartition
-from tinylog_raft.service.room import SMALL_BYTES
 
 _PARTITIONS_AT_ONCE = 64
 _PLACE_BYTES = 200  # In memory, and in the answer.
@@ -55,12 +55,12 @@ class Appending:
     async def _new_producer(self, request: web.Request) -> web.Response:
         Query(request)
         topic = self._find(request) or await self._create(request)
-        service = self._node.service()
-        if service.core.replicas is None:  # Ids are unique only once it has an incarnation.
+        broker = self._node.broker()
+        if broker.core.replicas is None:  # Ids are unique only once it has an incarnation.
             raise errors.UnavailableError("this node has not joined the others yet")
         return json_reply(
             {
-                "producer": service.new_producer_id(),
+                "producer": broker.new_producer_id(),
                 "partitions": len(topic.partition_ids),
                 "max_batch_bytes": _batch_limit(topic.settings),
             }
@@ -71,10 +71,14 @@ class Appending:
         connection = HttpConnection.of(request)
 
         async def plan(partitions: int, settings: Settings) -> intake.Plan:
-            limit, kind, pacer = _batch_limit(settings), request.content_type, connection.room.pacer
+            limit, kind, budget = (
+                _batch_limit(settings),
+                request.content_type,
+                connection.pool.budget,
+            )
             is_large = kind == intake.NDJSON and len(body) > SMALL_BYTES
             async with self._one_large_body if is_large else contextlib.nullcontext():
-                made = await intake.plan(kind, body, options, partitions, limit, pacer)
+                made = await intake.plan(kind, body, options, partitions, limit, budget)
             size = max(len(body), sum(map(len, made.batches.values())))
             connection.hold(BODY_GROWTH * size + _PLACE_BYTES * len(made.places))
             return made
@@ -132,11 +136,11 @@ class Appending:
         """Answers with the place of the batch's first record."""
 
         async def here() -> web.Response:
-            partition = LedPartition(self._node.service(), topic, index)
+            partition = LedPartition(self._node.broker(), topic, index)
             offset = await partition.append(memoryview(batch), expected)
             return json_reply(_Placed([_Place(index, offset)]))
 
-        async def there(leader: Member) -> web.Response:
+        async def there(leader: NodeInfo) -> web.Response:
             target = f"/v1/topics/{topic}/records?partition={index}"
             if expected is not None:
                 target += f"&expect_offset={expected}"

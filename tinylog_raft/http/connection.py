@@ -7,14 +7,16 @@ from typing import cast
 from aiohttp import web
 
 from tinylog_raft.errors import UnavailableError
-from tinylog_raft.service.room import STEP_BYTES, Room
+from tinylog_raft.net.memory_pool import STEP_BYTES, MemoryPool
 
 _KEY = "connection"
 
 
 class HttpConnection(asyncio.Protocol):
-    def __init__(self, make: Callable[[], asyncio.Protocol], room: Room, is_guest: bool) -> None:
-        self.room = room
+    def __init__(
+        self, make: Callable[[], asyncio.Protocol], pool: MemoryPool, is_guest: bool
+    ) -> None:
+        self.pool = pool
         self.is_guest = is_guest  # It came when there was no place for another client.
         self.is_reading_body = False
         self.answer_bytes = 0
@@ -44,14 +46,14 @@ class HttpConnection(asyncio.Protocol):
 
     def hold(self, size: int) -> None:
         """What the request in hand keeps in memory, until it is answered."""
-        self.room.add(size - self._for_request)
+        self.pool.add(size - self._for_request)
         self._for_request = size
 
     async def reserve(self, size: int) -> None:
-        if not self.room.is_short:
+        if not self.pool.is_short:
             self.hold(size)
             return
-        if self.room.is_crowded:
+        if self.pool.is_crowded:
             raise UnavailableError("too many large requests are waiting for memory; try again")
         admitted = asyncio.Event()
 
@@ -59,12 +61,12 @@ class HttpConnection(asyncio.Protocol):
             self.hold(size)
             admitted.set()
 
-        self.room.wait_to_read(size, admit)
+        self.pool.wait_to_read(size, admit)
         await self._wait(admitted, admit)
 
     async def wait_to_answer(self) -> None:
         ready = asyncio.Event()
-        self.room.wait_to_answer(ready.set)
+        self.pool.wait_to_answer(ready.set)
         await self._wait(ready, ready.set)
 
     async def _wait(self, event: asyncio.Event, callback: Callable[[], None]) -> None:
@@ -73,7 +75,7 @@ class HttpConnection(asyncio.Protocol):
             await event.wait()
         finally:
             self.is_reading_body = was_reading
-            self.room.stop_waiting(callback)
+            self.pool.stop_waiting(callback)
 
     # What the room asks.
 
@@ -97,7 +99,7 @@ class HttpConnection(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
-        self.room.enter(self)
+        self.pool.enter(self)
         self._inner.connection_made(transport)
 
     def data_received(self, data: bytes) -> None:
@@ -115,11 +117,11 @@ class HttpConnection(asyncio.Protocol):
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._count_unsent(0)
-        self.room.leave(self)
+        self.pool.leave(self)
         self._inner.connection_lost(exc)
         if self._reader:  # A change is seen through, whether or not its client waits.
             self._reader.cancel()
 
     def _count_unsent(self, size: int) -> None:
-        self.room.add(size - self._unsent)
+        self.pool.add(size - self._unsent)
         self._unsent = size

@@ -8,14 +8,14 @@ import msgspec
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from tinylog_raft.broker.admin import ClusterAdmin
+from tinylog_raft.broker.broker import Broker
+from tinylog_raft.broker.groups import Groups
 from tinylog_raft.errors import InvalidRequestError, UnknownTopicError
-from tinylog_raft.groups.service import Groups
 from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.http.json_limits import check_json
 from tinylog_raft.metadata.state import Partition
-from tinylog_raft.service.admin import Admin
-from tinylog_raft.service.room import SMALL_BYTES
-from tinylog_raft.service.service import Service
+from tinylog_raft.net.memory_pool import SMALL_BYTES
 
 T = TypeVar("T")
 
@@ -27,10 +27,10 @@ INT64_MAX = 2**63 - 1
 
 class Node(Protocol):
     def status(self, is_external: bool = False) -> dict[str, object]: ...
-    def admin(self) -> Admin:
+    def admin(self) -> ClusterAdmin:
         """Raises UnavailableError until the node has a cluster, as do the next two."""
 
-    def service(self) -> Service: ...
+    def broker(self) -> Broker: ...
     def groups(self) -> Groups: ...
 
 
@@ -76,7 +76,7 @@ def find_partition(node: Node, topic: str, index: int) -> Partition:
     ids = node.admin().topic(topic).partition_ids
     if index >= len(ids):
         raise UnknownTopicError(f"{topic!r} has partitions 0 to {len(ids) - 1}, not {index}")
-    return node.service().core.state.partitions[ids[index]]
+    return node.broker().core.state.partitions[ids[index]]
 
 
 def parse_integer(name: str, text: str, low: int, high: int) -> int:
@@ -118,7 +118,7 @@ async def _receive(request: web.Request, connection: HttpConnection, most: int) 
 
 async def read_json(request: web.Request, kind: type[T]) -> T:
     body = await read_body(request)
-    await HttpConnection.of(request).room.pacer.breathe()
+    await HttpConnection.of(request).pool.budget.yield_if_spent()
     check_json(body)
     try:
         return msgspec.json.decode(body, type=kind)

@@ -15,11 +15,11 @@ from aiohttp import web
 from yarl import URL
 
 from tinylog_raft import errors
+from tinylog_raft.broker.records import COMMIT_WAIT_S
 from tinylog_raft.http import access
 from tinylog_raft.http.exchange import Node, find_partition
-from tinylog_raft.metadata.state import Member, MemberState, NodeId
-from tinylog_raft.service import descriptors
-from tinylog_raft.service.records import COMMIT_WAIT_S
+from tinylog_raft.metadata.state import NodeId, NodeInfo, NodeState
+from tinylog_raft.net import descriptors
 
 FORWARDED = "Tinylog-Forwarded"  # On a request: answer it or refuse it, but do not pass it on.
 LEADER = "Tinylog-Leader"  # On an answer: where to go directly next time.
@@ -65,9 +65,9 @@ class Forwarder:
     async def route(
         self,
         request: web.Request,
-        locate: Callable[[], Awaitable[Member]],
+        locate: Callable[[], Awaitable[NodeInfo]],
         here: Answer,
-        there: Callable[[Member], Awaitable[web.Response]],
+        there: Callable[[NodeInfo], Awaitable[web.Response]],
     ) -> web.Response:
         """Waits out a failover, for as long as it is certain that nothing was changed."""
         is_forwarded = FORWARDED in request.headers
@@ -75,7 +75,7 @@ class Forwarder:
         while True:
             try:
                 member = await locate()
-                if member.id == self._node.service().core.context.me:
+                if member.id == self._node.broker().core.context.me:
                     return await here()
                 if is_forwarded:
                     raise errors.NotLeaderError(f"node {member.id} has taken over; try again")
@@ -90,15 +90,15 @@ class Forwarder:
                     raise
             await asyncio.sleep(_RETRY_PAUSE_S)
 
-    async def leader(self, topic: str, index: int) -> Member:
+    async def leader(self, topic: str, index: int) -> NodeInfo:
         leader = find_partition(self._node, topic, index).leader
         if leader is None:
             raise errors.NotLeaderError(f"{topic}-{index} has no leader; see `tinylog status`")
-        return self._node.service().core.state.members[leader]
+        return self._node.broker().core.state.members[leader]
 
     async def send(
         self,
-        member: Member,
+        member: NodeInfo,
         method: str,
         target: str,
         headers: dict[str, str] | None = None,
@@ -151,8 +151,8 @@ class Forwarder:
         while True:
             await asyncio.sleep(_SWEEP_S)
             for node, timeouts in self._awaited.items():
-                member = self._node.service().core.state.members.get(node)
-                if member is None or member.state is MemberState.DOWN:
+                member = self._node.broker().core.state.members.get(node)
+                if member is None or member.state is NodeState.DOWN:
                     for timeout in timeouts:
                         if not timeout.expired():
                             timeout.reschedule(0)

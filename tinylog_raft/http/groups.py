@@ -12,16 +12,9 @@ import msgspec
 from aiohttp import web
 
 from tinylog_raft import errors
-from tinylog_raft.groups.coordinator import Coordinator
-from tinylog_raft.groups.messages import (
-    NAME_LENGTH_MAX,
-    Caller,
-    Code,
-    RefusedError,
-    TopicPartition,
-)
-from tinylog_raft.groups.stored import TOPIC, Offset
-from tinylog_raft.groups.tenure import Rule, Tenure
+from tinylog_raft.coordinators.groups.coordinator import Coordinator
+from tinylog_raft.coordinators.groups.stored import Offset
+from tinylog_raft.coordinators.runtime import CoordinatorRuntime, Rule
 from tinylog_raft.http.exchange import (
     INT64_MAX,
     Node,
@@ -31,7 +24,15 @@ from tinylog_raft.http.exchange import (
     read_json,
 )
 from tinylog_raft.http.forwarding import FORWARDED, Forwarder
-from tinylog_raft.metadata.state import Member
+from tinylog_raft.metadata.state import NodeInfo
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.groups import (
+    NAME_LENGTH_MAX,
+    TOPIC,
+    Caller,
+    RefusedError,
+    TopicPartition,
+)
 
 OFFSETS_MAX = 10_000
 _GROUPS_AT_ONCE = 500
@@ -71,7 +72,7 @@ class GroupRoutes:
         ]
 
     async def _list(self, request: web.Request) -> web.Response:
-        groups, core = self._node.groups(), self._node.service().core
+        groups, core = self._node.groups(), self._node.broker().core
 
         async def look(name: str) -> _Seen | None:
             return await (await groups.tenure_for(name)).decide(partial(_glance, name))
@@ -96,7 +97,7 @@ class GroupRoutes:
         return json_reply({"groups": [by_name[name] for name in sorted(by_name)]})
 
     async def _describe(self, request: web.Request) -> web.Response:
-        async def describe(name: str, tenure: Tenure) -> _Json:
+        async def describe(name: str, tenure: CoordinatorRuntime) -> _Json:
             seen = await tenure.decide(partial(_look, name))
             if seen is None:
                 raise RefusedError(Code.GROUP_ID_NOT_FOUND)
@@ -105,7 +106,7 @@ class GroupRoutes:
         return await self._at_coordinator(request, "", describe)
 
     async def _delete(self, request: web.Request) -> web.Response:
-        async def delete(name: str, tenure: Tenure) -> _Json:
+        async def delete(name: str, tenure: CoordinatorRuntime) -> _Json:
             return await _change(tenure, lambda rules, now: rules.delete(name))
 
         return await self._at_coordinator(request, "", delete)
@@ -117,7 +118,7 @@ class GroupRoutes:
             place = TopicPartition(position.topic, position.partition)
             offsets[place] = Offset(partition_id, position.offset, -1, "")
 
-        async def commit(name: str, tenure: Tenure) -> _Json:
+        async def commit(name: str, tenure: CoordinatorRuntime) -> _Json:
             return await _change(
                 tenure, lambda rules, now: rules.commit(name, Caller(), offsets, now)
             )
@@ -125,7 +126,10 @@ class GroupRoutes:
         return await self._at_coordinator(request, "/offsets", commit)
 
     async def _at_coordinator(
-        self, request: web.Request, suffix: str, act: Callable[[str, Tenure], Awaitable[_Json]]
+        self,
+        request: web.Request,
+        suffix: str,
+        act: Callable[[str, CoordinatorRuntime], Awaitable[_Json]],
     ) -> web.Response:
         name, groups = request.match_info["group"], self._node.groups()
         if len(name) > NAME_LENGTH_MAX or name.encode(errors="replace").decode() != name:
@@ -133,7 +137,7 @@ class GroupRoutes:
                 f"a group's name is UTF-8, of at most {NAME_LENGTH_MAX} characters"
             )
 
-        async def locate() -> Member:
+        async def locate() -> NodeInfo:
             with _translated():
                 return await groups.find_coordinator(name)
 
@@ -141,7 +145,7 @@ class GroupRoutes:
             with _translated():
                 return json_reply(await act(name, await groups.tenure_for(name)))
 
-        async def there(member: Member) -> web.Response:
+        async def there(member: NodeInfo) -> web.Response:
             target = f"/v1/groups/{quote(name, safe='')}{suffix}"
             method = "GET" if request.method == "HEAD" else request.method
             body = await read_body(request) or None
@@ -197,7 +201,7 @@ def _description(group: _Seen, ends: dict[TopicPartition, int]) -> _Json:
     }
 
 
-async def _change(tenure: Tenure, rule: Rule[object]) -> _Json:
+async def _change(tenure: CoordinatorRuntime, rule: Rule[object]) -> _Json:
     try:
         await tenure.decide(rule)
     except RefusedError as refusal:

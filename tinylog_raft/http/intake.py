@@ -16,13 +16,13 @@ from tinylog_raft.errors import (
 )
 from tinylog_raft.http.exchange import INT32_MAX, Query
 from tinylog_raft.http.json_limits import check_json
+from tinylog_raft.net.loop_budget import LoopBudget
 from tinylog_raft.records.batch import HEADER_BYTES, NO_PRODUCER, NO_TIMESTAMP, sign
 from tinylog_raft.records.codec import MAX_TIMESTAMP, Record, encode_batch
 from tinylog_raft.records.json_lines import parse_line
 from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.records.runs import HEADERS_MAX, MEDIA_TYPE, batches_in, records_in
 from tinylog_raft.records.validate import check_batch
-from tinylog_raft.service.pacing import Pacer
 
 NDJSON = "application/x-ndjson"
 LINES_MAX = 100_000
@@ -63,7 +63,7 @@ async def plan(
     options: Options,
     partitions: int,
     max_batch_bytes: int,
-    pacer: Pacer,
+    budget: LoopBudget,
 ) -> Plan:
     if options.partition is not None and options.partition >= partitions:
         raise UnknownTopicError(_no_partition(options.partition, partitions))
@@ -76,22 +76,22 @@ async def plan(
             raise InvalidRequestError("a batch carries its own keys, producer and sequence")
         if not is_pinned:
             raise InvalidRequestError("a batch goes to one partition; name it with ?partition=")
-        batch, starts = await _joined(body, max_batch_bytes, pacer)
+        batch, starts = await _joined(body, max_batch_bytes, budget)
         index = options.partition or 0
         result = Plan({index: batch}, [(index, start) for start in starts])
     elif media_type == NDJSON:
-        records = await _lines(body, options, partitions, now_ms, pacer)
-        result = await _batched(records, options, partitions, pacer)
+        records = await _lines(body, options, partitions, now_ms, budget)
+        result = await _batched(records, options, partitions, budget)
     else:
         record = Record(0, now_ms, options.key, body, [])
-        result = await _batched([(record, options.partition)], options, partitions, pacer)
+        result = await _batched([(record, options.partition)], options, partitions, budget)
     for batch in result.batches.values():
         _check_size(len(batch), max_batch_bytes)
     return result
 
 
 async def _lines(
-    body: bytes, options: Options, partitions: int, now_ms: int, pacer: Pacer
+    body: bytes, options: Options, partitions: int, now_ms: int, budget: LoopBudget
 ) -> list[tuple[Record, int | None]]:
     if body.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         raise InvalidRequestError("the body is UTF-16; convert it with `iconv -f utf-16`")
@@ -99,8 +99,8 @@ async def _lines(
     for number, line in enumerate(io.BytesIO(body), start=1):
         if number > LINES_MAX:
             raise BatchTooLargeError(f"a request has at most {LINES_MAX} lines; split it")
-        if pacer.is_spent():
-            await pacer.breathe()
+        if budget.is_spent():
+            await budget.yield_if_spent()
         if not (line := line.removeprefix(codecs.BOM_UTF8).strip()):
             continue
         try:
@@ -121,14 +121,14 @@ async def _lines(
 
 
 async def _batched(
-    records: list[tuple[Record, int | None]], options: Options, partitions: int, pacer: Pacer
+    records: list[tuple[Record, int | None]], options: Options, partitions: int, budget: LoopBudget
 ) -> Plan:
     keyless = random.randrange(partitions)  # One for all of them, which keeps their order.
     shares: dict[int, list[Record]] = {}
     places = []
     for record, index in records:
-        if pacer.is_spent():
-            await pacer.breathe()
+        if budget.is_spent():
+            await budget.yield_if_spent()
         if index is None:
             index = keyless if record.key is None else partition_for_key(record.key, partitions)
         share = shares.setdefault(index, [])
@@ -143,7 +143,9 @@ async def _batched(
     return Plan(batches, places)
 
 
-async def _joined(body: bytes, max_batch_bytes: int, pacer: Pacer) -> tuple[bytearray, list[int]]:
+async def _joined(
+    body: bytes, max_batch_bytes: int, budget: LoopBudget
+) -> tuple[bytearray, list[int]]:
     """Several batches become one, so that all are written or none. Also says where each begins."""
     run = bytearray(body)
     if not run:
@@ -152,7 +154,7 @@ async def _joined(body: bytes, max_batch_bytes: int, pacer: Pacer) -> tuple[byte
     starts: list[int] = []
     size = headers = 0
     for header, batch in batches_in(run):
-        await pacer.breathe()
+        await budget.yield_if_spent()
         check_batch(batch)
         if len(batch) == len(run):
             return run, [0]

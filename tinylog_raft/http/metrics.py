@@ -9,15 +9,15 @@ from functools import partial
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
-from tinylog_raft.groups.coordinator import Coordinator
-from tinylog_raft.groups.messages import RefusedError, TopicPartition
-from tinylog_raft.groups.service import Groups
-from tinylog_raft.groups.stored import Offset
-from tinylog_raft.service import status
-from tinylog_raft.service.admin import Admin
-from tinylog_raft.service.core import Core
-from tinylog_raft.service.meters import BOUNDS_S, Durations, Meters
-from tinylog_raft.service.service import Service
+from tinylog_raft.broker import status
+from tinylog_raft.broker.admin import ClusterAdmin
+from tinylog_raft.broker.broker import Broker
+from tinylog_raft.broker.groups import Groups
+from tinylog_raft.broker.metrics import BOUNDS_S, Durations, Metrics
+from tinylog_raft.coordinators.groups.coordinator import Coordinator
+from tinylog_raft.coordinators.groups.stored import Offset
+from tinylog_raft.core.core import Core
+from tinylog_raft.protocol.groups import RefusedError, TopicPartition
 
 _GROUPS_WAIT_S = 2.0
 _GROUPS_PER_TURN = 500
@@ -37,23 +37,23 @@ def readiness(is_ready: bool) -> Family:
     return _gauge("ready", "1 once the node has joined its cluster, until it stops.", is_ready)
 
 
-async def collect(service: Service, admin: Admin, groups: Groups) -> list[Family]:
+async def collect(broker: Broker, admin: ClusterAdmin, groups: Groups) -> list[Family]:
     lags: list[tuple[Labels, float]] = []
     # Groups that are between coordinators must not cost the scrape its other metrics.
     with contextlib.suppress(RefusedError, TimeoutError):
         async with asyncio.timeout(_GROUPS_WAIT_S):
-            lags = await _group_lags(service.core, admin, groups)
+            lags = await _group_lags(broker.core, admin, groups)
     return [
-        *_traffic(service.meters),
-        *_cluster(service.core),
-        *_leaders(service.core),
-        *_disk(service.core),
+        *_traffic(broker.metrics),
+        *_cluster(broker.core),
+        *_leaders(broker.core),
+        *_disk(broker.core),
         _gauge("group_lag_records", "Committed records past the group's offset.", lags),
     ]
 
 
-def _traffic(meters: Meters) -> Iterator[Family]:
-    both = [({"protocol": "kafka"}, meters.kafka), ({"protocol": "http"}, meters.http)]
+def _traffic(metrics: Metrics) -> Iterator[Family]:
+    both = [({"protocol": "kafka"}, metrics.kafka), ({"protocol": "http"}, metrics.http)]
     for name, text in (
         ("appends", "Kafka batches and HTTP requests that asked to append."),
         ("failed_appends", "Appends that were answered with an error."),
@@ -63,12 +63,12 @@ def _traffic(meters: Meters) -> Iterator[Family]:
         yield _counter(name, text, [(labels, getattr(of, name)) for labels, of in both])
     commits = [(labels, traffic.commits) for labels, traffic in both]
     yield _histogram("commit_seconds", "From an append's arrival to its commit; sampled.", commits)
-    delays: list[tuple[Labels, Durations]] = [({}, meters.loop_delays)]
+    delays: list[tuple[Labels, Durations]] = [({}, metrics.loop_delays)]
     yield _histogram("event_loop_delay_seconds", "How late a timer fires.", delays)
 
 
 def _cluster(core: Core) -> Iterator[Family]:
-    raft, state, own = core.agreement.raft, core.state, core.events.own
+    raft, state, own = core.metadata_log.raft, core.state, core.events.own
     identity = {"cluster_id": state.cluster_id, "node": str(core.context.me)}
     yield _gauge("node_info", "Always 1; its labels name the node.", [(identity, 1)])
     members = [
@@ -79,7 +79,7 @@ def _cluster(core: Core) -> Iterator[Family]:
     yield _gauge("raft_has_leader", "1 if there is a controller.", raft.leader is not None)
     yield _gauge("raft_is_leader", "1 on the controller.", raft.is_leader)
     yield _gauge("raft_term", "Rises at each election of a controller.", raft.term)
-    yield _gauge("raft_applied_index", "The last entry applied.", core.agreement.applied_index)
+    yield _gauge("raft_applied_index", "The last entry applied.", core.metadata_log.applied_index)
     yield _gauge("raft_voters", "Members that vote.", len(raft.voters))
     partitions = state.partitions.values()
     yield _gauge("partitions", "Partitions in the cluster.", len(partitions))
@@ -111,9 +111,9 @@ def _leaders(core: Core) -> Iterator[Family]:
     ):
         yield _gauge(f"partition_{name}", text, values)
     lags = [
-        (at | {"replica": str(node)}, leader.log.end.offset - max(held.offset, leader.log_start))
+        (at | {"replica": str(node)}, leader.log.end.offset - max(match.offset, leader.log_start))
         for at, leader in led
-        for node, held in leader.held.items()
+        for node, match in leader.matches.items()
         if node != core.context.me
     ]
     yield _gauge("replica_lag_records", "Records that a follower is not known to hold.", lags)
@@ -141,7 +141,9 @@ def _disk(core: Core) -> Iterator[Family]:
         yield _gauge("disk_size_bytes", "Size of the data directory's file system.", usage.total)
 
 
-async def _group_lags(core: Core, admin: Admin, groups: Groups) -> list[tuple[Labels, float]]:
+async def _group_lags(
+    core: Core, admin: ClusterAdmin, groups: Groups
+) -> list[tuple[Labels, float]]:
     """Of the groups that this node coordinates, so that no two nodes report the same one."""
     offsets = []
     for number, (group, _, _) in enumerate(await groups.list_here() if core.replicas else (), 1):

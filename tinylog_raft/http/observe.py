@@ -10,11 +10,11 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from tinylog_raft.broker.overview import overview
 from tinylog_raft.errors import UnavailableError
 from tinylog_raft.http import metrics, metrics_text
 from tinylog_raft.http.exchange import Node
 from tinylog_raft.http.forwarding import FORWARDED
-from tinylog_raft.service.overview import overview
 
 _STATIC = Path(__file__).with_name("static")
 _TYPES = {
@@ -46,14 +46,14 @@ def add_routes(app: web.Application, node: Node) -> None:
     async def scrape(request: web.Request) -> web.Response:
         families = [metrics.readiness(_why_not_ready(node) is None)]
         with contextlib.suppress(UnavailableError):
-            families += await metrics.collect(node.service(), node.admin(), node.groups())
+            families += await metrics.collect(node.broker(), node.admin(), node.groups())
         body = await asyncio.to_thread(metrics_text.render, families)
         return web.Response(body=body, headers={"Content-Type": metrics_text.CONTENT_TYPE})
 
     async def state(request: web.Request) -> web.Response:
         seen: dict[str, object] = {"node": None, "partitions": [], "events": []}
         with contextlib.suppress(UnavailableError):
-            seen = await overview(node.service(), node.admin())
+            seen = await overview(node.broker(), node.admin())
         body = msgspec.json.encode(seen | {"status": node.status()})
         return web.Response(body=body, content_type="application/json")
 
@@ -71,10 +71,10 @@ def add_routes(app: web.Application, node: Node) -> None:
 def _why_not_ready(node: Node) -> str | None:
     """Only about this node: if another's trouble counted, one failure could unready them all."""
     try:
-        core = node.service().core
+        core = node.broker().core
     except UnavailableError as error:
         return str(error)
-    if core.farewell:
+    if core.shutdown:
         return "this node is stopping"
     return None if core.replicas else "this node has yet to join the others"
 
@@ -98,7 +98,7 @@ def _counting(node: Node) -> Middleware:
         began = time.perf_counter()
         reply = await handler(request)
         try:
-            traffic = node.service().meters.http
+            traffic = node.broker().metrics.http
         except UnavailableError:
             return reply
         if request.method == "POST":

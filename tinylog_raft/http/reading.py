@@ -7,16 +7,16 @@ from functools import partial
 
 from aiohttp import web
 
+from tinylog_raft.broker.records import LedPartition, Run
 from tinylog_raft.errors import NoRecordError
 from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.http.exchange import INT32_MAX, Node, Query, json_reply, parse_integer
 from tinylog_raft.http.forwarding import Answer, Forwarder
-from tinylog_raft.metadata.state import Member
+from tinylog_raft.metadata.state import NodeInfo
+from tinylog_raft.net.memory_pool import SMALL_BYTES
 from tinylog_raft.records.json_lines import as_json
 from tinylog_raft.records.record import Record
 from tinylog_raft.records.runs import MEDIA_TYPE, batches_in, records_in
-from tinylog_raft.service.records import LedPartition, Run
-from tinylog_raft.service.room import SMALL_BYTES
 
 WAIT_S_MAX = 60
 RECORDS_DEFAULT = 100
@@ -42,14 +42,14 @@ class Reading:
         offset, most = query.integer("offset"), query.integer("max", 1, INT32_MAX)
         most = most or RECORDS_DEFAULT
         deadline = time.monotonic() + query.seconds("wait", WAIT_S_MAX)
-        pacer = HttpConnection.of(request).room.pacer
+        budget = HttpConnection.of(request).pool.budget
         is_raw = MEDIA_TYPE in request.headers.get("Accept", "")
 
         async def here() -> web.Response:
             start, limit = offset, most if is_raw else min(most, _JSON_RECORDS_MAX)
             while True:
-                partition = LedPartition(self._node.service(), topic, index)
-                run = await partition.read(start, limit, deadline - time.monotonic(), pacer)
+                partition = LedPartition(self._node.broker(), topic, index)
+                run = await partition.read(start, limit, deadline - time.monotonic(), budget)
                 if not run.data or any(header.record_count for header, _ in batches_in(run.data)):
                     if is_raw:
                         return _raw(run)
@@ -59,7 +59,7 @@ class Reading:
                 start = run.next_offset  # Compaction has left nothing in these.
                 await asyncio.sleep(0)
 
-        async def there(leader: Member) -> web.Response:
+        async def there(leader: NodeInfo) -> web.Response:
             wait_s = max(deadline - time.monotonic(), 0)
             target = f"/v1/topics/{topic}/partitions/{index}/records?max={most}&wait={wait_s:.3f}"
             if offset is not None:
@@ -72,15 +72,15 @@ class Reading:
     async def _latest(self, request: web.Request) -> web.Response:
         topic, index = _partition(request)
         Query(request)
-        pacer = HttpConnection.of(request).room.pacer
+        budget = HttpConnection.of(request).pool.budget
 
         async def here() -> web.Response:
-            record = await LedPartition(self._node.service(), topic, index).latest(pacer)
+            record = await LedPartition(self._node.broker(), topic, index).latest(budget)
             if record is None:
                 raise NoRecordError(f"{topic}-{index} has no records")
             return json_reply(next(as_json(topic, index, [record])))
 
-        async def there(leader: Member) -> web.Response:
+        async def there(leader: NodeInfo) -> web.Response:
             target = f"/v1/topics/{topic}/partitions/{index}/latest"
             return await self._forwarder.send(leader, "GET", target)
 
@@ -92,14 +92,14 @@ class Reading:
         topic: str,
         index: int,
         here: Answer,
-        there: Callable[[Member], Awaitable[web.Response]],
+        there: Callable[[NodeInfo], Awaitable[web.Response]],
     ) -> web.Response:
         """A large answer that there is no room for is dropped, and made again once there is."""
         connection = HttpConnection.of(request)
         locate = partial(self._forwarder.leader, topic, index)
         while True:
             reply = await self._forwarder.route(request, locate, here, there)
-            if not connection.room.is_short or (reply.content_length or 0) <= SMALL_BYTES:
+            if not connection.pool.is_short or (reply.content_length or 0) <= SMALL_BYTES:
                 return reply
             del reply
             await connection.wait_to_answer()

@@ -2,6 +2,8 @@
 
 from aiohttp import web
 
+from tinylog_raft.broker.admin import check_not_internal
+from tinylog_raft.broker.records import LedPartition
 from tinylog_raft.http.exchange import (
     INT32_MAX,
     Node,
@@ -12,9 +14,7 @@ from tinylog_raft.http.exchange import (
 )
 from tinylog_raft.http.forwarding import Forwarder
 from tinylog_raft.metadata.settings import BATCH_BYTES_MAX
-from tinylog_raft.metadata.state import Member
-from tinylog_raft.service.admin import check_not_internal
-from tinylog_raft.service.records import LedPartition
+from tinylog_raft.metadata.state import NodeInfo
 
 
 def routes_of(node: Node, forwarder: Forwarder) -> list[web.RouteDef]:
@@ -25,10 +25,10 @@ def routes_of(node: Node, forwarder: Forwarder) -> list[web.RouteDef]:
         body = await read_body(request, BATCH_BYTES_MAX)
 
         async def here() -> web.Response:
-            partition = LedPartition(node.service(), topic, index)
+            partition = LedPartition(node.broker(), topic, index)
             return json_reply({"end": await partition.restore(body, end)})
 
-        async def there(leader: Member) -> web.Response:
+        async def there(leader: NodeInfo) -> web.Response:
             target = f"/v1/topics/{topic}/partitions/{index}/restore"
             target += "" if end is None else f"?end={end}"
             return await forwarder.send(leader, "POST", target, body=body)

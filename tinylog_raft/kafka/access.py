@@ -3,37 +3,37 @@
 from typing import Any
 
 from tinylog_raft.errors import AccessDeniedError
-from tinylog_raft.kafka import codes
-from tinylog_raft.kafka.apis import Client, Fields
-from tinylog_raft.security.roles import Role
+from tinylog_raft.kafka.apis import Fields, RequestContext
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.security.roles import UserRole
 
 _ROLES = {
-    **dict.fromkeys(["ApiVersions", "SaslHandshake", "SaslAuthenticate"], Role.ANYONE),
-    **dict.fromkeys(["Metadata", "DescribeCluster", "DescribeConfigs"], Role.READ),
-    **dict.fromkeys(["Fetch", "ListOffsets", "OffsetForLeaderEpoch"], Role.READ),
-    **dict.fromkeys(["FindCoordinator", "JoinGroup", "SyncGroup", "LeaveGroup"], Role.READ),
-    **dict.fromkeys(["Heartbeat", "ConsumerGroupHeartbeat"], Role.READ),
-    **dict.fromkeys(["OffsetCommit", "OffsetFetch", "DescribeGroups", "ListGroups"], Role.READ),
-    **dict.fromkeys(["Produce", "InitProducerId"], Role.WRITE),
+    **dict.fromkeys(["ApiVersions", "SaslHandshake", "SaslAuthenticate"], UserRole.ANYONE),
+    **dict.fromkeys(["Metadata", "DescribeCluster", "DescribeConfigs"], UserRole.READ),
+    **dict.fromkeys(["Fetch", "ListOffsets", "OffsetForLeaderEpoch"], UserRole.READ),
+    **dict.fromkeys(["FindCoordinator", "JoinGroup", "SyncGroup", "LeaveGroup"], UserRole.READ),
+    **dict.fromkeys(["Heartbeat", "ConsumerGroupHeartbeat"], UserRole.READ),
+    **dict.fromkeys(["OffsetCommit", "OffsetFetch", "DescribeGroups", "ListGroups"], UserRole.READ),
+    **dict.fromkeys(["Produce", "InitProducerId"], UserRole.WRITE),
 }
 
 
-def role_for(api_name: str) -> Role:
-    return _ROLES.get(api_name, Role.ADMIN)
+def role_for(api_name: str) -> UserRole:
+    return _ROLES.get(api_name, UserRole.ADMIN)
 
 
 def why_denied(api_name: str) -> str:
     return f"{api_name} needs a user with the role {role_for(api_name).label}"
 
 
-async def deny(api_name: str, request: Any, version: int, client: Client) -> Fields:
+async def deny(api_name: str, request: Any, version: int, client: RequestContext) -> Fields:
     """The whole response. For a request that is not listed, it raises, to close the connection."""
-    code: Fields = {"error_code": codes.TOPIC_AUTHORIZATION_FAILED}
+    code: Fields = {"error_code": Code.TOPIC_AUTHORIZATION_FAILED}
     told = code | {"error_message": why_denied(api_name)}
-    of_group: Fields = {"error_code": codes.GROUP_AUTHORIZATION_FAILED}
+    of_group: Fields = {"error_code": Code.GROUP_AUTHORIZATION_FAILED}
     match api_name:
         case "InitProducerId":
-            return {"error_code": codes.CLUSTER_AUTHORIZATION_FAILED, "producer_epoch": -1}
+            return {"error_code": Code.CLUSTER_AUTHORIZATION_FAILED, "producer_epoch": -1}
         case "CreateTopics":
             return {"topics": [told | {"name": topic.name} for topic in request.topics]}
         case "CreatePartitions":

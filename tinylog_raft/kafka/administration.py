@@ -4,24 +4,25 @@ import asyncio
 from itertools import islice
 from typing import Any
 
+from tinylog_raft.broker.admin import ClusterAdmin
+from tinylog_raft.broker.broker import Broker
+from tinylog_raft.core.core import Core
 from tinylog_raft.errors import EndNotKnownError, InvalidPartitionsError, TinylogError
-from tinylog_raft.kafka import codes, topics
-from tinylog_raft.kafka.apis import Api, Client, Fields
+from tinylog_raft.kafka import outcomes, topics
+from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.configs import Configs
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
 from tinylog_raft.metadata.settings import is_internal
-from tinylog_raft.service.admin import Admin
-from tinylog_raft.service.core import Core
-from tinylog_raft.service.service import Service
+from tinylog_raft.protocol.codes import Code, code_of
 
 _BROKERS = 1  # As opposed to Kafka's controllers, which have listeners of their own.
 _TO_THE_END = -1
 _TRIMS_AT_ONCE = 1000
 
 
-def apis(service: Service, admin: Admin) -> list[Api]:
-    configs = Configs(service.core, admin)
-    rest = _Administration(service.core, admin)
+def apis(broker: Broker, admin: ClusterAdmin) -> list[Api]:
+    configs = Configs(broker.core, admin)
+    rest = _Administration(broker.core, admin)
     return [
         Api(21, "DeleteRecords", 0, 2, rest.delete_records),
         Api(32, "DescribeConfigs", 1, 4, configs.describe),
@@ -33,25 +34,27 @@ def apis(service: Service, admin: Admin) -> list[Api]:
 
 
 class _Administration:
-    def __init__(self, core: Core, admin: Admin) -> None:
+    def __init__(self, core: Core, admin: ClusterAdmin) -> None:
         self._core = core
         self._admin = admin
 
-    async def describe_cluster(self, request: Any, version: int, client: Client) -> Fields:
+    async def describe_cluster(self, request: Any, version: int, client: RequestContext) -> Fields:
         if request.endpoint_type != _BROKERS:
             message = "tinylog's controller has no listener of its own; connect as to a broker"
-            return {"error_code": codes.MISMATCHED_ENDPOINT_TYPE, "error_message": message}
+            return {"error_code": Code.MISMATCHED_ENDPOINT_TYPE, "error_message": message}
         cluster = topics.describe_cluster(self._core, client)
         for broker in cluster["brokers"]:
             broker["broker_id"] = broker.pop("node_id")
         return cluster
 
-    async def create_partitions(self, request: Any, version: int, client: Client) -> Fields:
+    async def create_partitions(self, request: Any, version: int, client: RequestContext) -> Fields:
         async def answer(topic: Any) -> Fields:
-            await client.pacer.breathe()
+            await client.budget.yield_if_spent()
             if topic.assignments:
                 return topics.NO_ASSIGNMENTS
-            return await codes.attempt(self._grow(topic.name, topic.count, request.validate_only))
+            return await outcomes.attempt(
+                self._grow(topic.name, topic.count, request.validate_only)
+            )
 
         return {"results": [{"name": t.name} | await answer(t) for t in request.topics]}
 
@@ -60,7 +63,7 @@ class _Administration:
             raise InvalidPartitionsError(f"{name!r} has {count} partitions already")
         await self._admin.alter_topic(name, {"partitions": count}, dry_run=dry_run)
 
-    async def delete_records(self, request: Any, version: int, client: Client) -> Fields:
+    async def delete_records(self, request: Any, version: int, client: RequestContext) -> Fields:
         async def answer(topic: Any) -> Fields:
             wishes = {wish.partition_index: wish.offset for wish in topic.partitions}
             outcomes, left = [], iter(wishes.items())
@@ -76,15 +79,15 @@ class _Administration:
     async def _trim(self, topic: str, index: int, offset: int) -> Fields:
         known = self._core.state.topics.get(topic)
         if known and known.settings.cleanup == "compact" and not is_internal(topic):
-            return _trimmed(index, codes.POLICY_VIOLATION)
+            return _trimmed(index, Code.POLICY_VIOLATION)
         try:
             before = None if offset == _TO_THE_END else offset
             start = await self._admin.delete_records(topic, index, before)
         except EndNotKnownError:  # Clients retry its usual code only for ListOffsets.
-            return _trimmed(index, codes.LEADER_NOT_AVAILABLE)
+            return _trimmed(index, Code.LEADER_NOT_AVAILABLE)
         except TinylogError as error:
-            return _trimmed(index, codes.code_of(error))
-        return _trimmed(index, codes.NONE, start)
+            return _trimmed(index, code_of(error))
+        return _trimmed(index, Code.NONE, start)
 
 
 def _trimmed(index: int, code: int, log_start: int = -1) -> Fields:

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from tinylog_raft.security.roles import Role
-from tinylog_raft.service.pacing import Pacer
+from tinylog_raft.net.loop_budget import LoopBudget
+from tinylog_raft.security.roles import UserRole
 
 if TYPE_CHECKING:
     from tinylog_raft.kafka.login import Login
@@ -12,13 +12,13 @@ if TYPE_CHECKING:
 Fields = dict[str, Any]
 
 
-class Client(NamedTuple):
+class RequestContext(NamedTuple):
     id: str
     host: str
-    role: Role
+    role: UserRole
     login: "Login | None"  # None on a node that has no users.
     is_external: bool
-    pacer: Pacer
+    budget: LoopBudget
 
 
 class Api(NamedTuple):
@@ -27,4 +27,4 @@ class Api(NamedTuple):
     lowest: int
     highest: int
     # From the decoded request and its version. Cancelled if the client leaves first.
-    handle: Callable[[Any, int, Client], Awaitable[Fields]]
+    handle: Callable[[Any, int, RequestContext], Awaitable[Fields]]

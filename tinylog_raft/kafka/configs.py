@@ -3,9 +3,11 @@
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
+from tinylog_raft.broker.admin import ClusterAdmin
+from tinylog_raft.core.core import Core
 from tinylog_raft.errors import InvalidRequestError, InvalidSettingError, TinylogError
-from tinylog_raft.kafka import codes
-from tinylog_raft.kafka.apis import Client, Fields
+from tinylog_raft.kafka import outcomes
+from tinylog_raft.kafka.apis import Fields, RequestContext
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
 from tinylog_raft.metadata.settings import (
     Settings,
@@ -15,8 +17,6 @@ from tinylog_raft.metadata.settings import (
     kafka_settings,
     show_settings,
 )
-from tinylog_raft.service.admin import Admin
-from tinylog_raft.service.core import Core
 
 _TOPIC, _BROKER = 2, 4
 _SET, _DELETE, _APPEND, _SUBTRACT = range(4)
@@ -67,18 +67,18 @@ def given_settings(entries: Iterable[Any]) -> dict[str, str]:
 
 
 class Configs:
-    def __init__(self, core: Core, admin: Admin) -> None:
+    def __init__(self, core: Core, admin: ClusterAdmin) -> None:
         self._core = core
         self._admin = admin
 
-    async def describe(self, request: Any, version: int, client: Client) -> Fields:
+    async def describe(self, request: Any, version: int, client: RequestContext) -> Fields:
         if len(request.resources) > ENTRIES_MAX:
             raise MalformedRequestError("it names too many topics")
         # Each once, or a small request could ask for a very large answer.
         resources = {(r.resource_type, r.resource_name): r for r in request.resources}
         results = []
         for resource in resources.values():
-            await client.pacer.breathe()
+            await client.budget.yield_if_spent()
             results.append(self._describe(resource, request.include_synonyms))
         return {"results": results}
 
@@ -88,7 +88,7 @@ class Configs:
         try:
             values, own = self._of_topic(name) if is_topic else (self._of_node(resource), set())
         except TinylogError as error:
-            return _about(resource) | codes.outcome(error)
+            return _about(resource) | outcomes.outcome(error)
 
         def entry(key: str) -> Fields:
             source = _FROM_TOPIC if key in own else _FROM_DEFAULT
@@ -102,7 +102,7 @@ class Configs:
 
         wanted = set(resource.configuration_keys or values)
         entries = [entry(key) for key in values if key in wanted]
-        return _about(resource) | codes.outcome(None) | {"configs": entries}
+        return _about(resource) | outcomes.outcome(None) | {"configs": entries}
 
     def _of_topic(self, name: str) -> tuple[dict[str, str], set[str]]:
         """Its settings, and the names of those that are not at their defaults."""
@@ -133,7 +133,7 @@ class Configs:
             "default.replication.factor": str(replicas),
         }
 
-    async def replace(self, request: Any, version: int, client: Client) -> Fields:
+    async def replace(self, request: Any, version: int, client: RequestContext) -> Fields:
         return await _alter_each(request, client, self._replace)
 
     async def _replace(self, name: str, entries: list[Any], dry_run: bool) -> None:
@@ -141,7 +141,7 @@ class Configs:
         reset = kafka_settings(_DEFAULTS, 1)
         await self._admin.alter_topic(name, given_settings(entries), reset=reset, dry_run=dry_run)
 
-    async def change(self, request: Any, version: int, client: Client) -> Fields:
+    async def change(self, request: Any, version: int, client: RequestContext) -> Fields:
         return await _alter_each(request, client, self._change)
 
     async def _change(self, name: str, entries: list[Any], dry_run: bool) -> None:
@@ -168,17 +168,19 @@ class Configs:
 
 
 async def _alter_each(
-    request: Any, client: Client, alter: Callable[[str, list[Any], bool], Awaitable[None]]
+    request: Any, client: RequestContext, alter: Callable[[str, list[Any], bool], Awaitable[None]]
 ) -> Fields:
     async def alter_one(resource: Any) -> None:
-        await client.pacer.breathe()
+        await client.budget.yield_if_spent()
         if resource.resource_type != _TOPIC:
             raise InvalidRequestError("only a topic's settings can be changed while tinylog runs")
         if len({entry.name for entry in resource.configs}) < len(resource.configs):
             raise InvalidRequestError("a setting is named twice")
         await alter(resource.resource_name or "", resource.configs, request.validate_only)
 
-    return {"responses": [_about(r) | await codes.attempt(alter_one(r)) for r in request.resources]}
+    return {
+        "responses": [_about(r) | await outcomes.attempt(alter_one(r)) for r in request.resources]
+    }
 
 
 def _about(resource: Any) -> Fields:

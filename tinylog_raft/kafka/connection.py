@@ -7,17 +7,18 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+from tinylog_raft.broker.broker import Broker
 from tinylog_raft.errors import UnavailableError
-from tinylog_raft.kafka import access, codes, fetch, groups, produce, schemas
-from tinylog_raft.kafka.apis import Api, Client, Fields
+from tinylog_raft.kafka import access, fetch, groups, produce, schemas
+from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.login import Login
+from tinylog_raft.kafka.registry import ApiRegistry
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.schemas import MalformedRequestError
-from tinylog_raft.kafka.served import Served
-from tinylog_raft.security.roles import Role
-from tinylog_raft.security.seldom import warn_seldom
-from tinylog_raft.service.room import Room, turn_out
-from tinylog_raft.service.service import Service
+from tinylog_raft.net.memory_pool import MemoryPool, evict
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.security.roles import UserRole
+from tinylog_raft.util.rate_limited_log import warn_rate_limited
 
 logger = logging.getLogger(__name__)
 
@@ -27,18 +28,20 @@ _TASKS_MAX = 32  # Requests other than Produce and Fetch, whose answers may each
 
 
 class KafkaConnection(OrderedReplies):
-    def __init__(self, service: Service, served: Served, room: Room, is_external: bool) -> None:
-        super().__init__(service, room)
+    def __init__(
+        self, broker: Broker, registry: ApiRegistry, pool: MemoryPool, is_external: bool
+    ) -> None:
+        super().__init__(broker, pool)
         self._tasks = 0
-        self._served = served
+        self._registry = registry
         self._is_external = is_external
-        self._login = Login(served.users) if served.users else None
+        self._login = Login(registry.users) if registry.users else None
         if self._login:
             self.frame_bytes_max = _LOGIN_BYTES_MAX
 
     @property
-    def _role(self) -> Role:
-        return self._login.role if self._login else Role.ADMIN
+    def _role(self) -> UserRole:
+        return self._login.role if self._login else UserRole.ADMIN
 
     @property
     def _host(self) -> str:
@@ -51,22 +54,24 @@ class KafkaConnection(OrderedReplies):
 
     @property
     def is_expected_to_send(self) -> bool:
-        return self._role is Role.ANYONE or super().is_expected_to_send
+        return self._role is UserRole.ANYONE or super().is_expected_to_send
 
     def progress(self) -> object:
-        return None if self._role is Role.ANYONE else super().progress()
+        return None if self._role is UserRole.ANYONE else super().progress()
 
     def on_garbage(self, what: str) -> None:
-        if self._role is Role.ANYONE:  # `what` could quote a password.
-            warn_seldom(logger, "refused a Kafka client at %s that is not logged in", self._host)
+        if self._role is UserRole.ANYONE:  # `what` could quote a password.
+            warn_rate_limited(
+                logger, "refused a Kafka client at %s that is not logged in", self._host
+            )
         else:
             logger.warning("closing the connection from %s after %s", self._host, what)
         self.close()
 
     def on_frame(self, frame: memoryview) -> None:
-        if self.service.has_ended:
+        if self.broker.has_ended:
             return
-        if self.pacer.is_spent():
+        if self.budget.is_spent():
             self.put_off(self._take_later(memoryview(bytearray(frame))))
         elif rest := self._take(frame):
             self.put_off(rest)
@@ -84,11 +89,11 @@ class KafkaConnection(OrderedReplies):
                 return None
             key, version, correlation_id, name_bytes = _HEADER(frame)
             reply = self.expect_reply(correlation_id, len(frame))
-            lowest, highest = self._served.versions.get(key, (0, -1))
+            lowest, highest = self._registry.versions.get(key, (0, -1))
             body_at = 10 + max(name_bytes, 0)
             if not lowest <= version <= highest:
                 self._refuse_version(reply, key, version)
-            elif self._role < self._served.roles[key]:
+            elif self._role < self._registry.roles[key]:
                 self._deny(reply, key, version, frame, body_at)
             elif key == schemas.PRODUCE:
                 return produce.handle(self, reply, version, frame, body_at, is_allowed=True)
@@ -97,26 +102,26 @@ class KafkaConnection(OrderedReplies):
             elif key == groups.CONSUMER_GROUP_HEARTBEAT:
                 self.answer(reply, [groups.refuse_newer_protocol(correlation_id)])
             else:
-                self._begin(reply, self._served.apis[key], version, frame)
+                self._begin(reply, self._registry.apis[key], version, frame)
         except (MalformedRequestError, struct.error) as error:
             self.on_garbage(f"a malformed request: {error}")
         except Exception as error:
-            self.service.fail(error)
+            self.broker.fail(error)
         return None
 
     def _refuse_version(self, reply: Reply, key: int, version: int) -> None:
         if key == schemas.API_VERSIONS:  # In version 0, which every client can read.
-            fields = self._served.advertisement(codes.UNSUPPORTED_VERSION)
-            self._send(reply, self._served.apis[key], 0, fields)
+            fields = self._registry.advertisement(Code.UNSUPPORTED_VERSION)
+            self._send(reply, self._registry.apis[key], 0, fields)
         else:
             self.on_garbage(f"version {version} of Kafka request {key}, which is not served")
 
     def _deny(self, reply: Reply, key: int, version: int, frame: memoryview, body_at: int) -> None:
         """A user gets an error code; anyone else, a closed connection."""
-        is_user = self._role is not Role.ANYONE
+        is_user = self._role is not UserRole.ANYONE
         if is_user and key == schemas.PRODUCE:
             produce.handle(self, reply, version, frame, body_at, is_allowed=False)
-        elif is_user and (api := self._served.apis.get(key)):
+        elif is_user and (api := self._registry.apis.get(key)):
             self._begin(reply, api._replace(handle=partial(access.deny, api.name)), version, frame)
         else:
             self.on_garbage(f"request {key}, which its role does not allow")
@@ -135,15 +140,17 @@ class KafkaConnection(OrderedReplies):
 
     async def _serve(self, reply: Reply, api: Api, version: int, request: Any) -> None:
         try:
-            await self.pacer.turn()
-            if not self.service.has_ended:  # Its logs are closed by now.
+            await self.budget.turn()
+            if not self.broker.has_ended:  # Its logs are closed by now.
                 name, role = request.header.client_id or "", self._role
-                client = Client(name, self._host, role, self._login, self._is_external, self.pacer)
+                client = RequestContext(
+                    name, self._host, role, self._login, self._is_external, self.budget
+                )
                 fields = await api.handle(request, version, client)
-                await schemas.prepare_response(api.name, fields, self.pacer)
+                await schemas.prepare_response(api.name, fields, self.budget)
                 self._send(reply, api, version, fields)
         except UnavailableError as error:
-            turn_out(self, f"cannot be served now: {error}")
+            evict(self, f"cannot be served now: {error}")
         except Exception as error:  # Such as a null where the protocol allows none.
             logger.debug("cannot answer Kafka request %d", api.key, exc_info=True)
             self.on_garbage(f"request {api.key}, which cannot be answered: {error!r}")
@@ -156,16 +163,16 @@ class KafkaConnection(OrderedReplies):
         try:
             answer = await self._login.step(token, self._host)
         except UnavailableError as error:
-            turn_out(self, f"cannot be served now: {error}")
+            evict(self, f"cannot be served now: {error}")
             return
         if answer is not None:
             self.answer(reply, [len(answer).to_bytes(4) + answer])
         self._end_turn()
 
     def _end_turn(self) -> None:
-        self.service.end_turn()
+        self.broker.end_turn()
         if self._login and self.is_open:
             if self._login.has_failed:
                 self.close()
-            elif self._role is not Role.ANYONE:
+            elif self._role is not UserRole.ANYONE:
                 self.frame_bytes_max = OrderedReplies.frame_bytes_max

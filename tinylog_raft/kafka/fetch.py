@@ -4,8 +4,8 @@ import asyncio
 import struct
 from typing import NamedTuple
 
+from tinylog_raft.core import partitions
 from tinylog_raft.errors import TinylogError
-from tinylog_raft.kafka import codes
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.schemas import (
     DECODED_GROWTH,
@@ -15,10 +15,10 @@ from tinylog_raft.kafka.schemas import (
     UINT32,
     MalformedRequestError,
 )
+from tinylog_raft.net.memory_pool import SMALL_BYTES
+from tinylog_raft.protocol.codes import Code, code_of
 from tinylog_raft.records.batch import Buffer
 from tinylog_raft.replication.leader import Leader
-from tinylog_raft.service import partitions
-from tinylog_raft.service.room import SMALL_BYTES
 
 # Larger replies only hold up the event loop. A single batch may still be larger.
 _REPLY_BYTES_MAX = 8 << 20
@@ -92,7 +92,7 @@ class _Fetch:
         total = 0
         # Pipelined polls all wake at one commit, and must not each read a reply into memory.
         self._room = self._max_bytes if self._connection.has_room else 0
-        self._is_short = self._connection.room.is_short
+        self._is_short = self._connection.pool.is_short
         if self._is_short:
             self._room = min(self._room, SMALL_BYTES)
         is_final = self._wait_ms <= 0
@@ -100,8 +100,8 @@ class _Fetch:
             parts.append(name)
             for wish in wishes:
                 code, end, start, data = self._read(topic, wish, total)
-                if code == codes.OFFSET_NOT_AVAILABLE:
-                    code = codes.NOT_LEADER_OR_FOLLOWER  # Worth waiting out; all clients retry it.
+                if code == Code.OFFSET_NOT_AVAILABLE:
+                    code = Code.NOT_LEADER_OR_FOLLOWER  # Worth waiting out; all clients retry it.
                 elif code:
                     is_final = True
                 total += len(data)
@@ -113,14 +113,14 @@ class _Fetch:
         if is_final or total >= self._min_bytes or (self._room <= 0 and not is_starved):
             self._stop_waiting()
             self._reply.cancel = None
-            self._connection.service.meters.kafka.sent_bytes += total
+            self._connection.broker.metrics.kafka.sent_bytes += total
             top = bytes(10 if version >= 7 else 4)  # Throttle time, error code and session id.
             size = 4 + len(top) + sum(map(len, parts))
             parts[0] = struct.pack(">ii", size, self._reply.correlation_id) + top
             self._connection.answer(self._reply, parts, size)
             return
         if is_starved:
-            self._connection.room.wait_to_answer(self._retry)
+            self._connection.pool.wait_to_answer(self._retry)
         else:
             for leader in self._watched:
                 leader.watchers[self._wake] = None
@@ -131,7 +131,7 @@ class _Fetch:
             self._timer = asyncio.get_running_loop().call_later(self._wait_ms / 1000, self._expire)
 
     def _read(self, topic: str, wish: _Wish, taken: int) -> tuple[int, int, int, Buffer]:
-        core = self._connection.service.core
+        core = self._connection.broker.core
         try:
             leader = partitions.leader_of(core, topic, wish.partition, wish.epoch)
             self._watched.append(leader)
@@ -143,31 +143,31 @@ class _Fetch:
                     data = b""  # Only the first batch may pass the limit.
             # A stale high watermark would tell a client that it has reached the end.
             end = leader.log.high_watermark.offset if data else leader.committed_end()
-            return codes.NONE, end, leader.log_start, data
+            return Code.NONE, end, leader.log_start, data
         except TinylogError as error:
-            return codes.code_of(error), -1, -1, b""
+            return code_of(error), -1, -1, b""
 
     def _wake(self) -> None:
-        self._connection.service.after_turn(self._attempt_in_time)
+        self._connection.broker.after_turn(self._attempt_in_time)
 
     def _attempt_in_time(self) -> None:
         if self._is_put_off:
             return
-        if self._connection.pacer.is_spent():
+        if self._connection.budget.is_spent():
             self._is_put_off = True
-            self._connection.pacer.later(self._retry)
+            self._connection.budget.later(self._retry)
         else:
             self.attempt()
 
     def _retry(self) -> None:
         self._is_put_off = False
-        self._connection.service.after_turn(self.attempt)
-        self._connection.service.end_turn()
+        self._connection.broker.after_turn(self.attempt)
+        self._connection.broker.end_turn()
 
     def _expire(self) -> None:
         self._wait_ms = 0
         self._wake()
-        self._connection.service.end_turn()
+        self._connection.broker.end_turn()
 
     def _unwatch(self) -> None:
         for leader in self._watched:
@@ -177,7 +177,7 @@ class _Fetch:
     def _stop_waiting(self) -> None:
         self._unwatch()
         if self._is_short:
-            self._connection.room.stop_waiting(self._retry)
+            self._connection.pool.stop_waiting(self._retry)
         if self._timer:
             self._timer.cancel()
 

@@ -9,23 +9,15 @@ from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
-from tinylog_raft.address import split_address
-from tinylog_raft.groups.coordinator import Coordinator
-from tinylog_raft.groups.group import MEMBERS_MAX, Phase
-from tinylog_raft.groups.messages import (
-    Caller,
-    Code,
-    Join,
-    Joined,
-    NewId,
-    RefusedError,
-    TopicPartition,
-)
-from tinylog_raft.groups.service import Groups
-from tinylog_raft.groups.stored import Offset
-from tinylog_raft.kafka import codes
-from tinylog_raft.kafka.apis import Api, Client, Fields
+from tinylog_raft.broker.groups import Groups
+from tinylog_raft.coordinators.groups.coordinator import Coordinator
+from tinylog_raft.coordinators.groups.group import MEMBERS_MAX, Phase
+from tinylog_raft.coordinators.groups.stored import Offset
+from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.groups import Caller, Join, Joined, NewId, RefusedError, TopicPartition
+from tinylog_raft.util.address import split_address
 
 T = TypeVar("T")
 
@@ -58,7 +50,7 @@ def refuse_newer_protocol(correlation_id: int) -> bytes:
     If that request is not advertised, librdkafka waits for ever instead of reporting it.
     """
     text = b"tinylog has only the classic group protocol; set group.protocol=classic"
-    body = struct.pack(">ibihB", correlation_id, 0, 0, codes.UNSUPPORTED_VERSION, len(text) + 1)
+    body = struct.pack(">ibihB", correlation_id, 0, 0, Code.UNSUPPORTED_VERSION, len(text) + 1)
     body += text + struct.pack(">biibb", 0, 0, 0, -1, 0)  # No id, epoch, interval, share or tags.
     return len(body).to_bytes(4) + body
 
@@ -75,10 +67,12 @@ def _caller(request: Any, generation: int = -1) -> Caller:
     return Caller(request.member_id or "", request.group_instance_id, generation)
 
 
-async def _find_coordinator(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+async def _find_coordinator(
+    groups: Groups, request: Any, version: int, client: RequestContext
+) -> Fields:
     code: int
     if request.key_type == _TRANSACTION_KEY:  # The one refusal that clients do not retry.
-        code, message = codes.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "tinylog has no transactions"
+        code, message = Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "tinylog has no transactions"
     elif request.key_type != _GROUP_KEY:
         code, message = Code.INVALID_REQUEST, "tinylog coordinates only consumer groups"
     else:
@@ -96,7 +90,7 @@ async def _find_coordinator(groups: Groups, request: Any, version: int, client: 
 # Membership.
 
 
-async def _join(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+async def _join(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     name, rebalance_ms = request.group_id or "", request.rebalance_timeout_ms
     join = Join(
         _caller(request),
@@ -129,7 +123,7 @@ async def _join(groups: Groups, request: Any, version: int, client: Client) -> F
     }
 
 
-async def _sync(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+async def _sync(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     name, caller = request.group_id or "", _caller(request, request.generation_id)
     shares = {share.member_id: bytes(share.assignment or b"") for share in request.assignments}
     try:
@@ -142,7 +136,7 @@ async def _sync(groups: Groups, request: Any, version: int, client: Client) -> F
     return {"assignment": answer} if isinstance(answer, bytes) else {"error_code": answer}
 
 
-async def _heartbeat(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+async def _heartbeat(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     name, caller = request.group_id or "", _caller(request, request.generation_id)
     try:
         tenure = await groups.tenure_for(name)
@@ -157,7 +151,7 @@ def _without_loading(code: Code) -> Code:
     return Code.COORDINATOR_NOT_AVAILABLE if code is Code.COORDINATOR_LOAD_IN_PROGRESS else code
 
 
-async def _leave(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+async def _leave(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     name = request.group_id or ""
     callers = (
         [*map(_caller, _few(request.members, MEMBERS_MAX))]
@@ -201,7 +195,7 @@ def _outcomes(outcomes: dict[TopicPartition, Code]) -> Fields:
     return {"topics": _by_topic({place: {"error_code": code} for place, code in outcomes.items()})}
 
 
-async def _commit(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+async def _commit(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     name, caller = request.group_id or "", _caller(request, request.generation_id_or_member_epoch)
     named = dict(_named(request))
     outcomes = dict.fromkeys(named, Code.UNKNOWN_TOPIC_OR_PARTITION)
@@ -221,7 +215,9 @@ async def _commit(groups: Groups, request: Any, version: int, client: Client) ->
     return _outcomes(outcomes | dict.fromkeys(offsets, Code.NONE) | refused)
 
 
-async def _fetch_offsets(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+async def _fetch_offsets(
+    groups: Groups, request: Any, version: int, client: RequestContext
+) -> Fields:
     name, code = request.group_id or "", Code.NONE
     try:
         tenure = await groups.tenure_for(name)
@@ -251,7 +247,9 @@ async def _fetch_offsets(groups: Groups, request: Any, version: int, client: Cli
     return {"error_code": code, "topics": _by_topic(entries)}
 
 
-async def _delete_offsets(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+async def _delete_offsets(
+    groups: Groups, request: Any, version: int, client: RequestContext
+) -> Fields:
     name, places = request.group_id or "", [place for place, _ in _named(request)]
     try:
         tenure = await groups.tenure_for(name)
@@ -265,9 +263,9 @@ async def _delete_offsets(groups: Groups, request: Any, version: int, client: Cl
 # Administration.
 
 
-async def _describe(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+async def _describe(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     async def describe(name: str) -> Fields:
-        await client.pacer.breathe()
+        await client.budget.yield_if_spent()
         try:
             tenure = await groups.tenure_for(name)
             return await tenure.decide(lambda rules, now: _description(rules, name))
@@ -301,7 +299,7 @@ def _description(rules: Coordinator, name: str) -> Fields:
     }
 
 
-async def _list(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+async def _list(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     wanted = {(state or "").lower() for state in request.states_filter or ()}
     try:
         listed = await groups.list_here()
@@ -316,9 +314,9 @@ async def _list(groups: Groups, request: Any, version: int, client: Client) -> F
     }
 
 
-async def _delete(groups: Groups, request: Any, version: int, client: Client) -> Fields:
+async def _delete(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     async def delete(name: str) -> Fields:
-        await client.pacer.breathe()
+        await client.budget.yield_if_spent()
         try:
             tenure = await groups.tenure_for(name)
             await tenure.decide(lambda rules, now: rules.delete(name))

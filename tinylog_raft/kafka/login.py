@@ -5,14 +5,15 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Any
 
-from tinylog_raft.kafka import codes
-from tinylog_raft.kafka.apis import Api, Client, Fields
+from tinylog_raft.kafka import outcomes
+from tinylog_raft.kafka.apis import Api, Fields, RequestContext
+from tinylog_raft.protocol.codes import Code
 from tinylog_raft.security.passwords import HASHES
-from tinylog_raft.security.roles import Role
+from tinylog_raft.security.roles import UserRole
 from tinylog_raft.security.scram import ScramError, ScramServer
-from tinylog_raft.security.seldom import warn_seldom
 from tinylog_raft.security.users import Users
 from tinylog_raft.security.users_file import User
+from tinylog_raft.util.rate_limited_log import warn_rate_limited
 
 logger = logging.getLogger(__name__)
 
@@ -29,8 +30,8 @@ class Login:
         self.has_failed = False  # The connection closes, once the client is told.
 
     @property
-    def role(self) -> Role:
-        return self._users.role_now(self._user) if self._user else Role.ANYONE
+    def role(self) -> UserRole:
+        return self._users.role_now(self._user) if self._user else UserRole.ANYONE
 
     @property
     def expects_bare_token(self) -> bool:
@@ -40,10 +41,10 @@ class Login:
     def begin(self, mechanism: str | None, version: int) -> int:
         if self._has_begun or mechanism not in MECHANISMS:
             self.has_failed = True
-            return codes.ILLEGAL_SASL_STATE if self._has_begun else codes.UNSUPPORTED_SASL_MECHANISM
+            return Code.ILLEGAL_SASL_STATE if self._has_begun else Code.UNSUPPORTED_SASL_MECHANISM
         self._has_begun, self._is_bare = True, version == 0
         self._next_step = self._plain if mechanism == "PLAIN" else partial(self._scram, mechanism)
-        return codes.NONE
+        return Code.NONE
 
     async def step(self, token: bytes, host: str) -> bytes | None:
         """The answer to a token, or None for a refusal."""
@@ -55,7 +56,7 @@ class Login:
         if answer is None:
             self.has_failed = True
             # Not the name: that is where people paste a password by mistake.
-            warn_seldom(logger, "refused a Kafka login from %s", host)
+            warn_rate_limited(logger, "refused a Kafka login from %s", host)
         return answer
 
     async def _plain(self, token: bytes) -> bytes | None:
@@ -79,18 +80,18 @@ class Login:
         )
 
 
-async def _handshake(request: Any, version: int, client: Client) -> Fields:
+async def _handshake(request: Any, version: int, client: RequestContext) -> Fields:
     assert client.login
     return {"error_code": client.login.begin(request.mechanism, version), "mechanisms": MECHANISMS}
 
 
-async def _authenticate(request: Any, version: int, client: Client) -> Fields:
+async def _authenticate(request: Any, version: int, client: RequestContext) -> Fields:
     assert client.login
     answer = await client.login.step(bytes(request.auth_bytes or b""), client.host)
     if answer is None:
-        code, message = codes.SASL_AUTHENTICATION_FAILED, "wrong user name or password"
+        code, message = Code.SASL_AUTHENTICATION_FAILED, "wrong user name or password"
         return {"error_code": code, "error_message": message, "auth_bytes": b""}
-    return codes.outcome(None) | {"auth_bytes": answer}
+    return outcomes.outcome(None) | {"auth_bytes": answer}
 
 
 # librdkafka does not log in unless it sees version 0 of the handshake.

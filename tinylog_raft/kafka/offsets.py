@@ -3,14 +3,14 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from tinylog_raft.broker.broker import Broker
+from tinylog_raft.core import partitions
+from tinylog_raft.core.partitions import Found
 from tinylog_raft.errors import InvalidRequestError, NotLeaderError, TinylogError
-from tinylog_raft.kafka import codes
 from tinylog_raft.kafka.schemas import Fields
+from tinylog_raft.net.loop_budget import LoopBudget
+from tinylog_raft.protocol.codes import Code, code_of
 from tinylog_raft.replication.leader import Leader
-from tinylog_raft.service import partitions
-from tinylog_raft.service.pacing import Pacer
-from tinylog_raft.service.partitions import Found
-from tinylog_raft.service.service import Service
 
 _LATEST = -1
 _EARLIEST = -2
@@ -20,31 +20,31 @@ _NOTHING = Found(-1, -1, -1)
 _Since = Callable[[int], Awaitable[Found | None]]
 
 
-async def _leader(service: Service, pacer: Pacer, topic: str, index: int, epoch: int) -> Leader:
+async def _leader(broker: Broker, budget: LoopBudget, topic: str, index: int, epoch: int) -> Leader:
     """Use it before the next `await`."""
-    await pacer.breathe()
-    if service.has_ended:  # Its logs are closed.
+    await budget.yield_if_spent()
+    if broker.has_ended:  # Its logs are closed.
         raise NotLeaderError("this node has stopped")
-    return partitions.leader_of(service.core, topic, index, None if epoch < 0 else epoch)
+    return partitions.leader_of(broker.core, topic, index, None if epoch < 0 else epoch)
 
 
-async def list_offsets(service: Service, request: Any, version: int, pacer: Pacer) -> Fields:
+async def list_offsets(broker: Broker, request: Any, version: int, budget: LoopBudget) -> Fields:
     async def answer(topic: str, wish: Any) -> Fields:
         def leader() -> Awaitable[Leader]:
-            return _leader(service, pacer, topic, wish.partition_index, wish.current_leader_epoch)
+            return _leader(broker, budget, topic, wish.partition_index, wish.current_leader_epoch)
 
         async def since(timestamp: int) -> Found | None:
-            return partitions.first_since(service.core, await leader(), timestamp)
+            return partitions.first_since(broker.core, await leader(), timestamp)
 
-        code, found = codes.NONE, _NOTHING
+        code, found = Code.NONE, _NOTHING
         try:
             found = await _find(await leader(), since, wish.timestamp)
         except TinylogError as error:
-            code = codes.code_of(error)
+            code = code_of(error)
         if wish.timestamp == _NEWEST and version < 7:
-            code, found = codes.UNSUPPORTED_VERSION, _NOTHING
-        elif code == codes.OFFSET_NOT_AVAILABLE and version < 5:
-            code = codes.LEADER_NOT_AVAILABLE
+            code, found = Code.UNSUPPORTED_VERSION, _NOTHING
+        elif code == Code.OFFSET_NOT_AVAILABLE and version < 5:
+            code = Code.LEADER_NOT_AVAILABLE
         return {
             "partition_index": wish.partition_index,
             "error_code": code,
@@ -93,17 +93,17 @@ async def _newest(leader: Leader, since: _Since) -> Found | None:
     return found
 
 
-async def offset_for_leader_epoch(service: Service, request: Any, pacer: Pacer) -> Fields:
+async def offset_for_leader_epoch(broker: Broker, request: Any, budget: LoopBudget) -> Fields:
     """Lets a consumer see that a forced election cut the log below its position."""
 
     async def answer(topic: str, wish: Any) -> Fields:
-        code, epoch, end = codes.NONE, -1, -1
+        code, epoch, end = Code.NONE, -1, -1
         try:
-            leader = await _leader(service, pacer, topic, wish.partition, wish.current_leader_epoch)
+            leader = await _leader(broker, budget, topic, wish.partition, wish.current_leader_epoch)
             if 0 <= wish.leader_epoch <= leader.epoch:
                 epoch, end = leader.log.epoch_end(wish.leader_epoch)
         except TinylogError as error:
-            code = codes.code_of(error)
+            code = code_of(error)
         return {
             "error_code": code,
             "partition": wish.partition,

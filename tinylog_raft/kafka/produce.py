@@ -5,22 +5,23 @@ import struct
 from collections.abc import Iterator
 from functools import partial
 
+from tinylog_raft.broker.admin import check_not_internal
+from tinylog_raft.broker.metrics import TIMED_ONE_IN
+from tinylog_raft.core import partitions
 from tinylog_raft.errors import (
     OutOfSequenceError,
     TinylogError,
     UnknownOutcomeError,
     UnknownProducerError,
 )
-from tinylog_raft.kafka import access, codes
+from tinylog_raft.kafka import access
 from tinylog_raft.kafka.hand_over import after_hand_over
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, INT16, INT32, UINT32, MalformedRequestError
+from tinylog_raft.protocol.codes import Code, code_of
 from tinylog_raft.records.batch import HEADER_BYTES, read_header
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.pending import Acknowledge
-from tinylog_raft.service import partitions
-from tinylog_raft.service.admin import check_not_internal
-from tinylog_raft.service.meters import TIMED_ONE_IN
 
 _OPTIONS = struct.Struct(">hiI").unpack_from
 _PARTITION = struct.Struct(">ii").unpack_from
@@ -88,8 +89,8 @@ class _Produce:
         self.is_held = False
 
     def append(self, slot: int, topic: str, index: int, batch: memoryview) -> None:
-        service, acks = self.connection.service, self.acks
-        core, traffic = service.core, service.meters.kafka
+        broker, acks = self.connection.broker, self.acks
+        core, traffic = broker.core, broker.metrics.kafka
         leader, head = None, batch[:HEADER_BYTES].tobytes()
         try:
             check_not_internal(topic)
@@ -99,12 +100,12 @@ class _Produce:
                 done = traffic.timed(done)
             partitions.append(core, leader, batch, acks < 0, self.timeout_s, done)
         except TinylogError as error:
-            told = self.connection.refusals.to_tell(topic, index, head, error)
+            told = self.connection.retries.to_tell(topic, index, head, error)
             if leader and acks < 0 and isinstance(told, OutOfSequenceError):
                 told = _gap_or_stranger(leader, batch, told)
             # Without it, Java retries after UNKNOWN_PRODUCER_ID until it times out.
             log_start = leader.log_start if leader else -1
-            refuse = partial(self.fill, slot, index, codes.code_of(told), -1, str(told), log_start)
+            refuse = partial(self.fill, slot, index, code_of(told), -1, str(told), log_start)
             if leader and acks and isinstance(told, OutOfSequenceError | UnknownProducerError):
                 # A leader that was replaced unawares lacks the batches that its successor took.
                 self.connection.keep(self.reply, _CONFIRMATION_BYTES)
@@ -113,9 +114,9 @@ class _Produce:
                     _CONFIRM_WAIT_S,
                     partial(self.refuse_if_confirmed, slot, topic, leader, head, gap),
                 )
-            elif leader and leader.is_handing_over and acks and not self.is_held:
+            elif leader and leader.is_transferring and acks and not self.is_held:
                 self.is_held = True
-                after_hand_over(service, leader, refuse)
+                after_hand_over(broker, leader, refuse)
             else:
                 refuse()
 
@@ -129,19 +130,19 @@ class _Produce:
         doubt: TinylogError | None,
     ) -> None:
         index = leader.partition.index
-        told = self.connection.refusals.to_tell(topic, index, head, doubt) if doubt else gap
-        self.fill(slot, index, codes.code_of(told), -1, str(told), leader.log_start)
+        told = self.connection.retries.to_tell(topic, index, head, doubt) if doubt else gap
+        self.fill(slot, index, code_of(told), -1, str(told), leader.log_start)
 
     def settle(
         self, slot: int, topic: str, leader: Leader, head: bytes, outcome: int | UnknownOutcomeError
     ) -> None:
         index = leader.partition.index
-        outcome = self.connection.refusals.outcome_to_tell(topic, index, head, outcome)
+        outcome = self.connection.retries.outcome_to_tell(topic, index, head, outcome)
         if isinstance(outcome, int):
-            self.fill(slot, index, codes.NONE, outcome, None, leader.log_start)
+            self.fill(slot, index, Code.NONE, outcome, None, leader.log_start)
         else:
             # Of the retriable codes, only this one and a time-out tell clients "may be written".
-            self.fill(slot, index, codes.NOT_ENOUGH_REPLICAS_AFTER_APPEND, -1, str(outcome))
+            self.fill(slot, index, Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND, -1, str(outcome))
 
     def fill(
         self,
@@ -162,7 +163,7 @@ class _Produce:
             part += _ZERO + INT16.pack(len(text)) + text if text else _NO_MESSAGE
         self.parts[slot] = part
         if code:
-            self.connection.service.meters.kafka.failed_appends += 1
+            self.connection.broker.metrics.kafka.failed_appends += 1
             if not self.acks:
                 self.connection.close()  # The only way to tell a client that awaits no answer.
         self.count_down()
@@ -190,7 +191,7 @@ def handle(
         at += 2 + max(INT16.unpack_from(frame, at)[0], 0)  # The transactional id.
     acks, timeout_ms, count = _OPTIONS(frame, at)
     topics = _read_topics(frame, at + 10, count)
-    traffic = connection.service.meters.kafka
+    traffic = connection.broker.metrics.kafka
     produce = _Produce(connection, reply, version, acks, timeout_ms / 1000)
     left: list[tuple[int, str, int, memoryview]] = []
     parts = produce.parts
@@ -205,12 +206,12 @@ def handle(
             traffic.appends += 1
             traffic.received_bytes += len(batch)
             if not is_allowed:
-                code = codes.TOPIC_AUTHORIZATION_FAILED
+                code = Code.TOPIC_AUTHORIZATION_FAILED
                 produce.fill(slot, index, code, -1, access.why_denied("Produce"))
             elif version < 3 or not -1 <= acks <= 1:
-                code = codes.UNSUPPORTED_VERSION if version < 3 else codes.INVALID_REQUIRED_ACKS
+                code = Code.UNSUPPORTED_VERSION if version < 3 else Code.INVALID_REQUIRED_ACKS
                 produce.fill(slot, index, code, -1, None)
-            elif slot > _FIRST_SLOT and (left or connection.pacer.is_spent()):
+            elif slot > _FIRST_SLOT and (left or connection.budget.is_spent()):
                 left.append((slot, topic, index, memoryview(bytearray(batch))))
             else:
                 produce.append(slot, topic, index, batch)

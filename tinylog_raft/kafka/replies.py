@@ -4,11 +4,11 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
 
-from tinylog_raft.kafka.refusals import Refusals
+from tinylog_raft.broker.broker import Broker
+from tinylog_raft.kafka.retry_tracker import RetryTracker
+from tinylog_raft.net.framing import FIRST_BUFFER_BYTES, FramedProtocol
+from tinylog_raft.net.memory_pool import SMALL_BYTES, STEP_BYTES, MemoryPool, evict
 from tinylog_raft.records.batch import Buffer
-from tinylog_raft.service.framing import FIRST_BUFFER_BYTES, FramedProtocol
-from tinylog_raft.service.room import SMALL_BYTES, STEP_BYTES, Room, turn_out
-from tinylog_raft.service.service import Service
 
 # Past either, the connection is not read until it has caught up.
 _REPLIES_MAX = 4096
@@ -27,12 +27,12 @@ class Reply:
 
 
 class OrderedReplies(FramedProtocol):
-    def __init__(self, service: Service, room: Room) -> None:
+    def __init__(self, broker: Broker, pool: MemoryPool) -> None:
         super().__init__()
-        self.service = service
-        self.room = room
-        self.pacer = room.pacer
-        self.refusals = Refusals()
+        self.broker = broker
+        self.pool = pool
+        self.budget = pool.budget
+        self.retries = RetryTracker()
         self.held_bytes = 0
         self.closed = asyncio.Event()
         self._replies: deque[Reply] = deque()
@@ -47,7 +47,7 @@ class OrderedReplies(FramedProtocol):
     @property
     def is_busy(self) -> bool:
         """Whether to take no more requests for now."""
-        is_greedy = self._kept > SMALL_BYTES and self.room.is_short
+        is_greedy = self._kept > SMALL_BYTES and self.pool.is_short
         return is_greedy or not self.has_room or len(self._replies) > _REPLIES_MAX
 
     def expect_reply(self, correlation_id: int, request_bytes: int) -> Reply:
@@ -74,7 +74,7 @@ class OrderedReplies(FramedProtocol):
         reply.parts = parts
         if size:
             self.keep(reply, size)
-        self.service.after_turn(self._send_ready)
+        self.broker.after_turn(self._send_ready)
 
     def _send_ready(self) -> None:
         replies = self._replies
@@ -89,13 +89,13 @@ class OrderedReplies(FramedProtocol):
             self.transport.writelines(parts)
             if self._is_congested:  # What is left to send keeps all of a part in memory.
                 self._unsent += sum(map(len, parts))
-        has_many_refusals = self.refusals.held_bytes > SMALL_BYTES
+        has_many_refusals = self.retries.held_bytes > SMALL_BYTES
         if self.held_bytes or self._unsent or has_many_refusals:
             self._count()
-        if has_many_refusals and self.room.is_short and self.is_open:
+        if has_many_refusals and self.pool.is_short and self.is_open:
             # Waiting would not free them, and forgetting them could double records.
             self.is_open = False
-            turn_out(self, "has many batches to retry while the memory for clients is used up")
+            evict(self, "has many batches to retry while the memory for clients is used up")
         if self.is_paused:
             self._resume_if_able()
 
@@ -109,30 +109,30 @@ class OrderedReplies(FramedProtocol):
         """Take no other request until these steps are done, as and when there is time."""
         self._put_off = steps
         self.pause()
-        self.pacer.later(self._go_on)
+        self.budget.later(self._go_on)
 
     def _go_on(self, is_urgent: bool = False) -> None:
-        if self._put_off is None or self.service.has_ended:
+        if self._put_off is None or self.broker.has_ended:
             return
         try:
             for _ in self._put_off:
-                if not is_urgent and self.pacer.is_spent():
-                    self.pacer.later(self._go_on)
+                if not is_urgent and self.budget.is_spent():
+                    self.budget.later(self._go_on)
                     break
             else:
                 self._put_off = None
                 self._resume_if_able()
         except Exception as error:
-            self.service.fail(error)
-        self.service.end_turn()
+            self.broker.fail(error)
+        self.broker.end_turn()
 
     def eof_received(self) -> None:
         """TLS tells of the end even while reading is paused, and what came before it counts."""
         if self._wanted:
-            self.room.stop_waiting(self._admit)
+            self.pool.stop_waiting(self._admit)
             self._admit()
             self.buffer_updated(0)
-        while self.is_open and self._put_off and not self.service.has_ended:
+        while self.is_open and self._put_off and not self.broker.has_ended:
             self._go_on(is_urgent=True)
             self.buffer_updated(0)
 
@@ -142,13 +142,13 @@ class OrderedReplies(FramedProtocol):
         if size <= SMALL_BYTES or self._reserved:
             return
         self._wanted = 2 * size  # The buffer grows by doubling.
-        if not self.room.is_short:
+        if not self.pool.is_short:
             self._admit()
-        elif self.room.is_crowded:
-            turn_out(self, "sent a large request while too many others wait for memory")
+        elif self.pool.is_crowded:
+            evict(self, "sent a large request while too many others wait for memory")
         else:
             self.pause()
-            self.room.wait_to_read(self._wanted, self._admit)
+            self.pool.wait_to_read(self._wanted, self._admit)
 
     def _admit(self) -> None:
         self._reserved, self._wanted = self._wanted, 0
@@ -156,12 +156,12 @@ class OrderedReplies(FramedProtocol):
         self._resume_if_able()
 
     def _count(self) -> None:
-        kept = self._kept + self.refusals.held_bytes
+        kept = self._kept + self.retries.held_bytes
         held = self._unsent + (kept if kept > SMALL_BYTES else 0)
         if not self._wanted:  # Those that wait must not keep each other out.
             held += max(len(self._buffer) - FIRST_BUFFER_BYTES, self._reserved)
         if held != self.held_bytes and not self.closed.is_set():
-            self.room.add(held - self.held_bytes)
+            self.pool.add(held - self.held_bytes)
             self.held_bytes = held
 
     @property
@@ -181,16 +181,16 @@ class OrderedReplies(FramedProtocol):
 
     def after_frames(self) -> None:
         if len(self._buffer) > FIRST_BUFFER_BYTES:
-            if self.room.is_short and not self._reserved:
+            if self.pool.is_short and not self._reserved:
                 self.shrink_buffer()
             self._count()
-        self.service.end_turn()
+        self.broker.end_turn()
 
     # The transport.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        self.room.enter(self)
+        self.pool.enter(self)
 
     def say_goodbye(self) -> None:
         """Send no more, but go on reading. Closing with a request unread would reset the
@@ -217,9 +217,9 @@ class OrderedReplies(FramedProtocol):
             if reply.parts is None and reply.cancel:
                 reply.cancel()
         self._replies.clear()
-        self.room.leave(self)
-        self.room.stop_waiting(self._admit)
-        self.room.add(-self.held_bytes)
+        self.pool.leave(self)
+        self.pool.stop_waiting(self._admit)
+        self.pool.add(-self.held_bytes)
         self.held_bytes = self._end = self._start = 0
         self.shrink_buffer()
         self.closed.set()

@@ -7,11 +7,11 @@ from typing import Any
 
 from kafka.protocol import admin, consumer, metadata, producer, sasl
 
-from tinylog_raft.kafka import outline
+from tinylog_raft.kafka import bounds_check
 from tinylog_raft.kafka.apis import Fields as Fields
-from tinylog_raft.kafka.outline import MalformedRequestError as MalformedRequestError
+from tinylog_raft.kafka.bounds_check import MalformedRequestError as MalformedRequestError
 from tinylog_raft.metadata.settings import PARTITIONS_MAX
-from tinylog_raft.service.pacing import Pacer
+from tinylog_raft.net.loop_budget import LoopBudget
 
 PRODUCE = 0
 FETCH = 1
@@ -35,17 +35,17 @@ def decode_request(name: str, version: int, frame: memoryview) -> Any:
     if len(frame) > _REQUEST_BYTES_MAX:
         raise MalformedRequestError(f"it is over {_REQUEST_BYTES_MAX} bytes")
     data = bytes(frame)
-    outline.check(kind, version, data)
+    bounds_check.check(kind, version, data)
     try:
         return kind.decode(data, version=version, header=True)
     except Exception as error:  # It has no error type of its own.
         raise MalformedRequestError(repr(error)[:200]) from error
 
 
-async def prepare_response(name: str, fields: Fields, pacer: Pacer) -> None:
+async def prepare_response(name: str, fields: Fields, budget: LoopBudget) -> None:
     """Does the slow part of `encode_response` beforehand, with pauses."""
     for _ in _nest(_class(name + "Response"), fields):
-        await pacer.breathe()
+        await budget.yield_if_spent()
 
 
 def encode_response(name: str, version: int, correlation_id: int, fields: Fields) -> bytes:

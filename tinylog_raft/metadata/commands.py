@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from tinylog_raft.metadata.settings import Settings
-from tinylog_raft.metadata.state import NodeId, Nodes, Role
+from tinylog_raft.metadata.state import NodeId, NodeRole, Nodes
 
 
 class _Tagged(msgspec.Struct, frozen=True, array_like=True):
@@ -92,7 +92,7 @@ class Reshape(AlterTopic, frozen=True, tag="Reshape"):
 class Join(_Tagged, frozen=True, tag="Join"):
     identity: str
     address: str
-    roles: tuple[Role, ...]
+    roles: tuple[NodeRole, ...]
     rack: str
 
 

@@ -9,8 +9,8 @@ import msgspec
 
 from tinylog_raft.metadata.commands import Appoint, Command, MarkDown, MarkUp
 from tinylog_raft.metadata.liveness import Liveness
-from tinylog_raft.metadata.machine import Machine
-from tinylog_raft.metadata.state import MemberState, NodeId, Partition
+from tinylog_raft.metadata.machine import MetadataStateMachine
+from tinylog_raft.metadata.state import NodeId, NodeState, Partition
 from tinylog_raft.storage.position import Position
 
 _REPEAT_S = 0.5
@@ -18,7 +18,7 @@ _PREFERRED_WAIT_S = 0.2  # For the report of a better leader than those that hav
 _UNCLEAN_WAIT_S = 1.0
 
 
-class Standing(msgspec.Struct, frozen=True, array_like=True):
+class LogEndReport(msgspec.Struct, frozen=True, array_like=True):
     """Where a replica's log ends, taken after it applied the fence at `epoch`."""
 
     partition_id: int
@@ -28,7 +28,7 @@ class Standing(msgspec.Struct, frozen=True, array_like=True):
     damaged: bool
 
 
-def longest(standings: Mapping[NodeId, Standing]) -> NodeId:
+def longest(standings: Mapping[NodeId, LogEndReport]) -> NodeId:
     return max(standings, key=lambda node: (standings[node].end, not standings[node].damaged))
 
 
@@ -36,17 +36,17 @@ class _Election:
     def __init__(self, epoch: int, now: float) -> None:
         self.epoch = epoch
         self.opened_at = now
-        self.standings: dict[NodeId, Standing] = {}
+        self.standings: dict[NodeId, LogEndReport] = {}
 
 
 class Controller:
-    def __init__(self, machine: Machine, liveness: Liveness) -> None:
+    def __init__(self, machine: MetadataStateMachine, liveness: Liveness) -> None:
         self._machine = machine
         self._liveness = liveness
         self._elections: dict[int, _Election] = {}
         self._proposed_at: dict[Command, float] = {}
 
-    def on_standing(self, node: NodeId, standing: Standing, now: float) -> None:
+    def on_log_end(self, node: NodeId, standing: LogEndReport, now: float) -> None:
         election = self._elections.get(standing.partition_id)
         if election is None or election.epoch < standing.epoch:
             election = self._elections[standing.partition_id] = _Election(standing.epoch, now)
@@ -65,9 +65,9 @@ class Controller:
     def _judge_members(self, now: float) -> Iterator[Command]:
         for member in self._machine.state.members.values():
             if self._liveness.is_alive(member, now):
-                if member.state is MemberState.DOWN and member.incarnation and not member.lost:
+                if member.state is NodeState.DOWN and member.incarnation and not member.lost:
                     yield MarkUp(member.id, member.incarnation)
-            elif member.state not in (MemberState.DOWN, MemberState.STOPPED):
+            elif member.state not in (NodeState.DOWN, NodeState.STOPPED):
                 yield MarkDown(member.id, member.incarnation)
 
     def _hold_elections(self, now: float) -> Iterator[Command]:

@@ -22,9 +22,9 @@ from tinylog_raft.metadata.rule import CommitRule, Rules
 from tinylog_raft.metadata.settings import PARTITIONS_MAX, Settings
 from tinylog_raft.metadata.state import (
     ClusterState,
-    Member,
-    MemberState,
     NodeId,
+    NodeInfo,
+    NodeState,
     Partition,
     Topic,
 )
@@ -35,14 +35,16 @@ DEFAULT_TOPIC = "log"
 Outcomes = list[TinylogError | None]
 
 
-def founding_state(cluster_id: str, members: Iterable[Member], uuid: bytes, rules: Rules) -> bytes:
-    machine = Machine(rules)
+def bootstrap_state(
+    cluster_id: str, members: Iterable[NodeInfo], uuid: bytes, rules: Rules
+) -> bytes:
+    machine = MetadataStateMachine(rules)
     machine.state = ClusterState(cluster_id, {member.id: member for member in members})
     machine.apply(commands.Decision([commands.CreateTopic(DEFAULT_TOPIC, uuid, Settings())]))
     return machine.snapshot()
 
 
-class Machine:
+class MetadataStateMachine:
     def __init__(self, rules: Rules) -> None:
         self.state = ClusterState("")
         self.leaderless: set[int] = set()
@@ -128,7 +130,7 @@ class Machine:
         self.state.last_incarnation += 1
         member.incarnation = self.state.last_incarnation
         member.start, member.address = entry.start, entry.address
-        member.state, member.last_request = MemberState.UP, 0
+        member.state, member.last_request = NodeState.UP, 0
         self.state.wants_balancing = True
         trusted = set(entry.trusted)
         for partition in self._held_by(member.id):
@@ -138,7 +140,7 @@ class Machine:
             self._store(fenced(partition) if partition.leader == member.id else partition)
 
     def _stop(self, command: commands.Stop) -> None:
-        self.state.members[command.node].state = MemberState.STOPPING
+        self.state.members[command.node].state = NodeState.STOPPING
         for partition in self._held_by(command.node):
             self._store(self._without(partition, command.node))
 
@@ -146,8 +148,8 @@ class Machine:
         member = self.state.members.get(command.node)
         if member is None or member.incarnation != command.incarnation:
             return
-        stopped = member.state in (MemberState.STOPPING, MemberState.STOPPED)
-        member.state = MemberState.STOPPED if stopped else MemberState.DOWN
+        stopped = member.state in (NodeState.STOPPING, NodeState.STOPPED)
+        member.state = NodeState.STOPPED if stopped else NodeState.DOWN
         # Where it only follows, its leaders drop it, after the topic's own `replica_lag`.
         for partition in self._held_by(member.id):
             if partition.leader == member.id or not partition.epoch:
@@ -157,8 +159,8 @@ class Machine:
         if self.state.was_removed(command.node):
             return
         member = self.state.members[command.node]
-        if member.incarnation == command.incarnation and member.state is MemberState.DOWN:
-            member.state = MemberState.UP
+        if member.incarnation == command.incarnation and member.state is NodeState.DOWN:
+            member.state = NodeState.UP
             self.state.wants_balancing = True
             for partition in self._held_by(member.id):
                 if partition.leader is None:
@@ -226,8 +228,8 @@ class Machine:
 
     def _heir(self, partition: Partition) -> NodeId | None:
         if partition.epoch:
-            heirs = self.rule(partition).heirs(partition)
-        elif self.state.members[partition.replicas[0]].state is MemberState.NEW:
+            heirs = self.rule(partition).eligible_leaders(partition)
+        elif self.state.members[partition.replicas[0]].state is NodeState.NEW:
             return None  # At founding, wait a moment rather than hand over later.
         else:
             heirs = partition.replicas  # Nothing was ever written.
@@ -297,7 +299,7 @@ class Machine:
         ids = range(state.last_partition_id + 1, state.last_partition_id + 1 + len(placed))
         state.last_partition_id += len(placed)
         state.topics[topic.name] = replace(topic, partition_ids=(*topic.partition_ids, *ids))
-        expected = (MemberState.UP, MemberState.NEW)
+        expected = (NodeState.UP, NodeState.NEW)
         for index, (partition_id, nodes) in enumerate(zip(ids, placed, strict=True), count):
             isr = tuple(node for node in nodes if state.members[node].state in expected)
             self._store(Partition(partition_id, topic.name, index, nodes, min_isr, isr))

@@ -2,10 +2,10 @@
 
 from tinylog_raft.errors import ConflictError, UnavailableError, UnknownNodeError
 from tinylog_raft.metadata import commands
-from tinylog_raft.metadata.state import ClusterState, Member, MemberState, NodeId
+from tinylog_raft.metadata.state import ClusterState, NodeId, NodeInfo, NodeState
 
 MEMBERS_MAX = 99
-_ABSENT = (MemberState.DOWN, MemberState.STOPPED)
+_ABSENT = (NodeState.DOWN, NodeState.STOPPED)
 
 
 def apply(state: ClusterState, command: commands.MemberCommand) -> None:
@@ -28,11 +28,11 @@ def apply(state: ClusterState, command: commands.MemberCommand) -> None:
             state.wants_balancing &= command.over != state.usable
 
 
-def with_identity(state: ClusterState, identity: str) -> Member | None:
+def with_identity(state: ClusterState, identity: str) -> NodeInfo | None:
     return next((m for m in state.members.values() if m.identity == identity), None)
 
 
-def _member(state: ClusterState, node: NodeId) -> Member:
+def _member(state: ClusterState, node: NodeId) -> NodeInfo:
     if node not in state.members:
         raise UnknownNodeError(f"there is no node {node}; see `tinylog node list`")
     return state.members[node]
@@ -49,12 +49,12 @@ def _join(state: ClusterState, command: commands.Join) -> None:
     for member in replaced:
         member.leaving = True  # Not lost: its disk may yet turn up, with an only copy on it.
     node = state.last_node_id + 1
-    state.members[node] = Member(
+    state.members[node] = NodeInfo(
         node, command.identity, command.address, roles=command.roles, rack=command.rack
     )
 
 
-def _forget(state: ClusterState, member: Member) -> None:
+def _forget(state: ClusterState, member: NodeInfo) -> None:
     if not member.leaving or any(p.involves(member.id) for p in state.partitions.values()):
         raise ConflictError(f"node {member.id} is still needed")
     state.last_removed_node = max(state.last_removed_node, member.id)
@@ -73,14 +73,14 @@ def check_leave(state: ClusterState, command: commands.Leave) -> None:
         raise ConflictError(f"node {member.id} cannot be removed: {why}")
 
 
-def _last_of_a_role(member: Member, others: list[Member]) -> str | None:
+def _last_of_a_role(member: NodeInfo, others: list[NodeInfo]) -> str | None:
     for role in member.roles:
         if not any(role in other.roles for other in others):
             return f"no other node would hold {role}; add one first"
     return None
 
 
-def _needed_for_quorum(state: ClusterState, others: list[Member]) -> str | None:
+def _needed_for_quorum(state: ClusterState, others: list[NodeInfo]) -> str | None:
     up = sum(state.is_up(other.id) for other in others)
     if 2 * up > len(others):
         return None
@@ -90,7 +90,7 @@ def _needed_for_quorum(state: ClusterState, others: list[Member]) -> str | None:
     )
 
 
-def _only_hope(state: ClusterState, member: Member) -> str | None:
+def _only_hope(state: ClusterState, member: NodeInfo) -> str | None:
     names = [
         partition.name
         for partition in state.partitions.values()
@@ -105,7 +105,7 @@ def _only_hope(state: ClusterState, member: Member) -> str | None:
     )
 
 
-def _no_room(state: ClusterState, member: Member) -> str | None:
+def _no_room(state: ClusterState, member: NodeInfo) -> str | None:
     for name, topic in state.topics.items():
         hosts = state.hosts_of(name)
         for setting in ("replicas", "min_isr"):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from tinylog_raft.metadata.state import ClusterState, MemberState, NodeId, Nodes
+from tinylog_raft.metadata.state import ClusterState, NodeId, Nodes, NodeState
 
 
 def place(state: ClusterState, topic: str, partitions: int, replicas: int) -> list[Nodes]:
@@ -21,7 +21,7 @@ def place(state: ClusterState, topic: str, partitions: int, replicas: int) -> li
         count(partition.replicas)
         leads_here[partition.replicas[0]] += partition.topic == topic
     away = {
-        member.id: member.state not in (MemberState.UP, MemberState.NEW)
+        member.id: member.state not in (NodeState.UP, NodeState.NEW)
         for member in state.hosts_of(topic)
     }
     # An absent node that must get a replica anyway also gets its share of leaders, for later.

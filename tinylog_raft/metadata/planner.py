@@ -10,7 +10,7 @@ from itertools import islice
 from tinylog_raft.metadata import balance
 from tinylog_raft.metadata.commands import Balanced, Command, Forget, Move, StartOver
 from tinylog_raft.metadata.load import Load
-from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.state import NodeId, Nodes, Partition
 
 MOVES_AT_ONCE = 16
@@ -18,7 +18,10 @@ MOVES_AT_ONCE = 16
 
 class Plan:
     def __init__(
-        self, machine: Machine, long_dead: Collection[NodeId], shunned: Collection[NodeId] = ()
+        self,
+        machine: MetadataStateMachine,
+        long_dead: Collection[NodeId],
+        shunned: Collection[NodeId] = (),
     ) -> None:
         """The `shunned` are up, but have lately been unable to take a replica."""
         self._shunned = shunned

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from tinylog_raft.errors import TinylogError, UnknownOutcomeError
 from tinylog_raft.metadata.commands import Command, Request, first_entry_of
 from tinylog_raft.metadata.machine import Outcomes
-from tinylog_raft.metadata.state import Member
+from tinylog_raft.metadata.state import NodeInfo
 
 Done = Callable[[TinylogError | None], None]
 
@@ -26,7 +26,7 @@ class Requests:
         self._commands.append(command)
         self._callbacks.append(done)
 
-    def current(self, me: Member) -> Request | None:
+    def current(self, me: NodeInfo) -> Request | None:
         if self._in_flight and me.last_request >= self._in_flight.number:
             unknown = UnknownOutcomeError("the change was applied or refused; look to see which")
             self.on_applied([unknown] * len(self._in_flight.commands))  # It came in a snapshot.

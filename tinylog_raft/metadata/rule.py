@@ -36,7 +36,7 @@ class CommitRule(Protocol):
 
     # In an election.
 
-    def heirs(self, partition: Partition) -> Nodes:
+    def eligible_leaders(self, partition: Partition) -> Nodes:
         """The replicas that are known to hold everything committed, without asking them."""
 
     def proven(self, partition: Partition, ends: Mapping[NodeId, Position]) -> Nodes:

@@ -13,7 +13,7 @@ from tinylog_raft.errors import (
     InvalidSettingError,
     InvalidTopicError,
 )
-from tinylog_raft.units import format_duration, parse_duration, parse_size
+from tinylog_raft.util.units import format_duration, parse_duration, parse_size
 
 BATCH_BYTES_MAX = 64 << 20
 PARTITIONS_MAX = 10_000

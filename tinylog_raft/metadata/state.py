@@ -11,12 +11,12 @@ from tinylog_raft.storage.position import Position
 
 NodeId = int
 Nodes = tuple[NodeId, ...]
-Role = Literal["logs", "groups"]
+NodeRole = Literal["logs", "groups"]
 
 _AUTO_REPLICAS = 3
 
 
-class MemberState(Enum):
+class NodeState(Enum):
     NEW = "new"  # It has never registered.
     UP = "up"
     DOWN = "down"  # The controller cannot hear it, and may hear it again.
@@ -24,15 +24,15 @@ class MemberState(Enum):
     STOPPED = "stopped"
 
 
-class Member(msgspec.Struct):
+class NodeInfo(msgspec.Struct):
     id: NodeId
     identity: str
     address: str
-    state: MemberState = MemberState.NEW
+    state: NodeState = NodeState.NEW
     incarnation: int = 0  # Unique in the whole cluster.
     start: int = 0  # A random number, by which the process and its directory know this start.
     last_request: int = 0
-    roles: tuple[Role, ...] = ("logs", "groups")
+    roles: tuple[NodeRole, ...] = ("logs", "groups")
     rack: str = ""
     external: str = ""  # The address of its second listener, for clients.
     leaving: bool = False  # It is a member only until it holds no replica and no vote.
@@ -96,7 +96,7 @@ class Partition(msgspec.Struct, frozen=True, omit_defaults=True):
 
 class ClusterState(msgspec.Struct):
     cluster_id: str
-    members: dict[NodeId, Member] = {}
+    members: dict[NodeId, NodeInfo] = {}
     topics: dict[str, Topic] = {}
     partitions: dict[int, Partition] = {}
     last_partition_id: int = 0
@@ -106,7 +106,7 @@ class ClusterState(msgspec.Struct):
     protocol: int = 1  # Of the newest kind of command that was ever applied.
 
     def is_up(self, node: NodeId) -> bool:
-        return node in self.members and self.members[node].state is MemberState.UP
+        return node in self.members and self.members[node].state is NodeState.UP
 
     @property
     def last_node_id(self) -> NodeId:
@@ -118,7 +118,7 @@ class ClusterState(msgspec.Struct):
         return node <= self.last_node_id
 
     @property
-    def staying(self) -> list[Member]:
+    def staying(self) -> list[NodeInfo]:
         return [member for member in self.members.values() if not member.leaving]
 
     @property
@@ -130,7 +130,7 @@ class ClusterState(msgspec.Struct):
         """Whether this start of the node is the latest, and fit for a role."""
         return self.is_up(node) and self.members[node].incarnation == incarnation
 
-    def hosts_of(self, topic: str) -> list[Member]:
+    def hosts_of(self, topic: str) -> list[NodeInfo]:
         """The members that may hold its replicas."""
         role = "groups" if is_internal(topic) else "logs"
         return [member for member in self.staying if role in member.roles]

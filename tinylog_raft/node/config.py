@@ -9,13 +9,13 @@ from typing import Any, Literal
 
 import msgspec
 
-from tinylog_raft.address import split_address
 from tinylog_raft.errors import InvalidSettingError
-from tinylog_raft.metadata.state import Role
-from tinylog_raft.toml_file import check_key, read_toml
-from tinylog_raft.units import parse_duration, parse_size
+from tinylog_raft.metadata.state import NodeRole
+from tinylog_raft.util.address import split_address
+from tinylog_raft.util.toml_file import check_key, read_toml
+from tinylog_raft.util.units import parse_duration, parse_size
 
-ROLES: tuple[Role, ...] = ("logs", "groups")
+ROLES: tuple[NodeRole, ...] = ("logs", "groups")
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):
@@ -25,7 +25,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     external_listen: str = ""
     external_advertise: str = ""
     peers: tuple[str, ...] = ()
-    roles: tuple[Role, ...] = ROLES
+    roles: tuple[NodeRole, ...] = ROLES
     rack: str = ""
     rebuild_after: float = 600.0  # Seconds.
     move_rate: int = 16 << 20  # Bytes a second.

@@ -5,11 +5,11 @@ from collections import deque
 from collections.abc import Callable, Iterable
 from typing import cast
 
+from tinylog_raft.net.framing import FramedProtocol
+from tinylog_raft.net.memory_pool import PATIENCE_S
+from tinylog_raft.peers.handshake import PREAMBLE
+from tinylog_raft.peers.peering import switch_protocol
 from tinylog_raft.records.batch import Buffer
-from tinylog_raft.service.framing import FramedProtocol
-from tinylog_raft.service.handshake import PREAMBLE
-from tinylog_raft.service.peering import hand_over
-from tinylog_raft.service.room import PATIENCE_S
 
 Factory = Callable[[], asyncio.BaseProtocol]
 
@@ -42,7 +42,7 @@ class Decrypted(asyncio.Protocol):
         fed = _Feeder(protocol) if isinstance(protocol, FramedProtocol) else protocol
         if not PREAMBLE.startswith(first):
             fed = _Piecemeal(cast(asyncio.Protocol, fed))
-        hand_over(self._transport, fed)
+        switch_protocol(self._transport, fed)
         cast(asyncio.Protocol, fed).data_received(data)
 
 

@@ -13,33 +13,33 @@ from weakref import WeakSet
 from aiohttp import web
 from msgspec.structs import replace
 
-from tinylog_raft.address import split_address
+from tinylog_raft.broker import status
+from tinylog_raft.broker.admin import ClusterAdmin
+from tinylog_raft.broker.broker import Broker
+from tinylog_raft.broker.groups import Groups
+from tinylog_raft.broker.join_handler import JoinHandler
 from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.errors import StartupError, TinylogError, UnavailableError
-from tinylog_raft.groups.service import Groups
 from tinylog_raft.http.app import URL_BYTES_MAX, create_app
 from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.kafka.connection import KafkaConnection
-from tinylog_raft.kafka.served import Served
+from tinylog_raft.kafka.registry import ApiRegistry
 from tinylog_raft.kafka.topics import Topics
+from tinylog_raft.net.memory_pool import SMALL_BYTES, MemoryPool
 from tinylog_raft.node import write_behind
+from tinylog_raft.node.bootstrap import Bootstrap
 from tinylog_raft.node.config import Config
-from tinylog_raft.node.founding import Founder
 from tinylog_raft.node.port import Port, bind
 from tinylog_raft.node.signals import stop_signals
-from tinylog_raft.replication.context import Profile
+from tinylog_raft.peers.handshake import Answer, Hello
+from tinylog_raft.peers.links import Inbound
+from tinylog_raft.replication.context import NodeSettings
 from tinylog_raft.security.policy import load_security
-from tinylog_raft.service import status
-from tinylog_raft.service.admin import Admin
-from tinylog_raft.service.handshake import Answer, Hello
-from tinylog_raft.service.links import Inbound
-from tinylog_raft.service.room import SMALL_BYTES, Room
-from tinylog_raft.service.service import Service
-from tinylog_raft.service.sponsor import Sponsor
 from tinylog_raft.storage import spare
 from tinylog_raft.storage.directory import DataDirectory
 from tinylog_raft.storage.disk import LocalDisk
 from tinylog_raft.storage.store import LogStore
+from tinylog_raft.util.address import split_address
 
 logger = logging.getLogger(__name__)
 
@@ -67,50 +67,50 @@ class Node:
         try:
             self._directory = DataDirectory(Path(config.data_dir))
             self._raft_store = RaftStore(self._directory.root / "raft")
-            self._founder = Founder(config, self._directory, self._raft_store, self._security)
+            self._bootstrap = Bootstrap(config, self._directory, self._raft_store, self._security)
         except OSError as error:
             raise StartupError(f"cannot use {config.data_dir}: {error}") from None
         self._clients: WeakSet[KafkaConnection] = WeakSet()
-        self._room = Room()
-        self._service: Service | None = None
-        self._admin: Admin | None = None
+        self._pool = MemoryPool()
+        self._broker: Broker | None = None
+        self._admin: ClusterAdmin | None = None
         self._groups: Groups | None = None
-        self._sponsor: Sponsor | None = None
+        self._join_handler: JoinHandler | None = None
 
     def status(self, is_external: bool = False) -> dict[str, object]:
-        if self._service is None or self._admin is None:
-            return status.status_before_founding(self._founder.waiting_for)
-        return status.status(self._service.core, is_external)
+        if self._broker is None or self._admin is None:
+            return status.status_before_bootstrap(self._bootstrap.waiting_for)
+        return status.status(self._broker.core, is_external)
 
-    def admin(self) -> Admin:
-        return self._once_founded(self._admin)
+    def admin(self) -> ClusterAdmin:
+        return self._once_bootstrapped(self._admin)
 
-    def service(self) -> Service:
-        return self._once_founded(self._service)
+    def broker(self) -> Broker:
+        return self._once_bootstrapped(self._broker)
 
     def groups(self) -> Groups:
-        return self._once_founded(self._groups)
+        return self._once_bootstrapped(self._groups)
 
-    def _once_founded(self, part: T | None) -> T:
+    def _once_bootstrapped(self, part: T | None) -> T:
         if part is None or self._admin is None:
-            raise UnavailableError(f"there is no cluster yet: {self._founder.waiting_for}")
+            raise UnavailableError(f"there is no cluster yet: {self._bootstrap.waiting_for}")
         return part
 
     def _greet(self, link: Inbound, hello: Hello) -> Answer:
-        service, answer = self._service, self._founder.answer
+        broker, answer = self._broker, self._bootstrap.answer
         wants_link = hello.lane in ("control", "records")
-        if service is None or self._sponsor is None or service.has_ended:
-            self._founder.on_call(hello)
+        if broker is None or self._join_handler is None or broker.has_ended:
+            self._bootstrap.on_call(hello)
             return answer("" if wants_link else None)  # Not now, which is nothing to report.
-        if service.links.is_removed(hello):
+        if broker.links.is_removed(hello):
             return replace(answer("this node was removed" if wants_link else None), is_removed=True)
         if wants_link:
-            return answer(service.links.admit(link, hello))
+            return answer(broker.links.admit(link, hello))
         if hello.lane == "join":
-            return replace(answer(None), welcome=self._sponsor.welcome(hello))
-        if hello.cluster_id == service.core.state.cluster_id:
+            return replace(answer(None), welcome=self._join_handler.welcome(hello))
+        if hello.cluster_id == broker.core.state.cluster_id:
             # It may have moved, and know of no member that is still here.
-            service.links.on_found(hello.identity, hello.address)
+            broker.links.on_found(hello.identity, hello.address)
         return answer(None)
 
     async def run(self) -> None:
@@ -120,13 +120,13 @@ class Node:
             runners.append(runner := await self._http_runner(is_external=bool(number)))
             assert runner.server
             peer = None if number else partial(Inbound, self._greet)
-            http = partial(HttpConnection, runner.server, self._room)
+            http = partial(HttpConnection, runner.server, self._pool)
             ports.append(Port(listener, peer, http, self._security))
         logger.debug("listening on %s", self._config.listen)
         try:
             async with asyncio.TaskGroup() as tasks:
                 listening = [tasks.create_task(port.run()) for port in ports]
-                listening.append(tasks.create_task(self._room.run()))
+                listening.append(tasks.create_task(self._pool.run()))
                 serving = tasks.create_task(self._serve(ports))
                 stop_signals.listen(lambda: loop.call_soon_threadsafe(self._stop, serving))
                 serving.add_done_callback(lambda _: [task.cancel() for task in listening])
@@ -165,55 +165,55 @@ class Node:
 
     def _stop(self, serving: asyncio.Task[None]) -> None:
         logger.info("stopping")
-        if self._service:
-            self._service.stop()
+        if self._broker:
+            self._broker.stop()
         else:
             serving.cancel()
 
     async def _serve(self, ports: list[Port]) -> None:
         config = self._config
-        me = await self._founder.settle()
-        if self._founder.is_alone:  # It would be serving before any later check.
-            await self._founder.check_peers()
+        me = await self._bootstrap.settle()
+        if self._bootstrap.is_alone:  # It would be serving before any later check.
+            await self._bootstrap.check_peers()
         logs = self._open_logs()
-        profile = Profile(
+        profile = NodeSettings(
             config.rack, config.external_address, config.rebuild_after, config.move_rate
         )
-        service = self._service = Service(
+        broker = self._broker = Broker(
             me, config.address, self._raft_store, logs, self._security, profile
         )
-        await service.load()
-        self._admin = Admin(service)
-        self._sponsor = Sponsor(service.core, self._admin, self._security)
-        topics = Topics(service.core, self._admin, self._config.auto_create_topics)
-        groups = self._groups = Groups(service)
-        served = Served(service, self._admin, topics, groups, self._security.users)
+        await broker.load()
+        self._admin = ClusterAdmin(broker)
+        self._join_handler = JoinHandler(broker.core, self._admin, self._security)
+        topics = Topics(broker.core, self._admin, self._config.auto_create_topics)
+        groups = self._groups = Groups(broker)
+        registry = ApiRegistry(broker, self._admin, topics, groups, self._security.users)
 
         def new_client(is_external: bool) -> KafkaConnection:
-            self._clients.add(client := KafkaConnection(service, served, self._room, is_external))
+            self._clients.add(client := KafkaConnection(broker, registry, self._pool, is_external))
             return client
 
         for number, port in enumerate(ports):
             port.kafka = partial(new_client, bool(number))
         gc.freeze()  # Or each full collection would walk every imported module.
-        checking = asyncio.create_task(self._mind_peers(service))
+        checking = asyncio.create_task(self._mind_peers(broker))
         coordinating = asyncio.create_task(groups.run())
         try:
-            await service.run()
+            await broker.run()
         finally:
             checking.cancel()
             coordinating.cancel()
         if logs.close():
             self._directory.remove_page()
-        if service.is_removed:
-            if service.core.replicas is None or not self._was_drained(service):
-                raise self._founder.removal()
+        if broker.is_removed:
+            if broker.core.replicas is None or not self._was_drained(broker):
+                raise self._bootstrap.removal()
             logger.info("this node has left its cluster; %s can be deleted", config.data_dir)
         logger.info("stopped")
 
     @staticmethod
-    def _was_drained(service: Service) -> bool:
-        member = service.core.state.members.get(service.core.context.me)
+    def _was_drained(broker: Broker) -> bool:
+        member = broker.core.state.members.get(broker.core.context.me)
         return member is None or member.leaving
 
     def _open_logs(self) -> LogStore:
@@ -234,17 +234,17 @@ class Node:
         spare.set_aside(self._directory.root)
         return logs
 
-    async def _mind_peers(self, service: Service) -> None:
+    async def _mind_peers(self, broker: Broker) -> None:
         try:
-            while service.core.replicas is None:
+            while broker.core.replicas is None:
                 # If all have moved at once, only --peers says where they are.
-                for identity, address in (await self._founder.check_peers()).items():
-                    service.links.on_found(identity, address)
+                for identity, address in (await self._bootstrap.check_peers()).items():
+                    broker.links.on_found(identity, address)
                 await asyncio.sleep(_RECHECK_PEERS_S)
         except StartupError as error:
-            service.fail(error)
+            broker.fail(error)
         if set(self._config.peers) <= {self._config.address}:
-            while len(service.core.state.members) == 1:
+            while len(broker.core.state.members) == 1:
                 await asyncio.sleep(_RECHECK_PEERS_S)
             logger.warning(
                 "this cluster has grown; add --peers with another member's address to this "

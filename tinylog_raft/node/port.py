@@ -9,16 +9,16 @@ import socket
 from collections.abc import Callable
 from functools import partial
 
-from tinylog_raft.address import split_address
 from tinylog_raft.errors import StartupError
+from tinylog_raft.net import descriptors
+from tinylog_raft.net.memory_pool import PATIENCE_S
 from tinylog_raft.node.decrypted import Decrypted, Factory
+from tinylog_raft.peers.handshake import PREAMBLE
+from tinylog_raft.peers.links import Inbound
+from tinylog_raft.peers.peering import Gate
 from tinylog_raft.security.policy import Security
-from tinylog_raft.security.seldom import warn_seldom
-from tinylog_raft.service import descriptors
-from tinylog_raft.service.handshake import PREAMBLE
-from tinylog_raft.service.links import Inbound
-from tinylog_raft.service.peering import Gate
-from tinylog_raft.service.room import PATIENCE_S
+from tinylog_raft.util.address import split_address
+from tinylog_raft.util.rate_limited_log import warn_rate_limited
 
 logger = logging.getLogger(__name__)
 
@@ -78,7 +78,9 @@ class Port:
 
     def _take_guest(self, connection: socket.socket) -> None:
         """There is no place for a client, but only its first bytes say whether it is one."""
-        warn_seldom(logger, "turning connections away; raise the limit on open files (ulimit -n)")
+        warn_rate_limited(
+            logger, "turning connections away; raise the limit on open files (ulimit -n)"
+        )
         self._guests = [guest for guest in self._guests if guest.fileno() >= 0]
         if len(self._guests) >= descriptors.guests_max():
             with contextlib.suppress(OSError):
@@ -106,11 +108,13 @@ class Port:
     def _may_be_unencrypted(self, first: bytes, connection: socket.socket) -> bool:
         if first and first[0] == _TLS:
             caller = connection.getpeername()[0]
-            warn_seldom(logger, "refused TLS from %s: this node has no --tls-cert", caller)
+            warn_rate_limited(logger, "refused TLS from %s: this node has no --tls-cert", caller)
             return False
         # HTTP answers only probes.
         if self._tls and first and (first[0] < _TLS or PREAMBLE.startswith(first)):
-            warn_seldom(logger, "refused %s, which did not use TLS", connection.getpeername()[0])
+            warn_rate_limited(
+                logger, "refused %s, which did not use TLS", connection.getpeername()[0]
+            )
             return False
         return True
 

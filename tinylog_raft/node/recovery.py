@@ -7,16 +7,16 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from tinylog_raft.address import split_address
 from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.consensus.survivor import Survivor
 from tinylog_raft.errors import StartupError
 from tinylog_raft.metadata import commands, moves
-from tinylog_raft.metadata.machine import Machine
-from tinylog_raft.metadata.state import MemberState, NodeId, Partition
+from tinylog_raft.metadata.machine import MetadataStateMachine
+from tinylog_raft.metadata.state import NodeId, NodeState, Partition
 from tinylog_raft.replication.rules import RULES
 from tinylog_raft.storage.directory import DataDirectory, read_identity
 from tinylog_raft.storage.position import START
+from tinylog_raft.util.address import split_address
 
 # The others may have gone on after the survivor last heard. Clients remember epochs and producer
 # ids, and nodes their ids, so none that the others can have given out is used again.
@@ -46,17 +46,17 @@ def recover(data_dir: Path, confirm: Callable[[list[str]], bool]) -> None:
         raise StartupError(f"cannot use {data_dir}: {error}") from None
 
 
-def _replay(survivor: Survivor) -> Machine:
+def _replay(survivor: Survivor) -> MetadataStateMachine:
     if not survivor.snapshot:
         raise StartupError("its raft directory is empty; choose another survivor")
-    machine = Machine(RULES)
+    machine = MetadataStateMachine(RULES)
     machine.restore(survivor.snapshot)
     for command in survivor.commands:
         machine.apply(commands.decode_entry(command))
     return machine
 
 
-def _require_stopped(machine: Machine, me: NodeId) -> None:
+def _require_stopped(machine: MetadataStateMachine, me: NodeId) -> None:
     """Running members may have their quorum, and would exit when the survivor disowned them."""
     for node, member in machine.state.members.items():
         if node != me:
@@ -64,12 +64,16 @@ def _require_stopped(machine: Machine, me: NodeId) -> None:
                 raise StartupError(f"{member.address} is running; stop every node first")
 
 
-def _is_complete(machine: Machine, partition: Partition, me: NodeId) -> bool:
+def _is_complete(machine: MetadataStateMachine, partition: Partition, me: NodeId) -> bool:
     rule = machine.rule(partition)
-    return me in (partition.leader, *rule.heirs(partition), *rule.proven(partition, {me: START}))
+    return me in (
+        partition.leader,
+        *rule.eligible_leaders(partition),
+        *rule.proven(partition, {me: START}),
+    )
 
 
-def _losses(machine: Machine, me: NodeId) -> list[str]:
+def _losses(machine: MetadataStateMachine, me: NodeId) -> list[str]:
     state = machine.state
     others = ", ".join(f"{n} at {m.address}" for n, m in state.members.items() if n != me)
     lines = [
@@ -94,7 +98,7 @@ def _losses(machine: Machine, me: NodeId) -> list[str]:
     return lines
 
 
-def _leave_alone(machine: Machine, me: NodeId) -> None:
+def _leave_alone(machine: MetadataStateMachine, me: NodeId) -> None:
     state = machine.state
     for key, partition in state.partitions.items():
         is_complete = _is_complete(machine, partition, me) or not partition.epoch
@@ -103,4 +107,4 @@ def _leave_alone(machine: Machine, me: NodeId) -> None:
         state.partitions[key] = moves.alone(machine.rule(later), later, settings, me, is_complete)
     state.last_removed_node = state.last_node_id + _SKIPPED_NODES
     state.last_incarnation += _SKIPPED
-    state.members = {me: replace(state.members[me], state=MemberState.STOPPED, leaving=False)}
+    state.members = {me: replace(state.members[me], state=NodeState.STOPPED, leaving=False)}

@@ -55,7 +55,7 @@ class Header(NamedTuple):
         return self.base_offset + self.last_offset_delta + 1
 
     @property
-    def is_marker(self) -> bool:
+    def is_epoch_marker(self) -> bool:
         return self.last_offset_delta < 0
 
 

@@ -18,7 +18,7 @@ class Admissions:
         self._context = context
         self._due_at = math.inf
 
-    def review(self, leaders: Iterable[Leader]) -> None:
+    def reconcile(self, leaders: Iterable[Leader]) -> None:
         learning = [leader for leader in leaders if leader.awaits_admission]
         ready = [leader for leader in learning if leader.may_admit]
         now = self._context.now

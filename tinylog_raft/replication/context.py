@@ -5,13 +5,13 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from tinylog_raft.metadata.liveness import Liveness
-from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.requests import Requests
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.replication.messages import Message
 
 
-class Effects(Protocol):
+class ReplicationHost(Protocol):
     def send(self, to: NodeId, message: Message) -> None: ...
     def in_background(
         self, job: Callable[[], None], done: Callable[[OSError | None], None]
@@ -23,7 +23,7 @@ class Effects(Protocol):
 
 
 @dataclass(frozen=True, slots=True)
-class Profile:
+class NodeSettings:
     """The node's settings that bear on membership."""
 
     rack: str = ""
@@ -35,11 +35,11 @@ class Profile:
 @dataclass(slots=True)
 class Context:
     me: NodeId
-    effects: Effects
-    machine: Machine
+    effects: ReplicationHost
+    machine: MetadataStateMachine
     liveness: Liveness
     requests: Requests
-    profile: Profile = field(default_factory=Profile)
+    profile: NodeSettings = field(default_factory=NodeSettings)
     incarnation: int = 0
     now: float = 0.0  # Seconds of running; it leaves out stalls, and never goes back.
     wall_ms: int = 0  # The date, for retention alone.

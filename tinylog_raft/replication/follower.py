@@ -1,10 +1,10 @@
 """One epoch of following one partition: copying the leader's log, after cutting what differs."""
 
 from tinylog_raft.errors import StorageError
-from tinylog_raft.replication.messages import Chunk, Cursor
+from tinylog_raft.replication.messages import FetchPartition, PartitionData
 from tinylog_raft.storage import retention
-from tinylog_raft.storage.base import Base
 from tinylog_raft.storage.log import Log
+from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.segment import sound_run
 
@@ -29,14 +29,14 @@ class Follower:
     def held(self) -> Position:
         return START if self.log.damaged else self.log.durability.held
 
-    def cursor(self) -> Cursor:
+    def cursor(self) -> FetchPartition:
         asks = not (self.is_asking or self.disk_is_full or self.log.durability.cut_pending)
         self.is_asking |= asks
         self._reported = held, compacted_to = self.held, self.log.compacted_to
         wanted = self.log.end if asks else None
-        return Cursor(self.partition_id, self.epoch, held, wanted, compacted_to, self._echo)
+        return FetchPartition(self.partition_id, self.epoch, held, wanted, compacted_to, self._echo)
 
-    def on_chunk(self, chunk: Chunk) -> None:
+    def on_chunk(self, chunk: PartitionData) -> None:
         log = self.log
         if chunk.after is not None:
             self.is_asking = False
@@ -52,7 +52,7 @@ class Follower:
             if chunk.high_watermark > log.high_watermark:
                 log.high_watermark = min(chunk.high_watermark, log.end)
 
-    def _take(self, chunk: Chunk) -> None:
+    def _take(self, chunk: PartitionData) -> None:
         log, limit = self.log, chunk.diverged
         if chunk.base is not None:
             retention.reset(log, chunk.base)
@@ -61,7 +61,7 @@ class Follower:
             if run.headers:
                 log.extend(*run)
         elif limit.epoch < log.start.epoch or limit.offset < log.start.offset:
-            retention.reset(log, Base())  # Only a forced election goes back this far.
+            retention.reset(log, LogStartSnapshot())  # Only a forced election goes back this far.
         else:
             # One answer may not be enough: the epoch it names may be one that we never saw.
             log.truncate(limit)

@@ -63,7 +63,7 @@ class IsrRule:
         # Either set alone may have too few copies of what the two have committed together.
         return partition.replicas
 
-    def heirs(self, partition: Partition) -> Nodes:
+    def eligible_leaders(self, partition: Partition) -> Nodes:
         return partition.isr + partition.elr
 
     def proven(self, partition: Partition, ends: Mapping[NodeId, Position]) -> Nodes:

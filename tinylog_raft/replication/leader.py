@@ -21,11 +21,11 @@ from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.records.batch import Buffer, Header
 from tinylog_raft.replication import mover, throttle
 from tinylog_raft.replication.context import Context
-from tinylog_raft.replication.echo import Confirmed, Echo
-from tinylog_raft.replication.feed import KEEPALIVE_S, SILENT_S, Feed
-from tinylog_raft.replication.messages import Cursor
+from tinylog_raft.replication.fetch_session import KEEPALIVE_S, SILENT_S, FetchSession
+from tinylog_raft.replication.messages import FetchPartition
 from tinylog_raft.replication.pending import Acknowledge, PendingWrites
 from tinylog_raft.replication.progress import Learner, Progress
+from tinylog_raft.replication.read_index import Confirmed, ReadIndex
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import START, Position
 
@@ -50,14 +50,14 @@ class Leader:
         log: Log,
         partition: Partition,
         settings: Settings,
-        feed_to: Callable[[NodeId], Feed],
+        feed_to: Callable[[NodeId], FetchSession],
     ) -> None:
         self.log = log
         self.partition = partition
         self.settings = settings
         self.watchers: dict[Callable[[], None], None] = {}  # Called at a commit, and at the end.
         self._disk_full_since: float | None = None
-        self.echo = Echo()
+        self.echo = ReadIndex()
         # The last batch and where it began, while it is small and new: everyone is about to ask.
         self.newest: tuple[Position, memoryview] | None = None
         self._context = context
@@ -95,7 +95,7 @@ class Leader:
         return 0 < partition.led_since <= self.epoch
 
     @property
-    def held(self) -> Mapping[NodeId, Position]:
+    def matches(self) -> Mapping[NodeId, Position]:
         """START for a replica that does not count yet."""
         return self._held
 
@@ -110,7 +110,7 @@ class Leader:
             if log.damaged and self.partition.replicas[1:]:
                 # A hole can hide this very batch, which would be there twice once it is mended.
                 raise UnknownOutcomeError(self._damage)
-            if original := log.producers.original(header):
+            if original := log.producers.find_duplicate(header):
                 self._repeat(original.base_offset, original.end_offset, timeout_s, done)
                 return
         size = len(batch)
@@ -176,7 +176,7 @@ class Leader:
             self._commit()
             self._resign_if_drained()
 
-    def on_cursor(self, node: NodeId, incarnation: int, cursor: Cursor) -> None:
+    def on_cursor(self, node: NodeId, incarnation: int, cursor: FetchPartition) -> None:
         progress = self._followers.get(node)
         if progress is None:
             return
@@ -257,7 +257,7 @@ class Leader:
             )
         if self.newest and self.newest[0].offset == offset < log.high_watermark.offset:
             return self.newest[1]
-        return log.read_committed(offset, max_bytes)
+        return log.read_to_high_watermark(offset, max_bytes)
 
     # Looking after the partition.
 
@@ -267,14 +267,14 @@ class Leader:
         self.partition, self.settings = partition, settings
         if partition.epoch != self.epoch:
             self._enter_epoch()
-        self.review()
+        self.reconcile()
 
     @property
     def is_at_rest(self) -> bool:
         """Nothing has happened since a review that found all well, so another would too."""
         return self._rested_at == self.log.end and not (self.echo.is_awaited or self.log.damaged)
 
-    def review(self) -> None:
+    def reconcile(self) -> None:
         now, self.newest = self._context.now, None
         if self.log.end.epoch != self.epoch:
             try:
@@ -317,7 +317,7 @@ class Leader:
     def _lag_s(self) -> float:
         return self.settings.replica_lag / 1000
 
-    def _silent_for(self, feed: Feed) -> float:
+    def _silent_for(self, feed: FetchSession) -> float:
         return self._context.now - max(feed.heard_at, self._began_at)
 
     def _in_step(self) -> set[NodeId]:
@@ -411,7 +411,7 @@ class Leader:
         return self._pending.are_answered
 
     @property
-    def is_handing_over(self) -> bool:
+    def is_transferring(self) -> bool:
         return self._draining_since is not None and not self._context.stopping
 
     @property
@@ -451,7 +451,7 @@ class Leader:
             self._resign_if_drained()
         others = [n for n in partition.replicas if n != self._context.me and state.is_up(n)]
         if others and self._is_useless():
-            possible = self._rule.heirs(partition) or others
+            possible = self._rule.eligible_leaders(partition) or others
             if set(others).intersection(possible):
                 self._resign()
 

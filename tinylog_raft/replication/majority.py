@@ -69,7 +69,7 @@ class MajorityRule:
         former, target = (len(set(partition.isr) & set(each)) for each in partition.replica_sets)
         return partition.former if partition.leader is not None and former >= target else None
 
-    def heirs(self, partition: Partition) -> Nodes:
+    def eligible_leaders(self, partition: Partition) -> Nodes:
         return ()
 
     def proven(self, partition: Partition, ends: Mapping[NodeId, Position]) -> Nodes:

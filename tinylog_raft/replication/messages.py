@@ -2,8 +2,8 @@
 
 import msgspec
 
-from tinylog_raft.metadata.controller import Standing
-from tinylog_raft.storage.base import Base
+from tinylog_raft.metadata.controller import LogEndReport
+from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.segment import Hole
 
@@ -12,7 +12,7 @@ class Message(msgspec.Struct, array_like=True, gc=False):
     pass
 
 
-class Cursor(msgspec.Struct, array_like=True, gc=False):
+class FetchPartition(msgspec.Struct, array_like=True, gc=False):
     partition_id: int
     epoch: int
     held: Position  # What may count toward a commit.
@@ -21,39 +21,39 @@ class Cursor(msgspec.Struct, array_like=True, gc=False):
     echo: int = 0
 
 
-class Fetch(Message, tag="Fetch"):
+class ReplicaFetchRequest(Message, tag="Fetch"):
     """One of a numbered stream, for all that a node follows of another; it names only changes."""
 
     leader_incarnation: int
     session: tuple[int, int]  # The follower's incarnation, and a count of its fresh starts.
     number: int
-    cursors: list[Cursor]
+    cursors: list[FetchPartition]
 
 
-class Chunk(msgspec.Struct, array_like=True, gc=False):
+class PartitionData(msgspec.Struct, array_like=True, gc=False):
     partition_id: int
     epoch: int
     high_watermark: Position
     after: Position | None = None  # The `wanted` that this answers.
     batches: memoryview = memoryview(b"")
     diverged: Position | None = None  # The most that the two logs can have in common.
-    base: Base | None = None  # What was wanted is gone; start again from here.
+    base: LogStartSnapshot | None = None  # What was wanted is gone; start again from here.
     tombstones_before: int = 0
     echo: int = 0  # For the follower to repeat.
 
 
-class Fetched(Message, tag="Fetched"):
+class ReplicaFetchResponse(Message, tag="Fetched"):
     session: tuple[int, int]
     number: int
-    chunks: list[Chunk]
+    chunks: list[PartitionData]
 
 
 class SessionLost(Message, tag="SessionLost"):
     session: tuple[int, int]
 
 
-class Standings(Message, tag="Standings"):
-    standings: list[Standing]
+class LogEndReports(Message, tag="Standings"):
+    reports: list[LogEndReport]
 
 
 class WantCopy(Message, tag="WantCopy"):

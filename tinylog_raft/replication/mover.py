@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from tinylog_raft.metadata.machine import Machine
+from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.replication.progress import Progress
 from tinylog_raft.storage.position import START, Position
@@ -17,7 +17,10 @@ def has_caught_up(learner: Progress, held: Position, end: Position, now: float) 
 
 
 def may_finish(
-    machine: Machine, partition: Partition, held: Mapping[NodeId, Position], in_step: set[NodeId]
+    machine: MetadataStateMachine,
+    partition: Partition,
+    held: Mapping[NodeId, Position],
+    in_step: set[NodeId],
 ) -> bool:
     target, isr, rule = set(partition.target), set(partition.isr), machine.rule(partition)
     if partition.leader not in target or not rule.target_holds_all(partition, held):

@@ -6,7 +6,7 @@ Old records are seldom in memory, and every write on the node would wait while t
 from collections.abc import Callable
 from functools import partial
 
-from tinylog_raft.replication.context import Effects
+from tinylog_raft.replication.context import ReplicationHost
 from tinylog_raft.replication.progress import Learner
 from tinylog_raft.replication.throttle import PIECE_BYTES
 from tinylog_raft.storage.log import Log
@@ -16,7 +16,7 @@ _READS_AHEAD = 8  # So that a learner which has to overtake a fast producer seld
 
 
 def is_ready(
-    effects: Effects,
+    effects: ReplicationHost,
     log: Log,
     wanted: Position,
     max_bytes: int,

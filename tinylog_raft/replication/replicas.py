@@ -9,22 +9,28 @@ from functools import partial
 
 from tinylog_raft.errors import StorageError, UnreadableError
 from tinylog_raft.metadata.commands import Suspect
-from tinylog_raft.metadata.controller import Standing
+from tinylog_raft.metadata.controller import LogEndReport
 from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.replication.admissions import Admissions
 from tinylog_raft.replication.context import Context
-from tinylog_raft.replication.feed import Feed
+from tinylog_raft.replication.deleter import ThrottledDeleter
+from tinylog_raft.replication.fetch_session import FetchSession
+from tinylog_raft.replication.fetcher import ReplicaFetcher
 from tinylog_raft.replication.follower import Follower
 from tinylog_raft.replication.leader import Leader
-from tinylog_raft.replication.messages import Chunk, Cursor, Fetch, Fetched, SessionLost
-from tinylog_raft.replication.puller import Puller
+from tinylog_raft.replication.messages import (
+    FetchPartition,
+    PartitionData,
+    ReplicaFetchRequest,
+    ReplicaFetchResponse,
+    SessionLost,
+)
 from tinylog_raft.replication.read_ahead import is_ready
-from tinylog_raft.replication.shredder import Shredder
 from tinylog_raft.replication.syncer import Syncer
 from tinylog_raft.replication.throttle import Throttle
 from tinylog_raft.storage import retention
-from tinylog_raft.storage.base import Base
 from tinylog_raft.storage.log import Log
+from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.segment import Run
 from tinylog_raft.storage.store import LogStore
@@ -43,17 +49,17 @@ class Replicas:
         self.followers: dict[int, Follower] = {}
         self.fenced: dict[int, int] = {}  # The epoch of each that has no leader.
         self.without_room: set[int] = set()
-        self.has_new_standings = False
+        self.has_new_log_ends = False
         self.syncer = Syncer(context, store, self._on_synced, self.fail)
         self._context = context
-        self._feeds: dict[NodeId, Feed] = {}
-        self._pullers: dict[NodeId, Puller] = {}
+        self._feeds: dict[NodeId, FetchSession] = {}
+        self._pullers: dict[NodeId, ReplicaFetcher] = {}
         self._throttle = Throttle(context, self.offer)
         self._admissions = Admissions(context)
-        self._shredder = Shredder(context.effects, store.disk)
+        self._shredder = ThrottledDeleter(context.effects, store.disk)
         self._learning: dict[int, int] = {}  # The move that each learner's log was begun for.
         self._just_read: dict[tuple[Log, Position], Run] = {}
-        self._confessing: set[int] = set()
+        self._reporting: set[int] = set()
         self.update(sorted({*store.partition_ids, *context.machine.state.partitions}))
 
     # Roles.
@@ -62,8 +68,10 @@ class Replicas:
         context, state = self._context, self._context.machine.state
         for node in state.members:
             if node != context.me and node not in self._feeds:
-                self._feeds[node] = Feed(context, node, partial(self._answer, node), self._news_for)
-                self._pullers[node] = Puller(context, node)
+                self._feeds[node] = FetchSession(
+                    context, node, partial(self._answer, node), self._news_for
+                )
+                self._pullers[node] = ReplicaFetcher(context, node)
         for partition_id in partition_ids:
             partition = state.partitions.get(partition_id)
             try:
@@ -113,7 +121,7 @@ class Replicas:
         if self._learning.get(partition.id) != partition.move_epoch and not is_last_copy:
             self._leave_role(partition.id)
             if log.end != START:
-                retention.reset(log, Base())
+                retention.reset(log, LogStartSnapshot())
             self.store.sync_names()
             self._learning[partition.id] = partition.move_epoch
 
@@ -121,7 +129,7 @@ class Replicas:
         context = self._context
         if partition.leader is None:
             self.fenced[partition.id] = partition.epoch
-            self.has_new_standings = True
+            self.has_new_log_ends = True
         elif partition.leader == context.me:
             settings = context.machine.state.topics[partition.topic].settings
             feed_to = self._feeds.__getitem__
@@ -172,36 +180,36 @@ class Replicas:
         self._leave_role(partition_id)
         if partition:
             self.store.fail(partition_id, str(error))
-            self._confess(partition)
+            self._report_suspect(partition)
 
-    def _confess(self, partition: Partition) -> None:
+    def _report_suspect(self, partition: Partition) -> None:
         """Have the cluster stop relying on this replica, if it still does."""
         me = self._context.me
         unchanged = self._context.machine.rule(partition).with_suspect(partition, me) == partition
-        if not unchanged and partition.id not in self._confessing:
-            self._confessing.add(partition.id)
+        if not unchanged and partition.id not in self._reporting:
+            self._reporting.add(partition.id)
             self._context.requests.add(
-                Suspect(partition.id, me), lambda _: self._confessing.discard(partition.id)
+                Suspect(partition.id, me), lambda _: self._reporting.discard(partition.id)
             )
 
-    def standings(self) -> list[Standing]:
-        self.has_new_standings = False
+    def log_end_reports(self) -> list[LogEndReport]:
+        self.has_new_log_ends = False
         logs, incarnation = self.store.logs, self._context.incarnation
         return [
-            Standing(key, epoch, incarnation, logs[key].end, logs[key].damaged)
+            LogEndReport(key, epoch, incarnation, logs[key].end, logs[key].damaged)
             for key, epoch in self.fenced.items()
         ]
 
     # The leader's side of the fetch streams.
 
-    def on_fetch(self, node: NodeId, fetch: Fetch) -> None:
+    def on_fetch(self, node: NodeId, fetch: ReplicaFetchRequest) -> None:
         if self._feeds[node].accept(fetch):
             for cursor in fetch.cursors:
                 leader = self.leaders.get(cursor.partition_id)
                 if leader and leader.epoch == cursor.epoch:
                     leader.on_cursor(node, fetch.session[0], cursor)
 
-    def _answer(self, node: NodeId, wish: Cursor, max_bytes: int) -> Chunk | None:
+    def _answer(self, node: NodeId, wish: FetchPartition, max_bytes: int) -> PartitionData | None:
         leader, wanted = self.leaders.get(wish.partition_id), wish.wanted
         if leader is None or leader.epoch != wish.epoch or wanted is None:
             return None
@@ -247,7 +255,7 @@ class Replicas:
             run = self._just_read[key] = log.read_from(wanted, max_bytes)
         return run
 
-    def _news_for(self, wish: Cursor) -> Chunk | None:
+    def _news_for(self, wish: FetchPartition) -> PartitionData | None:
         leader = self.leaders.get(wish.partition_id)
         return _news(leader) if leader and leader.epoch == wish.epoch else None
 
@@ -257,7 +265,7 @@ class Replicas:
 
     # The follower's side.
 
-    def on_fetched(self, node: NodeId, reply: Fetched) -> None:
+    def on_fetched(self, node: NodeId, reply: ReplicaFetchResponse) -> None:
         puller = self._pullers[node]
         if not puller.accept(reply):
             return
@@ -304,7 +312,7 @@ class Replicas:
         for puller in self._pullers.values():
             puller.tick()
 
-    def review(self) -> None:
+    def reconcile(self) -> None:
         """The slower round, over every replica."""
         partitions = self._context.machine.state.partitions
         heard = {self._context.me, *(node for node, feed in self._feeds.items() if feed.is_lively)}
@@ -316,11 +324,11 @@ class Replicas:
             ):
                 continue
             try:
-                leader.review()
+                leader.reconcile()
                 self.syncer.consider(partition_id)
             except OSError as error:
                 self.fail(partition_id, error)
-        self._admissions.review(self.leaders.values())
+        self._admissions.reconcile(self.leaders.values())
         for follower in self.followers.values():
             if follower.has_news:
                 follower.disk_is_full = False
@@ -330,7 +338,7 @@ class Replicas:
             partition = partitions.get(partition_id)
             # A forced leader was already the best that there is.
             if partition and not (partition_id in self.leaders and partition.is_led_by_force):
-                self._confess(partition)
+                self._report_suspect(partition)
         self.update(sorted(self.without_room))
         self.syncer.checkpoint_some()
 
@@ -344,9 +352,9 @@ class Replicas:
         self.syncer.flush()
 
 
-def _news(leader: Leader) -> Chunk:
+def _news(leader: Leader) -> PartitionData:
     log = leader.log
-    return Chunk(
+    return PartitionData(
         leader.partition.id,
         leader.epoch,
         log.high_watermark,

@@ -3,7 +3,7 @@
 import enum
 
 
-class Role(enum.IntEnum):
+class UserRole(enum.IntEnum):
     ANYONE = 0  # Whoever has not logged in.
     READ = 1
     WRITE = 2
@@ -14,4 +14,4 @@ class Role(enum.IntEnum):
         return self.name.lower()
 
 
-USER_ROLES = {role.label: role for role in Role if role is not Role.ANYONE}
+USER_ROLES = {role.label: role for role in UserRole if role is not UserRole.ANYONE}

@@ -12,7 +12,7 @@ from pathlib import Path
 from tinylog_raft.errors import InvalidSettingError, UnavailableError
 from tinylog_raft.security import users_file
 from tinylog_raft.security.passwords import HASHES, ITERATIONS, SALT_BYTES, Verifier
-from tinylog_raft.security.roles import Role
+from tinylog_raft.security.roles import UserRole
 from tinylog_raft.security.users_file import User
 
 logger = logging.getLogger(__name__)
@@ -40,11 +40,11 @@ class Users:
             self._reread()
         return self._users.get(name)
 
-    def role_now(self, logged_in: User) -> Role:
+    def role_now(self, logged_in: User) -> UserRole:
         """A login ends when its user is removed or gets another password."""
         user = self.find(logged_in.name)
         is_same = user is logged_in or (user and user.verifiers == logged_in.verifiers)
-        return user.role if user and is_same else Role.ANYONE
+        return user.role if user and is_same else UserRole.ANYONE
 
     def decoy(self, name: str, mechanism: str) -> Verifier:
         """Accepts nothing, but makes an unknown name look like a wrong password."""

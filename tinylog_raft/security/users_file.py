@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from tinylog_raft.errors import InvalidSettingError
 from tinylog_raft.security.passwords import HASHES, Verifier
-from tinylog_raft.security.roles import USER_ROLES, Role
+from tinylog_raft.security.roles import USER_ROLES, UserRole
 
 PASSWORD_BYTES_MAX = 1024
 
@@ -22,7 +22,7 @@ _HEADING = "# tinylog's users. Edit them with `tinylog user`.\n"
 
 class User(NamedTuple):
     name: str
-    role: Role
+    role: UserRole
     verifiers: dict[str, Verifier]  # By SCRAM mechanism.
 
 

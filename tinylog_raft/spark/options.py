@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tinylog_raft.address import split_address
 from tinylog_raft.errors import InvalidRequestError
 from tinylog_raft.security.tls import client_context
 from tinylog_raft.spark.link import Access
+from tinylog_raft.util.address import split_address
 
 Place = tuple[str, int]  # A topic and a partition.
 

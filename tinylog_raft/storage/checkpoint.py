@@ -12,7 +12,7 @@ from tinylog_raft.storage import checked_file
 from tinylog_raft.storage.epochs import Marker
 from tinylog_raft.storage.index import Index
 from tinylog_raft.storage.position import Position, position_before
-from tinylog_raft.storage.producers import Producers, Stored
+from tinylog_raft.storage.producers import BatchMetadata, ProducerState
 from tinylog_raft.storage.segment import Hole, Segment
 
 STATE = ".state"
@@ -32,8 +32,10 @@ class Checkpoint(msgspec.Struct, frozen=True):
     compacted_to: int
     first_tombstone: int | None
 
-    def load_producers(self) -> Producers:
-        return Producers(msgspec.msgpack.decode(self.producers, type=dict[int, list[Stored]]))
+    def load_producers(self) -> ProducerState:
+        return ProducerState(
+            msgspec.msgpack.decode(self.producers, type=dict[int, list[BatchMetadata]])
+        )
 
 
 class _SavedIndex(msgspec.Struct, frozen=True):

@@ -176,7 +176,7 @@ class Pass:
             for part in slices_of(header, batch):
                 self._sift(part, limit, kept)
                 yield _cost(part)
-            if kept.count or header.is_marker or header.base_offset in self._remembered:
+            if kept.count or header.is_epoch_marker or header.base_offset in self._remembered:
                 self._close_gap(draft)
                 if kept.count < header.record_count:
                     batch = memoryview((yield from kept.as_batch(header)))

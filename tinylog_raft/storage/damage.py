@@ -76,7 +76,7 @@ def mend(log: Log, start: Position, copy: Buffer) -> bool:
 def _within(hole: Hole, run: Run) -> Run:
     kept = bytearray()
     for header, batch in run.batches():
-        if header.is_marker or header.base_offset >= hole.end.offset:
+        if header.is_epoch_marker or header.base_offset >= hole.end.offset:
             break
         if header.end_offset <= hole.end.offset:
             kept += batch

@@ -14,7 +14,7 @@ import msgspec
 
 from tinylog_raft.errors import StartupError
 from tinylog_raft.storage.disk import LocalDisk
-from tinylog_raft.storage.witness import PAGE_BYTES, Page
+from tinylog_raft.storage.log_end_page import PAGE_BYTES, Page
 
 logger = logging.getLogger(__name__)
 

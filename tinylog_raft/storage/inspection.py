@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from tinylog_raft.records.batch import HEADER_BYTES, Header
 from tinylog_raft.storage import checkpoint
-from tinylog_raft.storage.base import load as load_base
 from tinylog_raft.storage.damage import SET_ASIDE
 from tinylog_raft.storage.disk import Disk
+from tinylog_raft.storage.log_start_snapshot import load as load_base
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.search import is_torn, resumption
 from tinylog_raft.storage.segment import SCAN_BYTES, Run, Segment, segment_bases

@@ -19,16 +19,16 @@ from tinylog_raft.records.batch import (
     read_header,
     stamp,
 )
-from tinylog_raft.storage import base, checkpoint, damage, spare
-from tinylog_raft.storage.base import Base
+from tinylog_raft.storage import checkpoint, damage, log_start_snapshot, spare
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import Durability
 from tinylog_raft.storage.epochs import Epochs, Marker
 from tinylog_raft.storage.index import INTERVAL_BYTES, Index
+from tinylog_raft.storage.log_end_page import Slot
+from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import Position
-from tinylog_raft.storage.producers import Producers
+from tinylog_raft.storage.producers import ProducerState
 from tinylog_raft.storage.segment import DELETED, SCAN_BYTES, Hole, Run, Segment, sound_run
-from tinylog_raft.storage.witness import Slot
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _RECENT_PLACES_MAX = 64
@@ -47,14 +47,14 @@ class Log:
         # Readers nearly always continue where an append or a read ended.
         self._recent_places: dict[Position, tuple[Segment, int]] = {}
         self._browsed: Segment | None = None
-        self.start_at(Base())
+        self.start_at(LogStartSnapshot())
 
-    def start_at(self, start: Base) -> None:
+    def start_at(self, start: LogStartSnapshot) -> None:
         self.segments = [Segment(self.disk, self.directory, start.start)]
         self.end = self.high_watermark = start.start
         self.epochs = Epochs()
         self.epochs.start_at(start.start)
-        self.producers = Producers({key: list(kept) for key, kept in start.producers.items()})
+        self.producers = ProducerState({key: list(kept) for key, kept in start.producers.items()})
         self.durability.start_at(start.start)
         # Below this offset, every replica has dropped what a tombstone deletes.
         self.tombstones_before = 0
@@ -234,7 +234,9 @@ class Log:
 
     def _rebuild_producers(self) -> None:
         names = self.disk.names(self.directory)
-        self.producers = Producers(base.load(self.disk, self.directory, names).producers)
+        self.producers = ProducerState(
+            log_start_snapshot.load(self.disk, self.directory, names).producers
+        )
         unread = []
         for segment in reversed(self.segments):
             saved = checkpoint.load(segment)
@@ -260,7 +262,7 @@ class Log:
         self._remember(run.end, segment, at + len(run.data))
         return run
 
-    def read_committed(self, offset: int, max_bytes: int) -> Buffer:
+    def read_to_high_watermark(self, offset: int, max_bytes: int) -> Buffer:
         """Whole batches for a client, from the one that holds `offset`, and never a marker."""
         limit = self.high_watermark.offset
         if offset >= limit:
@@ -372,7 +374,7 @@ class Log:
         index = Index()
         newest = -1
         for at, found in self.walk(segment, 0, segment.start):
-            if isinstance(found, Header) and not found.is_marker:
+            if isinstance(found, Header) and not found.is_epoch_marker:
                 if at >= index.due_at:
                     index.add(found.base_offset, at, newest)
                 newest = max(newest, found.max_timestamp)

@@ -21,7 +21,7 @@ START = Position(0, 0)
 
 def position_before(header: Header) -> Position:
     """Where a log has to end for this batch to come next."""
-    epoch = header.base_timestamp if header.is_marker else header.epoch
+    epoch = header.base_timestamp if header.is_epoch_marker else header.epoch
     return Position(epoch, header.base_offset)
 
 

@@ -11,20 +11,20 @@ REMEMBERED = 2 * IN_FLIGHT_MAX  # The spare five let most truncations skip a sca
 PRODUCERS_MAX = 4096
 
 
-class Stored(NamedTuple):
+class BatchMetadata(NamedTuple):
     base_offset: int
     end_offset: int
     producer_epoch: int
     base_sequence: int
 
 
-class Producers:
+class ProducerState:
     __slots__ = ("batches",)
 
-    def __init__(self, batches: dict[int, list[Stored]] | None = None) -> None:
+    def __init__(self, batches: dict[int, list[BatchMetadata]] | None = None) -> None:
         self.batches = batches or {}  # The producer that wrote last comes last.
 
-    def original(self, header: Header) -> Stored | None:
+    def find_duplicate(self, header: Header) -> BatchMetadata | None:
         """The batch that this one repeats, or None if it is the next. Any other is refused."""
         history = self.batches.get(header.producer_id)
         expected = 0
@@ -56,7 +56,9 @@ class Producers:
     def add(self, header: Header) -> None:
         base = header.base_offset
         end = base + header.last_offset_delta + 1  # Compaction may have left fewer records.
-        stored = tuple.__new__(Stored, (base, end, header.producer_epoch, header.base_sequence))
+        stored = tuple.__new__(
+            BatchMetadata, (base, end, header.producer_epoch, header.base_sequence)
+        )
         history = self.batches.pop(header.producer_id, None)
         if history is None:
             history = []
@@ -70,7 +72,7 @@ class Producers:
         if len(history) > REMEMBERED:
             del history[0]
 
-    def before(self, offset: int) -> dict[int, list[Stored]]:
+    def before(self, offset: int) -> dict[int, list[BatchMetadata]]:
         older = {
             producer_id: [stored for stored in history if stored.base_offset < offset]
             for producer_id, history in self.batches.items()

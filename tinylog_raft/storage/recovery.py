@@ -15,14 +15,14 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from tinylog_raft.records.batch import HEADER_BYTES, epoch_marker, read_header
-from tinylog_raft.storage import base, checkpoint, damage
+from tinylog_raft.storage import checkpoint, damage, log_start_snapshot
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import PROMISE
 from tinylog_raft.storage.log import Log
+from tinylog_raft.storage.log_end_page import FAILED
 from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.search import Resumption, is_partial, is_torn, resumption
 from tinylog_raft.storage.segment import DELETED, DRAFT, SCAN_BYTES, Hole, Segment, segment_bases
-from tinylog_raft.storage.witness import FAILED
 
 _SECTOR_BYTES = 512
 _TRAILING_ZEROS_MAX = 3  # A sound batch often ends in a few.
@@ -54,13 +54,13 @@ class _Recovery:
         # page nothing tells of one, and a log that is trusted to be synced cannot risk it.
         rewrite = self.noted == FAILED or (self.noted is None and log.durability.promised)
         # A crash may have left these only in the cache, and they are about to justify removals.
-        if base.NAME in names:
-            self.disk.sync(f"{log.directory}/{base.NAME}")
+        if log_start_snapshot.NAME in names:
+            self.disk.sync(f"{log.directory}/{log_start_snapshot.NAME}")
         self.disk.sync(log.directory)
         for name in names:
             if name.endswith((DRAFT, DELETED)):
                 self.disk.remove(f"{log.directory}/{name}")
-        log.start_at(base.load(self.disk, log.directory, names))
+        log.start_at(log_start_snapshot.load(self.disk, log.directory, names))
         unreached = list(segment_bases(names, (".log", checkpoint.STATE)))
         saved = None
         while unreached and unreached[0] <= log.end.offset:

@@ -1,9 +1,9 @@
 """Dropping the beginning of a log, a whole segment at a time."""
 
 from tinylog_raft.errors import StorageError
-from tinylog_raft.storage import base, checked_file, checkpoint
-from tinylog_raft.storage.base import Base
+from tinylog_raft.storage import checked_file, checkpoint, log_start_snapshot
 from tinylog_raft.storage.log import DISK_FULL, Log
+from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import START
 from tinylog_raft.storage.segment import Segment
 
@@ -27,8 +27,8 @@ def expired_until(log: Log, max_age_ms: int | None, max_bytes: int | None) -> in
     return min(offset, log.high_watermark.offset)
 
 
-def base_of(log: Log, first: Segment) -> Base:
-    return Base(first.start, log.producers.before(first.start.offset))
+def base_of(log: Log, first: Segment) -> LogStartSnapshot:
+    return LogStartSnapshot(first.start, log.producers.before(first.start.offset))
 
 
 def _is_before(log: Log, segment: Segment, offset: int) -> bool:
@@ -61,15 +61,15 @@ def drop_before(log: Log, offset: int) -> None:
         log.durability.checkpoint()  # A second witness of where an empty log starts.
 
 
-def reset(log: Log, new_base: Base) -> None:
+def reset(log: Log, new_base: LogStartSnapshot) -> None:
     """Drop everything, to go on from the leader's base."""
     if log.witness:
         log.witness.note(START)
     log.durability.withdraw_promise()
     log.discard(log.segments[::-1])
-    log.disk.remove(f"{log.directory}/{base.NAME}")
+    log.disk.remove(f"{log.directory}/{log_start_snapshot.NAME}")
     log.disk.sync(log.directory)
-    log.start_at(Base())
+    log.start_at(LogStartSnapshot())
     if new_base.start != START:
         if not _save_base(log, new_base):
             raise StorageError("the disk is full")
@@ -78,9 +78,9 @@ def reset(log: Log, new_base: Base) -> None:
         log.witness.note(log.end)
 
 
-def _save_base(log: Log, value: Base) -> bool:
+def _save_base(log: Log, value: LogStartSnapshot) -> bool:
     """On a full disk the file is emptied instead, so that retention can still make room."""
-    path = f"{log.directory}/{base.NAME}"
+    path = f"{log.directory}/{log_start_snapshot.NAME}"
     try:
         checked_file.save(log.disk, path, value)
         is_saved = True

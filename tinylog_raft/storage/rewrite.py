@@ -27,7 +27,7 @@ class Draft:
     def add(self, header: Header, batch: Buffer) -> None:
         segment = self.segment
         assert segment.index
-        if header.is_marker:
+        if header.is_epoch_marker:
             marker = Marker(header.epoch, header.base_offset, segment.start.offset, segment.size)
             self.markers.append(marker)
         elif segment.size >= segment.index.due_at:

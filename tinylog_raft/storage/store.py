@@ -11,10 +11,10 @@ from tinylog_raft.errors import StorageError
 from tinylog_raft.storage import checked_file
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.log import DISK_FULL, Log
+from tinylog_raft.storage.log_end_page import FAILED, LogEndPage, Page, read_page
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.recovery import recover
 from tinylog_raft.storage.segment import DELETED
-from tinylog_raft.storage.witness import FAILED, Page, Witness, read_page
 
 logger = logging.getLogger(__name__)
 
@@ -81,7 +81,7 @@ class LogStore:
             self.trusted.append(partition_id)
 
     def _watch_trusted(self) -> None:
-        self._witness = Witness(self._page, self.start)
+        self._witness = LogEndPage(self._page, self.start)
         self._watched.clear()
         for partition_id in self.trusted:
             self._watch(partition_id)

@@ -9,9 +9,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.errors import TinylogError
-from tinylog_raft.supervisor.local import LocalCluster
+from tinylog_raft.supervisor.local import ClusterSupervisor
 from tinylog_raft.supervisor.ports import reserve_ports
 
 RECORDS_EACH_TIME = 10_000
@@ -25,7 +25,7 @@ def main() -> None:
             tempfile.TemporaryDirectory(prefix="tinylog-demo-") as directory,
             reserve_ports(3) as ports,
         ):
-            cluster = LocalCluster(Path(directory))
+            cluster = ClusterSupervisor(Path(directory))
             try:
                 _demonstrate(cluster, ports[0])
             finally:
@@ -37,7 +37,7 @@ def main() -> None:
         sys.exit(130)
 
 
-def _demonstrate(cluster: LocalCluster, port: int) -> None:
+def _demonstrate(cluster: ClusterSupervisor, port: int) -> None:
     up = "cluster", "up", "--dir", str(cluster.directory), "--port", str(port)
     _say("Start three nodes.")
     brokers = os.environ["TINYLOG_BROKERS"] = _tinylog(*up).strip()
@@ -47,7 +47,7 @@ def _demonstrate(cluster: LocalCluster, port: int) -> None:
     _say(f"Produce {RECORDS_EACH_TIME:,} records.")
     _tinylog("produce", stdin="".join(lines[:RECORDS_EACH_TIME]))
 
-    admin = Admin(brokers.split(","))
+    admin = AdminClient(brokers.split(","))
     leader = admin.describe_topic("log")["partitions"][0]["leader"]
     address = next(node["address"] for node in admin.status()["nodes"] if node["id"] == leader)
     _say(f"Kill the leader, node {leader} at {address}, with SIGKILL.")

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.errors import StartupError, TinylogError
 from tinylog_raft.supervisor.layout import Layout, load_layout, save_layout
 from tinylog_raft.supervisor.members import (
@@ -32,7 +32,7 @@ from tinylog_raft.supervisor.waiting import (
 READY_TIMEOUT_S = 60.0
 
 
-class LocalCluster:
+class ClusterSupervisor:
     def __init__(self, directory: Path) -> None:
         self.directory = directory.resolve()
 
@@ -161,7 +161,7 @@ class LocalCluster:
         # If this fails they stay, since the others may already count on their votes.
         self._wait_until_ready(nodes, self._start_missing(layout, nodes))
 
-    def _remove(self, node: NodeProcess, admin: Admin, progress: Progress) -> None:
+    def _remove(self, node: NodeProcess, admin: AdminClient, progress: Progress) -> None:
         members = admin.status()["nodes"]
         node_id = max(member["id"] for member in members if member["address"] == node.address)
         admin.remove_node(node_id)
@@ -223,8 +223,8 @@ class LocalCluster:
             os.close(descriptor)
 
 
-def _admin(nodes: list[NodeProcess]) -> Admin:
-    return Admin([node.address for node in nodes])
+def _admin(nodes: list[NodeProcess]) -> AdminClient:
+    return AdminClient([node.address for node in nodes])
 
 
 def _controller_address(nodes: list[NodeProcess]) -> str | None:

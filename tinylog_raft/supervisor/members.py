@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterator
 
-from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.errors import UnavailableError
 
 Progress = Callable[[str], None]
@@ -16,21 +16,21 @@ def can_change_members(status: Json) -> bool:
     return "settled" in status
 
 
-def wait_until_gone(admin: Admin, node_id: int, progress: Progress) -> None:
+def wait_until_gone(admin: AdminClient, node_id: int, progress: Progress) -> None:
     for status in _statuses(admin):
         if status["nodes"] and all(node["id"] != node_id for node in status["nodes"]):
             return
         progress(f"Node {node_id} is leaving: {_what_is_left(status)}")
 
 
-def wait_until_settled(admin: Admin, progress: Progress) -> None:
+def wait_until_settled(admin: AdminClient, progress: Progress) -> None:
     for status in _statuses(admin):
         if not can_change_members(status) or status["settled"]:
             return
         progress(f"Waiting for the cluster to settle: {_what_is_left(status)}")
 
 
-def _statuses(admin: Admin) -> Iterator[Json]:
+def _statuses(admin: AdminClient) -> Iterator[Json]:
     """A move takes as long as its data does, so only the cluster's silence ends this."""
     heard_at = time.monotonic()
     while True:

@@ -3,7 +3,7 @@
 import signal
 import time
 
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.errors import StartupError, TinylogError, UnavailableError
 from tinylog_raft.supervisor.pid_file import PidFile
 from tinylog_raft.supervisor.process import NodeProcess
@@ -23,7 +23,7 @@ def obstacle(nodes: list[NodeProcess]) -> TinylogError | None:
     healthy = True
     for node in nodes:
         try:
-            status = Admin([node.address], STATUS_TIMEOUT_S).status()
+            status = AdminClient([node.address], STATUS_TIMEOUT_S).status()
         except UnavailableError:
             return StartupError(f"{node.name} does not answer; see {node.log_path}")
         if status["cluster_id"] is None:

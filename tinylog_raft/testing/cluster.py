@@ -18,7 +18,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Self
 
-from tinylog_raft.client.admin import Admin, Json
+from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.errors import TinylogError, UnavailableError
 from tinylog_raft.security.credentials import NO_CREDENTIALS, Credentials
 from tinylog_raft.supervisor.ports import HOST, reserve_ports
@@ -72,7 +72,7 @@ class Cluster:
         self._new_node = new_node
         founders = list(advertise or listens)
         self.nodes = [new_node(*pair, founders) for pair in zip(listens, founders, strict=True)]
-        self.admin = Admin(listens, credentials=credentials)
+        self.admin = AdminClient(listens, credentials=credentials)
         self.retired: list[Node] = []
         self._note_nodes()
 
@@ -222,9 +222,9 @@ class Cluster:
             for node in (*self.retired, *self.nodes)
         )
 
-    def _responsive(self) -> Admin:
+    def _responsive(self) -> AdminClient:
         listens = [node.listen for node in self.nodes if node.responsive]
-        return Admin(listens or self.admin.brokers, 10.0, self.admin.credentials)
+        return AdminClient(listens or self.admin.brokers, 10.0, self.admin.credentials)
 
     def _members(self) -> dict[int, Node]:
         by_address = {node.address: node for node in (*self.retired, *self.nodes)}

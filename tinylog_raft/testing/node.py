@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from tinylog_raft.client.admin import Admin
+from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.security.credentials import NO_CREDENTIALS, Credentials
 from tinylog_raft.supervisor.command import node_command
 
@@ -35,7 +35,7 @@ class Node:
         self.address = address
         self.peers = list(peers)
         self.settings = dict(settings)
-        self.admin = Admin([listen], 5.0, credentials)
+        self.admin = AdminClient([listen], 5.0, credentials)
         self.paused = False
         self._process_group = process_group
         self._process: subprocess.Popen[bytes] | None = None

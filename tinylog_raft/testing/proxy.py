@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import msgspec
 
-from tinylog_raft.address import split_address
+from tinylog_raft.util.address import split_address
 
 # The endpoints of a link are nodes, by their advertised address, or this.
 CLIENTS = "clients"

@@ -16,9 +16,9 @@ from tinylog_bench.peers.kafka_protocol import KafkaProtocolSystem
 from tinylog_bench.peers.processes import Processes
 from tinylog_bench.peers.system import NODES, TIMEOUT_S, NotInstalledError
 from tinylog_bench.topics import BenchError, metadata
-from tinylog_raft.address import split_address
 from tinylog_raft.supervisor.ports import HOST, reserve_ports
 from tinylog_raft.testing.waiting import wait_for
+from tinylog_raft.util.address import split_address
 
 VERSION = "4.4.0"
 _JAVA_MIN = 17

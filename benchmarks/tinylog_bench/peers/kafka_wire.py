@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 
 from tinylog_bench.peers.system import TIMEOUT_S
 from tinylog_bench.topics import BenchError
-from tinylog_raft.address import split_address
 from tinylog_raft.errors import UnavailableError
+from tinylog_raft.util.address import split_address
 
 _PRODUCE, _FETCH, _INIT_PRODUCER_ID = (0, 7), (1, 6), (22, 1)  # Key and version.
 _ACKS_ALL = -1

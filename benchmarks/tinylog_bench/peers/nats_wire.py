@@ -10,8 +10,8 @@ import msgspec
 
 from tinylog_bench.peers.system import TIMEOUT_S
 from tinylog_bench.topics import BenchError
-from tinylog_raft.address import split_address
 from tinylog_raft.errors import UnavailableError
+from tinylog_raft.util.address import split_address
 
 _CONNECT = b'CONNECT {"verbose":false,"headers":true,"no_responders":true}\r\n'
 

@@ -1,1 +1,1 @@
-"""What `produce` and `consume` are made of: their text formats, and a small Kafka client."""
+"""The text formats of `produce` and `consume`."""

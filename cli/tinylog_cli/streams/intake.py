@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tinylog_cli.streams.topic import Topic
+from tinylog_raft.client.kafka.topic import Topic
 from tinylog_raft.errors import BatchTooLargeError, InvalidRequestError
 from tinylog_raft.records.codec import Record, encode_batch
 from tinylog_raft.records.json_lines import parse_line

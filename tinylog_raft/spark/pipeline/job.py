@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, NamedTuple, Self, TypeVar
 
-from tinylog_raft.client.admin import RETRY_PAUSE_S, Admin, Settings
+from tinylog_raft.client.admin import RETRY_PAUSE_S, AdminClient, Settings
 from tinylog_raft.errors import AccessDeniedError, TinylogError, TopicExistsError, UnknownTopicError
 from tinylog_raft.spark import register
 from tinylog_raft.spark.link import Link
@@ -19,7 +19,7 @@ from tinylog_raft.spark.lookups import Lookups
 from tinylog_raft.spark.options import Options, reading
 from tinylog_raft.spark.planning import Planner, Span
 from tinylog_raft.spark.session import start_session
-from tinylog_raft.units import parse_size
+from tinylog_raft.util.units import parse_size
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -66,7 +66,7 @@ class Job:
         }
         self.access = Options(self.options).access()
         self._master = master
-        self._admin = Admin(brokers, timeout_s)
+        self._admin = AdminClient(brokers, timeout_s)
 
     def __enter__(self) -> Self:
         self.link = Link(self.access)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from tinylog_raft.errors import InvalidSettingError
-from tinylog_raft.toml_file import check_key, read_toml
+from tinylog_raft.util.toml_file import check_key, read_toml
 
 
 def _text(pattern: str, longest: int = 253) -> msgspec.Meta:

@@ -1,0 +1,67 @@
+import asyncio
+import errno
+import threading
+
+import pytest
+
+from tinylog_raft.broker.broker import Broker
+from tinylog_raft.consensus.raft import bootstrap_rows
+from tinylog_raft.consensus.store import RaftStore
+from tinylog_raft.metadata.machine import bootstrap_state
+from tinylog_raft.metadata.state import NodeInfo
+from tinylog_raft.replication.rules import RULES
+from tinylog_raft.storage.disk import LocalDisk
+from tinylog_raft.storage.log_end_page import PAGE_BYTES
+from tinylog_raft.storage.store import LogStore
+
+ADDRESS = "127.0.0.1:1"  # Never listened on or dialled.
+
+
+@pytest.fixture
+def make_broker(tmp_path):
+    store = RaftStore(tmp_path / "raft")
+    state = bootstrap_state("cluster", [NodeInfo(1, "me", ADDRESS)], bytes(16), RULES)
+    store.commit(bootstrap_rows([1], state))
+    logs = LogStore(LocalDisk(), str(tmp_path), bytearray(PAGE_BYTES))
+    yield lambda: Broker(1, ADDRESS, store, logs)
+    store.close()
+
+
+def test_a_sync_that_fails_during_a_stop_is_reported_before_the_logs_close(make_broker):
+    failure = OSError(errno.EIO, "the disk failed")
+    may_fail = threading.Event()
+    reported = []
+
+    def sync():
+        may_fail.wait()
+        raise failure
+
+    async def stop_during_sync():
+        broker = make_broker()
+        broker.in_background(sync, reported.append)
+        broker.stop()
+        assert broker.has_ended
+        threading.Timer(0.2, may_fail.set).start()  # By then, only the threads are waited for.
+        await broker.run()
+        assert reported == [failure]
+        await asyncio.sleep(0)
+
+    asyncio.run(stop_during_sync())
+    assert reported == [failure]
+
+
+def test_nothing_is_acted_on_after_a_failure(make_broker):
+    acted = []
+
+    async def fail():
+        broker = make_broker()
+        broker.in_background(lambda: None, acted.append)
+        broker.after_turn(lambda: acted.append("reply"))
+        broker.fail(AssertionError("a broken rule"))
+        broker.stop()
+        with pytest.raises(AssertionError, match="a broken rule"):
+            await broker.run()
+        await asyncio.sleep(0)
+
+    asyncio.run(fail())
+    assert acted == []

@@ -1,0 +1,1 @@
+"""The asyncio host of the core, and the awaitable API that the front ends call."""

@@ -1,0 +1,292 @@
+"""Administering topics, from any node."""
+
+import asyncio
+import contextlib
+import itertools
+import uuid
+from collections.abc import Iterable
+
+from tinylog_raft.broker.broker import Broker
+from tinylog_raft.core import recovery_plan
+from tinylog_raft.core.core import TICK_S
+from tinylog_raft.core.messages import Inspect, Inspection
+from tinylog_raft.core.partitions import leader_of
+from tinylog_raft.core.recovery_plan import Step
+from tinylog_raft.errors import (
+    ConflictError,
+    InvalidTopicError,
+    OffsetOutOfRangeError,
+    TinylogError,
+    UnavailableError,
+    UnknownOutcomeError,
+)
+from tinylog_raft.metadata import commands
+from tinylog_raft.metadata.liveness import SILENCE_S
+from tinylog_raft.metadata.settings import (
+    Given,
+    Settings,
+    check_topic_name,
+    field_of,
+    is_internal,
+    parse_settings,
+    show_settings,
+)
+from tinylog_raft.metadata.state import NodeId, Partition, Topic
+from tinylog_raft.replication.messages import GiveUp, ReplicaReport
+
+_CONTROLLER_WAIT_S = 3.0
+_COMMIT_WAIT_S = 10.0
+_ANSWER_WAIT_S = 1.0
+_ROLL_CALL_S = 0.04
+_PROGRESS_WAIT_S = 0.3
+
+_Reports = dict[int, dict[NodeId, ReplicaReport]]
+
+
+class ClusterAdmin:
+    def __init__(self, broker: Broker) -> None:
+        self._broker = broker
+        self._core = core = broker.core
+        self._numbers = itertools.count(1)
+        self._asked: dict[tuple[NodeId, int], asyncio.Future[Inspection]] = {}
+        core.on_inspection = self._on_inspection
+
+    def list_topics(self) -> list[dict[str, object]]:
+        state = self._core.state
+        return [
+            {
+                "name": name,
+                "partitions": len(topic.partition_ids),
+                "replicas": len(state.partitions[topic.partition_ids[0]].replicas),
+                "commit": topic.settings.commit,
+            }
+            for name, topic in sorted(state.topics.items())
+            if not is_internal(name)
+        ]
+
+    async def create_topic(self, name: str, given: Given, *, dry_run: bool = False) -> None:
+        check_topic_name(name)
+        settings = Settings(**parse_settings(given))
+        if dry_run:
+            self._core.context.machine.check_new_topic(name, settings)
+        else:
+            await self._change(commands.CreateTopic(name, uuid.uuid4().bytes, settings))
+
+    async def alter_topic(
+        self, name: str, given: Given, *, reset: Iterable[str] = (), dry_run: bool = False
+    ) -> None:
+        """The settings named in `reset`, and not given, return to their defaults."""
+        check_not_internal(name)
+        fields = {field: getattr(Settings(), field) for field in map(field_of, reset)}
+        fields |= parse_settings(given)
+        await self._wait_for_controller()
+        topic = self._core.state.topic(name)
+        if dry_run:
+            self._core.context.machine.check_altered_topic(topic, fields)
+        elif fields.get("replicas", topic.settings.replicas) != topic.settings.replicas:
+            await self.change_members(commands.Reshape(name, topic.uuid, fields))
+        else:
+            await self._change(commands.AlterTopic(name, topic.uuid, fields))
+
+    async def delete_topic(self, name: str) -> None:
+        check_not_internal(name)
+        await self._wait_for_controller()
+        await self._change(commands.DeleteTopic(name, self._core.state.topic(name).uuid))
+
+    async def remove_node(self, node: NodeId, accept_loss: bool) -> None:
+        """Returns once the node is leaving."""
+        await self._wait_for_controller()
+        await self.roll_call()
+        core, context = self._core, self._core.context
+        # A node that has only just died still counts as up, or is in the middle of a failover.
+        for _ in range(round(_CONTROLLER_WAIT_S / TICK_S)):
+            dead = {
+                key
+                for key, member in core.state.members.items()
+                if not context.liveness.is_alive(member, context.now)
+            }
+            is_led = all(partition.leader for partition in core.state.partitions.values())
+            if not any(map(core.state.is_up, dead)) and (is_led or accept_loss):
+                break
+            await asyncio.sleep(TICK_S)
+        await self.change_members(commands.Leave(node, accept_loss))
+
+    async def change_members(self, command: commands.Command) -> None:
+        """For the commands that an older release cannot read."""
+        await self._wait_for_controller()
+        for _ in range(round(SILENCE_S / TICK_S)):  # It may have yet to hear from everyone.
+            if self._core.versions.running_older:
+                await asyncio.sleep(TICK_S)
+        if older := self._core.versions.running_older:
+            raise UnavailableError(f"node {older[0]} runs an older release; upgrade it first")
+        await self._change(command)
+
+    async def moves(self) -> list[dict[str, object]]:
+        moving = [p for p in self._core.state.partitions.values() if p.target]
+        answers = await self.inspect((p.id for p in moving), _PROGRESS_WAIT_S) if moving else {}
+        reports = _by_partition(answers)
+        return [_progress(partition, reports.get(partition.id, {})) for partition in moving]
+
+    async def delete_records(self, name: str, index: int, before: int | None) -> int:
+        """Only on the partition's leader. None is all that is committed. Returns the log start."""
+        check_not_internal(name)
+        leader = leader_of(self._core, name, index)
+        start, end = leader.log_start, leader.committed_end()
+        offset = end if before is None else before
+        if not 0 <= offset <= end:
+            raise OffsetOutOfRangeError(f"{leader.partition.name} ends at {end}, not {offset}")
+        if offset > start:
+            await self._agree(commands.Trim(leader.partition.id, offset, leader.epoch))
+        return max(start, offset)
+
+    async def describe_topic(self, name: str) -> dict[str, object]:
+        reports = await self._reports(name)
+        topic = self._core.state.topic(name)
+        partitions = self._core.state.partitions_of(topic)
+        return {
+            "name": name,
+            "config": show_settings(topic.settings, partitions[0].min_isr),
+            "partitions": [_describe(p, reports.get(p.id, {})) for p in partitions],
+        }
+
+    async def plan_recovery(self, name: str) -> dict[Step, commands.Appoint | GiveUp]:
+        reports = await self._reports(name)
+        partitions = self._core.state.partitions_of(self._core.state.topic(name))
+        plans = (recovery_plan.plan(p, reports.get(p.id, {})) for p in partitions)
+        return dict(itertools.chain.from_iterable(plans))
+
+    async def recover(self, name: str, steps: list[Step]) -> None:
+        possible = await self.plan_recovery(name)
+        if not all(step in possible for step in steps):
+            raise ConflictError(f"{name!r} has changed since that plan was made; look again")
+        for step in steps:
+            action = possible[step]
+            if isinstance(action, commands.Appoint):
+                await self._change(action)
+            elif self._broker.has_ended:
+                break
+            elif step.node == self._core.context.me:
+                self._core.receive(step.node, action)
+                self._broker.end_turn()
+            else:
+                self._broker.send(step.node, action)
+        if set(steps) & set(await self.plan_recovery(name)):
+            raise UnknownOutcomeError(f"the leader has not confirmed it; look at {name!r} again")
+
+    def topic(self, name: str) -> Topic:
+        if self._core.replicas is None and name not in self._core.state.topics:
+            raise UnavailableError(
+                f"this node has yet to join the others, so it cannot tell whether {name!r} exists"
+            )
+        return self._core.state.topic(name)
+
+    async def _wait_for_controller(self) -> None:
+        core = self._core
+        for _ in range(round(_CONTROLLER_WAIT_S / TICK_S)):
+            if core.replicas and core.metadata_log.raft.leader is not None:
+                return
+            await asyncio.sleep(TICK_S)
+        raise UnavailableError(
+            "the cluster has no controller, since too few nodes are up; see `tinylog status`"
+        )
+
+    async def _change(self, command: commands.Command) -> None:
+        await self._agree(command)
+        await self._spread(self._core.metadata_log.applied_index)
+
+    async def _agree(self, command: commands.Command) -> None:
+        await self._wait_for_controller()
+        outcome: asyncio.Future[TinylogError | None] = asyncio.get_running_loop().create_future()
+        self._core.context.requests.add(command, outcome.set_result)
+        self._broker.end_turn()
+        await asyncio.wait([outcome], timeout=_COMMIT_WAIT_S)
+        if not outcome.done():
+            raise UnknownOutcomeError(
+                "the cluster did not agree in time, and may still do so; see `tinylog status`"
+            )
+        if refusal := outcome.result():
+            raise refusal
+
+    async def _spread(self, index: int) -> None:
+        """Give the other nodes a moment to apply it, since the caller may go to one next."""
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_ANSWER_WAIT_S):
+                while any(a.applied_index < index for a in (await self.inspect([])).values()):
+                    await asyncio.sleep(0.002)
+
+    async def _reports(self, name: str) -> _Reports:
+        return _by_partition(await self.inspect(self.topic(name).partition_ids))
+
+    async def roll_call(self) -> None:
+        """Returns once the other nodes have answered, or a dead one has had time to be noticed."""
+        await self.inspect([], _ROLL_CALL_S)
+
+    async def inspect(
+        self,
+        partition_ids: Iterable[int],
+        wait_s: float = _ANSWER_WAIT_S,
+        with_matches: bool = False,
+    ) -> dict[NodeId, Inspection]:
+        """What each node that answers in time says of its replicas."""
+        core, context = self._core, self._core.context
+        request = Inspect(next(self._numbers), list(partition_ids), with_matches)
+        asked: dict[NodeId, asyncio.Future[Inspection]] = {}
+        for node, member in core.state.members.items():
+            if node != context.me and context.liveness.is_alive(member, context.now):
+                asked[node] = self._asked[node, request.number] = asyncio.Future()
+                self._broker.send(node, request)
+        try:
+            if asked:
+                await asyncio.wait(asked.values(), timeout=wait_s)
+        finally:
+            for node in asked:
+                self._asked.pop((node, request.number), None)
+        answers = {node: future.result() for node, future in asked.items() if future.done()}
+        return answers | {context.me: core.inspect(request)}
+
+    def _on_inspection(self, node: NodeId, answer: Inspection) -> None:
+        if future := self._asked.pop((node, answer.number), None):
+            future.set_result(answer)
+
+
+def check_not_internal(topic: str) -> None:
+    if is_internal(topic):
+        raise InvalidTopicError(f"{topic!r} is internal: clients may read it, but not change it")
+
+
+def _by_partition(answers: dict[NodeId, Inspection]) -> _Reports:
+    reports: _Reports = {}
+    for node, answer in sorted(answers.items()):
+        for report in answer.replicas:
+            reports.setdefault(report.partition_id, {})[node] = report
+    return reports
+
+
+def _progress(partition: Partition, reports: dict[NodeId, ReplicaReport]) -> dict[str, object]:
+    start = partition.log_start
+    ends = {node: max(report.end.offset - start, 0) for node, report in reports.items()}
+    total = max(ends.values(), default=0)
+    return {
+        "topic": partition.topic,
+        "partition": partition.index,
+        "source": partition.former or partition.replicas,
+        "target": partition.target,
+        "copied": min((ends.get(node, 0) for node in partition.learners), default=total),
+        "total": total,
+    }
+
+
+def _describe(partition: Partition, reports: dict[NodeId, ReplicaReport]) -> dict[str, object]:
+    report = reports.get(partition.leader or 0)
+    return {
+        "partition": partition.index,
+        "leader": partition.leader,
+        "epoch": partition.epoch,
+        "replicas": partition.replicas,
+        "isr": partition.isr,
+        "elr": partition.elr,
+        "suspects": partition.suspects,
+        "log_start": report.log_start if report else None,
+        "high_watermark": report.high_watermark.offset if report else None,
+        "possible_loss": partition.forced._asdict() if partition.forced else None,
+    }

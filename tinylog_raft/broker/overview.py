@@ -1,0 +1,52 @@
+"""Every replica of the cluster at one moment, as the dashboard draws it."""
+
+from tinylog_raft.broker.admin import ClusterAdmin
+from tinylog_raft.broker.broker import Broker
+from tinylog_raft.metadata.settings import is_internal
+from tinylog_raft.metadata.state import NodeId, Partition
+from tinylog_raft.replication.messages import ReplicaReport
+
+_ANSWER_WAIT_S = 0.5
+
+
+async def overview(broker: Broker, admin: ClusterAdmin) -> dict[str, object]:
+    core = broker.core
+    answers = await admin.inspect(core.state.partitions, _ANSWER_WAIT_S, with_matches=True)
+    reports = {node: {r.partition_id: r for r in a.replicas} for node, a in answers.items()}
+    rows = []
+    for key, partition in core.state.partitions.items():
+        found = {n: reports[n][key] for n in partition.replicas if key in reports.get(n, ())}
+        from_leader = answers.get(partition.leader or 0)
+        matches = from_leader.matches.get(key, {}) if from_leader else {}
+        commit = core.state.topics[partition.topic].settings.commit
+        rows.append(_row(partition, commit, found, matches))
+    started_ms = broker.metrics.started_ms  # The core learns the time only at its first tick.
+    events = [e._asdict() | {"at_ms": max(e.at_ms, started_ms)} for e in core.events.recent]
+    return {"node": core.context.me, "partitions": rows, "events": events}
+
+
+def _row(
+    partition: Partition,
+    commit: str,
+    reports: dict[NodeId, ReplicaReport],
+    matches: dict[NodeId, int],
+) -> dict[str, object]:
+    # The leader's figures come first: they are of one instant, and cover a silent follower too.
+    ends = {node: report.end.offset for node, report in reports.items()} | matches
+    report = reports.get(partition.leader or 0)
+    if report and report.high_watermark.epoch != partition.epoch:
+        report = None
+    return {
+        "id": partition.id,
+        "topic": partition.topic,
+        "index": partition.index,
+        "internal": is_internal(partition.topic),
+        "commit": commit,
+        "leader": partition.leader,
+        "epoch": partition.epoch,
+        "isr": partition.isr,
+        "min_isr": partition.min_isr,
+        "start": report.log_start if report else None,
+        "committed": report.high_watermark.offset if report else None,
+        "ends": [(node, ends.get(node)) for node in sorted(partition.replicas)],
+    }

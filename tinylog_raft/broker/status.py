@@ -1,0 +1,147 @@
+"""How the cluster looks from one node, and what to do about it."""
+
+from collections.abc import Callable
+
+from tinylog_raft.core.core import Core
+from tinylog_raft.metadata.state import NodeInfo, NodeState, Partition
+from tinylog_raft.metadata.voters import voters_wanted
+from tinylog_raft.records.codec import COMPILED
+
+_NAMED_MAX = 5
+_SHOWN_STATES = {
+    NodeState.NEW: "starting",
+    NodeState.UP: "up",
+    NodeState.DOWN: "down",
+    NodeState.STOPPING: "stopping",
+    NodeState.STOPPED: "down",
+}
+
+
+def status_before_bootstrap(problem: str) -> dict[str, object]:
+    return _status(None, None, [], [problem], [], settled=False)
+
+
+def status(core: Core, is_external: bool = False) -> dict[str, object]:
+    raft, members = core.metadata_log.raft, core.state.members.values()
+    states = {member.id: shown_state(core, member) for member in members}
+    nodes: list[dict[str, object]] = [
+        {
+            "id": m.id,
+            "address": m.address_for(is_external),
+            "state": states[m.id],
+            "voter": m.id in raft.voters,
+            "roles": m.roles,
+            "rack": m.rack or None,
+            "leaving": m.leaving,
+        }
+        for m in members
+    ]
+    problems = []
+    for member in members:
+        name = f"node {member.id} at {member.address}"
+        if states[member.id] == "up":
+            problems += [f"{name}: {line}" for line in core.troubles.get(member.id, [])]
+        elif member.leaving:
+            problems.append(f"{name} is down, and is being removed{_obstacle(core, member)}")
+        elif states[member.id] == "down" and raft.leader is None:
+            problems.append(f"{name} is down; start it again")
+        elif states[member.id] == "down":
+            problems.append(
+                f"{name} is down; start it again, or if it is gone for good, "
+                f"run `tinylog node remove {member.id}`"
+            )
+        else:
+            problems.append(f"{name} is {states[member.id]}")
+    if raft.leader is None:
+        problems.append(
+            f"there is no controller: it takes {len(raft.voters) // 2 + 1} of the "
+            f"{len(raft.voters)} voters to choose one, and until then no leader can be replaced; "
+            "if too many are gone for good, see `tinylog node recover`"
+        )
+    partitions = list(core.state.partitions.values())
+    problems += _partition_problems(partitions, lambda node: states[node] == "up")
+    warnings = [
+        f"{p.name}: no replica was known to be complete in epoch {p.forced.epoch}; records from "
+        f"offset {p.forced.offset} on may have been lost then"
+        for p in partitions
+        if p.forced and p.is_led_by_force
+    ]
+    if len(warnings) > _NAMED_MAX:
+        warnings[_NAMED_MAX:] = [f"and likewise {len(warnings) - _NAMED_MAX} more partitions"]
+    return _status(core.state.cluster_id, raft.leader, nodes, problems, warnings, is_settled(core))
+
+
+def _obstacle(core: Core, member: NodeInfo) -> str:
+    held = [p for p in core.state.partitions.values() if member.id in p.replicas]
+    if not member.lost and any(partition.leader is None for partition in held):
+        return (
+            ", but may have the only copy of some records; start it on its old disk, or give "
+            f"them up with `tinylog node remove {member.id} --accept-loss`"
+        )
+    return f"; {len(held)} replicas are still to be rebuilt"
+
+
+def is_settled(core: Core) -> bool:
+    """Nothing is moving or about to: not members, voters, replicas or leaders."""
+    state, voters = core.state, core.metadata_log.raft.voters
+    if core.replicas is None or state.wants_balancing or len(state.staying) < len(state.members):
+        return False
+    if not all(member.incarnation for member in state.members.values()):
+        return False
+    return len(voters) == voters_wanted(len(state.members)) and all(
+        not p.target and (p.leader == p.replicas[0] or p.replicas[0] not in p.isr)
+        for p in state.partitions.values()
+    )
+
+
+def shown_state(core: Core, member: NodeInfo) -> str:
+    """The metadata cannot change without a quorum, so what this node hears comes first."""
+    context = core.context
+    if member.id == context.me and core.replicas is None:
+        return "starting"
+    alive = context.liveness.is_alive(member, context.now)
+    return _SHOWN_STATES[member.state] if alive else "down"
+
+
+def _partition_problems(partitions: list[Partition], is_up: Callable[[int], bool]) -> list[str]:
+    groups: dict[str, list[str]] = {}
+    for partition in partitions:
+        in_sync = sum(map(is_up, partition.isr))
+        if partition.leader is None or not is_up(partition.leader):
+            what = (
+                "no leader; start the missing nodes, or if they are gone for good see "
+                "`tinylog topic recover`"
+            )
+        elif in_sync < partition.min_isr:
+            what = "too few replicas in sync, so writes are refused until more return"
+        elif in_sync < min(map(len, partition.replica_sets)):
+            what = "not every replica is in sync; writes go on"
+        else:
+            continue
+        groups.setdefault(what, []).append(partition.name)
+    lines = []
+    for what, names in groups.items():
+        more = f" and {len(names) - _NAMED_MAX} more" if len(names) > _NAMED_MAX else ""
+        lines.append(f"{', '.join(names[:_NAMED_MAX])}{more}: {what}")
+    return lines
+
+
+def _status(
+    cluster_id: str | None,
+    controller: int | None,
+    nodes: list[dict[str, object]],
+    problems: list[str],
+    warnings: list[str],
+    settled: bool,
+) -> dict[str, object]:
+    return {
+        "healthy": not problems,
+        "settled": settled,
+        "cluster_id": cluster_id,
+        "controller": controller,
+        "nodes": nodes,
+        "problems": problems,
+        "warnings": warnings,
+        "moves": [],
+        "codec": "compiled" if COMPILED else "python",
+    }

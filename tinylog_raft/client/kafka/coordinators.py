@@ -1,0 +1,87 @@
+"""Reaching groups' coordinators, which are the leaders of an internal topic."""
+
+import threading
+import time
+from contextlib import suppress
+from typing import TypeVar
+
+from tinylog_raft import errors
+from tinylog_raft.client.admin import AdminClient, Json
+from tinylog_raft.client.kafka import group_requests
+from tinylog_raft.client.kafka.exchange import Exchange, ask_once
+from tinylog_raft.client.kafka.group_requests import GroupRequest
+from tinylog_raft.client.kafka.requests import Answer
+from tinylog_raft.client.kafka.topic import CREATION_POLL_S, Topic
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.groups import NAME_LENGTH_MAX, TOPIC
+from tinylog_raft.records.partitioning import partition_for_key
+
+T = TypeVar("T")
+
+_NOT_AUTHORIZED = 30
+_REFUSALS: dict[int, str] = {
+    Code.INCONSISTENT_GROUP_PROTOCOL: "its members do not all offer the `range` assignor",
+    Code.UNKNOWN_MEMBER_ID: "it has members; stop them first",
+    Code.NON_EMPTY_GROUP: "it has members; stop them first",
+    Code.GROUP_ID_NOT_FOUND: "it does not exist; see `tinylog group list`",
+    Code.GROUP_MAX_SIZE_REACHED: "it is full",
+    _NOT_AUTHORIZED: "this needs a user with the role admin",
+}
+
+
+def group_name(text: str) -> str:
+    """A click type."""
+    if not 0 < len(text) <= NAME_LENGTH_MAX:
+        raise ValueError(f"a group's name has 1 to {NAME_LENGTH_MAX} characters")
+    try:
+        text.encode()
+    except UnicodeError:
+        raise ValueError("a group's name has to be UTF-8") from None
+    return text
+
+
+def refused(group: str, error: int) -> errors.TinylogError:
+    why = _REFUSALS.get(error, f"Kafka error {error}")
+    return errors.TinylogError(f"group {group!r} refused: {why}")
+
+
+class Coordinators(Topic):
+    """Without `create`, raises UnknownTopicError if the cluster has never had a group."""
+
+    def __init__(self, brokers: list[str], timeout_s: float, *, create: bool) -> None:
+        super().__init__(TOPIC, brokers, timeout_s, create=create)
+
+    def ask(self, group: str, request: GroupRequest[T]) -> Answer[T]:
+        partition = partition_for_key(group.encode(), self.partition_count)
+        return next(iter(Exchange(self, request, [partition])))
+
+    def get(self, group: str, request: GroupRequest[T]) -> T:
+        _, error, value = self.ask(group, request)
+        if error:
+            raise refused(group, error)
+        return value
+
+    def names(self) -> list[str]:
+        listed = ask_once(self, group_requests.names(), list(range(self.partition_count)))
+        return sorted(set().union(*listed.values()))
+
+    def timed_out(self, partition: int, trouble: str) -> errors.UnavailableError:
+        return errors.UnavailableError(
+            f"gave up on a group's coordinator after {self.timeout_s:g}s: {trouble}; "
+            + self._diagnosis()
+        )
+
+    def _create(self, admin: AdminClient) -> Json:
+        def seek(address: str) -> None:
+            with suppress(OSError):
+                self.connections.call(address, group_requests.find_coordinator(""))
+
+        deadline, pause_s = time.monotonic() + self.timeout_s, CREATION_POLL_S
+        while time.monotonic() < deadline:
+            for address in self.leaders.nodes():  # Any of them may be paused.
+                threading.Thread(target=seek, args=[address], daemon=True).start()
+            time.sleep(pause_s)
+            pause_s = min(2 * pause_s, 1.0)
+            with suppress(errors.UnknownTopicError):
+                return admin.describe_topic(self.name)
+        raise self.timed_out(0, "there is none yet")

@@ -1,0 +1,172 @@
+"""The Kafka requests that go to a group's coordinator, each in the one version that we use.
+
+Each is a message and a function that reads its reply into an error code and a value.
+"""
+
+import struct
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+from tinylog_raft.client.kafka.requests import Answer
+from tinylog_raft.client.kafka.wire import Message, Reply, array, string
+from tinylog_raft.protocol.groups import Caller, Joined, Subscriber, TopicPartition
+from tinylog_raft.protocol.subscriptions import CONSUMER
+
+T = TypeVar("T")
+
+ASSIGNOR = "range"  # Java, librdkafka and kafka-python offer it too, by default.
+SESSION_S = 10
+REBALANCE_S = 30
+
+
+@dataclass
+class GroupRequest(Generic[T]):
+    message: Message
+    read: Callable[[Reply], tuple[int, T]]
+    idle_s: float = 0.0
+
+    def encode(self, topic: str, partitions: list[int]) -> Message:
+        return self.message
+
+    def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[T]]:
+        error, value = self.read(reply)
+        return (Answer(partition, error, value) for partition in partitions)
+
+
+class GroupMember(NamedTuple):
+    id: str
+    client_id: str
+    host: str
+    partitions: list[TopicPartition]
+
+
+class Description(NamedTuple):
+    state: str
+    assignor: str
+    members: list[GroupMember]
+
+
+def _blob(data: bytes) -> bytes:
+    return struct.pack(">i", len(data)) + data
+
+
+def _from(group: str, caller: Caller) -> bytes:
+    return string(group) + struct.pack(">i", caller.generation) + string(caller.member_id)
+
+
+def _only_error(reply: Reply) -> tuple[int, None]:
+    return reply.numbers("h")[0], None
+
+
+def find_coordinator(group: str) -> Message:
+    return Message(10, 0, string(group))
+
+
+def join(group: str, member_id: str, topic: str) -> GroupRequest[Joined]:
+    def read(reply: Reply) -> tuple[int, Joined]:
+        _throttle, error, generation = reply.numbers("ihi")
+        protocol, leader, given_id = reply.text(), reply.text(), reply.text()
+        members = [Subscriber(reply.text(), None, bytes(reply.blob())) for _ in reply.items()]
+        return error, Joined(given_id, generation, protocol, leader, members)
+
+    subscription = struct.pack(">h", 0) + array([string(topic)]) + _blob(b"")
+    body = string(group) + struct.pack(">ii", SESSION_S * 1000, REBALANCE_S * 1000)
+    body += string(member_id) + string(CONSUMER) + array([string(ASSIGNOR) + _blob(subscription)])
+    return GroupRequest(Message(11, 4, body), read, idle_s=1.0)
+
+
+def sync(
+    group: str, caller: Caller, shares: Mapping[str, Mapping[str, range]]
+) -> GroupRequest[list[TopicPartition]]:
+    def read(reply: Reply) -> tuple[int, list[TopicPartition]]:
+        return reply.numbers("h")[0], _read_share(reply.blob())
+
+    def encoded(share: Mapping[str, range]) -> bytes:
+        topics = [string(t) + array([struct.pack(">i", p) for p in share[t]]) for t in share]
+        return struct.pack(">h", 0) + array(topics) + _blob(b"")
+
+    items = [string(member) + _blob(encoded(share)) for member, share in shares.items()]
+    return GroupRequest(Message(14, 0, _from(group, caller) + array(items)), read, idle_s=1.0)
+
+
+def _read_share(data: memoryview) -> list[TopicPartition]:
+    share = Reply(bytes(data))
+    places = []
+    try:
+        share.numbers("h")
+        for _ in share.items():
+            topic = share.text()
+            places += [TopicPartition(topic, *share.numbers("i")) for _ in share.items()]
+    except struct.error:  # A leader may give a member no bytes at all.
+        return []
+    return places
+
+
+def heartbeat(group: str, caller: Caller) -> GroupRequest[None]:
+    return GroupRequest(Message(12, 0, _from(group, caller)), _only_error)
+
+
+def leave(group: str, member_id: str) -> GroupRequest[None]:
+    return GroupRequest(Message(13, 0, string(group) + string(member_id)), _only_error)
+
+
+def commit(
+    group: str, caller: Caller, topic: str, offsets: Mapping[int, int]
+) -> GroupRequest[None]:
+    def read(reply: Reply) -> tuple[int, None]:
+        reply.numbers("i")
+        return max((reply.numbers("ih")[1] for _ in reply.partitions()), default=0), None
+
+    items = [struct.pack(">iq", *item) + string("") for item in offsets.items()]
+    body = _from(group, caller) + array([string(topic) + array(items)])
+    return GroupRequest(Message(8, 5, body), read)
+
+
+def offsets(group: str) -> GroupRequest[dict[TopicPartition, int]]:
+    def read(reply: Reply) -> tuple[int, dict[TopicPartition, int]]:
+        found = {}
+        for _ in reply.items():
+            topic = reply.text()
+            for _ in reply.items():
+                partition, offset = reply.numbers("iq")
+                reply.text()  # The committer's note.
+                reply.numbers("h")
+                if offset >= 0:
+                    found[TopicPartition(topic, partition)] = offset
+        return reply.numbers("h")[0], found
+
+    every_topic = struct.pack(">i", -1)
+    return GroupRequest(Message(9, 2, string(group) + every_topic), read)
+
+
+def describe(group: str) -> GroupRequest[Description]:
+    def read(reply: Reply) -> tuple[int, Description]:
+        _count, error = reply.numbers("ih")
+        _name, state, protocol_type, assignor = (reply.text() for _ in range(4))
+        members = []
+        for _ in reply.items():
+            member_id, client_id, host = (reply.text() for _ in range(3))
+            _subscription, share = reply.blob(), reply.blob()
+            places = _read_share(share) if protocol_type == CONSUMER else []
+            members.append(GroupMember(member_id, client_id, host.removeprefix("/"), places))
+        return error, Description(state, assignor, members)
+
+    return GroupRequest(Message(15, 0, array([string(group)])), read)
+
+
+def names() -> GroupRequest[list[str]]:
+    def read(reply: Reply) -> tuple[int, list[str]]:
+        (error,) = reply.numbers("h")
+        return error, [(reply.text(), reply.text())[0] for _ in reply.items()]
+
+    return GroupRequest(Message(16, 0, b""), read)
+
+
+def delete(group: str) -> GroupRequest[None]:
+    def read(reply: Reply) -> tuple[int, None]:
+        reply.numbers("ii")
+        reply.text()
+        return _only_error(reply)
+
+    return GroupRequest(Message(42, 0, array([string(group)])), read)

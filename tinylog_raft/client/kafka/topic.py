@@ -1,0 +1,86 @@
+"""One topic of a running cluster, as a client knows it."""
+
+import time
+from contextlib import suppress
+
+from tinylog_raft import errors
+from tinylog_raft.client.admin import AdminClient, Json
+from tinylog_raft.client.kafka.leaders import Leaders
+from tinylog_raft.client.kafka.requests import INVALID_TOPIC, NOT_AUTHORIZED
+from tinylog_raft.client.kafka.wire import Connections
+
+DEFAULT_TOPIC = "log"
+
+CREATION_POLL_S = 0.05
+FIRST_VIEW_WAIT_S = 0.25
+STATUS_TIMEOUT_S = 2.0
+
+
+class Topic:
+    def __init__(self, name: str, brokers: list[str], timeout_s: float, *, create: bool) -> None:
+        self.name = name
+        self.timeout_s = timeout_s
+        admin = AdminClient(brokers, timeout_s)
+        self.connections = Connections(admin.credentials)
+        self.leaders = Leaders(name, brokers, self.connections)
+        try:
+            description = admin.describe_topic(name)
+        except errors.UnknownTopicError:
+            if not create:
+                raise
+            description = self._create(admin)
+        self.partition_count = len(description["partitions"])
+        self.max_batch_bytes: int = description["config"]["max_batch_bytes"]
+        self.leaders.refresh().wait(FIRST_VIEW_WAIT_S)
+
+    def check_partition(self, partition: int) -> None:
+        if partition >= self.partition_count:
+            last = self.partition_count - 1
+            existing = f"partitions 0 to {last}" if last else "only partition 0"
+            raise errors.InvalidPartitionsError(
+                f"there is no partition {partition}: topic {self.name!r} has {existing}"
+            )
+
+    def refused(self, partition: int, error: int, explanation: str = "") -> errors.TinylogError:
+        if error in NOT_AUTHORIZED:
+            explanation = "this needs a user with the role write"
+        explanation = explanation or f"Kafka error {error}; see the log of the partition's leader"
+        return errors.TinylogError(f"{self.name}/{partition} refused: {explanation}")
+
+    def timed_out(self, partition: int, trouble: str) -> errors.UnavailableError:
+        return errors.UnavailableError(
+            f"gave up on {self.name}/{partition} after {self.timeout_s:g}s: {trouble}; "
+            + self._diagnosis()
+        )
+
+    def _diagnosis(self) -> str:
+        try:
+            problems = AdminClient(self.leaders.nodes(), STATUS_TIMEOUT_S).status()["problems"]
+        except errors.AccessDeniedError as error:
+            return str(error)
+        except errors.TinylogError:
+            return "no node answers; check that the cluster is running"
+        return "; ".join([*problems[:3], "see `tinylog status`"])
+
+    def _create(self, admin: AdminClient) -> Json:
+        """As Kafka clients do it, so that the cluster's `auto_create_topics` is obeyed."""
+        deadline = time.monotonic() + self.timeout_s
+        while time.monotonic() < deadline:
+            self.leaders.refresh(create_topic=True)
+            time.sleep(CREATION_POLL_S)
+            with suppress(errors.UnknownTopicError):
+                return admin.describe_topic(self.name)
+            if any(view.error == INVALID_TOPIC for view in self.leaders.views()):
+                raise errors.InvalidTopicError(
+                    f"{self.name!r} is not a topic name; use up to 249 letters, digits, "
+                    "dots, dashes and underscores"
+                )
+            if self.leaders.topic_is_unknown():
+                or_role = " or this user may not write" if admin.credentials.user else ""
+                raise errors.UnknownTopicError(
+                    f"there is no topic {self.name!r}, and auto_create_topics is off{or_role}; "
+                    f"run `tinylog topic create {self.name}`"
+                )
+        raise errors.UnavailableError(
+            f"topic {self.name!r} was not created within {self.timeout_s:g}s; {self._diagnosis()}"
+        )

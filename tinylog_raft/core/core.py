@@ -1,0 +1,283 @@
+"""One node with no I/O of its own: inputs go in, and effects go out through a `Host`.
+
+After any inputs, the host calls `flush`. What they caused leaves then, in as few messages and
+syncs as will do.
+"""
+
+import logging
+import random
+from collections.abc import Callable, Mapping
+
+from tinylog_raft.core import reports
+from tinylog_raft.core.events import Events
+from tinylog_raft.core.host import Host
+from tinylog_raft.core.messages import Heartbeat, Inspect, Inspection, PeerMessage, Propose
+from tinylog_raft.core.metadata_log import MetadataLog
+from tinylog_raft.core.reconciler import Reconciler
+from tinylog_raft.core.shutdown import ControlledShutdown
+from tinylog_raft.core.versions import PROTOCOL, Versions
+from tinylog_raft.metadata.commands import Describe
+from tinylog_raft.metadata.controller import Controller, LogEndReport
+from tinylog_raft.metadata.liveness import HEARTBEAT_S, Liveness
+from tinylog_raft.metadata.machine import MetadataStateMachine
+from tinylog_raft.metadata.requests import Requests
+from tinylog_raft.metadata.state import ClusterState, NodeId, NodeState
+from tinylog_raft.replication.cleaner import Cleaner
+from tinylog_raft.replication.context import Context, NodeSettings
+from tinylog_raft.replication.messages import (
+    Copy,
+    GiveUp,
+    LogEndReports,
+    Message,
+    ReplicaFetchRequest,
+    ReplicaFetchResponse,
+    SessionLost,
+    WantCopy,
+)
+from tinylog_raft.replication.repair import Repair
+from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.replication.rules import RULES
+from tinylog_raft.storage.store import LogStore
+
+logger = logging.getLogger(__name__)
+
+TICK_S = 0.05
+# A node that was itself stalled must not conclude that everyone else was silent.
+_TICK_MAX_S = 0.2
+
+
+class Core:
+    def __init__(
+        self,
+        me: NodeId,
+        address: str,
+        raft_rows: Mapping[bytes, bytes],
+        store: LogStore,
+        host: Host,
+        rng: random.Random,
+        profile: NodeSettings,
+    ) -> None:
+        self.context = Context(
+            me, host, MetadataStateMachine(RULES), Liveness(me), Requests(), profile
+        )
+        self.metadata_log = MetadataLog(self.context, host, store, address, raft_rows, rng)
+        self.replicas: Replicas | None = None  # None until this start is registered.
+        self.troubles: dict[NodeId, list[str]] = {}
+        self.on_inspection: Callable[[NodeId, Inspection], None] | None = None
+        self.shutdown: ControlledShutdown | None = None
+        self.is_removed = False
+        self.events = Events(self.context)
+        self.versions = Versions(self.context)
+        self._reconciler = Reconciler(self.context, self.metadata_log)
+        self._host = host
+        self._store = store
+        self._repair: Repair | None = None
+        self._cleaner: Cleaner | None = None
+        self._controller = Controller(self.context.machine, self.context.liveness)
+        self._heartbeat_at = 0.0
+        self._seen_index = 0
+        self._seen_controller: NodeId | None = None
+        self._seen_states: dict[NodeId, NodeState] = {}
+        self._metadata_is_stirred = True  # False lets the record path skip all of it.
+
+    @property
+    def state(self) -> ClusterState:
+        return self.context.machine.state
+
+    def receive(self, sender: NodeId, message: PeerMessage) -> None:
+        replicas = self.replicas
+        if not self._is_peer(sender):
+            # The controller may be a node whose joining this one has yet to hear of, from it.
+            if not (isinstance(message, Message) or self.state.was_removed(sender)):
+                self._receive_other(sender, message)
+        elif type(message) is ReplicaFetchRequest:
+            if replicas:
+                replicas.on_fetch(sender, message)
+        elif type(message) is ReplicaFetchResponse:
+            if replicas:
+                replicas.on_fetched(sender, message)
+        else:
+            self._receive_other(sender, message)
+
+    def _is_peer(self, node: NodeId) -> bool:
+        if self.metadata_log.applied_index != self._seen_index:
+            self._on_applied()
+        member = self.context.machine.state.members.get(node)
+        return member is not None and not member.lost
+
+    def _receive_other(self, sender: NodeId, message: PeerMessage) -> None:
+        context = self.context
+        self._metadata_is_stirred = True
+        match message:
+            case Heartbeat():
+                context.liveness.heard(sender, message.incarnation, context.now)
+                self.troubles[sender] = message.troubles
+                self.versions.heard(sender, message.protocol)
+            case Propose():
+                self.metadata_log.on_propose(sender, message.entry)
+            case LogEndReports():
+                self._on_log_ends(sender, message.reports)
+            case Inspect():
+                self._host.send(sender, self.inspect(message))
+            case Inspection() if self.on_inspection:
+                self.on_inspection(sender, message)
+            case SessionLost() if self.replicas:
+                self.replicas.on_session_lost(sender, message)
+            case WantCopy() | Copy() | GiveUp() if self._repair:
+                self._repair.on_message(sender, message)
+            case _ if not isinstance(message, Message):
+                self.metadata_log.raft.receive(sender, message, context.now)
+
+    def inspect(self, request: Inspect) -> Inspection:
+        found = reports.replicas(self.context, self.replicas, request.partition_ids)
+        matches = (
+            reports.matches(self.replicas, request.partition_ids) if request.with_matches else {}
+        )
+        return Inspection(request.number, self.metadata_log.applied_index, found, matches)
+
+    def on_refused(self, node: NodeId) -> None:
+        """Its port refused a connection, so its process is most likely gone."""
+        if not self._is_peer(node):
+            return
+        context, member = self.context, self.state.members[node]
+        is_news = not context.liveness.is_gone(member, context.now)
+        context.liveness.refused(member, context.now)
+        self.metadata_log.raft.peer_gone(node, context.now)
+        self._metadata_is_stirred = True
+        if is_news and self.replicas:
+            self.replicas.reconcile()
+
+    def on_connected(self, node: NodeId) -> None:
+        """A link for records is open again, and what was in flight on the last one is lost."""
+        if self._is_peer(node) and self.replicas:
+            self.replicas.on_connected(node)
+
+    def on_receiving(self, node: NodeId) -> None:
+        if self._is_peer(node) and self.replicas:
+            self.replicas.on_receiving(node)
+
+    def begin_stopping(self) -> ControlledShutdown:
+        self.shutdown = self.shutdown or ControlledShutdown(
+            self.context, self.metadata_log, self.replicas
+        )
+        self._metadata_is_stirred = True
+        return self.shutdown
+
+    def tick(self, elapsed_s: float, wall_ms: int) -> None:
+        context = self.context
+        if not self._is_peer(context.me):
+            return
+        context.wall_ms = wall_ms
+        context.now += min(elapsed_s, _TICK_MAX_S)
+        self.metadata_log.raft.tick(context.now)
+        self._metadata_is_stirred = True
+        if self.replicas and self._repair and self._cleaner:
+            self.replicas.tick()
+            self._repair.scrub_some()
+            self._cleaner.tick(is_late=elapsed_s > 2 * TICK_S)
+        if context.now >= self._heartbeat_at:
+            self._heartbeat_at = context.now + HEARTBEAT_S - TICK_S / 2
+            self._beat()
+
+    def _beat(self) -> None:
+        context = self.context
+        if self.replicas and self._repair:
+            self.replicas.reconcile()
+            self._repair.ask_for_copies()
+            self.replicas.has_new_log_ends = True
+            self.troubles[context.me] = reports.troubles(self.state, self.replicas)
+            if not self.versions.maybe_older:
+                self._reconcile_membership()
+        heartbeat = Heartbeat(context.incarnation, self.troubles.get(context.me, []), PROTOCOL)
+        for node in self.state.members:
+            if node != context.me:
+                self._host.send(node, heartbeat)
+
+    def _reconcile_membership(self) -> None:
+        context, member = self.context, self.metadata_log.member
+        described = context.profile.rack, context.profile.external
+        if (member.rack, member.external) != described and context.requests.is_idle:
+            context.requests.add(Describe(context.me, *described))
+        if self.metadata_log.raft.is_settled and not self.shutdown:
+            self._reconciler.reconcile([node for node, lines in self.troubles.items() if lines])
+
+    def flush(self) -> None:
+        if self.metadata_log.applied_index != self._seen_index:
+            self._on_applied()
+        if self.replicas:
+            self.replicas.flush()
+        if self._metadata_is_stirred or self.metadata_log.is_busy:
+            self._metadata_is_stirred = False
+            self._flush_metadata()
+
+    def _flush_metadata(self) -> None:
+        metadata_log = self.metadata_log
+        while True:
+            if metadata_log.applied_index != self._seen_index:
+                self._on_applied()
+            if metadata_log.is_removed:
+                return
+            if metadata_log.raft.leader != self._seen_controller:
+                self._on_new_controller()
+            self._send_log_ends()
+            if metadata_log.raft.is_settled:
+                metadata_log.decide(self._controller.decide(self.context.now))
+            if self.shutdown:
+                self.shutdown.advance()
+            metadata_log.flush()
+            if metadata_log.applied_index == self._seen_index:
+                return
+
+    def _on_applied(self) -> None:
+        self._seen_index = self.metadata_log.applied_index
+        self._metadata_is_stirred = True
+        self.is_removed = self.metadata_log.is_removed
+        if self.is_removed and self.context.me in self.state.members:
+            self.replicas = None  # Given up as lost: its logs stay as they are.
+            return
+        changed = self.context.machine.take_changed()
+        self.events.on_changed(changed, is_replay=self.replicas is None)
+        if self.replicas:
+            self.replicas.update(changed)
+        elif self.context.incarnation and not self.shutdown:
+            self.replicas = Replicas(self.context, self._store)
+            self._repair = Repair(self.context, self.replicas)
+            self._cleaner = Cleaner(self.context, self.replicas)
+            self._heartbeat_at = 0.0
+            logger.info("ready, as node %d of cluster %s", self.context.me, self.state.cluster_id)
+        if self.replicas:
+            self.replicas.flush()
+            for node, member in self.state.members.items():
+                if self._seen_states.setdefault(node, member.state) is not member.state:
+                    self._seen_states[node] = member.state
+                    logger.info("node %d at %s is %s", node, member.address, member.state.value)
+                    self.events.add("member", node, [member.state.value])
+            for node in sorted(self._seen_states.keys() - self.state.members):
+                del self._seen_states[node]
+                logger.info("node %d is removed", node)
+                self.events.add("member", node, ["removed"])
+
+    def _on_new_controller(self) -> None:
+        self._seen_controller = controller = self.metadata_log.raft.leader
+        self.events.add("controller", controller, [])
+        if controller is None:
+            logger.warning("there is no controller")
+        else:
+            logger.info("node %d is the controller", controller)
+        if self.replicas:
+            self.replicas.has_new_log_ends = True
+
+    def _send_log_ends(self) -> None:
+        controller = self._seen_controller
+        if controller is None or not self.replicas or not self.replicas.has_new_log_ends:
+            return
+        log_ends = self.replicas.log_end_reports()
+        if controller == self.context.me:
+            self._on_log_ends(controller, log_ends)
+        elif log_ends:
+            self._host.send(controller, LogEndReports(log_ends))
+
+    def _on_log_ends(self, node: NodeId, log_ends: list[LogEndReport]) -> None:
+        if self.metadata_log.raft.is_leader:
+            for log_end in log_ends:
+                self._controller.on_log_end(node, log_end, self.context.now)

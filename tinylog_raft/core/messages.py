@@ -1,0 +1,57 @@
+"""Everything that members send each other, once a link is open."""
+
+import msgspec
+
+from tinylog_raft.consensus.messages import RaftMessage
+from tinylog_raft.metadata.commands import Register, Request
+from tinylog_raft.replication.messages import (
+    Copy,
+    GiveUp,
+    LogEndReports,
+    Message,
+    ReplicaFetchRequest,
+    ReplicaFetchResponse,
+    ReplicaReport,
+    SessionLost,
+    WantCopy,
+)
+
+
+class Heartbeat(Message, tag="Heartbeat"):
+    incarnation: int  # 0 until it has registered.
+    troubles: list[str]
+    protocol: int = 1
+
+
+class Propose(Message, tag="Propose"):
+    entry: Register | Request
+
+
+class Inspect(Message, tag="Inspect"):
+    number: int
+    partition_ids: list[int]
+    with_matches: bool = False
+
+
+class Inspection(Message, tag="Inspection"):
+    number: int
+    applied_index: int
+    replicas: list[ReplicaReport]
+    # For each partition that the sender leads, the log end of each follower that counts.
+    matches: dict[int, dict[int, int]] = msgspec.field(default_factory=dict)
+
+
+PeerMessage = (
+    RaftMessage
+    | Heartbeat
+    | Propose
+    | LogEndReports
+    | Inspect
+    | Inspection
+    | ReplicaFetchRequest
+    | ReplicaFetchResponse
+    | SessionLost
+    | WantCopy
+    | Copy
+    | GiveUp
+)

@@ -1,0 +1,64 @@
+"""What a node tells the others about its own replicas."""
+
+from itertools import islice
+
+from tinylog_raft.metadata.state import ClusterState, NodeId
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.messages import ReplicaReport
+from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.storage import damage
+from tinylog_raft.storage.position import START
+
+_TROUBLES_MAX = 20
+
+
+def replicas(context: Context, own: Replicas | None, wanted: list[int]) -> list[ReplicaReport]:
+    partitions = context.machine.state.partitions
+    return [
+        ReplicaReport(
+            key,
+            partitions[key].epoch,
+            context.incarnation,
+            max(partitions[key].log_start, log.start_offset),
+            log.end,
+            log.high_watermark,
+            log.holes,
+        )
+        for key in wanted
+        if own and key in partitions and (log := own.store.logs.get(key))
+    ]
+
+
+def matches(own: Replicas | None, wanted: list[int]) -> dict[int, dict[NodeId, int]]:
+    """For each partition that this node leads, the log end of each follower that counts."""
+    return {
+        key: {
+            node: position.offset
+            for node, position in leader.matches.items()
+            if position != START and node != leader.partition.leader
+        }
+        for key in wanted
+        if own and (leader := own.leaders.get(key))
+    }
+
+
+def troubles(state: ClusterState, own: Replicas) -> list[str]:
+    """Lines for `status`."""
+    lines = []
+    if own.without_room or (
+        any(leader.disk_is_full for leader in own.leaders.values())
+        or any(follower.lacks_room for follower in own.followers.values())
+    ):
+        lines.append("its disk is full; free some space or delete a topic")
+    for key, reason in islice(own.store.failed.items(), _TROUBLES_MAX):
+        if key in state.partitions:
+            name = state.partitions[key].name
+            lines.append(f"{name} stopped ({reason}); see to the disk, then restart the node")
+    for key, log in own.store.logs.items():
+        if log.damaged and key in state.partitions and len(lines) < _TROUBLES_MAX:
+            partition = state.partitions[key]
+            lines.append(
+                f"{partition.name}: {damage.describe(log.holes[0])}; if no replica can mend "
+                f"them, see `tinylog topic recover {partition.topic}`"
+            )
+    return lines

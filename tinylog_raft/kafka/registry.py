@@ -1,0 +1,77 @@
+"""Every request that a node serves, and in which versions."""
+
+from typing import Any
+
+from tinylog_raft.broker.admin import ClusterAdmin
+from tinylog_raft.broker.broker import Broker
+from tinylog_raft.broker.groups import Groups
+from tinylog_raft.kafka import access, administration, login, offsets
+from tinylog_raft.kafka import groups as group_requests
+from tinylog_raft.kafka.apis import Api, Fields, RequestContext
+from tinylog_raft.kafka.schemas import API_VERSIONS, FETCH, PRODUCE
+from tinylog_raft.kafka.topics import Topics
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.security.users import Users
+
+# librdkafka stops compressing unless it sees Produce 0, FindCoordinator and Fetch 10.
+_WITHOUT_SCHEMA = {
+    PRODUCE: ("Produce", (0, 8)),
+    FETCH: ("Fetch", (4, 11)),
+    group_requests.CONSUMER_GROUP_HEARTBEAT: ("ConsumerGroupHeartbeat", (0, 1)),
+}
+
+
+class ApiRegistry:
+    def __init__(
+        self,
+        broker: Broker,
+        admin: ClusterAdmin,
+        topics: Topics,
+        groups: Groups,
+        users: Users | None,
+    ) -> None:
+        self._broker = broker
+        self.users = users
+        apis = [
+            Api(2, "ListOffsets", 1, 7, self._list_offsets),
+            Api(3, "Metadata", 0, 12, topics.metadata),
+            Api(API_VERSIONS, "ApiVersions", 0, 4, self._api_versions),
+            Api(19, "CreateTopics", 2, 4, topics.create),
+            Api(20, "DeleteTopics", 1, 3, topics.delete),
+            Api(22, "InitProducerId", 0, 4, self._init_producer_id),
+            Api(23, "OffsetForLeaderEpoch", 2, 3, self._offset_for_leader_epoch),
+            *administration.apis(broker, admin),
+            *group_requests.apis(groups),
+            *(login.APIS if users else []),
+        ]
+        self.apis = {api.key: api for api in apis}
+        served = _WITHOUT_SCHEMA | {api.key: (api.name, (api.lowest, api.highest)) for api in apis}
+        self.versions = {key: versions for key, (_, versions) in served.items()}
+        self.roles = {key: access.role_for(name) for key, (name, _) in served.items()}
+
+    def advertisement(self, code: int) -> Fields:
+        served = [
+            {"api_key": key, "min_version": lowest, "max_version": highest}
+            for key, (lowest, highest) in sorted(self.versions.items())
+        ]
+        return {"error_code": code, "api_keys": served}
+
+    async def _api_versions(self, request: Any, version: int, client: RequestContext) -> Fields:
+        return self.advertisement(Code.NONE)
+
+    async def _list_offsets(self, request: Any, version: int, client: RequestContext) -> Fields:
+        return await offsets.list_offsets(self._broker, request, version, client.budget)
+
+    async def _offset_for_leader_epoch(
+        self, request: Any, version: int, client: RequestContext
+    ) -> Fields:
+        return await offsets.offset_for_leader_epoch(self._broker, request, client.budget)
+
+    async def _init_producer_id(self, request: Any, version: int, client: RequestContext) -> Fields:
+        if request.transactional_id is not None:
+            code = Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
+        elif self._broker.core.replicas is None:
+            code = Code.COORDINATOR_LOAD_IN_PROGRESS
+        else:
+            return {"producer_id": self._broker.new_producer_id(), "producer_epoch": 0}
+        return {"error_code": code, "producer_id": -1, "producer_epoch": -1}

@@ -1,0 +1,1 @@
+"""Connection plumbing that every protocol shares: framing, memory, and time on the event loop."""

@@ -1,0 +1,218 @@
+"""Opening a connection between nodes: TLS, then proof of the cluster secret, each if it is set.
+
+Each side sends a random challenge, and proves the secret with a keyed hash of both. The caller
+proves first, so that a stranger who calls gets nothing to guess the secret against. After that the
+connection starts afresh, just as it does where there is no secret.
+"""
+
+import asyncio
+import hmac
+import logging
+import secrets
+import ssl
+from collections.abc import Callable
+from typing import Any, Literal
+
+import msgspec
+
+from tinylog_raft.net.framing import FramedProtocol
+from tinylog_raft.peers.handshake import (
+    HANDSHAKE_BYTES_MAX,
+    HANDSHAKE_S,
+    PREAMBLE,
+    PROTOCOL,
+    UNDECODABLE,
+    WELCOME_BYTES_MAX,
+    Answer,
+    Hello,
+    framed,
+)
+from tinylog_raft.security.policy import Security
+from tinylog_raft.security.tls import why_untrusted
+from tinylog_raft.util.address import split_address
+from tinylog_raft.util.rate_limited_log import warn_rate_limited
+
+logger = logging.getLogger(__name__)
+
+_CHALLENGE_BYTES = 32
+_PROVE_WITHIN_S = 10.0
+_TLS_GOODBYE_S = 1.0
+_OTHER_SECRET = "it has another cluster secret; give every node the same --cluster-secret-file"
+
+
+class UntrustedPeerError(ConnectionError):
+    """Something answered, but it and this node do not trust each other. The text says why."""
+
+
+async def connect_to_peer(address: str, security: Security, protocol: asyncio.BaseProtocol) -> None:
+    """The one way to call a node. `protocol` gets the connection once both sides are trusted.
+
+    Raises OSError, and has no time limit of its own.
+    """
+    caller = _Caller(security.secret, protocol) if security.secret else None
+    tls: dict[str, Any] = {}
+    if security.client_tls:
+        tls = {"ssl": security.client_tls, "ssl_shutdown_timeout": _TLS_GOODBYE_S}
+    loop = asyncio.get_running_loop()
+    try:
+        transport, _ = await loop.create_connection(
+            lambda: caller or protocol, *split_address(address), **tls
+        )
+    except ssl.SSLError as error:
+        raise _untrusted(address, f"{why_untrusted(error)}; check --tls-ca") from None
+    try:
+        if caller and (refusal := await caller.refusal):
+            raise _untrusted(address, refusal)
+    except BaseException:
+        transport.abort()
+        raise
+
+
+async def probe(address: str, security: Security, hello: Hello | None = None) -> Answer | None:
+    """Who is at this address; None unless a trusted node answers in time."""
+    hello = hello or Hello(PROTOCOL, "probe")
+    reader = asyncio.StreamReader()
+    connected: asyncio.Queue[asyncio.StreamWriter] = asyncio.Queue()
+    protocol = asyncio.StreamReaderProtocol(reader, lambda _, writer: connected.put_nowait(writer))
+    try:
+        async with asyncio.timeout(HANDSHAKE_S):
+            await connect_to_peer(address, security, protocol)
+            writer = await connected.get()
+            try:
+                if writer.is_closing():
+                    return None
+                writer.write(PREAMBLE + framed(hello))
+                size = int.from_bytes(await reader.readexactly(4))
+                if size > (WELCOME_BYTES_MAX if hello.lane == "join" else HANDSHAKE_BYTES_MAX):
+                    return None
+                answer = msgspec.msgpack.decode(await reader.readexactly(size), type=Answer)
+            finally:
+                writer.close()
+            if answer.refusal:
+                raise _untrusted(address, answer.refusal)
+            return answer
+    except (OSError, EOFError, *UNDECODABLE):
+        return None
+
+
+def _untrusted(address: str, reason: str) -> UntrustedPeerError:
+    warn_rate_limited(logger, "cannot link with %s: %r", address, reason[:200], about=address)
+    return UntrustedPeerError(reason)
+
+
+class _Step(msgspec.Struct, frozen=True):
+    """Any message of the exchange. A node with no secret takes the first for a probe."""
+
+    challenge: bytes = b""
+    proof: bytes = b""
+    protocol: int = PROTOCOL
+    lane: str = "probe"
+
+
+class _Exchange(FramedProtocol):
+    frame_bytes_max = HANDSHAKE_BYTES_MAX
+
+    def __init__(self, secret: bytes) -> None:
+        super().__init__()
+        self._secret = secret
+        self.mine = secrets.token_bytes(_CHALLENGE_BYTES)
+        self.theirs = b""
+
+    def on_step(self, step: _Step) -> None:
+        raise NotImplementedError
+
+    def on_frame(self, frame: memoryview) -> None:
+        try:
+            step = msgspec.msgpack.decode(frame, type=_Step)
+        except UNDECODABLE:
+            self.close()
+        else:
+            self.on_step(step)
+
+    def proof(self, by: Literal[b"caller", b"called"], first: bytes, second: bytes) -> bytes:
+        return hmac.digest(self._secret, b"tinylog peer " + by + first + second, "sha256")
+
+    def give_way(self, protocol: asyncio.BaseProtocol) -> None:
+        self.is_open = False  # Neither side sends ahead, so nothing is left to read.
+        switch_protocol(self.transport, protocol)
+
+
+class _Caller(_Exchange):
+    def __init__(self, secret: bytes, protocol: asyncio.BaseProtocol) -> None:
+        super().__init__(secret)
+        self._protocol = protocol
+        self.refusal: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.transport.write(PREAMBLE + framed(_Step(challenge=self.mine)))
+
+    def on_step(self, step: _Step) -> None:
+        if self.refusal.done():
+            return
+        if self.theirs:
+            if hmac.compare_digest(step.proof, self.proof(b"called", self.mine, self.theirs)):
+                self.give_way(self._protocol)
+                self.refusal.set_result(None)
+            else:
+                self.refusal.set_result(_OTHER_SECRET)
+        elif len(step.challenge) == _CHALLENGE_BYTES:
+            self.theirs = step.challenge
+            self.transport.write(framed(_Step(proof=self.proof(b"caller", self.mine, self.theirs))))
+        else:
+            self.refusal.set_result("it has no --cluster-secret-file, and this node has one")
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        if not self.refusal.done():
+            self.refusal.set_exception(ConnectionResetError())
+            self.refusal.exception()  # Nobody asks, if the call was given up meanwhile.
+
+
+class Gate(_Exchange):
+    """Stands before `inner` until the caller has proved the secret."""
+
+    preamble = PREAMBLE
+
+    def __init__(self, secret: bytes, inner: Callable[[], asyncio.BaseProtocol]) -> None:
+        super().__init__(secret)
+        self._inner = inner
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        loop = asyncio.get_running_loop()
+        self._deadline = loop.call_later(_PROVE_WITHIN_S, self.transport.abort)
+
+    def on_step(self, step: _Step) -> None:
+        if self.theirs:
+            if hmac.compare_digest(step.proof, self.proof(b"caller", self.theirs, self.mine)):
+                proof = self.proof(b"called", self.theirs, self.mine)
+                self.transport.write(framed(_Step(proof=proof)))
+                self._deadline.cancel()
+                self.give_way(self._inner())
+            else:
+                self._refuse(_OTHER_SECRET)
+        elif len(step.challenge) == _CHALLENGE_BYTES:
+            self.theirs = step.challenge
+            self.transport.write(framed(_Step(challenge=self.mine)))
+        else:
+            self._refuse("it needs the cluster's secret; give this node --cluster-secret-file")
+
+    def _refuse(self, reason: str) -> None:
+        peer = self.transport.get_extra_info("peername")
+        warn_rate_limited(
+            logger, "refused a peer at %s that lacks the cluster secret", peer and peer[0]
+        )
+        self.transport.write(framed(Answer("", "", [], refusal=reason)))
+        self.close()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._deadline.cancel()
+
+
+def switch_protocol(transport: asyncio.Transport, protocol: asyncio.BaseProtocol) -> None:
+    transport.pause_reading()  # uvloop chooses how it reads for a protocol when reading starts.
+    transport.set_protocol(protocol)
+    transport.resume_reading()
+    protocol.connection_made(transport)

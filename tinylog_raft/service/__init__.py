@@ -1,1 +1,0 @@
-"""The rules joined into one node, and the asyncio shell that runs them."""

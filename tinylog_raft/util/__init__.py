@@ -1,0 +1,1 @@
+"""Small helpers that know nothing about logs or clusters."""
