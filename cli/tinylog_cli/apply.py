@@ -19,11 +19,11 @@ from tinylog_raft.errors import TinylogError
     type=click.Path(path_type=Path),
     required=True,
     metavar="FILE",
-    help="The topics, in TOML.",
+    help="The TOML file that lists the topics and their settings.",
 )
-@click.option("--dry-run", is_flag=True, help="Print the plan, and change nothing.")
-@click.option("--prune", is_flag=True, help="Delete the topics that the file does not name.")
-@click.option("--force", is_flag=True, help="Do not ask before deleting.")
+@click.option("--dry-run", is_flag=True, help="Print the planned changes without making them.")
+@click.option("--prune", is_flag=True, help="Also delete the topics that are not in the file.")
+@click.option("--force", is_flag=True, help="Do not ask for confirmation before deleting topics.")
 @json_option
 @client_options
 def apply(
@@ -35,9 +35,10 @@ def apply(
     brokers: list[str],
     timeout: float,
 ) -> None:
-    """Make topics match a TOML file.
+    """Create and alter topics to match a TOML file.
 
-    It prints the plan first. A setting that the file leaves out returns to its default.
+    The command prints the planned changes first. A setting that the file omits is reset to its
+    default, except for `partitions` and `commit`, which keep their values. An example file:
 
     \b
       [topics.orders]

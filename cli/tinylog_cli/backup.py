@@ -17,14 +17,14 @@ from tinylog_raft.client.admin import AdminClient
 @click.argument("directory", metavar="DIR", type=click.Path(file_okay=False, path_type=Path))
 @client_options
 def backup(directory: Path, brokers: list[str], timeout: float) -> None:
-    """Copy topics and group positions into a new or empty directory.
+    """Back up topics and consumer group offsets to a directory.
 
-    The cluster goes on serving. The backup holds every record that was acknowledged before it
-    began, at its offset.
+    DIR must be new or empty. The cluster keeps serving clients meanwhile. The backup contains every
+    record that was acknowledged before the backup began, at its original offset.
     """
     from tinylog_raft.backup.saving import save
 
-    # Lets `timeout` or a cancelled job remove a half-written backup, as Ctrl-C does.
+    # Treat SIGTERM like Ctrl-C, so that a half-written backup is removed.
     signal.signal(signal.SIGTERM, _interrupt)
     with progress_line() as progress:
         manifest = save(AdminClient(brokers, timeout), directory, progress)
@@ -32,7 +32,7 @@ def backup(directory: Path, brokers: list[str], timeout: float) -> None:
 
 
 def _interrupt(*_: object) -> None:
-    """Between the loop's tasks, so that each of them ends by an orderly cancellation."""
+    """Raise KeyboardInterrupt between event loop steps, so that tasks are cancelled cleanly."""
     try:
         loop = asyncio.get_running_loop()
     except RuntimeError:

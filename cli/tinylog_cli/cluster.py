@@ -22,7 +22,8 @@ directory_option = click.option(
     "directory",
     type=click.Path(file_okay=False, path_type=Path),
     default=default_directory,
-    help="Where the cluster keeps its data and logs.  [default: ~/.local/share/tinylog/cluster]",
+    help="The directory for the cluster's data and logs.  [default: "
+    "~/.local/share/tinylog/cluster]",
 )
 
 
@@ -37,22 +38,24 @@ def cluster() -> None:
     "size",
     type=click.IntRange(1, NODES_MAX),
     metavar="N",
-    help="How many nodes.  [default: as before, or 3]",
+    help="The number of nodes.  [default: the saved number, or 3 for a new cluster]",
 )
 @click.option(
     "--port",
     type=click.IntRange(1, 65535),
     metavar="PORT",
-    help="The first node's port; the others follow it.  [default: as before, or 9092]",
+    help="The first node's port. The other nodes use the next ports.  [default: the saved "
+    "port, or 9092 for a new cluster]",
 )
 @directory_option
 def up(size: int | None, port: int | None, directory: Path) -> None:
-    """Start a cluster in the background, and print its brokers.
+    """Start a cluster in the background.
 
-    Returns when the cluster is healthy. A node that fails later is started again. Run again, this
-    starts only the nodes that are missing.
+    The command waits until the cluster is healthy, and then prints the broker addresses. A node
+    that crashes later is restarted automatically. If the cluster already exists, the command starts
+    only the nodes that are not running.
     """
-    # Lets `timeout` or a cancelled job undo a half-finished start, as Ctrl-C does.
+    # Treat SIGTERM like Ctrl-C, so that an interrupted start stops the nodes that it started.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     local = ClusterSupervisor(directory)
     if sys.stderr.isatty():
@@ -71,7 +74,7 @@ def up(size: int | None, port: int | None, directory: Path) -> None:
 @cluster.command()
 @directory_option
 def down(directory: Path) -> None:
-    """Stop the cluster. Its data stays."""
+    """Stop the cluster and keep its data."""
     local = ClusterSupervisor(directory)
     stopped, killed = local.down()
     for node in killed:
@@ -86,10 +89,11 @@ def down(directory: Path) -> None:
 @click.argument("size", metavar="N", type=click.IntRange(1, NODES_MAX))
 @directory_option
 def scale(size: int, directory: Path) -> None:
-    """Grow or shrink the running cluster to N nodes, and print its brokers.
+    """Grow or shrink the running cluster to N nodes.
 
-    Returns when the replicas have been spread anew. The last nodes leave first; the directory of
-    each is deleted once the others hold its records.
+    The command waits until the replicas are rebalanced, and then prints the broker addresses. To
+    shrink the cluster, it removes the highest-numbered nodes first. It deletes a removed node's
+    data directory once the other nodes have that node's records.
     """
     local = ClusterSupervisor(directory)
     with progress_line() as progress:
@@ -102,21 +106,26 @@ def scale(size: int, directory: Path) -> None:
 @cluster.command()
 @directory_option
 def restart(directory: Path) -> None:
-    """Restart the nodes one at a time, waiting for health after each.
+    """Restart the nodes one at a time.
 
-    They take on this command's version of tinylog, and its TINYLOG_* variables.
+    After each node, the command waits until the cluster is healthy. The restarted nodes use the
+    same tinylog version and TINYLOG_* variables as this command.
     """
-    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no node is left down.
+    # Treat SIGTERM like Ctrl-C, so that an interrupted restart leaves no node stopped.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     with progress_line() as progress:
         restarted = ClusterSupervisor(directory).restart(progress)
     remark(f"Restarted {count(len(restarted), 'node')}.")
 
 
 @cluster.command()
-@click.option("-f", "--follow", is_flag=True, help="Keep printing new lines.")
+@click.option("-f", "--follow", is_flag=True, help="Keep printing new lines as they are logged.")
 @directory_option
 def logs(follow: bool, directory: Path) -> None:
-    """Print the nodes' logs in order of time, each line after its node's name."""
+    """Print the logs of all nodes, in time order.
+
+    Each line starts with the name of its node.
+    """
     local = ClusterSupervisor(directory)
     if not any(node.log_path.exists() for node in local.nodes()):
         raise TinylogError(

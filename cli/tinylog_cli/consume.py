@@ -35,19 +35,35 @@ STDOUT = 1
     type=parse_selection,
     default="start",
     metavar="OFFSET",
-    help="Where to begin in each partition: start, end, 42, -5 (the last five), "
-    "10:20 (10 to 19), @-1h or @2026-01-31T09:00Z.",
+    help="Where to start in each partition: start, end, an offset (42), a count back from the "
+    "end (-5), a range (10:20 reads 10 to 19), or a time (@-1h or @2026-01-31T09:00Z). "
+    "With --group, this applies only to partitions with no committed offset.  [default: "
+    "start]",
 )
-@click.option("-n", "--count", type=click.IntRange(0), metavar="N", help="Stop after N records.")
-@click.option("-e", "--exit", "to_end", is_flag=True, help="Stop at the end as it is now.")
+@click.option(
+    "-n", "--count", type=click.IntRange(0), metavar="N", help="Exit after N records in total."
+)
+@click.option(
+    "-e",
+    "--exit",
+    "to_end",
+    is_flag=True,
+    help="Exit at the current end of each partition, instead of waiting for new records.",
+)
 @click.option(
     "-g",
     "--group",
     type=group_name,
     metavar="GROUP",
-    help="Share the topic with this group's members, and go on where it left off.",
+    help="Join this consumer group: share the partitions with its other members, resume from "
+    "its committed offsets, and commit new ones.",
 )
-@click.option("--json", "as_json", is_flag=True, help="Print each whole record as a line of JSON.")
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print each record, with all its fields, as one line of JSON.",
+)
 @click.option("--raw", is_flag=True, help="Print values with no newline after them.")
 @click.option(
     "-f",
@@ -55,7 +71,8 @@ STDOUT = 1
     "template",
     type=Template,
     metavar="FORMAT",
-    help="Print %t topic, %p partition, %o offset, %k key, %s value, %T timestamp.",
+    help="Print each record with this template: %t is the topic, %p the partition, %o the "
+    "offset, %k the key, %s the value and %T the timestamp. No newline is added.",
 )
 @client_options
 def consume(
@@ -71,18 +88,20 @@ def consume(
     brokers: list[str],
     timeout: float,
 ) -> None:
-    """Print the records of TOPIC, by default "log", and follow new ones.
+    """Print a topic's records, and wait for new ones.
+
+    TOPIC defaults to "log". By default, the command prints each record's value on its own line.
 
     \b
-      tinylog consume -e                 everything so far
-      tinylog consume orders -o end      only what comes from now on
-      tinylog consume orders -o -1 -e    the latest record
-      tinylog consume orders -g billing  what the group has not had yet
+      tinylog consume -e                 all existing records, then exit
+      tinylog consume orders -o end      only new records
+      tinylog consume orders -o -1 -e    each partition's last record
+      tinylog consume orders -g billing  resume from the group's offsets
       tinylog consume orders -o @-1h -f '%o %k: %s\\n'
     """
     refuse_together("as_json", "raw", "template")
     refuse_together("partition", "group")
-    if sys.stdout is None:  # A socket would take its descriptor.
+    if sys.stdout is None:  # A new socket would get descriptor 1, and receive the output.
         raise click.UsageError("standard output is closed")
     render = format_lines if as_json else template or Template("%s" if raw else r"%s\n")
 
@@ -97,7 +116,7 @@ def consume(
         partitions = list(range(topic.partition_count)) if partition is None else [partition]
         _copy(Reader(topic, partitions, selection, follow=not to_end), count, show)
         return
-    # To commit and leave on the way out, as after Ctrl-C.
+    # Treat SIGTERM like Ctrl-C, so that the consumer commits its offsets and leaves the group.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     with Membership(group, topic, selection, follow=not to_end, warn=remark) as membership:
         _copy(membership, count, show, membership.mark_done)
@@ -130,7 +149,10 @@ def _print(output: bytes) -> None:
 
 
 def _check_stdout_is_read() -> None:
-    """Without this, `tinylog consume | head -1` would wait for one more record before it ended."""
+    """Raise BrokenPipeError if the reader of stdout has exited.
+
+    Without this check, `tinylog consume | head -1` would not exit until the next record arrived.
+    """
     closed = select.poll()
     closed.register(STDOUT, 0)
     if any(events & (select.POLLERR | select.POLLHUP) for _, events in closed.poll(0)):

@@ -24,11 +24,13 @@ from tinylog_raft.storage.store import TOPIC_CHARS_MAX
 
 Show = Callable[[StoredLog, StoredBatch], None]
 
-# Fixed widths, so that a listing of any length streams.
+# The widths are fixed, so that each row can be printed before the later rows are read.
 _BATCH_ROW = "{:<20} {:<9} {:<12} {:<5} {:<7} {:<8} {}"
 
 
 class Summary(msgspec.Struct):
+    """What `dump` found in one partition's log. `--json` prints these fields."""
+
     topic: str
     partition: int
     directory: str
@@ -45,9 +47,13 @@ class Summary(msgspec.Struct):
 @click.command()
 @click.argument("directory", metavar="DIR", type=click.Path(path_type=Path))
 @click.argument("topic", required=False)
-@click.option("-p", "--partition", type=click.IntRange(0), metavar="N", help="Only this partition.")
-@click.option("--batches", is_flag=True, help="List each batch.")
-@click.option("--records", is_flag=True, help="Print each record, as `consume --json` does.")
+@click.option(
+    "-p", "--partition", type=click.IntRange(0), metavar="N", help="Read only this partition."
+)
+@click.option("--batches", is_flag=True, help="Print one line for each record batch.")
+@click.option(
+    "--records", is_flag=True, help="Print each record as a line of JSON, as `consume --json` does."
+)
 @json_option
 def dump(
     directory: Path,
@@ -57,10 +63,11 @@ def dump(
     records: bool,
     as_json: bool,
 ) -> None:
-    """Read and check the data directory DIR of a stopped node, or only its logs of TOPIC.
+    """Inspect a stopped node's data directory, and check it for damage.
 
-    Changes nothing, and exits 1 if it finds damage. It shows all that this replica holds, which
-    may include records that were never committed.
+    The command reads every partition in DIR, or only those of TOPIC. It changes nothing, and exits
+    1 if it finds damage. It shows everything that this node's replicas contain, which may include
+    records that were never committed.
 
     \b
       tinylog dump data

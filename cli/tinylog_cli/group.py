@@ -21,14 +21,14 @@ name_argument = click.argument("name", metavar="GROUP", type=group_name)
 
 @click.group()
 def group() -> None:
-    """Inspect, rewind and delete consumer groups."""
+    """Inspect, reset and delete consumer groups."""
 
 
 @group.command("list")
 @json_option
 @client_options
 def list_groups(as_json: bool, brokers: list[str], timeout: float) -> None:
-    """List the groups, and how far each is behind."""
+    """List the consumer groups and their lag."""
     rows = [
         {"name": g["name"], "state": g["state"], "members": len(g["members"]), "lag": g["lag"]}
         for g in _describe_groups(None, brokers, timeout)
@@ -44,7 +44,10 @@ def list_groups(as_json: bool, brokers: list[str], timeout: float) -> None:
 @json_option
 @client_options
 def describe(name: str, as_json: bool, brokers: list[str], timeout: float) -> None:
-    """Show a group's members, and its offset and lag in each partition."""
+    """Show a group's members, offsets and lag.
+
+    The committed offset and the lag are shown for each partition.
+    """
     found = _describe_group(name, brokers, timeout)
     if as_json:
         print_json(found)
@@ -68,9 +71,12 @@ def describe(name: str, as_json: bool, brokers: list[str], timeout: float) -> No
     type=parse_selection,
     required=True,
     metavar="OFFSET",
-    help="Where to go on in each partition: start, end, 42, -5, @-1h or @2026-01-31T09:00Z.",
+    help="The new offset in each partition: start, end, an offset (42), a count back from the "
+    "end (-5), or a time (@-1h or @2026-01-31T09:00Z).",
 )
-@click.option("-p", "--partition", type=click.IntRange(0), metavar="N", help="Only this partition.")
+@click.option(
+    "-p", "--partition", type=click.IntRange(0), metavar="N", help="Reset only this partition."
+)
 @force_option
 @client_options
 def reset(
@@ -82,7 +88,11 @@ def reset(
     brokers: list[str],
     timeout: float,
 ) -> None:
-    """Set a group's offsets in TOPIC, by default "log". The group must have no members."""
+    """Set a group's committed offsets for a topic.
+
+    TOPIC defaults to "log". The group must have no members, so stop its consumers first. The
+    command prints the old and new offsets, and asks for confirmation.
+    """
     if isinstance(selection, Between) and selection.until is not None:
         raise click.UsageError("-o takes one offset here, not a range.")
     topic = Topic(topic_name, brokers, timeout, create=False)
@@ -107,7 +117,10 @@ def reset(
 @force_option
 @client_options
 def delete(name: str, force: bool, brokers: list[str], timeout: float) -> None:
-    """Delete a group and its offsets. It must have no members."""
+    """Delete a group and its committed offsets.
+
+    The group must have no members, so stop its consumers first.
+    """
     if _describe_group(name, brokers, timeout)["members"]:
         raise TinylogError(f"group {name!r} has members; stop them first")
     if not force:
@@ -132,7 +145,7 @@ def _describe_groups(only: str | None, brokers: list[str], timeout: float) -> li
         description = coordinators.get(name, group_requests.describe(name))
         if description.state != "Dead":
             groups.append((name, description, coordinators.get(name, group_requests.offsets(name))))
-    # After the offsets, so that no end is older than the offset it is compared with.
+    # Fetch the end offsets last, so that none is older than the commit that it is compared with.
     topics = {place.topic for _, _, offsets in groups for place in offsets}
     topics |= {p.topic for _, found, _ in groups for m in found.members for p in m.partitions}
     logs = _logs(topics, AdminClient(brokers, timeout))

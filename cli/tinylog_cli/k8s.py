@@ -14,7 +14,7 @@ from tinylog_raft.util.toml_file import check_key
 
 @click.group()
 def k8s() -> None:
-    """Write Kubernetes manifests for a cluster."""
+    """Generate Kubernetes manifests for a cluster."""
 
 
 @k8s.command()
@@ -25,15 +25,17 @@ def k8s() -> None:
     type=click.Path(path_type=Path),
     required=True,
     metavar="FILE",
-    help="The cluster, in TOML.",
+    help="The TOML file that describes the cluster.",
 )
 def render(path: Path) -> None:
-    """Print a headless Service, a StatefulSet and a disruption budget.
+    """Print the Kubernetes manifests for a cluster.
+
+    The manifests are a headless Service, a StatefulSet and a PodDisruptionBudget.
 
     \b
       tinylog k8s render -f cluster.toml | kubectl apply -f -
 
-    The shortest file:
+    A minimal file:
 
     \b
       image = "tinylog:0.1.0"
@@ -45,7 +47,10 @@ def render(path: Path) -> None:
 
 
 def _check_node_settings(path: Path, spec: Spec) -> None:
-    """A node ignores an unknown variable, and a bad one would show only as a pod that crashes."""
+    """Validate the file's node settings before they become environment variables.
+
+    A node ignores an unknown variable, and an invalid value would show only as a crashing pod.
+    """
     for name in spec.settings:
         check_key(path, name, Config.__struct_fields__)
     try:

@@ -9,33 +9,36 @@ import click
 
 from tinylog_raft.errors import TinylogError
 
-# Each lives in tinylog_cli.<name>. The summaries are here so that --help imports none of them.
+# Each command is defined in tinylog_cli.<name>. The summaries are repeated here, so that
+# `tinylog --help` does not have to import those modules.
 COMMANDS = {
     "cluster": "Start and stop a cluster on this machine.",
-    "produce": "Append records, one for each line of input.",
-    "consume": "Print records, and follow new ones.",
+    "produce": "Write each line of input to a topic as a record.",
+    "consume": "Print a topic's records, and wait for new ones.",
     "topic": "Create, inspect, change and delete topics.",
-    "group": "Inspect, rewind and delete consumer groups.",
-    "status": "Show the nodes, and anything that needs attention.",
+    "group": "Inspect, reset and delete consumer groups.",
+    "status": "Show the cluster's nodes and any problems.",
     "node": "List, remove and recover nodes.",
-    "apply": "Make topics match a TOML file.",
-    "backup": "Copy topics and group positions into a directory.",
-    "restore": "Put a backup into an empty cluster.",
-    "pipeline": "Load, archive, transform and replay with Spark.",
-    "serve": "Run one node.",
-    "user": "Edit a file of users and their roles.",
-    "k8s": "Write Kubernetes manifests for a cluster.",
-    "dump": "Read and check a data directory offline.",
+    "apply": "Create and alter topics to match a TOML file.",
+    "backup": "Back up topics and consumer group offsets to a directory.",
+    "restore": "Restore a backup into an empty cluster.",
+    "pipeline": "Load, archive, transform and replay records with Spark.",
+    "serve": "Run one node in the foreground.",
+    "user": "Manage the users and roles in a users file.",
+    "k8s": "Generate Kubernetes manifests for a cluster.",
+    "dump": "Inspect a stopped node's data directory for damage.",
     "bench": "Measure throughput and latency.",
-    "verify": "Check a real cluster for lost records under faults.",
+    "verify": "Inject faults into a test cluster, and check for lost records.",
 }
 
-# What a shell reports for a process that SIGINT or SIGPIPE ended.
+# The exit codes that a shell reports for a process killed by SIGINT or SIGPIPE.
 EXIT_INTERRUPTED = 130
 EXIT_PIPE_CLOSED = 141
 
 
 class LazyGroup(click.Group):
+    """A command group that imports a command's module only when that command is used."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 
@@ -63,7 +66,7 @@ class LazyGroup(click.Group):
             formatter.write_dl(list(COMMANDS.items()))
 
     def invoke(self, ctx: click.Context) -> None:
-        # Caught here because click would print a blank line for one and exit 1 for the other.
+        # Left to click, Ctrl-C would print a blank line, and a closed pipe would exit 1.
         try:
             try:
                 super().invoke(ctx)
@@ -121,5 +124,5 @@ def _fail(message: str, exit_code: int) -> NoReturn:
 
 
 def _discard_stdout() -> None:
-    """Python flushes stdout on its way out, and would report the same failure again."""
+    """Redirect stdout to /dev/null, so that Python's flush at exit does not fail again."""
     os.dup2(os.open(os.devnull, os.O_WRONLY), 1)

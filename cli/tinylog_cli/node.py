@@ -12,14 +12,14 @@ from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.errors import InvalidRequestError, UnavailableError
 from tinylog_raft.supervisor.members import can_change_members, wait_until_gone
 
-force_option = click.option("--force", is_flag=True, help="Do not ask.")
+force_option = click.option("--force", is_flag=True, help="Do not ask for confirmation.")
 
 
 @click.group()
 def node() -> None:
     """List, remove and recover nodes.
 
-    To add one, run `tinylog serve` with any member's address in --peers.
+    To add a node, run `tinylog serve` with the address of any existing node in --peers.
     """
 
 
@@ -27,7 +27,7 @@ def node() -> None:
 @json_option
 @client_options
 def list_nodes(as_json: bool, brokers: list[str], timeout: float) -> None:
-    """List the members."""
+    """List the cluster's nodes."""
     status = AdminClient(brokers, timeout).status()
     if as_json:
         print_json({"nodes": status["nodes"]})
@@ -38,18 +38,21 @@ def list_nodes(as_json: bool, brokers: list[str], timeout: float) -> None:
 @node.command()
 @click.argument("node_id", metavar="ID", type=click.IntRange(min=1))
 @click.option(
-    "--accept-loss", is_flag=True, help="Remove it even if it has the only copy of some records."
+    "--accept-loss",
+    is_flag=True,
+    help="Remove a dead node even if it has the only copy of some records. Those records are lost.",
 )
-@click.option("--no-wait", is_flag=True, help="Return once the node has begun to leave.")
+@click.option("--no-wait", is_flag=True, help="Return as soon as the removal has started.")
 @force_option
 @client_options
 def remove(
     node_id: int, accept_loss: bool, no_wait: bool, force: bool, brokers: list[str], timeout: float
 ) -> None:
-    """Take a node out of the cluster for good.
+    """Remove a node from the cluster permanently.
 
-    A running node hands its replicas to the others, and then exits. Those of a dead node are
-    copied from the others. The removal goes on if this command is interrupted.
+    A running node moves its replicas to the other nodes, and then exits. A dead node's replicas are
+    rebuilt from the copies on other nodes. The removal continues even if you interrupt this
+    command.
     """
     admin = AdminClient(brokers, timeout)
     status = admin.status()
@@ -68,7 +71,7 @@ def remove(
     if no_wait:
         print_line(f"Node {node_id} is leaving; `tinylog status` shows how far it is.")
         return
-    # The node that was asked may be the one that goes.
+    # Poll the other nodes, because the one that took the request may be the one being removed.
     staying = [broker for broker in [*brokers, *addresses.values()] if broker != address]
     with progress_line() as progress:
         wait_until_gone(AdminClient(staying, timeout), node_id, progress)
@@ -81,14 +84,15 @@ def remove(
     type=click.Path(file_okay=False, path_type=Path),
     required=True,
     metavar="DIR",
-    help="The survivor's directory. Its node must be stopped.",
+    help="The data directory of the surviving node. That node must be stopped.",
 )
 @force_option
 def recover(data_dir: Path, force: bool) -> None:
-    """Rebuild a cluster that lost its quorum for good, from one survivor.
+    """Rebuild a cluster that has permanently lost its quorum.
 
-    It shows what may be lost, and then asks. If the missing nodes can still be started, start
-    them instead: that loses nothing.
+    The cluster is rebuilt from the data directory of one surviving node. The command prints what
+    may be lost, and asks for confirmation. If you can still start the missing nodes, do that
+    instead, because it loses nothing.
     """
     from tinylog_raft.node import recovery
 

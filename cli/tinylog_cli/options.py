@@ -10,12 +10,12 @@ from tinylog_raft.util.units import parse_duration
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-# Sockets and librdkafka overflow on waits of some weeks.
+# A timeout of several weeks overflows in sockets and in librdkafka.
 DURATION_MAX_S = 7 * 86400
 
 
 def duration(text: str) -> float:
-    """A click type: seconds, above zero."""
+    """A click type that parses a positive duration, and returns it in seconds."""
     seconds = parse_duration(text)
     if not 0 < seconds <= DURATION_MAX_S:
         raise ValueError(f"{text!r} is out of range; give more than 0 and at most 7d")
@@ -30,7 +30,7 @@ def _addresses(text: str) -> list[str]:
 
 
 def client_options(command: Command) -> Command:
-    """Give a command `brokers: list[str]` and `timeout: float`, in seconds."""
+    """Add --brokers and --timeout, passed as `brokers: list[str]` and `timeout` in seconds."""
     brokers = click.option(
         "-b",
         "--brokers",
@@ -40,7 +40,7 @@ def client_options(command: Command) -> Command:
         envvar="TINYLOG_BROKERS",
         show_default=True,
         show_envvar=True,
-        help="Nodes to contact; any one is enough.",
+        help="The bootstrap servers. Any one node of the cluster is enough.",
     )
     timeout = click.option(
         "--timeout",
@@ -48,9 +48,9 @@ def client_options(command: Command) -> Command:
         metavar="DURATION",
         default="30s",
         show_default=True,
-        help="How long to wait for the cluster.",
+        help="How long to wait for the cluster, such as 500ms, 30s or 2m.",
     )
     return brokers(timeout(command))
 
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the output as JSON.")

@@ -10,7 +10,7 @@ from tinylog_raft.errors import TinylogError
 
 
 def printable(text: str) -> str:
-    """Spell out control characters, so that a name cannot drive the terminal."""
+    """Escape control characters, so that a name cannot send escape sequences to the terminal."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
@@ -31,7 +31,7 @@ def print_json(value: object) -> None:
 
 
 def print_table(rows: Iterable[Sequence[object]]) -> None:
-    """Aligned columns, never wrapped or cut, so that `grep` and `awk` can read them."""
+    """Print aligned columns. Rows are never wrapped or cut, so `grep` and `awk` can read them."""
     cells = [[printable(_cell(value)) for value in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for row in cells:

@@ -30,24 +30,43 @@ if TYPE_CHECKING:
 
 @click.group()
 def pipeline() -> None:
-    """Load, archive, transform and replay with Spark."""
+    """Load, archive, transform and replay records with Spark."""
 
 
 @pipeline.command()
 @click.argument("files", nargs=-1, required=True, type=local_path)
 @click.argument("topic")
-@click.option("--key", metavar="COLUMN", help="The column that gives each record's key.")
+@click.option("--key", metavar="COLUMN", help="The column to use as each record's key.")
 @click.option(
     "--format",
     type=click.Choice(["jsonl", "csv", "parquet", "text"]),
-    help="[default: by the name]",
+    help="The format of the files.  [default: chosen by file extension]",
 )
-@click.option("--encoding", type=encoding, metavar="NAME", help="Of a file that is not Unicode.")
-@click.option("--delimiter", type=delimiter, metavar="CHAR", help="Of CSV.  [default: detected]")
 @click.option(
-    "--header-line", type=click.IntRange(1), metavar="N", help="Where CSV has its header."
+    "--encoding",
+    type=encoding,
+    metavar="NAME",
+    help="The encoding of files that are not Unicode, such as cp1252.",
 )
-@click.option("--columns", type=column_names, metavar="A,B,...", help="For CSV with no header.")
+@click.option(
+    "--delimiter",
+    type=delimiter,
+    metavar="CHAR",
+    help="The CSV delimiter: one character, or 'tab'.  [default: detected]",
+)
+@click.option(
+    "--header-line",
+    type=click.IntRange(1),
+    metavar="N",
+    help="The line number of the CSV header. Earlier lines are skipped.",
+)
+@click.option(
+    "--columns",
+    type=column_names,
+    metavar="A,B,...",
+    help="The column names for a CSV file that has no header. With --header-line, they replace "
+    "the header's names.",
+)
 @id_option
 @with_job
 @with_on_bad
@@ -56,7 +75,8 @@ def load(
 ) -> None:
     """Load JSONL, CSV, Parquet or text files into a topic.
 
-    A rerun adds nothing twice.
+    Each row becomes one record. If you run the command again, it skips the rows that it has already
+    loaded.
     """
     from tinylog_raft.spark.pipeline.files.rows import Reading
     from tinylog_raft.spark.pipeline.load import load
@@ -76,7 +96,7 @@ def load(
     metavar="DURATION",
     default="10s",
     show_default=True,
-    help="How often --follow writes.",
+    help="With --follow, how often to write new records to the files.",
 )
 @click.option(
     "--file-size",
@@ -84,7 +104,7 @@ def load(
     metavar="SIZE",
     default="64MiB",
     show_default=True,
-    help="A file grows until it has this size.",
+    help="Start a new Parquet file once the current one reaches this size.",
 )
 @loss_option
 @with_job
@@ -97,9 +117,10 @@ def archive(
     file_size: int,
     accept_loss: bool,
 ) -> None:
-    """Copy a topic into Parquet files, each record once.
+    """Copy a topic's records to Parquet files.
 
-    A rerun goes on from where the files end.
+    Each record is written to DIR exactly once. If you run the command again, it resumes after the
+    last record in the files.
     """
     from tinylog_raft.spark.pipeline.archive import archive
 
@@ -114,26 +135,54 @@ def archive(
 @pipeline.command()
 @click.argument("source")
 @click.argument("target")
-@click.option("--sql", required=True, metavar="QUERY", help="A SELECT from the table `source`.")
 @click.option(
-    "--schema", metavar="COLUMNS", help="Such as 'id STRING, n INT'.  [default: inferred]"
-)
-@click.option("--key", metavar="COLUMN", help="The result's column that gives each record's key.")
-@click.option("--event-time", metavar="COLUMN", help="Write each window once, when this passes it.")
-@click.option(
-    "--watermark", type=delay, metavar="DURATION", help="How late a row may be.  [default: 1m]"
+    "--sql",
+    required=True,
+    metavar="QUERY",
+    help="The SELECT query to run. It reads the SOURCE topic as the table `source`.",
 )
 @click.option(
-    "--checkpoint", type=local_path, metavar="DIR", help="[default: in ~/.local/share/tinylog]"
+    "--schema",
+    metavar="COLUMNS",
+    help="The names and types of the source columns, such as 'id STRING, n INT'.  [default: "
+    "inferred from a sample]",
+)
+@click.option("--key", metavar="COLUMN", help="The result column to use as each record's key.")
+@click.option(
+    "--event-time",
+    metavar="COLUMN",
+    help="The column that holds each record's event time. A query that groups by a window on "
+    "this column writes each window once, when a row arrives whose time is --watermark "
+    "past the window's end.",
+)
+@click.option(
+    "--watermark",
+    type=delay,
+    metavar="DURATION",
+    help="With --event-time, how late a row may arrive. Rows for a window that is already "
+    "written are dropped.  [default: 1m]",
+)
+@click.option(
+    "--checkpoint",
+    type=local_path,
+    metavar="DIR",
+    help="The directory where the job saves its progress.  [default: under "
+    "~/.local/share/tinylog/checkpoints]",
 )
 @follow_option
 @click.option(
     "--batch-records",
     type=click.IntRange(1, 10**15),
     metavar="N",
-    help="Commit after this many at most.",
+    help="Process at most N records in each batch. The job commits after every batch.  "
+    "[default: no limit]",
 )
-@click.option("--group", metavar="NAME", help="Show progress as this consumer group's.")
+@click.option(
+    "--group",
+    metavar="NAME",
+    help="Commit the job's offsets to this consumer group, so that `tinylog group describe` "
+    "shows its lag.",
+)
 @loss_option
 @with_job
 @with_on_bad
@@ -149,9 +198,10 @@ def transform(
     on_bad: "OnBad",
     **running: Any,
 ) -> None:
-    """Run SQL over a topic's JSON values, into another topic.
+    """Run a SQL query on one topic, and write to another.
 
-    A rerun goes on from the checkpoint, and each row is written once.
+    The query reads the JSON values of the topic SOURCE. Each result row is written exactly once to
+    the topic TARGET. If you run the command again, it resumes from its checkpoint.
     """
     from tinylog_raft.spark.pipeline.query import Query
     from tinylog_raft.spark.pipeline.transform import Running, transform
@@ -172,7 +222,7 @@ def transform(
     type=click.IntRange(0),
     metavar="N",
     multiple=True,
-    help="Only this partition; repeatable.",
+    help="Replay only this partition. Repeat the option for several partitions.",
 )
 @click.option(
     "-o",
@@ -180,13 +230,27 @@ def transform(
     type=offset_range,
     metavar="A:B",
     default=":",
-    help="From A, up to but without B.",
+    help="In each partition, replay from offset A (inclusive) to B (exclusive). You can omit "
+    "either one.",
 )
 @click.option(
-    "--since", type=moment, metavar="TIME", help="From this time: -1h, 2026-01-31T09:00Z."
+    "--since",
+    type=moment,
+    metavar="TIME",
+    help="Replay only records with a timestamp at or after this time, such as -1h or "
+    "2026-01-31T09:00Z.",
 )
-@click.option("--until", type=moment, metavar="TIME", help="Up to but without this time.")
-@click.option("--repartition", is_flag=True, help="Let the keys choose the partitions.")
+@click.option(
+    "--until",
+    type=moment,
+    metavar="TIME",
+    help="Replay only records with a timestamp before this time.",
+)
+@click.option(
+    "--repartition",
+    is_flag=True,
+    help="Choose each record's partition from its key, instead of keeping the archived partition.",
+)
 @id_option
 @with_job
 @with_on_bad
@@ -202,9 +266,11 @@ def replay(
     repartition: bool,
     label: str,
 ) -> None:
-    """Put an archive, or a range of it, back into a topic.
+    """Write the records of an archive to a topic.
 
-    Keys, headers, timestamps, partitions and order are kept. A rerun adds nothing twice.
+    DIR is a directory that `pipeline archive` wrote. You can replay all of it or a range. The
+    records keep their keys, headers, timestamps, partitions and order, and get new offsets. If you
+    run the command again with the same range, it skips the records that it has already written.
     """
     from tinylog_raft.spark.pipeline.replay import Selection, replay
 

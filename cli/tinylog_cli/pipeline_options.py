@@ -1,4 +1,4 @@
-"""What the pipeline's commands share, and the types of their options."""
+"""Options that the `pipeline` commands share, and the parsers of their values."""
 
 import codecs
 import functools
@@ -79,9 +79,9 @@ def delay(text: str) -> float:
 
 
 def with_job(command: Callable[..., None]) -> Callable[..., None]:
-    """Hand a command its Job, and print the counts afterwards."""
+    """Add the options of every job, pass the command a Job, and print its counts at the end."""
 
-    @click.option("--master", metavar="URL", help="Spark's master.  [default: local[*]]")
+    @click.option("--master", metavar="URL", help="The Spark master URL.  [default: local[*]]")
     @json_option
     @client_options
     @functools.wraps(command)
@@ -93,7 +93,7 @@ def with_job(command: Callable[..., None]) -> Callable[..., None]:
         check_installed()
         from tinylog_raft.spark.pipeline.job import Job
 
-        logging.getLogger().addHandler(logging.NullHandler())  # py4j logs what it also raises.
+        logging.getLogger().addHandler(logging.NullHandler())  # py4j logs errors that it raises.
         with Job(brokers, _remark, master, timeout) as job, _progress(job):
             job.on_spark_start = lambda: _take_signals(job, rest.get("follow", False))
             command(job, **rest)
@@ -106,7 +106,10 @@ def with_job(command: Callable[..., None]) -> Callable[..., None]:
 
 
 def _take_signals(job: "Job", is_following: bool) -> None:
-    """PySpark's handler for Ctrl-C calls the JVM in the middle of another call, and fails."""
+    """Replace PySpark's Ctrl-C handler, which fails if it interrupts another call to the JVM.
+
+    With --follow, the first Ctrl-C or SIGTERM asks the job to stop, and a second one interrupts it.
+    """
 
     def stop(*_: object) -> None:
         job.stopping.set()
@@ -124,7 +127,7 @@ def _counts(job: "Job") -> str:
 
 def _remark(text: str) -> None:
     if sys.stderr.isatty():
-        click.echo("\r\x1b[K", nl=False, err=True)  # Or it would follow the line of progress.
+        click.echo("\r\x1b[K", nl=False, err=True)  # Erase the progress line first.
     remark(text)
 
 
@@ -152,9 +155,15 @@ def with_on_bad(command: Callable[..., None]) -> Callable[..., None]:
         type=click.Choice(["fail", "skip", "dead-letter"]),
         default="fail",
         show_default=True,
-        help="What becomes of a row that cannot be read or written.",
+        help="What to do with a row that cannot be read or written: fail the job, skip the row, or "
+        "write it to a dead-letter topic.",
     )
-    @click.option("--dead-letter-topic", metavar="TOPIC", help="[default: the target.dead-letter]")
+    @click.option(
+        "--dead-letter-topic",
+        metavar="TOPIC",
+        help="With --on-bad dead-letter, the topic for bad rows.  [default: the target topic's "
+        "name plus .dead-letter]",
+    )
     @functools.wraps(command)
     def run(job: "Job", on_bad: str, dead_letter_topic: str | None, **rest: Any) -> None:
         from tinylog_raft.spark.pipeline.outgoing import OnBad
@@ -167,9 +176,19 @@ def with_on_bad(command: Callable[..., None]) -> Callable[..., None]:
 
 
 id_option = click.option(
-    "--id", "label", metavar="NAME", default="", help="Write again what runs with another id wrote."
+    "--id",
+    "label",
+    metavar="NAME",
+    default="",
+    help="A name for this job. A run skips only what earlier runs with the same id wrote, so "
+    "use a new id to write the same data again.",
 )
-follow_option = click.option("--follow", is_flag=True, help="Keep going until Ctrl-C or SIGTERM.")
+follow_option = click.option(
+    "--follow", is_flag=True, help="Keep processing new records until Ctrl-C or SIGTERM."
+)
 loss_option = click.option(
-    "--accept-loss", is_flag=True, help="Go on past records that retention has removed."
+    "--accept-loss",
+    is_flag=True,
+    help="Continue, instead of failing, if retention has deleted records that the job had not "
+    "read yet.",
 )

@@ -43,7 +43,7 @@ def _delimiter(text: str) -> bytes:
 @click.option(
     "-p", "--partition", type=click.IntRange(0), metavar="N", help="Write only to this partition."
 )
-@click.option("-k", "--key", type=os.fsencode, metavar="KEY", help="The key of every record.")
+@click.option("-k", "--key", type=os.fsencode, metavar="KEY", help="Give every record this key.")
 @click.option(
     "-K",
     "--key-delimiter",
@@ -59,21 +59,39 @@ def _delimiter(text: str) -> bytes:
     type=_header,
     multiple=True,
     metavar="NAME=VALUE",
-    help="A header for every record; repeat it for more.",
+    help="Add this header to every record. Repeat the option for more headers.",
 )
 @click.option(
     "--acks",
     type=click.Choice(list(ACKS)),
     default="all",
     show_default=True,
-    help="Whose word to wait for. Only 'all' survives a failover.",
+    help="The acknowledgement to wait for: 'all' waits until the records are committed, 1 "
+    "waits only for the leader, and 0 does not wait. With 1 or 0, a failover can lose "
+    "records.",
 )
 @click.option(
-    "-z", "--compression", type=click.Choice(COMPRESSIONS), default="none", help="Compress batches."
+    "-z",
+    "--compression",
+    type=click.Choice(COMPRESSIONS),
+    default="none",
+    help="Compress batches with this codec.  [default: none]",
 )
-@click.option("--json", "as_json", is_flag=True, help="Read lines as `consume --json` prints them.")
-@click.option("--repartition", is_flag=True, help="With --json, ignore the lines' partitions.")
-@click.option("--file", type=click.File("rb"), metavar="F", help="Send all of F as one record.")
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Read each line as a JSON record, in the format that `consume --json` prints.",
+)
+@click.option(
+    "--repartition", is_flag=True, help="With --json, ignore each line's `partition` field."
+)
+@click.option(
+    "--file",
+    type=click.File("rb"),
+    metavar="F",
+    help="Send the whole file F as one record, instead of reading lines.",
+)
 @client_options
 def produce(
     name: str,
@@ -89,9 +107,10 @@ def produce(
     brokers: list[str],
     timeout: float,
 ) -> None:
-    """Append a record for each line of input to TOPIC, by default "log".
+    """Write each line of standard input to a topic as a record.
 
-    A missing topic is created. Exits 0 only when every record is acknowledged.
+    TOPIC defaults to "log", and is created if it does not exist. The command exits 0 only if every
+    record was acknowledged (or, with --acks 0, sent).
 
     \b
       echo hello | tinylog produce
@@ -130,7 +149,7 @@ def _send_file(file: BinaryIO, intake: Intake, writer: Writer) -> None:
 
 
 def _send_lines(groups: Iterable[list[bytes]], intake: Intake, writer: Writer, done: str) -> None:
-    """On failure, say how far it got, so that the user can send the rest."""
+    """Send the lines. An error says how many were stored, so that the user can send the rest."""
     lines_done = records_done = 0
     try:
         for lines in groups:

@@ -1,4 +1,4 @@
-"""One line that says how long work is going, on a terminal only."""
+"""A progress line that is updated in place. It is shown only if stderr is a terminal."""
 
 import shutil
 import sys

@@ -19,15 +19,15 @@ MOVES_SHOWN_MAX = 10
     "wait_s",
     type=duration,
     metavar="SECONDS",
-    help="Keep asking for this long, until the cluster is healthy.",
+    help="Wait up to this long for the cluster to become healthy.",
 )
 @json_option
 @client_options
 def status(wait_s: float | None, as_json: bool, brokers: list[str], timeout: float) -> None:
-    """Show the nodes, and anything that needs attention.
+    """Show the cluster's nodes and any problems.
 
-    Exits 0 only when the cluster is healthy: every node is up, and every partition has a leader
-    and is fully in sync.
+    The command exits 0 only if the cluster is healthy: every node is up, and every partition has a
+    leader and all its replicas in sync.
     """
     admin = AdminClient(brokers, timeout)
     report = _wait_until_healthy(admin, wait_s) if wait_s else admin.status()
@@ -40,7 +40,7 @@ def status(wait_s: float | None, as_json: bool, brokers: list[str], timeout: flo
 
 
 def _wait_until_healthy(admin: AdminClient, wait_s: float) -> Json:
-    """The first healthy report, or else the last one."""
+    """Poll the status, and return the first healthy report, or the last one at the deadline."""
     deadline = time.monotonic() + wait_s
     while True:
         try:
@@ -76,7 +76,7 @@ def _print_report(report: Json) -> None:
 
 
 def node_table(report: Json) -> list[list[object]]:
-    """A node of an earlier version says nothing of racks or leaving."""
+    """Return the table's rows. A node of an earlier version omits `rack` and `leaving`."""
     has_racks = any(node.get("rack") for node in report["nodes"])
     rows: list[list[object]] = [["NODE", "ADDRESS", "STATE", "ROLE", "RACK"]]
     for node in report["nodes"]:

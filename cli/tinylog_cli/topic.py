@@ -1,4 +1,4 @@
-"""tinylog topic. The nodes validate names and settings; this only carries them."""
+"""tinylog topic. The nodes validate names and settings; these commands only pass them on."""
 
 import click
 
@@ -40,9 +40,10 @@ config_option = click.option(
     type=_setting,
     multiple=True,
     metavar="KEY=VALUE",
-    help="A topic setting; repeat for more. `topic describe` lists them.",
+    help="A topic setting, such as retention=7d. Repeat the option for more settings. `tinylog "
+    "topic describe` lists them all.",
 )
-force_option = click.option("--force", is_flag=True, help="Do not ask.")
+force_option = click.option("--force", is_flag=True, help="Do not ask for confirmation.")
 
 
 @click.group()
@@ -53,19 +54,26 @@ def topic() -> None:
 @topic.command()
 @click.argument("name")
 @click.option(
-    "-p", "--partitions", type=click.IntRange(min=1), metavar="N", help="How many.  [default: 1]"
+    "-p",
+    "--partitions",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The number of partitions.  [default: 1]",
 )
 @click.option(
     "-r",
     "--replicas",
     type=_replicas,
     metavar="N|auto",
-    help="Copies of each partition.  [default: auto, which is three, or every node if fewer]",
+    help="The replication factor. 'auto' means 3, or the number of nodes if there are fewer.  "
+    "[default: auto]",
 )
 @click.option(
     "--commit",
     type=click.Choice(["isr", "majority"]),
-    help="Who must hold a record before it is acknowledged.  [default: isr]",
+    help="When a record is committed and acknowledged: once all in-sync replicas have it "
+    "(isr), or once a majority of the replicas have it (majority). This cannot be changed "
+    "later.  [default: isr]",
 )
 @config_option
 @json_option
@@ -131,10 +139,18 @@ def describe(name: str, as_json: bool, brokers: list[str], timeout: float) -> No
 @topic.command()
 @click.argument("name")
 @click.option(
-    "-p", "--partitions", type=click.IntRange(min=1), metavar="N", help="How many; only more."
+    "-p",
+    "--partitions",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="The new number of partitions. It can only be increased.",
 )
 @click.option(
-    "-r", "--replicas", type=_replicas, metavar="N|auto", help="Copies of each partition."
+    "-r",
+    "--replicas",
+    type=_replicas,
+    metavar="N|auto",
+    help="The new replication factor. 'auto' means 3, or the number of nodes if there are fewer.",
 )
 @config_option
 @json_option
@@ -150,7 +166,7 @@ def alter(
 ) -> None:
     """Change a topic's partitions, replicas or settings.
 
-    Replicas are copied in the background; `tinylog status` shows how far they are.
+    New replicas are copied in the background. `tinylog status` shows their progress.
 
     \b
       tinylog topic alter orders -p 12 -r 3
@@ -175,7 +191,7 @@ def delete(name: str, force: bool, brokers: list[str], timeout: float) -> None:
     """Delete a topic and all its records."""
     admin = AdminClient(brokers, timeout)
     if not force:
-        admin.describe_topic(name)  # A mistyped name should fail before the question.
+        admin.describe_topic(name)  # Fail on a mistyped name before asking to confirm.
         confirm(f"delete {name} and all its records")
     admin.delete_topic(name)
     print_line(f"Deleted {name}.")
@@ -186,10 +202,11 @@ def delete(name: str, force: bool, brokers: list[str], timeout: float) -> None:
 @force_option
 @client_options
 def recover(name: str, force: bool, brokers: list[str], timeout: float) -> None:
-    """Bring back stuck partitions, at the cost of records.
+    """Make stuck partitions available, which can lose records.
 
-    For a partition whose complete copies are gone or damaged. It shows what would be lost, and
-    then asks. If a missing node can still be started, start it instead: that loses nothing.
+    A partition is stuck when every replica that has all its committed records is missing or
+    damaged. The command prints which records would be lost, and asks for confirmation. If you can
+    still start a missing node, do that instead, because it loses nothing.
     """
     admin = AdminClient(brokers, timeout)
     steps = admin.plan_recovery(name)

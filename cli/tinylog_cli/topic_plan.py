@@ -1,4 +1,4 @@
-"""What `apply` has to do to make a cluster's topics match a file."""
+"""Plans and carries out the changes that make a cluster's topics match the file of `apply`."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -16,7 +16,7 @@ from tinylog_raft.metadata.settings import (
 from tinylog_raft.util.toml_file import read_toml
 
 _AUTO_REPLICAS = 3
-# Neither can return to its default, so a file that leaves one out leaves it as it is.
+# These cannot be reset to their defaults, so they keep their values if the file omits them.
 _KEPT_UNLESS_GIVEN = ("partitions", "commit")
 
 Fields = dict[str, Any]
@@ -30,7 +30,7 @@ class Step(NamedTuple):
 
 
 def read_topics(path: Path) -> dict[str, Fields]:
-    """The fields of `Settings` that the file gives to each topic."""
+    """Parse the file, and return the `Settings` fields that it sets for each topic."""
     document = read_toml(path)
     topics = document.pop("topics", None)
     if document or not topics or not isinstance(topics, dict):
@@ -62,7 +62,7 @@ def _parse(name: str, table: Json) -> Fields:
 
 
 def _flatten(table: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    """TOML reads an unquoted `retention.ms` as a table inside a table."""
+    """Yield dotted keys, because TOML parses an unquoted `retention.ms` as a nested table."""
     for key, value in table.items():
         if isinstance(value, dict) and value:
             yield from _flatten(value, f"{prefix}{key}.")
@@ -71,7 +71,10 @@ def _flatten(table: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def make_plan(admin: AdminClient, wanted: dict[str, Fields]) -> list[Step]:
-    """Deletions come last. Whatever can be seen to fail is refused before any step is taken."""
+    """Return the steps to take, with deletions last.
+
+    Raises for any step that is known to be invalid, so that `apply` fails before its first change.
+    """
     existing = [topic["name"] for topic in admin.topics()]
     hosts = sum(
         "logs" in node["roles"] and not node.get("leaving") for node in admin.status()["nodes"]
@@ -101,14 +104,15 @@ def _alteration(name: str, description: Json, fields: Fields, hosts: int) -> Ste
     shown = _show(name, settings, hosts)
     has_default_min_isr = config["min_isr"] == min(2, replicas)
     if settings.commit == "majority" or (settings.min_isr is None and has_default_min_isr):
-        del shown["min_isr"]  # It follows the replicas, and would cease to if it were sent.
+        # The cluster derives min_isr from the replica count. Sending a value would pin it.
+        del shown["min_isr"]
     changed = [key for key, value in shown.items() if config[key] != value]
     before, after = ({key: values[key] for key in changed} for values in (config, shown))
     return Step("alter", name, before, after) if changed else None
 
 
 def _show(name: str, settings: Settings, hosts: int) -> Json:
-    """As the cluster would describe them."""
+    """Validate the settings, and return them in the form that `describe_topic` uses."""
     replicas = settings.replicas or min(_AUTO_REPLICAS, hosts)
     if replicas > hosts:
         raise InvalidSettingError(

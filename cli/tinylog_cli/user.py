@@ -1,4 +1,4 @@
-"""`tinylog user`: edit a users file. A password is never an argument, where `ps` would show it."""
+"""`tinylog user`: edit a users file. Passwords are never arguments, which `ps` would show."""
 
 import sys
 from pathlib import Path
@@ -21,13 +21,13 @@ _file_option = click.option(
     required=True,
     envvar="TINYLOG_USERS_FILE",
     show_envvar=True,
-    help="The file that nodes are given.",
+    help="The users file to use. Nodes read it through `serve --users-file`.",
 )
 _ROLE = click.Choice(list(USER_ROLES))
 
 
 class _TakesNoPassword(click.Command):
-    """Click would repeat a stray argument in its error, and that may be a password."""
+    """Rejects extra arguments without echoing them, as click would, since one may be a password."""
 
     allow_extra_args = True
 
@@ -39,20 +39,30 @@ class _TakesNoPassword(click.Command):
 
 @click.group()
 def user() -> None:
-    """Edit a file of users and their roles. Nodes notice a change within a second.
+    """Manage the users and roles in a users file.
 
-    A password is asked for on a terminal, or else is the first line of stdin.
+    A node that uses the file picks up a change within a second. On a terminal, the commands prompt
+    for a password. Otherwise they read it from the first line of stdin.
     """
 
 
 @user.command(cls=_TakesNoPassword)
 @click.argument("name")
 @click.option(
-    "--role", type=_ROLE, default="read", show_default=True, help="Each includes those before it."
+    "--role",
+    type=_ROLE,
+    default="read",
+    show_default=True,
+    help="The user's role. 'read' can consume, 'write' can also produce, and 'admin' can do "
+    "everything.",
 )
 @_file_option
 def add(name: str, role: str, path: Path) -> None:
-    """Add a user, and make the file if there is none."""
+    """Add a user.
+
+    The password is read from a prompt or from the first line of stdin. The users file is created if
+    it does not exist.
+    """
     users_file.check_name(name)
     verifiers = _ask_for_password(name)
     with users_file.editing(path) as users:
@@ -64,8 +74,12 @@ def add(name: str, role: str, path: Path) -> None:
 
 @user.command(cls=_TakesNoPassword)
 @click.argument("name")
-@click.option("--role", type=_ROLE, help="Give it this role.")
-@click.option("--new-password", is_flag=True, help="Ask for a new password.")
+@click.option("--role", type=_ROLE, help="The user's new role.")
+@click.option(
+    "--new-password",
+    is_flag=True,
+    help="Set a new password, read from a prompt or from the first line of stdin.",
+)
 @_file_option
 def alter(name: str, role: str | None, new_password: bool, path: Path) -> None:
     """Change a user's role or password."""
@@ -81,10 +95,13 @@ def alter(name: str, role: str | None, new_password: bool, path: Path) -> None:
 
 @user.command()
 @click.argument("name")
-@click.option("--force", is_flag=True, help="Do not ask.")
+@click.option("--force", is_flag=True, help="Do not ask for confirmation.")
 @_file_option
 def remove(name: str, force: bool, path: Path) -> None:
-    """Remove a user, which also ends its logins."""
+    """Remove a user.
+
+    Nodes close that user's open connections at their next request.
+    """
     _find(_load(path), name, path)
     if not force:
         output.confirm(f"remove {name}")
@@ -97,7 +114,7 @@ def remove(name: str, force: bool, path: Path) -> None:
 @_file_option
 @json_option
 def list_users(path: Path, as_json: bool) -> None:
-    """Show each user's role."""
+    """List the users and their roles."""
     rows = [{"name": name, "role": one.role.label} for name, one in sorted(_load(path).items())]
     if as_json:
         output.print_json({"users": rows})

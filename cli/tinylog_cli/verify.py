@@ -14,7 +14,7 @@ from tinylog_raft.errors import TinylogError
 from tinylog_raft.testing import verification
 from tinylog_raft.testing.checker import Verdict
 
-# The history grows on disk, and the checker keeps a few words for each record in it.
+# The duration is capped because the history file and the checker's memory grow with every record.
 DURATION_MAX_S = 6 * 3600
 
 
@@ -24,7 +24,7 @@ DURATION_MAX_S = 6 * 3600
     type=click.Choice(["isr", "majority"]),
     default="isr",
     show_default=True,
-    help="The topic's commit mode.",
+    help="The commit mode of the test topic.",
 )
 @click.option(
     "--duration",
@@ -33,38 +33,43 @@ DURATION_MAX_S = 6 * 3600
     metavar="DURATION",
     default="1m",
     show_default=True,
-    help="How long to inject faults; at most 6h.",
+    help="How long to inject faults, up to 6h.",
 )
-@click.option("--seed", type=int, help="Chooses the faults.  [default: random]")
+@click.option(
+    "--seed",
+    type=int,
+    help="The random seed that selects the faults and their order.  [default: random]",
+)
 @click.option(
     "--nodes",
     type=click.IntRange(1, 7),
     metavar="N",
     default=3,
     show_default=True,
-    help="How many nodes; each holds a replica.",
+    help="The number of nodes. Each one holds a replica of every partition.",
 )
 @click.option(
     "--fsync",
     type=click.Choice(["auto", "always", "never"]),
     default="auto",
     show_default=True,
-    help="The topic's fsync setting.",
+    help="The fsync setting of the test topic.",
 )
 @click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),
-    help="A new or empty directory in which to keep the history, logs and data.  "
-    "[default: a temporary one, kept only on failure]",
+    help="A new or empty directory in which to keep the clients' history, the logs and the "
+    "data.  [default: a temporary directory, kept only if the run fails]",
 )
 def verify(
     commit: str, duration_s: float, seed: int | None, nodes: int, fsync: str, out: Path | None
 ) -> None:
-    """Check a real cluster for lost records under faults.
+    """Inject faults into a test cluster, and check for lost records.
 
-    Starts its own nodes on free loopback ports, and touches no other cluster. While Kafka clients
-    write and read, it kills, pauses, partitions and replaces the nodes and damages their files.
-    Then it checks what the clients saw, and exits 0 only if no promise was broken.
+    The command starts its own nodes on free loopback ports, and touches no other cluster. While
+    Kafka clients produce and consume, it kills, pauses and replaces nodes, partitions the network
+    between them, and damages their files. Then it checks what the clients saw, and exits 0 only if
+    no guarantee was violated.
     """
     if duration_s > DURATION_MAX_S:
         raise click.BadParameter("at most 6h", param_hint="'--duration'")

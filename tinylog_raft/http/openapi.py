@@ -1,4 +1,4 @@
-"""The OpenAPI document. Tests hold it against the routes and against a running cluster."""
+"""The OpenAPI document. Tests check it against the routes and against a running cluster."""
 
 import re
 from typing import Any
@@ -122,11 +122,20 @@ def _operation(
 ) -> Json:
     error = _json(_named("Error"))
     responses = {
-        status: {"description": "Done.", "content": answer},
-        "4XX": {"description": "Refused. Nothing was changed.", "content": error},
+        status: {"description": "The request succeeded.", "content": answer},
+        "4XX": {
+            "description": "The request was rejected, and nothing was changed.",
+            "content": error,
+        },
         "500": {"description": "The records are damaged on disk.", "content": error},
-        "503": {"description": "Nothing was changed; try again.", "content": error},
-        "504": {"description": "The change may or may not take effect.", "content": error},
+        "503": {
+            "description": "Temporarily unavailable. Nothing was changed, so try again.",
+            "content": error,
+        },
+        "504": {
+            "description": "The outcome is unknown. The change may still take effect.",
+            "content": error,
+        },
     }
     operation = {"summary": summary, "parameters": query or [], "responses": responses}
     return operation | ({"requestBody": {"required": True, "content": body}} if body else {})
@@ -139,15 +148,35 @@ def _watching(summary: str, answer: Json) -> Json:
 
 
 _APPEND = _operation(
-    "Append one value, NDJSON lines or record batches, and wait for the commit",
+    "Append one value, NDJSON lines or record batches, and wait until they are committed",
     _json(_object(records=_list(_object(partition=_NUMBER, offset=_NUMBER)))),
     {"application/octet-stream": _BINARY, NDJSON: _BINARY, MEDIA_TYPE: _BINARY},
     [
-        _query("partition", _INDEX, "By default the key's, or any."),
-        _query("key", _TEXT, "For the value, or for lines that have none."),
-        _query("expect_offset", _OFFSET, "Append only if the log ends here; else 409."),
-        _query("producer", _OFFSET, "With sequence, makes a retry safe."),
-        _query("sequence", _INDEX, "How many records this producer has in the partition."),
+        _query(
+            "partition",
+            _INDEX,
+            "The partition to write to. By default, a record's key selects its "
+            "partition, and a record with no key may go to any partition.",
+        ),
+        _query(
+            "key", _TEXT, "The key for a single value, or for the NDJSON lines that have no key."
+        ),
+        _query(
+            "expect_offset",
+            _OFFSET,
+            "Append only if this is the partition's end offset. Otherwise the response is 409.",
+        ),
+        _query(
+            "producer",
+            _OFFSET,
+            "A producer id from POST /v1/topics/{topic}/producers. Together with "
+            "`sequence`, it prevents a retry from writing duplicates.",
+        ),
+        _query(
+            "sequence",
+            _INDEX,
+            "The number of records that this producer has already written to the partition.",
+        ),
     ],
 )
 _READ = _operation(
@@ -155,12 +184,18 @@ _READ = _operation(
     _json(_object(records=_list(_named("Record")), next_offset=_NUMBER, high_watermark=_NUMBER))
     | {MEDIA_TYPE: _BINARY},
     query=[
-        _query("offset", _OFFSET, "By default the oldest."),
-        _query("max", _range(1, INT32_MAX) | {"default": RECORDS_DEFAULT}, "At most this many."),
+        _query(
+            "offset", _OFFSET, "The offset to start reading at. The default is the oldest offset."
+        ),
+        _query(
+            "max",
+            _range(1, INT32_MAX) | {"default": RECORDS_DEFAULT},
+            "The maximum number of records to return.",
+        ),
         _query(
             "wait",
             {"type": "number", "minimum": 0, "maximum": WAIT_S_MAX, "default": 0},
-            "Seconds to wait for the first record.",
+            "How many seconds to wait for the first record.",
         ),
     ],
 )
@@ -191,20 +226,26 @@ _PATHS: dict[str, Json] = {
     "/v1/topics/{topic}/records": {"post": _APPEND},
     "/v1/topics/{topic}/producers": {
         "post": _operation(
-            "Get a producer id, creating the topic as an append would",
+            "Get a new producer id. A missing topic is created, as it is for an append",
             _json(_object(producer=_NUMBER, partitions=_NUMBER, max_batch_bytes=_NUMBER)),
         )
     },
     "/v1/topics/{topic}/partitions/{partition}/records": {"get": _READ},
     "/v1/topics/{topic}/partitions/{partition}/latest": {
-        "get": _operation("The newest committed record, or 404", _json(_named("Record")))
+        "get": _operation(
+            "Get the newest committed record, or 404 if there is none", _json(_named("Record"))
+        )
     },
     "/v1/topics/{topic}/partitions/{partition}/restore": {
         "post": _operation(
-            "Append batches, as a read returned them, at their own offsets",
+            "Append record batches that a read returned, at their original offsets",
             _json(_object(end=_NUMBER)),
             {"application/octet-stream": _BINARY, MEDIA_TYPE: _BINARY},
-            [_query("end", _OFFSET, "Then leave a gap up to this offset.")],
+            [
+                _query(
+                    "end", _OFFSET, "After the batches, leave a gap in the offsets up to this one."
+                )
+            ],
         )
     },
     "/v1/topics": {
@@ -213,18 +254,27 @@ _PATHS: dict[str, Json] = {
     },
     "/v1/topics/{topic}": {
         "get": _operation("Describe a topic", _TOPIC),
-        "patch": _operation("Change its settings", _TOPIC, _json(_closed(config=_CONFIG))),
-        "delete": _operation("Delete it", _NOTHING),
+        "patch": _operation("Change a topic's settings", _TOPIC, _json(_closed(config=_CONFIG))),
+        "delete": _operation("Delete a topic and its records", _NOTHING),
     },
     "/v1/topics/{topic}/recovery": {
-        "get": _operation("The steps that would bring back stuck partitions", _json(_STEPS)),
-        "post": _operation("Take those steps, which may lose records", _NOTHING, _json(_STEPS)),
+        "get": _operation(
+            "List the steps that would make stuck partitions available again", _json(_STEPS)
+        ),
+        "post": _operation(
+            "Carry out the steps that the GET returned, which may lose records",
+            _NOTHING,
+            _json(_STEPS),
+        ),
     },
     "/v1/groups": {
-        "get": _operation("List groups", _json(_object(groups=_list(_object(**_GROUP)))))
+        "get": _operation("List consumer groups", _json(_object(groups=_list(_object(**_GROUP)))))
     },
     "/v1/groups/{group}": {
-        "get": _operation("A group and its offsets", _json(_object(**_GROUP, offsets=_LAGS))),
+        "get": _operation(
+            "Describe a consumer group and its committed offsets",
+            _json(_object(**_GROUP, offsets=_LAGS)),
+        ),
         "delete": _operation("Delete a group that has no members", _NOTHING),
     },
     "/v1/groups/{group}/offsets": {
@@ -234,20 +284,32 @@ _PATHS: dict[str, Json] = {
             _json(_closed(offsets=_POSITIONS | {"maxItems": OFFSETS_MAX})),
         )
     },
-    "/v1/nodes": {"get": _operation("List members", _json(_object(nodes=_list(_named("Node")))))},
+    "/v1/nodes": {
+        "get": _operation("List the cluster's nodes", _json(_object(nodes=_list(_named("Node")))))
+    },
     "/v1/nodes/{node}": {
         "delete": _operation(
-            "Begin to remove a member; it is gone once its replicas are elsewhere",
+            "Start removing a node. The removal ends once its replicas are on other nodes",
             _NOTHING,
-            query=[_query("accept_loss", _FLAG, "Give up what only this dead node holds.")],
+            query=[
+                _query(
+                    "accept_loss",
+                    _FLAG,
+                    "Remove a dead node even if it has the only copy of some records.",
+                )
+            ],
         )
     },
-    "/v1/status": {"get": _operation("The cluster's health, with 200 either way", _json(_STATUS))},
-    "/v1/openapi.json": {"get": _operation("This document", _NOTHING)},
-    "/healthz": _watching("Whether the process answers", _PLAIN),
-    "/readyz": _watching("Whether the node is ready for clients", _PLAIN),
-    "/metrics": _watching("Prometheus metrics", _PLAIN),
-    "/": _watching("The dashboard", {"text/html": {"schema": _TEXT}}),
+    "/v1/status": {
+        "get": _operation(
+            "Get the cluster's health. The status is 200 even if it is unhealthy", _json(_STATUS)
+        )
+    },
+    "/v1/openapi.json": {"get": _operation("Get this OpenAPI document", _NOTHING)},
+    "/healthz": _watching("Check that the process responds (liveness)", _PLAIN),
+    "/readyz": _watching("Check that the node is ready for clients (readiness)", _PLAIN),
+    "/metrics": _watching("Get the Prometheus metrics", _PLAIN),
+    "/": _watching("Get the dashboard page", {"text/html": {"schema": _TEXT}}),
 }
 
 
@@ -262,7 +324,7 @@ def document() -> Json:
         "openapi": "3.1.0",
         "info": {"title": "tinylog", "version": "1"},
         "paths": {path: {"parameters": parameters(path), **item} for path, item in _PATHS.items()},
-        "security": [{}, {"basic": []}],  # Whichever the node was set up for.
+        "security": [{}, {"basic": []}],  # A login is needed only if the node has users.
         "components": {
             "schemas": _SCHEMAS,
             "securitySchemes": {"basic": {"type": "http", "scheme": "basic"}},

@@ -10,32 +10,90 @@ from tinylog_raft.node.signals import stop_signals
 
 
 @click.command()
-@click.option("--data-dir", metavar="DIR", help="Where this node keeps everything.")
-@click.option("--listen", metavar="HOST:PORT", help="Its one port.  [default: 127.0.0.1:9092]")
-@click.option("--advertise", metavar="HOST:PORT", help="How others reach it.  [default: --listen]")
-@click.option("--external-listen", metavar="HOST:PORT", help="A second port, for clients only.")
-@click.option("--external-advertise", metavar="HOST:PORT", help="How they reach that one.")
 @click.option(
-    "--peers", metavar="A,B,C", help="Every founder's address; or, to join, any member's."
+    "--data-dir",
+    metavar="DIR",
+    help="The directory for all of this node's data. This setting is required.",
 )
 @click.option(
-    "--roles", metavar="logs,groups", help="Topics, consumer groups or both.  [default: both]"
+    "--listen",
+    metavar="HOST:PORT",
+    help="The address to listen on. Kafka clients, HTTP clients and other nodes all use this "
+    "port.  [default: 127.0.0.1:9092]",
 )
-@click.option("--rack", metavar="NAME", help="Its rack or zone.")
-@click.option("--config", metavar="FILE", help="A TOML file of settings.")
-@click.option("--tls-cert", metavar="FILE", help="Its certificate; turns TLS on.")
-@click.option("--tls-key", metavar="FILE", help="The certificate's private key.")
-@click.option("--tls-ca", metavar="FILE", help="The CA of its peers' certificates.")
-@click.option("--users-file", metavar="FILE", help="Who may log in; see `tinylog user`.")
-@click.option("--cluster-secret-file", metavar="FILE", help="A secret that all nodes share.")
 @click.option(
-    "--insecure", is_flag=True, default=None, help="Listen beyond loopback with no authentication."
+    "--advertise",
+    metavar="HOST:PORT",
+    help="The address that clients and other nodes use to reach this node.  [default: same as "
+    "--listen]",
 )
-@click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]))
+@click.option(
+    "--external-listen",
+    metavar="HOST:PORT",
+    help="A second address to listen on, for clients only.",
+)
+@click.option(
+    "--external-advertise",
+    metavar="HOST:PORT",
+    help="The address that clients use to reach --external-listen.  [default: same as "
+    "--external-listen]",
+)
+@click.option(
+    "--peers",
+    metavar="A,B,C",
+    help="To bootstrap a new cluster, the advertised addresses of all its nodes, including "
+    "this one. To join a cluster, the address of any member.  [default: this node alone]",
+)
+@click.option(
+    "--roles",
+    metavar="logs,groups",
+    help="What this node hosts: topics (logs), consumer groups (groups), or both.  [default: "
+    "logs,groups]",
+)
+@click.option(
+    "--rack",
+    metavar="NAME",
+    help="This node's rack or zone. A partition's replicas are spread across racks.",
+)
+@click.option("--config", metavar="FILE", help="Read settings from this TOML file.")
+@click.option(
+    "--tls-cert", metavar="FILE", help="This node's PEM certificate. Setting it turns on TLS."
+)
+@click.option("--tls-key", metavar="FILE", help="The private key for --tls-cert.")
+@click.option(
+    "--tls-ca",
+    metavar="FILE",
+    help="The CA that signed the other nodes' certificates.  [default: the system's CAs]",
+)
+@click.option(
+    "--users-file",
+    metavar="FILE",
+    help="Require clients to log in as one of the users in this file. See `tinylog user`.",
+)
+@click.option(
+    "--cluster-secret-file",
+    metavar="FILE",
+    help="A file with the secret that nodes use to authenticate each other. Every node needs "
+    "the same secret.",
+)
+@click.option(
+    "--insecure",
+    is_flag=True,
+    default=None,
+    help="Allow listening on a non-loopback address with no authentication.",
+)
+@click.option(
+    "--log-level",
+    type=click.Choice(["debug", "info", "warning", "error"]),
+    help="The lowest level of message to log to stderr.  [default: info]",
+)
 def serve(config: str | None, **flags: object) -> None:
-    """Run a node. The same command founds a cluster, joins one, and restarts a member.
+    """Run one node in the foreground.
 
-    Each setting can also come from the TOML file, or from a variable such as TINYLOG_DATA_DIR.
+    Use the same command to bootstrap a new cluster, to join an existing one, or to restart a node.
+
+    Each setting can also come from an environment variable, such as TINYLOG_DATA_DIR, or from the
+    --config file. A flag overrides a variable, and a variable overrides the file.
     """
     stop_signals.catch()
     settings = load_config(flags, os.environ, config)

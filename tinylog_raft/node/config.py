@@ -19,6 +19,8 @@ ROLES: tuple[NodeRole, ...] = ("logs", "groups")
 
 
 class Config(msgspec.Struct, frozen=True, kw_only=True):
+    """A node's settings. docs/configuration.md describes each one."""
+
     data_dir: str
     listen: str = "127.0.0.1:9092"
     advertise: str = ""
@@ -28,7 +30,7 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     roles: tuple[NodeRole, ...] = ROLES
     rack: str = ""
     rebuild_after: float = 600.0  # Seconds.
-    move_rate: int = 16 << 20  # Bytes a second.
+    move_rate: int = 16 << 20  # Bytes per second.
     auto_create_topics: bool = True
     tls_cert: str = ""
     tls_key: str = ""
@@ -45,12 +47,12 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def external_address(self) -> str:
-        """Empty if there is no second listener."""
+        """The advertised address of the second listener, or empty if there is none."""
         return self.external_advertise or self.external_listen
 
     @property
     def exposed(self) -> str | None:
-        """An address that it listens on beyond loopback."""
+        """The first non-loopback address that the node listens on, or None."""
         for address in filter(None, (self.listen, self.external_listen)):
             ip = _as_ip(host := _host_of(address))
             if not (host == "localhost" or (ip and ip.is_loopback)):
@@ -184,7 +186,8 @@ def _check_security(config: Config) -> None:
 def _host_of(address: str) -> str:
     try:
         host, _ = split_address(address)
-        host.encode("idna")  # As a look-up does, which would raise this instead of an OSError.
+        # A DNS look-up encodes the name like this, and would raise UnicodeError, not OSError.
+        host.encode("idna")
     except UnicodeError:
         raise InvalidSettingError(f"{address!r} has no valid host name") from None
     except ValueError as error:

@@ -1,4 +1,7 @@
-"""Three nodes lose their leader and no record, shown with the commands that a user would type."""
+"""`make demo`: kills the leader of a three-node cluster, and shows that no record is lost.
+
+It prints and runs the same commands that a user would type.
+"""
 
 import os
 import shlex
