@@ -12,7 +12,7 @@ from tinylog_raft import errors
 from tinylog_raft.client import batching
 from tinylog_raft.client.transport import Transport, segment
 from tinylog_raft.client.values import Ack
-from tinylog_raft.records.batch import SEQUENCE_MASK, read_header, sign
+from tinylog_raft.records.batch import next_sequence, read_header, sign
 from tinylog_raft.records.runs import MEDIA_TYPE
 
 _IN_FLIGHT_MAX = 64
@@ -158,7 +158,7 @@ class Writer:
             if is_conflict and not doubts:
                 self._idle[topic, index].append(producer)
             raise
-        following = (producer.sequence + read_header(batch).record_count) & SEQUENCE_MASK
+        following = next_sequence(producer.sequence, read_header(batch).record_count)
         self._idle[topic, index].append(_Producer(producer.id, following))
         offset: int = reply.json()["records"][0]["offset"]
         return offset

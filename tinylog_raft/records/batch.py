@@ -74,6 +74,11 @@ def intact_header(data: memoryview, at: int = 0) -> Header | None:
     return header if crc32c(data[at + CHECKED_FROM : end]) == header.checksum else None
 
 
+def next_sequence(base_sequence: int, record_count: int) -> int:
+    """Return the base sequence of the batch that follows a producer's batch."""
+    return (base_sequence + record_count) & SEQUENCE_MASK
+
+
 def stamp(batch: bytearray | memoryview, base_offset: int, epoch: int) -> None:
     _STAMP.pack_into(batch, 0, base_offset, len(batch) - LENGTH_PREFIX_BYTES, epoch)
 

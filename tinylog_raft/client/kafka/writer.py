@@ -15,7 +15,7 @@ from tinylog_raft.client.kafka.requests import (
     Produce,
 )
 from tinylog_raft.client.kafka.topic import Topic
-from tinylog_raft.records.batch import NO_PRODUCER, SEQUENCE_MASK
+from tinylog_raft.records.batch import NO_PRODUCER, next_sequence
 from tinylog_raft.records.codec import Record, encode_batch
 from tinylog_raft.records.compression import MAX_EXPANDED_BYTES
 
@@ -71,7 +71,7 @@ class Writer:
         if not error:
             count = len(partition.unsent.popleft())
             self.acknowledged += count
-            partition.sequence = (partition.sequence + count) & SEQUENCE_MASK
+            partition.sequence = next_sequence(partition.sequence, count)
         elif error == UNKNOWN_PRODUCER and partition.sequence:
             # Forgotten while idle: start again in a new epoch (KIP-360).
             partition.producer_epoch += 1
