@@ -4,7 +4,6 @@ The checksums are written last, once all else is synced, so they also mark the b
 """
 
 import hashlib
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +12,7 @@ import msgspec
 
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.records.batch import HEADER_BYTES, Header, read_header
+from tinylog_raft.util.files import put_in_place, sync
 
 FORMAT = 1
 MANIFEST = "manifest.json"
@@ -71,18 +71,9 @@ def seal(directory: Path, manifest: Manifest, checksums: dict[str, str]) -> None
     draft = directory / f"{CHECKSUMS}.new"
     draft.write_text("".join(f"{digest}  {name}\n" for name, digest in checksums.items()))
     for name in (*checksums, RECORDS, draft.name, "."):
-        _sync(directory / name)
-    draft.rename(directory / CHECKSUMS)
-    _sync(directory)
-    _sync(directory.resolve().parent)
-
-
-def _sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+        sync(directory / name)
+    put_in_place(draft, directory / CHECKSUMS)
+    sync(directory.resolve().parent)
 
 
 def verify(directory: Path, progress: Progress) -> Manifest:

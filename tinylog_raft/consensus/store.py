@@ -10,6 +10,7 @@ from pathlib import Path
 import lmdb
 
 from tinylog_raft.consensus.rows import Writes
+from tinylog_raft.util.files import sync
 
 FIRST_MAP_BYTES = 16 << 20
 RESERVE_BYTES = 4 << 20
@@ -34,8 +35,8 @@ class RaftStore:
             opened.callback(self._env.close)
             self._refuse_truncated_file()
             self._env.sync(True)
-            _sync_directory(path)
-            _sync_directory(path.parent)
+            sync(path)
+            sync(path.parent)
             self._reserve_space()
             self._opened = opened.pop_all()
 
@@ -101,11 +102,3 @@ class RaftStore:
             if hasattr(os, "posix_fallocate"):
                 os.posix_fallocate(self._file, 0, end)
             self._reserved_end = end
-
-
-def _sync_directory(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 from tinylog_raft.errors import InvalidSettingError
 from tinylog_raft.security.passwords import HASHES, Verifier
 from tinylog_raft.security.roles import USER_ROLES, UserRole
+from tinylog_raft.util.files import opened, put_in_place, synced_file
 
 PASSWORD_BYTES_MAX = 1024
 
@@ -76,15 +77,11 @@ def parse(content: bytes, path: Path) -> dict[str, User]:
 def editing(path: Path) -> Iterator[dict[str, User]]:
     """One editor at a time, and a node never sees half a file. A missing file has no users."""
     path = path.resolve()
-    directory = os.open(path.parent, os.O_RDONLY)
-    try:
+    with opened(path.parent) as directory:
         fcntl.flock(directory, fcntl.LOCK_EX)
         users = parse(read(path), path) if path.exists() else {}
         yield users
         _replace(path, _HEADING + "".join(map(_table, users.values())))
-        os.fsync(directory)
-    finally:
-        os.close(directory)
 
 
 def _table(user: User) -> str:
@@ -93,17 +90,15 @@ def _table(user: User) -> str:
 
 
 def _replace(path: Path, text: str) -> None:
-    descriptor, temporary = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
+    descriptor, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
     try:
-        with open(descriptor, "w") as file:
+        with synced_file(descriptor) as file:
             with suppress(FileNotFoundError, PermissionError):  # The node must still read it.
                 old = path.stat()
                 os.fchmod(descriptor, old.st_mode)
                 os.fchown(descriptor, old.st_uid, old.st_gid)
-            file.write(text)
-            file.flush()
-            os.fsync(descriptor)
-        os.replace(temporary, path)
+            file.write(text.encode())
+        put_in_place(Path(draft), path)
     except BaseException:
-        os.unlink(temporary)
+        Path(draft).unlink(missing_ok=True)
         raise

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tinylog_raft.errors import StartupError
+from tinylog_raft.util.files import synced_file
 
 FILE_NAME = "cluster.json"
 
@@ -53,9 +54,8 @@ def load_layout(directory: Path) -> Layout | None:
 
 def save_layout(directory: Path, layout: Layout) -> None:
     draft = directory / f"{FILE_NAME}.new"
-    with draft.open("w") as file:
-        print(_to_json(layout), file=file, flush=True)
-        os.fsync(file.fileno())
+    with synced_file(draft) as file:
+        file.write(f"{_to_json(layout)}\n".encode())
     draft.replace(directory / FILE_NAME)
 
 

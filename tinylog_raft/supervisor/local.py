@@ -3,7 +3,6 @@
 import errno
 import fcntl
 import itertools
-import os
 import shutil
 import time
 from collections.abc import Iterator
@@ -28,6 +27,7 @@ from tinylog_raft.supervisor.waiting import (
     stop,
     unwatch,
 )
+from tinylog_raft.util.files import opened
 
 READY_TIMEOUT_S = 60.0
 
@@ -215,12 +215,9 @@ class ClusterSupervisor:
     @contextmanager
     def _locked(self) -> Iterator[None]:
         """One command at a time."""
-        descriptor = os.open(self.directory, os.O_RDONLY)
-        try:
+        with opened(self.directory) as descriptor:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield
-        finally:
-            os.close(descriptor)
 
 
 def _admin(nodes: list[NodeProcess]) -> AdminClient:

@@ -13,10 +13,11 @@ from tinylog_raft.errors import OffsetOutOfRangeError, TinylogError
 from tinylog_raft.records.arrow import columns_in
 from tinylog_raft.spark.link import Access, Link
 from tinylog_raft.spark.pipeline import layout
-from tinylog_raft.spark.pipeline.directories import held, put_in_place
+from tinylog_raft.spark.pipeline.directories import held
 from tinylog_raft.spark.pipeline.job import Job, Topic
 from tinylog_raft.spark.pipeline.layout import Draft, Drafted, Span
 from tinylog_raft.spark.planning import DataLossError, removed
+from tinylog_raft.util.files import put_in_place
 
 _FILES_PER_ROUND = 8  # For each partition. A job that is killed loses one round's work.
 _PAGE_ROWS = 50_000

@@ -8,7 +8,7 @@ from urllib.parse import quote
 import msgspec
 
 from tinylog_raft.errors import TinylogError
-from tinylog_raft.spark.pipeline.directories import put_in_place, sync
+from tinylog_raft.util.files import put_in_place, synced_file
 
 _NOTE = "transform.json"
 _DRAFT = ".transform.json"
@@ -56,8 +56,8 @@ def read_note(directory: Path) -> Note | None:
 
 def write_note(directory: Path, note: Note) -> None:
     draft = directory / _DRAFT
-    draft.write_bytes(msgspec.json.format(msgspec.json.encode(note)))
-    sync(draft)
+    with synced_file(draft) as file:
+        file.write(msgspec.json.format(msgspec.json.encode(note)))
     put_in_place(draft, directory / _NOTE)
 
 

@@ -1,12 +1,12 @@
 """Directories that a job keeps its place in."""
 
 import fcntl
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from tinylog_raft.errors import TinylogError
+from tinylog_raft.util.files import opened, sync
 
 
 @contextmanager
@@ -16,26 +16,9 @@ def held(directory: Path) -> Iterator[None]:
     directory.mkdir(parents=True, exist_ok=True)
     for path in missing:
         sync(path.parent)
-    descriptor = os.open(directory, os.O_RDONLY)
-    try:
+    with opened(directory) as descriptor:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
             raise TinylogError(f"another job is using {directory}; stop it first") from None
         yield
-    finally:
-        os.close(descriptor)
-
-
-def sync(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
-
-
-def put_in_place(draft: Path, path: Path) -> None:
-    """Durably, so that no later step can outlive this one in a power cut."""
-    os.replace(draft, path)
-    sync(path.parent)

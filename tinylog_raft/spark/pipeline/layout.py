@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tinylog_raft.errors import TinylogError
-from tinylog_raft.spark.pipeline.directories import sync
+from tinylog_raft.util.files import sync
 
 HEADERS = pa.list_(pa.struct([("key", pa.binary()), ("value", pa.binary())]))
 SCHEMA = pa.schema(
