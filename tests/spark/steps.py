@@ -10,6 +10,11 @@ from pyspark import TaskContext
 from pyspark.sql.pandas.types import from_arrow_schema
 
 from tinylog_raft.spark.format import TinylogFormat
+from tinylog_raft.spark.ledger import Entry
+from tinylog_raft.spark.link import Link
+from tinylog_raft.spark.lookups import Lookups
+from tinylog_raft.spark.options import Options
+from tinylog_raft.spark.staging import write_key
 from tinylog_raft.testing.waiting import wait_for
 
 
@@ -93,3 +98,14 @@ def delete_before(cluster, topic, offset, partition=0):
 def grow(cluster, topic, partitions):
     admin = AdminClient({"bootstrap.servers": cluster.brokers})
     admin.create_partitions([NewPartitions(topic, partitions)])[topic].result()
+
+
+def is_published(brokers, topic, write_id):
+    """Tell whether all of that write is in the topic."""
+    access = Options({"brokers": brokers}).access()
+    with Link(access) as link:
+        for scope in (topic, None):
+            manifest = link.run(Entry(link, write_key(scope, write_id)).read())
+            if manifest and not manifest.deliveries and topic in manifest.topic_ids:
+                return Lookups(access).topic_ids([topic]).get(topic) == manifest.topic_ids[topic]
+    return False

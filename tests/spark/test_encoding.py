@@ -5,11 +5,11 @@ from hypothesis import strategies as st
 
 from tests.records.conftest import compiled_loops, plain_loops  # noqa: F401
 from tinylog_raft import Record
+from tinylog_raft.client.api import Layout
 from tinylog_raft.records.codec import decode_batch
 from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.records.validate import check_batch
 from tinylog_raft.spark import encoding
-from tinylog_raft.spark.link import Layout
 
 HEADER = pa.struct([("key", pa.string()), ("value", pa.binary())])
 SCHEMA = pa.schema(

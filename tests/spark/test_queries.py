@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.spark.steps import delete_before, values
+from tests.spark.steps import delete_before, is_published, values
 from tinylog_raft import NewRecord
-from tinylog_raft.spark.staging import is_published
 
 ROWS = """
     SELECT CASE id % 5 WHEN 0 THEN '' ELSE repeat('é', id % 7) || id END AS key,

@@ -4,15 +4,15 @@ from unittest import mock
 
 import pytest
 
-from tests.spark.steps import delete_before, read, run_task, values, write
+from tests.spark.steps import delete_before, is_published, read, run_task, values, write
 from tinylog_raft import ConflictError, InvalidRequestError, Record, UnavailableError
 from tinylog_raft.records.codec import encode_batch
 from tinylog_raft.spark import publishing, staging
 from tinylog_raft.spark.ledger import Chunk
-from tinylog_raft.spark.link import Access, Link, several
+from tinylog_raft.spark.link import CALLS_AT_ONCE, Access, Link
 from tinylog_raft.spark.planning import DataLossError
-from tinylog_raft.spark.staging import is_published
 from tinylog_raft.storage.producers import PRODUCERS_MAX
+from tinylog_raft.util.concurrency import gather_limited
 
 
 def numbered(label, count=120):
@@ -113,7 +113,8 @@ def test_a_rerun_adds_nothing_after_the_producer_is_forgotten(shared_cluster, cl
         for n in range(PRODUCERS_MAX)
     )
     with Link(Access(shared_cluster.brokers)) as link:
-        link.run(several(link.append_signed(topic, 0, batch) for batch in batches))
+        appends = (link.append_signed(topic, 0, batch) for batch in batches)
+        link.run(gather_limited(appends, CALLS_AT_ONCE))
     writer.commit([report])
     assert [value for value in values(client, topic) if value != b"other"] == numbered("ours")
 

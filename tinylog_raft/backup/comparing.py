@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tinylog_raft.backup.files import Batch, SavedPartition, read_batches
-from tinylog_raft.backup.remote import Page, Remote
+from tinylog_raft.backup.remote import Remote
 from tinylog_raft.errors import ConflictError, OffsetOutOfRangeError
 from tinylog_raft.records.batch import HEADER_BYTES
 from tinylog_raft.records.runs import records_in
@@ -30,7 +30,7 @@ async def restored_until(remote: Remote, target: Target, offset: int = 0) -> int
     upcoming = next(saved, None)
     while True:
         try:
-            page = await remote.read(target.topic, target.index, offset)
+            page, batches = await remote.read(target.topic, target.index, offset)
         except OffsetOutOfRangeError as error:
             if error.log_start is None or error.high_watermark != target.saved.end:
                 raise not_empty(target.topic) from None
@@ -41,18 +41,20 @@ async def restored_until(remote: Remote, target: Target, offset: int = 0) -> int
             if upcoming[0].end_offset > offset:
                 originals[upcoming[0].base_offset] = upcoming
             upcoming = next(saved, None)
-        if not _is_copy(page, originals, target.saved.end):
+        if not _is_copy(batches, page.high_watermark, originals, target.saved.end):
             raise not_empty(target.topic)
         offset = page.next_offset
         if offset >= page.high_watermark:
             return offset
 
 
-def _is_copy(page: Page, originals: dict[int, Batch], end: int) -> bool:
-    if page.high_watermark > end:
+def _is_copy(
+    batches: list[Batch], high_watermark: int, originals: dict[int, Batch], end: int
+) -> bool:
+    if high_watermark > end:
         return False
-    may_be_thinned = page.high_watermark == end
-    for header, batch in page.batches:
+    may_be_thinned = high_watermark == end
+    for header, batch in batches:
         if header.base_offset not in originals:
             return False
         first_header, first = originals[header.base_offset]
@@ -62,7 +64,7 @@ def _is_copy(page: Page, originals: dict[int, Batch], end: int) -> bool:
             held = records_in(batch, 0, sys.maxsize)
             if not may_be_thinned or any(known.get(record.offset) != record for record in held):
                 return False
-    return may_be_thinned or len(page.batches) == len(originals)
+    return may_be_thinned or len(batches) == len(originals)
 
 
 def not_empty(topic: str) -> ConflictError:

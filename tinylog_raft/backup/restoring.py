@@ -10,9 +10,10 @@ from pathlib import Path
 from tinylog_raft.backup import files
 from tinylog_raft.backup.comparing import Target, not_empty, restored_until
 from tinylog_raft.backup.files import Manifest, Progress, SavedPartition, SavedTopic
-from tinylog_raft.backup.remote import Remote, for_each
+from tinylog_raft.backup.remote import CALLS_AT_ONCE, Remote
 from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.errors import ConflictError, InvalidReplicasError
+from tinylog_raft.util.concurrency import gather_limited
 
 # Given a topic and an offset for some of its partitions, deletes the records before those.
 Trim = Callable[[str, dict[int, int]], None]
@@ -69,7 +70,7 @@ class _Restoring:
         for topic in self._manifest.topics:
             await self._restore_topic(topic)
         self._progress("Restoring groups")
-        await for_each(self._manifest.groups, self._restore_group)
+        await gather_limited(map(self._restore_group, self._manifest.groups), CALLS_AT_ONCE)
 
     def _check_room(self) -> None:
         nodes = self._admin.status()["nodes"]
@@ -84,7 +85,7 @@ class _Restoring:
                 )
 
     async def _check_groups_are_idle(self) -> None:
-        for group in await self._remote.groups():
+        for group in await self._remote.api.groups():
             if group["members"] and group["group"] in self._manifest.groups:
                 raise ConflictError(f"the group {group['group']!r} has members; stop them first")
 
@@ -102,7 +103,7 @@ class _Restoring:
                 target = Target(name, index, SavedPartition(0, 0, 0, 0), Path(os.devnull))
             self._ends[name, index] = await restored_until(self._remote, target)
 
-        await for_each(range(len(description["partitions"])), look)
+        await gather_limited(map(look, range(len(description["partitions"]))), CALLS_AT_ONCE)
         saved = next((topic for topic in self._manifest.topics if topic.name == name), None)
         if saved and not self._can_become(saved) and self._has_begun(name):
             raise not_empty(name)
@@ -124,7 +125,7 @@ class _Restoring:
             self._admin.alter_topic(name, topic.config | _WHILE_RESTORING)
         else:
             self._admin.create_topic(name, config=topic.config | _WHILE_RESTORING)
-        await for_each(targets, self._restore_partition)
+        await gather_limited(map(self._restore_partition, targets), CALLS_AT_ONCE)
         if starts := {target.index: target.saved.start for target in targets if target.saved.start}:
             self._trim(name, starts)
         self._admin.alter_topic(name, topic.config)
@@ -135,7 +136,8 @@ class _Restoring:
         while offset < target.saved.end:
             try:
                 for body, end in _requests(target, offset):
-                    if await self._remote.append(target.topic, target.index, body, end) != end:
+                    reached = await self._remote.api.restore(target.topic, target.index, body, end)
+                    if reached != end:
                         raise not_empty(target.topic)
                     offset, stuck_since = end, time.monotonic()
                     self._bytes_left -= len(body)

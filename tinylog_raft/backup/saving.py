@@ -10,7 +10,7 @@ from typing import Any
 
 from tinylog_raft.backup import files
 from tinylog_raft.backup.files import Manifest, Position, Progress, SavedPartition, SavedTopic
-from tinylog_raft.backup.remote import Remote, for_each
+from tinylog_raft.backup.remote import CALLS_AT_ONCE, Remote
 from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.errors import (
     OffsetOutOfRangeError,
@@ -20,6 +20,7 @@ from tinylog_raft.errors import (
 )
 from tinylog_raft.records.batch import Header
 from tinylog_raft.records.runs import select
+from tinylog_raft.util.concurrency import gather_limited
 
 
 def save(admin: AdminClient, directory: Path, progress: Progress) -> Manifest:
@@ -82,7 +83,7 @@ class _Saving:
         async def fetch(group: Json) -> None:
             positions[group["group"]] = await self._remote.positions(group["group"])
 
-        await for_each(await self._remote.groups(), fetch)
+        await gather_limited(map(fetch, await self._remote.api.groups()), CALLS_AT_ONCE)
         return positions
 
     async def _topic(self, number: int, name: str) -> SavedTopic:
@@ -99,7 +100,7 @@ class _Saving:
                         raise
                     start = error.log_start  # Retention has overtaken the copy.
 
-        await for_each(description["partitions"], copy)
+        await gather_limited(map(copy, description["partitions"]), CALLS_AT_ONCE)
         return SavedTopic(name, _own_settings(description), [saved[i] for i in sorted(saved)])
 
     async def _partition(self, number: int, topic: str, index: int, start: int) -> SavedPartition:
@@ -107,9 +108,9 @@ class _Saving:
         offset, end, records = start, None, 0
         with (self._directory / name).open("wb") as file:
             while end is None or offset < end:
-                page = await self._remote.read(topic, index, offset)
+                page, batches = await self._remote.read(topic, index, offset)
                 held = 0
-                for header, batch in page.batches:
+                for header, batch in batches:
                     file.write(batch)
                     digest.update(batch)
                     held += _records_from(header, batch, offset)

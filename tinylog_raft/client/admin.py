@@ -12,9 +12,9 @@ import time
 from collections.abc import Mapping, Sequence
 from http.client import HTTPConnection, HTTPException, HTTPResponse, HTTPSConnection
 from typing import Any
-from urllib.parse import quote
 
 from tinylog_raft import errors
+from tinylog_raft.client import routes
 from tinylog_raft.security.credentials import TLS_REQUIRED, Credentials
 from tinylog_raft.security.tls import why_untrusted
 from tinylog_raft.util.address import split_address
@@ -28,12 +28,6 @@ READ_ATTEMPT_TIMEOUT_S = 10.0
 RETRY_PAUSE_S = 0.2
 
 _NEEDS_TLS = "needs TLS"
-
-_ERRORS_BY_CODE = {
-    kind.code: kind
-    for kind in vars(errors).values()
-    if isinstance(kind, type) and issubclass(kind, errors.TinylogError)
-}
 
 
 class UnreachableError(errors.UnavailableError):
@@ -53,14 +47,14 @@ class AdminClient:
         self.timeout_s = timeout_s
 
     def status(self) -> Json:
-        return self.request("GET", "/v1/status")
+        return self.request(*routes.STATUS)
 
     def remove_node(self, id: int, accept_loss: bool = False) -> None:
         """Returns once the node has begun to leave."""
-        self.request("DELETE", f"/v1/nodes/{id:d}" + ("?accept_loss=true" if accept_loss else ""))
+        self.request(*routes.remove_node(id, accept_loss))
 
     def topics(self) -> list[Json]:
-        return list(self.request("GET", "/v1/topics")["topics"])
+        return list(self.request(*routes.LIST_TOPICS)["topics"])
 
     def create_topic(
         self,
@@ -71,22 +65,25 @@ class AdminClient:
     ) -> Json:
         fields = {"name": name, "partitions": partitions, "replicas": replicas, "config": config}
         given = {field: value for field, value in fields.items() if value is not None}
-        return self.request("POST", "/v1/topics", given)
+        return self.request(*routes.CREATE_TOPIC, given)
 
     def describe_topic(self, name: str) -> Json:
-        return self.request("GET", _topic_path(name))
+        return self.request(*routes.describe_topic(_checked(name)))
 
     def alter_topic(self, name: str, config: Settings) -> Json:
-        return self.request("PATCH", _topic_path(name), {"config": config})
+        return self.request(*routes.alter_topic(_checked(name)), {"config": config})
 
     def delete_topic(self, name: str) -> None:
-        self.request("DELETE", _topic_path(name))
+        self.request(*routes.delete_topic(_checked(name)))
 
     def plan_recovery(self, name: str) -> list[Json]:
-        return list(self.request("GET", f"{_topic_path(name)}/recovery")["steps"])
+        return list(self.request(*routes.plan_recovery(_checked(name)))["steps"])
 
     def recover(self, name: str, steps: list[Json]) -> None:
-        self.request("POST", f"{_topic_path(name)}/recovery", {"steps": steps})
+        self.request(*routes.recover(_checked(name)), {"steps": steps})
+
+    def delete_group(self, group: str) -> None:
+        self.request(*routes.delete_group(group))
 
     def request(self, method: str, path: str, body: Json | None = None) -> Json:
         deadline = time.monotonic() + self.timeout_s
@@ -114,11 +111,14 @@ class AdminClient:
         raise refusal
 
 
-def _topic_path(name: str) -> str:
-    # These would address another resource, so the node could not refuse them itself.
+def _checked(name: str) -> str:
+    """Refuse a topic name that would make the path address another resource.
+
+    The node could not refuse such a name itself.
+    """
     if name in ("", ".", ".."):
         raise errors.InvalidTopicError(f"{name!r} is not a topic name; see `tinylog topic list`")
-    return "/v1/topics/" + quote(name, safe="", errors="surrogateescape")
+    return name
 
 
 def _first_to_answer(brokers: list[str], credentials: Credentials, timeout_s: float) -> str:
@@ -128,7 +128,7 @@ def _first_to_answer(brokers: list[str], credentials: Credentials, timeout_s: fl
     def probe(broker: str) -> None:
         try:
             # Any status will do.
-            response, _ = _exchange(broker, credentials.tls, "GET", "/healthz", {}, None, timeout_s)
+            response, _ = _exchange(broker, credentials.tls, *routes.HEALTH, {}, None, timeout_s)
             outcomes.put((broker, _NEEDS_TLS if response.getheader(TLS_REQUIRED) else None))
         except (OSError, HTTPException, UnicodeError) as error:
             outcomes.put((broker, _reason(error)))
@@ -187,7 +187,7 @@ def _send(
         if response.status < 300:
             return answer
         if "error" in answer and "message" in answer:
-            raise _ERRORS_BY_CODE.get(str(answer["error"]), errors.TinylogError)(answer["message"])
+            raise errors.from_json(answer) or errors.TinylogError(answer["message"])
     raise errors.TinylogError(
         f"{broker} gave an unexpected answer (HTTP {response.status}); "
         "check that it is a tinylog node"

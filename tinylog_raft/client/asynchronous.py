@@ -6,11 +6,10 @@ from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from itertools import chain
 from typing import Any, Self, TypeVar
 
-import msgspec
-
 from tinylog_raft.client.admin import AdminClient, Json, Settings
+from tinylog_raft.client.api import Api
 from tinylog_raft.client.reader import Reader
-from tinylog_raft.client.transport import Transport, segment
+from tinylog_raft.client.transport import Transport
 from tinylog_raft.client.values import Ack, Data, Headers, NewRecord
 from tinylog_raft.client.writer import Writer
 from tinylog_raft.errors import (
@@ -59,8 +58,8 @@ class AsyncClient:
         if not timeout > 0:
             raise ValueError(f"timeout is a positive number of seconds, not {timeout}")
         self._admin = AdminClient(addresses, timeout, Credentials(tls_ca, user, password))
-        self._transport = Transport(self._admin)
-        self._writer = Writer(self._transport)
+        self._api = Api(Transport(self._admin))
+        self._writer = Writer(self._api)
 
     async def __aenter__(self) -> Self:
         return self
@@ -69,7 +68,7 @@ class AsyncClient:
         await self.close()
 
     async def close(self) -> None:
-        await self._transport.close()
+        await self._api.aclose()
 
     # Records.
 
@@ -109,7 +108,7 @@ class AsyncClient:
         wait: float = 0,
     ) -> list[Record]:
         """From `offset`, or the oldest, to the end. Waits up to `wait` seconds for the first."""
-        reader = Reader(self._transport, topic, partition)
+        reader = Reader(self._api, topic, partition)
         return list(chain.from_iterable(await reader.read(records_in, offset, max_records, wait)))
 
     async def read_arrow(
@@ -124,12 +123,12 @@ class AsyncClient:
         """Like `read`, as a pyarrow.Table of offset, timestamp, key, value and headers."""
         from tinylog_raft.records.arrow import columns_in, table_of
 
-        reader = Reader(self._transport, topic, partition)
+        reader = Reader(self._api, topic, partition)
         return table_of(await reader.read(columns_in, offset, max_records, wait))
 
     async def latest(self, topic: str, *, partition: int = 0) -> Record | None:
         """Never older than a record that was acknowledged before the call."""
-        return await Reader(self._transport, topic, partition).latest()
+        return await self._api.latest(topic, partition)
 
     async def tail(
         self, topic: str, offset: int | None = None, *, partition: int = 0
@@ -140,7 +139,7 @@ class AsyncClient:
                 yield record
 
     def _follow(self, topic: str, offset: int | None, index: int) -> AsyncIterator[list[Record]]:
-        return Reader(self._transport, topic, index).follow(offset)
+        return Reader(self._api, topic, index).follow(offset)
 
     # Groups.
 
@@ -155,25 +154,22 @@ class AsyncClient:
     async def commit_offsets(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
         """Raises ConflictError while the group has members."""
         entries = [{"topic": topic, "partition": p, "offset": at} for p, at in offsets.items()]
-        body = msgspec.json.encode({"offsets": entries})
-        target = f"/v1/groups/{segment(group)}/offsets"
         doubts: list[TinylogError] = []
         try:
-            await self._transport.request("POST", target, group, body=body, doubts=doubts)
+            await self._api.commit_offsets(group, entries, doubts)
         except (ConflictError, UnknownTopicError) as error:
             if doubts:
                 raise UnknownOutcomeError(f"{doubts[-1]}; a retry was refused: {error}") from error
             raise
 
     async def list_groups(self) -> list[Json]:
-        return list((await self._transport.request("GET", "/v1/groups")).json()["groups"])
+        return await self._api.groups()
 
     async def describe_group(self, group: str) -> Json:
-        reply = await self._transport.request("GET", f"/v1/groups/{segment(group)}", group)
-        return dict(reply.json())
+        return await self._api.describe_group(group)
 
     async def delete_group(self, group: str) -> None:
-        await self._administer(self._admin.request, "DELETE", f"/v1/groups/{segment(group)}")
+        await self._administer(self._admin.delete_group, group)
 
     # Topics and nodes.
 
@@ -206,7 +202,7 @@ class AsyncClient:
         await self._administer(self._admin.delete_topic, topic)
 
     async def _administer(self, call: Callable[..., T], *arguments: object) -> T:
-        self._transport.check_open()
+        self._api.check_open()
         return await asyncio.to_thread(call, *arguments)
 
 

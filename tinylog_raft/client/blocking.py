@@ -3,67 +3,17 @@
 import asyncio
 import functools
 import os
-import threading
 import weakref
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from tinylog_raft.client.asynchronous import AsyncClient, listed
+from tinylog_raft.client.loop_thread import LoopThread
 from tinylog_raft.client.values import Ack, Data, NewRecord
-from tinylog_raft.errors import UnknownOutcomeError
 from tinylog_raft.records.record import Record
 
 P = ParamSpec("P")
 T = TypeVar("T")
-
-
-class _LoopThread:
-    def __init__(self, client: AsyncClient) -> None:
-        self._client = client
-        self._pid = os.getpid()
-        self._loop = asyncio.new_event_loop()
-        self._stopping = asyncio.Event()
-        self._is_closed = False
-        self._lock = threading.RLock()  # No call may slip in behind the close, and wait for ever.
-        self._thread = threading.Thread(target=self._serve, name="tinylog-client", daemon=True)
-        self._thread.start()
-
-    def call(self, start: Callable[[], Coroutine[Any, Any, T]]) -> T:
-        if os.getpid() != self._pid:
-            raise RuntimeError("a Client does not survive a fork; make one in each process")
-        with self._lock:
-            if self._is_closed:
-                raise RuntimeError("the client is closed")
-            future = asyncio.run_coroutine_threadsafe(start(), self._loop)
-        try:
-            return future.result()
-        except CancelledError:
-            raise UnknownOutcomeError("the client was closed during the call") from None
-        finally:
-            future.cancel()  # After Ctrl-C.
-
-    def close(self) -> None:
-        if os.getpid() != self._pid:
-            return
-        with self._lock:
-            self._is_closed = True
-            self._loop.call_soon_threadsafe(self._stopping.set)
-        if threading.current_thread() is not self._thread:  # The collector runs on any thread.
-            self._thread.join()
-
-    def _serve(self) -> None:
-        self._loop.run_until_complete(self._until_stopped())
-        self._loop.close()
-
-    async def _until_stopped(self) -> None:
-        await self._stopping.wait()
-        calls = asyncio.all_tasks() - {asyncio.current_task()}
-        for call in calls:
-            call.cancel()
-        await asyncio.gather(*calls, return_exceptions=True)
-        await self._client.close()
-        await self._loop.shutdown_asyncgens()
 
 
 def _blocking(
@@ -91,7 +41,7 @@ class Client:
         self._client = AsyncClient(
             brokers, timeout=timeout, tls_ca=tls_ca, user=user, password=password
         )
-        self._thread = _LoopThread(self._client)
+        self._thread = LoopThread(asyncio.new_event_loop(), self._client.close)
         self._close = weakref.finalize(self, self._thread.close)
 
     def __enter__(self) -> Self:

@@ -5,13 +5,13 @@ import contextlib
 import time
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
-from urllib.parse import quote
 
 import aiohttp
 import msgspec
 from yarl import URL
 
 from tinylog_raft import errors
+from tinylog_raft.client import routes
 from tinylog_raft.client.admin import AdminClient
 
 _CONNECT_WAIT_S = 2.0
@@ -53,8 +53,7 @@ class Transport:
 
     async def request(
         self,
-        method: str,
-        target: str,
+        route: routes.Route,
         about: Hashable = None,
         *,
         body: bytes | bytearray | None = None,
@@ -74,10 +73,10 @@ class Transport:
             address = self._leaders.get(about) or self._nodes[0]
             limit_s = max(min(attempt_s, deadline - time.monotonic()), _PAUSE_S_MAX)
             timeout = aiohttp.ClientTimeout(total=limit_s + wait_s, sock_connect=_CONNECT_WAIT_S)
-            url = URL(f"{self._scheme}://{address}{target}", encoded=True)
+            url = URL(f"{self._scheme}://{address}{route.target}", encoded=True)
             try:
                 async with session.request(
-                    method, url, data=body, headers=headers, timeout=timeout
+                    route.method, url, data=body, headers=headers, timeout=timeout
                 ) as answer:
                     reply = Reply(answer.headers, await answer.read())
             except (aiohttp.ClientError, TimeoutError) as failure:
@@ -112,7 +111,8 @@ class Transport:
     async def _learn_members(self, session: aiohttp.ClientSession, address: str) -> None:
         """In time, every node that the caller named may be replaced."""
         self._members_due_at = time.monotonic() + _MEMBERS_S
-        url, timeout = f"{self._scheme}://{address}/v1/nodes", aiohttp.ClientTimeout(_PAUSE_S_MAX)
+        url = f"{self._scheme}://{address}{routes.LIST_NODES.target}"
+        timeout = aiohttp.ClientTimeout(_PAUSE_S_MAX)
         with contextlib.suppress(aiohttp.ClientError, TimeoutError, ValueError, KeyError):
             async with session.get(url, timeout=timeout) as answer:
                 self._add_nodes((await answer.json())["nodes"])
@@ -144,13 +144,6 @@ class Transport:
                     read_bufsize=1 << 20,
                 )
             return self._session
-
-
-def segment(name: str) -> str:
-    """A topic's or a group's name as part of a path."""
-    if not name:
-        raise errors.InvalidRequestError("a name cannot be empty")
-    return quote(name, safe="", errors="surrogateescape")
 
 
 def _silence(address: str, failure: Exception) -> errors.TinylogError:

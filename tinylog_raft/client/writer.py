@@ -10,15 +10,13 @@ from typing import NamedTuple
 
 from tinylog_raft import errors
 from tinylog_raft.client import batching
-from tinylog_raft.client.transport import Transport, segment
+from tinylog_raft.client.api import Api
 from tinylog_raft.client.values import Ack
 from tinylog_raft.records.batch import next_sequence, read_header, sign
-from tinylog_raft.records.runs import MEDIA_TYPE
 
 _IN_FLIGHT_MAX = 64
 _LAYOUT_AGE_S = 10.0  # How long keys may go on being spread over the old number of partitions.
 _DISPATCH_S = 0.0005  # For a request to be on its way before encoding takes the event loop.
-_HEADERS = {"Content-Type": MEDIA_TYPE}
 
 
 class _Layout(NamedTuple):
@@ -35,8 +33,8 @@ class _Producer(NamedTuple):
 
 
 class Writer:
-    def __init__(self, transport: Transport) -> None:
-        self._transport = transport
+    def __init__(self, api: Api) -> None:
+        self._api = api
         self._layouts: dict[str, _Layout] = {}
         self._idle: defaultdict[tuple[str, int], list[_Producer]] = defaultdict(list)
         self._room = asyncio.Semaphore(_IN_FLIGHT_MAX)
@@ -48,7 +46,7 @@ class Writer:
     async def append(
         self, topic: str, items: Sequence[batching.Item], partition: int | None, expect: int | None
     ) -> list[Ack]:
-        self._transport.check_open()
+        self._api.check_open()
         if not items:
             return []
         try:
@@ -65,7 +63,7 @@ class Writer:
                 batch = next(waiting, None)
                 while batch is not None and not failures:
                     count = read_header(batch).record_count
-                    sending = self._send(topic, index, batch, expect)
+                    sending = self.send(topic, index, batch, expect)
                     if isinstance(batches[index], list):
                         base, batch = await sending, next(waiting, None)
                     else:
@@ -115,13 +113,14 @@ class Writer:
         return batches, order
 
     async def _new_producer(self, topic: str) -> _Producer:
-        reply = await self._transport.request("POST", f"/v1/topics/{segment(topic)}/producers")
-        fields = reply.json()
-        expires_at = time.monotonic() + _LAYOUT_AGE_S
-        self._layouts[topic] = _Layout(fields["partitions"], fields["max_batch_bytes"], expires_at)
-        return _Producer(fields["producer"], 0)
+        producer_id, partitions, max_batch_bytes = await self._api.new_producer(topic)
+        self._layouts[topic] = _Layout(
+            partitions, max_batch_bytes, time.monotonic() + _LAYOUT_AGE_S
+        )
+        return _Producer(producer_id, 0)
 
-    async def _send(self, topic: str, index: int, batch: bytearray, expect: int | None) -> int:
+    async def send(self, topic: str, index: int, batch: bytearray, expect: int | None) -> int:
+        """Append one batch under an idle producer id, and return its first offset."""
         async with self._room:
             idle = self._idle[topic, index]
             while True:
@@ -138,14 +137,9 @@ class Writer:
     ) -> int:
         """The producer is used again only if its next sequence is known."""
         sign(batch, producer.id, producer.sequence)
-        target = f"/v1/topics/{segment(topic)}/records?partition={index}"
-        if expect is not None:
-            target += f"&expect_offset={expect}"
         doubts: list[errors.TinylogError] = []
         try:
-            reply = await self._transport.request(
-                "POST", target, (topic, index), body=batch, headers=_HEADERS, doubts=doubts
-            )
+            offset = await self._api.append(topic, index, batch, doubts, expect)
         except errors.UnknownOutcomeError:
             raise
         except errors.TinylogError as error:
@@ -160,7 +154,6 @@ class Writer:
             raise
         following = next_sequence(producer.sequence, read_header(batch).record_count)
         self._idle[topic, index].append(_Producer(producer.id, following))
-        offset: int = reply.json()["records"][0]["offset"]
         return offset
 
 

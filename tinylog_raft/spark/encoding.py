@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from tinylog_raft.client.api import Layout
 from tinylog_raft.errors import BatchTooLargeError, InvalidRequestError
 from tinylog_raft.records import _loops
 from tinylog_raft.records.batch import HEADER_BYTES, MAGIC, NO_PRODUCER, NO_TIMESTAMP, Header, seal
 from tinylog_raft.records.compression import COMPRESSIONS, compress
-from tinylog_raft.spark.link import Layout
 
 _BATCH_BYTES = 1 << 20
 _HELD_BYTES_MAX = 32 << 20  # Over all partitions' unfinished batches.

@@ -4,6 +4,7 @@ import contextlib
 
 import msgspec
 
+from tinylog_raft.client.api import ALL_RECORDS
 from tinylog_raft.errors import OffsetConflictError, OffsetOutOfRangeError, UnknownTopicError
 from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.records.runs import records_in
@@ -13,7 +14,6 @@ from tinylog_raft.spark.options import OWN_TOPICS
 TOPIC = f"{OWN_TOPICS}ledger"
 PARTITIONS = 4  # Keys are spread over this many for good, even if the topic is given more.
 SETTINGS = {"cleanup": "compact", "fsync": "always", "segment_bytes": "256KiB"}
-_ALL = 2**31 - 1
 
 
 class Chunk(msgspec.Struct, frozen=True, array_like=True):
@@ -73,11 +73,11 @@ class Entry:
     async def _read_on(self) -> bool:
         """True at the end."""
         try:
-            page = await self._link.fetch(TOPIC, self._partition, self._end, _ALL)
+            page = await self._link.api.fetch(TOPIC, self._partition, self._end, ALL_RECORDS)
         except OffsetOutOfRangeError:  # Somebody has emptied it.
             self._end = self._manifest = None
             return False
-        for record in records_in(page.batches, page.offset, _ALL):
+        for record in records_in(page.batches, page.offset, ALL_RECORDS):
             if record.key == self._key:
                 value = record.value
                 self._manifest = msgspec.json.decode(value, type=Manifest) if value else None

@@ -14,8 +14,9 @@ from tinylog_raft.errors import (
     TinylogError,
     UnknownTopicError,
 )
-from tinylog_raft.spark.link import Link, several
+from tinylog_raft.spark.link import CALLS_AT_ONCE, Link
 from tinylog_raft.spark.options import EARLIEST, LATEST, Edge, Place, Reading
+from tinylog_raft.util.concurrency import gather_limited
 
 if TYPE_CHECKING:
     from tinylog_raft.spark.lookups import Lookups
@@ -120,29 +121,33 @@ class Planner:
 
     async def _spans(self, may_be_gone: set[str]) -> dict[Place, Span]:
         wanted = self._reading.subscription
-        topics = list(wanted.topics) or list(filter(wanted.matches, await self._link.topics()))
+        topics = list(wanted.topics) or list(
+            filter(wanted.matches, await self._link.api.topic_names())
+        )
 
         async def of_topic(topic: str) -> dict[Place, Span]:
             try:
-                described = {(topic, p["partition"]): p for p in await self._link.partitions(topic)}
+                partitions = await self._link.api.partitions(topic)
+                described = {(topic, p["partition"]): p for p in partitions}
                 places = [at for at in described if not wanted.assigned or at in wanted.assigned]
                 for name, index in sorted(wanted.assigned - described.keys()):
                     if name == topic:
                         raise UnknownTopicError(f"{topic!r} has no partition {index} to assign")
-                spans = await several(self._span(at, described[at]) for at in places)
+                asking = (self._span(at, described[at]) for at in places)
+                spans = await gather_limited(asking, CALLS_AT_ONCE)
             except UnknownTopicError:
                 if topic in may_be_gone or wanted.pattern:
                     return {}
                 raise
             return dict(zip(places, spans, strict=True))
 
-        parts = await several(map(of_topic, sorted(topics)))
+        parts = await gather_limited(map(of_topic, sorted(topics)), CALLS_AT_ONCE)
         return {at: span for part in parts for at, span in part.items()}
 
     async def _span(self, place: Place, described: Json) -> Span:
         """A new leader can describe too low an end. It answers a read only once it knows better."""
         try:
-            page = await self._link.fetch(*place, described["high_watermark"], 1)
+            page = await self._link.api.fetch(*place, described["high_watermark"], 1)
         except OffsetOutOfRangeError as error:
             return Span(error.log_start or 0, error.high_watermark or 0)
         start = page.offset if described["log_start"] is None else described["log_start"]

@@ -9,17 +9,18 @@ import contextlib
 
 from crc32c import crc32c
 
+from tinylog_raft.client.api import ALL_RECORDS
 from tinylog_raft.errors import OffsetOutOfRangeError, StaleProducerError, UnknownTopicError
 from tinylog_raft.records.batch import HEADER_BYTES, Buffer, seal
 from tinylog_raft.records.runs import batches_in
 from tinylog_raft.spark.ledger import Delivery, Manifest
-from tinylog_raft.spark.link import Link, several
+from tinylog_raft.spark.link import CALLS_AT_ONCE, Link
 from tinylog_raft.spark.options import OWN_TOPICS
 from tinylog_raft.spark.planning import DataLossError
+from tinylog_raft.util.concurrency import gather_limited
 
 STAGING = f"{OWN_TOPICS}staging"
 EPOCHS = 1 << 15  # After that many chunks, the manifest's next producer takes over.
-_ALL = 2**31 - 1
 
 
 def checksum(batch: Buffer) -> int:
@@ -34,7 +35,7 @@ async def publish(link: Link, manifest: Manifest, *, is_resumed: bool) -> None:
             with contextlib.suppress(StaleProducerError):  # Another publisher is further on.
                 await link.append_signed(delivery.topic, delivery.partition, batch)
 
-    await several(map(deliver, manifest.deliveries))
+    await gather_limited(map(deliver, manifest.deliveries), CALLS_AT_ONCE)
 
 
 async def _count_published(link: Link, manifest: Manifest, delivery: Delivery) -> int:
@@ -43,7 +44,7 @@ async def _count_published(link: Link, manifest: Manifest, delivery: Delivery) -
     offset: int | None = delivery.floor
     while True:
         try:
-            page = await link.fetch(delivery.topic, delivery.partition, offset, _ALL)
+            page = await link.api.fetch(delivery.topic, delivery.partition, offset, ALL_RECORDS)
         except OffsetOutOfRangeError:
             offset = None
             continue
@@ -63,7 +64,7 @@ async def _signed_chunk(
 ) -> bytearray:
     chunk = delivery.chunks[number]
     with contextlib.suppress(OffsetOutOfRangeError, UnknownTopicError):
-        page = await link.fetch(STAGING, chunk.partition, chunk.offset, 1, wait_s=10)
+        page = await link.api.fetch(STAGING, chunk.partition, chunk.offset, 1, wait_s=10)
         for header, batch in batches_in(page.batches):
             if header.base_offset == chunk.offset and checksum(batch) == chunk.checksum:
                 header = header._replace(

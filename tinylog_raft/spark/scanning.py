@@ -7,7 +7,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from tinylog_raft.client.reader import Page
+from tinylog_raft.client.api import Page
 from tinylog_raft.errors import OffsetOutOfRangeError, UnknownTopicError
 from tinylog_raft.records.arrow import columns_in
 from tinylog_raft.spark.link import Link
@@ -49,10 +49,10 @@ async def _page(link: Link, reading: Reading, wanted: Range, offset: int) -> Pag
     place, end = (wanted.topic, wanted.partition), wanted.end
     while offset < end:
         try:
-            page = await link.fetch(*place, offset, end - offset, wait_s=1)
+            page = await link.api.fetch(*place, offset, end - offset, wait_s=1)
             if page.batches:
                 return page
-            await link.fetch(*place, end, 1)  # Refused if the log has become shorter.
+            await link.api.fetch(*place, end, 1)  # Refused if the log has become shorter.
         except OffsetOutOfRangeError as error:
             start = error.log_start or 0
             if start <= offset:

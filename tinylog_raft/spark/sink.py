@@ -57,7 +57,10 @@ class _Writer:
         report = _TaskReport(TaskContext.get().getLocalProperty("sql.streaming.queryId"), [])
         with Link(self._access) as link:
             batches = encode(
-                tables, self._topic, lambda topic: link.run(link.layout(topic)), self._compression
+                tables,
+                self._topic,
+                lambda topic: link.run(link.api.new_producer(topic)),
+                self._compression,
             )
             if self._is_staged:
                 report.staged += _stage(link, batches)
@@ -79,7 +82,9 @@ class BatchWriter(_Writer, DataSourceArrowWriter):  # type: ignore[misc]
         staged = _by_place(reports)
         with Link(self._access) as link:
             if self._topic:
-                link.run(link.layout(self._topic))  # With no rows, nothing has created it.
+                link.run(
+                    link.api.new_producer(self._topic)
+                )  # With no rows, nothing has created it.
             topics = {self._topic} if self._topic else {topic for topic, _ in staged}
             ids = Lookups(self._access).topic_ids(topics)
             link.run(staging.commit_write(link, self._topic, self._write_id, ids, staged))
@@ -108,7 +113,7 @@ def _send(link: Link, batches: Iterable[tuple[str, int, bytearray]]) -> None:
             sending.pop((topic, partition)).result()
         elif len(sending) == _IN_FLIGHT_MAX:
             sending.pop(next(iter(sending))).result()
-        sending[topic, partition] = link.start(link.append(topic, partition, batch))
+        sending[topic, partition] = link.start(link.client.append_batch(topic, partition, batch))
     for last in sending.values():
         last.result()
 
@@ -117,7 +122,9 @@ def _stage(
     link: Link, batches: Iterable[tuple[str, int, bytearray]]
 ) -> Iterator[tuple[Place, Chunk]]:
     async def upload(place: Place, batch: bytearray, shelf: int) -> tuple[Place, Chunk]:
-        return place, Chunk(shelf, await link.append(STAGING, shelf, batch), checksum(batch))
+        return place, Chunk(
+            shelf, await link.client.append_batch(STAGING, shelf, batch), checksum(batch)
+        )
 
     link.run(staging.create_topics(link))
     turns = itertools.count(random.randrange(staging.PARTITIONS))

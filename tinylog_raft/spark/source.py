@@ -166,7 +166,7 @@ class StreamReader(_Scanner, DataSourceStreamReader, SupportsTriggerAvailableNow
     def _is_past_the_end(self, place: Place, offset: int) -> bool:
         """A deposed leader may name too low an end, but it cannot refuse an offset."""
         try:
-            self._link.run(self._link.fetch(*place, offset, 1))
+            self._link.run(self._link.api.fetch(*place, offset, 1))
         except errors.OffsetOutOfRangeError:
             return True
         return False

@@ -15,7 +15,7 @@ from tinylog_raft.errors import (
 from tinylog_raft.spark import ledger
 from tinylog_raft.spark.ledger import Chunk, Delivery, Entry, Manifest
 from tinylog_raft.spark.link import Link
-from tinylog_raft.spark.options import Options, Place
+from tinylog_raft.spark.options import Place
 from tinylog_raft.spark.publishing import EPOCHS, STAGING, publish
 
 Staged = Mapping[Place, Sequence[Chunk]]
@@ -25,23 +25,9 @@ PARTITIONS = 3
 _SETTINGS = {"retention": "7d", "fsync": "always", "max_batch_bytes": "16MiB"}
 
 
-def is_published(brokers: str | Sequence[str], topic: str, write_id: str, **options: str) -> bool:
-    """Whether all of that write is in the topic. `options` are tlsCa, user and password."""
-    from tinylog_raft.spark.lookups import Lookups
-
-    brokers = brokers if isinstance(brokers, str) else ",".join(brokers)
-    access = Options(options | {"brokers": brokers}).access()
-    with Link(access) as link:
-        for scope in (topic, None):
-            manifest = link.run(Entry(link, write_key(scope, write_id)).read())
-            if manifest and not manifest.deliveries and topic in manifest.topic_ids:
-                return Lookups(access).topic_ids([topic]).get(topic) == manifest.topic_ids[topic]
-    return False
-
-
 async def create_topics(link: Link) -> None:
     wanted = [(STAGING, PARTITIONS, _SETTINGS), (ledger.TOPIC, ledger.PARTITIONS, ledger.SETTINGS)]
-    existing = await link.topics()
+    existing = await link.api.topic_names()
     for topic, partitions, settings in wanted:
         try:
             if topic not in existing:
@@ -107,13 +93,15 @@ async def _commit(
 async def _manifest(link: Link, label: Manifest, staged: Staged) -> Manifest:
     floors = {}
     for topic in {topic for topic, _ in staged}:
-        for partition in await link.partitions(topic):
+        for partition in await link.api.partitions(topic):
             floors[topic, partition["partition"]] = partition["high_watermark"] or 0
     for topic, index in sorted(staged.keys() - floors.keys()):
         raise UnknownTopicError(f"{topic!r} no longer has a partition {index}; run the write again")
     deliveries = [Delivery(*at, floors[at], list(chunks)) for at, chunks in sorted(staged.items())]
     longest = max(map(len, staged.values()), default=0)
-    producers = [(await link.layout(STAGING)).producer for _ in range(math.ceil(longest / EPOCHS))]
+    producers = [
+        (await link.api.new_producer(STAGING)).producer for _ in range(math.ceil(longest / EPOCHS))
+    ]
     return Manifest(label.batch_id, label.topic_ids, producers, deliveries)
 
 

@@ -130,7 +130,7 @@ class _Archiver:
         """A deposed leader may name too low an end, but it cannot refuse an offset."""
         link = self._job.link
         try:
-            link.run(link.fetch(span.topic, span.partition, span.end, 1))
+            link.run(link.api.fetch(span.topic, span.partition, span.end, 1))
         except OffsetOutOfRangeError:
             return True
         return False
@@ -170,7 +170,9 @@ def _read(task: _Task) -> Iterator[tuple[Any, int]]:
     with Link(task.access) as link:
         while offset < task.until:
             try:
-                page = link.run(link.fetch(topic, partition, offset, task.until - offset, wait_s=1))
+                page = link.run(
+                    link.api.fetch(topic, partition, offset, task.until - offset, wait_s=1)
+                )
             except OffsetOutOfRangeError:
                 return  # The driver's next round says what is lost.
             if not page.batches and page.next_offset <= offset:

@@ -115,7 +115,7 @@ class Job:
             return topic
         if partitions > 1 or config:
             self._create(name, partitions, config or {})
-        self.link.run(self.link.layout(name))
+        self.link.run(self.link.api.new_producer(name))
         deadline = time.monotonic() + self._admin.timeout_s
         while not (topic := self.find_topic(name)) and time.monotonic() < deadline:
             time.sleep(RETRY_PAUSE_S)  # The node that is asked may hear of it a moment later.

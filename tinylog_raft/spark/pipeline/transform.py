@@ -117,7 +117,7 @@ def _sample(job: Job, topic: str) -> Iterator[bytes | None]:
             room = _SAMPLE_BYTES // (2 * len(spans))
             with contextlib.suppress(OffsetOutOfRangeError):
                 while offset < end and room > 0:
-                    page = job.link.run(job.link.fetch(topic, index, offset, end - offset))
+                    page = job.link.run(job.link.api.fetch(topic, index, offset, end - offset))
                     yield from (r.value for r in records_in(page.batches, offset, end - offset))
                     offset, room = max(page.next_offset, offset + 1), room - len(page.batches)
 

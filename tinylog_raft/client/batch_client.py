@@ -1,0 +1,16 @@
+"""`BatchClient`, for code in this project that encodes and decodes batches by itself."""
+
+from tinylog_raft.client.api import Api
+from tinylog_raft.client.asynchronous import AsyncClient
+
+
+class BatchClient(AsyncClient):
+    """An `AsyncClient` that also gives access to raw batches. It is not public."""
+
+    @property
+    def api(self) -> Api:
+        return self._api
+
+    async def append_batch(self, topic: str, partition: int, batch: bytearray) -> int:
+        """Append a batch exactly once, and return the offset of its first record."""
+        return await self._writer.send(topic, partition, batch, None)
