@@ -1,8 +1,5 @@
 """tinylog restore"""
 
-import struct
-from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 import click
@@ -13,9 +10,8 @@ from tinylog_cli.output import print_line
 from tinylog_cli.progress import progress_line
 from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.client.kafka.exchange import ask_once
-from tinylog_raft.client.kafka.requests import Answer
+from tinylog_raft.client.kafka.requests import DeleteRecords
 from tinylog_raft.client.kafka.topic import Topic
-from tinylog_raft.client.kafka.wire import Message, Reply, array, string
 
 
 @click.command()
@@ -30,25 +26,9 @@ def restore(directory: Path, brokers: list[str], timeout: float) -> None:
     from tinylog_raft.backup import restoring
 
     def trim(name: str, starts: dict[int, int]) -> None:
-        ask_once(Topic(name, brokers, timeout, create=False), _DeleteRecords(starts), list(starts))
+        ask_once(Topic(name, brokers, timeout, create=False), DeleteRecords(starts), list(starts))
 
     with progress_line() as progress:
         admin = AdminClient(brokers, timeout)
         manifest = restoring.restore(admin, directory, trim, progress)
     print_line(f"Restored {summary(manifest)}, as of {manifest.created}.")
-
-
-@dataclass
-class _DeleteRecords:
-    before: dict[int, int]
-    idle_s: float = 0.0
-
-    def encode(self, topic: str, partitions: list[int]) -> Message:
-        wishes = [struct.pack(">iq", index, self.before[index]) for index in partitions]
-        return Message(21, 1, array([string(topic) + array(wishes)]) + struct.pack(">i", 10_000))
-
-    def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[int]]:
-        reply.numbers("i")
-        for _ in reply.partitions():
-            partition, log_start, error = reply.numbers("iqh")
-            yield Answer(partition, error, log_start)

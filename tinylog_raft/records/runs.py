@@ -32,6 +32,21 @@ def batches_in(run: Buffer) -> Iterator[tuple[Header, memoryview]]:
         rest = rest[header.size :]
 
 
+def whole_batches(data: memoryview) -> Iterator[tuple[Header, memoryview]]:
+    """Yield the batches of a Kafka fetch response, except a last one that is cut short.
+
+    The next response repeats that batch.
+    """
+    at = 0
+    while len(data) - at >= HEADER_BYTES:
+        header = read_header(data, at)
+        end = at + max(header.size, HEADER_BYTES)  # Decoding refuses a length that is too small.
+        if end > len(data):
+            return
+        yield header, data[at:end]
+        at = end
+
+
 def select(batch: memoryview, offset: int, most: int) -> tuple[memoryview, int]:
     """The bytes and the number of a batch's first `most` records from `offset` on."""
     header = check_frame(batch)

@@ -18,8 +18,9 @@ from crc32c import crc32c
 from tinylog_bench.peers.kafka_wire import Connection
 from tinylog_bench.peers.system import TIMEOUT_S
 from tinylog_bench.topics import BenchError, Topic, leaders
-from tinylog_raft.records.batch import CHECKED_FROM, CHECKSUM_AT, HEADER_BYTES, Header, read_header
+from tinylog_raft.records.batch import CHECKED_FROM, CHECKSUM_AT, HEADER_BYTES
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
+from tinylog_raft.records.runs import whole_batches
 from tinylog_raft.testing.waiting import wait_for
 
 BATCH_BYTES = 256 << 10
@@ -87,7 +88,7 @@ class KafkaClient:
                 if perf_counter() > deadline:
                     raise BenchError(f"the records could not be read back in {TIMEOUT_S:g}s")
                 for partition, end, data in connection.fetch(dict(offsets), _FETCH_BYTES):
-                    for header, _ in _whole_batches(data):
+                    for header, _ in whole_batches(data):
                         records += header.record_count
                         offsets[partition] = header.end_offset
                     if offsets[partition] >= end:
@@ -104,7 +105,7 @@ class KafkaClient:
             deadline = perf_counter() + TIMEOUT_S
             while perf_counter() < deadline:
                 for _, _, data in connection.fetch({0: offset}, _FETCH_BYTES):
-                    for header, batch in _whole_batches(data):
+                    for header, batch in whole_batches(data):
                         offset, deadline = header.end_offset, perf_counter() + TIMEOUT_S
                         yield from (record.value or b"" for record in decode_batch(batch))
         raise BenchError(f"no record arrived for {TIMEOUT_S:g}s")
@@ -138,10 +139,3 @@ class KafkaClient:
 def _renumber(batch: bytearray, sequence: int) -> None:
     struct.pack_into(">i", batch, _SEQUENCE_AT, sequence)
     struct.pack_into(">I", batch, CHECKSUM_AT, crc32c(memoryview(batch)[CHECKED_FROM:]))
-
-
-def _whole_batches(data: memoryview) -> Iterator[tuple[Header, memoryview]]:
-    """A response may end in the middle of one."""
-    while len(data) >= HEADER_BYTES and (header := read_header(data)).size <= len(data):
-        yield header, data[: header.size]
-        data = data[header.size :]

@@ -7,22 +7,38 @@ from collections.abc import Iterator, Mapping
 from tinylog_bench.peers.system import TIMEOUT_S
 from tinylog_bench.topics import BenchError
 from tinylog_raft.errors import UnavailableError
+from tinylog_raft.protocol.api_keys import ApiKey
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.fields import NULL_STRING, array, string
 from tinylog_raft.util.address import split_address
 
-_PRODUCE, _FETCH, _INIT_PRODUCER_ID = (0, 7), (1, 6), (22, 1)  # Key and version.
 _ACKS_ALL = -1
 _FETCH_WAIT_MS = 500
 _RESPONSE_BYTES_MAX = 50 << 20
-# A leader or coordinator that is not ready, or too few replicas. Nothing was written.
-_NOT_YET = {3, 5, 6, 14, 15, 16, 19}
+# These say that nothing was written, because the cluster is not ready or has too few replicas.
+_NOT_YET = {
+    Code.UNKNOWN_TOPIC_OR_PARTITION,
+    Code.LEADER_NOT_AVAILABLE,
+    Code.NOT_LEADER_OR_FOLLOWER,
+    Code.COORDINATOR_LOAD_IN_PROGRESS,
+    Code.COORDINATOR_NOT_AVAILABLE,
+    Code.NOT_COORDINATOR,
+    Code.NOT_ENOUGH_REPLICAS,
+}
 
 
 class Connection:
+    """Sends pipelined requests about one topic, and never copies a batch.
+
+    It unpacks each response at fixed positions, which costs less than a `Reply` that reads field by
+    field. The client shares the machine with the servers that it measures.
+    """
+
     def __init__(self, address: str, topic: str) -> None:
         self._socket = socket.create_connection(split_address(address), TIMEOUT_S)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         # An array of one topic opens the variable part of each request and response.
-        self._topic = struct.pack(">ih", 1, len(topic)) + topic.encode()
+        self._topic = array([string(topic)])
         self._buffer = memoryview(bytearray(1 << 16))
 
     def close(self) -> None:
@@ -30,17 +46,17 @@ class Connection:
 
     def new_producer(self) -> tuple[int, int]:
         """Its id and epoch."""
-        self._send(_INIT_PRODUCER_ID, [struct.pack(">hi", -1, -1)])
+        self._send(ApiKey.INIT_PRODUCER_ID, 1, [NULL_STRING + struct.pack(">i", -1)])
         _, error, producer_id, epoch = struct.unpack_from(">ihqh", self._receive())
         _check(error, "InitProducerId")
         return producer_id, epoch
 
     def send_batches(self, batches: Mapping[int, bytearray]) -> None:
-        head = struct.pack(">hhi", -1, _ACKS_ALL, int(TIMEOUT_S * 1000)) + self._topic
+        head = NULL_STRING + struct.pack(">hi", _ACKS_ALL, int(TIMEOUT_S * 1000)) + self._topic
         parts: list[bytes | bytearray] = [head + struct.pack(">i", len(batches))]
         for partition, batch in batches.items():
             parts += struct.pack(">ii", partition, len(batch)), batch
-        self._send(_PRODUCE, parts)
+        self._send(ApiKey.PRODUCE, 7, parts)
 
     def await_acknowledgement(self) -> None:
         response = self._receive()
@@ -59,7 +75,7 @@ class Connection:
         request += self._topic + struct.pack(">i", len(offsets))
         for partition, offset in offsets.items():
             request += struct.pack(">iqqi", partition, offset, -1, partition_bytes)
-        self._send(_FETCH, [request])
+        self._send(ApiKey.FETCH, 6, [request])
         response = self._receive()
         at = 4 + len(self._topic) + 4
         for _ in offsets:
@@ -69,9 +85,10 @@ class Connection:
             yield partition, end, response[at : at + max(size, 0)]
             at += max(size, 0)
 
-    def _send(self, api: tuple[int, int], parts: list[bytes | bytearray]) -> None:
+    def _send(self, api_key: ApiKey, version: int, parts: list[bytes | bytearray]) -> None:
         size = 10 + sum(map(len, parts))
-        left = [memoryview(part) for part in (struct.pack(">ihhih", size, *api, 0, 0), *parts)]
+        header = struct.pack(">ihhih", size, api_key, version, 0, 0)
+        left = [memoryview(part) for part in (header, *parts)]
         while left:
             sent = self._socket.sendmsg(left)
             while left and sent >= len(left[0]):

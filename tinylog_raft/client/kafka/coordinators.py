@@ -18,14 +18,13 @@ from tinylog_raft.records.partitioning import partition_for_key
 
 T = TypeVar("T")
 
-_NOT_AUTHORIZED = 30
 _REFUSALS: dict[int, str] = {
     Code.INCONSISTENT_GROUP_PROTOCOL: "its members do not all offer the `range` assignor",
     Code.UNKNOWN_MEMBER_ID: "it has members; stop them first",
     Code.NON_EMPTY_GROUP: "it has members; stop them first",
     Code.GROUP_ID_NOT_FOUND: "it does not exist; see `tinylog group list`",
     Code.GROUP_MAX_SIZE_REACHED: "it is full",
-    _NOT_AUTHORIZED: "this needs a user with the role admin",
+    Code.GROUP_AUTHORIZATION_FAILED: "this needs a user with the role admin",
 }
 
 

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from tinylog_raft.client.kafka.requests import Answer
-from tinylog_raft.client.kafka.wire import Message, Reply, array, string
+from tinylog_raft.protocol.api_keys import ApiKey
+from tinylog_raft.protocol.fields import Message, Reply, array, blob, string
 from tinylog_raft.protocol.groups import Caller, Joined, Subscriber, TopicPartition
 from tinylog_raft.protocol.subscriptions import CONSUMER
 
@@ -47,10 +48,6 @@ class Description(NamedTuple):
     members: list[GroupMember]
 
 
-def _blob(data: bytes) -> bytes:
-    return struct.pack(">i", len(data)) + data
-
-
 def _from(group: str, caller: Caller) -> bytes:
     return string(group) + struct.pack(">i", caller.generation) + string(caller.member_id)
 
@@ -60,7 +57,7 @@ def _only_error(reply: Reply) -> tuple[int, None]:
 
 
 def find_coordinator(group: str) -> Message:
-    return Message(10, 0, string(group))
+    return Message(ApiKey.FIND_COORDINATOR, 0, string(group))
 
 
 def join(group: str, member_id: str, topic: str) -> GroupRequest[Joined]:
@@ -70,45 +67,53 @@ def join(group: str, member_id: str, topic: str) -> GroupRequest[Joined]:
         members = [Subscriber(reply.text(), None, bytes(reply.blob())) for _ in reply.items()]
         return error, Joined(given_id, generation, protocol, leader, members)
 
-    subscription = struct.pack(">h", 0) + array([string(topic)]) + _blob(b"")
+    subscription = struct.pack(">h", 0) + array([string(topic)]) + blob(b"")
     body = string(group) + struct.pack(">ii", SESSION_S * 1000, REBALANCE_S * 1000)
-    body += string(member_id) + string(CONSUMER) + array([string(ASSIGNOR) + _blob(subscription)])
-    return GroupRequest(Message(11, 4, body), read, idle_s=1.0)
+    body += string(member_id) + string(CONSUMER) + array([string(ASSIGNOR) + blob(subscription)])
+    return GroupRequest(Message(ApiKey.JOIN_GROUP, 4, body), read, idle_s=1.0)
 
 
 def sync(
-    group: str, caller: Caller, shares: Mapping[str, Mapping[str, range]]
+    group: str, caller: Caller, assignments: Mapping[str, Mapping[str, range]]
 ) -> GroupRequest[list[TopicPartition]]:
     def read(reply: Reply) -> tuple[int, list[TopicPartition]]:
-        return reply.numbers("h")[0], _read_share(reply.blob())
+        return reply.numbers("h")[0], _read_assignment(reply.blob())
 
-    def encoded(share: Mapping[str, range]) -> bytes:
-        topics = [string(t) + array([struct.pack(">i", p) for p in share[t]]) for t in share]
-        return struct.pack(">h", 0) + array(topics) + _blob(b"")
+    def encoded(assignment: Mapping[str, range]) -> bytes:
+        topics = [
+            string(t) + array([struct.pack(">i", p) for p in assignment[t]]) for t in assignment
+        ]
+        return struct.pack(">h", 0) + array(topics) + blob(b"")
 
-    items = [string(member) + _blob(encoded(share)) for member, share in shares.items()]
-    return GroupRequest(Message(14, 0, _from(group, caller) + array(items)), read, idle_s=1.0)
+    items = [
+        string(member) + blob(encoded(assignment)) for member, assignment in assignments.items()
+    ]
+    return GroupRequest(
+        Message(ApiKey.SYNC_GROUP, 0, _from(group, caller) + array(items)), read, idle_s=1.0
+    )
 
 
-def _read_share(data: memoryview) -> list[TopicPartition]:
-    share = Reply(bytes(data))
+def _read_assignment(data: memoryview) -> list[TopicPartition]:
+    assignment = Reply(bytes(data))
     places = []
     try:
-        share.numbers("h")
-        for _ in share.items():
-            topic = share.text()
-            places += [TopicPartition(topic, *share.numbers("i")) for _ in share.items()]
+        assignment.numbers("h")
+        for _ in assignment.items():
+            topic = assignment.text()
+            places += [TopicPartition(topic, *assignment.numbers("i")) for _ in assignment.items()]
     except struct.error:  # A leader may give a member no bytes at all.
         return []
     return places
 
 
 def heartbeat(group: str, caller: Caller) -> GroupRequest[None]:
-    return GroupRequest(Message(12, 0, _from(group, caller)), _only_error)
+    return GroupRequest(Message(ApiKey.HEARTBEAT, 0, _from(group, caller)), _only_error)
 
 
 def leave(group: str, member_id: str) -> GroupRequest[None]:
-    return GroupRequest(Message(13, 0, string(group) + string(member_id)), _only_error)
+    return GroupRequest(
+        Message(ApiKey.LEAVE_GROUP, 0, string(group) + string(member_id)), _only_error
+    )
 
 
 def commit(
@@ -120,7 +125,7 @@ def commit(
 
     items = [struct.pack(">iq", *item) + string("") for item in offsets.items()]
     body = _from(group, caller) + array([string(topic) + array(items)])
-    return GroupRequest(Message(8, 5, body), read)
+    return GroupRequest(Message(ApiKey.OFFSET_COMMIT, 5, body), read)
 
 
 def offsets(group: str) -> GroupRequest[dict[TopicPartition, int]]:
@@ -137,7 +142,7 @@ def offsets(group: str) -> GroupRequest[dict[TopicPartition, int]]:
         return reply.numbers("h")[0], found
 
     every_topic = struct.pack(">i", -1)
-    return GroupRequest(Message(9, 2, string(group) + every_topic), read)
+    return GroupRequest(Message(ApiKey.OFFSET_FETCH, 2, string(group) + every_topic), read)
 
 
 def describe(group: str) -> GroupRequest[Description]:
@@ -147,12 +152,12 @@ def describe(group: str) -> GroupRequest[Description]:
         members = []
         for _ in reply.items():
             member_id, client_id, host = (reply.text() for _ in range(3))
-            _subscription, share = reply.blob(), reply.blob()
-            places = _read_share(share) if protocol_type == CONSUMER else []
+            _subscription, assignment = reply.blob(), reply.blob()
+            places = _read_assignment(assignment) if protocol_type == CONSUMER else []
             members.append(GroupMember(member_id, client_id, host.removeprefix("/"), places))
         return error, Description(state, assignor, members)
 
-    return GroupRequest(Message(15, 0, array([string(group)])), read)
+    return GroupRequest(Message(ApiKey.DESCRIBE_GROUPS, 0, array([string(group)])), read)
 
 
 def names() -> GroupRequest[list[str]]:
@@ -160,7 +165,7 @@ def names() -> GroupRequest[list[str]]:
         (error,) = reply.numbers("h")
         return error, [(reply.text(), reply.text())[0] for _ in reply.items()]
 
-    return GroupRequest(Message(16, 0, b""), read)
+    return GroupRequest(Message(ApiKey.LIST_GROUPS, 0, b""), read)
 
 
 def delete(group: str) -> GroupRequest[None]:
@@ -169,4 +174,4 @@ def delete(group: str) -> GroupRequest[None]:
         reply.text()
         return _only_error(reply)
 
-    return GroupRequest(Message(42, 0, array([string(group)])), read)
+    return GroupRequest(Message(ApiKey.DELETE_GROUPS, 0, array([string(group)])), read)

@@ -5,8 +5,10 @@ import threading
 from contextlib import suppress
 from typing import NamedTuple
 
-from tinylog_raft.client.kafka.requests import UNKNOWN_TOPIC
-from tinylog_raft.client.kafka.wire import Connections, Message, Reply, array, string
+from tinylog_raft.client.kafka.connections import Connections
+from tinylog_raft.protocol.api_keys import ApiKey
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.fields import Message, Reply, array, string
 
 
 class Leader(NamedTuple):
@@ -47,11 +49,13 @@ class Leaders:
         return max(opinions, default=NO_LEADER)
 
     def topic_is_unknown(self) -> bool:
-        return {view.error for view in self.views()} == {UNKNOWN_TOPIC}
+        return {view.error for view in self.views()} == {Code.UNKNOWN_TOPIC_OR_PARTITION}
 
     def refresh(self, create_topic: bool = False) -> threading.Event:
         """Returns an event that the first answer sets."""
-        message = Message(3, 7, array([string(self._topic)]) + struct.pack(">?", create_topic))
+        message = Message(
+            ApiKey.METADATA, 7, array([string(self._topic)]) + struct.pack(">?", create_topic)
+        )
         answered = threading.Event()
 
         def ask(address: str) -> None:

@@ -45,7 +45,7 @@ class Membership:
         self._done: dict[int, int] = {}
         self._committed: dict[int, int] = {}
         self._generation_is_over = threading.Event()
-        self._pulse: threading.Thread | None = None
+        self._heartbeats: threading.Thread | None = None
         self._failure: errors.TinylogError | None = None
 
     def __enter__(self) -> Self:
@@ -65,9 +65,9 @@ class Membership:
     def __iter__(self) -> Iterator[tuple[int, list[Record]]]:
         while True:
             partitions = self._join()
-            self._pulse = threading.Thread(target=self._keep_up, daemon=True)
+            self._heartbeats = threading.Thread(target=self._send_heartbeats, daemon=True)
             self._generation_is_over.clear()
-            self._pulse.start()
+            self._heartbeats.start()
             for item in self._read(partitions):
                 if self._generation_is_over.is_set():
                     break
@@ -123,9 +123,9 @@ class Membership:
                 self._me = Caller(joined.member_id, None, joined.generation)
             if not error:
                 sync = group_requests.sync(group, self._me, self._assign(joined.members))
-                _, error, share = coordinators.ask(group, sync)
+                _, error, assignment = coordinators.ask(group, sync)
             if not error:
-                return [partition for topic, partition in share if topic == self._topic.name]
+                return [partition for topic, partition in assignment if topic == self._topic.name]
             if error not in _JOIN_AGAIN:
                 raise refused(group, error)
             if error == Code.UNKNOWN_MEMBER_ID:
@@ -137,7 +137,7 @@ class Membership:
         for member_id, _, subscription in sorted(members):
             for topic in topics_in(CONSUMER, subscription) or ():
                 readers.setdefault(topic, []).append(member_id)
-        shares: dict[str, dict[str, range]] = {member.member_id: {} for member in members}
+        assignments: dict[str, dict[str, range]] = {member.member_id: {} for member in members}
         admin = AdminClient(self._topic.leaders.nodes(), self._topic.timeout_s)
         for topic, member_ids in readers.items():
             with suppress(errors.UnknownTopicError, errors.InvalidTopicError):
@@ -147,11 +147,11 @@ class Membership:
                 each, extra = divmod(count, len(member_ids))
                 for rank, member_id in enumerate(member_ids):
                     first = rank * each + min(rank, extra)
-                    shares[member_id][topic] = range(first, first + each + (rank < extra))
+                    assignments[member_id][topic] = range(first, first + each + (rank < extra))
         self._is_leader = bool(members)
-        return shares
+        return assignments
 
-    def _keep_up(self) -> None:
+    def _send_heartbeats(self) -> None:
         """In a thread of its own, so that a slow reader of our output costs us no membership."""
         heartbeat = group_requests.heartbeat(self._group, self._me)
         try:
@@ -170,20 +170,20 @@ class Membership:
 
     def _commit(self) -> bool:
         """False if the group has dropped this member."""
-        news = {p: at for p, at in dict(self._done).items() if self._committed.get(p) != at}
-        if news:
-            request = group_requests.commit(self._group, self._me, self._topic.name, news)
+        changed = {p: at for p, at in dict(self._done).items() if self._committed.get(p) != at}
+        if changed:
+            request = group_requests.commit(self._group, self._me, self._topic.name, changed)
             if error := self._coordinators.ask(self._group, request).error:
                 if error in _EXPELLED:
                     return False
                 raise refused(self._group, error)
-            self._committed |= news
+            self._committed |= changed
         return True
 
     def _end_generation(self) -> bool:
         self._generation_is_over.set()
-        if self._pulse:
-            self._pulse.join()
+        if self._heartbeats:
+            self._heartbeats.join()
         if self._failure:
             raise self._failure
         is_committed = self._commit()

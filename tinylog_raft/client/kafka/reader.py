@@ -5,18 +5,11 @@ from collections.abc import Iterator, Mapping
 from tinylog_raft import errors
 from tinylog_raft.client.kafka.exchange import Exchange, ask_once
 from tinylog_raft.client.kafka.offsets import Between, FromEnd, Selection, Since
-from tinylog_raft.client.kafka.requests import (
-    CORRUPT,
-    EARLIEST,
-    LATEST,
-    OFFSET_OUT_OF_RANGE,
-    EpochEnd,
-    Fetch,
-    ListOffsets,
-)
+from tinylog_raft.client.kafka.requests import EARLIEST, LATEST, EpochEnd, Fetch, ListOffsets
 from tinylog_raft.client.kafka.topic import Topic
-from tinylog_raft.records.batch import HEADER_BYTES, Header, read_header
+from tinylog_raft.protocol.codes import Code
 from tinylog_raft.records.codec import Record, decode_batch
+from tinylog_raft.records.runs import whole_batches
 
 FETCH_WAIT_S = 0.5
 RECORDS_HELD = 10_000  # Or one batch, if that has more.
@@ -58,9 +51,9 @@ class Reader:
         unread = [p for p, offset in self._offsets.items() if offset < self._stops[p]]
         exchange = Exchange(self._topic, request, unread)
         for partition, error, data in exchange:
-            if error == OFFSET_OUT_OF_RANGE:
+            if error == Code.OFFSET_OUT_OF_RANGE:
                 raise self._out_of_range(partition, self._offsets[partition])
-            if error == CORRUPT:
+            if error == Code.CORRUPT_MESSAGE:
                 raise self._unreadable(partition, "the only copy is damaged; see `tinylog status`")
             if error:
                 raise self._topic.refused(partition, error)
@@ -90,7 +83,7 @@ class Reader:
     def _advance(self, partition: int, data: memoryview) -> Iterator[list[Record]]:
         stop = self._stops[partition]
         held: list[Record] = []
-        for index, (header, batch) in enumerate(_whole_batches(data)):
+        for index, (header, batch) in enumerate(whole_batches(data)):
             first = self._offsets[partition]
             if first >= stop:
                 break
@@ -135,15 +128,3 @@ class Reader:
             f"offset {offset} is out of range for {self._topic.name}/{partition}; "
             f"give -o from {start} (the start) to {end} (the end)"
         )
-
-
-def _whole_batches(data: memoryview) -> Iterator[tuple[Header, memoryview]]:
-    """A reply may end in part of a batch, which the next one repeats."""
-    at = 0
-    while len(data) - at >= HEADER_BYTES:
-        header = read_header(data, at)
-        end = at + max(header.size, HEADER_BYTES)  # Decoding refuses a length that is too small.
-        if end > len(data):
-            return
-        yield header, data[at:end]
-        at = end

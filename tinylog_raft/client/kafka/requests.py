@@ -6,35 +6,28 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
-from tinylog_raft.client.kafka.wire import Message, Reply, array, string
+from tinylog_raft.protocol.api_keys import ApiKey
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.fields import NULL_STRING, Message, Reply, array, string
 from tinylog_raft.records.batch import Buffer
 
 T = TypeVar("T")
 
-OFFSET_OUT_OF_RANGE = 1
-CORRUPT = 2
-UNKNOWN_TOPIC = 3
-INVALID_TOPIC = 17
-NOT_AUTHORIZED = (29, 31)  # For the topic, and for a producer's id.
-OUT_OF_SEQUENCE = 45
-UNKNOWN_PRODUCER = 59
-OFFSET_NOT_AVAILABLE = 78
-
-# Errors that may pass, and what each means to the user if it does not.
-RETRIABLE = {
-    UNKNOWN_TOPIC: "its leader does not know the topic",
-    5: "it has no leader",
-    6: "it has no leader",
-    7: "too few replicas answered in time",
-    14: "the cluster is not ready",
-    15: "the cluster is not ready",
-    16: "its coordinator is changing",
-    19: "too few replicas are in sync",
-    20: "too few replicas confirmed the write",
-    56: "its leader has a disk error",
-    74: "its leader is changing",
-    75: "its leader is changing",
-    OFFSET_NOT_AVAILABLE: "its new leader has too few replicas to know where the log ends",
+# These are the retriable errors. Each has the text that the user sees if it outlasts the timeout.
+RETRIABLE: dict[int, str] = {
+    Code.UNKNOWN_TOPIC_OR_PARTITION: "its leader does not know the topic",
+    Code.LEADER_NOT_AVAILABLE: "it has no leader",
+    Code.NOT_LEADER_OR_FOLLOWER: "it has no leader",
+    Code.REQUEST_TIMED_OUT: "too few replicas answered in time",
+    Code.COORDINATOR_LOAD_IN_PROGRESS: "the cluster is not ready",
+    Code.COORDINATOR_NOT_AVAILABLE: "the cluster is not ready",
+    Code.NOT_COORDINATOR: "its coordinator is changing",
+    Code.NOT_ENOUGH_REPLICAS: "too few replicas are in sync",
+    Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND: "too few replicas confirmed the write",
+    Code.KAFKA_STORAGE_ERROR: "its leader has a disk error",
+    Code.FENCED_LEADER_EPOCH: "its leader is changing",
+    Code.UNKNOWN_LEADER_EPOCH: "its leader is changing",
+    Code.OFFSET_NOT_AVAILABLE: "its new leader has too few replicas to know where the log ends",
 }
 
 LATEST = -1
@@ -44,7 +37,7 @@ PARTITION_FETCH_BYTES = 1 << 20
 FETCH_BYTES = 8 << 20
 
 _CONSUMER = -1  # In place of a replica's id.
-_NULL_STRING = struct.pack(">h", -1)
+_DELETE_TIMEOUT_MS = 10_000
 
 
 class Answer(NamedTuple, Generic[T]):
@@ -73,7 +66,7 @@ class InitProducerId:
     idle_s = 0.0
 
     def encode(self, topic: str, partitions: list[int]) -> Message:
-        return Message(22, 0, _NULL_STRING + struct.pack(">i", -1))
+        return Message(ApiKey.INIT_PRODUCER_ID, 0, NULL_STRING + struct.pack(">i", -1))
 
     def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[tuple[int, int]]]:
         _throttle, error, producer_id, epoch = reply.numbers("ihqh")
@@ -90,13 +83,15 @@ class Produce:
     idle_s = 0.0
 
     def encode(self, topic: str, partitions: list[int]) -> Message:
-        head = _NULL_STRING + struct.pack(">hi", self.acks, round(self.commit_timeout_s * 1000))
+        head = NULL_STRING + struct.pack(">hi", self.acks, round(self.commit_timeout_s * 1000))
         items = [struct.pack(">ii", p, len(self.batches[p])) + self.batches[p] for p in partitions]
-        return Message(0, 8, head + _one_topic(topic, items), is_answered=self.acks != 0)
+        return Message(
+            ApiKey.PRODUCE, 8, head + _one_topic(topic, items), is_answered=self.acks != 0
+        )
 
     def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[str]]:
         if self.acks == 0:
-            yield from (Answer(partition, 0, "") for partition in partitions)
+            yield from (Answer(partition, Code.NONE, "") for partition in partitions)
             return
         for _ in reply.partitions():
             partition, error, _offset, _append_time, _log_start = reply.numbers("ihqqq")
@@ -115,7 +110,9 @@ class ListOffsets:
 
     def encode(self, topic: str, partitions: list[int]) -> Message:
         items = [struct.pack(">iq", partition, self.timestamp) for partition in partitions]
-        return Message(2, 1, struct.pack(">i", _CONSUMER) + _one_topic(topic, items))
+        return Message(
+            ApiKey.LIST_OFFSETS, 1, struct.pack(">i", _CONSUMER) + _one_topic(topic, items)
+        )
 
     def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[int | None]]:
         for _ in reply.partitions():
@@ -132,7 +129,7 @@ class EpochEnd:
 
     def encode(self, topic: str, partitions: list[int]) -> Message:
         items = [struct.pack(">iii", partition, -1, self.epoch) for partition in partitions]
-        return Message(23, 2, _one_topic(topic, items))
+        return Message(ApiKey.OFFSET_FOR_LEADER_EPOCH, 2, _one_topic(topic, items))
 
     def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[int | None]]:
         reply.numbers("i")
@@ -157,7 +154,7 @@ class Fetch:
             struct.pack(">iiqqi", partition, -1, self.offsets[partition], -1, PARTITION_FETCH_BYTES)
             for partition in random.sample(partitions, len(partitions))
         ]
-        return Message(1, 10, head + _one_topic(topic, items) + array([]))
+        return Message(ApiKey.FETCH, 10, head + _one_topic(topic, items) + array([]))
 
     def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[memoryview]]:
         reply.numbers("ihi")  # The throttle time and the fetch session, of which we have none.
@@ -167,5 +164,27 @@ class Fetch:
             batches = reply.blob()
             # Records that were once committed are being held back: this wait has to time out.
             if not error and not batches and high_watermark < self.known_ends[partition]:
-                error = OFFSET_NOT_AVAILABLE
+                error = Code.OFFSET_NOT_AVAILABLE
             yield Answer(partition, error, batches)
+
+
+@dataclass
+class DeleteRecords:
+    """Deletes the records before an offset in each partition. The answer is the new log start."""
+
+    before: Mapping[int, int]
+    idle_s = 0.0
+
+    def encode(self, topic: str, partitions: list[int]) -> Message:
+        items = [struct.pack(">iq", partition, self.before[partition]) for partition in partitions]
+        return Message(
+            ApiKey.DELETE_RECORDS,
+            1,
+            _one_topic(topic, items) + struct.pack(">i", _DELETE_TIMEOUT_MS),
+        )
+
+    def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[int]]:
+        reply.numbers("i")
+        for _ in reply.partitions():
+            partition, log_start, error = reply.numbers("iqh")
+            yield Answer(partition, error, log_start)

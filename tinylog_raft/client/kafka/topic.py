@@ -5,15 +5,18 @@ from contextlib import suppress
 
 from tinylog_raft import errors
 from tinylog_raft.client.admin import AdminClient, Json
+from tinylog_raft.client.kafka.connections import Connections
 from tinylog_raft.client.kafka.leaders import Leaders
-from tinylog_raft.client.kafka.requests import INVALID_TOPIC, NOT_AUTHORIZED
-from tinylog_raft.client.kafka.wire import Connections
+from tinylog_raft.protocol.codes import Code
 
 DEFAULT_TOPIC = "log"
 
 CREATION_POLL_S = 0.05
 FIRST_VIEW_WAIT_S = 0.25
 STATUS_TIMEOUT_S = 2.0
+
+# A write is refused with the first of these, and a request for a producer id with the second.
+_NOT_AUTHORIZED = Code.TOPIC_AUTHORIZATION_FAILED, Code.CLUSTER_AUTHORIZATION_FAILED
 
 
 class Topic:
@@ -42,7 +45,7 @@ class Topic:
             )
 
     def refused(self, partition: int, error: int, explanation: str = "") -> errors.TinylogError:
-        if error in NOT_AUTHORIZED:
+        if error in _NOT_AUTHORIZED:
             explanation = "this needs a user with the role write"
         explanation = explanation or f"Kafka error {error}; see the log of the partition's leader"
         return errors.TinylogError(f"{self.name}/{partition} refused: {explanation}")
@@ -70,7 +73,7 @@ class Topic:
             time.sleep(CREATION_POLL_S)
             with suppress(errors.UnknownTopicError):
                 return admin.describe_topic(self.name)
-            if any(view.error == INVALID_TOPIC for view in self.leaders.views()):
+            if any(view.error == Code.INVALID_TOPIC_EXCEPTION for view in self.leaders.views()):
                 raise errors.InvalidTopicError(
                     f"{self.name!r} is not a topic name; use up to 249 letters, digits, "
                     "dots, dashes and underscores"

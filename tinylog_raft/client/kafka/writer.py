@@ -8,13 +8,9 @@ from collections import deque
 from dataclasses import dataclass, field
 
 from tinylog_raft.client.kafka.exchange import Exchange, ask_once
-from tinylog_raft.client.kafka.requests import (
-    OUT_OF_SEQUENCE,
-    UNKNOWN_PRODUCER,
-    InitProducerId,
-    Produce,
-)
+from tinylog_raft.client.kafka.requests import InitProducerId, Produce
 from tinylog_raft.client.kafka.topic import Topic
+from tinylog_raft.protocol.codes import Code
 from tinylog_raft.records.batch import NO_PRODUCER, next_sequence
 from tinylog_raft.records.codec import Record, encode_batch
 from tinylog_raft.records.compression import MAX_EXPANDED_BYTES
@@ -72,11 +68,11 @@ class Writer:
             count = len(partition.unsent.popleft())
             self.acknowledged += count
             partition.sequence = next_sequence(partition.sequence, count)
-        elif error == UNKNOWN_PRODUCER and partition.sequence:
+        elif error == Code.UNKNOWN_PRODUCER_ID and partition.sequence:
             # Forgotten while idle: start again in a new epoch (KIP-360).
             partition.producer_epoch += 1
             partition.sequence = 0
-        elif error == OUT_OF_SEQUENCE:
+        elif error == Code.OUT_OF_ORDER_SEQUENCE_NUMBER:
             explanation = (
                 "records that it acknowledged earlier are gone, as can happen with --acks 1, "
                 "an unclean election or a recreated topic"

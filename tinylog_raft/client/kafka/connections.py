@@ -1,13 +1,14 @@
-"""Blocking Kafka connections, and the field types of the protocol."""
+"""Blocking connections to Kafka brokers, with TLS and a SCRAM login."""
 
 import select
 import socket
 import ssl
 import struct
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
 
+from tinylog_raft.protocol.api_keys import ApiKey
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.fields import Message, Reply, blob, string
 from tinylog_raft.security.credentials import Credentials
 from tinylog_raft.security.scram import ScramClient, ScramError
 from tinylog_raft.security.tls import why_untrusted
@@ -16,59 +17,7 @@ from tinylog_raft.util.address import split_address
 SILENCE_MAX_S = 15.0
 REPLY_BYTES_MAX = 1 << 30
 
-_SASL_HANDSHAKE, _API_VERSIONS, _SASL_AUTHENTICATE = 17, 18, 36
 _MECHANISM = "SCRAM-SHA-256"
-
-
-class Message(NamedTuple):
-    api_key: int
-    version: int
-    body: bytes
-    is_answered: bool = True
-
-
-def string(text: str) -> bytes:
-    encoded = text.encode(errors="surrogateescape")
-    return struct.pack(">h", len(encoded)) + encoded
-
-
-def array(items: list[bytes]) -> bytes:
-    return b"".join([struct.pack(">i", len(items)), *items])
-
-
-class Reply:
-    """A cursor over the body of a response. Raises struct.error if that ends early."""
-
-    def __init__(self, body: bytes) -> None:
-        self._body = memoryview(body)
-        self._at = 0
-
-    def numbers(self, layout: str) -> tuple[int, ...]:
-        return struct.unpack(f">{layout}", self._take(struct.calcsize(f">{layout}")))
-
-    def text(self) -> str:
-        return str(self._take(*self.numbers("h")), errors="replace")
-
-    def blob(self) -> memoryview:
-        return self._take(*self.numbers("i"))
-
-    def items(self) -> range:
-        return range(*self.numbers("i"))
-
-    def skip_array(self, item_bytes: int) -> None:
-        self._take(len(self.items()) * item_bytes)
-
-    def partitions(self) -> Iterator[int]:
-        """Stops at the start of each partition, in an array of topics."""
-        for _ in self.items():
-            self.text()
-            yield from self.items()
-
-    def _take(self, size: int) -> memoryview:
-        start, self._at = self._at, self._at + max(size, 0)  # A null field has length -1.
-        if self._at > len(self._body):
-            raise struct.error("the reply ends early")
-        return self._body[start : self._at]
 
 
 class Connections:
@@ -123,22 +72,23 @@ def _connect(address: str, credentials: Credentials) -> socket.socket:
 
 
 def _log_in(connection: socket.socket, credentials: Credentials) -> None:
-    def ask(api_key: int, version: int, body: bytes) -> Reply:
+    def ask(api_key: ApiKey, version: int, body: bytes) -> Reply:
         _send(connection, Message(api_key, version, body))
         reply = Reply(_receive(connection))
-        if reply.numbers("h") != (0,):
+        if reply.numbers("h") != (Code.NONE,):
             raise OSError(0, "wrong user name or password")
         return reply
 
     def exchange(token: bytes) -> bytes:
-        reply = ask(_SASL_AUTHENTICATE, 0, struct.pack(">i", len(token)) + token)
+        reply = ask(ApiKey.SASL_AUTHENTICATE, 0, blob(token))
         reply.text()
         return bytes(reply.blob())
 
     try:
-        served = ask(_API_VERSIONS, 0, b"")
-        if _SASL_HANDSHAKE in [served.numbers("hhh")[0] for _ in served.items()]:  # It has users.
-            ask(_SASL_HANDSHAKE, 1, string(_MECHANISM))
+        served = ask(ApiKey.API_VERSIONS, 0, b"")
+        api_keys = [served.numbers("hhh")[0] for _ in served.items()]
+        if ApiKey.SASL_HANDSHAKE in api_keys:  # Only a node that has users offers it.
+            ask(ApiKey.SASL_HANDSHAKE, 1, string(_MECHANISM))
             scram = ScramClient(_MECHANISM, credentials.user, credentials.password)
             scram.check(exchange(scram.prove(exchange(scram.first))))
     except (ScramError, struct.error):
