@@ -6,7 +6,7 @@ from tinylog_bench.peers import compare
 from tinylog_bench.peers.results import Effort, PeersResults, Sample
 from tinylog_bench.peers.system import check_stored
 from tinylog_bench.peers.targets import TARGETS
-from tinylog_cli import bench
+from tinylog_cli.bench import comparisons
 
 
 def outcomes(*samples):
@@ -76,5 +76,5 @@ def test_targets_that_need_no_peer():
 
 
 def test_the_command_offers_every_measure_and_system():
-    assert list(compare.MEASURES) == bench.MEASURES
-    assert [kind.name for kind in compare.SYSTEMS] == bench.SYSTEMS
+    assert list(compare.MEASURES) == comparisons.MEASURES
+    assert [kind.name for kind in compare.SYSTEMS] == comparisons.SYSTEMS

@@ -11,7 +11,7 @@ from tinylog_bench.quorum import trial
 from tinylog_bench.quorum.compare import compare
 from tinylog_bench.quorum.plan import Case, Plan, cases, min_isr
 from tinylog_bench.topics import BenchError
-from tinylog_cli.bench import SCENARIOS
+from tinylog_cli.bench.comparisons import SCENARIOS
 
 PLOTS = ["delay-sweep.svg", "leader-killed.svg", "paused-follower.svg", "percentiles.svg"]
 
