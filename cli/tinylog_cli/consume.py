@@ -11,10 +11,11 @@ import click
 from tinylog_cli.options import client_options
 from tinylog_cli.output import remark
 from tinylog_cli.streams.flags import refuse_together
+from tinylog_cli.streams.offsets import parse_selection
 from tinylog_cli.streams.template import Template
 from tinylog_raft.client.kafka.coordinators import group_name
 from tinylog_raft.client.kafka.membership import Membership
-from tinylog_raft.client.kafka.offsets import Selection, parse_selection
+from tinylog_raft.client.kafka.offsets import Selection
 from tinylog_raft.client.kafka.reader import Reader
 from tinylog_raft.client.kafka.topic import DEFAULT_TOPIC, Topic
 from tinylog_raft.records.codec import Record

@@ -6,11 +6,12 @@ import click
 
 from tinylog_cli.options import client_options, json_option
 from tinylog_cli.output import confirm, print_columns, print_json, print_line, print_table
+from tinylog_cli.streams.offsets import parse_selection
 from tinylog_cli.topic import force_option
 from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.client.kafka import group_requests
 from tinylog_raft.client.kafka.coordinators import Coordinators, group_name
-from tinylog_raft.client.kafka.offsets import Between, Selection, parse_selection
+from tinylog_raft.client.kafka.offsets import Between, Selection
 from tinylog_raft.client.kafka.reader import Reader
 from tinylog_raft.client.kafka.topic import DEFAULT_TOPIC, Topic
 from tinylog_raft.errors import TinylogError, UnknownTopicError

@@ -19,7 +19,8 @@ import click
 from tinylog_cli.options import DURATION_MAX_S, client_options, json_option
 from tinylog_cli.output import print_json, print_line, remark
 from tinylog_cli.progress import progress_line
-from tinylog_raft.client.kafka.offsets import Since, parse_selection
+from tinylog_cli.streams.offsets import parse_selection
+from tinylog_raft.client.kafka.offsets import Since
 from tinylog_raft.util.units import parse_duration
 
 if TYPE_CHECKING:

@@ -2,8 +2,9 @@ import time
 
 import pytest
 
+from tinylog_cli.streams.offsets import parse_selection
 from tinylog_cli.streams.template import Template
-from tinylog_raft.client.kafka.offsets import Between, FromEnd, Since, parse_selection
+from tinylog_raft.client.kafka.offsets import Between, FromEnd, Since
 from tinylog_raft.records.codec import Record
 
 
