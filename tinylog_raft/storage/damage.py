@@ -2,51 +2,18 @@
 and the bytes stay until another replica's copy replaces them or an operator gives them up.
 """
 
-from __future__ import annotations
-
-import errno
-from typing import TYPE_CHECKING
-
-from tinylog_raft.records.batch import HEADER_BYTES, Buffer, epoch_marker, gap
+from tinylog_raft.records.batch import HEADER_BYTES, Buffer, gap
 from tinylog_raft.storage import checkpoint
+from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.rewrite import Draft
-from tinylog_raft.storage.search import resumption
 from tinylog_raft.storage.segment import Hole, Run, Segment, sound_run
-
-if TYPE_CHECKING:
-    from tinylog_raft.storage.log import Log
 
 SET_ASIDE = ".damaged"
 
 
 def describe(hole: Hole) -> str:
-    return f"offsets {hole.start.offset} to {hole.end.offset - 1} are damaged on disk"
-
-
-def examine(log: Log, segment: Segment, at: int, position: Position) -> Run | Hole:
-    """Find how far the bad bytes at `at` go. A bad marker is simply written again."""
-    end_at, end = segment.size, segment.end
-    marker = log.epochs.after(position.epoch)
-    if marker and marker.segment == segment.start.offset:
-        if marker.at == at:
-            log.disk.write(segment.path, at, epoch_marker(marker.offset, marker.epoch, position[0]))
-            log.durability.mark_dirty(segment.path)
-            run = segment.read(at, position, 0)
-            if not run.headers:
-                raise OSError(errno.EIO, "a write did not take effect", segment.path)
-            return run
-        end_at, end = marker.at, Position(position.epoch, marker.offset)
-    for known in segment.holes:
-        if at < known.at < end_at:
-            end_at, end = known.at, known.start
-    found = resumption(segment.rest(at, end_at), position, end)
-    if found and found.position.epoch == position.epoch and found.position < end:
-        end_at, end = at + found.at, found.position
-    hole = Hole(at, end_at, position, end)
-    log.add_hole(segment, hole)
-    checkpoint.refresh(segment)  # A restart must not pass for a cure.
-    return hole
+    return hole.describe()
 
 
 def mend(log: Log, start: Position, copy: Buffer) -> bool:

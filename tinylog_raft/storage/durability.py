@@ -3,20 +3,15 @@
 A sync is planned on the event loop, run on another thread, and finished on the event loop.
 """
 
-from __future__ import annotations
-
 import contextlib
-from typing import TYPE_CHECKING, NamedTuple
-
-import msgspec
+from collections.abc import Callable
+from typing import NamedTuple
 
 from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.checkpoint import Checkpoint
+from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.segment import Segment
-
-if TYPE_CHECKING:
-    from tinylog_raft.storage.log import Log
 
 # While this file exists, everything that the replica acknowledged was synced first.
 PROMISE = "synced"
@@ -38,8 +33,17 @@ class Sync(NamedTuple):
 
 
 class Durability:
-    def __init__(self, log: Log) -> None:
-        self._log = log
+    def __init__(
+        self,
+        disk: Disk,
+        directory: str,
+        segments: list[Segment],
+        describe_last: Callable[[], Checkpoint],
+    ) -> None:
+        self._disk = disk
+        self._directory = directory
+        self._segments = segments  # The log's own list, which only the log changes.
+        self._describe_last = describe_last
         self.synced = START
         self.syncing = False
         self.promised = False
@@ -56,18 +60,18 @@ class Durability:
     @property
     def held(self) -> Position:
         """How much of the log may count toward a commit."""
-        return self.synced if self.syncing else self._log.end
+        return self.synced if self.syncing else self._segments[-1].end
 
     @property
     def is_due(self) -> bool:
         if self.cut_pending or (self._unsaved and (self._is_wanted or self.syncing)):
             return True
-        return self.syncing and (self.synced != self._log.end or bool(self._dirty))
+        return self.syncing and (self.synced != self._segments[-1].end or bool(self._dirty))
 
     @property
     def is_behind(self) -> bool:
         """Whether a start would have to read some of the log."""
-        return bool(self._unsaved) or self.checkpointed != self._log.end
+        return bool(self._unsaved) or self.checkpointed != self._segments[-1].end
 
     def mark_dirty(self, *paths: str) -> None:
         self._marks += 1
@@ -77,7 +81,7 @@ class Durability:
         """Syncing for a while needs no promise: withdrawing one holds up the event loop."""
         self._may_promise = may_promise
         if syncing and not self.syncing:
-            self._held_unsynced = self._log.end
+            self._held_unsynced = self._segments[-1].end
         if not syncing:
             self.withdraw_promise()
         self.syncing = syncing
@@ -85,8 +89,8 @@ class Durability:
 
     def withdraw_promise(self) -> None:
         if self.promised:
-            self._log.disk.remove(f"{self._log.directory}/{PROMISE}")
-            self._log.disk.sync(self._log.directory)
+            self._disk.remove(f"{self._directory}/{PROMISE}")
+            self._disk.sync(self._directory)
             self.promised = False
 
     def _promise_if_kept(self) -> None:
@@ -95,8 +99,8 @@ class Durability:
             self.promised = True
             # Without the file, the replica is only trusted less.
             with contextlib.suppress(OSError):
-                self._log.disk.truncate(f"{self._log.directory}/{PROMISE}", 0)
-            self.mark_dirty(self._log.directory)
+                self._disk.truncate(f"{self._directory}/{PROMISE}", 0)
+            self.mark_dirty(self._directory)
 
     def seal(self, segment: Segment) -> None:
         """Its sync can wait: during a burst of writes, it would compete with them."""
@@ -114,30 +118,25 @@ class Durability:
         self.hurry()
 
     def _describe(self) -> None:
-        log = self._log
-        segment = log.segments[-1]
-        markers = log.epochs.within(segment.start.offset)
-        producers = msgspec.msgpack.encode(log.producers.batches)
-        state = checkpoint.describe(segment, markers, log.high_watermark, producers)
-        self._unsaved.append(_Unsaved(segment, state))
-        self.checkpointed = log.end
+        segment = self._segments[-1]
+        self._unsaved.append(_Unsaved(segment, self._describe_last()))
+        self.checkpointed = segment.end
 
     def is_saved(self, segment: Segment) -> bool:
         waiting = any(unsaved.segment is segment for unsaved in self._unsaved)
-        return not waiting and segment is not self._log.segments[-1]
+        return not waiting and segment is not self._segments[-1]
 
     def prepare_cut(self, segment: Segment, at: int, dropped: list[Segment], end: Position) -> None:
-        disk = self._log.disk
         saved = checkpoint.load(segment)
         outdated = dropped if saved and saved.size <= at else [segment, *dropped]
-        if any(disk.size(old.stem + checkpoint.STATE) for old in outdated):
+        if any(self._disk.size(old.stem + checkpoint.STATE) for old in outdated):
             for old in outdated:
                 checkpoint.remove(old)
             # A checkpoint that came back after a power loss would vouch for other bytes.
-            disk.sync(self._log.directory)
+            self._disk.sync(self._directory)
         self.forget(dropped)
         self._unsaved = [unsaved for unsaved in self._unsaved if unsaved.checkpoint.end <= end]
-        self.mark_dirty(segment.path, self._log.directory)
+        self.mark_dirty(segment.path, self._directory)
         self.synced = min(self.synced, end)
         self.checkpointed = min(self.checkpointed, end)
         self._held_unsynced = min(self._held_unsynced, end)
@@ -158,13 +157,11 @@ class Durability:
         self._cuts += 1
 
     def plan(self) -> Sync:
-        last = self._log.segments[-1]
+        last = self._segments[-1]
         paths = list(self._dirty)
         if last.size and last.path not in self._dirty:
             paths.insert(0, last.path)
-        return Sync(
-            paths, self._log.end, self._cuts, self._removals, self._marks, list(self._unsaved)
-        )
+        return Sync(paths, last.end, self._cuts, self._removals, self._marks, list(self._unsaved))
 
     def may_miss_files(self, sync: Sync) -> bool:
         return sync.removals != self._removals
@@ -194,5 +191,5 @@ class Durability:
     def sync_now(self) -> None:
         sync = self.plan()
         for path in sync.paths:
-            self._log.disk.sync(path)
+            self._disk.sync(path)
         self.finish(sync)

@@ -9,6 +9,8 @@ import errno
 from bisect import bisect_right, insort
 from collections.abc import Iterator
 
+import msgspec
+
 from tinylog_raft.errors import StorageError, UnreadableError, invariant
 from tinylog_raft.records.batch import (
     HEADER_BYTES,
@@ -19,7 +21,7 @@ from tinylog_raft.records.batch import (
     read_header,
     stamp,
 )
-from tinylog_raft.storage import checkpoint, damage, log_start_snapshot, spare
+from tinylog_raft.storage import checkpoint, log_start_snapshot, spare
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import Durability
 from tinylog_raft.storage.epochs import Epochs, Marker
@@ -28,6 +30,7 @@ from tinylog_raft.storage.log_end_page import Slot
 from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.producers import ProducerState
+from tinylog_raft.storage.search import find_hole
 from tinylog_raft.storage.segment import DELETED, SCAN_BYTES, Hole, Run, Segment, sound_run
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
@@ -39,7 +42,8 @@ class Log:
         self.disk = disk
         self.directory = directory
         self.segment_bytes = 128 << 20
-        self.durability = Durability(self)
+        self.segments: list[Segment] = []
+        self.durability = Durability(disk, directory, self.segments, self._describe_last_segment)
         self.witness: Slot | None = None
         self.now_ms = 0
         self.garbage: list[str] = []  # Files for its owner to remove, off the event loop.
@@ -50,7 +54,7 @@ class Log:
         self.start_at(LogStartSnapshot())
 
     def start_at(self, start: LogStartSnapshot) -> None:
-        self.segments = [Segment(self.disk, self.directory, start.start)]
+        self.segments[:] = [Segment(self.disk, self.directory, start.start)]
         self.end = self.high_watermark = start.start
         self.epochs = Epochs()
         self.epochs.start_at(start.start)
@@ -63,6 +67,7 @@ class Log:
 
     def reconsider(self) -> None:
         """Call after changing the segments other than by appending."""
+        invariant(self.end == self.segments[-1].end, "a log ends where its last segment ends")
         self.revision += 1
         self.damaged = bool(self.holes)
         self.compacted_to = min(segment.compacted_to for segment in self.segments)
@@ -133,9 +138,10 @@ class Log:
         """Store batches that are known to continue this log."""
         if self.durability.cut_pending:
             self.durability.sync_now()
-        if self.segments[-1].size + len(data) > self.segment_bytes:
-            self.roll()
         segment = self.segments[-1]
+        if segment.size + len(data) > self.segment_bytes:
+            self.roll()
+            segment = self.segments[-1]
         try:
             self.disk.write(segment.path, segment.size, data)
         except OSError as error:
@@ -182,6 +188,12 @@ class Log:
             self.durability.seal(self.segments[-1])
             self.segments.append(Segment(self.disk, self.directory, self.end))
             self._opened_at = None
+
+    def _describe_last_segment(self) -> checkpoint.Checkpoint:
+        segment = self.segments[-1]
+        markers = self.epochs.within(segment.start.offset)
+        producers = msgspec.msgpack.encode(self.producers.batches)
+        return checkpoint.describe(segment, markers, self.high_watermark, producers)
 
     def epoch_end(self, epoch: int) -> Position:
         """The largest epoch here that is not above `epoch`, and where it ends."""
@@ -302,7 +314,7 @@ class Log:
     def _read(self, segment: Segment, at: int, position: Position, max_bytes: int) -> Run:
         found = self.read_or_hole(segment, at, position, max_bytes)
         if isinstance(found, Hole):
-            raise UnreadableError(damage.describe(found))
+            raise UnreadableError(found.describe())
         return found
 
     def read_or_hole(
@@ -311,7 +323,25 @@ class Log:
         if segment.holes and (hole := segment.hole_at(at)):
             return hole
         run = segment.read(at, position, max_bytes)
-        return run if run.headers else damage.examine(self, segment, at, position)
+        return run if run.headers else self._on_bad_bytes(segment, at, position)
+
+    def _on_bad_bytes(self, segment: Segment, at: int, position: Position) -> Run | Hole:
+        """Record the bad bytes at `at` as a hole. If they are an epoch marker, write it again."""
+        marker = self.epochs.after(position.epoch)
+        if marker and marker.segment != segment.start.offset:
+            marker = None
+        if marker and marker.at == at:
+            batch = epoch_marker(marker.offset, marker.epoch, position.epoch)
+            self.disk.write(segment.path, at, batch)
+            self.durability.mark_dirty(segment.path)
+            run = segment.read(at, position, 0)
+            if not run.headers:
+                raise OSError(errno.EIO, "a write did not take effect", segment.path)
+            return run
+        hole = find_hole(segment, at, position, marker)
+        self.add_hole(segment, hole)
+        checkpoint.refresh(segment)  # Save the hole, so that a restart does not forget it.
+        return hole
 
     def walk(
         self, segment: Segment, at: int, position: Position, step_bytes: int = SCAN_BYTES

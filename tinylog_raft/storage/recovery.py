@@ -87,7 +87,7 @@ class _Recovery:
             segment, at, _ = log.locate(hole.start)
             damage.mend(log, hole.start, segment.rest(at, hole.end_at))
         if log.damaged:
-            self._suspect(damage.describe(log.holes[0]))
+            self._suspect(log.holes[0].describe())
         return Recovered(log, self.suspicion)
 
     def _suspect(self, reason: str) -> None:

@@ -1,16 +1,10 @@
 """Replacing segments with one that covers the same offsets in other bytes."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from tinylog_raft.records.batch import Buffer, Header
 from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.epochs import Marker
+from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.segment import DRAFT, SCAN_BYTES, Segment
-
-if TYPE_CHECKING:
-    from tinylog_raft.storage.log import Log
 
 
 class Draft:

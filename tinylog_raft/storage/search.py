@@ -11,8 +11,9 @@ from typing import NamedTuple
 from crc32c import crc32c
 
 from tinylog_raft.records.batch import CHECKED_FROM, HEADER_BYTES, MAGIC, intact_header, read_header
+from tinylog_raft.storage.epochs import Marker
 from tinylog_raft.storage.position import Position, position_after, position_before
-from tinylog_raft.storage.segment import SCAN_BYTES, Run, sound_run
+from tinylog_raft.storage.segment import SCAN_BYTES, Hole, Run, Segment, sound_run
 
 _POSSIBLE_BATCH = re.compile(rb"\x00.{15}\x02", re.DOTALL)
 _OFFSET_BYTES = 8
@@ -36,6 +37,20 @@ def resumption(
         if _goes_on(data[found.at + len(run.data) :], run.end):
             return finds[0][0]
     return next((found for found, run in finds if not known_end or run.end < known_end), None)
+
+
+def find_hole(segment: Segment, at: int, position: Position, marker: Marker | None) -> Hole:
+    """Find where the bad bytes at `at` end. `marker` is the segment's next epoch marker, if any."""
+    end_at, end = segment.size, segment.end
+    if marker:
+        end_at, end = marker.at, Position(position.epoch, marker.offset)
+    for known in segment.holes:
+        if at < known.at < end_at:
+            end_at, end = known.at, known.start
+    found = resumption(segment.rest(at, end_at), position, end)
+    if found and found.position.epoch == position.epoch and found.position < end:
+        end_at, end = at + found.at, found.position
+    return Hole(at, end_at, position, end)
 
 
 def is_partial(data: memoryview, position: Position) -> bool:

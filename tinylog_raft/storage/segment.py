@@ -27,6 +27,9 @@ class Hole(NamedTuple):
     start: Position
     end: Position
 
+    def describe(self) -> str:
+        return f"offsets {self.start.offset} to {self.end.offset - 1} are damaged on disk"
+
 
 class Run(NamedTuple):
     """Sound batches that follow one another, and the position after them."""
