@@ -5,7 +5,7 @@ import itertools
 import random
 from collections import Counter, deque
 
-from tests.consensus.cluster import TICK_S, Member, founder_rows
+from tests.consensus.cluster import TICK_S, Member, initial_rows
 from tinylog_raft.consensus.journal import Journal
 from tinylog_raft.consensus.raft import Snapshot
 
@@ -24,8 +24,10 @@ class Chaos:
         self.cut = set()
         self.members = {}
         self.unwritten = {}
-        founders = NODES[: rng.choice([1, 3, 3, 5])]
-        self.disks = {node: founder_rows(founders) if node in founders else {} for node in NODES}
+        initial_voters = NODES[: rng.choice([1, 3, 3, 5])]
+        self.disks = {
+            node: initial_rows(initial_voters) if node in initial_voters else {} for node in NODES
+        }
 
         self.leaders = {}  # By term.
         self.entries = {}  # By index and term: the data, and the term of the entry before.
@@ -117,7 +119,7 @@ class Chaos:
             case 4:
                 self.cut.clear()
             case 5:
-                self.seen["hand-over"] += raft.transfer_leadership(self.now)
+                self.seen["leadership transfer"] += raft.transfer_leadership(self.now)
             case 6:
                 for toggled in rng.choices(NODES, k=2):
                     changed = raft.change_voters(raft.voters ^ {toggled}, self.now)

@@ -29,7 +29,7 @@ def write(rows, writes):
             rows[key] = value
 
 
-def founder_rows(voters):
+def initial_rows(voters):
     return bootstrap_rows(voters, encode_state([]))
 
 
@@ -78,9 +78,9 @@ class Cluster:
         self.isolated = set()
         self.drops = lambda sender, to, message: False
         self.sent = []
-        founders = range(1, size + 1)
-        for node in founders:
-            self.start(node, founder_rows(founders))
+        initial_voters = range(1, size + 1)
+        for node in initial_voters:
+            self.start(node, initial_rows(initial_voters))
 
     def __getitem__(self, node):
         return self.members[node].raft
@@ -155,7 +155,7 @@ class Scripted(Member):
 
     def __init__(self, size=3, rows=None):
         self.now = 0.0
-        rows = founder_rows(range(1, size + 1)) if rows is None else rows
+        rows = initial_rows(range(1, size + 1)) if rows is None else rows
         super().__init__(1, rows, random.Random(0), self.now)
         self.drain()
 

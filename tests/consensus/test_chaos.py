@@ -24,7 +24,7 @@ def test_safety_under_faults_and_progress_after_them(seed):
 
 def test_the_runs_reach_the_hard_cases():
     seen = sum((Chaos(seed).run().seen for seed in range(5)), Counter())
-    assert seen.keys() == {"snapshot", "voter change", "hand-over", "lost Ready"}
+    assert seen.keys() == {"snapshot", "voter change", "leadership transfer", "lost Ready"}
 
 
 def test_the_checks_notice_a_missing_guard(monkeypatch):

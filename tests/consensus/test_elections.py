@@ -2,7 +2,7 @@ import random
 
 import pytest
 
-from tests.consensus.cluster import Cluster, Scripted, entries, founder_rows
+from tests.consensus.cluster import Cluster, Scripted, entries, initial_rows
 from tinylog_raft.consensus.messages import (
     Append,
     Appended,
@@ -109,7 +109,7 @@ def test_a_pre_vote_needs_an_up_to_date_log_and_changes_nothing():
 
 
 def test_pre_votes_count_once_and_only_from_voters():
-    raft = Raft(1, founder_rows(range(1, 6)), random.Random(0), 0)
+    raft = Raft(1, initial_rows(range(1, 6)), random.Random(0), 0)
     raft.tick(1)
     for sender in (2, 2, 9):
         raft.receive(sender, PreVoteGranted(0), 1)
@@ -131,7 +131,7 @@ def test_a_leader_cut_off_from_the_majority_resigns():
     assert not cluster[leader].propose(b"a", cluster.now)
 
 
-def test_hand_over_needs_no_tick():
+def test_leadership_transfer_needs_no_tick():
     cluster = Cluster()
     leader, _, chosen = cluster.elect()
     assert cluster[leader].transfer_leadership(cluster.now, among=[chosen])
@@ -140,7 +140,7 @@ def test_hand_over_needs_no_tick():
     assert cluster[leader].leader == chosen
 
 
-def test_hand_over_waits_for_entries_in_flight():
+def test_leadership_transfer_waits_for_entries_in_flight():
     cluster = Cluster()
     leader, *_ = cluster.elect()
     assert cluster[leader].propose(b"before", cluster.now)
@@ -152,7 +152,7 @@ def test_hand_over_waits_for_entries_in_flight():
     assert cluster.commands(successor) == [b"before"]
 
 
-def test_hand_over_passes_over_voters_that_are_behind_or_gone():
+def test_leadership_transfer_passes_over_voters_that_are_behind_or_gone():
     cluster = Cluster(5)
     leader, behind, gone, *healthy = cluster.elect()
     cluster.isolated = {behind}
@@ -164,7 +164,7 @@ def test_hand_over_passes_over_voters_that_are_behind_or_gone():
     assert cluster.elect()[0] in healthy
 
 
-def test_a_failed_hand_over_expires():
+def test_a_failed_leadership_transfer_expires():
     cluster = Cluster()
     leader, *_ = cluster.elect()
     cluster.drops = lambda sender, to, message: isinstance(message, TimeoutNow)

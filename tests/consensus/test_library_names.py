@@ -45,7 +45,7 @@ def test_replaced_method_takes_the_same_arguments(name):
 
 
 @pytest.mark.parametrize(
-    ("ours", "theirs"), [(Journal, LibraryJournal), (library._Surroundings, Serializer)]
+    ("ours", "theirs"), [(Journal, LibraryJournal), (library._Stubs, Serializer)]
 )
 def test_stand_in_methods_have_the_names_that_the_library_calls(ours, theirs):
     camel_case = {name for name in vars(ours) if name != name.lower()}

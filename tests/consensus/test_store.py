@@ -16,12 +16,12 @@ needs_fallocate = pytest.mark.skipif(not hasattr(os, "posix_fallocate"), reason=
 # A lone voter that compacts constantly, and prints how many commands it has acknowledged.
 WRITER = """
 import pathlib, random, sys
-from tests.consensus.cluster import Member, founder_rows
+from tests.consensus.cluster import Member, initial_rows
 from tinylog_raft.consensus.store import RaftStore
 
 store = RaftStore(pathlib.Path(sys.argv[1]))
 if not store.load():
-    store.commit(founder_rows([1]))
+    store.commit(initial_rows([1]))
 member = Member(1, store.load(), random.Random(0), 0, snapshot_every=3)
 for _ in range(5000):
     ready = member.raft.ready()

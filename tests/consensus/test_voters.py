@@ -5,7 +5,7 @@ from tinylog_raft.consensus.messages import PreVote
 
 
 @pytest.mark.parametrize("snapshot_every", [1, 1000])
-def test_a_cluster_grows_and_then_loses_its_founder(snapshot_every):
+def test_a_cluster_grows_and_then_loses_its_first_node(snapshot_every):
     cluster = Cluster(1, snapshot_every=snapshot_every)
     cluster.commit(1, b"a")
     cluster[1].set_learners([2, 3])

@@ -284,7 +284,7 @@ def test_a_producer_is_remembered_after_its_records_have_expired():
             each.log.producers.find_duplicate(read_header(skipped))
 
 
-def test_retention_makes_room_on_a_full_disk_and_survives_a_damaged_base():
+def test_retention_frees_space_on_a_full_disk_and_survives_a_damaged_log_start_snapshot():
     replica, values = numbered_log()
     retention.drop_before(replica.log, 5)
     [path] = replica.paths("base")

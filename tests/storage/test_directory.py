@@ -1,4 +1,4 @@
-"""The data directory, its witness page and its logs, on the real file system."""
+"""The data directory, its log-end page and its logs, on the real file system."""
 
 import os
 from contextlib import closing

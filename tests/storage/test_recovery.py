@@ -166,7 +166,7 @@ def test_a_full_disk_refuses_writes_and_keeps_the_log_through_restarts(segment_b
         assert replica.log.producers.batches == {}
         replica.checkpoint()
         if stops_cleanly:
-            assert not replica.store.close()  # No room for the mark, so the page has to stay.
+            assert not replica.store.close()  # The clean-stop mark does not fit, so the page stays.
         replica.start()
         assert replica.trusted
     replica.disk.is_full = False

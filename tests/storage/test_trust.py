@@ -86,7 +86,7 @@ def test_a_log_that_begins_syncing_is_trusted_only_once_its_past_is_synced(repli
     assert replica.trusted == synced
 
 
-def test_a_log_that_stops_syncing_withdraws_its_promise_first(replica):
+def test_a_log_that_stops_syncing_removes_its_synced_flag_first(replica):
     replica.log.durability.set_syncing(True)
     while replica.log.durability.is_due:
         replica.sync()
@@ -119,7 +119,7 @@ def test_an_old_copy_stays_suspect_once_the_cluster_has_said_that_it_is_one(repl
 def test_a_deleted_log_is_gone_after_a_crash_and_cannot_speak_for_another(replica):
     replica.store.discard(PARTITION_ID)
     replica.store.take(8, "other", 0).begin_epoch(1)
-    assert replica.log.witness is None
+    assert replica.log.log_end_slot is None
     replica.open_store()
     assert (replica.disk.names("/data/logs"), replica.store.trusted) == (["other-0.8"], [8])
 

@@ -39,7 +39,7 @@ class _Node(int):
         return int(self)
 
 
-class _Surroundings(Transport):  # type: ignore[misc]
+class _Stubs(Transport):  # type: ignore[misc]
     """Stands in for the library's transport, snapshot serializer and socket poller."""
 
     def __init__(self, journal: Journal, send: Callable[[int, dict[str, Any]], None]) -> None:
@@ -77,9 +77,9 @@ class Library(syncobj.SyncObj):  # type: ignore[misc]
             appendEntriesBatchSizeBytes=BATCH_BYTES,
             leaderFallbackTimeout=quorum_timeout_s,
         )
-        surroundings = _Surroundings(journal, self._on_send)
-        self._call(super().__init__, me, (), conf, None, _Node, surroundings)
-        self._poller = self._SyncObj__serializer = surroundings
+        stubs = _Stubs(journal, self._on_send)
+        self._call(super().__init__, me, (), conf, None, _Node, stubs)
+        self._poller = self._SyncObj__serializer = stubs
         self._SyncObj__raftLog = journal
         self._SyncObj__raftCurrentTerm = journal.term
         self._SyncObj__votedForNodeId = journal.voted_for

@@ -54,9 +54,9 @@ HEARTBEAT_S = 0.09  # Every second 50 ms tick, even if that tick is a little ear
 ELECTION_MIN_S = 0.5
 ELECTION_MAX_S = 1.0
 # When there is reason to think that nobody leads, elections come this soon, for this long.
-HURRIED_FIRST_S = (0.0, 0.1)
-HURRIED_RETRY_S = (0.05, 0.15)
-HURRY_S = 1.0
+FAST_ELECTION_FIRST_S = (0.0, 0.1)
+FAST_ELECTION_RETRY_S = (0.05, 0.15)
+FAST_ELECTIONS_FOR_S = 1.0
 RESEND_S = 0.3
 TRANSFER_S = 0.5
 
@@ -109,18 +109,18 @@ class Raft:
         self._snapshot_every = snapshot_every
         self._journal = Journal(rows)
         self._library = Library(me, self._journal, now, self._election_timeout, ELECTION_MAX_S)
-        self._handed_out_index = 0
+        self._delivered_index = 0
         self._last_command_index = 0
         self._learners: frozenset[int] = frozenset()
         self._followers: dict[int, _Follower] = {}
         self._pre_votes: set[int] = set()  # Empty unless we are asking for them.
         self._votes: set[int] = set()
         self._heard_leader_at = -math.inf
-        self._hurry_until = -math.inf
+        self._fast_elections_until = -math.inf
         self._heartbeat_at = -math.inf
         self._transfer: _LeadershipTransfer | None = None
         self._update_peers()
-        self._hurry()
+        self._begin_fast_elections()
         if self.voters == {me}:
             self._stand_for_election()
 
@@ -144,7 +144,7 @@ class Raft:
     @property
     def is_settled(self) -> bool:
         """Whether we lead, and have handed out all that earlier leaders committed."""
-        return self.is_leader and self._journal.term_at(self._handed_out_index) == self.term
+        return self.is_leader and self._journal.term_at(self._delivered_index) == self.term
 
     @property
     def wants_snapshot(self) -> bool:
@@ -207,20 +207,18 @@ class Raft:
             self._followers[peer].answered_at = -math.inf
         if peer == self.leader and not self.is_leader:
             self._library.forget_leader()
-            self._hurry()
+            self._begin_fast_elections()
 
     def ready(self) -> Ready | None:
         journal, library = self._journal, self._library
-        if not (
-            library.outbox or journal.is_dirty or self._handed_out_index < journal.commit_index
-        ):
+        if not (library.outbox or journal.is_dirty or self._delivered_index < journal.commit_index):
             return None
         messages, library.outbox = library.outbox, []
         return Ready(journal.take_writes(), messages, self._take_committed())
 
     def compact(self, index: int, state: bytes) -> None:
         """`state` is the state machine just after the `Committed` at `index`."""
-        invariant(index <= self._handed_out_index, "a snapshot of entries not yet applied")
+        invariant(index <= self._delivered_index, "a snapshot of entries not yet applied")
         if index > self._journal.snapshot_index:
             self._journal.compact(index, state)
 
@@ -303,15 +301,15 @@ class Raft:
     def _take_committed(self) -> list[Snapshot | Committed]:
         journal = self._journal
         committed: list[Snapshot | Committed] = []
-        if self._handed_out_index < journal.snapshot_index:
+        if self._delivered_index < journal.snapshot_index:
             committed.append(Snapshot(journal.snapshot_index, journal.snapshot_state))
-            self._handed_out_index = journal.snapshot_index
-        if self._handed_out_index < journal.commit_index:
-            for data, index, _ in journal.entries(self._handed_out_index, journal.commit_index):
+            self._delivered_index = journal.snapshot_index
+        if self._delivered_index < journal.commit_index:
+            for data, index, _ in journal.entries(self._delivered_index, journal.commit_index):
                 if data.startswith(COMMAND):
                     committed.append(Committed(index, data[1:]))
                     self._last_command_index = index
-            self._handed_out_index = journal.commit_index
+            self._delivered_index = journal.commit_index
         return committed
 
     # Elections
@@ -319,13 +317,13 @@ class Raft:
     def _election_timeout(self) -> float:
         return self._rng.uniform(ELECTION_MIN_S, ELECTION_MAX_S)
 
-    def _hurry(self) -> None:
-        self._hurry_until = self._library.now + HURRY_S
-        self._library.schedule_election(self._rng.uniform(*HURRIED_FIRST_S))
+    def _begin_fast_elections(self) -> None:
+        self._fast_elections_until = self._library.now + FAST_ELECTIONS_FOR_S
+        self._library.schedule_election(self._rng.uniform(*FAST_ELECTION_FIRST_S))
 
     def _schedule_retry(self) -> None:
-        if self._library.now < self._hurry_until:
-            self._library.schedule_election(self._rng.uniform(*HURRIED_RETRY_S))
+        if self._library.now < self._fast_elections_until:
+            self._library.schedule_election(self._rng.uniform(*FAST_ELECTION_RETRY_S))
         else:
             self._library.schedule_election(self._election_timeout())
 
@@ -402,7 +400,7 @@ class Raft:
         if library.is_leader() or self._rewrites_committed(append):
             return
         self._heard_leader_at = library.now
-        self._hurry_until = -math.inf
+        self._fast_elections_until = -math.inf
         self._pre_votes.clear()
         if self._adds_nothing(append):
             library.on_commit(sender, append.term, self._verified_commit_index(append))
@@ -439,7 +437,7 @@ class Raft:
 
     def _begin_leading(self) -> None:
         self._pre_votes.clear()
-        self._hurry_until = -math.inf
+        self._fast_elections_until = -math.inf
         self._transfer = None
         self._followers = {peer: _Follower() for peer in self._followers}
         self._broadcast()

@@ -33,7 +33,7 @@ def replicas(state: ClusterState, load: Load) -> Iterator[Move]:
             host = load.best_host(partition, rest)
             if host and load.crowding(host, rest) < load.crowding(crowded, rest):
                 yield load.move(movable.pop(partition.id), _swapped(partition, crowded, host))
-    while move := _lighten_one(load, movable):
+    while move := _next_replica_move(load, movable):
         yield move
 
 
@@ -41,18 +41,18 @@ def _swapped(partition: Partition, old: NodeId, new: NodeId) -> Nodes:
     return tuple(new if node == old else node for node in partition.replicas)
 
 
-def _lighten_one(load: Load, movable: _Movable) -> Move | None:
+def _next_replica_move(load: Load, movable: _Movable) -> Move | None:
     by_load = sorted(load.racks, key=load.holds.__getitem__)
     for light in by_load:
         for heavy in reversed(by_load):
             if load.holds[heavy] - load.holds[light] > 1 and (
-                partition := _best_to_pass(load, movable, heavy, light)
+                partition := _best_to_move(load, movable, heavy, light)
             ):
                 return load.move(movable.pop(partition.id), _swapped(partition, heavy, light))
     return None
 
 
-def _best_to_pass(load: Load, movable: _Movable, heavy: NodeId, light: NodeId) -> Partition | None:
+def _best_to_move(load: Load, movable: _Movable, heavy: NodeId, light: NodeId) -> Partition | None:
     """From the most uneven topic, or a new node might get only the partitions of an idle one."""
 
     def fits(partition: Partition) -> bool:
@@ -77,13 +77,13 @@ def _best_to_pass(load: Load, movable: _Movable, heavy: NodeId, light: NodeId) -
 def leaders(state: ClusterState, load: Load) -> Iterator[Move]:
     """Only reorders replicas. Each leader then hands over to the first, in its own time."""
     movable = _movable(state, load)
-    while chain := _chain_to_relief(load, movable):
-        for partition, heir in chain:
-            order = (heir, *(node for node in partition.replicas if node != heir))
+    while chain := _transfer_chain(load, movable):
+        for partition, successor in chain:
+            order = (successor, *(node for node in partition.replicas if node != successor))
             yield load.move(movable.pop(partition.id), order)
 
 
-def _chain_to_relief(load: Load, movable: _Movable) -> list[tuple[Partition, NodeId]]:
+def _transfer_chain(load: Load, movable: _Movable) -> list[tuple[Partition, NodeId]]:
     """A busy node may share no partition with an idle one; then leads pass through others."""
     led: dict[NodeId, list[Partition]] = {node: [] for node in load.racks}
     for partition in movable.values():
@@ -94,18 +94,22 @@ def _chain_to_relief(load: Load, movable: _Movable) -> list[tuple[Partition, Nod
         chains: dict[NodeId, list[tuple[Partition, NodeId]]] = {busy: []}
         reached = [busy]
         for node in reached:
-            for partition, heir in _offers(load, node, led[node]):
-                if heir not in chains:
-                    chains[heir] = [(partition, heir), *chains[node]]
-                    reached.append(heir)
+            for partition, successor in _possible_transfers(load, node, led[node]):
+                if successor not in chains:
+                    chains[successor] = [(partition, successor), *chains[node]]
+                    reached.append(successor)
         idle = min(reached, key=load.leads.__getitem__)
         if load.leads[busy] - load.leads[idle] > 1:
             return chains[idle]
     return []
 
 
-def _offers(load: Load, node: NodeId, led: list[Partition]) -> list[tuple[Partition, NodeId]]:
+def _possible_transfers(
+    load: Load, node: NodeId, led: list[Partition]
+) -> list[tuple[Partition, NodeId]]:
     """The most uneven topics first."""
     leads = load.leads_of
-    offers = [(partition, heir) for partition in led for heir in partition.replicas[1:]]
-    return sorted(offers, key=lambda o: leads[o[0].topic, o[1]] - leads[o[0].topic, node])
+    transfers = [
+        (partition, successor) for partition in led for successor in partition.replicas[1:]
+    ]
+    return sorted(transfers, key=lambda o: leads[o[0].topic, o[1]] - leads[o[0].topic, node])

@@ -57,12 +57,12 @@ class Controller:
         if self._proposed_at:
             recent = self._proposed_at.items()
             self._proposed_at = {command: at for command, at in recent if now - at < _REPEAT_S}
-        wanted = [*self._judge_members(now), *self._hold_elections(now)]
+        wanted = [*self._mark_members(now), *self._hold_elections(now)]
         fresh = [command for command in wanted if command not in self._proposed_at]
         self._proposed_at.update(dict.fromkeys(fresh, now))
         return fresh
 
-    def _judge_members(self, now: float) -> Iterator[Command]:
+    def _mark_members(self, now: float) -> Iterator[Command]:
         for member in self._machine.state.members.values():
             if self._liveness.is_alive(member, now):
                 if member.state is NodeState.DOWN and member.incarnation and not member.lost:

@@ -8,8 +8,8 @@ from tinylog_raft.metadata.state import ClusterState, NodeId, Nodes, Partition
 
 
 class Load:
-    def __init__(self, state: ClusterState, shunned: Collection[NodeId]) -> None:
-        self.racks = {node: rack for node, rack in state.usable if node not in shunned}
+    def __init__(self, state: ClusterState, excluded: Collection[NodeId]) -> None:
+        self.racks = {node: rack for node, rack in state.usable if node not in excluded}
         self.holds: Counter[NodeId] = Counter()
         self.leads: Counter[NodeId] = Counter()
         self.holds_of: Counter[tuple[str, NodeId]] = Counter()

@@ -226,20 +226,20 @@ class MetadataStateMachine:
         partition = self.rule(partition).with_isr(partition, {*partition.isr, node})
         return replace(partition, leader=node, epoch=partition.epoch + 1, shunned=None)
 
-    def _heir(self, partition: Partition) -> NodeId | None:
+    def _successor(self, partition: Partition) -> NodeId | None:
         if partition.epoch:
-            heirs = self.rule(partition).eligible_leaders(partition)
+            eligible = self.rule(partition).eligible_leaders(partition)
         elif self.state.members[partition.replicas[0]].state is NodeState.NEW:
             return None  # At founding, wait a moment rather than hand over later.
         else:
-            heirs = partition.replicas  # Nothing was ever written.
-        present = [node for node in heirs if self.state.is_up(node)]
+            eligible = partition.replicas  # Nothing was ever written.
+        present = [node for node in eligible if self.state.is_up(node)]
         return min(present, key=lambda node: node == partition.shunned, default=None)
 
     def _store(self, partition: Partition) -> None:
         """Every change to a partition ends here, and gives it a leader if one is safe."""
-        if partition.leader is None and (heir := self._heir(partition)) is not None:
-            partition = self._led_by(partition, heir)
+        if partition.leader is None and (successor := self._successor(partition)) is not None:
+            partition = self._led_by(partition, successor)
         self.state.partitions[partition.id] = replace(partition, version=partition.version + 1)
         self._changed.add(partition.id)
         if partition.leader is None:
@@ -253,7 +253,7 @@ class MetadataStateMachine:
         """The replicas and `min_isr` that the topic would get."""
         if name in self.state.topics:
             raise TopicExistsError(f"the topic {name!r} exists already")
-        self._check_room(settings.partitions)
+        self._check_partition_limit(settings.partitions)
         replicas = self._check_copies(name, settings)
         return replicas, self._rules[settings.commit].min_isr(settings, replicas)
 
@@ -275,24 +275,26 @@ class MetadataStateMachine:
         count = len(topic.partition_ids)
         if settings.partitions < count:
             raise InvalidPartitionsError(f"{topic.name!r} has {count} partitions; none can go")
-        self._check_room(settings.partitions - count)
-        is_homeless = settings.partitions > count and not self.state.hosts_of(topic.name)
-        if is_homeless or (settings.replicas, settings.min_isr) != (
+        self._check_partition_limit(settings.partitions - count)
+        has_no_hosts = settings.partitions > count and not self.state.hosts_of(topic.name)
+        if has_no_hosts or (settings.replicas, settings.min_isr) != (
             before.replicas,
             before.min_isr,
         ):
             self._check_copies(topic.name, settings)
         return settings
 
-    def _check_room(self, partitions: int) -> None:
+    def _check_partition_limit(self, partitions: int) -> None:
         if len(self.state.partitions) + partitions > PARTITIONS_MAX:
             raise InvalidPartitionsError(f"a cluster holds at most {PARTITIONS_MAX} partitions")
 
     def _create_topic(self, command: commands.CreateTopic) -> None:
         replicas, min_isr = self.check_new_topic(command.name, command.settings)
-        self._fill(Topic(command.name, command.uuid, command.settings, ()), replicas, min_isr)
+        self._add_partitions(
+            Topic(command.name, command.uuid, command.settings, ()), replicas, min_isr
+        )
 
-    def _fill(self, topic: Topic, replicas: int, min_isr: int) -> None:
+    def _add_partitions(self, topic: Topic, replicas: int, min_isr: int) -> None:
         """Store the topic, and add partitions until it has as many as its settings say."""
         state, count = self.state, len(topic.partition_ids)
         placed = place(state, topic.name, topic.settings.partitions - count, replicas)
@@ -320,7 +322,9 @@ class MetadataStateMachine:
         partitions = self.state.partitions_of(topic)
         rule, hosts = self._rules[settings.commit], self.state.hosts_of(topic.name)
         replicas = min(self.state.copies_wanted(topic.name, settings), len(hosts))
-        self._fill(replace(topic, settings=settings), replicas, rule.min_isr(settings, replicas))
+        self._add_partitions(
+            replace(topic, settings=settings), replicas, rule.min_isr(settings, replicas)
+        )
         for partition in partitions:
             copies = len(partition.former or partition.replicas)
             # It rises past the copies that there are only when a move has added more.

@@ -67,8 +67,8 @@ def check_leave(state: ClusterState, command: commands.Leave) -> None:
     others = [other for other in state.staying if other is not member]
     why = _last_of_a_role(member, others)
     if not why and not (command.accept_loss and is_absent):
-        why = _only_hope(state, member) if is_absent else _needed_for_quorum(state, others)
-        why = why or (None if member.leaving else _no_room(state, member))
+        why = _may_hold_only_copy(state, member) if is_absent else _needed_for_quorum(state, others)
+        why = why or (None if member.leaving else _too_few_hosts(state, member))
     if why:
         raise ConflictError(f"node {member.id} cannot be removed: {why}")
 
@@ -90,7 +90,7 @@ def _needed_for_quorum(state: ClusterState, others: list[NodeInfo]) -> str | Non
     )
 
 
-def _only_hope(state: ClusterState, member: NodeInfo) -> str | None:
+def _may_hold_only_copy(state: ClusterState, member: NodeInfo) -> str | None:
     names = [
         partition.name
         for partition in state.partitions.values()
@@ -105,7 +105,7 @@ def _only_hope(state: ClusterState, member: NodeInfo) -> str | None:
     )
 
 
-def _no_room(state: ClusterState, member: NodeInfo) -> str | None:
+def _too_few_hosts(state: ClusterState, member: NodeInfo) -> str | None:
     for name, topic in state.topics.items():
         hosts = state.hosts_of(name)
         for setting in ("replicas", "min_isr"):

@@ -21,10 +21,10 @@ class Plan:
         self,
         machine: MetadataStateMachine,
         long_dead: Collection[NodeId],
-        shunned: Collection[NodeId] = (),
+        excluded: Collection[NodeId] = (),
     ) -> None:
         """The `shunned` are up, but have lately been unable to take a replica."""
-        self._shunned = shunned
+        self._excluded = excluded
         self._machine = machine
         self._state = state = machine.state
         self._leaving = {member.id for member in state.members.values() if member.leaving}
@@ -34,18 +34,18 @@ class Plan:
 
     @cached_property
     def _load(self) -> Load:
-        return Load(self._state, self._shunned)
+        return Load(self._state, self._excluded)
 
     def commands(self, voters: Collection[NodeId], slow: Collection[int]) -> list[Command]:
         """`slow` has the partitions that have been joint for longer than finishing takes."""
         state = self._state
-        room = max(MOVES_AT_ONCE - sum(p.leader is not None for p in self._moving), 0)
-        found: list[Command] = [*self._cancellations(slow), *islice(self._needed(), room)]
+        free_slots = max(MOVES_AT_ONCE - sum(p.leader is not None for p in self._moving), 0)
+        found: list[Command] = [*self._cancellations(slow), *islice(self._needed(), free_slots)]
         if state.wants_balancing and not found:
-            found += islice(balance.replicas(state, self._load), room)
+            found += islice(balance.replicas(state, self._load), free_slots)
             if not (found or self._moving):
                 found += islice(balance.leaders(state, self._load), MOVES_AT_ONCE)
-                if not (found or self._shunned) and self._is_in_sync():
+                if not (found or self._excluded) and self._is_in_sync():
                     found.append(Balanced(state.usable))
         for node in sorted(self._leaving.difference(voters)):
             if not any(partition.involves(node) for partition in state.partitions.values()):
@@ -92,11 +92,11 @@ class Plan:
                     self._load.assign(partition, (node,))
                     yield StartOver(partition.id, partition.version, node)
             elif partition.leader is not None and not partition.target:
-                target = self._mended(partition, wanted)
+                target = self._target_for(partition, wanted)
                 if set(target) != set(partition.replicas) and self._could_finish(partition, target):
                     yield self._load.move(partition, target)
 
-    def _mended(self, partition: Partition, wanted: int) -> Nodes:
+    def _target_for(self, partition: Partition, wanted: int) -> Nodes:
         load = self._load
         nodes = [node for node in partition.replicas if node not in self._going]
         while len(nodes) < wanted and (host := load.best_host(partition, nodes)):

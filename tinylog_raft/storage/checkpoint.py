@@ -9,7 +9,7 @@ import msgspec
 
 from tinylog_raft.records.batch import HEADER_BYTES, read_header
 from tinylog_raft.storage import checked_file
-from tinylog_raft.storage.epochs import Marker
+from tinylog_raft.storage.epochs import EpochMarker
 from tinylog_raft.storage.index import Index
 from tinylog_raft.storage.position import Position, position_before
 from tinylog_raft.storage.producers import BatchMetadata, ProducerState
@@ -24,7 +24,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     end: Position
     size: int
     newest: int
-    markers: list[Marker]
+    markers: list[EpochMarker]
     holes: list[Hole]
     high_watermark: Position
     producers: bytes  # Encoded apart, since a start needs only the newest segment's.
@@ -44,7 +44,7 @@ class _SavedIndex(msgspec.Struct, frozen=True):
 
 
 def describe(
-    segment: Segment, markers: list[Marker], high_watermark: Position, producers: bytes
+    segment: Segment, markers: list[EpochMarker], high_watermark: Position, producers: bytes
 ) -> Checkpoint:
     return Checkpoint(
         start=segment.start,
@@ -97,8 +97,8 @@ def stated_start(segment: Segment) -> Position | None:
     if size < HEADER_BYTES:
         return None
     start = position_before(read_header(segment.rest(0, HEADER_BYTES)))
-    is_sound = start.offset == segment.start.offset and segment.read(0, start, 0, size).headers
-    return start if is_sound else None
+    is_valid = start.offset == segment.start.offset and segment.read(0, start, 0, size).headers
+    return start if is_valid else None
 
 
 def remove(segment: Segment) -> None:

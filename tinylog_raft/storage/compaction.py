@@ -128,7 +128,7 @@ class Pass:
         }
         while waiting:
             draft, olds = Draft(log, waiting[0]), list[Segment]()
-            while waiting and (not olds or self._has_room(draft.segment)):
+            while waiting and (not olds or self._can_merge_more(draft.segment)):
                 olds.append(waiting.pop(0))
                 yield from self._copy(olds[-1], draft)
             self._close_gap(draft)
@@ -137,7 +137,7 @@ class Pass:
             draft.segment.compacted_to = self._until
             draft.replace(olds)
 
-    def _has_room(self, merged: Segment) -> bool:
+    def _can_merge_more(self, merged: Segment) -> bool:
         # A merged segment is as young as its last part, which would keep tombstones for ever.
         is_small = 2 * merged.size < self._log.segment_bytes
         return self._may_merge and is_small and merged.first_tombstone is None
@@ -174,7 +174,7 @@ class Pass:
         for header, batch in self._batches(segment):
             kept = _Kept()
             for part in slices_of(header, batch):
-                self._sift(part, limit, kept)
+                self._filter(part, limit, kept)
                 yield _cost(part)
             if kept.count or header.is_epoch_marker or header.base_offset in self._remembered:
                 self._close_gap(draft)
@@ -187,7 +187,7 @@ class Pass:
                 self._widen_gap(draft, header)
             yield _BATCH_COST
 
-    def _sift(self, part: Slice, tombstone_limit: int, kept: _Kept) -> None:
+    def _filter(self, part: Slice, tombstone_limit: int, kept: _Kept) -> None:
         keeps = []
         for key, offset, has_value in zip(part.keys(), part.offsets, part.has_values, strict=True):
             if key is None:

@@ -36,7 +36,7 @@ def mend(log: Log, start: Position, copy: Buffer) -> bool:
         _overwrite(log, segment, hole, run)
     else:
         _splice(log, segment, hole, run)
-    log.reconsider()
+    log.on_segments_changed()
     return True
 
 

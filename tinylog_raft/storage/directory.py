@@ -101,7 +101,7 @@ class DataDirectory:
             page = _map_own_file(path)
         except OSError as error:
             logger.warning(
-                "cannot keep the witness page in %s (%s); after a crash, replicas that do not "
+                "cannot keep the log-end page in %s (%s); after a crash, replicas that do not "
                 "fsync will be treated as if power had failed",
                 runtime_dir,
                 error,

@@ -14,7 +14,7 @@ from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.segment import Segment
 
 # While this file exists, everything that the replica acknowledged was synced first.
-PROMISE = "synced"
+SYNCED_FLAG = "synced"
 UNSAVED_BYTES_MAX = 1 << 30  # Bounds what a start after a crash has to read.
 
 
@@ -46,14 +46,14 @@ class Durability:
         self._describe_last = describe_last
         self.synced = START
         self.syncing = False
-        self.promised = False
-        self._may_promise = True
+        self.has_synced_flag = False
+        self._may_create_flag = True
         self.cut_pending = False
         self.checkpointed = START
-        self._held_unsynced = START  # How far acknowledgements went before syncing began.
+        self._acknowledged_unsynced = START  # How far acknowledgements went before syncing began.
         self._cuts = self._removals = 0
         self._unsaved: list[_Unsaved] = []
-        self._is_wanted = False
+        self._is_sync_requested = False
         self._dirty: dict[str, int] = {}  # Paths besides the last segment, and when marked.
         self._marks = 0
 
@@ -64,7 +64,7 @@ class Durability:
 
     @property
     def is_due(self) -> bool:
-        if self.cut_pending or (self._unsaved and (self._is_wanted or self.syncing)):
+        if self.cut_pending or (self._unsaved and (self._is_sync_requested or self.syncing)):
             return True
         return self.syncing and (self.synced != self._segments[-1].end or bool(self._dirty))
 
@@ -79,38 +79,38 @@ class Durability:
 
     def set_syncing(self, syncing: bool, may_promise: bool = True) -> None:
         """Syncing for a while needs no promise: withdrawing one holds up the event loop."""
-        self._may_promise = may_promise
+        self._may_create_flag = may_promise
         if syncing and not self.syncing:
-            self._held_unsynced = self._segments[-1].end
+            self._acknowledged_unsynced = self._segments[-1].end
         if not syncing:
-            self.withdraw_promise()
+            self.remove_synced_flag()
         self.syncing = syncing
-        self._promise_if_kept()
+        self._create_synced_flag_if_due()
 
-    def withdraw_promise(self) -> None:
-        if self.promised:
-            self._disk.remove(f"{self._directory}/{PROMISE}")
+    def remove_synced_flag(self) -> None:
+        if self.has_synced_flag:
+            self._disk.remove(f"{self._directory}/{SYNCED_FLAG}")
             self._disk.sync(self._directory)
-            self.promised = False
+            self.has_synced_flag = False
 
-    def _promise_if_kept(self) -> None:
-        is_kept = self.syncing and self.synced >= self._held_unsynced
-        if is_kept and self._may_promise and not self.promised:
-            self.promised = True
+    def _create_synced_flag_if_due(self) -> None:
+        all_synced = self.syncing and self.synced >= self._acknowledged_unsynced
+        if all_synced and self._may_create_flag and not self.has_synced_flag:
+            self.has_synced_flag = True
             # Without the file, the replica is only trusted less.
             with contextlib.suppress(OSError):
-                self._disk.truncate(f"{self._directory}/{PROMISE}", 0)
+                self._disk.truncate(f"{self._directory}/{SYNCED_FLAG}", 0)
             self.mark_dirty(self._directory)
 
     def seal(self, segment: Segment) -> None:
         """Its sync can wait: during a burst of writes, it would compete with them."""
         self._describe()
         self.mark_dirty(segment.path)
-        self._is_wanted |= sum(state.size for _, state in self._unsaved) > UNSAVED_BYTES_MAX
+        self._is_sync_requested |= sum(state.size for _, state in self._unsaved) > UNSAVED_BYTES_MAX
 
     def hurry(self) -> None:
         """Have the sealed segments synced, and their checkpoints saved, soon."""
-        self._is_wanted = bool(self._unsaved)
+        self._is_sync_requested = bool(self._unsaved)
 
     def checkpoint(self) -> None:
         """Describe the last segment as it is now, and have that saved soon."""
@@ -139,7 +139,7 @@ class Durability:
         self.mark_dirty(segment.path, self._directory)
         self.synced = min(self.synced, end)
         self.checkpointed = min(self.checkpointed, end)
-        self._held_unsynced = min(self._held_unsynced, end)
+        self._acknowledged_unsynced = min(self._acknowledged_unsynced, end)
         self._cuts += 1
         # A power loss could undo the cut, and mix the old bytes with those appended next.
         self.cut_pending = True
@@ -152,7 +152,7 @@ class Durability:
         self._removals += 1
 
     def start_at(self, start: Position) -> None:
-        self.synced = self.checkpointed = self._held_unsynced = start
+        self.synced = self.checkpointed = self._acknowledged_unsynced = start
         self.cut_pending = False
         self._cuts += 1
 
@@ -177,8 +177,8 @@ class Durability:
             if unsaved in self._unsaved:
                 self._unsaved.remove(unsaved)
                 self._save(unsaved)
-        self._is_wanted &= bool(self._unsaved)
-        self._promise_if_kept()
+        self._is_sync_requested &= bool(self._unsaved)
+        self._create_synced_flag_if_due()
 
     def _save(self, unsaved: _Unsaved) -> None:
         segment, state = unsaved

@@ -10,7 +10,7 @@ _EPOCH = attrgetter("epoch")
 _OFFSET = attrgetter("offset")
 
 
-class Marker(NamedTuple):
+class EpochMarker(NamedTuple):
     epoch: int
     offset: int
     segment: int  # The base offset of its segment.
@@ -21,14 +21,14 @@ class Epochs:
     __slots__ = ("markers",)
 
     def __init__(self) -> None:
-        self.markers: list[Marker] = []
+        self.markers: list[EpochMarker] = []
 
-    def after(self, epoch: int) -> Marker | None:
+    def after(self, epoch: int) -> EpochMarker | None:
         """The marker that ends `epoch`."""
         number = bisect_right(self.markers, epoch, key=_EPOCH)
         return self.markers[number] if number < len(self.markers) else None
 
-    def at_most(self, epoch: int) -> Marker | None:
+    def at_most(self, epoch: int) -> EpochMarker | None:
         number = bisect_right(self.markers, epoch, key=_EPOCH)
         return self.markers[number - 1] if number else None
 
@@ -40,13 +40,13 @@ class Epochs:
     def start_at(self, start: Position) -> None:
         """The marker of the epoch that the log starts in is gone; an entry stands in for it."""
         later = self.markers[bisect_right(self.markers, start.epoch, key=_EPOCH) :]
-        self.markers = [Marker(*start, segment=-1, at=0), *later] if start != START else later
+        self.markers = [EpochMarker(*start, segment=-1, at=0), *later] if start != START else later
 
-    def replace(self, after_epoch: int, last_epoch: int, moved: list[Marker]) -> None:
+    def replace(self, after_epoch: int, last_epoch: int, moved: list[EpochMarker]) -> None:
         first = bisect_right(self.markers, after_epoch, key=_EPOCH)
         self.markers[first : bisect_right(self.markers, last_epoch, key=_EPOCH)] = moved
 
-    def within(self, segment: int) -> list[Marker]:
+    def within(self, segment: int) -> list[EpochMarker]:
         return [marker for marker in self.markers if marker.segment == segment]
 
     def cut(self, epoch: int) -> None:

@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tinylog_raft.records.batch import HEADER_BYTES, Header
-from tinylog_raft.storage import checkpoint
+from tinylog_raft.storage import checkpoint, log_start_snapshot
 from tinylog_raft.storage.damage import SET_ASIDE
 from tinylog_raft.storage.disk import Disk
-from tinylog_raft.storage.log_start_snapshot import load as load_base
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.search import is_torn, resumption
 from tinylog_raft.storage.segment import SCAN_BYTES, Run, Segment, segment_bases
@@ -42,7 +41,8 @@ def contents(disk: Disk, directory: str) -> Iterator[StoredBatch | Finding]:
     try:
         names = disk.names(directory)
         bases = list(segment_bases(names, (".log", checkpoint.STATE)))
-        end: Position | None = load_base(disk, directory, names).start  # None after damage.
+        # None after damage, when it is not known where the log has got to.
+        end: Position | None = log_start_snapshot.load(disk, directory, names).start
         for base in bases:
             if end and base < end.offset:
                 continue  # Left by retention or compaction; the next start removes it.

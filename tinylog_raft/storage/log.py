@@ -24,7 +24,7 @@ from tinylog_raft.records.batch import (
 from tinylog_raft.storage import checkpoint, log_start_snapshot, spare
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import Durability
-from tinylog_raft.storage.epochs import Epochs, Marker
+from tinylog_raft.storage.epochs import EpochMarker, Epochs
 from tinylog_raft.storage.index import INTERVAL_BYTES, Index
 from tinylog_raft.storage.log_end_page import Slot
 from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
@@ -44,13 +44,13 @@ class Log:
         self.segment_bytes = 128 << 20
         self.segments: list[Segment] = []
         self.durability = Durability(disk, directory, self.segments, self._describe_last_segment)
-        self.witness: Slot | None = None
+        self.log_end_slot: Slot | None = None
         self.now_ms = 0
         self.garbage: list[str] = []  # Files for its owner to remove, off the event loop.
         self.revision = 0  # Rises whenever anything but an append changes the segments.
         # Readers nearly always continue where an append or a read ended.
         self._recent_places: dict[Position, tuple[Segment, int]] = {}
-        self._browsed: Segment | None = None
+        self._last_indexed: Segment | None = None
         self.start_at(LogStartSnapshot())
 
     def start_at(self, start: LogStartSnapshot) -> None:
@@ -63,9 +63,9 @@ class Log:
         # Below this offset, every replica has dropped what a tombstone deletes.
         self.tombstones_before = 0
         self._opened_at: int | None = None
-        self.reconsider()
+        self.on_segments_changed()
 
-    def reconsider(self) -> None:
+    def on_segments_changed(self) -> None:
         """Call after changing the segments other than by appending."""
         invariant(self.end == self.segments[-1].end, "a log ends where its last segment ends")
         self.revision += 1
@@ -87,7 +87,7 @@ class Log:
 
     def add_hole(self, segment: Segment, hole: Hole) -> None:
         insort(segment.holes, hole)
-        self.reconsider()
+        self.on_segments_changed()
 
     def set_time(self, now_ms: int) -> None:
         """New records count as written now. An earlier reading may be from before a long pause."""
@@ -159,8 +159,8 @@ class Log:
         if end.offset > self.end.offset:  # A marker must not make old records young.
             segment.written_at = None
         self.account_for(headers, end)
-        if self.witness:
-            self.witness.note(end)
+        if self.log_end_slot:
+            self.log_end_slot.note(end)
 
     def account_for(self, headers: list[Header], end: Position) -> None:
         """Take note of batches that have joined the end of the last segment's file."""
@@ -170,7 +170,7 @@ class Log:
         for header in headers:
             if header.last_offset_delta < 0:
                 base = segment.start.offset
-                self.epochs.markers.append(Marker(header.epoch, header.base_offset, base, at))
+                self.epochs.markers.append(EpochMarker(header.epoch, header.base_offset, base, at))
             else:
                 if at >= index.due_at:
                     index.add(header.base_offset, at, segment.newest)
@@ -222,8 +222,8 @@ class Log:
         segment, at, end = self.locate(Position(epoch, offset))
         if end == self.end:
             return
-        if self.witness:
-            self.witness.note(end)
+        if self.log_end_slot:
+            self.log_end_slot.note(end)
         index = self.index_of(segment)
         dropped = self.segments[self.segments.index(segment) + 1 :]
         self.durability.prepare_cut(segment, at, dropped, end)
@@ -240,7 +240,7 @@ class Log:
         for kept in self.segments:
             kept.compacted_to = min(kept.compacted_to, end.offset)
         self.epochs.cut(end.epoch)
-        self.reconsider()
+        self.on_segments_changed()
         if not self.producers.cut(end.offset):
             self._rebuild_producers()
 
@@ -394,9 +394,9 @@ class Log:
     def index_of(self, segment: Segment) -> Index:
         if segment.index is None:
             # Only one old index stays in memory, so memory does not grow with the log.
-            if self._browsed and self.durability.is_saved(self._browsed):
-                self._browsed.index = None
-            self._browsed = segment
+            if self._last_indexed and self.durability.is_saved(self._last_indexed):
+                self._last_indexed.index = None
+            self._last_indexed = segment
             segment.index = checkpoint.load_index(segment) or self._rebuild_index(segment)
         return segment.index
 

@@ -17,7 +17,7 @@ from typing import NamedTuple
 from tinylog_raft.records.batch import HEADER_BYTES, epoch_marker, read_header
 from tinylog_raft.storage import checkpoint, damage, log_start_snapshot
 from tinylog_raft.storage.disk import Disk
-from tinylog_raft.storage.durability import PROMISE
+from tinylog_raft.storage.durability import SYNCED_FLAG
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.log_end_page import FAILED
 from tinylog_raft.storage.position import START, Position
@@ -49,10 +49,10 @@ class _Recovery:
     def run(self) -> Recovered:
         log = self.log
         names = self.disk.names(log.directory)
-        log.durability.promised = PROMISE in names
+        log.durability.has_synced_flag = SYNCED_FLAG in names
         # After a failed sync the kernel calls pages clean that it never wrote. With no witness
         # page nothing tells of one, and a log that is trusted to be synced cannot risk it.
-        rewrite = self.noted == FAILED or (self.noted is None and log.durability.promised)
+        rewrite = self.noted == FAILED or (self.noted is None and log.durability.has_synced_flag)
         # A crash may have left these only in the cache, and they are about to justify removals.
         if log_start_snapshot.NAME in names:
             self.disk.sync(f"{log.directory}/{log_start_snapshot.NAME}")
@@ -79,7 +79,7 @@ class _Recovery:
                     log.durability.checkpoint()
         if saved:
             log.producers = saved.load_producers()
-        log.reconsider()
+        log.on_segments_changed()
         self._judge()
         self._set_aside_segments(unreached)
         self._sync(rewrite=rewrite)
@@ -92,7 +92,7 @@ class _Recovery:
 
     def _suspect(self, reason: str) -> None:
         # First, so that a crash after the evidence is cut away cannot restore trust.
-        self.log.durability.withdraw_promise()
+        self.log.durability.remove_synced_flag()
         self.suspicion = self.suspicion or reason
 
     def _adopt_checkpoint(self, *, is_last: bool) -> checkpoint.Checkpoint | None:
@@ -177,7 +177,7 @@ class _Recovery:
         if self.noted == FAILED:
             self._suspect("its disk failed")
         elif self.noted is None:
-            if not log.durability.promised:
+            if not log.durability.has_synced_flag:
                 self._suspect("it did not stop cleanly, and was not syncing")
             elif log.end == START:
                 self._suspect("it is empty")

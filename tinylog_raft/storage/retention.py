@@ -47,7 +47,7 @@ def drop_before(log: Log, offset: int) -> None:
     if not count:
         return
     first = log.segments[count]
-    if not _save_base(log, base_of(log, first)):
+    if not _save_snapshot(log, base_of(log, first)):
         # Then only one: a power loss could undo an earlier removal, and leave a break in the log.
         count, first = 1, log.segments[1]
         if checkpoint.stated_start(first) != first.start:
@@ -56,33 +56,33 @@ def drop_before(log: Log, offset: int) -> None:
     log.disk.sync(log.directory)
     del log.segments[:count]
     log.epochs.start_at(first.start)
-    log.reconsider()
+    log.on_segments_changed()
     if not first.size:
         log.durability.checkpoint()  # A second witness of where an empty log starts.
 
 
-def reset(log: Log, new_base: LogStartSnapshot) -> None:
+def reset(log: Log, snapshot: LogStartSnapshot) -> None:
     """Drop everything, to go on from the leader's base."""
-    if log.witness:
-        log.witness.note(START)
-    log.durability.withdraw_promise()
+    if log.log_end_slot:
+        log.log_end_slot.note(START)
+    log.durability.remove_synced_flag()
     log.discard(log.segments[::-1])
     log.disk.remove(f"{log.directory}/{log_start_snapshot.NAME}")
     log.disk.sync(log.directory)
     log.start_at(LogStartSnapshot())
-    if new_base.start != START:
-        if not _save_base(log, new_base):
+    if snapshot.start != START:
+        if not _save_snapshot(log, snapshot):
             raise StorageError("the disk is full")
-        log.start_at(new_base)
-    if log.witness:
-        log.witness.note(log.end)
+        log.start_at(snapshot)
+    if log.log_end_slot:
+        log.log_end_slot.note(log.end)
 
 
-def _save_base(log: Log, value: LogStartSnapshot) -> bool:
+def _save_snapshot(log: Log, snapshot: LogStartSnapshot) -> bool:
     """On a full disk the file is emptied instead, so that retention can still make room."""
     path = f"{log.directory}/{log_start_snapshot.NAME}"
     try:
-        checked_file.save(log.disk, path, value)
+        checked_file.save(log.disk, path, snapshot)
         is_saved = True
     except OSError as error:
         if error.errno not in DISK_FULL:

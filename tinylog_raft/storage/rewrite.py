@@ -2,7 +2,7 @@
 
 from tinylog_raft.records.batch import Buffer, Header
 from tinylog_raft.storage import checkpoint
-from tinylog_raft.storage.epochs import Marker
+from tinylog_raft.storage.epochs import EpochMarker
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.segment import DRAFT, SCAN_BYTES, Segment
 
@@ -13,7 +13,7 @@ class Draft:
     def __init__(self, log: Log, first: Segment) -> None:
         self.segment = Segment(log.disk, log.directory, first.start)
         self.path = self.segment.stem + DRAFT
-        self.markers: list[Marker] = []
+        self.markers: list[EpochMarker] = []
         self._log = log
         self._unwritten = bytearray()
         log.disk.truncate(self.path, 0)
@@ -22,7 +22,9 @@ class Draft:
         segment = self.segment
         assert segment.index
         if header.is_epoch_marker:
-            marker = Marker(header.epoch, header.base_offset, segment.start.offset, segment.size)
+            marker = EpochMarker(
+                header.epoch, header.base_offset, segment.start.offset, segment.size
+            )
             self.markers.append(marker)
         elif segment.size >= segment.index.due_at:
             segment.index.add(header.base_offset, segment.size, segment.newest)
@@ -56,7 +58,7 @@ class Draft:
         number = log.segments.index(olds[0])
         log.segments[number : number + len(olds)] = [new]
         log.epochs.replace(olds[0].start.epoch, new.end.epoch, self.markers)
-        log.reconsider()
+        log.on_segments_changed()
         log.disk.sync(log.directory)
         log.discard(olds[1:])  # After a crash here, a start sees that `new` covers them.
         if new.index:

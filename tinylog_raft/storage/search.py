@@ -11,7 +11,7 @@ from typing import NamedTuple
 from crc32c import crc32c
 
 from tinylog_raft.records.batch import CHECKED_FROM, HEADER_BYTES, MAGIC, intact_header, read_header
-from tinylog_raft.storage.epochs import Marker
+from tinylog_raft.storage.epochs import EpochMarker
 from tinylog_raft.storage.position import Position, position_after, position_before
 from tinylog_raft.storage.segment import SCAN_BYTES, Hole, Run, Segment, sound_run
 
@@ -39,7 +39,7 @@ def resumption(
     return next((found for found, run in finds if not known_end or run.end < known_end), None)
 
 
-def find_hole(segment: Segment, at: int, position: Position, marker: Marker | None) -> Hole:
+def find_hole(segment: Segment, at: int, position: Position, marker: EpochMarker | None) -> Hole:
     """Find where the bad bytes at `at` end. `marker` is the segment's next epoch marker, if any."""
     end_at, end = segment.size, segment.end
     if marker:

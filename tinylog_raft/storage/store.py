@@ -81,23 +81,23 @@ class LogStore:
             self.trusted.append(partition_id)
 
     def _watch_trusted(self) -> None:
-        self._witness = LogEndPage(self._page, self.start)
+        self._log_end_page = LogEndPage(self._page, self.start)
         self._watched.clear()
         for partition_id in self.trusted:
             self._watch(partition_id)
         for partition_id in self.failed:
-            self._witness.watch(partition_id, FAILED)
+            self._log_end_page.watch(partition_id, FAILED)
 
     def distrust_all(self) -> None:
         """The directory is an old copy: the cluster remembers a start that it does not."""
         self.trusted.clear()
         for log in self.logs.values():
-            log.durability.withdraw_promise()
+            log.durability.remove_synced_flag()
         self._watch_trusted()
 
     def _watch(self, partition_id: int) -> None:
         log = self.logs[partition_id]
-        log.witness = self._witness.watch(partition_id, log.end)
+        log.log_end_slot = self._log_end_page.watch(partition_id, log.end)
         self._watched.add(partition_id)
 
     def take(self, partition_id: int, topic: str, partition: int) -> Log:
@@ -120,12 +120,12 @@ class LogStore:
     def fail(self, partition_id: int, reason: str) -> None:
         self.failed[partition_id] = reason
         self._retire(partition_id)
-        self._witness.watch(partition_id, FAILED)
+        self._log_end_page.watch(partition_id, FAILED)
 
     def _retire(self, partition_id: int) -> None:
         self._watched.discard(partition_id)
         if log := self.logs.pop(partition_id, None):
-            log.witness = None  # Its slot is about to say something else.
+            log.log_end_slot = None  # Its slot is about to say something else.
 
     @property
     def partition_ids(self) -> list[int]:
@@ -139,7 +139,7 @@ class LogStore:
         path = self._paths.pop(partition_id)
         self._retire(partition_id)
         self.failed.pop(partition_id, None)
-        self._witness.forget(partition_id)
+        self._log_end_page.forget(partition_id)
         self._discarded += 1  # The same log may come back and go again before this is removed.
         garbage = f"{path}.{self._discarded}{DELETED}"
         self.disk.rename(path, garbage)
