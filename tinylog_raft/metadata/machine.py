@@ -13,6 +13,7 @@ from tinylog_raft.errors import (
     InvalidSettingError,
     TinylogError,
     TopicExistsError,
+    invariant,
 )
 from tinylog_raft.metadata import commands, membership, moves
 from tinylog_raft.metadata.commands import Command, Entry
@@ -240,6 +241,7 @@ class MetadataStateMachine:
         """Every change to a partition ends here, and gives it a leader if one is safe."""
         if partition.leader is None and (successor := self._successor(partition)) is not None:
             partition = self._led_by(partition, successor)
+        _check_change(self.state.partitions.get(partition.id, partition), partition)
         self.state.partitions[partition.id] = replace(partition, version=partition.version + 1)
         self._changed.add(partition.id)
         if partition.leader is None:
@@ -338,3 +340,21 @@ class MetadataStateMachine:
             del self.state.partitions[partition_id]
         self.leaderless.difference_update(topic.partition_ids)
         self._changed.update(topic.partition_ids)
+
+
+def _check_change(old: Partition, new: Partition) -> None:
+    """Check the invariants of a partition that is about to be stored.
+
+    Every node applies the same entries, so a failure here stops all of them, again at each restart.
+    Add a check only if it holds for any command, however stale, and for the snapshots of every
+    release.
+    """
+    replicas = set(new.replicas)
+    invariant(new.leader is None or new.leader in replicas, "a leader is a replica")
+    invariant(
+        replicas.issuperset(new.isr + new.elr + new.suspects),
+        "the ISR, the ELR and the suspects are replicas",
+    )
+    invariant(set(new.isr).isdisjoint(new.elr), "no replica is in both the ISR and the ELR")
+    invariant(new.epoch >= old.epoch, "an epoch never falls")
+    invariant(new.leader == old.leader or new.epoch > old.epoch, "a new leader has a new epoch")
