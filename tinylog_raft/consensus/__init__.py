@@ -1,1 +1,1 @@
-"""Raft for the metadata: pysyncobj behind an adapter that makes it safe."""
+"""Raft for the metadata: pysyncobj, behind an adapter that guards against its faults."""

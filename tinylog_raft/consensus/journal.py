@@ -1,4 +1,4 @@
-"""Everything Raft must remember, held in memory, with the writes that make it durable."""
+"""Raft's persistent state, held in memory, and the writes that make it durable."""
 
 from collections.abc import Mapping
 
@@ -23,19 +23,21 @@ from tinylog_raft.errors import StartupError, invariant
 
 
 class Journal(list[Entry]):
-    """The log, term, vote, commit index and snapshot. Stands in for pysyncobj's journal.
+    """The log, term, vote, commit index and snapshot. It replaces pysyncobj's journal.
 
-    The first item is a placeholder with the snapshot's index and term, so the list is never
-    empty. A joiner has no snapshot yet, and its placeholder has index 0.
+    Each change is made in memory at once, and queued for `take_writes`. The first item is a
+    placeholder with the snapshot's index and term, so the list is never empty. A joining node has
+    no snapshot yet, and its placeholder has index 0.
     """
 
     def __init__(self, rows: Mapping[bytes, bytes]) -> None:
         super().__init__([Entry(NO_OP, 0, 0)])
-        self.term = 0
+        self.term = 0  # It is never below the term of the last entry.
         self.voted_for: int | None = None
-        self.commit_index = 0
+        self.commit_index = 0  # Between steps, snapshot_index <= commit_index <= last_index.
         self.snapshot_state = b""
         self.sealed_snapshot = b""
+        # Each voter set with its index, oldest first. The first is the snapshot's.
         self._voter_sets: list[tuple[int, frozenset[int]]] = [(0, frozenset())]
         self._writes: Writes = {}
         self.is_dirty = False
@@ -64,7 +66,11 @@ class Journal(list[Entry]):
         return self[position].term if 0 <= position < len(self) else None
 
     def holds(self, index: int, term: int) -> bool:
-        """Whether this is our entry. Any leader agrees with us on what a snapshot covers."""
+        """Return whether the log has an entry with this index and term.
+
+        An index inside the snapshot always matches, since every leader has the same committed
+        entries.
+        """
         return index < self[0].log_index or self.term_at(index) == term
 
     def entries(self, after: int, through: int) -> list[Entry]:
@@ -113,7 +119,7 @@ class Journal(list[Entry]):
             self.commit_index, self.is_dirty = index, True
 
     def onOneSecondTimer(self) -> None:
-        """pysyncobj's own journal saves the commit index here. Ours goes with every write."""
+        """Do nothing. pysyncobj saves its commit index here, but ours goes with every write."""
 
     def _remember(self, entry: Entry) -> None:
         self.append(entry)

@@ -1,7 +1,7 @@
-"""pysyncobj with its clock, dice, journal and network replaced, behind typed methods.
+"""Wraps pysyncobj in typed methods, and replaces its clock, randomness, journal and network.
 
-This is the only module that knows the library's private names and its message dictionaries.
-It translates and holds no rules: those are in `raft.py`.
+This is the only module that knows the library's private names and its message dictionaries. It only
+translates. The rules are in `raft.py`.
 """
 
 import math
@@ -40,7 +40,7 @@ class _Node(int):
 
 
 class _Stubs(Transport):  # type: ignore[misc]
-    """Stands in for the library's transport, snapshot serializer and socket poller."""
+    """Replaces the library's transport, snapshot serializer and socket poller."""
 
     def __init__(self, journal: Journal, send: Callable[[int, dict[str, Any]], None]) -> None:
         super().__init__(None, None, ())
@@ -51,14 +51,17 @@ class _Stubs(Transport):  # type: ignore[misc]
         return self._journal.sealed_snapshot
 
     def cancelTransmisstion(self, node: int) -> None:  # The library's spelling.
-        """A snapshot is one message, so none is ever half sent."""
+        """Do nothing. A snapshot is one message, so none is ever half sent."""
 
     def poll(self, timeout: float) -> None:
-        """There are no sockets."""
+        """Do nothing, since there are no sockets."""
 
 
 class Library(syncobj.SyncObj):  # type: ignore[misc]
-    """One member's SyncObj. What it sends collects in `outbox`. Set `now` before each call."""
+    """One member's SyncObj, with no thread, socket or clock of its own.
+
+    Set `now` before each call. The messages that the library sends collect in `outbox`.
+    """
 
     def __init__(
         self,
@@ -113,7 +116,7 @@ class Library(syncobj.SyncObj):  # type: ignore[misc]
         self._call(self.doTick, 0)
 
     def set_peers(self, voters: frozenset[int], learners: frozenset[int]) -> None:
-        """Neither set includes us. A promoted learner keeps its progress."""
+        """Set the peers, which exclude this member. A promoted learner keeps its progress."""
         known = self._SyncObj__raftNextIndex.keys()
         for peer in known - voters - learners:
             del self._SyncObj__raftNextIndex[peer], self._SyncObj__raftMatchIndex[peer]
@@ -132,7 +135,10 @@ class Library(syncobj.SyncObj):  # type: ignore[misc]
         self._call(self._checkCommandsToApply)
 
     def lead(self, send_to: Iterable[int]) -> None:
-        """Advance the commit index, resign if cut off, and send one message to each peer named."""
+        """Advance the commit index, and send one message to each peer in `send_to`.
+
+        If no majority has answered lately, step down instead.
+        """
         self._SyncObj__connectedNodes = set(send_to)
         self._SyncObj__newAppendEntriesTime = -math.inf
         self._call(self.doTick, 0)
@@ -174,7 +180,7 @@ class Library(syncobj.SyncObj):  # type: ignore[misc]
         self._deliver(sender, message)
 
     def on_commit(self, sender: int, term: int, commit_index: int) -> None:
-        """Follow the sender and commit, leaving the log alone and sending no reply."""
+        """Accept the sender as leader and take its commit index, with no append and no reply."""
         message = {"type": "append_entries", "term": term, "commit_index": commit_index}
         self._deliver(sender, message)
 
@@ -193,7 +199,8 @@ class Library(syncobj.SyncObj):  # type: ignore[misc]
     # Messages out
 
     def _on_send(self, peer: int, message: dict[str, Any]) -> None:
-        # The library keeps sending until a peer has the whole log, or has disconnected.
+        # The library keeps sending until a peer has the whole log or disconnects. Mark the peer as
+        # disconnected, so that it gets one message.
         self._SyncObj__connectedNodes.discard(peer)
         if "serialized" in message:
             self.set_next_index(peer, self._journal.snapshot_index + 1)
@@ -210,7 +217,8 @@ class Library(syncobj.SyncObj):  # type: ignore[misc]
             case "next_node_idx" if message["success"]:
                 return Appended(term, message["next_node_idx"] - 1)
             case "next_node_idx":
-                # The library would walk back one entry a round trip. What is committed matches.
+                # The library would step back by one entry for each round trip. Committed entries
+                # always match the leader's, so ask for all that follows them.
                 return Rejected(term, self._journal.commit_index + 1)
             case "request_vote":
                 return RequestVote(term, message["last_log_index"], message["last_log_term"])
@@ -237,15 +245,15 @@ class Library(syncobj.SyncObj):  # type: ignore[misc]
         return self._election_timeout()
 
     def _SyncObj__connectedToAnyone(self) -> bool:
-        """Asked before an election. A follower is ticked only once it has won a pre-vote."""
+        """Always allow an election. A follower is ticked only once it has won a pre-vote."""
         return True
 
     def _SyncObj__applyLogEntries(self) -> bool:
-        """The library would unpickle entries, and apply them before they are durable."""
+        """Apply nothing. The library would unpickle entries, and apply them before their sync."""
         return False
 
     def _SyncObj__tryLogCompaction(self) -> None:
-        """The journal compacts, in the same transaction as it saves the snapshot."""
+        """Do nothing. The journal compacts, in the transaction that saves the snapshot."""
 
     def _SyncObj__onSetCodeVersion(self, version: int) -> None:
-        """Skips a slow search for `@replicated` methods, of which there are none."""
+        """Skip a slow search for `@replicated` methods, of which there are none."""

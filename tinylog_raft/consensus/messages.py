@@ -1,4 +1,4 @@
-"""What Raft members say to each other. `term` is always the sender's current term."""
+"""The messages between Raft members. `term` is always the sender's current term."""
 
 import msgspec
 
@@ -12,7 +12,7 @@ from tinylog_raft.consensus.rows import (
     decode_voters,
 )
 
-# Far beyond any real term or index, and far below what a row can store.
+# This is far above any real term or index, and far below what a row can store.
 MAX_NUMBER = 1 << 62
 
 
@@ -21,7 +21,7 @@ class _Message(msgspec.Struct, frozen=True, array_like=True):
 
 
 class PreVote(_Message, frozen=True, tag="raft.pre_vote"):
-    """Would you vote for me in the next term?"""
+    """Asks whether the receiver would vote for the sender in the next term."""
 
     last_index: int
     last_term: int
@@ -41,7 +41,7 @@ class VoteGranted(_Message, frozen=True, tag="raft.vote_granted"):
 
 
 class Append(_Message, frozen=True, tag="raft.append"):
-    """With no entries, a heartbeat."""
+    """Raft's AppendEntries. With no entries, it is a heartbeat."""
 
     prev_index: int
     prev_term: int
@@ -54,13 +54,13 @@ class InstallSnapshot(_Message, frozen=True, tag="raft.install_snapshot"):
 
 
 class Appended(_Message, frozen=True, tag="raft.appended"):
-    """The sender's log is the leader's, up to and including `index`."""
+    """The sender's log matches the leader's, up to and including `index`."""
 
     index: int
 
 
 class Rejected(_Message, frozen=True, tag="raft.rejected"):
-    """An append did not fit the sender's log. Send again from `next_index`."""
+    """An append did not match the sender's log. The leader should resend from `next_index`."""
 
     next_index: int
 
@@ -88,7 +88,7 @@ RaftMessage = (
 
 
 def is_well_formed(message: RaftMessage) -> bool:
-    """Whether a correct member could have sent this. Decoding has checked the types."""
+    """Return whether a correct member could have sent this. Decoding has checked the types."""
     if not 0 <= message.term < MAX_NUMBER:
         return False
     match message:
@@ -112,7 +112,7 @@ def _is_batch(append: Append) -> bool:
     index, term, size = append.prev_index, append.prev_term, 0
     for entry in append.entries:
         follows = entry.log_index == index + 1 and term <= entry.term <= append.term
-        # A batch ends with the entry that fills it.
+        # The entry that brings a batch to BATCH_BYTES must be its last.
         if not follows or size >= BATCH_BYTES or not _is_entry_data(entry.data):
             return False
         index, term, size = entry.log_index, entry.term, size + len(entry.data)

@@ -1,8 +1,8 @@
-"""One member of the metadata Raft: messages and the time go in, `Ready`s come out.
+"""One member of the metadata Raft. It takes messages and the time, and returns `Ready`s.
 
-pysyncobj elects and replicates. This module decides what the library may see, and adds what it
-lacks: pre-vote, safe voter changes, hand-over and flow control. It holds no socket, clock, disk or
-global randomness. Any exception from it must stop the process.
+pysyncobj runs elections and replication. This module filters what the library sees, and adds what
+it lacks: pre-vote, safe voter changes, leadership transfer and flow control. It uses no socket,
+clock, disk or global randomness. Any exception from it must stop the process.
 """
 
 import math
@@ -50,10 +50,11 @@ __all__ = [
     "bootstrap_rows",
 ]
 
-HEARTBEAT_S = 0.09  # Every second 50 ms tick, even if that tick is a little early.
+HEARTBEAT_S = 0.09  # This is every second tick of 50 ms, even if that tick comes a little early.
 ELECTION_MIN_S = 0.5
 ELECTION_MAX_S = 1.0
-# When there is reason to think that nobody leads, elections come this soon, for this long.
+# After a start, or when the leader's port refuses a connection, there is probably no leader. For
+# FAST_ELECTIONS_FOR_S, election timeouts are then drawn from these shorter ranges.
 FAST_ELECTION_FIRST_S = (0.0, 0.1)
 FAST_ELECTION_RETRY_S = (0.05, 0.15)
 FAST_ELECTIONS_FOR_S = 1.0
@@ -73,7 +74,11 @@ class Committed(NamedTuple):
 
 @dataclass(slots=True)
 class Ready:
-    """Sync `writes` in one transaction. Only then, and after each earlier Ready, do the rest."""
+    """Work that the caller must do for Raft.
+
+    First sync `writes` in one transaction. Only then, and after each earlier Ready is done, send
+    `messages` and apply `apply`.
+    """
 
     writes: Writes
     messages: list[tuple[int, RaftMessage]]
@@ -82,7 +87,7 @@ class Ready:
 
 @dataclass(slots=True)
 class _Follower:
-    """What a leader knows of a peer in this term, beyond the library's two indexes."""
+    """What a leader knows of a peer in this term, besides its match index and next index."""
 
     answered_at: float = -math.inf
     resent_from: int | None = None
@@ -95,6 +100,13 @@ class _LeadershipTransfer(NamedTuple):
 
 
 class Raft:
+    """The Raft state machine of one member, in any role.
+
+    The caller feeds it through `tick`, `receive` and `propose`, and then calls `ready` to learn
+    what to save, send and apply. Many private methods are guards: each keeps a message from a known
+    fault of pysyncobj, and its docstring names the fault. docs/metadata-raft.md lists them.
+    """
+
     def __init__(
         self,
         me: int,
@@ -109,11 +121,11 @@ class Raft:
         self._snapshot_every = snapshot_every
         self._journal = Journal(rows)
         self._library = Library(me, self._journal, now, self._election_timeout, ELECTION_MAX_S)
-        self._delivered_index = 0
+        self._delivered_index = 0  # The last index put in a Ready. It is at most the commit index.
         self._last_command_index = 0
         self._learners: frozenset[int] = frozenset()
-        self._followers: dict[int, _Follower] = {}
-        self._pre_votes: set[int] = set()  # Empty unless we are asking for them.
+        self._followers: dict[int, _Follower] = {}  # It has every other voter and learner.
+        self._pre_votes: set[int] = set()  # It is empty unless this member is asking for them.
         self._votes: set[int] = set()
         self._heard_leader_at = -math.inf
         self._fast_elections_until = -math.inf
@@ -138,12 +150,12 @@ class Raft:
 
     @property
     def voters(self) -> frozenset[int]:
-        """The newest voter set in the log, committed or not. Empty on a new joiner."""
+        """The newest voter set in the log, committed or not. It is empty on a node yet to join."""
         return self._journal.voters
 
     @property
     def is_settled(self) -> bool:
-        """Whether we lead, and have handed out all that earlier leaders committed."""
+        """Whether this member leads, and has delivered all that earlier leaders committed."""
         return self.is_leader and self._journal.term_at(self._delivered_index) == self.term
 
     @property
@@ -190,7 +202,7 @@ class Raft:
                 self._stand_for_election()
 
     def propose(self, command: bytes, now: float) -> bool:
-        """False, with nothing appended, unless we lead and are not handing over."""
+        """Append a command. Return False unless this member leads and no transfer is under way."""
         if len(command) > MAX_COMMAND_BYTES:
             raise ValueError(f"a command of {len(command)} bytes exceeds {MAX_COMMAND_BYTES}")
         self._library.now = now
@@ -201,7 +213,7 @@ class Raft:
         return True
 
     def peer_gone(self, peer: int, now: float) -> None:
-        """The peer's port refused a connection."""
+        """Record that the peer's port refused a connection. If it was the leader, elect soon."""
         self._library.now = now
         if peer in self._followers:
             self._followers[peer].answered_at = -math.inf
@@ -210,6 +222,7 @@ class Raft:
             self._begin_fast_elections()
 
     def ready(self) -> Ready | None:
+        """Take the work that has built up since the last call, if there is any."""
         journal, library = self._journal, self._library
         if not (library.outbox or journal.is_dirty or self._delivered_index < journal.commit_index):
             return None
@@ -217,19 +230,22 @@ class Raft:
         return Ready(journal.take_writes(), messages, self._take_committed())
 
     def compact(self, index: int, state: bytes) -> None:
-        """`state` is the state machine just after the `Committed` at `index`."""
+        """Replace the log up to `index` with `state`, the state machine just after that entry."""
         invariant(index <= self._delivered_index, "a snapshot of entries not yet applied")
         if index > self._journal.snapshot_index:
             self._journal.compact(index, state)
 
     def rows_for_joiner(self, index: int, state: bytes) -> Writes | None:
-        """As for `compact`. None while a newer snapshot has yet to be applied."""
+        """Return the store that a joining node starts from. The arguments are as for `compact`.
+
+        Return None while a newer snapshot has yet to be applied.
+        """
         if index < self._journal.snapshot_index:
             return None
         return rows_of(self._journal.snapshot_at(index, state))
 
     def transfer_leadership(self, now: float, among: Collection[int] | None = None) -> bool:
-        """Begin to pass leadership on. Proposals are refused meanwhile, up to `TRANSFER_S`."""
+        """Begin a leadership transfer. Proposals are refused meanwhile, for up to `TRANSFER_S`."""
         self._library.now = now
         if not self._may_append():
             return self.is_leader
@@ -246,12 +262,12 @@ class Raft:
         return True
 
     def set_learners(self, learners: Collection[int]) -> None:
-        """Whom to replicate to, besides the voters, whenever we lead. Not stored."""
+        """Set the non-voters that this member replicates to when it leads. They are not stored."""
         self._learners = frozenset(learners)
         self._update_peers()
 
     def change_voters(self, voters: Collection[int], now: float) -> bool:
-        """Add one caught-up learner, or remove one other voter. False if that is not safe yet."""
+        """Add one caught-up learner, or remove one other voter. Return False if not yet safe."""
         self._library.now = now
         wanted = frozenset(voters)
         if not (
@@ -270,7 +286,7 @@ class Raft:
         return True
 
     def caught_up(self, node: int) -> bool:
-        """Whether we lead, and the node answers us and has everything that is committed."""
+        """Return whether we lead, and the node answers us and has all that is committed."""
         if not (self.is_leader and self._is_responsive(node)):
             return False
         return node == self._me or self._library.match_index(node) >= self._journal.commit_index
@@ -281,7 +297,7 @@ class Raft:
         self._library.outbox.append((peer, message))
 
     def _is_from_past_term(self, message: RaftMessage) -> bool:
-        """The library would credit an old reply to entries that have since been replaced."""
+        """The library would count an old reply toward entries that have since been replaced."""
         return message.term < self._journal.term
 
     def _enter_term(self, term: int) -> None:
@@ -328,7 +344,10 @@ class Raft:
             self._library.schedule_election(self._election_timeout())
 
     def _ask_for_pre_votes(self) -> None:
-        """A member that cannot win must not raise the term (Ongaro's thesis, 9.6)."""
+        """Ask the voters whether this member could win, before it stands for election.
+
+        A member that cannot win must not raise the term (Ongaro's thesis, 9.6).
+        """
         self._library.forget_leader()
         self._schedule_retry()
         self._pre_votes.clear()
@@ -344,7 +363,8 @@ class Raft:
         if theirs < ours or self._trusts_a_leader_other_than(sender):
             return
         if theirs > ours or sender < self._me:
-            self._pre_votes.clear()  # If both of us went on, we would split the vote.
+            # Yield to the sender, since two candidates would split the vote.
+            self._pre_votes.clear()
         self._send(sender, PreVoteGranted(self.term))
 
     def _trusts_a_leader_other_than(self, node: int) -> bool:
@@ -373,7 +393,7 @@ class Raft:
             self._begin_leading()
 
     def _vote_counts(self, sender: int) -> bool:
-        """The library counts messages, whoever sent them and however often."""
+        """Count each voter once. The library counts every message, whoever sent it."""
         return sender in self.voters and sender not in self._votes
 
     # Following
@@ -390,7 +410,10 @@ class Raft:
         self._on_append(sender, Append(message.term, index, snapshot.term, index, ()))
 
     def _needs(self, snapshot: SnapshotRow) -> bool:
-        """Installing a late or repeated snapshot would drop entries that we have acknowledged."""
+        """Return whether to install the snapshot.
+
+        Installing a late or repeated one would drop entries that this member has acknowledged.
+        """
         is_new = snapshot.index > self._journal.commit_index
         return is_new and not self._journal.holds(snapshot.index, snapshot.term)
 
@@ -412,7 +435,10 @@ class Raft:
             self._update_peers()
 
     def _without_held_entries(self, append: Append) -> Append:
-        """The library would truncate entries that match, and with them any that came later."""
+        """Strip from an append the entries that the log already has.
+
+        The library would truncate entries that match, and with them any that came later.
+        """
         holds, entries = self._journal.holds, append.entries
         held = 0
         while held < len(entries) and holds(entries[held].log_index, entries[held].term):
@@ -426,11 +452,14 @@ class Raft:
         return bool(append.entries) and append.prev_index < self._journal.commit_index
 
     def _adds_nothing(self, append: Append) -> bool:
-        """The library would truncate after `prev_index` even then."""
+        """Return whether the append matches the log, and has no new entries.
+
+        The library must not see such an append, since it would still truncate after `prev_index`.
+        """
         return not append.entries and self._journal.holds(append.prev_index, append.prev_term)
 
     def _verified_commit_index(self, append: Append) -> int:
-        """What follows `prev_index` in our log may be left over from another leader."""
+        """Commit no further than `prev_index`. Later entries here may be from another leader."""
         return min(append.commit_index, append.prev_index)
 
     # Leading
@@ -448,7 +477,7 @@ class Raft:
 
     def _lead(self, send_to: Collection[int]) -> None:
         self._library.lead(send_to)
-        if not self.is_leader:  # No majority has answered for ELECTION_MAX_S.
+        if not self.is_leader:  # It stepped down: no majority has answered for ELECTION_MAX_S.
             self._schedule_retry()
 
     def _on_appended(self, sender: int, reply: Appended) -> None:
@@ -481,7 +510,7 @@ class Raft:
             self._lead([sender])
 
     def _answering_follower(self, sender: int, index: int) -> _Follower | None:
-        """Note that the sender has answered, unless we cannot have asked it about `index`."""
+        """Record that a follower replied. Return None if we cannot have sent it `index`."""
         follower = self._followers.get(sender)
         if follower is None or not self.is_leader or index > self._journal.last_index:
             return None
@@ -489,7 +518,10 @@ class Raft:
         return follower
 
     def _was_just_resent(self, follower: _Follower, index: int) -> bool:
-        """Every append in flight behind a lost one is rejected. One resend answers them all."""
+        """Return whether the entries from `index` were resent within RESEND_S.
+
+        Every append in flight behind a lost one is rejected, and one resend answers them all.
+        """
         return follower.resent_from == index and self._library.now < follower.resent_at + RESEND_S
 
     def _is_responsive(self, node: int) -> bool:
@@ -499,7 +531,7 @@ class Raft:
         return self._library.now < follower.answered_at + ELECTION_MIN_S
 
     def _may_append(self) -> bool:
-        """A successor whose log fell behind ours would lose its election."""
+        """Refuse during a transfer, since a successor that fell behind would lose its election."""
         return self.is_leader and self._successor() is None
 
     def _successor(self) -> int | None:
@@ -515,9 +547,15 @@ class Raft:
             self._send(peer, TimeoutNow(self.term))
 
     def _has_committed_in_term(self) -> bool:
-        """Until then, an earlier leader's voter change that we never saw could still win."""
+        """Return whether this leader has committed an entry of its own term.
+
+        Until it has, an earlier leader's voter change that it never saw could still be committed.
+        """
         return self._journal.term_at(self._journal.commit_index) == self.term
 
     def _voter_change_is_pending(self) -> bool:
-        """Two changes at once can leave two majorities with no voter in common."""
+        """Return whether the last voter change is uncommitted.
+
+        Two changes at once can leave two majorities with no voter in common.
+        """
         return self._journal.voters_index > self._journal.commit_index

@@ -1,4 +1,4 @@
-"""The bytes of Raft: log entries, and the checksummed rows that the store keeps."""
+"""Raft's stored format: log entries, and the checksummed rows that the store keeps."""
 
 from collections.abc import Iterable
 from typing import Annotated, NamedTuple, TypeVar
@@ -7,7 +7,7 @@ import msgspec
 from crc32c import crc32c
 
 Writes = dict[bytes, bytes | None]
-"""One transaction. None deletes the key."""
+"""The writes of one transaction. A value of None deletes the key."""
 
 KEY_PREFIX = b"raft/"
 STATE_KEY = KEY_PREFIX + b"state"
@@ -20,7 +20,7 @@ NO_OP = b"\x01"
 VOTERS = b"\x10"
 
 BATCH_BYTES = 1 << 16
-# pysyncobj pickles any entry that fills a batch by itself.
+# Commands stay below BATCH_BYTES, since pysyncobj pickles any entry that fills a batch.
 MAX_COMMAND_BYTES = 65_000
 
 Count = Annotated[int, msgspec.Meta(ge=0)]
@@ -29,7 +29,7 @@ VoterList = Annotated[list[Positive], msgspec.Meta(min_length=1)]
 
 
 class Entry(NamedTuple):
-    """The fields are in pysyncobj's order."""
+    """One entry of the Raft log. The fields are in pysyncobj's order."""
 
     data: bytes
     log_index: int
@@ -40,7 +40,7 @@ class StateRow(msgspec.Struct, frozen=True, array_like=True):
     term: Count
     voted_for: Positive | None
     commit_index: Count
-    last_index: Count  # Shows when rows are missing from the end of the log.
+    last_index: Count  # It reveals rows that are missing from the end of the log.
 
 
 class SnapshotRow(msgspec.Struct, frozen=True, array_like=True):
@@ -58,12 +58,13 @@ def entry_key(index: int) -> bytes:
 
 
 def seal(key: bytes, row: Entry | StateRow | SnapshotRow) -> bytes:
+    """Encode a row, with a checksum that also covers its key."""
     payload = msgspec.msgpack.encode(row)
     return _checksum(key, payload) + payload
 
 
 def unseal(key: bytes, sealed: bytes, kind: type[Row]) -> Row | None:
-    """The row, or None if it is damaged or was written under another key."""
+    """Decode a row. Return None if it is damaged, or was written under another key."""
     payload = sealed[4:]
     if sealed[:4] != _checksum(key, payload):
         return None
@@ -86,11 +87,11 @@ def decode_voters(data: bytes) -> frozenset[int]:
 
 
 def bootstrap_rows(voters: Iterable[int], state: bytes) -> Writes:
-    """What every founder stores before its first start."""
+    """Return the rows that each initial member of a cluster stores before its first start."""
     return rows_of(SnapshotRow(index=1, term=0, voters=sorted(set(voters)), state=state))
 
 
 def rows_of(snapshot: SnapshotRow) -> Writes:
-    """A whole store, for a member that has never voted."""
+    """Return a whole store that starts from `snapshot`, for a member that has never voted."""
     first = StateRow(snapshot.term, None, snapshot.index, snapshot.index)
     return {SNAPSHOT_KEY: seal(SNAPSHOT_KEY, snapshot), STATE_KEY: seal(STATE_KEY, first)}

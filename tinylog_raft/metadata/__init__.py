@@ -1,1 +1,1 @@
-"""What the cluster agrees on, the commands that change it, and who issues them."""
+"""The state that the cluster agrees on, the commands that change it, and the controller."""

@@ -1,7 +1,7 @@
-"""Moves that spread replicas over racks, and even out replicas and leaders to within one.
+"""Plans moves that spread replicas over racks, and even out replicas and leaders to within one.
 
-Each lowers the crowding of a rack or the unevenness, and raises neither of the ones before it, so
-balancing comes to an end. Only a partition that is fully in sync is touched.
+The goals rank in that order. Each move improves one goal and worsens none of the earlier ones, so
+balancing always ends. Only a partition whose replicas are all in sync is moved.
 """
 
 from collections.abc import Iterator
@@ -25,6 +25,7 @@ def _movable(state: ClusterState, load: Load) -> _Movable:
 
 
 def replicas(state: ClusterState, load: Load) -> Iterator[Move]:
+    """Yield moves that spread replicas over racks, then moves that even out their numbers."""
     movable = _movable(state, load)
     if any(load.racks.values()):
         for partition in list(movable.values()):
@@ -53,7 +54,11 @@ def _next_replica_move(load: Load, movable: _Movable) -> Move | None:
 
 
 def _best_to_move(load: Load, movable: _Movable, heavy: NodeId, light: NodeId) -> Partition | None:
-    """From the most uneven topic, or a new node might get only the partitions of an idle one."""
+    """Choose a partition to move from `heavy` to `light`.
+
+    Prefer the most uneven topic. Otherwise a new node might get only the partitions of an idle
+    topic.
+    """
 
     def fits(partition: Partition) -> bool:
         nodes = partition.replicas
@@ -75,7 +80,10 @@ def _best_to_move(load: Load, movable: _Movable, heavy: NodeId, light: NodeId) -
 
 
 def leaders(state: ClusterState, load: Load) -> Iterator[Move]:
-    """Only reorders replicas. Each leader then hands over to the first, in its own time."""
+    """Yield moves that even out leaders, by only reordering replicas.
+
+    Each leader later transfers its leadership to the first replica, when it is ready to.
+    """
     movable = _movable(state, load)
     while chain := _transfer_chain(load, movable):
         for partition, successor in chain:
@@ -84,7 +92,10 @@ def leaders(state: ClusterState, load: Load) -> Iterator[Move]:
 
 
 def _transfer_chain(load: Load, movable: _Movable) -> list[tuple[Partition, NodeId]]:
-    """A busy node may share no partition with an idle one; then leads pass through others."""
+    """Find leadership transfers that together take one leadership from a busy node to an idle one.
+
+    The two may share no partition, so the chain may pass through other nodes.
+    """
     led: dict[NodeId, list[Partition]] = {node: [] for node in load.racks}
     for partition in movable.values():
         led[partition.replicas[0]].append(partition)
@@ -107,7 +118,7 @@ def _transfer_chain(load: Load, movable: _Movable) -> list[tuple[Partition, Node
 def _possible_transfers(
     load: Load, node: NodeId, led: list[Partition]
 ) -> list[tuple[Partition, NodeId]]:
-    """The most uneven topics first."""
+    """List each partition that `node` leads with each successor, most uneven topics first."""
     leads = load.leads_of
     transfers = [
         (partition, successor) for partition in led for successor in partition.replicas[1:]

@@ -1,6 +1,7 @@
-"""What the Raft leader decides: who is down, and who leads where logs have to be compared.
+"""The decisions of the Raft leader: which nodes are down, and who wins a comparison of logs.
 
-Every decision is checked again when it is applied, so a stale controller does no harm.
+The state machine checks every decision again when it applies it, so a stale controller does no
+harm.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,7 +15,8 @@ from tinylog_raft.metadata.state import NodeId, NodeState, Partition
 from tinylog_raft.storage.position import Position
 
 _REPEAT_S = 0.5
-_PREFERRED_WAIT_S = 0.2  # For the report of a better leader than those that have answered.
+# How long to wait for the report of a replica that is preferred to those that have answered.
+_PREFERRED_WAIT_S = 0.2
 _UNCLEAN_WAIT_S = 1.0
 
 
@@ -29,10 +31,13 @@ class LogEndReport(msgspec.Struct, frozen=True, array_like=True):
 
 
 def longest(standings: Mapping[NodeId, LogEndReport]) -> NodeId:
+    """Return the node whose log ends highest. Among equals, prefer one without damage."""
     return max(standings, key=lambda node: (standings[node].end, not standings[node].damaged))
 
 
 class _Election:
+    """The log end reports for one partition, all taken in the same leaderless epoch."""
+
     def __init__(self, epoch: int, now: float) -> None:
         self.epoch = epoch
         self.opened_at = now
@@ -40,6 +45,12 @@ class _Election:
 
 
 class Controller:
+    """Proposes commands that mark nodes up or down, and that appoint partition leaders.
+
+    The state machine elects a leader itself when one is known to be safe. Otherwise the replicas
+    report their log ends to the controller, which compares them.
+    """
+
     def __init__(self, machine: MetadataStateMachine, liveness: Liveness) -> None:
         self._machine = machine
         self._liveness = liveness
@@ -54,6 +65,7 @@ class Controller:
             election.standings[node] = standing
 
     def decide(self, now: float) -> list[Command]:
+        """Return the commands to propose now, leaving out any that were proposed lately."""
         if self._proposed_at:
             recent = self._proposed_at.items()
             self._proposed_at = {command: at for command, at in recent if now - at < _REPEAT_S}
@@ -103,7 +115,8 @@ class Controller:
             preferred = [n for n in partition.replicas if state.is_up(n) and n != partition.shunned]
             could_do_better = preferred and preferred[0] not in standings
             return None if could_do_better and waited < _PREFERRED_WAIT_S else appoint(chosen)
-        # No safe candidate. Once all have answered, the longest log has all that still exists.
+        # No candidate is known to be safe. Once every replica has reported, the longest log has all
+        # the records that still exist.
         impatient = state.topics[partition.topic].settings.unclean_election
         awaited = sum(not state.members[node].lost for node in partition.replicas)
         if len(standings) == awaited or (impatient and waited >= _UNCLEAN_WAIT_S):

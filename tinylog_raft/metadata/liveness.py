@@ -1,21 +1,24 @@
-"""Who seems alive. Every node keeps its own view, so a new controller starts with one.
+"""Tracks which nodes seem alive. Every node does so, so that a new controller already knows.
 
-Nothing here bears on safety: a wrong suspicion costs a failover, never a record.
+Safety does not depend on this. Taking a live node for dead costs a failover, but never a record.
 """
 
 from tinylog_raft.metadata.state import NodeId, NodeInfo
 
 HEARTBEAT_S = 0.25
 SILENCE_S = 1.5
-# A node whose port refuses while its heartbeats arrive stays down rather than flap.
+# For this long after a refused connection, heartbeats are ignored. A node whose port refuses while
+# its heartbeats still arrive then stays down, and does not flap.
 _REFUSAL_HOLDS_S = 0.6
 
 
 class Liveness:
+    """One node's view of the others, from their heartbeats and from refused connections."""
+
     def __init__(self, me: NodeId) -> None:
         self._me = me
-        self._heard_at: dict[NodeId, tuple[int, float]] = {}
-        self._refused_at: dict[NodeId, tuple[int, float]] = {}
+        self._heard_at: dict[NodeId, tuple[int, float]] = {}  # An incarnation, and a time.
+        self._refused_at: dict[NodeId, tuple[int, float]] = {}  # An incarnation, and a time.
 
     def heard(self, node: NodeId, incarnation: int, now: float) -> None:
         if incarnation >= self._heard_at.get(node, (0, 0.0))[0]:
@@ -26,14 +29,15 @@ class Liveness:
 
     def _last_heard(self, member: NodeInfo, now: float) -> float:
         if self._heard_at.get(member.id, (-1, 0.0))[0] < member.incarnation:
-            self._heard_at[member.id] = member.incarnation, now  # Give a new start its time.
+            # A new incarnation gets a full SILENCE_S to be heard.
+            self._heard_at[member.id] = member.incarnation, now
         return self._heard_at[member.id][1]
 
     def silent_for(self, member: NodeInfo, now: float) -> float:
         return 0.0 if member.id == self._me else now - self._last_heard(member, now)
 
     def is_gone(self, member: NodeInfo, now: float) -> bool:
-        """Its port refuses connections, which is quicker evidence than silence."""
+        """Return whether its port refuses connections, which shows a crash sooner than silence."""
         incarnation, refused_at = self._refused_at.get(member.id, (None, 0.0))
         if incarnation != member.incarnation:
             return False

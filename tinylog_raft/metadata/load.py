@@ -1,4 +1,4 @@
-"""How replicas and leaders are spread, counting each move as done."""
+"""Counts the replicas and leaders on each node, as if every move had finished."""
 
 from collections import Counter
 from collections.abc import Collection
@@ -8,10 +8,14 @@ from tinylog_raft.metadata.state import ClusterState, NodeId, Nodes, Partition
 
 
 class Load:
+    """The counts by which the planner chooses nodes. Each move that it plans updates them."""
+
     def __init__(self, state: ClusterState, excluded: Collection[NodeId]) -> None:
+        # The nodes that may be given replicas, each with its rack.
         self.racks = {node: rack for node, rack in state.usable if node not in excluded}
-        self.holds: Counter[NodeId] = Counter()
-        self.leads: Counter[NodeId] = Counter()
+        self.holds: Counter[NodeId] = Counter()  # Replicas on each node.
+        self.leads: Counter[NodeId] = Counter()  # Partitions that prefer each node as leader.
+        # The same two counts, for each topic.
         self.holds_of: Counter[tuple[str, NodeId]] = Counter()
         self.leads_of: Counter[tuple[str, NodeId]] = Counter()
         self._state = state
@@ -40,7 +44,7 @@ class Load:
         return self._hosts[topic]
 
     def crowding(self, node: NodeId, nodes: Collection[NodeId]) -> int:
-        """How many of the others are in its rack."""
+        """Return how many of the other `nodes` are in the same rack as `node`."""
         members = self._state.members
         rack = members[node].rack
         return sum(members[other].rack == rack for other in nodes if other != node) if rack else 0

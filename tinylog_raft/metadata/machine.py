@@ -1,4 +1,4 @@
-"""Applying entries to the cluster state. The same entries give the same state on every node."""
+"""Applies entries to the cluster state. The same entries give the same state on every node."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -39,6 +39,7 @@ Outcomes = list[TinylogError | None]
 def bootstrap_state(
     cluster_id: str, members: Iterable[NodeInfo], uuid: bytes, rules: Rules
 ) -> bytes:
+    """Return the snapshot that a new cluster starts from."""
     machine = MetadataStateMachine(rules)
     machine.state = ClusterState(cluster_id, {member.id: member for member in members})
     machine.apply(commands.Decision([commands.CreateTopic(DEFAULT_TOPIC, uuid, Settings())]))
@@ -46,9 +47,16 @@ def bootstrap_state(
 
 
 class MetadataStateMachine:
+    """Holds the cluster state, and applies the committed entries of the metadata log to it.
+
+    It is deterministic, and uses no clock. It checks each command against the current state, so a
+    stale command is refused or ignored. Whenever a partition has no leader and a replica is known
+    to be safe, the same entry makes that replica the leader.
+    """
+
     def __init__(self, rules: Rules) -> None:
         self.state = ClusterState("")
-        self.leaderless: set[int] = set()
+        self.leaderless: set[int] = set()  # The ids of exactly the partitions that have no leader.
         self._changed: set[int] = set()
         self._rules = rules
 
@@ -65,12 +73,16 @@ class MetadataStateMachine:
         self.leaderless = {p.id for p in self.state.partitions.values() if p.leader is None}
 
     def take_changed(self) -> list[int]:
-        """The partitions that changed or were deleted since the last call."""
+        """Return the ids of the partitions that changed or were deleted since the last call."""
         changed, self._changed = self._changed, set()
         return sorted(changed)
 
     def apply(self, entry: Entry) -> Outcomes | None:
-        """An outcome for each command; None for an entry that is a repeat or out of date."""
+        """Apply an entry, and return each command's refusal, or None if it had none.
+
+        Return None in place of the list for a registration, and for an entry that is a repeat or
+        out of date.
+        """
         if not isinstance(entry, commands.Decision) and self.state.was_removed(entry.node):
             return None
         if isinstance(entry, commands.Register):
@@ -117,7 +129,7 @@ class MetadataStateMachine:
                     self._store(moves.after(self.state, rule, command))
                 case _:
                     membership.apply(self.state, command)
-        except TinylogError as refusal:  # Each command refuses before it changes anything.
+        except TinylogError as refusal:  # A command raises only before it changes anything.
             return refusal
         return None
 
@@ -137,7 +149,8 @@ class MetadataStateMachine:
         for partition in self._held_by(member.id):
             if has_acted and partition.epoch and partition.id not in trusted:
                 partition = self._suspected(partition, member.id)
-            # Resuming its epoch, it could give a lost record's offset to another record.
+            # A restarted leader must not resume its epoch. It could give the offset of a record
+            # that it lost to another record.
             self._store(fenced(partition) if partition.leader == member.id else partition)
 
     def _stop(self, command: commands.Stop) -> None:
@@ -151,7 +164,8 @@ class MetadataStateMachine:
             return
         stopped = member.state in (NodeState.STOPPING, NodeState.STOPPED)
         member.state = NodeState.STOPPED if stopped else NodeState.DOWN
-        # Where it only follows, its leaders drop it, after the topic's own `replica_lag`.
+        # Where the node is only a follower, the leader drops it from the ISR, after the topic's own
+        # `replica_lag`.
         for partition in self._held_by(member.id):
             if partition.leader == member.id or not partition.epoch:
                 self._store(self._without(partition, member.id))
@@ -183,7 +197,7 @@ class MetadataStateMachine:
             return
         if all(self.state.is_current(*joiner) for joiner in command.joining):
             partition = self.rule(partition).with_isr(partition, set(command.isr))
-        # A refusal raises the version too: that is how the leader learns the proposal is dead.
+        # A refusal also raises the version. That is how the leader learns that its proposal failed.
         self._store(partition)
 
     def _resign(self, command: commands.Resign) -> None:
@@ -198,7 +212,7 @@ class MetadataStateMachine:
         if not (is_open and is_fit and command.node in partition.replicas):
             raise ConflictError(f"{partition.name} has changed since; look again")
         if command.forced_at is not None:
-            # History may fork here, so no other replica is known to hold it.
+            # The logs may diverge here, so no other replica is known to match the new leader.
             forced = Position(partition.epoch + 1, command.forced_at)
             log_start = min(partition.log_start, command.forced_at)
             partition = replace(partition, isr=(), elr=(), forced=forced, log_start=log_start)
@@ -231,14 +245,14 @@ class MetadataStateMachine:
         if partition.epoch:
             eligible = self.rule(partition).eligible_leaders(partition)
         elif self.state.members[partition.replicas[0]].state is NodeState.NEW:
-            return None  # At founding, wait a moment rather than hand over later.
+            return None  # At bootstrap, wait for the preferred node, to save a transfer later.
         else:
             eligible = partition.replicas  # Nothing was ever written.
         present = [node for node in eligible if self.state.is_up(node)]
         return min(present, key=lambda node: node == partition.shunned, default=None)
 
     def _store(self, partition: Partition) -> None:
-        """Every change to a partition ends here, and gives it a leader if one is safe."""
+        """Store a changed partition, first giving it a leader if it has none and one is safe."""
         if partition.leader is None and (successor := self._successor(partition)) is not None:
             partition = self._led_by(partition, successor)
         _check_change(self.state.partitions.get(partition.id, partition), partition)
@@ -252,7 +266,7 @@ class MetadataStateMachine:
     # Topics.
 
     def check_new_topic(self, name: str, settings: Settings) -> tuple[int, int]:
-        """The replicas and `min_isr` that the topic would get."""
+        """Check a new topic, and return the number of replicas and the `min_isr` it would get."""
         if name in self.state.topics:
             raise TopicExistsError(f"the topic {name!r} exists already")
         self._check_partition_limit(settings.partitions)
@@ -270,7 +284,7 @@ class MetadataStateMachine:
         return replicas
 
     def check_altered_topic(self, topic: Topic, fields: dict[str, Any]) -> Settings:
-        """The settings that the topic would have."""
+        """Check a change to a topic, and return the settings that the topic would have."""
         settings, before = replace(topic.settings, **fields), topic.settings
         if settings.commit != before.commit:
             raise InvalidSettingError("a topic's commit cannot be changed; create another")
@@ -318,7 +332,8 @@ class MetadataStateMachine:
         topic = self._topic(command)
         settings = self.check_altered_topic(topic, command.fields)
         if settings.replicas != topic.settings.replicas:
-            if not isinstance(command, commands.Reshape):  # Stored logs have such refusals.
+            # Stored logs have such commands, and replaying them must refuse them again.
+            if not isinstance(command, commands.Reshape):
                 raise ConflictError(f"the replicas of {topic.name!r} were changed meanwhile")
             self.state.wants_balancing = True
         partitions = self.state.partitions_of(topic)
@@ -329,7 +344,8 @@ class MetadataStateMachine:
         )
         for partition in partitions:
             copies = len(partition.former or partition.replicas)
-            # It rises past the copies that there are only when a move has added more.
+            # Do not raise `min_isr` above the number of existing copies. It rises further only when
+            # a move has added copies.
             min_isr = min(rule.min_isr(settings, copies), max(copies, partition.min_isr))
             self._store(rule.with_isr(replace(partition, min_isr=min_isr), set(partition.isr)))
 

@@ -1,4 +1,4 @@
-"""Applying the commands by which nodes join and leave. Moving their replicas is the planner's."""
+"""Applies the commands by which nodes join and leave. The planner moves their replicas."""
 
 from tinylog_raft.errors import ConflictError, UnavailableError, UnknownNodeError
 from tinylog_raft.metadata import commands
@@ -47,7 +47,8 @@ def _join(state: ClusterState, command: commands.Join) -> None:
     if len(state.staying) - len(replaced) >= MEMBERS_MAX:
         raise ConflictError(f"a cluster has at most {MEMBERS_MAX} nodes")
     for member in replaced:
-        member.leaving = True  # Not lost: its disk may yet turn up, with an only copy on it.
+        # Do not mark it lost: its disk may still turn up, with the only copy of a partition.
+        member.leaving = True
     node = state.last_node_id + 1
     state.members[node] = NodeInfo(
         node, command.identity, command.address, roles=command.roles, rack=command.rack
@@ -62,6 +63,7 @@ def _forget(state: ClusterState, member: NodeInfo) -> None:
 
 
 def check_leave(state: ClusterState, command: commands.Leave) -> None:
+    """Raise an error that says why, if the node cannot be removed."""
     member = _member(state, command.node)
     is_absent = member.state in _ABSENT
     others = [other for other in state.staying if other is not member]

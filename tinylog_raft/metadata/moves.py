@@ -1,12 +1,12 @@
-"""Changing which nodes hold a partition, in either commit mode.
+"""Applies the steps of a move (Kafka's partition reassignment), in either commit mode.
 
-    learning   `target` is set. Its new nodes copy the log, and count for nothing.
+    learning   `target` is set. Its new nodes copy the log, and count toward no commit or election.
     joint      `former` is set too, and `replicas` has both sets. With majority commits, a commit
-               needs both, and an election the former.
+               needs a majority of each set, and an election compares the former set.
     finished   `replicas` is the target, and the other nodes delete their copies.
 
-Each step is a new epoch under the same leader, so that no acknowledgement from before it counts
-after it.
+Each step begins a new epoch under the same leader, so that no acknowledgement from before the step
+counts after it.
 """
 
 from msgspec.structs import replace
@@ -19,6 +19,7 @@ from tinylog_raft.metadata.state import ClusterState, NodeId, Nodes, Partition
 
 
 def after(state: ClusterState, rule: CommitRule, command: commands.MoveCommand) -> Partition:
+    """Return the partition as it is after the command, or raise ConflictError."""
     partition = state.partitions.get(command.partition_id)
     if partition is None or partition.version != command.version:
         raise ConflictError("the partition has changed since")
@@ -48,14 +49,21 @@ def after(state: ClusterState, rule: CommitRule, command: commands.MoveCommand) 
 def alone(
     rule: CommitRule, partition: Partition, settings: Settings, node: NodeId, is_complete: bool
 ) -> Partition:
-    """With one replica. Unless that is known to be complete, its election reports a loss."""
+    """Return the partition with `node` as its only replica.
+
+    Unless that replica is known to be complete, it is marked suspect, so its election reports a
+    loss.
+    """
     partition = replace(partition, isr=(node,), elr=(), min_isr=rule.min_isr(settings, 1))
     partition = _settle(rule, partition, (node,))
     return partition if is_complete else rule.with_suspect(partition, node)
 
 
 def fenced(partition: Partition) -> Partition:
-    """A new epoch with no leader. A replica that has applied it acknowledges nothing older."""
+    """Return the partition in a new epoch with no leader.
+
+    A replica that has applied this acknowledges nothing from an older epoch.
+    """
     return replace(partition, leader=None, epoch=partition.epoch + 1, led_since=0)
 
 

@@ -1,4 +1,4 @@
-"""Which nodes hold a new topic's partitions."""
+"""Chooses the nodes for a topic's new partitions."""
 
 from collections import Counter
 
@@ -6,7 +6,11 @@ from tinylog_raft.metadata.state import ClusterState, NodeId, Nodes, NodeState
 
 
 def place(state: ClusterState, topic: str, partitions: int, replicas: int) -> list[Nodes]:
-    """Spreads over racks, and evens out leaders, replicas, and who takes over from whom."""
+    """Return the replicas of each new partition, with the preferred leader first.
+
+    It spreads replicas over racks. It also evens out the leaders, the replicas, and which node
+    takes over when a leader fails.
+    """
     leads: Counter[NodeId] = Counter()
     leads_here: Counter[NodeId] = Counter()
     holds: Counter[NodeId] = Counter()
@@ -24,7 +28,8 @@ def place(state: ClusterState, topic: str, partitions: int, replicas: int) -> li
         member.id: member.state not in (NodeState.UP, NodeState.NEW)
         for member in state.hosts_of(topic)
     }
-    # An absent node that must get a replica anyway also gets its share of leaders, for later.
+    # If absent nodes must get replicas anyway, they also get their share of preferred leaderships,
+    # for when they return.
     candidates = [node for node in away if not away[node]]
     if len(candidates) < replicas:
         candidates = list(away)

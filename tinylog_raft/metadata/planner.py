@@ -1,6 +1,6 @@
-"""Which moves the cluster needs: off nodes that are going, and to each topic's number of copies.
+"""Plans the moves that empty departing nodes, give each topic its copies, and balance the load.
 
-It looks only at the agreed state, so a new controller carries on where the last one stopped.
+It reads only the agreed state, so a new controller carries on where the last one stopped.
 """
 
 from collections.abc import Collection, Iterator
@@ -17,13 +17,20 @@ MOVES_AT_ONCE = 16
 
 
 class Plan:
+    """One round of planning over the current cluster state.
+
+    It first cancels moves that cannot finish, and starts those that are needed. It balances only
+    when there are none of either. It also removes the leaving nodes that have no replica and no
+    vote.
+    """
+
     def __init__(
         self,
         machine: MetadataStateMachine,
         long_dead: Collection[NodeId],
         excluded: Collection[NodeId] = (),
     ) -> None:
-        """The `shunned` are up, but have lately been unable to take a replica."""
+        """The `excluded` nodes are up, but have lately been unable to take a replica."""
         self._excluded = excluded
         self._machine = machine
         self._state = state = machine.state
@@ -37,7 +44,7 @@ class Plan:
         return Load(self._state, self._excluded)
 
     def commands(self, voters: Collection[NodeId], slow: Collection[int]) -> list[Command]:
-        """`slow` has the partitions that have been joint for longer than finishing takes."""
+        """Return the commands to propose. `slow` has the partitions that are joint for too long."""
         state = self._state
         free_slots = max(MOVES_AT_ONCE - sum(p.leader is not None for p in self._moving), 0)
         found: list[Command] = [*self._cancellations(slow), *islice(self._needed(), free_slots)]
@@ -53,7 +60,10 @@ class Plan:
         return found
 
     def _is_in_sync(self) -> bool:
-        """Balancing passes over a partition that is not, and has to come back to it."""
+        """Return whether every replica on a live node is in its ISR.
+
+        Balancing skips a partition that is not in sync, so it is not finished until all are.
+        """
         return all(
             node in partition.isr or not self._state.is_up(node)
             for partition in self._state.partitions.values()
@@ -70,7 +80,7 @@ class Plan:
                 elif partition.leader and self._lost.intersection(partition.target):
                     yield StartOver(partition.id, partition.version, partition.leader)
             elif self._lost.intersection(partition.learners) or (
-                partition.leader  # With none, a learner may have the last copy.
+                partition.leader  # Without a leader, a learner may have the last copy.
                 and not self._load.racks.keys() >= set(partition.learners)
             ):
                 yield Move(partition.id, partition.version, partition.replicas)
@@ -84,7 +94,7 @@ class Plan:
                     partition.replicas
                 ):
                     wrong.append((partition, wanted))
-        # The fewest copies first.
+        # Begin with the partitions that have the fewest in-sync replicas.
         for partition, wanted in sorted(wrong, key=lambda pair: len(pair[0].isr)):
             if self._lost.issuperset(partition.replicas):
                 node = next(iter(partition.learners), None) or self._load.best_host(partition, [])
@@ -101,7 +111,7 @@ class Plan:
         nodes = [node for node in partition.replicas if node not in self._going]
         while len(nodes) < wanted and (host := load.best_host(partition, nodes)):
             nodes.append(host)
-        # With nowhere else to go, a replica stays where it is.
+        # If no other node can take a replica, it stays where it is.
         going = [n for n in partition.replicas if n in self._going and n not in self._lost]
         going.sort(key=lambda node: (node not in partition.isr, node in self._leaving))
         nodes += going[: max(wanted - len(nodes), 0)]

@@ -1,4 +1,4 @@
-"""A topic's name and settings, from what users type."""
+"""Parses, checks and shows a topic's name and settings."""
 
 import difflib
 import re
@@ -18,7 +18,7 @@ from tinylog_raft.util.units import format_duration, parse_duration, parse_size
 BATCH_BYTES_MAX = 64 << 20
 PARTITIONS_MAX = 10_000
 _NAME_LENGTH_MAX = 249
-_FOREVER = 1 << 62  # Kafka users write the largest 64-bit number for it.
+_FOREVER = 1 << 62  # Kafka users write the largest 64-bit number to mean forever.
 
 Given = Mapping[str, str | int | float | bool]
 
@@ -125,7 +125,7 @@ _ERRORS = {"partitions": InvalidPartitionsError, "replicas": InvalidReplicasErro
 
 
 def field_of(name: str) -> str:
-    """The field of `Settings` that has this name, ours or Kafka's."""
+    """Return the field of `Settings` that has this name, in tinylog or in Kafka."""
     field = _KAFKA_NAMES.get(name, name)
     if field not in _PARSERS:
         close = difflib.get_close_matches(name, [*_PARSERS, *_KAFKA_NAMES], 1)
@@ -151,7 +151,7 @@ def parse_settings(given: Given) -> dict[str, Any]:
 
 
 def show_settings(settings: Settings, min_isr: int) -> dict[str, object]:
-    """In a form that `parse_settings` takes back."""
+    """Return the settings in a form that `parse_settings` accepts."""
     shown = msgspec.structs.asdict(settings) | {"min_isr": min_isr}
     for name, value in shown.items():
         if value is None:

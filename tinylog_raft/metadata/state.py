@@ -1,4 +1,4 @@
-"""The cluster as Raft agrees on it. These structures are stored, so fields may only be added."""
+"""The cluster state that Raft agrees on. It is stored by field name, so only add fields."""
 
 from enum import Enum
 from typing import Literal
@@ -19,7 +19,7 @@ _AUTO_REPLICAS = 3
 class NodeState(Enum):
     NEW = "new"  # It has never registered.
     UP = "up"
-    DOWN = "down"  # The controller cannot hear it, and may hear it again.
+    DOWN = "down"  # The controller gets no heartbeat from it, but it may come back.
     STOPPING = "stopping"
     STOPPED = "stopped"
 
@@ -29,9 +29,9 @@ class NodeInfo(msgspec.Struct):
     identity: str
     address: str
     state: NodeState = NodeState.NEW
-    incarnation: int = 0  # Unique in the whole cluster.
-    start: int = 0  # A random number, by which the process and its directory know this start.
-    last_request: int = 0
+    incarnation: int = 0  # It rises at each start, and is unique in the whole cluster.
+    start: int = 0  # A random number for this start, which its data directory also records.
+    last_request: int = 0  # The number of this incarnation's last applied request.
     roles: tuple[NodeRole, ...] = ("logs", "groups")
     rack: str = ""
     external: str = ""  # The address of its second listener, for clients.
@@ -50,24 +50,32 @@ class Topic(msgspec.Struct, frozen=True):
 
 
 class Partition(msgspec.Struct, frozen=True, omit_defaults=True):
-    id: int  # Never reused, so a recreated topic cannot inherit a log.
+    """A partition's replicas, leader and ISR.
+
+    The state machine checks the rules for `isr`, `elr`, `suspects`, `leader` and `epoch` at every
+    change.
+    """
+
+    id: int  # It is never reused, so a recreated topic cannot inherit a log.
     topic: str
     index: int
     replicas: Nodes  # In order of preference as leader.
     min_isr: int  # The fewest copies that can commit.
-    isr: Nodes
-    elr: Nodes = ()
-    suspects: Nodes = ()
-    leader: NodeId | None = None
-    epoch: int = 0  # Rises at each change of leader (to none included) or of who holds a copy.
-    version: int = 0  # Rises at each change of anything.
-    shunned: NodeId | None = None  # It gave up leading; choose another if there is one.
-    forced: Position | None = None  # The last election with no safe candidate, and its log end.
-    log_start: int = 0  # Agreed here, so that deleted records stay deleted through a failover.
-    # A move; see `moves`.
-    target: Nodes = ()  # What the replicas are to be.
-    former: Nodes = ()  # What they were, once `replicas` has both sets.
-    move_epoch: int = 0  # When the move began.
+    isr: Nodes  # A subset of `replicas`.
+    elr: Nodes = ()  # Replicas outside the ISR that still have all that is committed.
+    suspects: Nodes = ()  # Replicas that may lack what they acknowledged, with majority commits.
+    leader: NodeId | None = None  # One of `replicas`.
+    # It never falls. It rises at each change of leader, also to none, and at each step of a move.
+    epoch: int = 0
+    version: int = 0  # It rises at every change to the partition.
+    shunned: NodeId | None = None  # The leader that resigned. An election prefers any other.
+    # The epoch of the last election that had no safe candidate, and the winner's end offset.
+    forced: Position | None = None
+    log_start: int = 0  # It is kept here so that deleted records stay deleted after a failover.
+    # The remaining fields describe a move. See `moves`.
+    target: Nodes = ()  # The replicas after the move.
+    former: Nodes = ()  # The replicas before the move, once `replicas` has both sets.
+    move_epoch: int = 0  # The epoch in which the move began.
     led_since: int = 0  # The leader's first epoch, if a move has since given it others.
 
     @property
@@ -76,7 +84,7 @@ class Partition(msgspec.Struct, frozen=True, omit_defaults=True):
 
     @property
     def learners(self) -> Nodes:
-        """They copy the log, and count for nothing yet."""
+        """The nodes that copy the log for a move, and do not yet count as replicas."""
         return tuple(node for node in self.target if node not in self.replicas)
 
     @property
@@ -95,15 +103,18 @@ class Partition(msgspec.Struct, frozen=True, omit_defaults=True):
 
 
 class ClusterState(msgspec.Struct):
+    """Everything that the cluster agrees on. Its encoding is the Raft snapshot."""
+
     cluster_id: str
     members: dict[NodeId, NodeInfo] = {}
     topics: dict[str, Topic] = {}
     partitions: dict[int, Partition] = {}
     last_partition_id: int = 0
     last_incarnation: int = 0
-    last_removed_node: NodeId = 0  # The highest such id.
-    wants_balancing: bool = False  # A node has come since the load was last even.
-    protocol: int = 1  # Of the newest kind of command that was ever applied.
+    last_removed_node: NodeId = 0  # The highest id of any removed node.
+    # The nodes or the replica counts changed since the last balancing.
+    wants_balancing: bool = False
+    protocol: int = 1  # The protocol version of the newest kind of command ever applied.
 
     def is_up(self, node: NodeId) -> bool:
         return node in self.members and self.members[node].state is NodeState.UP
@@ -127,11 +138,11 @@ class ClusterState(msgspec.Struct):
         return tuple((member.id, member.rack) for member in self.staying if self.is_up(member.id))
 
     def is_current(self, node: NodeId, incarnation: int) -> bool:
-        """Whether this start of the node is the latest, and fit for a role."""
+        """Return whether the node is up, and this incarnation is its latest."""
         return self.is_up(node) and self.members[node].incarnation == incarnation
 
     def hosts_of(self, topic: str) -> list[NodeInfo]:
-        """The members that may hold its replicas."""
+        """Return the members that may hold the topic's replicas."""
         role = "groups" if is_internal(topic) else "logs"
         return [member for member in self.staying if role in member.roles]
 
@@ -139,7 +150,10 @@ class ClusterState(msgspec.Struct):
         return settings.replicas or max(1, min(_AUTO_REPLICAS, len(self.hosts_of(topic))))
 
     def was_deleted(self, partition_id: int) -> bool:
-        """Ids only rise, so one that was given out and is gone had a committed delete."""
+        """Return whether the partition's deletion is committed.
+
+        Ids only rise, so an id that was given out and is now absent must have been deleted.
+        """
         return partition_id <= self.last_partition_id and partition_id not in self.partitions
 
     def topic(self, name: str) -> Topic:

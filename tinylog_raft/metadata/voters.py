@@ -1,4 +1,4 @@
-"""Which members vote in the metadata Raft. The set changes by one node at a time."""
+"""Chooses the members that vote in the metadata Raft. The set changes by one node at a time."""
 
 from collections.abc import Callable, Collection
 
@@ -6,7 +6,10 @@ from tinylog_raft.metadata.state import ClusterState, NodeId
 
 
 def voters_wanted(members: int) -> int:
-    """An even number survives no more failures than one fewer, and five are enough."""
+    """Return how many members should vote: an odd number, and at most five.
+
+    An even number of voters survives no more failures than one voter fewer.
+    """
     return min(members - 1 + members % 2, 5)
 
 
@@ -17,6 +20,7 @@ def next_voters(
     long_dead: Collection[NodeId],
     is_caught_up: Callable[[NodeId], bool],
 ) -> frozenset[NodeId]:
+    """Return the voter set after the next change, or the same set if none is needed."""
     staying = {member.id: member.rack for member in state.staying}
     candidates = [n for n in staying if n not in voters and state.is_up(n) and is_caught_up(n)]
     keepers = {n for n in voters if n in staying and not (candidates and n in long_dead)}
@@ -25,7 +29,8 @@ def next_voters(
     def crowding(node: NodeId) -> int:
         return sum(staying[other] == staying[node] for other in keepers if other != node)
 
-    # The dead go first: adding a voter beside a dead one would raise the quorum with no spare.
+    # Remove dead voters first. Adding a voter beside a dead one would raise the quorum, and leave
+    # no voter to spare.
     if dead := [node for node in unwanted if not state.is_up(node) and node != controller]:
         return voters - {dead[0]}
     wanted = voters_wanted(len(staying))

@@ -1,1 +1,1 @@
-"""One replica on disk, and the data directory around it."""
+"""Stores each replica's log on disk, and manages the data directory that holds the logs."""

@@ -1,4 +1,4 @@
-"""Small files that are either whole or ignored: a CRC-32C, then MessagePack."""
+"""Small files with a checksum: a CRC-32C, then MessagePack. A bad file counts as missing."""
 
 from typing import TypeVar
 
@@ -11,13 +11,14 @@ T = TypeVar("T")
 
 
 def save(disk: Disk, path: str, value: object) -> None:
-    """Overwrites in place and does not sync, so a crash may leave the file unreadable."""
+    """Overwrite the file in place, without a sync. A crash may leave it unreadable."""
     body = msgspec.msgpack.encode(value)
     disk.write(path, 0, crc32c(body).to_bytes(4) + body)
     disk.truncate(path, 4 + len(body))
 
 
 def load(disk: Disk, path: str, kind: type[T]) -> T | None:
+    """Return the file's value, or None if the file is missing or damaged."""
     size = disk.size(path)
     if size <= 4:
         return None
@@ -26,5 +27,5 @@ def load(disk: Disk, path: str, kind: type[T]) -> T | None:
         return None
     try:
         return msgspec.msgpack.decode(data[4:], type=kind)
-    except msgspec.DecodeError:  # Erased flash, all ones, can pass the checksum.
+    except msgspec.DecodeError:  # Erased flash reads as all ones, which can pass the checksum.
         return None

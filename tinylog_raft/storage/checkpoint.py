@@ -1,6 +1,7 @@
-"""What is known of a segment's synced bytes, so that a start need not read them.
+"""A segment's `.state` and `.index` files, which spare a start from reading its synced bytes.
 
-Both files are derived: if one is missing or unreadable, the segment is read instead.
+Both files are derived from the segment. If one is missing or unreadable, the segment is read
+instead.
 """
 
 import contextlib
@@ -20,6 +21,8 @@ INDEX = ".index"
 
 
 class Checkpoint(msgspec.Struct, frozen=True):
+    """Describes the first `size` bytes of a segment, which are synced. Its fields are stored."""
+
     start: Position
     end: Position
     size: int
@@ -27,7 +30,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     markers: list[EpochMarker]
     holes: list[Hole]
     high_watermark: Position
-    producers: bytes  # Encoded apart, since a start needs only the newest segment's.
+    producers: bytes  # Encoded separately, since a start decodes only the newest segment's.
     written_at: int | None
     compacted_to: int
     first_tombstone: int | None
@@ -39,7 +42,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
 
 
 class _SavedIndex(msgspec.Struct, frozen=True):
-    end: Position  # Tells an index of these batches from one of batches since truncated.
+    end: Position  # An index with another end describes batches that have since been truncated.
     entries: bytes
 
 
@@ -66,7 +69,11 @@ def load(segment: Segment) -> Checkpoint | None:
 
 
 def save(segment: Segment, checkpoint: Checkpoint) -> None:
-    """Adds the holes found since. Mended ones stay listed, and a start learns what they held."""
+    """Write the checkpoint, adding any holes that were found since it was made.
+
+    Repaired holes stay listed, so that a start reads them again and learns which batches they now
+    hold.
+    """
     holes: list[Hole] = []
     for hole in sorted({*checkpoint.holes, *segment.holes}, key=lambda h: (h.at, -h.end_at)):
         if hole.end_at <= checkpoint.size and (not holes or holes[-1].end_at <= hole.at):
@@ -78,7 +85,7 @@ def save(segment: Segment, checkpoint: Checkpoint) -> None:
 
 
 def refresh(segment: Segment) -> None:
-    """Save what has been learnt since of the bytes that are already described."""
+    """Update the saved checkpoint with the segment's holes, write time and compaction progress."""
     if saved := load(segment):
         save(segment, saved)
 
@@ -90,7 +97,7 @@ def sync(segment: Segment) -> None:
 
 
 def stated_start(segment: Segment) -> Position | None:
-    """Where a segment begins, according to its checkpoint or else its first batch."""
+    """Return where a segment begins, according to its checkpoint or else its first batch."""
     if saved := load(segment):
         return saved.start
     size = segment.disk.size(segment.path)

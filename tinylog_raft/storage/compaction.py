@@ -1,8 +1,9 @@
-"""Keeping only the newest record of each key, a few records at a time.
+"""Log compaction: keeps only the newest record of each key, working in small steps.
 
-Only committed records in sealed segments are looked at. Offsets never change, batches are never
-merged, and markers stay. Batches that lose every record become one gap, except each producer's
-last five, whose headers are how another replica recognises a retry.
+It reads only committed records in sealed segments. Offsets never change, batches are never merged,
+and epoch markers stay. Adjacent batches that lose every record become one gap batch. The exception
+is each producer's last five batches: their headers stay, because another replica needs them to
+recognise a retry.
 """
 
 import hashlib
@@ -26,16 +27,16 @@ from tinylog_raft.storage.producers import IN_FLIGHT_MAX
 from tinylog_raft.storage.rewrite import Draft
 from tinylog_raft.storage.segment import Hole, Segment
 
-KEYS_MAX = 200_000  # About 25 MB. A pass covers as much of the log as has this many.
+KEYS_MAX = 200_000  # About 25 MB. A pass stops reading the log once it has this many keys.
 _LONG_KEY_BYTES = 32
 _GAP_OFFSETS_MAX = 1 << 30
 _READ_BYTES = 64 << 10
-_BATCH_COST = 8  # In records.
-_BYTES_PER_RECORD = 512  # Take as long as a record does.
+_BATCH_COST = 8  # The work of handling one batch, counted in records.
+_BYTES_PER_RECORD = 512  # Handling this many bytes takes as long as handling one record.
 _GZIP_BYTES_PER_RECORD = 64
 
-# A pass yields how much work it just did, in records, or a path to sync before it goes on.
-# It must be abandoned if the log's revision changes while it waits.
+# A pass yields either the work that it just did, counted in records, or a path that the caller must
+# sync before resuming it. The caller must abandon the pass if `Log.revision` changes in between.
 Steps = Generator[int | str, None, None]
 
 
@@ -45,7 +46,7 @@ def is_due(log: Log, tombstone_age_ms: int, patience_ms: int) -> bool:
         return False
     dirty = [segment for segment in sealed if segment.end.offset > log.compacted_to]
     dirty_bytes = sum(segment.size for segment in dirty)
-    # A pass copies what is clean as well, so wait until that is worth it.
+    # A pass also copies the clean segments, so wait until enough is dirty to justify that.
     if dirty and (
         3 * dirty_bytes >= sum(segment.size for segment in sealed)
         or log.age_ms(dirty[0]) > patience_ms
@@ -59,6 +60,7 @@ def is_due(log: Log, tombstone_age_ms: int, patience_ms: int) -> bool:
 
 
 def _sealed(log: Log) -> list[Segment]:
+    """Return the leading segments that are committed, sealed and checkpointed."""
     sealed = []
     for segment in log.segments:
         if segment.end > log.high_watermark or not log.durability.is_saved(segment):
@@ -68,7 +70,10 @@ def _sealed(log: Log) -> list[Segment]:
 
 
 def _tombstone_limit(log: Log, segment: Segment, tombstone_age_ms: int) -> int:
-    """Dropped too soon, a tombstone would never reach a replica that still has its key."""
+    """Return the offset below which this segment's tombstones may be dropped.
+
+    A tombstone that is dropped too soon would never reach a replica that still has its key.
+    """
     return log.tombstones_before if log.age_ms(segment) > tombstone_age_ms else 0
 
 
@@ -79,12 +84,12 @@ def _identity(key: bytes) -> bytes:
 
 
 class _Kept:
-    """What is left of one batch. The records keep their bytes, and so their offsets."""
+    """The surviving records of one batch. They keep their bytes, and so their offsets."""
 
     def __init__(self) -> None:
         self.count = 0
         self.first_tombstone: int | None = None
-        self._timestamps: list[int] = []  # The newest of each slice.
+        self._timestamps: list[int] = []  # The newest timestamp kept from each slice.
         self._body = bytearray()
 
     def add(self, part: Slice, keeps: list[bool]) -> None:
@@ -106,14 +111,21 @@ class _Kept:
 
 
 class Pass:
+    """One compaction pass over a log.
+
+    It first maps each key to its newest offset, starting where the last pass ended. It then copies
+    the segments up to that point into drafts, leaving out replaced records, and swaps each draft
+    in.
+    """
+
     def __init__(self, log: Log, tombstone_age_ms: int, may_merge: bool) -> None:
         self._log = log
         self._tombstone_age_ms = tombstone_age_ms
         self._may_merge = may_merge
-        self._newest: dict[bytes, int] = {}
-        self._until = log.compacted_to
-        self._remembered: set[int] = set()
-        self._gap: Header | None = None
+        self._newest: dict[bytes, int] = {}  # The newest offset of each key.
+        self._until = log.compacted_to  # `_newest` covers the records before this offset.
+        self._remembered: set[int] = set()  # Base offsets of the batches whose headers must stay.
+        self._gap: Header | None = None  # The emptied batches that are not yet written as a gap.
 
     def steps(self) -> Steps:
         log, sealed = self._log, _sealed(self._log)
@@ -138,7 +150,8 @@ class Pass:
             draft.replace(olds)
 
     def _can_merge_more(self, merged: Segment) -> bool:
-        # A merged segment is as young as its last part, which would keep tombstones for ever.
+        # A merged segment takes the age of its newest part. Merging one that has tombstones again
+        # and again would keep them for ever.
         is_small = 2 * merged.size < self._log.segment_bytes
         return self._may_merge and is_small and merged.first_tombstone is None
 
@@ -158,7 +171,7 @@ class Pass:
                 for part in slices_of(header, batch) if header.end_offset > self._until else ():
                     if part.offsets[-1] >= self._until:
                         if len(newest) >= KEYS_MAX:
-                            return  # Even within a batch; the next pass goes on from here.
+                            return  # This may be within a batch. The next pass resumes here.
                         for key, offset in zip(part.keys(), part.offsets, strict=True):
                             if key is not None:
                                 newest[_identity(key)] = offset
@@ -191,7 +204,8 @@ class Pass:
         keeps = []
         for key, offset, has_value in zip(part.keys(), part.offsets, part.has_values, strict=True):
             if key is None:
-                keeps.append(True)  # Nothing can replace it, and it was acknowledged.
+                # It was acknowledged, and no record can replace one without a key.
+                keeps.append(True)
             elif not has_value and offset < tombstone_limit:
                 keeps.append(False)
             else:
@@ -214,9 +228,9 @@ class Pass:
 
 
 class DamageFoundError(Exception):
-    """The pass is over; the log now has a hole to mend first."""
+    """The pass found a hole and has ended. The hole must be repaired first."""
 
 
 def _cost(part: Slice) -> int:
-    """By the expanded size, which the stored size says nothing of."""
+    """Return the work in a slice, by its decompressed size. The stored size says little."""
     return part.count + len(part.body) // _BYTES_PER_RECORD

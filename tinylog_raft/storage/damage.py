@@ -1,5 +1,7 @@
-"""Bad bytes in the middle of a log. Damaged is not absent: the log keeps its end and its offsets,
-and the bytes stay until another replica's copy replaces them or an operator gives them up.
+"""Repairs the holes in a log, or gives them up. `Log` finds them when it reads.
+
+A hole does not shorten the log, which keeps its end and its offsets. The damaged bytes stay until
+another replica's copy replaces them, or an operator gives them up.
 """
 
 from tinylog_raft.records.batch import HEADER_BYTES, Buffer, gap
@@ -17,7 +19,7 @@ def describe(hole: Hole) -> str:
 
 
 def mend(log: Log, start: Position, copy: Buffer) -> bool:
-    """Fill as much of the hole at `start` as `copy` soundly can."""
+    """Fill the hole at `start` with the valid batches of `copy`. Return False if none fits."""
     located = _hole_starting(log, start)
     if located is None:
         return False
@@ -29,7 +31,7 @@ def mend(log: Log, start: Position, copy: Buffer) -> bool:
         if header.producer_id >= 0:
             log.producers.add(header)
     segment.newest = max(segment.newest, *(header.max_timestamp for header in run.headers))
-    segment.compacted_to = segment.start.offset  # The copy may be less compacted than we were.
+    segment.compacted_to = segment.start.offset  # The copy may be less compacted than this log.
     checkpoint.refresh(segment)
     spare = hole.end_at - hole.at - len(run.data)
     if spare == 0 if run.end == hole.end else spare >= HEADER_BYTES:
@@ -41,6 +43,7 @@ def mend(log: Log, start: Position, copy: Buffer) -> bool:
 
 
 def _within(hole: Hole, run: Run) -> Run:
+    """Return the batches of `run` that lie inside the hole, shortening a gap that overruns it."""
     kept = bytearray()
     for header, batch in run.batches():
         if header.is_epoch_marker or header.base_offset >= hole.end.offset:
@@ -53,6 +56,7 @@ def _within(hole: Hole, run: Run) -> Run:
 
 
 def _overwrite(log: Log, segment: Segment, hole: Hole, run: Run) -> None:
+    """Write the copy over the damaged bytes, in place."""
     filled_to = hole.at + len(run.data)
     index = log.index_of(segment)
     _record_holes(log, segment)
@@ -68,7 +72,11 @@ def _overwrite(log: Log, segment: Segment, hole: Hole, run: Run) -> None:
 
 
 def _splice(log: Log, segment: Segment, hole: Hole, run: Run) -> None:
-    """Replicas compact apart, so the same offsets may take another number of bytes elsewhere."""
+    """Rewrite the segment with the copy in place of the hole.
+
+    Replicas compact independently, so the same offsets may take a different number of bytes in the
+    copy.
+    """
     _record_holes(log, segment)
     draft = Draft(log, segment)
     draft.copy(segment, 0, hole.at)
@@ -94,8 +102,11 @@ def _splice(log: Log, segment: Segment, hole: Hole, run: Run) -> None:
 
 
 def _record_holes(log: Log, segment: Segment) -> None:
-    """A copy may be divided otherwise than the bytes it replaces. No checkpoint or index may
-    then point inside it; a start corrects the index for each hole that the checkpoint lists.
+    """Sync a checkpoint that lists the segment's holes, before one of them is filled.
+
+    The copy may have other batch boundaries than the bytes that it replaces, so no checkpoint or
+    index may point inside it. After a crash, a start corrects the index for each hole that the
+    checkpoint lists.
     """
     if segment is log.segments[-1]:
         log.durability.checkpoint()
@@ -104,17 +115,18 @@ def _record_holes(log: Log, segment: Segment) -> None:
 
 
 def give_up(log: Log, start: Position, end_offset: int) -> None:
-    """Keep a hole's bytes in a file, and leave its offsets up to `end_offset` empty for good."""
+    """Save a hole's bytes in a file, and leave its offsets up to `end_offset` empty for good."""
     located = _hole_starting(log, start)
     if located:
         segment, hole = located
         set_aside(log, segment, hole.at, hole.end_at)
-        # Padding spares the segment a rewrite.
+        # Pad the gap to the size of the hole, so that the segment need not be rewritten.
         size = hole.end_at - hole.at if end_offset == hole.end.offset else HEADER_BYTES
         mend(log, start, gap(start.offset, end_offset, start.epoch, size))
 
 
 def set_aside(log: Log, segment: Segment, at: int, end_at: int) -> None:
+    """Copy bytes of a segment to a `.damaged` file, and sync it."""
     path = unused_name(log, f"{segment.stem}.{at}")
     log.disk.write(path, 0, segment.rest(at, end_at))
     log.disk.sync(path)

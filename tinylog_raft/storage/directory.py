@@ -1,4 +1,4 @@
-"""The data directory: its format version, its lock, its identity and its witness page."""
+"""The data directory: its format version, its lock, its identity and its log-end page."""
 
 import codecs
 import contextlib
@@ -20,13 +20,13 @@ logger = logging.getLogger(__name__)
 
 FORMAT = 1
 IDENTITY = "identity.json"
-# What may be in a directory that has no identity yet.
+# A directory that has no identity yet may hold only these files.
 _HARMLESS = {"lock", "lost+found", IDENTITY + ".new"}
 
 
 class Identity(msgspec.Struct, frozen=True):
     format: int
-    member: str  # Random, so that a wiped disk is a new member.
+    member: str  # It is random, so that a node with a wiped disk is a new member.
     cluster_id: str | None = None
     node_id: int | None = None
 
@@ -55,13 +55,15 @@ def read_identity(root: Path) -> Identity:
 
 
 class DataDirectory:
+    """Opens and locks a node's data directory, and gives a new one its identity."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
         self._page_path: Path | None = None
         root.mkdir(parents=True, exist_ok=True)
         names = set(os.listdir(root))
         if IDENTITY in names:
-            read_identity(root)  # Before the lock, so that a refused directory is left untouched.
+            read_identity(root)  # Check before locking, so that a refused directory is untouched.
         elif names - _HARMLESS:
             raise StartupError(f"{root} holds other files; give tinylog a directory of its own")
         self._lock = os.open(root / "lock", os.O_CREAT | os.O_RDWR, 0o644)
@@ -93,7 +95,7 @@ class DataDirectory:
         self.identity = identity
 
     def open_page(self, runtime_dir: Path) -> Page:
-        """The witness page; or plain memory, which no later start will find."""
+        """Map the log-end page. If that fails, return plain memory, which no later start finds."""
         path = runtime_dir / f"tinylog-{self.identity.member}"
         try:
             if not _is_in_memory(runtime_dir):
@@ -121,14 +123,18 @@ def _map_own_file(path: Path) -> mmap.mmap:
         status = os.fstat(descriptor)
         if status.st_uid != os.geteuid() or not stat.S_ISREG(status.st_mode):
             raise OSError(f"{path} belongs to another user")
-        os.posix_fallocate(descriptor, 0, PAGE_BYTES)  # A full tmpfs would be SIGBUS later.
+        # Allocate now. On a full tmpfs, a later write to the mapping would raise SIGBUS.
+        os.posix_fallocate(descriptor, 0, PAGE_BYTES)
         return mmap.mmap(descriptor, PAGE_BYTES)
     finally:
         os.close(descriptor)
 
 
 def _is_in_memory(directory: Path) -> bool:
-    """A page that could survive a reboot would vouch for writes that did not."""
+    """Return whether the directory is on a file system that a reboot erases.
+
+    A log-end page that survived a reboot would claim that the unsynced writes had survived too.
+    """
     with contextlib.suppress(FileNotFoundError), open("/proc/mounts") as mounts:
         kinds = {Path(fields[1]): fields[2] for fields in map(str.split, mounts)}
         resolved = directory.resolve()

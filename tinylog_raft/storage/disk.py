@@ -1,4 +1,4 @@
-"""All that storage asks of a disk. The simulator supplies another one."""
+"""The file operations that storage uses. The simulator supplies its own implementation."""
 
 import contextlib
 import errno
@@ -19,36 +19,37 @@ class Disk(Protocol):
 
     def read(self, path: str, at: int, size: int) -> bytes: ...
     def cache(self, path: str, at: int, size: int) -> None:
-        """Has a `read` of those bytes, if it comes soon, find them in memory."""
+        """Load those bytes into the page cache, so that a `read` soon after does not block."""
 
     def write(self, path: str, at: int, data: Buffer) -> None:
-        """Creates the file if need be. After an error, any part may have been written."""
+        """Write, creating the file if needed. After an error, any part may have been written."""
 
     def size(self, path: str) -> int:
-        """0 for a missing file."""
+        """Return the file's size, or 0 if it is missing."""
 
     def truncate(self, path: str, size: int) -> None: ...
     def sync(self, path: str) -> None:
-        """Makes a file's bytes, or a directory's names, survive a power loss.
+        """Make a file's bytes, or a directory's entries, survive a power loss.
 
-        If that fails, so does every later sync of the path, and never as a mere full disk.
+        If a sync fails, so does every later sync of that path. The error is never reported as a
+        full disk, which callers would treat as harmless.
         """
 
     def remove(self, path: str) -> None:
-        """Does nothing for a missing file."""
+        """Remove the file, if it exists."""
 
     def names(self, directory: str) -> list[str]: ...
     def make_directory(self, path: str) -> None: ...
     def rename(self, path: str, new_path: str) -> None: ...
     def shrink_tree(self, path: str, most_bytes: int) -> bool:
-        """Remove part of a directory of files. True once it is all gone."""
+        """Remove part of a directory of files. Return True once the directory is gone."""
 
     def remove_tree(self, path: str) -> None:
-        """A directory or a file, which was renamed out of use first."""
+        """Remove a directory or a file. The caller must first rename it out of use."""
 
 
 class LocalDisk:
-    """The file system, with a bounded cache of open files."""
+    """Implements `Disk` on the real file system, with a bounded cache of open files."""
 
     def __init__(
         self,
@@ -57,7 +58,7 @@ class LocalDisk:
         read_only: bool = False,
         on_write: Callable[[str, int, int], None] | None = None,
     ) -> None:
-        self._on_write = on_write  # Told the path, the position and the size.
+        self._on_write = on_write  # It is called with the path, the byte position and the size.
         self._descriptors: dict[str, int] = {}
         self._open_files_max = open_files_max
         self._mode = os.O_RDONLY if read_only else os.O_RDWR
@@ -71,7 +72,7 @@ class LocalDisk:
             if len(self._descriptors) >= self._open_files_max:
                 os.close(self._descriptors.pop(next(iter(self._descriptors))))
             descriptor = os.open(path, self._mode | flags, 0o644)
-        self._descriptors[path] = descriptor  # Last in the dict is last used.
+        self._descriptors[path] = descriptor  # The dict is ordered by last use.
         return descriptor
 
     def _forget(self, path: str) -> None:
@@ -105,12 +106,13 @@ class LocalDisk:
         os.ftruncate(self._open(path, os.O_CREAT), size)
 
     def sync(self, path: str) -> None:
-        # A descriptor of its own, since the event loop may close a cached one meanwhile.
+        # Open a separate descriptor, since the event loop may close a cached one meanwhile.
         descriptor = os.open(path, os.O_RDONLY)
         with self._sync_locks_lock:
             lock = self._sync_locks.setdefault(path, threading.Lock())
         try:
-            # The kernel tells one caller of a failure. Any other would be told that all is well.
+            # The kernel reports a failure to only one caller, and any other would see success. So
+            # syncs of a path take turns, and a failure is remembered.
             with lock:
                 if path not in self._failed_syncs:
                     try:

@@ -1,4 +1,4 @@
-"""Which of a log's bytes would survive a power loss, and the syncs that make more of them do.
+"""Tracks which of a log's bytes would survive a power loss, and plans the syncs for the rest.
 
 A sync is planned on the event loop, run on another thread, and finished on the event loop.
 """
@@ -13,17 +13,21 @@ from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.segment import Segment
 
-# While this file exists, everything that the replica acknowledged was synced first.
+# The synced flag. While this file exists, all that the replica acknowledged was synced first.
 SYNCED_FLAG = "synced"
-UNSAVED_BYTES_MAX = 1 << 30  # Bounds what a start after a crash has to read.
+UNSAVED_BYTES_MAX = 1 << 30  # This bounds what a start after a crash has to read.
 
 
 class _Unsaved(NamedTuple):
+    """A checkpoint that may be saved once its segment is synced."""
+
     segment: Segment
     checkpoint: Checkpoint
 
 
 class Sync(NamedTuple):
+    """The paths that one sync must cover, and the state of the log when it was planned."""
+
     paths: list[str]
     end: Position
     cuts: int
@@ -33,6 +37,14 @@ class Sync(NamedTuple):
 
 
 class Durability:
+    """Decides what one log has to sync, and saves its checkpoints once their bytes are synced.
+
+    The caller runs a sync in three steps: `plan`, then `Disk.sync` on each path, then `finish`.
+    Appends may go on meanwhile. If the log is truncated meanwhile, `finish` ignores the result.
+    This class also creates and removes the synced flag, by which recovery trusts a log after a
+    power loss.
+    """
+
     def __init__(
         self,
         disk: Disk,
@@ -44,26 +56,31 @@ class Durability:
         self._directory = directory
         self._segments = segments  # The log's own list, which only the log changes.
         self._describe_last = describe_last
-        self.synced = START
-        self.syncing = False
-        self.has_synced_flag = False
+        self.synced = START  # The log is on disk up to here. It is never past the log's end.
+        self.syncing = False  # Whether only synced bytes count toward a commit.
+        self.has_synced_flag = False  # Whether the `synced` file may exist.
         self._may_create_flag = True
-        self.cut_pending = False
-        self.checkpointed = START
-        self._acknowledged_unsynced = START  # How far acknowledgements went before syncing began.
+        self.cut_pending = False  # A truncation is not yet synced. No append may come before it is.
+        self.checkpointed = START  # The end of the newest checkpoint, saved or not.
+        # The replica may have acknowledged up to here before it began to sync.
+        self._acknowledged_unsynced = START
+        # By these counts, a sync can tell that its plan is outdated.
         self._cuts = self._removals = 0
         self._unsaved: list[_Unsaved] = []
         self._is_sync_requested = False
-        self._dirty: dict[str, int] = {}  # Paths besides the last segment, and when marked.
+        # The paths to sync besides the last segment, each with the value of `_marks` when it was
+        # marked.
+        self._dirty: dict[str, int] = {}
         self._marks = 0
 
     @property
     def held(self) -> Position:
-        """How much of the log may count toward a commit."""
+        """The position up to which this replica may count toward a commit."""
         return self.synced if self.syncing else self._segments[-1].end
 
     @property
     def is_due(self) -> bool:
+        """Whether the log needs a sync now."""
         if self.cut_pending or (self._unsaved and (self._is_sync_requested or self.syncing)):
             return True
         return self.syncing and (self.synced != self._segments[-1].end or bool(self._dirty))
@@ -78,7 +95,11 @@ class Durability:
         self._dirty.update(dict.fromkeys(paths, self._marks))
 
     def set_syncing(self, syncing: bool, may_promise: bool = True) -> None:
-        """Syncing for a while needs no promise: withdrawing one holds up the event loop."""
+        """Set whether only synced bytes count toward a commit.
+
+        Pass `may_promise=False` if that is temporary, as for a learner. The synced flag is then not
+        created, since removing it takes an fsync on the event loop.
+        """
         self._may_create_flag = may_promise
         if syncing and not self.syncing:
             self._acknowledged_unsynced = self._segments[-1].end
@@ -97,23 +118,26 @@ class Durability:
         all_synced = self.syncing and self.synced >= self._acknowledged_unsynced
         if all_synced and self._may_create_flag and not self.has_synced_flag:
             self.has_synced_flag = True
-            # Without the file, the replica is only trusted less.
+            # A failure is safe: without the flag, recovery only trusts the replica less.
             with contextlib.suppress(OSError):
                 self._disk.truncate(f"{self._directory}/{SYNCED_FLAG}", 0)
             self.mark_dirty(self._directory)
 
     def seal(self, segment: Segment) -> None:
-        """Its sync can wait: during a burst of writes, it would compete with them."""
+        """Record that the last segment will take no more appends.
+
+        Its sync is put off, because during a burst of writes the sync would compete with them.
+        """
         self._describe()
         self.mark_dirty(segment.path)
         self._is_sync_requested |= sum(state.size for _, state in self._unsaved) > UNSAVED_BYTES_MAX
 
     def hurry(self) -> None:
-        """Have the sealed segments synced, and their checkpoints saved, soon."""
+        """Ask for the sealed segments to be synced, and their checkpoints saved, soon."""
         self._is_sync_requested = bool(self._unsaved)
 
     def checkpoint(self) -> None:
-        """Describe the last segment as it is now, and have that saved soon."""
+        """Make a checkpoint of the last segment as it is now, and ask for it to be saved soon."""
         self._describe()
         self.hurry()
 
@@ -123,16 +147,18 @@ class Durability:
         self.checkpointed = segment.end
 
     def is_saved(self, segment: Segment) -> bool:
+        """Return whether the segment is sealed, and has no checkpoint waiting for a sync."""
         waiting = any(unsaved.segment is segment for unsaved in self._unsaved)
         return not waiting and segment is not self._segments[-1]
 
     def prepare_cut(self, segment: Segment, at: int, dropped: list[Segment], end: Position) -> None:
+        """Remove the checkpoints that a truncation would outdate. Call this before truncating."""
         saved = checkpoint.load(segment)
         outdated = dropped if saved and saved.size <= at else [segment, *dropped]
         if any(self._disk.size(old.stem + checkpoint.STATE) for old in outdated):
             for old in outdated:
                 checkpoint.remove(old)
-            # A checkpoint that came back after a power loss would vouch for other bytes.
+            # Otherwise a power loss could bring back a checkpoint of bytes that were replaced.
             self._disk.sync(self._directory)
         self.forget(dropped)
         self._unsaved = [unsaved for unsaved in self._unsaved if unsaved.checkpoint.end <= end]
@@ -141,11 +167,12 @@ class Durability:
         self.checkpointed = min(self.checkpointed, end)
         self._acknowledged_unsynced = min(self._acknowledged_unsynced, end)
         self._cuts += 1
-        # A power loss could undo the cut, and mix the old bytes with those appended next.
+        # Until the truncation is synced, a power loss could undo it, and mix the old bytes with
+        # those appended next.
         self.cut_pending = True
 
     def forget(self, dropped: list[Segment]) -> None:
-        """Their files are about to go."""
+        """Stop tracking segments whose files are about to be removed."""
         for old in dropped:
             self._dirty.pop(old.path, None)
         self._unsaved = [unsaved for unsaved in self._unsaved if unsaved.segment not in dropped]
@@ -164,9 +191,11 @@ class Durability:
         return Sync(paths, last.end, self._cuts, self._removals, self._marks, list(self._unsaved))
 
     def may_miss_files(self, sync: Sync) -> bool:
+        """Return whether a path in the plan may have been removed since it was planned."""
         return sync.removals != self._removals
 
     def finish(self, sync: Sync) -> None:
+        """Record that every path in the plan was synced."""
         if sync.cuts != self._cuts:
             return
         self.cut_pending = False
@@ -182,7 +211,7 @@ class Durability:
 
     def _save(self, unsaved: _Unsaved) -> None:
         segment, state = unsaved
-        if segment.index:  # Otherwise its file is already up to date.
+        if segment.index:  # An index that is not in memory is already up to date on disk.
             checkpoint.save_index(segment, state.end, segment.index)
         checkpoint.save(segment, state)
         if self.is_saved(segment):

@@ -8,7 +8,12 @@ INTERVAL_BYTES = 16 * 1024
 
 
 class Index:
-    """Each entry is a batch with records: its offset, its byte, and the newest time before it."""
+    """Finds a byte position in a segment from an offset or a timestamp.
+
+    Each entry is for one batch other than an epoch marker. It has the batch's base offset, its byte
+    position, and the newest timestamp before it. `due_at` is the byte position from which the next
+    entry is due.
+    """
 
     __slots__ = ("due_at", "offsets", "places", "timestamps")
 
@@ -32,11 +37,11 @@ class Index:
         self.due_at = at + INTERVAL_BYTES
 
     def before_offset(self, offset: int) -> tuple[int, int] | None:
-        """The offset and byte of the last entry at or before `offset`."""
+        """Return the offset and byte position of the last entry at or before `offset`."""
         return self._entry(bisect_right(self.offsets, offset) - 1)
 
     def before_time(self, timestamp: int) -> tuple[int, int] | None:
-        """The last entry before which every record is older than `timestamp`."""
+        """Return the last entry before which every record is older than `timestamp`."""
         return self._entry(bisect_left(self.timestamps, timestamp) - 1)
 
     def _entry(self, number: int) -> tuple[int, int] | None:

@@ -1,4 +1,4 @@
-"""Reading a data directory offline, every byte, without changing any."""
+"""Reads every byte of a stopped node's logs, and changes nothing. `tinylog dump` uses it."""
 
 from collections.abc import Generator, Iterator
 from pathlib import Path
@@ -37,15 +37,15 @@ def stored_logs(disk: Disk, root: Path) -> list[StoredLog]:
 
 
 def contents(disk: Disk, directory: str) -> Iterator[StoredBatch | Finding]:
-    """Every sound batch of a log, markers included, and whatever else is there, in order."""
+    """Yield a log's valid batches, epoch markers included, and a finding for anything else."""
     try:
         names = disk.names(directory)
         bases = list(segment_bases(names, (".log", checkpoint.STATE)))
-        # None after damage, when it is not known where the log has got to.
+        # This is None after damage that leaves the position unknown.
         end: Position | None = log_start_snapshot.load(disk, directory, names).start
         for base in bases:
             if end and base < end.offset:
-                continue  # Left by retention or compaction; the next start removes it.
+                continue  # Retention or compaction left this file. The next start removes it.
             segment = Segment(disk, directory, Position(0, base))
             if end and end.offset != base:
                 text = f"{_name(segment)} starts at offset {base}, and should start at {end.offset}"

@@ -1,7 +1,8 @@
 """One replica's log: append, read and truncate. Ranges are half-open.
 
-No byte is handed out unchecked: bad bytes become holes (see `damage`). Any OSError that escapes
-means that the replica must stop; a full disk is a StorageError, and changes nothing.
+Every batch is checked before it is returned, and bad bytes become holes, which `damage` repairs. If
+an OSError escapes, the replica must stop. A full disk raises StorageError instead, and changes
+nothing.
 """
 
 import contextlib
@@ -38,23 +39,38 @@ _RECENT_PLACES_MAX = 64
 
 
 class Log:
+    """One replica of a partition, stored as a list of segment files.
+
+    A leader calls `begin_epoch` and `append`. A follower calls `extend` and `truncate`. Clients
+    read through `read_to_high_watermark`, and other replicas through `read_from`. The log keeps its
+    epochs, indexes and producer state in step with its bytes. It does not decide what is committed:
+    its owner sets `high_watermark`.
+
+    A new `Log` is empty. `recovery.recover` opens one that is already on disk.
+    """
+
     def __init__(self, disk: Disk, directory: str) -> None:
         self.disk = disk
         self.directory = directory
         self.segment_bytes = 128 << 20
+        # It is never empty, and each segment starts where the one before it ends. `durability`
+        # shares this list, so change it only in place.
         self.segments: list[Segment] = []
         self.durability = Durability(disk, directory, self.segments, self._describe_last_segment)
-        self.log_end_slot: Slot | None = None
+        self.log_end_slot: Slot | None = None  # This log's slot in the log-end page.
         self.now_ms = 0
-        self.garbage: list[str] = []  # Files for its owner to remove, off the event loop.
-        self.revision = 0  # Rises whenever anything but an append changes the segments.
-        # Readers nearly always continue where an append or a read ended.
+        self.garbage: list[str] = []  # Files that the log's owner must remove, off the event loop.
+        self.revision = 0  # It rises whenever anything but an append changes the segments.
+        # The segment and byte position of recent log positions. Readers nearly always continue
+        # where an append or a read ended, so this saves a search of the index.
         self._recent_places: dict[Position, tuple[Segment, int]] = {}
         self._last_indexed: Segment | None = None
         self.start_at(LogStartSnapshot())
 
     def start_at(self, start: LogStartSnapshot) -> None:
+        """Reset the state in memory to that of an empty log that begins at `start`."""
         self.segments[:] = [Segment(self.disk, self.directory, start.start)]
+        # `end` is the end of the last segment, and `high_watermark` is never past it.
         self.end = self.high_watermark = start.start
         self.epochs = Epochs()
         self.epochs.start_at(start.start)
@@ -66,7 +82,7 @@ class Log:
         self.on_segments_changed()
 
     def on_segments_changed(self) -> None:
-        """Call after changing the segments other than by appending."""
+        """Recompute what is derived from the segments. Call it after any change but an append."""
         invariant(self.end == self.segments[-1].end, "a log ends where its last segment ends")
         self.revision += 1
         self.damaged = bool(self.holes)
@@ -90,7 +106,10 @@ class Log:
         self.on_segments_changed()
 
     def set_time(self, now_ms: int) -> None:
-        """New records count as written now. An earlier reading may be from before a long pause."""
+        """Set the clock, and give the records appended since the last call this write time.
+
+        An append does not use the previous reading, which may be from before a long pause.
+        """
         self.now_ms = now_ms
         for segment in self.segments:
             if segment.written_at is None:
@@ -103,7 +122,7 @@ class Log:
 
     @property
     def open_for_ms(self) -> int:
-        """Roughly how long the last segment has had records."""
+        """Roughly how long ago the last segment got its first record."""
         last = self.segments[-1]
         if last.end.offset == last.start.offset:
             return 0
@@ -112,23 +131,25 @@ class Log:
         return self.now_ms - self._opened_at
 
     def discard(self, segments: list[Segment]) -> None:
+        """Take the segments' files out of use. The owner removes those that end up in `garbage`."""
         self.durability.forget(segments)
         for segment in segments:
             checkpoint.remove(segment)
             if self.disk.size(segment.path):
-                with contextlib.suppress(OSError):  # A new name can need room, too.
+                with contextlib.suppress(OSError):  # On a full disk, even a rename can fail.
                     garbage = f"{segment.stem}.{self.revision}{DELETED}"
                     self.disk.rename(segment.path, garbage)
                     self.garbage.append(garbage)
             self.disk.remove(segment.path)
 
     def begin_epoch(self, epoch: int) -> None:
+        """Append the epoch marker that opens `epoch`."""
         invariant(epoch > self.end.epoch, "an epoch must be newer than the log")
         marker = epoch_marker(self.end.offset, epoch, self.end.epoch)
         self.extend(marker, [read_header(marker)], Position(epoch, self.end.offset))
 
     def append(self, batch: memoryview) -> None:
-        """Give a producer's checked batch the next offsets, in place, and store it."""
+        """Write the next offset and the epoch into a producer's checked batch, and store it."""
         epoch, offset = self.end
         stamp(batch, offset, epoch)
         header = read_header(batch)
@@ -156,14 +177,14 @@ class Log:
         if not segment.size:
             self.durability.mark_dirty(self.directory)
         self._remember(self.end, segment, segment.size)
-        if end.offset > self.end.offset:  # A marker must not make old records young.
+        if end.offset > self.end.offset:  # An epoch marker must not reset the age of old records.
             segment.written_at = None
         self.account_for(headers, end)
         if self.log_end_slot:
             self.log_end_slot.note(end)
 
     def account_for(self, headers: list[Header], end: Position) -> None:
-        """Take note of batches that have joined the end of the last segment's file."""
+        """Update the state in memory for batches just added to the last segment's file."""
         segment = self.segments[-1]
         index = segment.index or self.index_of(segment)
         at = segment.size
@@ -183,7 +204,7 @@ class Log:
         segment.end = self.end = end
 
     def roll(self) -> None:
-        """Begin a new segment, unless it would have the name of the last."""
+        """Begin a new segment, unless the last has no offsets: the two would have the same name."""
         if self.end.offset > self.segments[-1].start.offset:
             self.durability.seal(self.segments[-1])
             self.segments.append(Segment(self.disk, self.directory, self.end))
@@ -196,7 +217,7 @@ class Log:
         return checkpoint.describe(segment, markers, self.high_watermark, producers)
 
     def epoch_end(self, epoch: int) -> Position:
-        """The largest epoch here that is not above `epoch`, and where it ends."""
+        """Return the log's largest epoch that is not above `epoch`, and that epoch's end offset."""
         if epoch >= self.end.epoch:
             return self.end
         own, following = self.epochs.at_most(epoch), self.epochs.after(epoch)
@@ -205,15 +226,15 @@ class Log:
         return Position(min(epoch, self.start.epoch), self.start.offset)
 
     def contains(self, position: Position) -> bool:
-        """Whether this log passes through `position`, in the part of it that is still here."""
+        """Return whether the log passes through `position`, between its start and its end."""
         end = self.epoch_end(position.epoch)
         return end.epoch == position.epoch and self.segments[0].start <= position <= end
 
     def truncate(self, limit: Position) -> None:
-        """Drop batches of later epochs than `limit`, or past its offset.
+        """Drop the batches that have a later epoch than `limit`, or lie past its offset.
 
-        Markers up to its epoch stay, even at the cut: the leader may share them, and without them
-        this log would look older than it is in an election.
+        Epoch markers up to its epoch stay, even at the offset of the cut. The leader may have them
+        too, and without them this log would look older than it is in an election.
         """
         epoch, offset = self.epoch_end(limit.epoch)
         if limit.offset < offset:
@@ -263,19 +284,24 @@ class Log:
                     self.producers.add(found)
 
     def read_from(self, position: Position, max_bytes: int) -> Run:
-        """What follows `position`, markers included, for another replica."""
+        """Return the batches after `position`, epoch markers included, for another replica."""
         if position == self.end:
             return Run(memoryview(b""), [], position)
         segment, at, found = self.locate(position)
         run = self._read(segment, at, found, max_bytes)
-        if found != position:  # Only a gap can span what were separate batches.
+        # The position is inside a batch. Only a gap can span what were separate batches, so return
+        # the rest of that gap.
+        if found != position:
             rest = gap(position.offset, run.headers[0].end_offset, position.epoch)
             return sound_run(memoryview(rest), position)
         self._remember(run.end, segment, at + len(run.data))
         return run
 
     def read_to_high_watermark(self, offset: int, max_bytes: int) -> Buffer:
-        """Whole batches for a client, from the one that holds `offset`, and never a marker."""
+        """Return whole batches for a client, from the one that contains `offset`.
+
+        The result never includes an epoch marker.
+        """
         limit = self.high_watermark.offset
         if offset >= limit:
             return b""
@@ -288,13 +314,13 @@ class Log:
                 break
             size += header.size
             last = header
-        if not size:  # Offsets that were given up; clients do not expect the padding.
+        if not size:  # These offsets were given up. Clients do not expect a gap's padding.
             return gap(position.offset, run.headers[0].end_offset, position.epoch)
         self._remember(Position(last.epoch, last.end_offset), segment, at + size)
         return run.data[:size]
 
     def first_batch_since(self, timestamp: int, from_offset: int = 0) -> int | None:
-        """The offset of the first batch that has a record at least as new as `timestamp`."""
+        """Return the offset of the first batch with a record at least as new as `timestamp`."""
         for segment in self.segments:
             if segment.end.offset <= from_offset or (
                 segment.newest < timestamp and not segment.holes
@@ -306,7 +332,7 @@ class Log:
             for _, found in self.walk(segment, at, position, 2 * INTERVAL_BYTES):
                 if isinstance(found, Hole):
                     if found.end.offset > from_offset:
-                        return found.start.offset  # It may be in there; reading will say so.
+                        return found.start.offset  # The hole may have it. Reading it reports that.
                 elif found.end_offset > from_offset and found.max_timestamp >= max(timestamp, 0):
                     return found.base_offset
         return None
@@ -346,6 +372,7 @@ class Log:
     def walk(
         self, segment: Segment, at: int, position: Position, step_bytes: int = SCAN_BYTES
     ) -> Iterator[tuple[int, Header | Hole]]:
+        """Yield each batch header or hole from byte `at` on, with its byte position."""
         while at < segment.size:
             found = self.read_or_hole(segment, at, position, step_bytes)
             if isinstance(found, Hole):
@@ -358,7 +385,10 @@ class Log:
             position = found.end
 
     def locate(self, position: Position) -> tuple[Segment, int, Position]:
-        """The byte that follows `position`, or the start of the batch or hole it falls inside."""
+        """Return the segment and the byte that follow `position`, and the position at that byte.
+
+        If `position` is inside a batch or a hole, the result is the start of that batch or hole.
+        """
         if position == self.end:
             return self.segments[-1], self.segments[-1].size, position
         place = self._recent_places.get(position)

@@ -1,7 +1,8 @@
-"""A page of memory that outlives the process but not the machine.
+"""The log-end page: shared memory that survives a crash of the process, but not a reboot.
 
-Each log notes its end here before anyone hears of it. After a crash, a page that is still there
-shows that the kernel kept running, so a log that reaches its noted end has lost nothing.
+Each log notes its end here before it tells anyone of that end. If the page is still there after a
+crash, the kernel kept running. A log that reaches its noted end has then lost nothing, even if it
+was never synced.
 """
 
 import mmap
@@ -9,17 +10,19 @@ import mmap
 from tinylog_raft.storage.position import Position
 
 SLOTS = 16_384
-_WORDS = 3  # Partition id, epoch, offset. The first slot holds the start that owns the page.
+# A slot has a partition id, an epoch and an offset. The first slot instead has the number of the
+# start that owns the page.
+_WORDS = 3
 PAGE_BYTES = (SLOTS + 1) * _WORDS * 8
 
-# Noted for a log whose disk failed: the kernel may be showing bytes that it never wrote.
+# This is noted for a log whose disk failed. The kernel may then show bytes that it never wrote.
 FAILED = Position(-1, -1)
 
 Page = mmap.mmap | bytearray
 
 
 def read_page(page: Page, start: int) -> dict[int, Position] | None:
-    """The noted ends, if the page was left by this start of the directory."""
+    """Return each log's noted end, or None unless the given start of the node left the page."""
     words = memoryview(page).cast("q")
     if start == 0 or words[0] != start:
         return None
@@ -28,6 +31,8 @@ def read_page(page: Page, start: int) -> dict[int, Position] | None:
 
 
 class Slot:
+    """The place in the page where one log notes its end."""
+
     __slots__ = ("_at", "_words")
 
     def __init__(self, words: memoryview, at: int) -> None:
@@ -39,6 +44,8 @@ class Slot:
 
 
 class LogEndPage:
+    """Clears the page for a new start of the node, and gives each log a slot."""
+
     def __init__(self, page: Page, start: int) -> None:
         page[:] = bytes(len(page))
         self._words = memoryview(page).cast("q")
@@ -47,7 +54,10 @@ class LogEndPage:
         self._free: list[int] = []
 
     def watch(self, partition_id: int, position: Position) -> Slot | None:
-        """None when the page is full; that log is then only trusted less."""
+        """Give the log a slot, and note its end there.
+
+        Return None if the page is full. Recovery then treats a crash as a power loss for that log.
+        """
         at = self._taken.get(partition_id)
         if at is None:
             if len(self._taken) == SLOTS:
@@ -56,7 +66,8 @@ class LogEndPage:
             self._taken[partition_id] = at
         slot = Slot(self._words, at)
         slot.note(position)
-        self._words[at] = partition_id  # Last, so that a crash cannot leave half a claim.
+        # Write the id last, so that a crash cannot leave a slot with an id but no end.
+        self._words[at] = partition_id
         return slot
 
     def forget(self, partition_id: int) -> None:

@@ -1,4 +1,4 @@
-"""Where a log starts, once retention has taken its beginning, and what it knew by then."""
+"""The log start snapshot: where a log starts after retention, and its producer state there."""
 
 import msgspec
 
@@ -8,7 +8,7 @@ from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.producers import BatchMetadata
 from tinylog_raft.storage.segment import Segment, segment_bases
 
-NAME = "base"
+NAME = "base"  # The name of the file.
 
 
 class LogStartSnapshot(msgspec.Struct, frozen=True):
@@ -21,7 +21,8 @@ def load(disk: Disk, directory: str, names: list[str]) -> LogStartSnapshot:
         return LogStartSnapshot()
     if saved := checked_file.load(disk, f"{directory}/{NAME}", LogStartSnapshot):
         return saved
-    # Torn, damaged, or left empty on a full disk. That it exists shows that nothing is missing.
+    # The file is torn, damaged, or was emptied on a full disk. Its existence still shows that the
+    # earlier segments were removed on purpose, so the first segment gives the start.
     first = next(segment_bases(names, (".log", checkpoint.STATE)), 0)
     return LogStartSnapshot(
         checkpoint.stated_start(Segment(disk, directory, Position(0, first))) or START

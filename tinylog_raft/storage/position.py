@@ -1,4 +1,4 @@
-"""Where a log ends, and the rule for what may come next."""
+"""Positions in a log, and the rule for which batch may follow a position."""
 
 from typing import NamedTuple
 
@@ -8,8 +8,8 @@ from tinylog_raft.records.batch import Header
 class Position(NamedTuple):
     """The last epoch of a log and its end offset.
 
-    An epoch has one leader, who never truncates, so two logs that both pass through a position
-    are the same up to it.
+    An epoch has one leader, which never truncates. So two logs that both pass through a position
+    are identical up to it.
     """
 
     epoch: int
@@ -20,15 +20,15 @@ START = Position(0, 0)
 
 
 def position_before(header: Header) -> Position:
-    """Where a log has to end for this batch to come next."""
+    """Return where a log has to end for this batch to come next."""
     epoch = header.base_timestamp if header.is_epoch_marker else header.epoch
     return Position(epoch, header.base_offset)
 
 
 def position_after(header: Header, position: Position) -> Position | None:
-    """Where this batch takes a log that ends at `position`; None if it does not belong there.
+    """Return the log's end after appending this batch at `position`, or None if it does not fit.
 
-    This is what checks a batch's offset and epoch, which its checksum does not cover.
+    This is the check of a batch's offset and epoch, which its checksum does not cover.
     """
     epoch, offset = position
     if header.base_offset != offset:

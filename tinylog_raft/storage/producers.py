@@ -1,4 +1,4 @@
-"""What a log remembers of idempotent producers, so that a retry is not stored twice."""
+"""The state of idempotent producers, by which a log avoids storing a retry twice."""
 
 from bisect import insort
 from typing import NamedTuple
@@ -7,7 +7,7 @@ from tinylog_raft.errors import OutOfSequenceError, StaleProducerError, UnknownP
 from tinylog_raft.records.batch import SEQUENCE_MASK, Header
 
 IN_FLIGHT_MAX = 5  # Kafka clients retry at most their last five batches.
-REMEMBERED = 2 * IN_FLIGHT_MAX  # The spare five let most truncations skip a scan of the log.
+REMEMBERED = 2 * IN_FLIGHT_MAX  # With five extra, most truncations need no scan of the log.
 PRODUCERS_MAX = 4096
 
 
@@ -19,13 +19,20 @@ class BatchMetadata(NamedTuple):
 
 
 class ProducerState:
+    """The last few batches of each idempotent producer that wrote to one log."""
+
     __slots__ = ("batches",)
 
     def __init__(self, batches: dict[int, list[BatchMetadata]] | None = None) -> None:
-        self.batches = batches or {}  # The producer that wrote last comes last.
+        # Each producer id maps to at most REMEMBERED batches, in offset order. The producer that
+        # wrote most recently comes last.
+        self.batches = batches or {}
 
     def find_duplicate(self, header: Header) -> BatchMetadata | None:
-        """The batch that this one repeats, or None if it is the next. Any other is refused."""
+        """Return the stored batch that this one repeats, or None if it is the producer's next.
+
+        Any other batch raises an error.
+        """
         history = self.batches.get(header.producer_id)
         expected = 0
         if history:
@@ -48,7 +55,7 @@ class ProducerState:
             return None
         if not history and len(self.batches) >= PRODUCERS_MAX:
             raise UnknownProducerError(f"producer {header.producer_id} was idle and is forgotten")
-        # Taking it would put it ahead of an earlier batch that is about to be retried.
+        # Accepting it would put it ahead of an earlier batch that is about to be retried.
         raise OutOfSequenceError(
             f"producer {header.producer_id} sent sequence {header.base_sequence}, not {expected}"
         )
@@ -67,7 +74,7 @@ class ProducerState:
         self.batches[header.producer_id] = history
         if not history or history[-1] < stored:
             history.append(stored)
-        elif stored not in history:  # A mended batch arrives out of order.
+        elif stored not in history:  # A repaired batch arrives out of order.
             insort(history, stored)
         if len(history) > REMEMBERED:
             del history[0]
@@ -80,7 +87,10 @@ class ProducerState:
         return {producer_id: history for producer_id, history in older.items() if history}
 
     def cut(self, offset: int) -> bool:
-        """Forget batches from `offset` on. False if too few remain, so the log must be read."""
+        """Forget the batches from `offset` on.
+
+        Return False if too few remain. The caller must then rebuild the state from the log.
+        """
         for producer_id, history in list(self.batches.items()):
             if history[-1].base_offset < offset:
                 continue

@@ -1,14 +1,15 @@
-"""Opening a log after any kind of stop, and deciding whether it may have lost something.
+"""Opens a log after any kind of stop, and decides whether it may have lost records.
 
-Segments are read from their last checkpoint. Bad bytes found there are one of three things:
+Each segment is read from its last checkpoint on. Bad bytes found there are one of three things:
 
-| What they are                               | Meaning                 | What is done         |
-|---------------------------------------------|-------------------------|----------------------|
-| part of a last batch                        | a torn write            | cut off              |
-| known offsets of one epoch, or a marker     | damage                  | a hole, or rewritten |
-| anything else                               | damage, or a lost write | set aside, then cut  |
+| What they are                                  | Meaning                 | What is done         |
+|------------------------------------------------|-------------------------|----------------------|
+| part of a last batch                           | a torn write            | cut off              |
+| known offsets of one epoch, or an epoch marker | damage                  | a hole, or rewritten |
+| anything else                                  | damage, or a lost write | set aside, then cut  |
 
-Their offsets are known from the next sound batch, the next segment, or the noted end.
+Their offsets are known from the next valid batch, the next segment, or the log end that was noted
+at a clean stop or in the log-end page.
 """
 
 from itertools import pairwise
@@ -25,35 +26,43 @@ from tinylog_raft.storage.search import Resumption, is_partial, is_torn, resumpt
 from tinylog_raft.storage.segment import DELETED, DRAFT, SCAN_BYTES, Hole, Segment, segment_bases
 
 _SECTOR_BYTES = 512
-_TRAILING_ZEROS_MAX = 3  # A sound batch often ends in a few.
+_TRAILING_ZEROS_MAX = 3  # A valid batch often ends in a few zeros.
 
 
 class Recovered(NamedTuple):
     log: Log
-    suspicion: str | None  # Why it may lack something that it acknowledged.
+    suspicion: str | None  # Why the log may lack records that it acknowledged, if it may.
 
 
 def recover(disk: Disk, directory: str, noted: Position | None) -> Recovered:
-    """`noted` is the log's end according to a clean stop or the witness page, if either knows."""
+    """Open a log. `noted` is its end according to a clean stop or the log-end page, if known."""
     return _Recovery(Log(disk, directory), noted).run()
 
 
 class _Recovery:
+    """One run of recovery over one log.
+
+    It loads each checkpoint, scans the bytes after it, decides whether the log is suspect, and
+    syncs what it scanned.
+    """
+
     def __init__(self, log: Log, noted: Position | None) -> None:
         self.log = log
         self.disk = log.disk
         self.noted = noted
         self.suspicion: str | None = None
-        self.scanned: list[tuple[Segment, int]] = []
+        self.scanned: list[tuple[Segment, int]] = []  # Each with the byte where its scan began.
 
     def run(self) -> Recovered:
         log = self.log
         names = self.disk.names(log.directory)
         log.durability.has_synced_flag = SYNCED_FLAG in names
-        # After a failed sync the kernel calls pages clean that it never wrote. With no witness
-        # page nothing tells of one, and a log that is trusted to be synced cannot risk it.
+        # After a failed sync, the kernel marks pages clean that it never wrote, so the scanned
+        # bytes must be written again. Without a log-end page, nothing shows whether a sync failed,
+        # and a log with the synced flag cannot take that risk.
         rewrite = self.noted == FAILED or (self.noted is None and log.durability.has_synced_flag)
-        # A crash may have left these only in the cache, and they are about to justify removals.
+        # The snapshot and the directory decide which files are removed below. Sync them first,
+        # since a crash may have left them only in the page cache.
         if log_start_snapshot.NAME in names:
             self.disk.sync(f"{log.directory}/{log_start_snapshot.NAME}")
         self.disk.sync(log.directory)
@@ -64,7 +73,7 @@ class _Recovery:
         unreached = list(segment_bases(names, (".log", checkpoint.STATE)))
         saved = None
         while unreached and unreached[0] <= log.end.offset:
-            if unreached[0] < log.end.offset:  # Left by retention, or merged by compaction.
+            if unreached[0] < log.end.offset:  # Retention or compaction left this file.
                 log.discard([self._segment(unreached.pop(0))])
                 continue
             if unreached.pop(0) != log.segments[-1].start.offset:
@@ -83,7 +92,8 @@ class _Recovery:
         self._judge()
         self._set_aside_segments(unreached)
         self._sync(rewrite=rewrite)
-        for hole in log.holes:  # A checkpoint still lists the holes that were mended after it.
+        # A checkpoint still lists holes that were repaired after it was saved. Read them again.
+        for hole in log.holes:
             segment, at, _ = log.locate(hole.start)
             damage.mend(log, hole.start, segment.rest(at, hole.end_at))
         if log.damaged:
@@ -91,7 +101,8 @@ class _Recovery:
         return Recovered(log, self.suspicion)
 
     def _suspect(self, reason: str) -> None:
-        # First, so that a crash after the evidence is cut away cannot restore trust.
+        # Remove the flag first. Otherwise a crash after the bad bytes are cut off would leave a log
+        # that looks trustworthy.
         self.log.durability.remove_synced_flag()
         self.suspicion = self.suspicion or reason
 
@@ -113,7 +124,7 @@ class _Recovery:
         log.epochs.markers += saved.markers
         for hole in saved.holes:
             log.add_hole(segment, hole)
-        if shrunk:  # Later segments are worth keeping, so what is missing becomes a hole.
+        if shrunk:  # Later segments are worth keeping, so the missing part becomes a hole.
             self.disk.truncate(segment.path, saved.size)
             for _ in log.walk(segment, 0, segment.start):
                 pass
@@ -143,7 +154,7 @@ class _Recovery:
         return Segment(self.disk, self.log.directory, Position(0, offset))
 
     def _bridge(self, segment: Segment, rest: memoryview, known_end: Position | None) -> bool:
-        """Get past bad bytes, if it is certain which offsets and epoch they held."""
+        """Step over bad bytes and return True, if their offsets and epoch are certain."""
         log, start, at = self.log, self.log.end, segment.size
         found = resumption(rest, start, known_end)
         if found is None and known_end and not is_partial(rest, start):
@@ -159,7 +170,9 @@ class _Recovery:
         if end.epoch != start.epoch or end.offset <= start.offset:
             return False
         if self.noted in (None, FAILED) and _has_unwritten_sector(rest[:size], at, start):
-            return False  # Unsynced writes reach the disk in any order; this is where they stop.
+            # Unsynced writes reach the disk in any order, so this may be where a power loss ended
+            # the log.
+            return False
         log.index_of(segment)
         log.add_hole(segment, Hole(at, at + size, start, end))
         segment.size += size
@@ -173,6 +186,7 @@ class _Recovery:
         self.disk.truncate(segment.path, segment.size)
 
     def _judge(self) -> None:
+        """Mark the log suspect unless there is evidence that it has all that it acknowledged."""
         log = self.log
         if self.noted == FAILED:
             self._suspect("its disk failed")
@@ -204,13 +218,13 @@ class _Recovery:
             log.durability.mark_dirty(segment.path)
         last = log.segments[-1].path
         if last.rpartition("/")[2] in self.disk.names(log.directory):
-            log.durability.mark_dirty(last)  # Even if empty: a cut may have made it so.
+            log.durability.mark_dirty(last)  # Sync it even if empty: a cut may have emptied it.
         log.durability.mark_dirty(log.directory)
         log.durability.sync_now()
 
 
 def _has_unwritten_sector(bad: memoryview, at: int, start: Position) -> bool:
-    """Whether their share of some sector is all zeros, and a sound batch's would not be."""
+    """Return whether some sector has only zeros where a valid batch would have other bytes."""
     edges = [0, *range(_SECTOR_BYTES - at % _SECTOR_BYTES, len(bad), _SECTOR_BYTES), len(bad)]
     first, *others = (bad[begin:end] for begin, end in pairwise(edges))
     if not any(first) and not start.offset.to_bytes(8).startswith(first):

@@ -1,4 +1,4 @@
-"""Dropping the beginning of a log, a whole segment at a time."""
+"""Retention: drops the beginning of a log, a whole segment at a time."""
 
 from tinylog_raft.errors import StorageError
 from tinylog_raft.storage import checked_file, checkpoint, log_start_snapshot
@@ -11,9 +11,9 @@ _SEGMENTS_AT_ONCE = 32
 
 
 def expired_until(log: Log, max_age_ms: int | None, max_bytes: int | None) -> int:
-    """The offset before which every record is too old, or not needed to keep `max_bytes`.
+    """Return the offset before which every record is too old, or not needed to keep `max_bytes`.
 
-    Age counts from when this node stored a record, since a producer's clock can say anything.
+    Age counts from when this node stored a record, since a producer's clock may be wrong.
     """
     offset = log.start_offset
     remaining = sum(segment.size for segment in log.segments)
@@ -28,6 +28,7 @@ def expired_until(log: Log, max_age_ms: int | None, max_bytes: int | None) -> in
 
 
 def base_of(log: Log, first: Segment) -> LogStartSnapshot:
+    """Return the log start snapshot that the log would have if it began with `first`."""
     return LogStartSnapshot(first.start, log.producers.before(first.start.offset))
 
 
@@ -48,7 +49,8 @@ def drop_before(log: Log, offset: int) -> None:
         return
     first = log.segments[count]
     if not _save_snapshot(log, base_of(log, first)):
-        # Then only one: a power loss could undo an earlier removal, and leave a break in the log.
+        # With no snapshot saved, drop only one segment. If several were removed, a power loss could
+        # undo an earlier removal but not a later one, and leave a break in the log.
         count, first = 1, log.segments[1]
         if checkpoint.stated_start(first) != first.start:
             return
@@ -58,11 +60,12 @@ def drop_before(log: Log, offset: int) -> None:
     log.epochs.start_at(first.start)
     log.on_segments_changed()
     if not first.size:
-        log.durability.checkpoint()  # A second witness of where an empty log starts.
+        # An empty log has no batch to show where it starts, so record that in a second file.
+        log.durability.checkpoint()
 
 
 def reset(log: Log, snapshot: LogStartSnapshot) -> None:
-    """Drop everything, to go on from the leader's base."""
+    """Drop the whole log, and begin again from the leader's log start snapshot."""
     if log.log_end_slot:
         log.log_end_slot.note(START)
     log.durability.remove_synced_flag()
@@ -79,7 +82,10 @@ def reset(log: Log, snapshot: LogStartSnapshot) -> None:
 
 
 def _save_snapshot(log: Log, snapshot: LogStartSnapshot) -> bool:
-    """On a full disk the file is emptied instead, so that retention can still make room."""
+    """Save and sync the log start snapshot.
+
+    On a full disk, empty the file instead and return False, so that retention can still free space.
+    """
     path = f"{log.directory}/{log_start_snapshot.NAME}"
     try:
         checked_file.save(log.disk, path, snapshot)
@@ -92,7 +98,7 @@ def _save_snapshot(log: Log, snapshot: LogStartSnapshot) -> bool:
             log.disk.truncate(path, 0)
         except OSError as again:
             raise StorageError("the disk is full") from again
-        log.durability.sync_now()  # The first segment has to state the start instead.
+        log.durability.sync_now()  # Recovery must get the start from the first segment instead.
     log.disk.sync(path)
     log.disk.sync(log.directory)
     return is_saved

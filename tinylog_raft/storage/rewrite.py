@@ -1,4 +1,4 @@
-"""Replacing segments with one that covers the same offsets in other bytes."""
+"""Replaces segments with one that covers the same offsets, for compaction and for repair."""
 
 from tinylog_raft.records.batch import Buffer, Header
 from tinylog_raft.storage import checkpoint
@@ -8,7 +8,7 @@ from tinylog_raft.storage.segment import DRAFT, SCAN_BYTES, Segment
 
 
 class Draft:
-    """The new segment, in a file that a start ignores until `replace` has renamed it."""
+    """A new segment, written to a file that recovery ignores until `replace` has renamed it."""
 
     def __init__(self, log: Log, first: Segment) -> None:
         self.segment = Segment(log.disk, log.directory, first.start)
@@ -47,20 +47,21 @@ class Draft:
         self._unwritten = bytearray()
 
     def replace(self, olds: list[Segment]) -> None:
-        """The draft must be synced, and so must the segments that it replaces."""
+        """Put the draft in place of `olds`. The caller must have synced the draft and `olds`."""
         log, new = self._log, self.segment
         new.end, new.written_at = olds[-1].end, olds[-1].written_at
         saved = checkpoint.load(olds[-1])
         for old in olds:
             checkpoint.remove(old)
-        log.disk.sync(log.directory)  # An old checkpoint must never meet the new bytes.
+        # A power loss must not pair an old checkpoint with the new bytes.
+        log.disk.sync(log.directory)
         log.disk.rename(self.path, new.path)
         number = log.segments.index(olds[0])
         log.segments[number : number + len(olds)] = [new]
         log.epochs.replace(olds[0].start.epoch, new.end.epoch, self.markers)
         log.on_segments_changed()
         log.disk.sync(log.directory)
-        log.discard(olds[1:])  # After a crash here, a start sees that `new` covers them.
+        log.discard(olds[1:])  # After a crash here, recovery sees that `new` covers them.
         if new.index:
             checkpoint.save_index(new, new.end, new.index)
             new.index = None

@@ -8,7 +8,10 @@ _BATCH_COST_BYTES = 1024
 
 
 def check_from(log: Log, position: Position, max_bytes: int) -> tuple[Position | None, int]:
-    """Check some bytes. Returns where to go on, None at the end, and the work done, in bytes."""
+    """Check about `max_bytes` of the log.
+
+    Return the position to resume from, which is None at the end, and the work done, in bytes.
+    """
     if not log.contains(position):
         position = log.start
     if position == log.end:

@@ -1,7 +1,8 @@
-"""Finding where a log goes on after bad bytes.
+"""Finds where a log resumes after bad bytes.
 
-A sound checksum is not enough. It leaves out offset and epoch, and a record's value may itself be
-a batch. So a find has to agree with what comes before it and after it.
+A valid checksum is not enough to identify a batch. The checksum does not cover the offset and the
+epoch, and a record's value may itself contain a batch. So a candidate must also agree with what
+comes before it and after it.
 """
 
 import re
@@ -20,6 +21,8 @@ _OFFSET_BYTES = 8
 
 
 class Resumption(NamedTuple):
+    """The byte at which valid batches resume, and the log's position there."""
+
     at: int
     position: Position
 
@@ -27,7 +30,7 @@ class Resumption(NamedTuple):
 def resumption(
     data: memoryview, position: Position, known_end: Position | None = None
 ) -> Resumption | None:
-    """The first real batch after the bad bytes that `data` starts with, at `position`."""
+    """Find the first real batch after the bad bytes that begin `data`, at `position`."""
     finds: list[tuple[Resumption, Run]] = []
     for found, run in _runs(data, position):
         if known_end and found.position > known_end:
@@ -54,20 +57,20 @@ def find_hole(segment: Segment, at: int, position: Position, marker: EpochMarker
 
 
 def is_partial(data: memoryview, position: Position) -> bool:
-    """Whether these last bytes of a file are the start of a batch, and no more."""
+    """Return whether these last bytes of a file are the start of a batch, and nothing more."""
     if len(data) < HEADER_BYTES:
         return True
     header = read_header(data)
     return (
         _has_fitting_header(data, position)
         and header.size > len(data)
-        and not _is_one_batch(data)  # With a damaged length, it would pass for part of one.
+        and not _is_one_batch(data)  # A whole batch with a damaged length can look partial.
         and resumption(data, position) is None
     )
 
 
 def is_torn(data: memoryview, position: Position) -> bool:
-    """Whether these last bytes of a file look like an append that never finished."""
+    """Return whether these last bytes of a file look like an append that never finished."""
     return not any(data) or is_partial(data, position)
 
 
@@ -86,20 +89,21 @@ def _runs(data: memoryview, position: Position) -> Iterator[tuple[Resumption, Ru
         start = position_before(header)
         run = sound_run(data[at : at + header.size + SCAN_BYTES], start)
         is_later = start > position and start.offset >= position.offset
-        # Inside the bad batch's stated length, believe a find only if that length is the damage.
+        # A candidate within the bad batch's stated length may be a record's value. Accept it only
+        # if the length is what was damaged.
         if run.headers and is_later and (at >= inside_until or _is_one_batch(data[:at])):
             yield Resumption(at, start), run
         at += len(run.data) or header.size
 
 
 def _may_precede(earlier: Resumption, run: Run, later: Resumption) -> bool:
-    # Of two neighbours that disagree, either may have the damaged offset.
+    # If two adjacent batches disagree, either of them may have the damaged offset.
     is_doubtful = len(run.headers) == 1 and earlier.at + len(run.data) == later.at
     return run.end < later.position and not is_doubtful
 
 
 def _goes_on(rest: memoryview, position: Position) -> bool:
-    """Whether the file ends here, or its next batch, sound or not, says that it belongs here."""
+    """Return whether the file ends here, or its next batch, even if damaged, follows `position`."""
     if len(rest) >= HEADER_BYTES:
         return _has_fitting_header(rest, position)
     return not rest or rest[:_OFFSET_BYTES] == position.offset.to_bytes(_OFFSET_BYTES)
@@ -111,5 +115,5 @@ def _has_fitting_header(data: memoryview, position: Position) -> bool:
 
 
 def _is_one_batch(data: memoryview) -> bool:
-    """By its checksum alone, whatever the fields outside the checksum say."""
+    """Return whether the checksum matches all of `data`, ignoring the fields outside it."""
     return len(data) >= HEADER_BYTES and crc32c(data[CHECKED_FROM:]) == read_header(data).checksum

@@ -1,4 +1,4 @@
-"""One file of batches, and the only code that turns its bytes into trusted batches."""
+"""A segment is one file of batches. Only this module turns its bytes into checked batches."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -20,7 +20,7 @@ DELETED = ".deleted"
 
 
 class Hole(NamedTuple):
-    """Damaged bytes whose offsets are known. A hole never holds a marker."""
+    """Damaged bytes whose offsets are known. A hole never contains an epoch marker."""
 
     at: int
     end_at: int
@@ -32,7 +32,7 @@ class Hole(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Sound batches that follow one another, and the position after them."""
+    """Consecutive valid batches, and the log's position after them."""
 
     data: memoryview
     headers: list[Header]
@@ -46,7 +46,7 @@ class Run(NamedTuple):
 
 
 def sound_run(data: memoryview, position: Position) -> Run:
-    """The longest start of `data` that continues a log ending at `position`."""
+    """Return the longest prefix of `data` that validly continues a log ending at `position`."""
     headers = []
     at = 0
     while header := intact_header(data, at):
@@ -60,21 +60,26 @@ def sound_run(data: memoryview, position: Position) -> Run:
 
 
 class Segment:
+    """One file of a log, and what is known about it. The file is named by its first offset."""
+
     def __init__(self, disk: Disk, directory: str, start: Position) -> None:
         self.disk = disk
         self.stem = f"{directory}/{start.offset:020d}"
         self.path = self.stem + ".log"
         self.start = self.end = start
-        self.size = 0
-        self.newest = NO_TIMESTAMP
-        self.holes: list[Hole] = []
-        self.index: Index | None = Index()  # None while it is only on disk.
-        self.written_at: int | None = None  # By the node's clock, in milliseconds since 1970.
-        self.compacted_to = start.offset  # No record here is replaced by one before this offset.
-        self.first_tombstone: int | None = None  # Among those that compaction had to keep.
+        self.size = 0  # The bytes that belong to the log, holes included.
+        self.newest = NO_TIMESTAMP  # The largest record timestamp.
+        self.holes: list[Hole] = []  # In order of byte position.
+        self.index: Index | None = Index()  # It is None while the index is not in memory.
+        # When it last got records, by the node's clock, in milliseconds since 1970. It is None from
+        # an append until the next `Log.set_time`.
+        self.written_at: int | None = None
+        # Compaction has dropped every record here that a record before this offset replaces.
+        self.compacted_to = start.offset
+        self.first_tombstone: int | None = None  # The first one that compaction had to keep.
 
     def read(self, at: int, position: Position, max_bytes: int, end_at: int | None = None) -> Run:
-        """Sound batches from `at`: at least one, whatever its size, unless the first is bad."""
+        """Return valid batches from byte `at`: at least one, however large, unless it is bad."""
         available = (self.size if end_at is None else end_at) - at
         data = self.disk.read(self.path, at, min(max(max_bytes, HEADER_BYTES), available))
         run = sound_run(memoryview(data), position)
@@ -85,7 +90,7 @@ class Segment:
         return run
 
     def rest(self, at: int, end_at: int) -> memoryview:
-        """Unchecked bytes, for the search past damage."""
+        """Return unchecked bytes, for searching past damage or copying it."""
         return memoryview(self.disk.read(self.path, at, end_at - at))
 
     def hole_at(self, at: int) -> Hole | None:
@@ -93,5 +98,6 @@ class Segment:
 
 
 def segment_bases(names: list[str], suffixes: tuple[str, ...]) -> Iterator[int]:
+    """Return the base offsets of the segments that have a file among `names`, in order."""
     stems = {name[:20] for name in names if name[20:] in suffixes and name[:20].isdecimal()}
     return map(int, sorted(stems))

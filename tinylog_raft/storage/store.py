@@ -1,4 +1,4 @@
-"""Every log of one node, and the evidence of how the node last stopped."""
+"""All the logs of one node, and the files that show how the node last stopped."""
 
 import contextlib
 import logging
@@ -20,8 +20,8 @@ logger = logging.getLogger(__name__)
 
 LOGS = "logs"
 LOG_DIRECTORY = re.compile(r"(.+)-([0-9]+)\.([0-9]+)")  # Topic, partition and partition id.
-TOPIC_CHARS_MAX = 200  # Of a directory's name, which file systems limit to 255.
-_STARTS_KEPT = 50  # They fit in one sector.
+TOPIC_CHARS_MAX = 200  # The topic's part of a directory name, which may have 255 in all.
+_STARTS_KEPT = 50  # This many fit in one sector.
 
 
 class _CleanStop(msgspec.Struct, frozen=True):
@@ -30,21 +30,25 @@ class _CleanStop(msgspec.Struct, frozen=True):
 
 
 class LogStore:
-    """Trust needs evidence. A log without any stays suspect through any number of crashes, as it
-    gets none until `take` says that the cluster has heard of the suspicion.
+    """Recovers a node's logs at a start, creates and discards them, and records a clean stop.
+
+    Recovery trusts a log only with evidence: the clean-stop mark, the log-end page or the synced
+    flag. A suspect log gets no new evidence until `take` is called, which means that the cluster
+    has recorded it as suspect. So it stays suspect through any number of crashes.
     """
 
     def __init__(self, disk: Disk, root: str, page: Page, start: int | None = None) -> None:
         self.disk = disk
-        # Random rather than counted: an old copy, started often enough, would reach any count.
+        # This number identifies this start of the node. It is random, because an old copy of the
+        # directory would reach any count if it were started often enough.
         self.start = start or secrets.randbits(62) + 1
-        self.logs: dict[int, Log] = {}
-        self.trusted: list[int] = []
-        self.failed: dict[int, str] = {}
+        self.logs: dict[int, Log] = {}  # By partition id.
+        self.trusted: list[int] = []  # The logs that were not suspect at this start.
+        self.failed: dict[int, str] = {}  # The logs whose disk failed, each with the reason.
         self._root = root
         self._directory = f"{root}/{LOGS}"
         self._paths: dict[int, str] = {}
-        self._watched: set[int] = set()
+        self._watched: set[int] = set()  # The logs whose ends are recorded as evidence.
         self._discarded = self._discards_synced = 0
         self.earlier_starts = checked_file.load(disk, f"{root}/starts", list[int]) or [0]
         last = self.earlier_starts[-1]
@@ -58,7 +62,7 @@ class LogStore:
                 self._recover(int(match[3]), name, (noted or {}).get(int(match[3])))
         disk.sync(self._directory)
         self._page = page
-        # This outdates the clean-stop mark, before anything is written.
+        # Saving the new start invalidates the clean-stop mark, before any log is appended to.
         checked_file.save(
             disk, f"{root}/starts", [*self.earlier_starts, self.start][-_STARTS_KEPT:]
         )
@@ -89,7 +93,11 @@ class LogStore:
             self._log_end_page.watch(partition_id, FAILED)
 
     def distrust_all(self) -> None:
-        """The directory is an old copy: the cluster remembers a start that it does not."""
+        """Make every log suspect.
+
+        Call this if the cluster remembers a start that this directory does not, which shows that
+        the directory is an old copy.
+        """
         self.trusted.clear()
         for log in self.logs.values():
             log.durability.remove_synced_flag()
@@ -101,7 +109,7 @@ class LogStore:
         self._watched.add(partition_id)
 
     def take(self, partition_id: int, topic: str, partition: int) -> Log:
-        """The log of an assigned partition, created if there is none."""
+        """Return the log of an assigned partition, creating it if there is none."""
         if partition_id not in self.logs:
             path = f"{self._directory}/{topic[:TOPIC_CHARS_MAX]}-{partition}.{partition_id}"
             try:
@@ -125,7 +133,7 @@ class LogStore:
     def _retire(self, partition_id: int) -> None:
         self._watched.discard(partition_id)
         if log := self.logs.pop(partition_id, None):
-            log.log_end_slot = None  # Its slot is about to say something else.
+            log.log_end_slot = None  # The slot is about to be marked as failed, or reused.
 
     @property
     def partition_ids(self) -> list[int]:
@@ -140,19 +148,24 @@ class LogStore:
         self._retire(partition_id)
         self.failed.pop(partition_id, None)
         self._log_end_page.forget(partition_id)
-        self._discarded += 1  # The same log may come back and go again before this is removed.
+        # The count keeps the name unique. The same log may be created and discarded again before
+        # this directory is removed.
+        self._discarded += 1
         garbage = f"{path}.{self._discarded}{DELETED}"
         self.disk.rename(path, garbage)
         return garbage
 
     def sync_names(self) -> None:
-        """So that a power loss cannot bring a discarded log back."""
+        """Sync the directory of logs, so that a power loss cannot bring a discarded log back."""
         if self._discarded > self._discards_synced:
             self.disk.sync(self._directory)
             self._discards_synced = self._discarded
 
     def close(self) -> bool:
-        """Sync everything and leave the clean-stop mark. False if the page is still needed."""
+        """Sync every log, and write the clean-stop mark.
+
+        Return False if the mark could not be written. The caller must then keep the log-end page.
+        """
         ends = {}
         for partition_id in sorted(self._watched):
             log = self.logs[partition_id]
