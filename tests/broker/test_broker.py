@@ -53,11 +53,14 @@ def test_a_sync_that_fails_during_a_stop_is_reported_before_the_logs_close(make_
 def test_nothing_is_acted_on_after_a_failure(make_broker):
     acted = []
 
+    def break_a_rule(broker):
+        broker.after_step(lambda: acted.append("reply"))
+        raise AssertionError("a broken rule")
+
     async def fail():
         broker = make_broker()
         broker.in_background(lambda: None, acted.append)
-        broker.after_turn(lambda: acted.append("reply"))
-        broker.fail(AssertionError("a broken rule"))
+        broker.step(break_a_rule, broker)
         broker.stop()
         with pytest.raises(AssertionError, match="a broken rule"):
             await broker.run()

@@ -71,7 +71,7 @@ def checker():
             state=real.state, metadata_log=real.metadata_log, context=real.context
         )
         core.receive = lambda sender, message: received.append(_parse_payload(message))
-        driver = SimpleNamespace(core=core, has_ended=False, end_turn=lambda: None, fail=_raise)
+        driver = SimpleNamespace(core=core, has_ended=False, step=_step)
         links = Links(driver, "node1:9092", security=None)
 
         def greet(link, hello):
@@ -99,8 +99,11 @@ def checker():
         yield lambda data: loop.run_until_complete(check(data)) if data else None
 
 
-def _raise(error):
-    raise AssertionError("the node would have stopped") from error
+def _step(action, *args):
+    try:
+        action(*args)
+    except Exception as error:
+        raise AssertionError("the node would have stopped") from error
 
 
 def _parse_payload(message):

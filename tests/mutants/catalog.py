@@ -1,6 +1,6 @@
 from importlib import import_module
 
-_MODULES = "divergence isr majority producers client_api disks availability cleanup moves"
+_MODULES = "divergence isr majority producers client_api disks availability cleanup moves upgrades"
 
 MUTANTS = [
     mutant for name in _MODULES.split() for mutant in import_module(f"tests.mutants.{name}").MUTANTS

@@ -11,7 +11,7 @@ from tests.mutants.guards import (
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_divergence as divergence
 from tests.scenarios import test_outages as outages
-from tinylog_raft.core.partitions import leader_of
+from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.metadata.controller import Controller
 from tinylog_raft.replication.follower import Follower
 from tinylog_raft.replication.leader import Leader
@@ -145,7 +145,7 @@ MUTANTS = [
     ),
     Mutant(
         "a fetch that names an old epoch is refused",
-        [Edit(leader_of, {"if epoch is not None and": "if False and"})],
+        [Edit(Partitions._leader, {"if epoch is not None and": "if False and"})],
         outages.test_a_consumer_can_tell_that_a_forced_election_cut_what_it_read,
         "DID NOT RAISE",
     ),

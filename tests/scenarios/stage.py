@@ -1,4 +1,4 @@
-"""A simulated cluster with the handles that a story needs to force one order of events."""
+"""A simulated cluster with the handles that a scenario needs to force one order of events."""
 
 from contextlib import contextmanager
 from functools import partial
@@ -11,7 +11,6 @@ from tests.simulation.cluster import TOPIC, Simulation
 from tests.simulation.network import RECORDS
 from tinylog_raft.consensus.messages import RaftMessage
 from tinylog_raft.consensus.raft import bootstrap_rows
-from tinylog_raft.core import partitions
 from tinylog_raft.metadata.commands import Resign
 from tinylog_raft.metadata.machine import bootstrap_state
 from tinylog_raft.metadata.state import NodeInfo
@@ -28,7 +27,7 @@ class Stage(Simulation):
     """By default three replicas on five nodes, with the controller on a node that holds none.
 
     So the metadata outlives any two replicas, and a replica can be kept from hearing of it.
-    Unless a story lowers `replica_lag`, no follower is dropped for being slow.
+    Unless a scenario lowers `replica_lag`, no follower is dropped for being slow.
     """
 
     def __init__(self, seed, nodes=5, replicas=3, replica_lag=60_000, **settings):
@@ -120,8 +119,8 @@ class Stage(Simulation):
 
     def read(self, node, offset, max_bytes=1 << 20, epoch=None):
         """The values that one fetch returns."""
-        leader = partitions.leader_of(node.core, TOPIC, 0, epoch)
-        data = memoryview(partitions.read(node.core, leader, offset, max_bytes))
+        partition = node.core.partitions.leading(TOPIC, 0, epoch)
+        data = memoryview(partition.read(offset, max_bytes).batches)
         self.history().check_read(offset, data)
         values = []
         while data:

@@ -1,15 +1,10 @@
 """Nodes that join, leave, die for good and lose their disks."""
 
 from collections import Counter
-from unittest.mock import patch
 
 import pytest
 
 from tests.scenarios.stage import Stage, in_both_modes
-from tests.simulation.cluster import Simulation
-from tests.simulation.node import Node
-from tinylog_raft.core.messages import Heartbeat
-from tinylog_raft.core.reconciler import Reconciler
 from tinylog_raft.errors import ConflictError, NotLeaderError
 from tinylog_raft.metadata.commands import Leave
 from tinylog_raft.replication.context import NodeSettings
@@ -116,36 +111,3 @@ def test_a_node_that_slept_through_a_change_of_every_other_catches_up(seed):
     rest(sim)
     assert voters(sim) == [1, 4, 5, 6, 7]
     sim.ends_with(b"before")
-
-
-def test_no_new_command_is_used_unasked_until_every_node_is_upgraded(seed):
-    """An older node would stop at it, at every start. Being down does not make it newer."""
-    send, review, older = Node.send, Reconciler.review, {3}
-
-    def send_as_of_its_release(node, to, message):
-        if isinstance(message, Heartbeat) and node.id in older:
-            message = Heartbeat(message.incarnation, message.troubles)
-        send(node, to, message)
-
-    def review_if_new(steward, troubled):
-        if steward._context.me not in older:
-            review(steward, troubled)
-
-    with (
-        patch.object(Node, "send", send_as_of_its_release),
-        patch.object(Reconciler, "review", review_if_new),
-    ):
-        sim = Simulation(seed, nodes=3)
-        sim.run(2)
-        assert sim.nodes[0].core.versions.running_older == [3]
-        for node in sim.nodes:
-            node.crash()
-        for node in sim.nodes[:2]:
-            node.start()
-        sim.run(5)
-        assert sim.nodes[0].core.versions.running_older == []
-        assert sim.checker.state.protocol == 1
-        older.clear()
-        sim.nodes[2].start()
-        rest(sim)
-        assert sim.checker.state.protocol == 2

@@ -3,7 +3,10 @@
 The checker asks no production rule what is safe. It looks at logs and at the metadata.
 """
 
+from functools import partial
+
 from tests.simulation.history import Batch, History, ViolationError, holds, require
+from tinylog_raft.errors import TinylogError
 from tinylog_raft.storage.position import START
 
 __all__ = ["Batch", "Checker", "ViolationError", "require"]
@@ -25,6 +28,8 @@ class Checker:
 
     def on_start(self, node):
         node.disk.failed_syncs.clear()
+        partitions = node.core.partitions
+        partitions.write = partial(self._note_write, partitions.write)
         for history in self.histories.values():
             log = node.store.logs.get(history.id)
             kept = history.kept.get(node, START)
@@ -33,6 +38,22 @@ class Checker:
                 excused |= history.id in node.store.failed or kept.offset < history.log_start
                 require(excused, "a restart keeps committed records", node, history.name, kept)
                 history.kept.pop(node, None)
+
+    def _note_write(self, write, leader, data, header, *rest):
+        """Record where each batch is appended, whoever appends it."""
+        history = self.histories.get(leader.partition.id)
+        if history is None:  # Its topic is deleted, and this node has yet to hear of that.
+            return write(leader, data, header, *rest)
+        at_offset_zero = bytes(8) + data[8:]
+        batch = Batch(header.producer_id, header.base_sequence, header.record_count, at_offset_zero)
+        place = leader.epoch, leader.log.end.offset
+        history.written[place] = batch  # First, since the node may die in the middle of the write.
+        history.sent_at.setdefault(batch, self._sim.clock.now)
+        try:
+            return write(leader, data, header, *rest)
+        except TinylogError:
+            del history.written[place]
+            raise
 
     def after_step(self, node, completed=True):
         core = node.core

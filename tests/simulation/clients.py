@@ -1,14 +1,19 @@
-"""Producers and readers that behave as Kafka clients do, and check what they are told."""
+"""Clients that call the core's client API, and know only what real ones do.
+
+They act on error codes and on the metadata that a node gives them. The history is used only to
+check their answers, and to pick offsets that are worth reading.
+"""
 
 from functools import partial
 
 from tests.simulation.checker import require
 from tests.simulation.cluster import TOPIC, make_batch
-from tinylog_raft.core import partitions
-from tinylog_raft.errors import OffsetOutOfRangeError, OutOfSequenceError, TinylogError
+from tests.simulation.connection import DEFAULT_METADATA_AGE_S, Connection, ask_for_leader
+from tinylog_raft.errors import OffsetConflictError, OffsetOutOfRangeError, TinylogError
+from tinylog_raft.protocol.codes import Code, code_of
 from tinylog_raft.storage.producers import IN_FLIGHT_MAX
 
-_RETRY_S = 0.4
+_GAPS = (Code.OUT_OF_ORDER_SEQUENCE_NUMBER, Code.UNKNOWN_PRODUCER_ID)
 
 
 class _Client:
@@ -18,24 +23,16 @@ class _Client:
         self.sim, self.index, self.rng = sim, index, sim.rng
         self.history = sim.history(index)
         self.is_running = True
-        self.node = sim.leader(index)
-        self._turn()
+        self.successes = 0
+        self._schedule()
 
-    def _turn(self):
-        if self.is_running:
-            self.sim.clock.after(self.rng.expovariate(1 / self.pace_s), self._act_and_repeat)
+    def _schedule(self):
+        self.sim.clock.after(self.rng.expovariate(1 / self.pace_s), self._act_and_repeat)
 
     def _act_and_repeat(self):
         if self.is_running:
             self.act()
-        self._turn()
-
-    def find_leader(self):
-        """Ask any node, however stale."""
-        asked = self.rng.choice(self.sim.nodes)
-        partition = asked.core and asked.core.state.partitions.get(self.history.id)
-        if partition and partition.leader:
-            self.node = self.sim.nodes[partition.leader - 1]
+            self._schedule()
 
     def values(self):
         size = self.rng.choice([0, 20, 20, 300, 700])
@@ -50,100 +47,177 @@ class _Client:
         ]
 
 
-class IdempotentProducer(_Client):
-    def __init__(self, sim, index):
+class _KafkaClient(_Client):
+    def __init__(self, sim, index, metadata_age_s=DEFAULT_METADATA_AGE_S):
         super().__init__(sim, index)
-        self.acknowledged = 0
+        self.connection = Connection(sim, self.history.id, metadata_age_s)
+
+    def produce(self, batch, on_answer, acks_all=True):
+        def deliver(node, answer):
+            tell = lambda write: answer(write.error, batch)  # noqa: E731
+            self.sim.send(node, batch, self.index, acks_all, tell, gap_is_fatal=True)
+
+        self.connection.send(deliver, on_answer)
+
+
+class IdempotentProducer(_KafkaClient):
+    """Keeps up to five batches in flight, and sends them again until they are acknowledged.
+
+    Like librdkafka, it takes a sequence gap at its oldest batch as the loss of earlier records.
+    """
+
+    def __init__(self, sim, index, metadata_age_s=DEFAULT_METADATA_AGE_S):
+        super().__init__(sim, index, metadata_age_s)
         self._start_anew()
 
     def _start_anew(self):
-        self._id = self.rng.getrandbits(40)
-        self._sequence = self._epoch = 0
-        self._unacknowledged = {}  # Batch: when it was last sent.
+        self._id, self._sequence = None, 0
+        self._unacknowledged = []
+        self._has_failed = False
 
     def act(self):
-        now = self.sim.clock.now
-        overdue = [batch for batch, at in self._unacknowledged.items() if now - at > _RETRY_S]
-        if overdue:
-            self.find_leader()
-        oldest = next(iter(self._unacknowledged), None)
-        # Room for five whole batches past the oldest, as the smallest have one record.
-        if oldest is None or self._sequence - oldest.sequence < IN_FLIGHT_MAX:
+        connection = self.connection
+        if self.rng.random() < 0.03:
+            connection.close()  # Its answers are lost, while its requests may still be handled.
+        if not connection.poll():
+            return
+        self._id = self._id or self.sim.new_producer_id(connection.node)
+        if not self._id:
+            return
+        if connection.is_idle:
+            self._has_failed = False
+            for batch in self._unacknowledged:
+                self.produce(batch, self._on_answer)
+        if len(self._unacknowledged) < IN_FLIGHT_MAX and not self._has_failed:
             batch = make_batch(self.values(), self._id, self._sequence)
             self._sequence += batch.count
-            overdue.append(batch)
-        for batch in overdue:
-            self._unacknowledged[batch] = now
-            if self.rng.random() > 0.02:  # Else the request is lost, and later ones overtake it.
-                self.sim.send(self.node, batch, self.index, on_answer=self._on_answer)
+            self._unacknowledged.append(batch)
+            self.produce(batch, self._on_answer)
 
-    def _on_answer(self, write):
-        if write.batch not in self._unacknowledged or self.rng.random() < 0.05:
-            return  # The answer is late, or is lost.
-        if write.error is None:
-            del self._unacknowledged[write.batch]
-            self.acknowledged += 1
-            self._epoch = max(self._epoch, write.epoch)
-        elif (
-            isinstance(write.error, OutOfSequenceError)
-            and write.epoch >= self._epoch
-            and write.batch is next(iter(self._unacknowledged))
-        ):
-            excused = self.history.sequences_may_break
-            require(excused, "a producer's next batch is taken", write.error)
+    def _on_answer(self, error, batch):
+        if batch not in self._unacknowledged:
+            return
+        if error is None:
+            # A batch is stored only after those before it, so they are committed too.
+            del self._unacknowledged[: self._unacknowledged.index(batch) + 1]
+            self.successes += 1
+        elif code_of(error) in _GAPS and batch is self._unacknowledged[0]:
+            require(self.history.sequences_may_break, "a producer's next batch is taken", error)
             self._start_anew()
+        else:
+            self._has_failed = True
 
 
-class PlainProducer(_Client):
-    """Never retries, so a refused write that shows up anyway is noticed."""
+class PlainProducer(_KafkaClient):
+    """Never retries, so a refused write that shows up anyway is noticed.
+
+    It is often started anew, so it also finds a new leader while the old one has its other clients.
+    """
 
     pace_s = 0.25
 
     def act(self):
-        acks_all = self.rng.random() < 0.5
-        write = self.sim.send(self.node, make_batch(self.values()), self.index, acks_all)
-        if write.error or self.rng.random() < 0.2:
-            self.find_leader()
+        if self.rng.random() < 0.3:
+            self.connection = Connection(self.sim, self.history.id)
+        if self.connection.poll():
+            self.produce(make_batch(self.values()), lambda *_: None, self.rng.random() < 0.5)
 
 
-class Reader(_Client):
+class Consumer(_KafkaClient):
     pace_s = 0.2
 
-    def __init__(self, sim, index):
-        super().__init__(sim, index)
+    def __init__(self, sim, index, metadata_age_s=DEFAULT_METADATA_AGE_S):
+        super().__init__(sim, index, metadata_age_s)
         self._offset = 0
 
     def act(self):
-        self.find_leader()
-        if self.rng.random() < 0.2:
-            self._offset = self.rng.randint(0, self.history.end.offset)
-        if self.node.core and not self.node.is_paused:
-            self.node.step(self._read, self.node.core)
+        if self.connection.poll() and self.connection.is_idle:
+            if self.rng.random() < 0.2:
+                self._offset = self.rng.randint(0, self.history.end.offset)
+            fetch = partial(self._fetch, self.connection.epoch, self._offset)
+            self.connection.send(lambda node, answer: node.step(fetch, node, answer), self._on_read)
 
-    def _on_confirmed(self, leader, committed_when_asked, refusal):
-        if refusal is None and leader.epoch >= self.history.lost_before_epoch:
-            self.sim.counts["confirmed reads"] += 1
-            is_fresh = leader.log.high_watermark >= committed_when_asked
-            require(is_fresh, "a confirmed leader has the latest record", self.history.name)
-
-    def _read(self, core):
-        history = self.history
+    def _fetch(self, epoch, offset, node, answer):
         try:
-            leader = partitions.leader_of(core, TOPIC, self.index)
-            if leader.epoch < history.lost_before_epoch:
-                return
-            leader.confirm(1.0, partial(self._on_confirmed, leader, history.end))
-            data = partitions.read(core, leader, self._offset, self.rng.choice([1, 4096]))
-            is_due = self._offset < leader.log.high_watermark.offset
-            require(data or not is_due, "a size limit hides no record", self._offset)
-            self._offset = history.check_read(self._offset, data)
-            end = leader.committed_end()
-        except OffsetOutOfRangeError:
-            is_stale = leader.epoch < history.end.epoch or self._offset < history.log_start
-            require(is_stale or self._offset > history.end.offset, "committed offsets are in range")
-            self._offset = min(max(self._offset, history.log_start), history.end.offset)
+            partition = node.core.partitions.leading(TOPIC, self.index, epoch)
+            answer(None, checked_read(self.history, partition, offset, self.rng.choice([1, 4096])))
+        except TinylogError as error:
+            answer(error, None)
+
+    def _on_read(self, error, next_offset):
+        if error is None:
+            self._offset = next_offset
+            self.successes += 1
+        elif isinstance(error, OffsetOutOfRangeError):
+            self._offset = error.log_start  # As with auto.offset.reset=earliest.
+
+
+def checked_read(history, partition, offset, max_bytes):
+    """Read, compare the answer with the history, and return the next offset."""
+    if partition.epoch < history.lost_before_epoch:
+        return offset
+    try:
+        batches, _, high_watermark = partition.read(offset, max_bytes)
+    except OffsetOutOfRangeError:
+        is_stale = partition.epoch < history.end.epoch or offset < history.log_start
+        require(is_stale or offset > history.end.offset, "committed offsets are in range")
+        raise
+    require(batches or offset >= high_watermark, "a size limit hides no record", offset)
+    if not batches and partition.epoch >= history.end.epoch:
+        is_latest = high_watermark == history.end.offset
+        require(is_latest, "the latest offset never goes back", high_watermark)
+    return history.check_read(offset, batches)
+
+
+class _HttpClient(_Client):
+    """Asks any node, which forwards the request to the leader that its own metadata names."""
+
+    pace_s = 0.3
+
+    def act(self):
+        found = ask_for_leader(self.sim, self.history.id)
+        if found and found[0].core:
+            self.request(found[0])
+
+
+class LatestReader(_HttpClient):
+    """Reads the latest record, which must be no older than what was committed when it asked."""
+
+    def request(self, node):
+        node.step(self._confirm, node)
+
+    def _confirm(self, node):
+        try:
+            partition = node.core.partitions.leading(TOPIC, self.index)
         except TinylogError:
-            pass
-        else:
-            if leader.epoch >= history.end.epoch:
-                require(end == history.end.offset, "the latest offset never goes back", end)
+            return
+        partition.confirm_leadership(partial(self._on_confirmed, partition, self.history.end))
+
+    def _on_confirmed(self, partition, committed_when_asked, doubt):
+        if doubt is None and partition.epoch >= self.history.lost_before_epoch:
+            self.sim.counts["confirmed reads"] += 1
+            self.successes += 1
+            if committed_when_asked.epoch >= self.history.lost_before_epoch:
+                is_fresh = partition.committed_end() >= committed_when_asked.offset
+                require(is_fresh, "a confirmed leader has the latest record", self.history.name)
+
+
+class ConditionalProducer(_HttpClient):
+    """Appends with `expect_offset`, at the end that it last heard of or a little past it."""
+
+    def __init__(self, sim, index):
+        super().__init__(sim, index)
+        self._end = 0
+
+    def request(self, node):
+        expected = self._end + self.rng.choice([0, 0, 0, 1, 5])
+        batch = make_batch(self.values())
+        self.sim.send(node, batch, self.index, on_answer=self._on_answer, expect_offset=expected)
+
+    def _on_answer(self, write):
+        if write.error is None:
+            self.sim.counts["conditional writes"] += 1
+            self._end = write.offset + write.batch.count
+        elif isinstance(write.error, OffsetConflictError):
+            self.sim.counts["offset conflicts"] += 1
+            self._end = write.error.high_watermark

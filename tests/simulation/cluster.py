@@ -2,7 +2,6 @@
 
 import random
 from collections import Counter
-from dataclasses import dataclass
 
 from tests.simulation.checker import Batch, Checker, require
 from tests.simulation.clock import Clock
@@ -10,8 +9,14 @@ from tests.simulation.membership import Membership
 from tests.simulation.network import Network
 from tests.simulation.node import Node
 from tinylog_raft.consensus.raft import bootstrap_rows
-from tinylog_raft.core import partitions, recovery_plan, reports
-from tinylog_raft.errors import TinylogError, UnknownOutcomeError
+from tinylog_raft.core import reports
+from tinylog_raft.core.api import recovery_plan
+from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
+from tinylog_raft.errors import (
+    OffsetConflictError,
+    UnavailableError,
+    UnknownOutcomeError,
+)
 from tinylog_raft.metadata import commands
 from tinylog_raft.metadata.machine import bootstrap_state
 from tinylog_raft.metadata.settings import Settings
@@ -24,16 +29,57 @@ from tinylog_raft.storage.inspection import StoredBatch, contents
 TOPIC = "t"
 
 
-@dataclass
-class Write:
-    batch: Batch
-    offset: int | None = None  # Once acknowledged.
-    error: TinylogError | None = None
-    epoch: int | None = None  # Of the leader that was asked.
+class Write(AppendRequest):
+    """One append through the client API. It checks its own answer against the history."""
+
+    def __init__(self, sim, index, batch, acks_all, on_answer, expect_offset, gap_is_fatal):
+        super().__init__(TOPIC, index, ACKS_ALL if acks_all else 1, timeout_s=3.0)
+        self.batch, self.gap_is_fatal = batch, gap_is_fatal
+        self.offset = None  # Once it is acknowledged.
+        self.error = None
+        self.epoch = None  # Of the leader that was asked. No client may act on it.
+        self._sim, self._history = sim, sim.history(index)
+        self._on_answer, self._expected = on_answer, expect_offset
+        self._committed_when_sent = self._history.end
+
+    def __repr__(self):
+        return f"Write(offset={self.offset}, error={self.error!r})"
 
     @property
     def is_answered(self):
         return self.offset is not None or self.error is not None
+
+    def arrive_at(self, node):
+        leadership = self._sim.leadership(node, self.index)
+        self.epoch = leadership and leadership.epoch
+        node.core.partitions.append(self, memoryview(bytearray(self.batch.data)), self._expected)
+
+    def on_written(self, outcome):
+        require(not self.is_answered, "a write is answered once")
+        if isinstance(outcome, int):
+            self.offset = outcome
+            self._sim.counts["acknowledged writes"] += self.acks == ACKS_ALL
+        else:
+            self.error = outcome
+        self._sim.checker.after_this_step.append(self._check)
+        if self._on_answer:
+            self._on_answer(self)
+
+    on_refused = on_written
+
+    def _check(self):
+        history, expected = self._history, self._expected
+        if not self.epoch or self.epoch < history.lost_before_epoch:
+            return
+        if self.offset is not None and self.acks == ACKS_ALL:
+            history.check_acknowledged(self.batch, self.offset)
+            require(expected in (None, self.offset), "a conditional append is at its offset", self)
+        elif isinstance(self.error, OffsetConflictError):
+            if self.error.high_watermark > expected:
+                require(history.end.offset > expected, "a conflict is with a committed record")
+            elif self._committed_when_sent.epoch >= history.lost_before_epoch:
+                was_short = self._committed_when_sent.offset < expected
+                require(was_short, "a conflict is with the real end of the log", self)
 
 
 def make_batch(values, producer_id=-1, sequence=-1):
@@ -55,6 +101,7 @@ class Simulation:
         self.rng = random.Random(seed)
         self.counts = Counter()
         self.stepping = None  # The node whose code is running, for its log lines.
+        self._producer_ids = set()
         self.clock = Clock()
         self.network = Network(self.clock, self.rng, self.counts)
         self.checker = Checker(self)
@@ -67,7 +114,7 @@ class Simulation:
         self.nodes = [Node(self, n, rows) for n in ids]
         for node in self.nodes:
             node.start()
-        self.run_until(lambda: all(node.core.replicas for node in self.nodes), "founding")
+        self.run_until(lambda: all(node.core.replicas for node in self.nodes), "the bootstrap")
         self.command(commands.DeleteTopic("log", bytes(16)))
         self.command(commands.CreateTopic(TOPIC, bytes(16), Settings(**settings)))
         self.partition_ids = self.checker.state.topics[TOPIC].partition_ids
@@ -153,45 +200,32 @@ class Simulation:
     def alter(self, **fields):
         self.command(commands.Reshape(TOPIC, bytes(16), fields))
 
-    def send(self, node, batch, index=0, acks_all=True, on_answer=None):
+    def send(
+        self,
+        node,
+        batch,
+        index=0,
+        acks_all=True,
+        on_answer=None,
+        expect_offset=None,
+        gap_is_fatal=False,
+    ):
         """Hand a `Batch`, or one value, to a node. Its answer appears on the result in time."""
-        write = Write(batch if isinstance(batch, Batch) else make_batch([batch]))
-        history = self.history(index)
-
-        def answer(outcome):
-            require(not write.is_answered, "a write is answered once")
-            if isinstance(outcome, int):
-                write.offset = outcome
-                if acks_all:
-                    self.counts["acknowledged writes"] += 1
-                    self.checker.after_this_step.append(lambda: check(outcome))
-            else:
-                write.error = outcome
-            if on_answer:
-                on_answer(write)
-
-        def check(offset):
-            if write.epoch >= history.lost_before_epoch:
-                history.check_acknowledged(write.batch, offset)
-
-        def append():
-            try:
-                leader = partitions.leader_of(node.core, TOPIC, index)
-                write.epoch = leader.epoch
-                place = leader.epoch, leader.log.end.offset
-                # Noted first, as the node may die inside; a refusal takes it back.
-                history.written[place] = write.batch
-                history.sent_at.setdefault(write.batch, self.clock.now)
-                data = memoryview(bytearray(write.batch.data))
-                partitions.append(node.core, leader, data, acks_all, 3.0, answer)
-            except TinylogError as refusal:
-                if write.epoch is not None:
-                    del history.written[place]
-                answer(refusal)
-
+        batch = batch if isinstance(batch, Batch) else make_batch([batch])
+        write = Write(self, index, batch, acks_all, on_answer, expect_offset, gap_is_fatal)
         if node.core:
-            node.step(append)
+            node.step(write.arrive_at, node)
         return write
+
+    def new_producer_id(self, node):
+        """None if the node gives none now."""
+        try:
+            producer_id = node.core.cluster.new_producer_id()
+        except UnavailableError:
+            return None
+        require(producer_id not in self._producer_ids, "producer ids are unique", producer_id)
+        self._producer_ids.add(producer_id)
+        return producer_id
 
     def write(self, value, index=0):
         """Through the present leader, until acknowledged."""

@@ -10,8 +10,15 @@ from unittest.mock import patch
 from hypothesis import HealthCheck, find, settings, strategies
 
 from tests.simulation.checker import require
-from tests.simulation.clients import IdempotentProducer, PlainProducer, Reader
+from tests.simulation.clients import (
+    ConditionalProducer,
+    Consumer,
+    IdempotentProducer,
+    LatestReader,
+    PlainProducer,
+)
 from tests.simulation.cluster import Simulation
+from tests.simulation.connection import DEFAULT_METADATA_AGE_S
 from tests.simulation.faults import FAULTS, MEMBERSHIP_FAULTS
 from tinylog_raft.replication.context import NodeSettings
 
@@ -101,13 +108,16 @@ def run(scenario, on_begin=None):
         if on_begin:
             on_begin(sim)
         indexes = range(len(sim.partition_ids))
-        producers = [IdempotentProducer(sim, index) for index in indexes]
-        others = [kind(sim, index) for index in indexes for kind in (PlainProducer, Reader)]
+        # Half of the runs have Kafka's default, with which only an error makes a client refresh.
+        age_s = sim.rng.choice([DEFAULT_METADATA_AGE_S, 1.0])
+        kafka = [kind(sim, i, age_s) for i in indexes for kind in (IdempotentProducer, Consumer)]
+        kinds = PlainProducer, LatestReader, ConditionalProducer
+        others = [kind(sim, index) for index in indexes for kind in kinds]
         for fault in scenario.faults:
             sim.clock.after(fault.at, _begin, sim, fault)
         sim.run(max((min(f.at + f.lasts, f.at + 3) for f in scenario.faults), default=0) + 0.2)
         sim.heal()
-        _require_recovery(sim, producers, [*producers, *others])
+        _require_recovery(sim, kafka, [*kafka, *others])
         for history in sim.checker.histories.values():
             sim.counts["records expired"] += history.log_start
             sim.counts["records compacted away"] += len(history.compacted)
@@ -126,7 +136,7 @@ def _begin(sim, fault):
     sim.clock.after(fault.lasts, FAULTS[fault.kind](sim, node))
 
 
-def _require_recovery(sim, producers, clients):
+def _require_recovery(sim, served, clients):
     deadline, indexes = sim.clock.now + RECOVERY_S, range(len(sim.partition_ids))
 
     def wait_for(condition, what):
@@ -140,10 +150,10 @@ def _require_recovery(sim, producers, clients):
                 if sim.history(index).was_damaged and sim.leader(index):
                     sim.recover(index)
 
-    before = [producer.acknowledged for producer in producers]
+    before = [client.successes for client in served]
     wait_for(
-        lambda: all(p.acknowledged > count + 1 for p, count in zip(producers, before, strict=True)),
-        "writes resume",
+        lambda: all(c.successes > count + 1 for c, count in zip(served, before, strict=True)),
+        "writes and reads resume",
     )
     for client in clients:
         client.is_running = False

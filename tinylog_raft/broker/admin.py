@@ -1,4 +1,4 @@
-"""Administering topics, from any node."""
+"""Administering topics and members, from any node."""
 
 import asyncio
 import contextlib
@@ -7,16 +7,13 @@ import uuid
 from collections.abc import Iterable
 
 from tinylog_raft.broker.broker import Broker
-from tinylog_raft.core import recovery_plan
+from tinylog_raft.core.api import recovery_plan
+from tinylog_raft.core.api.partitions import check_not_internal
+from tinylog_raft.core.api.recovery_plan import Step
 from tinylog_raft.core.core import TICK_S
 from tinylog_raft.core.messages import Inspect, Inspection
-from tinylog_raft.core.partitions import leader_of
-from tinylog_raft.core.recovery_plan import Step
 from tinylog_raft.errors import (
     ConflictError,
-    InvalidTopicError,
-    OffsetOutOfRangeError,
-    TinylogError,
     UnavailableError,
     UnknownOutcomeError,
 )
@@ -31,7 +28,7 @@ from tinylog_raft.metadata.settings import (
     parse_settings,
     show_settings,
 )
-from tinylog_raft.metadata.state import NodeId, Partition, Topic
+from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.replication.messages import GiveUp, ReplicaReport
 
 _CONTROLLER_WAIT_S = 3.0
@@ -39,11 +36,18 @@ _COMMIT_WAIT_S = 10.0
 _ANSWER_WAIT_S = 1.0
 _ROLL_CALL_S = 0.04
 _PROGRESS_WAIT_S = 0.3
+_FAILOVER_WAIT_S = 0.5
+_FAILOVER_POLL_S = 0.005
 
 _Reports = dict[int, dict[NodeId, ReplicaReport]]
 
 
 class ClusterAdmin:
+    """Turns an operator's request into a metadata command, and waits until it is applied.
+
+    It also asks the other nodes about their replicas, for the requests that describe them.
+    """
+
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._core = core = broker.core
@@ -70,7 +74,7 @@ class ClusterAdmin:
         if dry_run:
             self._core.context.machine.check_new_topic(name, settings)
         else:
-            await self._change(commands.CreateTopic(name, uuid.uuid4().bytes, settings))
+            await self.change(commands.CreateTopic(name, uuid.uuid4().bytes, settings))
 
     async def alter_topic(
         self, name: str, given: Given, *, reset: Iterable[str] = (), dry_run: bool = False
@@ -84,14 +88,14 @@ class ClusterAdmin:
         if dry_run:
             self._core.context.machine.check_altered_topic(topic, fields)
         elif fields.get("replicas", topic.settings.replicas) != topic.settings.replicas:
-            await self.change_members(commands.Reshape(name, topic.uuid, fields))
+            await self.change(commands.Reshape(name, topic.uuid, fields))
         else:
-            await self._change(commands.AlterTopic(name, topic.uuid, fields))
+            await self.change(commands.AlterTopic(name, topic.uuid, fields))
 
     async def delete_topic(self, name: str) -> None:
         check_not_internal(name)
         await self._wait_for_controller()
-        await self._change(commands.DeleteTopic(name, self._core.state.topic(name).uuid))
+        await self.change(commands.DeleteTopic(name, self._core.state.topic(name).uuid))
 
     async def remove_node(self, node: NodeId, accept_loss: bool) -> None:
         """Returns once the node is leaving."""
@@ -109,17 +113,7 @@ class ClusterAdmin:
             if not any(map(core.state.is_up, dead)) and (is_led or accept_loss):
                 break
             await asyncio.sleep(TICK_S)
-        await self.change_members(commands.Leave(node, accept_loss))
-
-    async def change_members(self, command: commands.Command) -> None:
-        """For the commands that an older release cannot read."""
-        await self._wait_for_controller()
-        for _ in range(round(SILENCE_S / TICK_S)):  # It may have yet to hear from everyone.
-            if self._core.versions.running_older:
-                await asyncio.sleep(TICK_S)
-        if older := self._core.versions.running_older:
-            raise UnavailableError(f"node {older[0]} runs an older release; upgrade it first")
-        await self._change(command)
+        await self.change(commands.Leave(node, accept_loss))
 
     async def moves(self) -> list[dict[str, object]]:
         moving = [p for p in self._core.state.partitions.values() if p.target]
@@ -128,16 +122,12 @@ class ClusterAdmin:
         return [_progress(partition, reports.get(partition.id, {})) for partition in moving]
 
     async def delete_records(self, name: str, index: int, before: int | None) -> int:
-        """Only on the partition's leader. None is all that is committed. Returns the log start."""
-        check_not_internal(name)
-        leader = leader_of(self._core, name, index)
-        start, end = leader.log_start, leader.committed_end()
-        offset = end if before is None else before
-        if not 0 <= offset <= end:
-            raise OffsetOutOfRangeError(f"{leader.partition.name} ends at {end}, not {offset}")
-        if offset > start:
-            await self._agree(commands.Trim(leader.partition.id, offset, leader.epoch))
-        return max(start, offset)
+        """Delete up to `before`, or all committed records, on the leader. Returns the log start."""
+        trim = self._broker.call(self._broker.partitions.plan_trim, name, index, before)
+        if isinstance(trim, int):
+            return trim
+        await self._agree(trim)
+        return trim.offset
 
     async def describe_topic(self, name: str) -> dict[str, object]:
         reports = await self._reports(name)
@@ -162,23 +152,26 @@ class ClusterAdmin:
         for step in steps:
             action = possible[step]
             if isinstance(action, commands.Appoint):
-                await self._change(action)
+                await self.change(action)
             elif self._broker.has_ended:
                 break
             elif step.node == self._core.context.me:
-                self._core.receive(step.node, action)
-                self._broker.end_turn()
+                self._broker.step(self._core.receive, step.node, action)
             else:
                 self._broker.send(step.node, action)
         if set(steps) & set(await self.plan_recovery(name)):
             raise UnknownOutcomeError(f"the leader has not confirmed it; look at {name!r} again")
 
-    def topic(self, name: str) -> Topic:
-        if self._core.replicas is None and name not in self._core.state.topics:
-            raise UnavailableError(
-                f"this node has yet to join the others, so it cannot tell whether {name!r} exists"
-            )
-        return self._core.state.topic(name)
+    async def wait_out_failover(self) -> None:
+        """Delay a metadata request briefly while a new leader is about to be elected."""
+        await self.roll_call()  # The client may have noticed a dead node before this node has.
+        cluster = self._core.cluster
+        is_failing_over = cluster.watch_failover()
+        for _ in range(round(_FAILOVER_WAIT_S / _FAILOVER_POLL_S)):
+            if not is_failing_over():
+                return
+            await asyncio.sleep(_FAILOVER_POLL_S)
+        cluster.give_up_on_failover()
 
     async def _wait_for_controller(self) -> None:
         core = self._core
@@ -190,22 +183,24 @@ class ClusterAdmin:
             "the cluster has no controller, since too few nodes are up; see `tinylog status`"
         )
 
-    async def _change(self, command: commands.Command) -> None:
+    async def change(self, command: commands.Command) -> None:
+        """Returns once the command is applied here, and on the other nodes that answer soon."""
         await self._agree(command)
         await self._spread(self._core.metadata_log.applied_index)
 
     async def _agree(self, command: commands.Command) -> None:
         await self._wait_for_controller()
-        outcome: asyncio.Future[TinylogError | None] = asyncio.get_running_loop().create_future()
-        self._core.context.requests.add(command, outcome.set_result)
-        self._broker.end_turn()
-        await asyncio.wait([outcome], timeout=_COMMIT_WAIT_S)
-        if not outcome.done():
+        for _ in range(round(SILENCE_S / TICK_S)):
+            if not self._core.versions.unheard(commands.protocol_of(command)):
+                break
+            await asyncio.sleep(TICK_S)  # This node has only just started.
+        try:
+            async with asyncio.timeout(_COMMIT_WAIT_S):
+                await self._broker.wait(lambda done: self._core.cluster.submit(command, done))
+        except TimeoutError:
             raise UnknownOutcomeError(
                 "the cluster did not agree in time, and may still do so; see `tinylog status`"
-            )
-        if refusal := outcome.result():
-            raise refusal
+            ) from None
 
     async def _spread(self, index: int) -> None:
         """Give the other nodes a moment to apply it, since the caller may go to one next."""
@@ -215,7 +210,7 @@ class ClusterAdmin:
                     await asyncio.sleep(0.002)
 
     async def _reports(self, name: str) -> _Reports:
-        return _by_partition(await self.inspect(self.topic(name).partition_ids))
+        return _by_partition(await self.inspect(self._core.cluster.topic(name).partition_ids))
 
     async def roll_call(self) -> None:
         """Returns once the other nodes have answered, or a dead one has had time to be noticed."""
@@ -247,11 +242,6 @@ class ClusterAdmin:
     def _on_inspection(self, node: NodeId, answer: Inspection) -> None:
         if future := self._asked.pop((node, answer.number), None):
             future.set_result(answer)
-
-
-def check_not_internal(topic: str) -> None:
-    if is_internal(topic):
-        raise InvalidTopicError(f"{topic!r} is internal: clients may read it, but not change it")
 
 
 def _by_partition(answers: dict[NodeId, Inspection]) -> _Reports:

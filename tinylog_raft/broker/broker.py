@@ -1,4 +1,4 @@
-"""The asyncio host of a `Core`: its clock, its links and its disk threads."""
+"""The asyncio host of a `Core`: its clock, its links to peers and its disk threads."""
 
 import asyncio
 import random
@@ -6,23 +6,34 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from typing import TypeVar, TypeVarTuple
 
 from tinylog_raft.broker.metrics import Metrics
 from tinylog_raft.consensus.raft import Writes
 from tinylog_raft.consensus.store import RaftStore
+from tinylog_raft.core.api.led_partition import Done
 from tinylog_raft.core.core import TICK_S, Core
-from tinylog_raft.errors import StorageError
+from tinylog_raft.errors import NotLeaderError, StorageError, TinylogError, UnknownOutcomeError
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.peers.links import Links
 from tinylog_raft.replication.context import NodeSettings
 from tinylog_raft.security.policy import UNSECURED, Security
 from tinylog_raft.storage.store import LogStore
 
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
+
 _DISK_THREADS = 8
 _LOAD_POLL_S = 0.002
 
 
 class Broker:
+    """Runs the core on the event loop. Every input reaches the core through `step`.
+
+    Front ends use `partitions` and `cluster`, which are the core's client API. Only the broker's
+    own package, the peer links and the wiring use `core`.
+    """
+
     def __init__(
         self,
         me: NodeId,
@@ -30,26 +41,31 @@ class Broker:
         raft_store: RaftStore,
         logs: LogStore,
         security: Security = UNSECURED,
-        profile: NodeSettings | None = None,
+        settings: NodeSettings | None = None,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._raft_store = raft_store
         self._raft_thread = ThreadPoolExecutor(1, "raft")
         self._disk_threads = ThreadPoolExecutor(_DISK_THREADS, "disk")
-        self._deferred: dict[Callable[[], None], None] = {}
+        self._after_step: dict[Callable[[], None], None] = {}
+        self._is_stepping = False
         self._ended: asyncio.Future[None] = self._loop.create_future()
         self._jobs: dict[Future[None], Callable[[OSError | None], None]] = {}
-        self._producers_named = 0
+        self.has_ended = False  # From then on the core takes no step, and its logs may be closed.
+        self.is_removed = False
         self.metrics = Metrics()
         self.links = Links(self, address, security)
         self.send = self.links.send
-        self.is_removed = False
         rows = raft_store.load()
-        self.core = Core(me, address, rows, logs, self, random.Random(), profile or NodeSettings())
+        self.core = Core(me, address, rows, logs, self, random.Random(), settings or NodeSettings())
+        self.partitions = self.core.partitions
+        self.cluster = self.core.cluster
+
+    # Starting and stopping.
 
     async def load(self) -> None:
         """Wait for the stored metadata. A lone voter applies it only after saving its own vote."""
-        while not (self.core.metadata_log.applied_index or self._ended.done()):
+        while not (self.core.metadata_log.applied_index or self.has_ended):
             await asyncio.sleep(_LOAD_POLL_S)
         if self.core.metadata_log.is_removed:
             self.on_removed()
@@ -63,7 +79,7 @@ class Broker:
                 for task in running:
                     task.cancel()
         finally:
-            self._ended.cancel()
+            self._end()
             self._raft_thread.shutdown()
             self._disk_threads.shutdown()
             # A sync that failed meanwhile would succeed if repeated, and vouch for a clean stop.
@@ -73,79 +89,106 @@ class Broker:
         self._ended.result()
 
     def stop(self) -> None:
-        if self._ended.done():
-            return
-        try:
-            self.core.begin_stopping()
-        except Exception as error:
-            self.fail(error)
-        self.end_turn()
+        self.step(self.core.begin_stopping)
 
     def on_removed(self) -> None:
-        if not self._ended.done():
-            self.is_removed = True
-            self._ended.set_result(None)
+        self.is_removed |= not self.has_ended
+        self._end()
 
     def fail(self, error: BaseException) -> None:
-        """The rules may be half-way through a change, so nothing more may leave this node."""
-        if not self._ended.done():
+        """Stop at once. The core may be half-way through a change, so nothing more may be sent."""
+        if not self.has_ended:
+            self.has_ended = True
             self._ended.set_exception(error)
 
-    @property
-    def has_ended(self) -> bool:
-        return self._ended.done()
+    def _end(self) -> None:
+        if not self.has_ended:
+            self.has_ended = True
+            self._ended.set_result(None)
 
-    def new_producer_id(self) -> int:
-        """Unique without asking anyone, because incarnations are."""
-        self._producers_named += 1
-        return (self.core.context.incarnation << 36) + self._producers_named
+    # Giving the core input.
 
-    def after_turn(self, action: Callable[[], None]) -> None:
-        """Run it once, when the rules are not in the middle of something."""
-        self._deferred[action] = None
+    def step(self, action: Callable[[*Args], object], *args: *Args) -> None:
+        """Run `action`, then send and sync all that it caused. Any exception stops the node.
 
-    def end_turn(self) -> None:
-        """Call this after giving the core input."""
-        if self._ended.done():
+        A step inside another is part of it, so one read from a socket causes one round of sends.
+        """
+        if self.has_ended:
             return
+        if self._is_stepping:
+            action(*args)
+            return
+        self._is_stepping = True
+        core = self.core
         try:
-            self.core.flush()
-            while self._deferred:
-                deferred, self._deferred = self._deferred, {}
-                for action in deferred:
-                    action()
+            action(*args)
+            core.flush()
+            while self._after_step:
+                actions, self._after_step = self._after_step, {}
+                for each in actions:
+                    each()
         except Exception as error:
             self.fail(error)
-        if self.core.is_removed:
+        finally:
+            self._is_stepping = False
+        if core.is_removed:
             self.on_removed()
-        if self.core.shutdown and self.core.shutdown.is_over and not self._ended.done():
-            self._ended.set_result(None)
+        elif core.shutdown and core.shutdown.is_over:
+            self._end()
+
+    def after_step(self, action: Callable[[], None]) -> None:
+        """Run `action` once at the end of this step, or in a step of its own if there is none."""
+        self._after_step[action] = None
+        if not self._is_stepping:
+            self.step(_nothing)
+
+    def call(self, action: Callable[[*Args], T], *args: *Args) -> T:
+        """Take a step for a client's request. Returns the action's result or raises its refusal."""
+        if self.has_ended:
+            raise NotLeaderError("this node has stopped")
+        outcomes: list[T | TinylogError] = []
+
+        def run() -> None:
+            try:
+                outcomes.append(action(*args))
+            except TinylogError as refusal:
+                outcomes.append(refusal)
+
+        self.step(run)
+        if not outcomes:
+            raise UnknownOutcomeError("the node has failed; see its log")
+        return _value_of(outcomes.pop())
+
+    async def ask(self, action: Callable[[Callable[[T | TinylogError], None]], object]) -> T:
+        """Like `call`, for an action that gives its result or its refusal to a callback."""
+        outcome: asyncio.Future[T | TinylogError] = self._loop.create_future()
+
+        def done(value: T | TinylogError) -> None:
+            if not outcome.done():  # The request may have been cancelled.
+                outcome.set_result(value)
+
+        self.call(action, done)
+        return _value_of(await outcome)
+
+    async def wait(self, action: Callable[[Done], object]) -> None:
+        """Like `ask`, for an action that has no result."""
+        await self.ask(action)
 
     async def _tick(self) -> None:
         last = time.monotonic()
-        self.end_turn()
-        while True:
+        self.step(_nothing)
+        while not self.has_ended:
             await asyncio.sleep(TICK_S)
-            if self._ended.done():
-                return
             now = time.monotonic()
             self.metrics.loop_delays.add(max(now - last - TICK_S, 0.0))
-            self.core.tick(now - last, time.time_ns() // 1_000_000)
-            self.end_turn()
+            self.step(self.core.tick, now - last, time.time_ns() // 1_000_000)
             last = now
 
-    def after(self, delay_s: float, done: Callable[[float], None]) -> None:
-        def finish() -> None:
-            if self._ended.done():
-                return
-            try:
-                done(time.monotonic() - began)
-            except Exception as error:
-                self.fail(error)
-            self.end_turn()
+    # What the core asks of its host.
 
+    def after(self, delay_s: float, done: Callable[[float], None]) -> None:
         began = time.monotonic()
-        self._loop.call_later(delay_s, finish)
+        self._loop.call_later(delay_s, lambda: self.step(done, time.monotonic() - began))
 
     def in_background(
         self, job: Callable[[], None], done: Callable[[OSError | None], None]
@@ -166,19 +209,23 @@ class Broker:
         job: Callable[[], None],
         done: Callable[[OSError | None], None],
     ) -> None:
-        def finish(future: Future[None]) -> None:
-            if self._ended.done():
-                return
-            del self._jobs[future]
-            error = future.exception()
-            try:
-                if not isinstance(error, OSError | None):
-                    raise error
-                done(error)
-            except Exception as failure:
-                self.fail(failure)
-            self.end_turn()
-
         future = threads.submit(job)
         self._jobs[future] = done
-        future.add_done_callback(lambda _: self._loop.call_soon_threadsafe(finish, future))
+        finish = partial(self.step, self._finish, future)
+        future.add_done_callback(lambda _: self._loop.call_soon_threadsafe(finish))
+
+    def _finish(self, future: Future[None]) -> None:
+        done, error = self._jobs.pop(future), future.exception()
+        if not isinstance(error, OSError | None):
+            raise error
+        done(error)
+
+
+def _nothing() -> None:
+    pass
+
+
+def _value_of(outcome: T | TinylogError) -> T:
+    if isinstance(outcome, TinylogError):
+        raise outcome
+    return outcome

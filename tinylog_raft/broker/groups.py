@@ -111,8 +111,9 @@ class Groups:
 
         if not self._is_creating:
             self._is_creating = True
-            self._core.context.requests.add(CreateTopic(TOPIC, uuid.uuid4().bytes, _SETTINGS), done)
-            self._broker.end_turn()
+            self._broker.step(
+                self._core.cluster.submit, CreateTopic(TOPIC, uuid.uuid4().bytes, _SETTINGS), done
+            )
 
     def _tenure(self, partition_id: int) -> CoordinatorRuntime | None:
         """None unless this node leads the partition."""

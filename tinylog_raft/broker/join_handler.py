@@ -1,4 +1,4 @@
-"""A member's side of a join: it has the cluster agree, then hands over a Raft store."""
+"""A member's side of a join: it has the cluster agree, then sends the new node a Raft store."""
 
 import asyncio
 
@@ -41,11 +41,11 @@ class JoinHandler:
 
     async def _attempt(self, join: Join) -> None:
         try:
-            # A member that nobody can call would never catch up.
+            # A member that nobody can reach would never catch up.
             answer = await probe(join.address, self._security)
             if answer is None or answer.identity != join.identity:
                 raise TinylogError(f"it cannot reach this node at {join.address}; see --advertise")
-            await self._admin.change_members(join)
+            await self._admin.change(join)
         except TinylogError as refusal:
             if len(self._refusals) >= _AT_ONCE:
                 self._refusals.clear()

@@ -1,42 +1,53 @@
-"""Appends and reads that wait for their answer, on the node that leads the partition.
-
-A leader may have been deposed unawares. So "the log ends here" is said only once it is confirmed,
-while "this offset is taken" needs only that the record there is committed.
-"""
+"""The core's appends and reads as coroutines, for the requests that are served by a task."""
 
 import asyncio
 import contextlib
 from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tinylog_raft.broker.broker import Broker
-from tinylog_raft.core import partitions
-from tinylog_raft.errors import (
-    NotEnoughReplicasError,
-    NotLeaderError,
-    OffsetConflictError,
-    OffsetOutOfRangeError,
-    OutOfSequenceError,
-    TinylogError,
-    UnknownOutcomeError,
-    UnknownProducerError,
-)
+from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
+from tinylog_raft.core.api.led_partition import Done, Found
+from tinylog_raft.core.api.partitions import COMMIT_WAIT_S
+from tinylog_raft.errors import TinylogError, UnknownOutcomeError
 from tinylog_raft.net.loop_budget import LoopBudget
 from tinylog_raft.records.batch import Buffer
 from tinylog_raft.records.record import Record
-from tinylog_raft.records.restoring import continuing
 from tinylog_raft.records.runs import batches_in, records_in
-from tinylog_raft.records.validate import check_batch
-from tinylog_raft.replication.leader import Leader
 
-T = TypeVar("T")
-
-COMMIT_WAIT_S = 10.0
-_CONFIRM_WAIT_S = 2.0
 _READ_BYTES_MAX = 2 << 20  # More would hold up the event loop. One batch may still be larger.
 _RECORD_BYTES_GUESS = 4096
 _LOOK_BACK_MAX = 1024
+
+
+class _Append(AppendRequest):
+    __slots__ = ("_done",)
+
+    def __init__(self, topic: str, index: int, done: Callable[[int | TinylogError], None]) -> None:
+        super().__init__(topic, index, ACKS_ALL, COMMIT_WAIT_S)
+        self._done = done
+
+    def on_written(self, outcome: int | UnknownOutcomeError) -> None:
+        self._done(outcome)
+
+    def on_refused(self, error: TinylogError) -> None:
+        self._done(error)
+
+
+async def append(
+    broker: Broker, topic: str, index: int, batch: memoryview, expect_offset: int | None
+) -> int:
+    """The offset of the batch's first record, once it is committed."""
+    return await broker.ask(
+        lambda done: broker.partitions.append(_Append(topic, index, done), batch, expect_offset)
+    )
+
+
+async def restore(broker: Broker, topic: str, index: int, batches: Buffer, end: int | None) -> int:
+    """Append batches at their own offsets. Returns the log end, once that is committed."""
+    return await broker.ask(
+        lambda done: broker.partitions.restore(topic, index, batches, end, done)
+    )
 
 
 class Run(NamedTuple):
@@ -48,91 +59,35 @@ class Run(NamedTuple):
     high_watermark: int
 
 
-class LedPartition:
-    """For one request. Its methods raise NotLeaderError once the leadership is over."""
+class PartitionReader:
+    """Serves one request from a partition that this node leads, and shares the event loop.
 
-    def __init__(self, broker: Broker, topic: str, index: int) -> None:
+    Its methods raise NotLeaderError once the leadership has ended.
+    """
+
+    def __init__(
+        self, broker: Broker, budget: LoopBudget, topic: str, index: int, epoch: int | None = None
+    ) -> None:
         self._broker = broker
-        self._leader: Leader = partitions.leader_of(broker.core, topic, index)
-        self._log = self._leader.log
-        self._name = self._leader.partition.name
-        self._check_still_leading()
+        self._budget = budget
+        self._call = broker.call
+        self._partition = broker.call(broker.partitions.leading, topic, index, epoch)
 
-    async def append(self, batch: memoryview, expect_offset: int | None = None) -> int:
-        """The offset of the batch's first record, once it is committed."""
-        outcome: asyncio.Future[int | UnknownOutcomeError] = asyncio.Future()
-        core, done = self._broker.core, partial(_settle, outcome)
-        append = partial(partitions.append, core, self._leader, batch, True, COMMIT_WAIT_S, done)
-        try:
-            if expect_offset is not None:
-                await self._require_end(batch, expect_offset)
-            self._step(append)  # Nothing may be awaited between that comparison and this.
-        except (OutOfSequenceError, UnknownProducerError):
-            await self._confirm()  # A leader that was replaced lacks what its successor took.
-            raise
-        offset = await outcome
-        if isinstance(offset, UnknownOutcomeError):
-            raise offset
-        return offset
+    # Records.
 
-    async def restore(self, run: Buffer, end: int | None) -> int:
-        """Append batches at their own offsets. Returns the log's end, once that is committed."""
-        core, start = self._broker.core, self._log.end.offset
-        try:
-            for batch in continuing(start, run, end):
-                self._step(partial(partitions.append_checked, core, self._leader, batch))
-                self._check_still_leading()
-            reached = self._log.end.offset
-            if reached and not await self._wait_for_commit(reached - 1, COMMIT_WAIT_S):
-                raise NotEnoughReplicasError(f"{self._name} did not commit in time")
-        except TinylogError as error:
-            if self._log.end.offset == start:
-                raise
-            raise UnknownOutcomeError(f"some batches may be written; then, {error}") from None
-        return reached
-
-    async def _require_end(self, batch: memoryview, expected: int) -> None:
-        """Returns if the log ends there, or if the batch is a retry of one that it holds."""
-        log, header = self._log, check_batch(batch)
-        is_certain = False
-        while log.end.offset != expected:
-            if header.producer_id >= 0:
-                if log.producers.find_duplicate(header):
-                    return
-                if log.damaged:  # A hole can hide this very batch.
-                    raise UnknownOutcomeError(f"{self._name} is damaged; see `tinylog status`")
-            if log.high_watermark.offset > expected or (is_certain and log.end.offset < expected):
-                end = log.high_watermark.offset
-                conflict = OffsetConflictError(
-                    f"{self._name} ends at {end}, not {expected}; nothing was appended"
-                )
-                conflict.high_watermark = end
-                raise conflict
-            if log.end.offset < expected:
-                await self._confirm()
-                is_certain = True
-            elif not await self._wait_for_commit(expected, COMMIT_WAIT_S):
-                # A failover could still drop the record there, and then nobody would have won.
-                raise NotEnoughReplicasError(f"{self._name} did not commit in time; try again")
-
-    async def read(self, offset: int | None, most: int, wait_s: float, budget: LoopBudget) -> Run:
-        """Batches that hold `most` records, or fewer. None is the oldest offset."""
-        leader = self._leader
-        if offset is not None and offset > self._log.end.offset:
-            await self._confirm()
-        start = leader.log_start if offset is None else offset
-        if wait_s > 0 and leader.log_start <= start <= self._log.end.offset:
+    async def read(self, offset: int | None, most: int, wait_s: float) -> Run:
+        """Batches that hold `most` records, or fewer. An offset of None is the log start."""
+        partition = self._partition
+        if offset is not None:
+            await self._broker.wait(lambda done: partition.confirm_range(offset, done))
+        start = partition.log_start if offset is None else offset
+        if wait_s > 0 and partition.log_start <= start <= partition.log_end:
             await self._wait_for_commit(start, wait_s)
-        await budget.yield_if_spent()  # All that wait for one commit wake together.
-        self._check_still_leading()
-        end = leader.committed_end()
+        await self._budget.yield_if_spent()  # All that wait for one commit wake together.
+        end = self._call(partition.committed_end)
         if offset is None:
-            start = leader.log_start
-        try:
-            data = self._read(start, min(most * _RECORD_BYTES_GUESS, _READ_BYTES_MAX))
-        except OffsetOutOfRangeError as error:
-            error.log_start, error.high_watermark = leader.log_start, end
-            raise
+            start = partition.log_start
+        data = self._read(start, min(most * _RECORD_BYTES_GUESS, _READ_BYTES_MAX))
         size, next_offset = 0, start
         for header, _ in batches_in(data):
             size, next_offset = size + header.size, header.end_offset
@@ -141,14 +96,15 @@ class LedPartition:
                 break
         return Run(data[:size], start, next_offset, end)
 
-    async def latest(self, budget: LoopBudget) -> Record | None:
-        await self._confirm()
-        await budget.yield_if_spent()
-        self._check_still_leading()
-        end, reach = self._leader.committed_end(), 1
+    async def latest(self) -> Record | None:
+        """The last record. No record that was acknowledged before this call comes after it."""
+        partition = self._partition
+        await self._broker.wait(partition.confirm_leadership)
+        await self._budget.yield_if_spent()
+        end, reach = self._call(partition.committed_end), 1
         # Compaction can leave the last offsets without records.
-        while end > self._leader.log_start:
-            offset = start = max(end - reach, self._leader.log_start)
+        while end > partition.log_start:
+            offset = start = max(end - reach, partition.log_start)
             found: list[Record] = []
             while offset < end:
                 for header, batch in batches_in(self._read(offset, 0)):
@@ -159,51 +115,46 @@ class LedPartition:
                 return found[-1]
             end, reach = start, min(2 * reach, _LOOK_BACK_MAX)
             await asyncio.sleep(0)
-            self._check_still_leading()
+            self._call(partition.check_current)
         return None
 
     def _read(self, offset: int, max_bytes: int) -> Buffer:
-        return partitions.read(self._broker.core, self._leader, offset, max_bytes)
+        return self._call(self._partition.read, offset, max_bytes).batches
 
-    async def _confirm(self) -> None:
-        outcome: asyncio.Future[TinylogError | None] = asyncio.Future()
-        self._step(lambda: self._leader.confirm(_CONFIRM_WAIT_S, partial(_settle, outcome)))
-        if doubt := await outcome:
-            raise doubt
-        self._check_still_leading()
+    async def _wait_for_commit(self, offset: int, timeout_s: float) -> None:
+        with contextlib.ExitStack() as waiting, contextlib.suppress(TimeoutError):
 
-    async def _wait_for_commit(self, offset: int, timeout_s: float) -> bool:
-        changed = asyncio.Event()
-        self._leader.watchers[changed.set] = None
-        try:
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(timeout_s):
-                    while self._log.high_watermark.offset <= offset:
-                        await changed.wait()
-                        changed.clear()
-                        self._check_still_leading()
-        finally:
-            del self._leader.watchers[changed.set]
-        self._check_still_leading()
-        return self._log.high_watermark.offset > offset
+            def wait(done: Done) -> None:
+                waiting.callback(self._partition.wait_for_commit(offset, None, done))
 
-    def _check_still_leading(self) -> None:
-        replicas = None if self._broker.has_ended else self._broker.core.replicas
-        if not replicas or replicas.leaders.get(self._leader.partition.id) is not self._leader:
-            raise NotLeaderError(f"this node no longer leads {self._name}")
+            async with asyncio.timeout(timeout_s):
+                await self._broker.wait(wait)
 
-    def _step(self, action: Callable[[], None]) -> None:
-        try:
-            action()
-        except TinylogError:
-            raise
-        except Exception as error:
-            self._broker.fail(error)  # The rules may be half-way through a change.
-            raise UnknownOutcomeError("the node has failed; see its log") from error
-        finally:
-            self._broker.end_turn()
+    # Offsets.
 
+    def earliest(self) -> Found:
+        return self._call(self._partition.earliest)
 
-def _settle(future: asyncio.Future[T], outcome: T) -> None:
-    if not future.done():  # Its request may have been cancelled.
-        future.set_result(outcome)
+    def end(self) -> Found:
+        return Found(self._call(self._partition.committed_end), -1, self._partition.epoch)
+
+    def epoch_end(self, epoch: int) -> tuple[int, int] | None:
+        return self._call(self._partition.epoch_end, epoch)
+
+    async def first_since(self, timestamp: int) -> Found | None:
+        await self._budget.yield_if_spent()
+        return self._call(self._partition.first_since, timestamp)
+
+    async def with_max_timestamp(self) -> Found | None:
+        """The first record that has the largest timestamp."""
+        bound = self._call(self._partition.timestamp_bound)
+        if found := await self.first_since(bound):
+            return found
+        found = await self.first_since(0)
+        while found and found.timestamp + 1 < bound:
+            middle = (found.timestamp + bound) // 2
+            if later := await self.first_since(middle):
+                found = later
+            else:
+                bound = middle
+        return found

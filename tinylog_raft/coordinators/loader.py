@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from tinylog_raft.coordinators.groups.coordinator import Coordinator
 from tinylog_raft.coordinators.groups.stored import Changes, encode
-from tinylog_raft.core import partitions
 from tinylog_raft.core.core import Core
 from tinylog_raft.records.batch import read_header
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
@@ -24,8 +23,9 @@ def load(core: Core, leader: Leader, coordinator: Coordinator) -> Iterator[None]
     """Works in short steps, between which the caller lets the node get on."""
     latest: dict[bytes, bytes | None] = {}
     offset, end = leader.log_start, leader.committed_end()
+    partition = core.partitions.leading(leader.partition.topic, leader.partition.index)
     while offset < end:
-        data = memoryview(partitions.read(core, leader, offset, _READ_BYTES))
+        data = memoryview(partition.read(offset, _READ_BYTES).batches)
         while data:
             header = read_header(data)
             for record in decode_batch(data[: header.size]):

@@ -16,10 +16,10 @@ import msgspec
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.coordinators import loader
 from tinylog_raft.coordinators.groups.coordinator import Coordinator
-from tinylog_raft.core import partitions
 from tinylog_raft.errors import TinylogError, UnknownOutcomeError
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import Answer, RefusedError, Ticket
+from tinylog_raft.records.validate import check_batch
 from tinylog_raft.replication.leader import Leader
 
 logger = logging.getLogger(__name__)
@@ -123,7 +123,7 @@ class CoordinatorRuntime:
     def _flush_soon(self) -> None:
         if self._coordinator.has_effects and not (self._is_flush_due or self._batches_in_flight):
             self._is_flush_due = True
-            self._loop.call_soon(self._flush)
+            self._loop.call_soon(self._broker.step, self._flush)
 
     def _flush(self) -> None:
         self._is_flush_due = False
@@ -143,12 +143,11 @@ class CoordinatorRuntime:
                 self._release()
             for batch in batches:
                 if self.retry_at is None:
-                    partitions.append(core, leader, batch, True, _COMMIT_WAIT_S, self._on_written)
+                    core.partitions.write(
+                        leader, batch, check_batch(batch), True, _COMMIT_WAIT_S, self._on_written
+                    )
         except TinylogError:
             self.end()
-        except Exception as error:
-            self._broker.fail(error)
-        self._broker.end_turn()
 
     def _on_written(self, outcome: int | UnknownOutcomeError) -> None:
         if self.retry_at is not None:

@@ -1,22 +1,21 @@
-"""One node with no I/O of its own: inputs go in, and effects go out through a `Host`.
-
-After any inputs, the host calls `flush`. What they caused leaves then, in as few messages and
-syncs as will do.
-"""
+"""The rules of one node, joined into one object that does no I/O of its own."""
 
 import logging
 import random
 from collections.abc import Callable, Mapping
 
 from tinylog_raft.core import reports
+from tinylog_raft.core.api.cluster_view import ClusterView
+from tinylog_raft.core.api.partitions import Partitions
+from tinylog_raft.core.deferred import Deferred
 from tinylog_raft.core.events import Events
 from tinylog_raft.core.host import Host
 from tinylog_raft.core.messages import Heartbeat, Inspect, Inspection, PeerMessage, Propose
 from tinylog_raft.core.metadata_log import MetadataLog
 from tinylog_raft.core.reconciler import Reconciler
 from tinylog_raft.core.shutdown import ControlledShutdown
-from tinylog_raft.core.versions import PROTOCOL, Versions
-from tinylog_raft.metadata.commands import Describe
+from tinylog_raft.core.versions import Versions
+from tinylog_raft.metadata.commands import Describe, protocol_of
 from tinylog_raft.metadata.controller import Controller, LogEndReport
 from tinylog_raft.metadata.liveness import HEARTBEAT_S, Liveness
 from tinylog_raft.metadata.machine import MetadataStateMachine
@@ -47,6 +46,13 @@ _TICK_MAX_S = 0.2
 
 
 class Core:
+    """One node as a deterministic state machine. It acts on the world only through its `Host`.
+
+    Its inputs are peers' messages, ticks, finished disk work, and calls to the client API
+    (`partitions` and `cluster`). One step of the host gives it any number of inputs and then calls
+    `flush`, so that what they caused leaves in as few messages and syncs as possible.
+    """
+
     def __init__(
         self,
         me: NodeId,
@@ -55,20 +61,27 @@ class Core:
         store: LogStore,
         host: Host,
         rng: random.Random,
-        profile: NodeSettings,
+        settings: NodeSettings,
     ) -> None:
         self.context = Context(
-            me, host, MetadataStateMachine(RULES), Liveness(me), Requests(), profile
+            me, host, MetadataStateMachine(RULES), Liveness(me), Requests(), settings
         )
-        self.metadata_log = MetadataLog(self.context, host, store, address, raft_rows, rng)
+        self.versions = Versions(self.context)
+        self.metadata_log = MetadataLog(
+            self.context, host, store, self.versions, address, raft_rows, rng
+        )
+        self._deferred = Deferred()
+        self.partitions = Partitions(self.context, self._deferred)
+        self.cluster = ClusterView(
+            self.context, self.metadata_log.raft, self.partitions, self.versions
+        )
         self.replicas: Replicas | None = None  # None until this start is registered.
         self.troubles: dict[NodeId, list[str]] = {}
         self.on_inspection: Callable[[NodeId, Inspection], None] | None = None
         self.shutdown: ControlledShutdown | None = None
         self.is_removed = False
         self.events = Events(self.context)
-        self.versions = Versions(self.context)
-        self._reconciler = Reconciler(self.context, self.metadata_log)
+        self._reconciler = Reconciler(self.context, self.metadata_log, self.versions)
         self._host = host
         self._store = store
         self._repair: Repair | None = None
@@ -78,7 +91,7 @@ class Core:
         self._seen_index = 0
         self._seen_controller: NodeId | None = None
         self._seen_states: dict[NodeId, NodeState] = {}
-        self._metadata_is_stirred = True  # False lets the record path skip all of it.
+        self._has_metadata_work = True  # While it is False, `flush` skips Raft and the controller.
 
     @property
     def state(self) -> ClusterState:
@@ -87,7 +100,7 @@ class Core:
     def receive(self, sender: NodeId, message: PeerMessage) -> None:
         replicas = self.replicas
         if not self._is_peer(sender):
-            # The controller may be a node whose joining this one has yet to hear of, from it.
+            # Raft's messages pass: the controller may have joined without this node knowing yet.
             if not (isinstance(message, Message) or self.state.was_removed(sender)):
                 self._receive_other(sender, message)
         elif type(message) is ReplicaFetchRequest:
@@ -107,7 +120,7 @@ class Core:
 
     def _receive_other(self, sender: NodeId, message: PeerMessage) -> None:
         context = self.context
-        self._metadata_is_stirred = True
+        self._has_metadata_work = True
         match message:
             case Heartbeat():
                 context.liveness.heard(sender, message.incarnation, context.now)
@@ -136,14 +149,14 @@ class Core:
         return Inspection(request.number, self.metadata_log.applied_index, found, matches)
 
     def on_refused(self, node: NodeId) -> None:
-        """Its port refused a connection, so its process is most likely gone."""
+        """The node's port refused a connection, so its process is most likely gone."""
         if not self._is_peer(node):
             return
         context, member = self.context, self.state.members[node]
         is_news = not context.liveness.is_gone(member, context.now)
         context.liveness.refused(member, context.now)
         self.metadata_log.raft.peer_gone(node, context.now)
-        self._metadata_is_stirred = True
+        self._has_metadata_work = True
         if is_news and self.replicas:
             self.replicas.reconcile()
 
@@ -160,7 +173,7 @@ class Core:
         self.shutdown = self.shutdown or ControlledShutdown(
             self.context, self.metadata_log, self.replicas
         )
-        self._metadata_is_stirred = True
+        self._has_metadata_work = True
         return self.shutdown
 
     def tick(self, elapsed_s: float, wall_ms: int) -> None:
@@ -170,7 +183,7 @@ class Core:
         context.wall_ms = wall_ms
         context.now += min(elapsed_s, _TICK_MAX_S)
         self.metadata_log.raft.tick(context.now)
-        self._metadata_is_stirred = True
+        self._has_metadata_work = True
         if self.replicas and self._repair and self._cleaner:
             self.replicas.tick()
             self._repair.scrub_some()
@@ -186,9 +199,10 @@ class Core:
             self._repair.ask_for_copies()
             self.replicas.has_new_log_ends = True
             self.troubles[context.me] = reports.troubles(self.state, self.replicas)
-            if not self.versions.maybe_older:
-                self._reconcile_membership()
-        heartbeat = Heartbeat(context.incarnation, self.troubles.get(context.me, []), PROTOCOL)
+            self._reconcile_membership()
+        heartbeat = Heartbeat(
+            context.incarnation, self.troubles.get(context.me, []), self.versions.own
+        )
         for node in self.state.members:
             if node != context.me:
                 self._host.send(node, heartbeat)
@@ -197,18 +211,25 @@ class Core:
         context, member = self.context, self.metadata_log.member
         described = context.profile.rack, context.profile.external
         if (member.rack, member.external) != described and context.requests.is_idle:
-            context.requests.add(Describe(context.me, *described))
+            describe = Describe(context.me, *described)
+            if self.versions.allows(protocol_of(describe)):
+                context.requests.add(describe)
         if self.metadata_log.raft.is_settled and not self.shutdown:
             self._reconciler.reconcile([node for node, lines in self.troubles.items() if lines])
 
     def flush(self) -> None:
-        if self.metadata_log.applied_index != self._seen_index:
-            self._on_applied()
-        if self.replicas:
-            self.replicas.flush()
-        if self._metadata_is_stirred or self.metadata_log.is_busy:
-            self._metadata_is_stirred = False
-            self._flush_metadata()
+        """End a step: send, sync and propose whatever its inputs have caused."""
+        while True:
+            if self.metadata_log.applied_index != self._seen_index:
+                self._on_applied()
+            if self.replicas:
+                self.replicas.flush()
+            if self._has_metadata_work or self.metadata_log.is_busy:
+                self._has_metadata_work = False
+                self._flush_metadata()
+            if not self._deferred.actions:
+                return
+            self._deferred.run()
 
     def _flush_metadata(self) -> None:
         metadata_log = self.metadata_log
@@ -230,17 +251,18 @@ class Core:
 
     def _on_applied(self) -> None:
         self._seen_index = self.metadata_log.applied_index
-        self._metadata_is_stirred = True
+        self._has_metadata_work = True
         self.is_removed = self.metadata_log.is_removed
         if self.is_removed and self.context.me in self.state.members:
-            self.replicas = None  # Given up as lost: its logs stay as they are.
+            # An operator gave this node up as lost. Its logs stay as they are.
+            self.replicas = self.partitions.replicas = None
             return
         changed = self.context.machine.take_changed()
         self.events.on_changed(changed, is_replay=self.replicas is None)
         if self.replicas:
             self.replicas.update(changed)
         elif self.context.incarnation and not self.shutdown:
-            self.replicas = Replicas(self.context, self._store)
+            self.replicas = self.partitions.replicas = Replicas(self.context, self._store)
             self._repair = Repair(self.context, self.replicas)
             self._cleaner = Cleaner(self.context, self.replicas)
             self._heartbeat_at = 0.0

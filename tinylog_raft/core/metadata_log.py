@@ -1,6 +1,4 @@
-"""A node's part in the metadata: running Raft, applying what it commits, and getting its own
-registration and commands into it.
-"""
+"""A node's part in the metadata log."""
 
 import logging
 import random
@@ -9,9 +7,10 @@ from collections.abc import Mapping
 from tinylog_raft.consensus.raft import Committed, Raft, Ready, Writes
 from tinylog_raft.core.host import Host
 from tinylog_raft.core.messages import Propose
+from tinylog_raft.core.versions import Versions
 from tinylog_raft.errors import invariant
 from tinylog_raft.metadata import commands
-from tinylog_raft.metadata.commands import Command, Entry, Register, Request
+from tinylog_raft.metadata.commands import Command, Entry, Register, Request, protocol_of
 from tinylog_raft.metadata.state import NodeId, NodeInfo
 from tinylog_raft.replication.context import Context
 from tinylog_raft.storage.store import LogStore
@@ -23,11 +22,18 @@ _RESEND_S = 0.3
 
 
 class MetadataLog:
+    """Runs this node's Raft member, and applies what it commits to the metadata.
+
+    It saves Raft's writes before it sends Raft's messages. It also gets this node's registration
+    and commands into the log, by sending each to the controller until it has been applied.
+    """
+
     def __init__(
         self,
         context: Context,
         host: Host,
         store: LogStore,
+        versions: Versions,
         address: str,
         rows: Mapping[bytes, bytes],
         rng: random.Random,
@@ -37,6 +43,7 @@ class MetadataLog:
         self._context = context
         self._host = host
         self._store = store
+        self._versions = versions
         self._address = address
         self._unsaved: list[Ready] = []
         self._saving: list[Ready] = []
@@ -61,13 +68,16 @@ class MetadataLog:
             self.raft.propose(commands.encode(entry), self._context.now)
 
     def decide(self, decided: list[Command]) -> None:
+        """Propose the controller's commands. It decides again on any that has to wait."""
+        if decided:
+            decided = [each for each in decided if self._versions.allows(protocol_of(each))]
         while decided:
             batch = commands.first_entry_of(decided)
             self.raft.propose(commands.encode(commands.Decision(batch)), self._context.now)
             del decided[: len(batch)]
 
     def rows_for_joiner(self) -> Writes | None:
-        """A Raft store to start from, with the state as applied here. None means to ask again."""
+        """A Raft store for a new node, with the state as applied here. None means to ask again."""
         return self.raft.rows_for_joiner(self.applied_index, self._context.machine.snapshot())
 
     def flush(self) -> None:
@@ -90,7 +100,7 @@ class MetadataLog:
                 self._release()
 
     def _release(self) -> None:
-        """Only now, since a vote or an entry that a crash could forget must not be acted on."""
+        """Act on what was just saved. Nobody may hear of a vote that a crash could still undo."""
         saved, self._saving = self._saving, []
         self._was_released = True
         machine = self._context.machine

@@ -3,6 +3,7 @@
 import logging
 
 from tinylog_raft.core.metadata_log import MetadataLog
+from tinylog_raft.core.versions import VOTER_CHANGES_SINCE, Versions
 from tinylog_raft.metadata.planner import Plan
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.metadata.voters import next_voters
@@ -11,12 +12,19 @@ from tinylog_raft.replication.context import Context
 logger = logging.getLogger(__name__)
 
 JOINT_PATIENCE_S = 5.0
-_SHUN_S = (4.0, 600.0)  # At first, and at most; each try may copy until the disk is full again.
-_REPEAT_S = 2.0  # A proposal is lost if the controller hands over and comes back.
+_SHUN_S = (4.0, 600.0)  # First and longest. Each try may copy until the disk is full again.
+_REPEAT_S = 2.0  # A proposal is lost if the controller loses its role and regains it.
 
 
 class Reconciler:
-    def __init__(self, context: Context, metadata_log: MetadataLog) -> None:
+    """Runs on the controller at each heartbeat, and steers the cluster toward its wanted shape.
+
+    It changes the voters one at a time, and proposes the planner's moves. It keeps nothing that a
+    new controller would need.
+    """
+
+    def __init__(self, context: Context, metadata_log: MetadataLog, versions: Versions) -> None:
+        self._versions = versions
         self._context = context
         self._metadata_log = metadata_log
         self._planned_for: object = None
@@ -34,7 +42,8 @@ class Reconciler:
             if context.liveness.silent_for(member, now) > context.profile.rebuild_after_s
             and not state.is_up(node)
         ]
-        self._reconcile_voters(long_dead)
+        if self._versions.allows(VOTER_CHANGES_SINCE):
+            self._reconcile_voters(long_dead)
         shunned = self._shun(troubled)
         # A plan reads every partition, so it is made only when it could come out differently.
         inputs = metadata_log.applied_index, metadata_log.raft.voters, long_dead, shunned
@@ -51,7 +60,7 @@ class Reconciler:
         metadata_log.decide(commands)
 
     def _shun(self, troubled: list[NodeId]) -> list[NodeId]:
-        """A learner in trouble would hold its move up, though another node could take it."""
+        """The nodes to give no replicas for now. A learner with disk trouble stalls its move."""
         now, partitions = self._context.now, self._context.machine.state.partitions.values()
         shunned = [node for node, (since, span) in self._shunned.items() if now < since + span]
         for node in troubled:

@@ -1,6 +1,4 @@
-"""Stopping so that nobody has to notice: finish the writes in hand, then hand over the partitions,
-then the controller's role. Each step is skipped if it cannot be done soon.
-"""
+"""Stopping a node without making clients wait for a failover."""
 
 from tinylog_raft.core.metadata_log import MetadataLog
 from tinylog_raft.metadata.commands import Stop
@@ -13,6 +11,11 @@ _LIMIT_S = 4.0
 
 
 class ControlledShutdown:
+    """Finishes the writes in progress, then transfers the partitions, then the controller's role.
+
+    It skips any step that cannot be done soon.
+    """
+
     def __init__(
         self, context: Context, metadata_log: MetadataLog, replicas: Replicas | None
     ) -> None:

@@ -7,7 +7,7 @@ import msgspec
 from aiohttp import web
 
 from tinylog_raft import errors
-from tinylog_raft.core.recovery_plan import Step
+from tinylog_raft.core.api.recovery_plan import Step
 from tinylog_raft.http.exchange import INT32_MAX, Node, Query, json_reply, parse_integer, read_json
 
 _Config = dict[str, str | int | float | bool]

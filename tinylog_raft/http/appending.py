@@ -7,8 +7,8 @@ import msgspec
 from aiohttp import web
 
 from tinylog_raft import errors
-from tinylog_raft.broker.admin import check_not_internal
-from tinylog_raft.broker.records import LedPartition
+from tinylog_raft.broker import records
+from tinylog_raft.core.api.partitions import check_not_internal
 from tinylog_raft.http import intake
 from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.http.exchange import (
@@ -39,11 +39,13 @@ class _Placed(msgspec.Struct):
 
 
 class Appending:
+    """Turns a request's body into one batch for each partition, and gets each to its leader."""
+
     def __init__(self, node: Node, forwarder: Forwarder, auto_create: bool) -> None:
         self._node = node
         self._forwarder = forwarder
         self._auto_create = auto_create
-        # As objects, a body can be fifty times its size. Two are no sooner done for taking turns.
+        # Parsed, a body can take fifty times its size, and parsing two at once is no faster.
         self._one_large_body = asyncio.Lock()
 
     def routes(self) -> list[web.RouteDef]:
@@ -55,12 +57,9 @@ class Appending:
     async def _new_producer(self, request: web.Request) -> web.Response:
         Query(request)
         topic = self._find(request) or await self._create(request)
-        broker = self._node.broker()
-        if broker.core.replicas is None:  # Ids are unique only once it has an incarnation.
-            raise errors.UnavailableError("this node has not joined the others yet")
         return json_reply(
             {
-                "producer": broker.new_producer_id(),
+                "producer": self._node.broker().cluster.new_producer_id(),
                 "partitions": len(topic.partition_ids),
                 "max_batch_bytes": _batch_limit(topic.settings),
             }
@@ -69,13 +68,10 @@ class Appending:
     async def _append(self, request: web.Request) -> web.Response:
         options, body = intake.read_options(request), await read_body(request)
         connection = HttpConnection.of(request)
+        budget = connection.pool.budget
 
         async def plan(partitions: int, settings: Settings) -> intake.Plan:
-            limit, kind, budget = (
-                _batch_limit(settings),
-                request.content_type,
-                connection.pool.budget,
-            )
+            limit, kind = _batch_limit(settings), request.content_type
             is_large = kind == intake.NDJSON and len(body) > SMALL_BYTES
             async with self._one_large_body if is_large else contextlib.nullcontext():
                 made = await intake.plan(kind, body, options, partitions, limit, budget)
@@ -107,10 +103,10 @@ class Appending:
     ) -> dict[int, int]:
         bases: dict[int, int] = {}
         failures: dict[int, errors.TinylogError] = {}
-        room = asyncio.Semaphore(_PARTITIONS_AT_ONCE)
+        slots = asyncio.Semaphore(_PARTITIONS_AT_ONCE)
 
         async def write(index: int) -> None:
-            async with room:
+            async with slots:
                 if failures:
                     return
                 try:
@@ -136,8 +132,8 @@ class Appending:
         """Answers with the place of the batch's first record."""
 
         async def here() -> web.Response:
-            partition = LedPartition(self._node.broker(), topic, index)
-            offset = await partition.append(memoryview(batch), expected)
+            broker = self._node.broker()
+            offset = await records.append(broker, topic, index, memoryview(batch), expected)
             return json_reply(_Placed([_Place(index, offset)]))
 
         async def there(leader: NodeInfo) -> web.Response:
@@ -155,7 +151,7 @@ class Appending:
         name = request.match_info["topic"]
         check_not_internal(name)
         try:
-            return self._node.admin().topic(name)
+            return self._node.broker().cluster.topic(name)
         except errors.UnknownTopicError as error:
             if FORWARDED in request.headers:
                 raise errors.NotLeaderError(str(error)) from None
@@ -171,7 +167,7 @@ class Appending:
                 await admin.create_topic(name, {})
         except errors.UnknownOutcomeError as error:  # The topic may come, but no record will.
             raise errors.UnavailableError(f"{name!r} is not created yet: {error}") from None
-        return admin.topic(name)
+        return self._node.broker().cluster.topic(name)
 
 
 def _batch_limit(settings: Settings) -> int:

@@ -73,10 +73,10 @@ class Query:
 
 
 def find_partition(node: Node, topic: str, index: int) -> Partition:
-    ids = node.admin().topic(topic).partition_ids
+    ids = node.broker().cluster.topic(topic).partition_ids
     if index >= len(ids):
         raise UnknownTopicError(f"{topic!r} has partitions 0 to {len(ids) - 1}, not {index}")
-    return node.broker().core.state.partitions[ids[index]]
+    return node.broker().cluster.state.partitions[ids[index]]
 
 
 def parse_integer(name: str, text: str, low: int, high: int) -> int:

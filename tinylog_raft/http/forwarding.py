@@ -15,7 +15,7 @@ from aiohttp import web
 from yarl import URL
 
 from tinylog_raft import errors
-from tinylog_raft.broker.records import COMMIT_WAIT_S
+from tinylog_raft.core.api.partitions import COMMIT_WAIT_S
 from tinylog_raft.http import access
 from tinylog_raft.http.exchange import Node, find_partition
 from tinylog_raft.metadata.state import NodeId, NodeInfo, NodeState
@@ -44,6 +44,8 @@ def _socket(address: tuple[Any, ...]) -> socket.socket:
 
 
 class Forwarder:
+    """Answers a request here if this node leads its partition, and else passes it to the leader."""
+
     _session: aiohttp.ClientSession
 
     def __init__(self, node: Node, tls: ssl.SSLContext | None, is_external: bool) -> None:
@@ -75,7 +77,7 @@ class Forwarder:
         while True:
             try:
                 member = await locate()
-                if member.id == self._node.broker().core.context.me:
+                if member.id == self._node.broker().cluster.me:
                     return await here()
                 if is_forwarded:
                     raise errors.NotLeaderError(f"node {member.id} has taken over; try again")
@@ -94,7 +96,7 @@ class Forwarder:
         leader = find_partition(self._node, topic, index).leader
         if leader is None:
             raise errors.NotLeaderError(f"{topic}-{index} has no leader; see `tinylog status`")
-        return self._node.broker().core.state.members[leader]
+        return self._node.broker().cluster.state.members[leader]
 
     async def send(
         self,
@@ -151,7 +153,7 @@ class Forwarder:
         while True:
             await asyncio.sleep(_SWEEP_S)
             for node, timeouts in self._awaited.items():
-                member = self._node.broker().core.state.members.get(node)
+                member = self._node.broker().cluster.state.members.get(node)
                 if member is None or member.state is NodeState.DOWN:
                     for timeout in timeouts:
                         if not timeout.expired():

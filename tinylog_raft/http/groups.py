@@ -72,7 +72,7 @@ class GroupRoutes:
         ]
 
     async def _list(self, request: web.Request) -> web.Response:
-        groups, core = self._node.groups(), self._node.broker().core
+        groups, cluster = self._node.groups(), self._node.broker().cluster
 
         async def look(name: str) -> _Seen | None:
             return await (await groups.tenure_for(name)).decide(partial(_glance, name))
@@ -85,10 +85,10 @@ class GroupRoutes:
         listed = await self._with_lag([group for group in seen if group])
         for group in listed:
             del group["offsets"]
-        topic = core.state.topics.get(TOPIC)
+        topic = cluster.state.topics.get(TOPIC)
         if topic and FORWARDED not in request.headers:
-            leaders = {partition.leader for partition in core.state.partitions_of(topic)}
-            others = [core.state.members[n] for n in leaders if n and n != core.context.me]
+            leaders = {partition.leader for partition in cluster.state.partitions_of(topic)}
+            others = [cluster.state.members[n] for n in leaders if n and n != cluster.me]
             asked = (self._forwarder.send(member, "GET", "/v1/groups") for member in others)
             for answer in await asyncio.gather(*asked):
                 assert isinstance(answer.body, bytes)

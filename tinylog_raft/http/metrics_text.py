@@ -1,6 +1,6 @@
 """Metrics in Prometheus's text format."""
 
-from tinylog_raft.http.metrics import Family
+from tinylog_raft.broker.metric_families import Family
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 

@@ -10,9 +10,10 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
+from tinylog_raft.broker import metric_families
 from tinylog_raft.broker.overview import overview
 from tinylog_raft.errors import UnavailableError
-from tinylog_raft.http import metrics, metrics_text
+from tinylog_raft.http import metrics_text
 from tinylog_raft.http.exchange import Node
 from tinylog_raft.http.forwarding import FORWARDED
 
@@ -44,9 +45,9 @@ def add_routes(app: web.Application, node: Node) -> None:
         return web.Response(text=f"{reason or 'ok'}\n", status=503 if reason else 200)
 
     async def scrape(request: web.Request) -> web.Response:
-        families = [metrics.readiness(_why_not_ready(node) is None)]
+        families = [metric_families.readiness(_why_not_ready(node) is None)]
         with contextlib.suppress(UnavailableError):
-            families += await metrics.collect(node.broker(), node.admin(), node.groups())
+            families += await metric_families.collect(node.broker(), node.admin(), node.groups())
         body = await asyncio.to_thread(metrics_text.render, families)
         return web.Response(body=body, headers={"Content-Type": metrics_text.CONTENT_TYPE})
 
@@ -69,14 +70,14 @@ def add_routes(app: web.Application, node: Node) -> None:
 
 
 def _why_not_ready(node: Node) -> str | None:
-    """Only about this node: if another's trouble counted, one failure could unready them all."""
+    """This looks only at this node. Otherwise one failure could make every node unready."""
     try:
-        core = node.broker().core
+        cluster = node.broker().cluster
     except UnavailableError as error:
         return str(error)
-    if core.shutdown:
+    if cluster.is_stopping:
         return "this node is stopping"
-    return None if core.replicas else "this node has yet to join the others"
+    return None if cluster.has_joined else "this node has yet to join the others"
 
 
 async def _file(path: Path, request: web.Request) -> web.Response:

@@ -7,7 +7,7 @@ from functools import partial
 
 from aiohttp import web
 
-from tinylog_raft.broker.records import LedPartition, Run
+from tinylog_raft.broker.records import PartitionReader, Run
 from tinylog_raft.errors import NoRecordError
 from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.http.exchange import INT32_MAX, Node, Query, json_reply, parse_integer
@@ -48,8 +48,8 @@ class Reading:
         async def here() -> web.Response:
             start, limit = offset, most if is_raw else min(most, _JSON_RECORDS_MAX)
             while True:
-                partition = LedPartition(self._node.broker(), topic, index)
-                run = await partition.read(start, limit, deadline - time.monotonic(), budget)
+                reader = PartitionReader(self._node.broker(), budget, topic, index)
+                run = await reader.read(start, limit, deadline - time.monotonic())
                 if not run.data or any(header.record_count for header, _ in batches_in(run.data)):
                     if is_raw:
                         return _raw(run)
@@ -75,7 +75,7 @@ class Reading:
         budget = HttpConnection.of(request).pool.budget
 
         async def here() -> web.Response:
-            record = await LedPartition(self._node.broker(), topic, index).latest(budget)
+            record = await PartitionReader(self._node.broker(), budget, topic, index).latest()
             if record is None:
                 raise NoRecordError(f"{topic}-{index} has no records")
             return json_reply(next(as_json(topic, index, [record])))
@@ -94,7 +94,7 @@ class Reading:
         here: Answer,
         there: Callable[[NodeInfo], Awaitable[web.Response]],
     ) -> web.Response:
-        """A large answer that there is no room for is dropped, and made again once there is."""
+        """While the memory pool is used up, a large answer is dropped and made again later."""
         connection = HttpConnection.of(request)
         locate = partial(self._forwarder.leader, topic, index)
         while True:

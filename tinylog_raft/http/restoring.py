@@ -2,8 +2,8 @@
 
 from aiohttp import web
 
-from tinylog_raft.broker.admin import check_not_internal
-from tinylog_raft.broker.records import LedPartition
+from tinylog_raft.broker import records
+from tinylog_raft.core.api.partitions import check_not_internal
 from tinylog_raft.http.exchange import (
     INT32_MAX,
     Node,
@@ -25,8 +25,9 @@ def routes_of(node: Node, forwarder: Forwarder) -> list[web.RouteDef]:
         body = await read_body(request, BATCH_BYTES_MAX)
 
         async def here() -> web.Response:
-            partition = LedPartition(node.broker(), topic, index)
-            return json_reply({"end": await partition.restore(body, end)})
+            return json_reply(
+                {"end": await records.restore(node.broker(), topic, index, body, end)}
+            )
 
         async def there(leader: NodeInfo) -> web.Response:
             target = f"/v1/topics/{topic}/partitions/{index}/restore"

@@ -6,7 +6,7 @@ from typing import Any
 
 from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
-from tinylog_raft.core.core import Core
+from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import EndNotKnownError, InvalidPartitionsError, TinylogError
 from tinylog_raft.kafka import outcomes, topics
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
@@ -21,8 +21,8 @@ _TRIMS_AT_ONCE = 1000
 
 
 def apis(broker: Broker, admin: ClusterAdmin) -> list[Api]:
-    configs = Configs(broker.core, admin)
-    rest = _Administration(broker.core, admin)
+    configs = Configs(broker.cluster, admin)
+    rest = _Administration(broker.cluster, admin)
     return [
         Api(21, "DeleteRecords", 0, 2, rest.delete_records),
         Api(32, "DescribeConfigs", 1, 4, configs.describe),
@@ -34,18 +34,18 @@ def apis(broker: Broker, admin: ClusterAdmin) -> list[Api]:
 
 
 class _Administration:
-    def __init__(self, core: Core, admin: ClusterAdmin) -> None:
-        self._core = core
+    def __init__(self, cluster: ClusterView, admin: ClusterAdmin) -> None:
+        self._cluster = cluster
         self._admin = admin
 
     async def describe_cluster(self, request: Any, version: int, client: RequestContext) -> Fields:
         if request.endpoint_type != _BROKERS:
             message = "tinylog's controller has no listener of its own; connect as to a broker"
             return {"error_code": Code.MISMATCHED_ENDPOINT_TYPE, "error_message": message}
-        cluster = topics.describe_cluster(self._core, client)
-        for broker in cluster["brokers"]:
+        fields = topics.describe_cluster(self._cluster, client)
+        for broker in fields["brokers"]:
             broker["broker_id"] = broker.pop("node_id")
-        return cluster
+        return fields
 
     async def create_partitions(self, request: Any, version: int, client: RequestContext) -> Fields:
         async def answer(topic: Any) -> Fields:
@@ -59,25 +59,25 @@ class _Administration:
         return {"results": [{"name": t.name} | await answer(t) for t in request.topics]}
 
     async def _grow(self, name: str, count: int, dry_run: bool) -> None:
-        if count == self._admin.topic(name).settings.partitions:
+        if count == self._cluster.topic(name).settings.partitions:
             raise InvalidPartitionsError(f"{name!r} has {count} partitions already")
         await self._admin.alter_topic(name, {"partitions": count}, dry_run=dry_run)
 
     async def delete_records(self, request: Any, version: int, client: RequestContext) -> Fields:
         async def answer(topic: Any) -> Fields:
-            wishes = {wish.partition_index: wish.offset for wish in topic.partitions}
-            outcomes, left = [], iter(wishes.items())
+            offsets = {each.partition_index: each.offset for each in topic.partitions}
+            results, left = [], iter(offsets.items())
             # Together, so that they share an entry of the metadata log.
             while trims := [self._trim(topic.name, *w) for w in islice(left, _TRIMS_AT_ONCE)]:
-                outcomes += await asyncio.gather(*trims)
-            return {"name": topic.name, "partitions": outcomes}
+                results += await asyncio.gather(*trims)
+            return {"name": topic.name, "partitions": results}
 
         if sum(len(topic.partitions) for topic in request.topics) > ENTRIES_MAX:
             raise MalformedRequestError("it names too many partitions")
         return {"topics": [await answer(topic) for topic in request.topics]}
 
     async def _trim(self, topic: str, index: int, offset: int) -> Fields:
-        known = self._core.state.topics.get(topic)
+        known = self._cluster.state.topics.get(topic)
         if known and known.settings.cleanup == "compact" and not is_internal(topic):
             return _trimmed(index, Code.POLICY_VIOLATION)
         try:

@@ -6,6 +6,8 @@ It would read a string that was cut short as a shorter one, which is another top
 import functools
 from typing import Any
 
+from tinylog_raft.protocol.layout import MalformedRequestError
+
 # Of all a request's arrays together. It is ample for every partition of a full cluster.
 ITEMS_MAX = 100_000
 TAGS_MAX = 100  # No request that is served has any, and the library copies the frame for each.
@@ -16,10 +18,6 @@ _CLIENT_ID_AT = 8
 
 # Bytes to skip; the name of a type that has a length; or the steps of each item of an array.
 _Step = int | str | tuple["_Step", ...]
-
-
-class MalformedRequestError(Exception):
-    """The rest of the connection cannot be trusted either."""
 
 
 def check(kind: Any, version: int, frame: bytes) -> None:

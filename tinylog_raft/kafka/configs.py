@@ -4,7 +4,7 @@ from collections.abc import Awaitable, Callable, Iterable
 from typing import Any
 
 from tinylog_raft.broker.admin import ClusterAdmin
-from tinylog_raft.core.core import Core
+from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import InvalidRequestError, InvalidSettingError, TinylogError
 from tinylog_raft.kafka import outcomes
 from tinylog_raft.kafka.apis import Fields, RequestContext
@@ -67,8 +67,8 @@ def given_settings(entries: Iterable[Any]) -> dict[str, str]:
 
 
 class Configs:
-    def __init__(self, core: Core, admin: ClusterAdmin) -> None:
-        self._core = core
+    def __init__(self, cluster: ClusterView, admin: ClusterAdmin) -> None:
+        self._cluster = cluster
         self._admin = admin
 
     async def describe(self, request: Any, version: int, client: RequestContext) -> Fields:
@@ -108,8 +108,8 @@ class Configs:
         """Its settings, and the names of those that are not at their defaults."""
         if not is_internal(name):
             check_topic_name(name)
-        topic = self._admin.topic(name)
-        min_isr = self._core.state.partitions[topic.partition_ids[0]].min_isr
+        topic = self._cluster.topic(name)
+        min_isr = self._cluster.state.partitions[topic.partition_ids[0]].min_isr
         shown = show_settings(topic.settings, min_isr)
         values = kafka_settings(topic.settings, min_isr)
         values |= {key: str(shown[key]) for key in _WITHOUT_KAFKA_NAME}
@@ -117,14 +117,14 @@ class Configs:
         return values | _FIXED | {"compression.type": "producer"}, own
 
     def _of_node(self, resource: Any) -> dict[str, str]:
-        name, context = resource.resource_name, self._core.context
+        name, me = resource.resource_name, self._cluster.me
         if resource.resource_type != _BROKER:
             raise InvalidRequestError("tinylog has settings for topics and brokers only")
         if not name:  # What was set for all brokers at run time.
             return {}
-        if name != str(context.me):
-            raise InvalidRequestError(f"this is node {context.me}, not {name[:80]!r}")
-        replicas, min_isr = context.machine.check_new_topic("", _DEFAULTS)
+        if name != str(me):
+            raise InvalidRequestError(f"this is node {me}, not {name[:80]!r}")
+        replicas, min_isr = self._cluster.default_copies()
         defaults = kafka_settings(_DEFAULTS, min_isr)
         return {key: defaults[topic_key] for key, topic_key in _BROKER_NAMES.items()} | {
             "broker.id": name,
@@ -158,7 +158,7 @@ class Configs:
             elif entry.config_operation not in (_APPEND, _SUBTRACT):
                 raise InvalidRequestError(f"there is no operation {entry.config_operation}")
             elif entry.name == "cleanup.policy":
-                old = set(self._admin.topic(name).settings.cleanup.split(","))
+                old = set(self._cluster.topic(name).settings.cleanup.split(","))
                 named = {policy.strip() for policy in entry.value.split(",")}
                 new = old | named if entry.config_operation == _APPEND else old - named
                 given[entry.name] = ",".join(sorted(new))

@@ -28,6 +28,11 @@ _TASKS_MAX = 32  # Requests other than Produce and Fetch, whose answers may each
 
 
 class KafkaConnection(OrderedReplies):
+    """Checks each request's version and the client's role, and passes the request to its handler.
+
+    Produce and Fetch are handled in the step that read them. Every other request gets a task.
+    """
+
     def __init__(
         self, broker: Broker, registry: ApiRegistry, pool: MemoryPool, is_external: bool
     ) -> None:
@@ -69,8 +74,6 @@ class KafkaConnection(OrderedReplies):
         self.close()
 
     def on_frame(self, frame: memoryview) -> None:
-        if self.broker.has_ended:
-            return
         if self.budget.is_spent():
             self.put_off(self._take_later(memoryview(bytearray(frame))))
         elif rest := self._take(frame):
@@ -105,8 +108,6 @@ class KafkaConnection(OrderedReplies):
                 self._begin(reply, self._registry.apis[key], version, frame)
         except (MalformedRequestError, struct.error) as error:
             self.on_garbage(f"a malformed request: {error}")
-        except Exception as error:
-            self.broker.fail(error)
         return None
 
     def _refuse_version(self, reply: Reply, key: int, version: int) -> None:
@@ -156,7 +157,7 @@ class KafkaConnection(OrderedReplies):
             self.on_garbage(f"request {api.key}, which cannot be answered: {error!r}")
         self._tasks -= 1
         self._resume_if_able()
-        self._end_turn()
+        self._after_login_step()
 
     async def _take_token(self, reply: Reply, token: bytes) -> None:
         assert self._login
@@ -167,10 +168,9 @@ class KafkaConnection(OrderedReplies):
             return
         if answer is not None:
             self.answer(reply, [len(answer).to_bytes(4) + answer])
-        self._end_turn()
+        self._after_login_step()
 
-    def _end_turn(self) -> None:
-        self.broker.end_turn()
+    def _after_login_step(self) -> None:
         if self._login and self.is_open:
             if self._login.has_failed:
                 self.close()

@@ -1,181 +1,103 @@
-"""Produce, versions 0 to 8, read with `struct` so that the records are never copied."""
+"""Produce: each batch goes to the core, and the response leaves once all have their outcomes."""
 
 import itertools
-import struct
 from collections.abc import Iterator
-from functools import partial
+from time import perf_counter
 
-from tinylog_raft.broker.admin import check_not_internal
 from tinylog_raft.broker.metrics import TIMED_ONE_IN
-from tinylog_raft.core import partitions
-from tinylog_raft.errors import (
-    OutOfSequenceError,
-    TinylogError,
-    UnknownOutcomeError,
-    UnknownProducerError,
-)
+from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
+from tinylog_raft.errors import TinylogError, UnknownOutcomeError
 from tinylog_raft.kafka import access
-from tinylog_raft.kafka.hand_over import after_hand_over
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
-from tinylog_raft.kafka.schemas import ENTRIES_MAX, INT16, INT32, UINT32, MalformedRequestError
+from tinylog_raft.kafka.schemas import ENTRIES_MAX
+from tinylog_raft.protocol import produce as layout
 from tinylog_raft.protocol.codes import Code, code_of
-from tinylog_raft.records.batch import HEADER_BYTES, read_header
-from tinylog_raft.replication.leader import Leader
-from tinylog_raft.replication.pending import Acknowledge
+from tinylog_raft.protocol.layout import INT32
+from tinylog_raft.records.batch import HEADER_BYTES
 
-_OPTIONS = struct.Struct(">hiI").unpack_from
-_PARTITION = struct.Struct(">ii").unpack_from
-_OUTCOME = struct.Struct(">ihq").pack
-_TIME_AND_START = struct.Struct(">qq").pack
-_NO_TIME = struct.pack(">q", -1)
-_FIRST_SLOT = 2  # After the count of topics, and the first one's name.
+_FIRST_SLOT = 2  # After the topic count and the first topic's header.
 _UNCOUNTED_BYTES = 1024
-_CONFIRMATION_BYTES = 1024  # What one that is awaited counts for.
-_CONFIRM_WAIT_S = 2.0
-_ZERO = bytes(4)
-_NO_MESSAGE = _ZERO + b"\xff\xff"
-
-_Topic = tuple[bytes, list[tuple[int, memoryview]]]
+_WAITING_REFUSAL_BYTES = 1024  # What a refusal counts for in the memory pool while it is delayed.
 
 
-def _read_topics(frame: memoryview, at: int, count: int) -> list[_Topic]:
-    """All of it before any is acted on, so that a malformed request writes nothing."""
-    topics = []
-    entries = count
-    for _ in range(count):
-        (length,) = INT16.unpack_from(frame, at)
-        if length < 0:
-            raise MalformedRequestError("a topic has no name")
-        name = bytes(frame[at : at + 6 + length])  # With its length and its partition count.
-        at += 6 + length
-        (batch_count,) = UINT32.unpack_from(frame, at - 4)
-        entries += batch_count
-        if entries > ENTRIES_MAX:
-            raise MalformedRequestError("it names too many partitions")
-        batches = []
-        for _ in range(batch_count):
-            index, size = _PARTITION(frame, at)
-            start = at + 8
-            at = start + max(size, 0)
-            batches.append((index, frame[start:at]))
-        topics.append((name, batches))
-    if at != len(frame):
-        raise MalformedRequestError("its length does not match its contents")
-    return topics
+class _Response:
+    """The response to one request, which has a slot for each batch's outcome."""
 
+    __slots__ = ("acks", "connection", "parts", "reply", "unanswered", "version")
 
-class _Produce:
-    __slots__ = (
-        "acks",
-        "connection",
-        "is_held",
-        "parts",
-        "reply",
-        "timeout_s",
-        "unanswered",
-        "version",
-    )
-
-    def __init__(
-        self, connection: OrderedReplies, reply: Reply, version: int, acks: int, timeout_s: float
-    ) -> None:
-        self.timeout_s = timeout_s
+    def __init__(self, connection: OrderedReplies, reply: Reply, version: int, acks: int) -> None:
         self.connection = connection
         self.reply = reply
         self.version = version
         self.acks = acks
         self.parts: list[bytes] = []
-        self.unanswered = 1
-        self.is_held = False
+        self.unanswered = 1  # One more than the open slots, until the whole request is read.
 
-    def append(self, slot: int, topic: str, index: int, batch: memoryview) -> None:
-        broker, acks = self.connection.broker, self.acks
-        core, traffic = broker.core, broker.metrics.kafka
-        leader, head = None, batch[:HEADER_BYTES].tobytes()
-        try:
-            check_not_internal(topic)
-            leader = partitions.leader_of(core, topic, index)
-            done: Acknowledge = partial(self.settle, slot, topic, leader, head)
-            if traffic.appends % TIMED_ONE_IN == 1 and acks < 0:
-                done = traffic.timed(done)
-            partitions.append(core, leader, batch, acks < 0, self.timeout_s, done)
-        except TinylogError as error:
-            told = self.connection.retries.to_tell(topic, index, head, error)
-            if leader and acks < 0 and isinstance(told, OutOfSequenceError):
-                told = _gap_or_stranger(leader, batch, told)
-            # Without it, Java retries after UNKNOWN_PRODUCER_ID until it times out.
-            log_start = leader.log_start if leader else -1
-            refuse = partial(self.fill, slot, index, code_of(told), -1, str(told), log_start)
-            if leader and acks and isinstance(told, OutOfSequenceError | UnknownProducerError):
-                # A leader that was replaced unawares lacks the batches that its successor took.
-                self.connection.keep(self.reply, _CONFIRMATION_BYTES)
-                gap = told.with_traceback(None)  # Its frames would keep the whole request.
-                leader.confirm(
-                    _CONFIRM_WAIT_S,
-                    partial(self.refuse_if_confirmed, slot, topic, leader, head, gap),
-                )
-            elif leader and leader.is_transferring and acks and not self.is_held:
-                self.is_held = True
-                after_hand_over(broker, leader, refuse)
-            else:
-                refuse()
-
-    def refuse_if_confirmed(
-        self,
-        slot: int,
-        topic: str,
-        leader: Leader,
-        head: bytes,
-        gap: TinylogError,
-        doubt: TinylogError | None,
+    def fail(
+        self, slot: int, index: int, code: Code, message: str | None, log_start: int = -1
     ) -> None:
-        index = leader.partition.index
-        told = self.connection.retries.to_tell(topic, index, head, doubt) if doubt else gap
-        self.fill(slot, index, code_of(told), -1, str(told), leader.log_start)
-
-    def settle(
-        self, slot: int, topic: str, leader: Leader, head: bytes, outcome: int | UnknownOutcomeError
-    ) -> None:
-        index = leader.partition.index
-        outcome = self.connection.retries.outcome_to_tell(topic, index, head, outcome)
-        if isinstance(outcome, int):
-            self.fill(slot, index, Code.NONE, outcome, None, leader.log_start)
-        else:
-            # Of the retriable codes, only this one and a time-out tell clients "may be written".
-            self.fill(slot, index, Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND, -1, str(outcome))
-
-    def fill(
-        self,
-        slot: int,
-        index: int,
-        code: int,
-        offset: int,
-        message: str | None,
-        log_start: int = -1,
-    ) -> None:
-        part = _OUTCOME(index, code, offset)
-        if self.version >= 5:
-            part += _TIME_AND_START(-1, log_start)
-        elif self.version >= 2:
-            part += _NO_TIME
-        if self.version >= 8:
-            text = message[:1000].encode() if message else b""
-            part += _ZERO + INT16.pack(len(text)) + text if text else _NO_MESSAGE
+        self.connection.broker.metrics.kafka.failed_appends += 1
+        if not self.acks:
+            self.connection.close()  # The only way to tell a client that awaits no answer.
+        part = layout.encode_partition(self.version, index, code, -1, log_start, message)
         self.parts[slot] = part
-        if code:
-            self.connection.broker.metrics.kafka.failed_appends += 1
-            if not self.acks:
-                self.connection.close()  # The only way to tell a client that awaits no answer.
         self.count_down()
 
     def count_down(self) -> None:
         self.unanswered -= 1
         if self.unanswered:
             return
-        body = b"".join(self.parts) + (_ZERO if self.version else b"")
-        head = struct.pack(">ii", len(body) + 4, self.reply.correlation_id)
-        large = len(body) if len(body) > _UNCOUNTED_BYTES else 0
-        self.connection.answer(self.reply, [head + body] if self.acks else [], large)
+        data = layout.encode_response(self.version, self.reply.correlation_id, self.parts)
+        large = len(data) if len(data) > _UNCOUNTED_BYTES else 0
+        self.connection.answer(self.reply, [data] if self.acks else [], large)
+
+
+class _Append(AppendRequest):
+    __slots__ = ("_began_at", "_head", "_is_refused", "_response", "_slot")
+
+    gap_is_fatal = True
+
+    def __init__(
+        self, response: _Response, slot: int, topic: str, index: int, timeout_s: float
+    ) -> None:
+        AppendRequest.__init__(self, topic, index, response.acks, timeout_s)
+        self._response = response
+        self._slot = slot
+        self._is_refused = False
+
+    def start(self, batch: memoryview) -> None:
+        response = self._response
+        broker = response.connection.broker
+        is_timed = broker.metrics.kafka.appends % TIMED_ONE_IN == 1 and self.acks == ACKS_ALL
+        self._began_at = perf_counter() if is_timed else None
+        self._head = batch[:HEADER_BYTES].tobytes()
+        broker.partitions.append(self, batch)
+        if self._is_refused and not response.parts[self._slot]:
+            response.connection.keep(response.reply, _WAITING_REFUSAL_BYTES)
+
+    def on_written(self, outcome: int | UnknownOutcomeError) -> None:
+        response, index = self._response, self.index
+        connection = response.connection
+        if self._began_at is not None and isinstance(outcome, int):
+            connection.broker.metrics.kafka.commits.add(perf_counter() - self._began_at)
+        outcome = connection.retries.outcome_to_tell(self.topic, index, self._head, outcome)
+        if isinstance(outcome, int):
+            part = layout.encode_partition(
+                response.version, index, 0, outcome, self.log_start, None
+            )
+            response.parts[self._slot] = part
+            response.count_down()
+        else:
+            # Of the retriable codes, only this one and a time-out tell clients "may be written".
+            response.fail(self._slot, index, Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND, str(outcome))
+
+    def choose_error(self, error: TinylogError) -> TinylogError:
+        self._is_refused = True
+        return self._response.connection.retries.to_tell(self.topic, self.index, self._head, error)
+
+    def on_refused(self, error: TinylogError) -> None:
+        # Without the log start, Java retries after UNKNOWN_PRODUCER_ID until it times out.
+        self._response.fail(self._slot, self.index, code_of(error), str(error), self.log_start)
 
 
 def handle(
@@ -187,47 +109,35 @@ def handle(
     is_allowed: bool,
 ) -> Iterator[None] | None:
     """Returns the appends that there was no time for. Checking a compressed batch can be slow."""
-    if version >= 3:
-        at += 2 + max(INT16.unpack_from(frame, at)[0], 0)  # The transactional id.
-    acks, timeout_ms, count = _OPTIONS(frame, at)
-    topics = _read_topics(frame, at + 10, count)
+    # The whole request is decoded first, so that a malformed one writes nothing.
+    acks, timeout_ms, topics = layout.decode_request(version, frame, at, ENTRIES_MAX)
     traffic = connection.broker.metrics.kafka
-    produce = _Produce(connection, reply, version, acks, timeout_ms / 1000)
-    left: list[tuple[int, str, int, memoryview]] = []
-    parts = produce.parts
+    response = _Response(connection, reply, version, acks)
+    left: list[tuple[_Append, memoryview]] = []
+    parts = response.parts
     parts.append(INT32.pack(len(topics)))
-    for name, batches in topics:
-        parts.append(name)
-        topic = name[2:-4].decode(errors="replace")
+    for header, topic, batches in topics:
+        parts.append(header)
         for index, batch in batches:
             slot = len(parts)
             parts.append(b"")
-            produce.unanswered += 1
+            response.unanswered += 1
             traffic.appends += 1
             traffic.received_bytes += len(batch)
             if not is_allowed:
-                code = Code.TOPIC_AUTHORIZATION_FAILED
-                produce.fill(slot, index, code, -1, access.why_denied("Produce"))
+                why = access.why_denied("Produce")
+                response.fail(slot, index, Code.TOPIC_AUTHORIZATION_FAILED, why)
             elif version < 3 or not -1 <= acks <= 1:
                 code = Code.UNSUPPORTED_VERSION if version < 3 else Code.INVALID_REQUIRED_ACKS
-                produce.fill(slot, index, code, -1, None)
-            elif slot > _FIRST_SLOT and (left or connection.budget.is_spent()):
-                left.append((slot, topic, index, memoryview(bytearray(batch))))
+                response.fail(slot, index, code, None)
             else:
-                produce.append(slot, topic, index, batch)
-    produce.count_down()
+                append = _Append(response, slot, topic, index, timeout_ms / 1000)
+                if slot > _FIRST_SLOT and (left or connection.budget.is_spent()):
+                    left.append((append, memoryview(bytearray(batch))))
+                else:
+                    append.start(batch)
+    response.count_down()
     if not left:
         return None
-    connection.keep(reply, sum(len(batch) for *_, batch in left))
-    return itertools.starmap(produce.append, left)
-
-
-def _gap_or_stranger(leader: Leader, batch: memoryview, gap: OutOfSequenceError) -> TinylogError:
-    """A producer outlives a topic that is created anew. librdkafka takes a gap as fatal.
-
-    Where its records may have been lost instead, it has to hear of the gap.
-    """
-    producer_id = read_header(batch).producer_id
-    if leader.partition.forced or producer_id in leader.log.producers.batches:
-        return gap
-    return UnknownProducerError(f"{leader.partition.name} has nothing from producer {producer_id}")
+    connection.keep(reply, sum(len(batch) for _, batch in left))
+    return itertools.starmap(_Append.start, left)

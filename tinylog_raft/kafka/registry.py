@@ -5,6 +5,7 @@ from typing import Any
 from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.broker.groups import Groups
+from tinylog_raft.errors import UnavailableError
 from tinylog_raft.kafka import access, administration, login, offsets
 from tinylog_raft.kafka import groups as group_requests
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
@@ -70,8 +71,9 @@ class ApiRegistry:
     async def _init_producer_id(self, request: Any, version: int, client: RequestContext) -> Fields:
         if request.transactional_id is not None:
             code = Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
-        elif self._broker.core.replicas is None:
-            code = Code.COORDINATOR_LOAD_IN_PROGRESS
         else:
-            return {"producer_id": self._broker.new_producer_id(), "producer_epoch": 0}
+            try:
+                return {"producer_id": self._broker.cluster.new_producer_id(), "producer_epoch": 0}
+            except UnavailableError:
+                code = Code.COORDINATOR_LOAD_IN_PROGRESS
         return {"error_code": code, "producer_id": -1, "producer_epoch": -1}

@@ -10,7 +10,7 @@ from tinylog_raft.net.framing import FIRST_BUFFER_BYTES, FramedProtocol
 from tinylog_raft.net.memory_pool import SMALL_BYTES, STEP_BYTES, MemoryPool, evict
 from tinylog_raft.records.batch import Buffer
 
-# Past either, the connection is not read until it has caught up.
+# Past either limit, the connection is not read until it has caught up.
 _REPLIES_MAX = 4096
 _BYTES_MAX = 64 << 20
 
@@ -27,9 +27,16 @@ class Reply:
 
 
 class OrderedReplies(FramedProtocol):
+    """Sends a connection's responses in the order of its requests, as Kafka's protocol requires.
+
+    It counts what the connection holds against the memory pool, and stops reading requests while
+    too much is unanswered, or while earlier work waits for time on the event loop.
+    """
+
     def __init__(self, broker: Broker, pool: MemoryPool) -> None:
         super().__init__()
         self.broker = broker
+        self.step = broker.step
         self.pool = pool
         self.budget = pool.budget
         self.retries = RetryTracker()
@@ -41,14 +48,14 @@ class OrderedReplies(FramedProtocol):
         self._put_off: Iterator[None] | None = None
 
     @property
-    def has_room(self) -> bool:
+    def is_within_limit(self) -> bool:
         return self._bytes <= _BYTES_MAX and not self._is_congested
 
     @property
     def is_busy(self) -> bool:
         """Whether to take no more requests for now."""
         is_greedy = self._kept > SMALL_BYTES and self.pool.is_short
-        return is_greedy or not self.has_room or len(self._replies) > _REPLIES_MAX
+        return is_greedy or not self.is_within_limit or len(self._replies) > _REPLIES_MAX
 
     def expect_reply(self, correlation_id: int, request_bytes: int) -> Reply:
         reply = Reply(correlation_id, request_bytes)
@@ -74,7 +81,7 @@ class OrderedReplies(FramedProtocol):
         reply.parts = parts
         if size:
             self.keep(reply, size)
-        self.broker.after_turn(self._send_ready)
+        self.broker.after_step(self._send_ready)
 
     def _send_ready(self) -> None:
         replies = self._replies
@@ -89,10 +96,10 @@ class OrderedReplies(FramedProtocol):
             self.transport.writelines(parts)
             if self._is_congested:  # What is left to send keeps all of a part in memory.
                 self._unsent += sum(map(len, parts))
-        has_many_refusals = self.retries.held_bytes > SMALL_BYTES
-        if self.held_bytes or self._unsent or has_many_refusals:
+        has_many_retries = self.retries.held_bytes > SMALL_BYTES
+        if self.held_bytes or self._unsent or has_many_retries:
             self._count()
-        if has_many_refusals and self.pool.is_short and self.is_open:
+        if has_many_retries and self.pool.is_short and self.is_open:
             # Waiting would not free them, and forgetting them could double records.
             self.is_open = False
             evict(self, "has many batches to retry while the memory for clients is used up")
@@ -109,34 +116,32 @@ class OrderedReplies(FramedProtocol):
         """Take no other request until these steps are done, as and when there is time."""
         self._put_off = steps
         self.pause()
-        self.budget.later(self._go_on)
+        self.budget.later(self._go_on_in_step)
 
-    def _go_on(self, is_urgent: bool = False) -> None:
-        if self._put_off is None or self.broker.has_ended:
+    def _go_on_in_step(self) -> None:
+        self.broker.step(self._go_on, False)
+
+    def _go_on(self, is_urgent: bool) -> None:
+        if self._put_off is None:
             return
-        try:
-            for _ in self._put_off:
-                if not is_urgent and self.budget.is_spent():
-                    self.budget.later(self._go_on)
-                    break
-            else:
-                self._put_off = None
-                self._resume_if_able()
-        except Exception as error:
-            self.broker.fail(error)
-        self.broker.end_turn()
+        for _ in self._put_off:
+            if not is_urgent and self.budget.is_spent():
+                self.budget.later(self._go_on_in_step)
+                return
+        self._put_off = None
+        self._resume_if_able()
 
     def eof_received(self) -> None:
-        """TLS tells of the end even while reading is paused, and what came before it counts."""
+        """Handle the requests that are left. TLS reports the end even while reading is paused."""
         if self._wanted:
             self.pool.stop_waiting(self._admit)
             self._admit()
             self.buffer_updated(0)
         while self.is_open and self._put_off and not self.broker.has_ended:
-            self._go_on(is_urgent=True)
+            self.broker.step(self._go_on, True)
             self.buffer_updated(0)
 
-    # Sharing the room.
+    # Sharing the memory pool.
 
     def on_partial_frame(self, size: int) -> None:
         if size <= SMALL_BYTES or self._reserved:
@@ -158,7 +163,7 @@ class OrderedReplies(FramedProtocol):
     def _count(self) -> None:
         kept = self._kept + self.retries.held_bytes
         held = self._unsent + (kept if kept > SMALL_BYTES else 0)
-        if not self._wanted:  # Those that wait must not keep each other out.
+        if not self._wanted:  # Connections that wait for memory must not block each other.
             held += max(len(self._buffer) - FIRST_BUFFER_BYTES, self._reserved)
         if held != self.held_bytes and not self.closed.is_set():
             self.pool.add(held - self.held_bytes)
@@ -184,7 +189,6 @@ class OrderedReplies(FramedProtocol):
             if self.pool.is_short and not self._reserved:
                 self.shrink_buffer()
             self._count()
-        self.broker.end_turn()
 
     # The transport.
 
@@ -192,7 +196,7 @@ class OrderedReplies(FramedProtocol):
         super().connection_made(transport)
         self.pool.enter(self)
 
-    def say_goodbye(self) -> None:
+    def half_close(self) -> None:
         """Send no more, but go on reading. Closing with a request unread would reset the
         connection, and the client would send again what it was just told is written.
         """

@@ -1,7 +1,6 @@
 """The only user of kafka-python, for the messages that are not on the record path."""
 
 import functools
-import struct
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,9 +8,9 @@ from kafka.protocol import admin, consumer, metadata, producer, sasl
 
 from tinylog_raft.kafka import bounds_check
 from tinylog_raft.kafka.apis import Fields as Fields
-from tinylog_raft.kafka.bounds_check import MalformedRequestError as MalformedRequestError
 from tinylog_raft.metadata.settings import PARTITIONS_MAX
 from tinylog_raft.net.loop_budget import LoopBudget
+from tinylog_raft.protocol.layout import MalformedRequestError as MalformedRequestError
 
 PRODUCE = 0
 FETCH = 1
@@ -67,8 +66,3 @@ def _nest(kind: Any, fields: Fields) -> Iterator[None]:
                 items.append(inner(**item))
                 yield
             fields[name] = items
-
-
-INT16 = struct.Struct(">h")
-INT32 = struct.Struct(">i")
-UINT32 = struct.Struct(">I")  # For a count, so that a negative one is simply too large.

@@ -1,13 +1,12 @@
 """Metadata, CreateTopics and DeleteTopics."""
 
-import asyncio
 import contextlib
 import uuid
 from collections import Counter
 from typing import Any
 
 from tinylog_raft.broker.admin import ClusterAdmin
-from tinylog_raft.core.core import Core
+from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import (
     InvalidRequestError,
     InvalidTopicError,
@@ -19,13 +18,10 @@ from tinylog_raft.kafka.apis import RequestContext
 from tinylog_raft.kafka.configs import given_settings
 from tinylog_raft.kafka.schemas import Fields
 from tinylog_raft.metadata.settings import check_topic_name, is_internal
-from tinylog_raft.metadata.state import NodeId, NodeState, Partition, Topic
+from tinylog_raft.metadata.state import NodeId, NodeInfo, Partition, Topic
 from tinylog_raft.protocol.codes import Code, code_of
 from tinylog_raft.security.roles import UserRole
 from tinylog_raft.util.address import split_address
-
-_FAILOVER_WAIT_S = 0.5
-_FAILOVER_POLL_S = 0.005
 
 NO_ASSIGNMENTS = {
     "error_code": Code.INVALID_REPLICA_ASSIGNMENT,
@@ -34,14 +30,13 @@ NO_ASSIGNMENTS = {
 
 
 class Topics:
-    def __init__(self, core: Core, admin: ClusterAdmin, auto_create: bool) -> None:
-        self._core = core
+    def __init__(self, cluster: ClusterView, admin: ClusterAdmin, auto_create: bool) -> None:
+        self._cluster = cluster
         self._admin = admin
         self._auto_create = auto_create
-        self._slow_elections: set[tuple[int, int]] = set()  # Partitions and epochs.
 
     async def metadata(self, request: Any, version: int, client: RequestContext) -> Fields:
-        core = self._core
+        cluster = self._cluster
         asked = request.topics if request.topics or version else None
         if asked:
             asked = list({(wanted.name or wanted.topic_id): wanted for wanted in asked}.values())
@@ -49,50 +44,21 @@ class Topics:
         may_create = self._auto_create and wants_them and client.role >= UserRole.WRITE
         refusals = {}
         for name in (wanted.name for wanted in asked or ()):
-            if name is not None and name not in core.state.topics:
+            if name is not None and name not in cluster.state.topics:
                 await client.budget.yield_if_spent()
                 refusals[name] = await self._missing(name, may_create)
-        await self._outwait_failover()
+        await self._admin.wait_out_failover()
         await client.budget.yield_if_spent()
-        present = _present(core)
+        present = set(cluster.brokers())
         if asked is None:
-            topics = [_describe(core, topic, present) for topic in core.state.topics.values()]
+            topics = [_describe(cluster, topic, present) for topic in cluster.state.topics.values()]
         else:
             has_ids = any(not wanted.name for wanted in asked)
-            by_id = {topic.uuid: topic for topic in core.state.topics.values()} if has_ids else {}
+            by_id = (
+                {topic.uuid: topic for topic in cluster.state.topics.values()} if has_ids else {}
+            )
             topics = [self._look_up(wanted, present, refusals, by_id) for wanted in asked]
-        return describe_cluster(core, client) | {"topics": topics}
-
-    async def _outwait_failover(self) -> None:
-        """A client asks the moment its leader goes. Answering later spares it a back-off."""
-        core, context = self._core, self._core.context
-        await self._admin.roll_call()  # The client may have noticed before this node has.
-        resigned = [partition.id for partition in self._resigned()]
-        for _ in range(round(_FAILOVER_WAIT_S / _FAILOVER_POLL_S)):
-            members = core.state.members.values()
-            gone = [m for m in members if context.liveness.is_gone(m, context.now)]
-            has_quorum = 2 * len(gone) < len(members)
-            is_failing_over = any(core.state.is_up(member.id) for member in gone)
-            if not (
-                has_quorum and (is_failing_over or any(map(self._is_changing_hands, resigned)))
-            ):
-                return
-            await asyncio.sleep(_FAILOVER_POLL_S)
-        self._slow_elections = {(partition.id, partition.epoch) for partition in self._resigned()}
-
-    def _resigned(self) -> list[Partition]:
-        machine = self._core.context.machine
-        leaderless = (machine.state.partitions[key] for key in machine.leaderless)
-        return [partition for partition in leaderless if partition.shunned]
-
-    def _is_changing_hands(self, partition_id: int) -> bool:
-        """With every replica up, an election takes a moment. One that did not is stuck."""
-        state = self._core.state
-        partition = state.partitions.get(partition_id)
-        if partition is None or partition.leader is not None:
-            return False
-        is_stuck = (partition_id, partition.epoch) in self._slow_elections
-        return not is_stuck and all(map(state.is_up, partition.replicas))
+        return describe_cluster(cluster, client) | {"topics": topics}
 
     async def _missing(self, name: str, may_create: bool) -> Code:
         try:
@@ -105,7 +71,11 @@ class Topics:
         except TinylogError:
             return Code.LEADER_NOT_AVAILABLE
         # A node that has yet to catch up cannot say that a topic does not exist.
-        return Code.UNKNOWN_TOPIC_OR_PARTITION if self._core.replicas else Code.LEADER_NOT_AVAILABLE
+        return (
+            Code.UNKNOWN_TOPIC_OR_PARTITION
+            if self._cluster.has_joined
+            else Code.LEADER_NOT_AVAILABLE
+        )
 
     def _look_up(
         self,
@@ -114,7 +84,7 @@ class Topics:
         refusals: dict[str, Code],
         by_id: dict[bytes, Topic],
     ) -> Fields:
-        topics = self._core.state.topics
+        topics = self._cluster.state.topics
         if wanted.name is None or (wanted.topic_id and not wanted.name):
             topic = by_id.get(wanted.topic_id.bytes) if wanted.topic_id else None
             code = Code.UNKNOWN_TOPIC_ID
@@ -122,7 +92,7 @@ class Topics:
             topic = topics.get(wanted.name)
             code = refusals.get(wanted.name, Code.UNKNOWN_TOPIC_OR_PARTITION)
         if topic:
-            return _describe(self._core, topic, present)
+            return _describe(self._cluster, topic, present)
         return {"error_code": code, "name": wanted.name or "", "topic_id": wanted.topic_id}
 
     async def create(self, request: Any, version: int, client: RequestContext) -> Fields:
@@ -150,38 +120,26 @@ class Topics:
         return {"responses": [await answer(name or "") for name in request.topic_names]}
 
 
-def describe_cluster(core: Core, client: RequestContext) -> Fields:
-    present, members = _present(core), core.state.members
-    addresses = {
-        node: split_address(members[node].address_for(client.is_external))
-        for node in sorted(present)
-    }
-    controller = core.metadata_log.raft.leader
+def describe_cluster(cluster: ClusterView, client: RequestContext) -> Fields:
+    def describe(broker: NodeInfo) -> Fields:
+        host, port = split_address(broker.address_for(client.is_external))
+        return {"node_id": broker.id, "host": host, "port": port, "rack": broker.rack or None}
+
+    brokers = cluster.brokers()
     return {
-        "brokers": [
-            {"node_id": node, "host": host, "port": port, "rack": members[node].rack or None}
-            for node, (host, port) in addresses.items()
-        ],
-        "cluster_id": core.state.cluster_id,
-        "controller_id": controller if controller in present else core.context.me,
+        "brokers": list(map(describe, brokers.values())),
+        "cluster_id": cluster.state.cluster_id,
+        "controller_id": cluster.controller if cluster.controller in brokers else cluster.me,
     }
 
 
-def _present(core: Core) -> set[NodeId]:
-    return {
-        node
-        for node, member in core.state.members.items()
-        if member.state in (NodeState.UP, NodeState.STOPPING) or node == core.context.me
-    }
-
-
-def _describe(core: Core, topic: Topic, present: set[NodeId]) -> Fields:
+def _describe(cluster: ClusterView, topic: Topic, present: set[NodeId]) -> Fields:
     def describe(partition: Partition) -> Fields:
-        is_led = partition.leader in present
+        leader = cluster.leader_of(partition)
         return {
-            "error_code": Code.NONE if is_led else Code.LEADER_NOT_AVAILABLE,
+            "error_code": Code.NONE if leader else Code.LEADER_NOT_AVAILABLE,
             "partition_index": partition.index,
-            "leader_id": partition.leader if is_led else -1,
+            "leader_id": leader or -1,
             "leader_epoch": partition.epoch,
             "replica_nodes": list(partition.replicas),
             "isr_nodes": list(partition.isr),
@@ -193,5 +151,5 @@ def _describe(core: Core, topic: Topic, present: set[NodeId]) -> Fields:
         "name": topic.name,
         "topic_id": uuid.UUID(bytes=topic.uuid),
         "is_internal": is_internal(topic.name),
-        "partitions": list(map(describe, core.state.partitions_of(topic))),
+        "partitions": list(map(describe, cluster.state.partitions_of(topic))),
     }

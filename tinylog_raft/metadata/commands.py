@@ -1,7 +1,10 @@
-"""The entries of the metadata log. They are stored, so fields may only be added, at the end."""
+"""The entries of the metadata log.
+
+They are stored, so a tag never changes, and fields may only be added at the end.
+"""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, get_args
 
 import msgspec
 
@@ -38,7 +41,7 @@ class ChangeIsr(_Tagged, frozen=True, tag="ChangeIsr"):
 
 
 class Suspect(_Tagged, frozen=True, tag="Suspect"):
-    """This replica can no longer stand for all that it acknowledged."""
+    """This replica may have lost records that it acknowledged."""
 
     partition_id: int
     node: NodeId
@@ -50,7 +53,7 @@ class Resign(_Tagged, frozen=True, tag="Resign"):
 
 
 class Appoint(_Tagged, frozen=True, tag="Appoint"):
-    """The outcome of comparing fenced replicas."""
+    """Makes a replica the leader, after the log ends of the fenced replicas were compared."""
 
     partition_id: int
     version: int
@@ -82,9 +85,6 @@ class MarkUp(_Tagged, frozen=True, tag="MarkUp"):
     incarnation: int
 
 
-# Nodes of protocol 1 cannot read the commands from here on.
-
-
 class Reshape(AlterTopic, frozen=True, tag="Reshape"):
     """An alteration that may also change the number of replicas."""
 
@@ -108,7 +108,7 @@ class Leave(_Tagged, frozen=True, tag="Leave"):
 
 
 class Forget(_Tagged, frozen=True, tag="Forget"):
-    """The end of leaving. The controller has seen to it that the node is no voter."""
+    """Removes a leaving node. The controller has already made sure that it is not a voter."""
 
     node: NodeId
 
@@ -136,7 +136,10 @@ class FinishMove(_Tagged, frozen=True, tag="FinishMove"):
 
 
 class StartOver(_Tagged, frozen=True, tag="StartOver"):
-    """From one replica: the leader, if lost nodes block a move; or a new one, if all were lost."""
+    """Leaves a partition with one replica.
+
+    That is its leader if lost nodes block a move, or an empty one if every replica was lost.
+    """
 
     partition_id: int
     version: int
@@ -149,8 +152,7 @@ class Balanced(_Tagged, frozen=True, tag="Balanced"):
 
 MemberCommand = Join | Describe | Leave | Forget | Balanced
 MoveCommand = Move | Admit | FinishMove | StartOver
-SinceProtocol2 = Reshape | MemberCommand | MoveCommand
-Command = (
+_Protocol1 = (
     CreateTopic
     | AlterTopic
     | DeleteTopic
@@ -162,12 +164,21 @@ Command = (
     | Stop
     | MarkDown
     | MarkUp
-    | SinceProtocol2
 )
+_Protocol2 = Reshape | MemberCommand | MoveCommand
+Command = _Protocol1 | _Protocol2
+
+# A new command goes into a new protocol's union, since no released node can read it.
+PROTOCOLS = dict.fromkeys(get_args(_Protocol1), 1) | dict.fromkeys(get_args(_Protocol2), 2)
+
+
+def protocol_of(command: Command) -> int:
+    """The protocol that a node must speak to read this command. `core.versions` enforces it."""
+    return PROTOCOLS[type(command)]
 
 
 class Register(_Tagged, frozen=True, tag="Register"):
-    """A start of a node. Each of its replicas that is not `trusted` becomes suspect."""
+    """Registers a start of a node. Each of its replicas that is not `trusted` becomes suspect."""
 
     node: NodeId
     previous_incarnation: int

@@ -96,8 +96,7 @@ class MetadataStateMachine:
         return [self._outcome(command) for command in entry.commands]
 
     def _outcome(self, command: Command) -> TinylogError | None:
-        if isinstance(command, commands.SinceProtocol2):
-            self.state.protocol = 2
+        self.state.protocol = max(self.state.protocol, commands.protocol_of(command))
         try:
             match command:
                 case commands.CreateTopic():

@@ -1,7 +1,9 @@
 """Length-prefixed frames, read into one buffer and handed on without a copy."""
 
 import asyncio
+import operator
 import struct
+from collections.abc import Callable
 from typing import cast
 
 _LENGTH = struct.Struct(">I").unpack_from
@@ -10,7 +12,10 @@ _KEPT_BUFFER_BYTES = 4 << 20
 
 
 class FramedProtocol(asyncio.BufferedProtocol):
-    """A frame's view is writable, and valid only during `on_frame`."""
+    """Cuts a connection's bytes into frames, and passes each to `on_frame`.
+
+    A frame is a writable view of the read buffer, so it is valid only during that call.
+    """
 
     frame_bytes_max = 100 << 20
     preamble = b""
@@ -22,6 +27,9 @@ class FramedProtocol(asyncio.BufferedProtocol):
         self._buffer = memoryview(bytearray(FIRST_BUFFER_BYTES))
         self._start = self._end = 0
         self._unseen_preamble = self.preamble
+        self._oversize = 0  # The size of a frame that has begun and does not fit in the buffer.
+        # Runs the handling of all the frames of one read. A subclass makes that a step of the host.
+        self.step: Callable[[Callable[[], None]], None] = operator.call
 
     @property
     def is_mid_frame(self) -> bool:
@@ -31,10 +39,10 @@ class FramedProtocol(asyncio.BufferedProtocol):
         raise NotImplementedError
 
     def after_frames(self) -> None:
-        """All that one read brought has been handled."""
+        """Called once all the frames of one read have been handled."""
 
     def on_partial_frame(self, size: int) -> None:
-        """A frame has begun that is larger than the buffer."""
+        """Called when a frame has begun that is larger than the buffer."""
 
     def on_garbage(self, what: str) -> None:
         self.close()
@@ -62,7 +70,7 @@ class FramedProtocol(asyncio.BufferedProtocol):
             asyncio.get_running_loop().call_soon(self.buffer_updated, 0)
 
     def shrink_buffer(self) -> None:
-        """Not during `on_frame`."""
+        """Free the unused part of the buffer. Do not call this during `on_frame`."""
         held = self._buffer[self._start : self._end]
         size = max(2 * len(held), FIRST_BUFFER_BYTES)
         if size < len(self._buffer):
@@ -73,7 +81,7 @@ class FramedProtocol(asyncio.BufferedProtocol):
     def get_buffer(self, sizehint: int) -> memoryview:
         size, held = len(self._buffer), self._end - self._start
         if size - self._end < size // 4:
-            # It grows as bytes arrive, never on the word of a length prefix.
+            # The buffer grows only as bytes arrive, since a length prefix may be false.
             larger = memoryview(bytearray(2 * size)) if held > size // 2 else self._buffer
             larger[:held] = self._buffer[self._start : self._end]
             self._buffer, self._start, self._end = larger, 0, held
@@ -81,13 +89,25 @@ class FramedProtocol(asyncio.BufferedProtocol):
 
     def buffer_updated(self, nbytes: int) -> None:
         self._end += nbytes
-        buffer, at, end = self._buffer, self._start, self._end
         if self._unseen_preamble:
-            if end < len(self.preamble):
+            if self._end < len(self.preamble):
                 return
-            if buffer[: len(self.preamble)] != self.preamble:
+            if self._buffer[: len(self.preamble)] != self.preamble:
                 self.on_garbage("an unknown protocol")
-            at, self._unseen_preamble = len(self.preamble), b""
+            self._start, self._unseen_preamble = len(self.preamble), b""
+        self.step(self._take_frames)
+        if self._oversize:
+            size, self._oversize = self._oversize, 0
+            if self.is_open:
+                self.on_partial_frame(size)
+        if self._start == self._end or not self.is_open:
+            self._start = self._end = 0
+            if len(self._buffer) > _KEPT_BUFFER_BYTES:
+                self._buffer = memoryview(bytearray(_KEPT_BUFFER_BYTES))
+        self.after_frames()
+
+    def _take_frames(self) -> None:
+        buffer, at, end = self._buffer, self._start, self._end
         while end - at >= 4 and self.is_open and not self.is_paused:
             (size,) = _LENGTH(buffer, at)
             if size > self.frame_bytes_max:
@@ -97,12 +117,6 @@ class FramedProtocol(asyncio.BufferedProtocol):
                 self.on_frame(buffer[at - size : at])
             else:
                 if size > len(buffer):
-                    self.on_partial_frame(size)
+                    self._oversize = size
                 break
-        if at < end and self.is_open:
-            self._start = at
-        else:
-            self._start = self._end = 0
-            if len(buffer) > _KEPT_BUFFER_BYTES:
-                self._buffer = memoryview(bytearray(_KEPT_BUFFER_BYTES))
-        self.after_frames()
+        self._start = at

@@ -47,10 +47,12 @@ T = TypeVar("T")
 
 _OPEN_FILES_WANTED = 65_536
 _RECHECK_PEERS_S = 0.5
-_GOODBYE_S = 0.5
+_CLOSING_S = 0.5
 
 
 class Node:
+    """One process. It binds the ports, finds its cluster, and wires up the front ends."""
+
     def __init__(self, config: Config) -> None:
         self._config = config
         self._security = load_security(
@@ -101,7 +103,7 @@ class Node:
         wants_link = hello.lane in ("control", "records")
         if broker is None or self._join_handler is None or broker.has_ended:
             self._bootstrap.on_call(hello)
-            return answer("" if wants_link else None)  # Not now, which is nothing to report.
+            return answer("" if wants_link else None)  # An empty refusal is not logged.
         if broker.links.is_removed(hello):
             return replace(answer("this node was removed" if wants_link else None), is_removed=True)
         if wants_link:
@@ -136,7 +138,7 @@ class Node:
             stop_signals.ignore()
             for listener in self._listeners:
                 listener.close()
-            await self._see_clients_off()
+            await self._close_clients()
             for runner in runners:
                 await runner.cleanup()
 
@@ -154,12 +156,12 @@ class Node:
         await runner.setup()
         return runner
 
-    async def _see_clients_off(self) -> None:
+    async def _close_clients(self) -> None:
         clients = [client for client in self._clients if client.is_open]
         for client in clients:
-            client.say_goodbye()
+            client.half_close()
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(_GOODBYE_S):
+            async with asyncio.timeout(_CLOSING_S):
                 for client in clients:
                     await client.closed.wait()
 
@@ -173,19 +175,19 @@ class Node:
     async def _serve(self, ports: list[Port]) -> None:
         config = self._config
         me = await self._bootstrap.settle()
-        if self._bootstrap.is_alone:  # It would be serving before any later check.
+        if self._bootstrap.is_alone:  # A lone node would be serving before any later check.
             await self._bootstrap.check_peers()
         logs = self._open_logs()
-        profile = NodeSettings(
+        settings = NodeSettings(
             config.rack, config.external_address, config.rebuild_after, config.move_rate
         )
         broker = self._broker = Broker(
-            me, config.address, self._raft_store, logs, self._security, profile
+            me, config.address, self._raft_store, logs, self._security, settings
         )
         await broker.load()
         self._admin = ClusterAdmin(broker)
         self._join_handler = JoinHandler(broker.core, self._admin, self._security)
-        topics = Topics(broker.core, self._admin, self._config.auto_create_topics)
+        topics = Topics(broker.cluster, self._admin, self._config.auto_create_topics)
         groups = self._groups = Groups(broker)
         registry = ApiRegistry(broker, self._admin, topics, groups, self._security.users)
 
@@ -195,8 +197,8 @@ class Node:
 
         for number, port in enumerate(ports):
             port.kafka = partial(new_client, bool(number))
-        gc.freeze()  # Or each full collection would walk every imported module.
-        checking = asyncio.create_task(self._mind_peers(broker))
+        gc.freeze()  # Otherwise each full collection would walk every imported module.
+        checking = asyncio.create_task(self._watch_peers(broker))
         coordinating = asyncio.create_task(groups.run())
         try:
             await broker.run()
@@ -234,7 +236,7 @@ class Node:
         spare.set_aside(self._directory.root)
         return logs
 
-    async def _mind_peers(self, broker: Broker) -> None:
+    async def _watch_peers(self, broker: Broker) -> None:
         try:
             while broker.core.replicas is None:
                 # If all have moved at once, only --peers says where they are.

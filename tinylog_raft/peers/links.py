@@ -5,7 +5,7 @@ import contextlib
 import logging
 import socket
 from collections.abc import Callable
-from typing import Protocol
+from typing import Protocol, TypeVarTuple
 from weakref import WeakSet
 
 import msgspec
@@ -39,6 +39,8 @@ from tinylog_raft.util.address import split_address
 
 logger = logging.getLogger(__name__)
 
+_Args = TypeVarTuple("_Args")
+
 _REDIAL_S = 0.2
 _QUEUED_BYTES_MAX = 16 << 20  # Past this, a message to a stalled peer is dropped.
 _DEAD_LINK_MS = 5000
@@ -48,12 +50,12 @@ _decode: Callable[[memoryview], PeerMessage] = msgspec.msgpack.Decoder(PeerMessa
 
 
 class _Driver(Protocol):
-    core: Core
+    """The broker, as far as the links need it."""
 
-    @property
-    def has_ended(self) -> bool: ...
-    def end_turn(self) -> None: ...
-    def fail(self, error: BaseException) -> None: ...
+    core: Core
+    has_ended: bool
+
+    def step(self, action: Callable[[*_Args], object], *args: *_Args) -> None: ...
     def on_removed(self) -> None: ...
 
 
@@ -64,17 +66,17 @@ class _Link(FramedProtocol):
         super().__init__()
         self.node = 0  # Until the handshake is done.
         self.driver: _Driver | None = None
-        self.answering: dict[NodeId, _Link] | None = None  # Where it belongs, if it brings asks.
+        self.answering: dict[NodeId, _Link] | None = None  # Set on a link that brings fetches.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
         if hasattr(socket, "TCP_USER_TIMEOUT"):
-            # Or TCP's own back-off would keep a healed link idle for minutes.
+            # Otherwise TCP's own back-off would keep a healed link idle for minutes.
             endpoint = transport.get_extra_info("socket")
             endpoint.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, _DEAD_LINK_MS)
 
     def admit(self, node: NodeId, driver: _Driver) -> None:
-        self.node, self.driver = node, driver
+        self.node, self.driver, self.step = node, driver, driver.step
         self.frame_bytes_max = FramedProtocol.frame_bytes_max
 
     def on_handshake(self, frame: memoryview) -> None:
@@ -89,23 +91,14 @@ class _Link(FramedProtocol):
         except UNDECODABLE as error:
             self.on_garbage(f"a malformed message: {str(error)[:200]}")
             return
-        if self.driver.has_ended:
-            return
         if self.answering is not None:
-            # By use, not by arrival: a node that was stalled finds abandoned calls in any order.
+            # The link in use wins: a node that was stalled accepts old connections in any order.
             self.answering[self.node] = self
-        try:
-            self.driver.core.receive(self.node, message)
-        except Exception as error:
-            self.driver.fail(error)
+        self.driver.step(self.driver.core.receive, self.node, message)
 
     def on_garbage(self, what: str) -> None:
         logger.warning("closing a peer's connection after %s", what)
         self.close()
-
-    def after_frames(self) -> None:
-        if self.driver:
-            self.driver.end_turn()
 
     def send(self, message: object) -> None:
         if self.is_open and self.transport.get_write_buffer_size() < _QUEUED_BYTES_MAX:
@@ -136,7 +129,7 @@ class _Outbound(_Link):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        # Any later, and a reset could have closed the transport, whose `write` then raises.
+        # It is written at once: later, a reset may have closed the transport, and `write` raises.
         self.transport.write(PREAMBLE + framed(self._hello))
 
     def on_handshake(self, frame: memoryview) -> None:
@@ -149,9 +142,8 @@ class _Outbound(_Link):
         self.answered.set()
 
     def after_frames(self) -> None:
-        if self.is_mid_frame and self.driver and not self.driver.has_ended:
-            self.driver.core.on_receiving(self.node)
-        super().after_frames()
+        if self.is_mid_frame and self.driver:
+            self.driver.step(self.driver.core.on_receiving, self.node)
 
     def connection_lost(self, exc: Exception | None) -> None:
         super().connection_lost(exc)
@@ -160,6 +152,12 @@ class _Outbound(_Link):
 
 
 class Links:
+    """Keeps two connections open to each other member, and picks one for each message.
+
+    One carries Raft and heartbeats, and the other fetches records. A response to a fetch goes back
+    on the connection that brought the request.
+    """
+
     def __init__(self, driver: _Driver, address: str, security: Security) -> None:
         self._driver = driver
         self._security = security
@@ -171,7 +169,7 @@ class Links:
         self._redial_now: dict[tuple[NodeId, Lane], asyncio.Event] = {}
         self._refusals: dict[NodeId, str] = {}
         self._inbound: WeakSet[Inbound] = WeakSet()
-        # Callers that say they joined after the last change that this node has heard of.
+        # Nodes that say they joined after the last change that this node has heard of.
         self._newcomers: dict[NodeId, NodeInfo] = {}
 
     def _peers(self) -> dict[NodeId, NodeInfo]:
@@ -201,7 +199,7 @@ class Links:
             link.send(message)
 
     def admit(self, link: Inbound, hello: Hello) -> str | None:
-        """Why the connection is refused, if it is."""
+        """Accept a member's connection, or return the reason for refusing it."""
         core = self._driver.core
         me = core.metadata_log.member
         if hello.protocol != PROTOCOL:
@@ -226,7 +224,7 @@ class Links:
         return None
 
     def on_found(self, identity: str, address: str) -> None:
-        """Whoever has this identity is at this address, whatever the metadata says."""
+        """Dial the node with this identity at this address, whatever the metadata says."""
         split_address(address)
         for node, member in self._peers().items():
             if member.identity == identity:
@@ -252,7 +250,7 @@ class Links:
                 await asyncio.sleep(TICK_S)
 
     def _hang_up(self, node: NodeId) -> None:
-        """It calls again, and is told that it was removed."""
+        """Close a removed node's links. It then connects again, and is told that it was removed."""
         for link in list(self._inbound):
             if link.node == node and link.is_open:
                 link.close()
@@ -269,15 +267,13 @@ class Links:
                 await self._dial(link, member)
                 links[node] = link
                 if lane == "records":
-                    driver.core.on_connected(node)
-                    driver.end_turn()
+                    driver.step(driver.core.on_connected, node)
                 await link.closed.wait()
-                continue  # At once: a refusal now is the quickest sign of its death.
+                continue  # Dial again at once: a refusal is the quickest sign that it died.
             except ConnectionError:
-                # Unless it called meanwhile, which shows the refusal to be out of date.
+                # If the node has connected to this one meanwhile, the refusal is out of date.
                 if lane == "control" and not redial_now.is_set():
-                    driver.core.on_refused(node)
-                    driver.end_turn()
+                    driver.step(driver.core.on_refused, node)
             except (OSError, UnicodeError) as error:  # The second is from a bad host name.
                 logger.debug("cannot reach node %d: %r", node, error)
             finally:

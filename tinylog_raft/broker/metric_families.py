@@ -85,7 +85,7 @@ def _cluster(core: Core) -> Iterator[Family]:
     yield _gauge("partitions", "Partitions in the cluster.", len(partitions))
     leaderless = len(core.context.machine.leaderless)
     yield _gauge("leaderless_partitions", "Partitions in the cluster with no leader.", leaderless)
-    forced = sum(p.forced is not None and p.forced.epoch == p.epoch for p in partitions)
+    forced = sum(partition.is_led_by_force for partition in partitions)
     yield _gauge("unclean_partitions", "Partitions whose leader may lack records.", forced)
     won = [({"kind": "clean"}, own["elected"]), ({"kind": "unclean"}, own["forced"])]
     yield _counter("elections", "Partitions that this node took over.", won)
@@ -137,7 +137,9 @@ def _disk(core: Core) -> Iterator[Family]:
             usage = shutil.disk_usage(os.path.dirname(next(iter(logs.values())).directory))
         except OSError:
             return  # A failing disk is when the other metrics matter most.
-        yield _gauge("disk_free_bytes", "Room on the data directory's file system.", usage.free)
+        yield _gauge(
+            "disk_free_bytes", "Free space on the data directory's file system.", usage.free
+        )
         yield _gauge("disk_size_bytes", "Size of the data directory's file system.", usage.total)
 
 

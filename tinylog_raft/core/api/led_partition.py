@@ -1,0 +1,199 @@
+"""Reading and watching one partition on the node that leads it.
+
+A leader may have been replaced without knowing it. What it has committed is still committed, but
+its log may no longer be the whole log. So an answer that depends on where the log ends is given
+only after `confirm_leadership`.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from tinylog_raft.core.deferred import Deferred
+from tinylog_raft.errors import (
+    NotEnoughReplicasError,
+    NotLeaderError,
+    OffsetOutOfRangeError,
+    StorageError,
+    TinylogError,
+)
+from tinylog_raft.records.batch import Buffer, read_header
+from tinylog_raft.records.slices import first_record_since
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.leader import Leader
+from tinylog_raft.replication.replicas import Replicas
+
+CONFIRM_WAIT_S = 2.0
+
+Done = Callable[[TinylogError | None], None]
+Cancel = Callable[[], None]
+
+
+class ReadResult(NamedTuple):
+    batches: Buffer  # Whole batches, so the first may begin before the offset that was asked for.
+    log_start: int
+    high_watermark: int
+
+
+class Found(NamedTuple):
+    offset: int
+    timestamp: int
+    epoch: int
+
+
+class LedPartition:
+    """One leadership of one partition. Once that has ended, its methods raise NotLeaderError.
+
+    Its callbacks run after the change that caused them is complete, so they may call the API.
+    """
+
+    __slots__ = ("_context", "_deferred", "_leader", "_replicas")
+
+    def __init__(
+        self, context: Context, replicas: Replicas, deferred: Deferred, leader: Leader
+    ) -> None:
+        self._context = context
+        self._replicas = replicas
+        self._deferred = deferred
+        self._leader = leader
+
+    @property
+    def name(self) -> str:
+        return self._leader.partition.name
+
+    @property
+    def epoch(self) -> int:
+        return self._leader.epoch
+
+    @property
+    def is_current(self) -> bool:
+        return self._replicas.leaders.get(self._leader.partition.id) is self._leader
+
+    def check_current(self) -> None:
+        if not self.is_current:
+            raise self._lost()
+
+    def _lost(self) -> NotLeaderError:
+        return NotLeaderError(f"this node no longer leads {self.name}")
+
+    # Reading.
+
+    @property
+    def log_start(self) -> int:
+        return self._leader.log_start
+
+    @property
+    def log_end(self) -> int:
+        """The next offset. The records just before it may not be committed yet."""
+        return self._leader.log.end.offset
+
+    def committed_end(self) -> int:
+        """The high watermark. Raises EndNotKnownError until a new leader has committed once."""
+        self.check_current()
+        return self._leader.committed_end()
+
+    def read(self, offset: int, max_bytes: int) -> ReadResult:
+        """Committed batches from `offset` on. The first is returned even if it is too large."""
+        self.check_current()
+        leader = self._leader
+        try:
+            batches = leader.read(offset, max_bytes)
+        except OffsetOutOfRangeError as error:
+            error.log_start, error.high_watermark = leader.log_start, leader.committed_end()
+            raise
+        except OSError as error:
+            raise self._stop_replica(error) from error
+        # With no batches, a high watermark that is too low would look like the end of the log.
+        end = leader.log.high_watermark.offset if batches else leader.committed_end()
+        return ReadResult(batches, leader.log_start, end)
+
+    def earliest(self) -> Found:
+        self.check_current()
+        start = self.log_start
+        return Found(start, -1, self._leader.log.epochs.position_before(start).epoch)
+
+    def first_since(self, timestamp: int) -> Found | None:
+        """The first committed record that is at least as new as `timestamp`."""
+        start, end = self.log_start, self.committed_end()
+        while True:
+            try:
+                offset = self._leader.log.first_batch_since(timestamp, start)
+            except OSError as error:
+                raise self._stop_replica(error) from error
+            if offset is None or offset >= end:
+                return None
+            data = memoryview(self.read(max(offset, start), 0).batches)
+            header = read_header(data)
+            if found := first_record_since(header, data[: header.size], timestamp, start):
+                return Found(*found, header.epoch)
+            start = header.end_offset  # The batch's only such records were deleted.
+
+    def timestamp_bound(self) -> int:
+        """No record is newer than this. It also covers uncommitted and deleted records."""
+        self.check_current()
+        return max(0, *(segment.newest for segment in self._leader.log.segments))
+
+    def epoch_end(self, epoch: int) -> tuple[int, int] | None:
+        """The last epoch in the log that is not after `epoch`, and the offset where it ends."""
+        self.check_current()
+        return self._leader.log.epoch_end(epoch) if 0 <= epoch <= self.epoch else None
+
+    def _stop_replica(self, error: OSError) -> StorageError:
+        """Stop this replica after a disk error, and return the error to give the client."""
+        self._replicas.fail(self._leader.partition.id, error)
+        return StorageError(f"the leader's disk failed: {error}")
+
+    # Waiting.
+
+    def watch(self, wake: Callable[[], None]) -> None:
+        """Call `wake` at each commit, and when the leadership ends.
+
+        Unlike the other callbacks, it runs in the middle of the change, so it may only take note.
+        """
+        self._leader.watchers[wake] = None
+
+    def unwatch(self, wake: Callable[[], None]) -> None:
+        self._leader.watchers.pop(wake, None)
+
+    def confirm_leadership(self, done: Done) -> None:
+        """On success, every record that was committed before this call can be read here."""
+
+        def finish(doubt: TinylogError | None) -> None:
+            done(doubt or (None if self.is_current else self._lost()))
+
+        self.check_current()
+        self._leader.confirm(CONFIRM_WAIT_S, lambda doubt: self._deferred.add(finish, doubt))
+
+    def confirm_range(self, offset: int, done: Done) -> None:
+        """Call this before a read, so that only the real leader says that `offset` is too high."""
+        if offset > self.log_end:
+            self.confirm_leadership(done)
+        else:
+            done(None)
+
+    def wait_for_commit(self, offset: int, timeout_s: float | None, done: Done) -> Cancel:
+        """Call `done` once the record at `offset` is committed, or with why it was not."""
+        waiting = [done]  # Emptied at the end, so that the timer keeps no request in memory.
+
+        def cancel() -> None:
+            self.unwatch(check)
+            waiting.clear()
+
+        def finish(error: TinylogError | None) -> None:
+            if waiting:
+                self._deferred.add(waiting[0], error)
+                cancel()
+
+        def check() -> None:
+            if not self.is_current:
+                finish(self._lost())
+            elif self._leader.log.high_watermark.offset > offset:
+                finish(None)
+
+        def expire(_: float) -> None:
+            finish(NotEnoughReplicasError(f"{self.name} did not commit in time; try again"))
+
+        self.watch(check)
+        check()
+        if waiting and timeout_s is not None:
+            self._context.effects.after(timeout_s, expire)
+        return cancel

@@ -1,0 +1,212 @@
+"""Finding a partition's leader by topic and index, and writing to it."""
+
+from collections.abc import Callable
+from functools import partial
+
+from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
+from tinylog_raft.core.api.led_partition import LedPartition
+from tinylog_raft.core.api.refusals import Refusals
+from tinylog_raft.core.deferred import Deferred
+from tinylog_raft.errors import (
+    FutureEpochError,
+    InvalidTopicError,
+    NotLeaderError,
+    OffsetConflictError,
+    OffsetOutOfRangeError,
+    StaleEpochError,
+    TinylogError,
+    UnknownOutcomeError,
+    UnknownTopicError,
+)
+from tinylog_raft.metadata.commands import Trim
+from tinylog_raft.metadata.settings import is_internal
+from tinylog_raft.records.batch import Buffer, Header, read_header
+from tinylog_raft.records.restoring import continuing
+from tinylog_raft.records.validate import check_batch
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.leader import Leader
+from tinylog_raft.replication.pending import Acknowledge
+from tinylog_raft.replication.replicas import Replicas
+
+COMMIT_WAIT_S = 10.0
+
+
+class Partitions:
+    """The entry point for every request that names a partition.
+
+    It appends, restores and deletes records itself. For reads it gives out a `LedPartition`.
+    """
+
+    def __init__(self, context: Context, deferred: Deferred) -> None:
+        self.replicas: Replicas | None = None  # The core sets it once this start is registered.
+        self._context = context
+        self._deferred = deferred
+        self._refusals = Refusals(context)
+
+    def leading(self, topic: str, index: int, epoch: int | None = None) -> LedPartition:
+        """Raises unless this node leads it. `epoch` is the client's leader epoch, if it has one."""
+        return self._led(self._leader(topic, index, epoch))
+
+    def _led(self, leader: Leader) -> LedPartition:
+        assert self.replicas
+        return LedPartition(self._context, self.replicas, self._deferred, leader)
+
+    def _leader(self, topic: str, index: int, epoch: int | None = None) -> Leader:
+        if self.replicas is None:
+            raise NotLeaderError("this node has not joined the others yet")
+        state = self._context.machine.state
+        partition_ids = state.topic(topic).partition_ids
+        if not 0 <= index < len(partition_ids):
+            raise UnknownTopicError(f"{topic!r} has partitions 0 to {len(partition_ids) - 1}")
+        partition_id = partition_ids[index]
+        if epoch is not None and epoch != (current := state.partitions[partition_id].epoch):
+            kind = StaleEpochError if epoch < current else FutureEpochError
+            raise kind(f"{topic}-{index} is in epoch {current} here, not {epoch}")
+        leader = self.replicas.leaders.get(partition_id)
+        if leader is None:
+            raise NotLeaderError(f"this node does not lead {topic}-{index}")
+        return leader
+
+    def _writable(self, topic: str, index: int) -> Leader:
+        check_not_internal(topic)
+        return self._leader(topic, index)
+
+    # Appending.
+
+    def append(
+        self, request: AppendRequest, batch: memoryview, expect_offset: int | None = None
+    ) -> None:
+        """Append a producer's batch, which is changed in place. `request` hears the outcome.
+
+        With `expect_offset`, the batch is appended only if the log ends there, and its bytes must
+        stay valid until the outcome. Without it, they are not used after this call.
+        """
+        try:
+            leader = self._writable(request.topic, request.index)
+        except TinylogError as error:
+            request.on_refused(request.choose_error(error))
+            return
+        request.log_start = leader.log_start
+        try:
+            header = check_batch(batch)
+            if expect_offset is None:
+                wait = request.acks == ACKS_ALL
+                self.write(leader, batch, header, wait, request.timeout_s, request.on_written)
+            else:
+                self._append_at(expect_offset, leader, request, batch, header, False, None)
+        except TinylogError as error:
+            self._refusals.refuse(request, batch, error, self._led(leader), leader)
+
+    def write(
+        self,
+        leader: Leader,
+        batch: memoryview,
+        header: Header,
+        wait: bool,
+        timeout_s: float,
+        done: Acknowledge,
+    ) -> None:
+        """For the core's own use. Raises only if nothing was written."""
+        assert self.replicas
+        try:
+            leader.append(batch, header, wait, timeout_s, done)
+        except OSError as error:
+            self.replicas.fail(leader.partition.id, error)
+            done(UnknownOutcomeError(f"the leader's disk failed: {error}"))
+        else:
+            self.replicas.syncer.consider(leader.partition.id)
+
+    def _append_at(
+        self,
+        expected: int,
+        leader: Leader,
+        request: AppendRequest,
+        batch: memoryview,
+        header: Header,
+        is_confirmed: bool,
+        failure: TinylogError | None,
+    ) -> None:
+        """One try at a conditional append. It tries again after whatever it has to wait for."""
+        partition, log = self._led(leader), leader.log
+        again = partial(self._append_at, expected, leader, request, batch, header)
+        try:
+            if failure:
+                raise failure
+            partition.check_current()
+            is_idempotent = header.producer_id >= 0
+            if log.end.offset == expected or (
+                is_idempotent and log.producers.find_duplicate(header)
+            ):
+                self.write(leader, batch, header, True, request.timeout_s, request.on_written)
+            elif is_idempotent and log.damaged:  # A hole can hide this very batch.
+                raise UnknownOutcomeError(f"{partition.name} is damaged; see `tinylog status`")
+            elif log.high_watermark.offset > expected:
+                raise _conflict(partition.name, log.high_watermark.offset, expected)
+            elif log.end.offset > expected:
+                # A failover could still drop the record there, and then no writer would have won.
+                partition.wait_for_commit(expected, request.timeout_s, partial(again, is_confirmed))
+            elif is_confirmed:
+                raise _conflict(partition.name, log.high_watermark.offset, expected)
+            else:
+                partition.confirm_leadership(partial(again, True))
+        except TinylogError as error:
+            self._refusals.refuse(request, batch, error, partition, leader)
+
+    # Restoring and deleting.
+
+    def restore(
+        self,
+        topic: str,
+        index: int,
+        batches: Buffer,
+        end: int | None,
+        done: Callable[[int | TinylogError], None],
+    ) -> None:
+        """Append batches from a backup at their own offsets, and skip to `end` if it is given.
+
+        `done` gets the log end once that is committed.
+        """
+        leader = self._writable(topic, index)
+        partition = self._led(leader)
+        start = partition.log_end
+        outcomes: list[int | UnknownOutcomeError] = []
+
+        def finish(error: TinylogError | None) -> None:
+            if error and outcomes:
+                error = UnknownOutcomeError(f"some batches may be written; then, {error}")
+            done(error or reached)
+
+        try:
+            for batch in continuing(start, batches, end):
+                self.write(
+                    leader, memoryview(batch), read_header(batch), False, 0.0, outcomes.append
+                )
+                partition.check_current()  # A disk error stops the replica.
+        except TinylogError as error:
+            finish(error)
+        else:
+            reached = partition.log_end
+            partition.wait_for_commit(reached - 1, COMMIT_WAIT_S, finish)
+
+    def plan_trim(self, topic: str, index: int, before: int | None) -> Trim | int:
+        """The command that deletes the records before an offset, or all committed ones for None.
+
+        If they are deleted already, this returns the log start instead.
+        """
+        leader = self._writable(topic, index)
+        start, end = leader.log_start, leader.committed_end()
+        offset = end if before is None else before
+        if not 0 <= offset <= end:
+            raise OffsetOutOfRangeError(f"{leader.partition.name} ends at {end}, not {offset}")
+        return Trim(leader.partition.id, offset, leader.epoch) if offset > start else start
+
+
+def check_not_internal(topic: str) -> None:
+    if is_internal(topic):
+        raise InvalidTopicError(f"{topic!r} is internal: clients may read it, but not change it")
+
+
+def _conflict(name: str, end: int, expected: int) -> OffsetConflictError:
+    conflict = OffsetConflictError(f"{name} ends at {end}, not {expected}; nothing was appended")
+    conflict.high_watermark = end
+    return conflict

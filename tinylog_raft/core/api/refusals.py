@@ -1,0 +1,87 @@
+"""Which error a producer gets for a batch that is refused, and when it gets it."""
+
+from collections.abc import Callable
+from functools import partial
+
+from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
+from tinylog_raft.core.api.led_partition import LedPartition
+from tinylog_raft.errors import (
+    NotLeaderError,
+    OutOfSequenceError,
+    TinylogError,
+    UnknownProducerError,
+)
+from tinylog_raft.records.batch import Buffer, read_header
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.leader import Leader
+
+TRANSFER_WAIT_S = 0.1  # It is short because the connection's later answers wait too.
+
+
+class Refusals:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._held: dict[Leader, list[Callable[[], None]]] = {}
+
+    def refuse(
+        self,
+        request: AppendRequest,
+        batch: Buffer,
+        error: TinylogError,
+        partition: LedPartition,
+        leader: Leader,
+    ) -> None:
+        # The traceback's frames would keep the whole request in memory while the answer waits.
+        error = request.choose_error(error.with_traceback(None))
+        if isinstance(error, OutOfSequenceError) and _is_unknown_producer(request, batch, leader):
+            error = UnknownProducerError(
+                f"{partition.name} has nothing from producer {read_header(batch).producer_id}"
+            )
+        if not request.acks:
+            request.on_refused(error)
+        elif isinstance(error, OutOfSequenceError | UnknownProducerError):
+            # A leader that was replaced unawares lacks the batches that its successor took.
+            partition.confirm_leadership(partial(_report_gap, request, error))
+        elif isinstance(error, NotLeaderError) and leader.is_transferring:
+            self._hold(leader, partial(request.on_refused, error))
+        else:
+            request.on_refused(error)
+
+    def _hold(self, leader: Leader, refuse: Callable[[], None]) -> None:
+        """Delay a refusal until the leadership transfer is over.
+
+        A client asks for metadata as soon as it is refused. If that still named this node, the
+        client would back off twice.
+        """
+        if leader in self._held:
+            self._held[leader].append(refuse)
+            return
+        held = self._held[leader] = [refuse]
+
+        def release(_: float = 0.0) -> None:
+            if self._held.get(leader) is held:
+                del self._held[leader], leader.watchers[check]
+                for each in held:
+                    each()
+
+        def check() -> None:
+            if not leader.is_transferring:
+                release()
+
+        leader.watchers[check] = None
+        self._context.effects.after(TRANSFER_WAIT_S, release)
+
+
+def _report_gap(request: AppendRequest, gap: TinylogError, doubt: TinylogError | None) -> None:
+    request.on_refused(request.choose_error(doubt) if doubt else gap)
+
+
+def _is_unknown_producer(request: AppendRequest, batch: Buffer, leader: Leader) -> bool:
+    """Whether to report a sequence gap as an unknown producer, from which librdkafka recovers.
+
+    That is right if the partition has never seen the producer, as after its topic was recreated.
+    After an unclean election the gap is reported as it is, because records may have been lost.
+    """
+    if not (request.gap_is_fatal and request.acks == ACKS_ALL) or leader.partition.forced:
+        return False
+    return read_header(batch).producer_id not in leader.log.producers.batches
