@@ -11,10 +11,17 @@ PYTEST_ARGS ?= --numprocesses 3 --dist worksteal
 # Tests start many processes, and each would compile the whole package again.
 unexport PYTHONDONTWRITEBYTECODE
 
+# Stamp files: the package with its required dependencies, and the same with the `dev` extra.
+INSTALLED_PACKAGE := $(VENV)/.installed-package
 INSTALLED := $(VENV)/.installed
+
 CODEC := tinylog_raft/records/_loops
+INSTALL_INPUTS := pyproject.toml constraints.txt setup.py $(CODEC).py $(CODEC).pxd
 
 .PHONY: test test-long demo lint install
+
+# Both installs write to the same $(VENV).
+.NOTPARALLEL:
 
 test: $(INSTALLED)
 	$(VENV)/bin/python -m pytest $(PYTEST_ARGS)
@@ -22,7 +29,7 @@ test: $(INSTALLED)
 test-long: $(INSTALLED)
 	$(VENV)/bin/python -m pytest -m long
 
-demo: $(INSTALLED)
+demo: $(INSTALLED_PACKAGE)
 	$(VENV)/bin/python -m tinylog_raft.supervisor.demo
 
 lint: $(INSTALLED)
@@ -37,8 +44,17 @@ $(VENV)/bin/pip:
 	$(or $(PYTHON),$(error Python 3.11 or later was not found; name it with PYTHON=)) -m venv $(VENV)
 
 # Python prefers a compiled codec to its source, so an old one must not outlive a failed build.
-$(INSTALLED): pyproject.toml constraints.txt setup.py $(CODEC).py $(CODEC).pxd | $(VENV)/bin/pip
-	rm -f $(CODEC).*.so
-	$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check \
-		--constraint constraints.txt --editable '.[dev]'
+define install_editable
+rm -f $(CODEC).*.so $(INSTALLED_PACKAGE)
+$(VENV)/bin/python -m pip install --quiet --disable-pip-version-check \
+	--constraint constraints.txt --editable '$(1)'
+touch $(INSTALLED_PACKAGE)
+endef
+
+$(INSTALLED_PACKAGE): $(INSTALL_INPUTS) | $(VENV)/bin/pip
+	$(call install_editable,.)
+
+# This does not depend on $(INSTALLED_PACKAGE), which would compile the codec twice.
+$(INSTALLED): $(INSTALL_INPUTS) | $(VENV)/bin/pip
+	$(call install_editable,.[dev])
 	touch $@

@@ -143,3 +143,77 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_works(repository, sdist, venv
 def test_an_install_from_a_git_url_works(repository, venv, codec, tmp_path):
     install(venv, f"git+{repository.as_uri()}")
     assert_works(venv, tmp_path, codec)
+
+
+class Make:
+    """Runs the real Makefile with a stand-in for Python, which records what pip would install."""
+
+    CODEC = "tinylog_raft/records/_loops"
+    INPUTS = ("pyproject.toml", "constraints.txt", "setup.py", f"{CODEC}.py", f"{CODEC}.pxd")
+
+    def __init__(self, directory):
+        self.directory = directory
+        self.compiled_codec = directory / f"{self.CODEC}.test.so"
+        self.compiled_codec.parent.mkdir(parents=True)
+        shutil.copy(CHECKOUT / "Makefile", directory)
+        for name in self.INPUTS:
+            (directory / name).touch()
+        (directory / ".venv/bin").mkdir(parents=True)
+        for name in ("python", "pip", "ruff", "mypy", "lint-imports"):
+            program = directory / ".venv/bin" / name
+            program.write_text('#!/bin/sh\necho "$@"\n[ "$2" != pip ] || [ ! -e broken ]\n')
+            program.chmod(0o755)
+
+    def installs(self, target):
+        """The requirements that `make TARGET` installs."""
+        # An outer `make test` would pass its own flags down through MAKEFLAGS.
+        output = run(
+            "make", "-s", target, "VENV=.venv", cwd=self.directory, MAKEFLAGS="", LC_ALL="C"
+        )
+        calls = [line for line in output.splitlines() if line.startswith("-m pip install")]
+        assert all("--constraint constraints.txt" in call for call in calls)
+        return [call.split()[-1] for call in calls]
+
+    def edit(self, name):
+        """Make this file newer than every other, whatever the resolution of their timestamps."""
+        for path in self.directory.rglob("*"):
+            os.utime(path, (1000, 1000))
+        os.utime(self.directory / name, (2000, 2000))
+
+
+@pytest.fixture
+def make(tmp_path):
+    require("make")
+    return Make(tmp_path)
+
+
+@pytest.mark.parametrize("target", ["test", "test-long", "lint", "install"])
+def test_make_demo_leaves_the_dev_extra_to_the_targets_that_need_it(make, target):
+    assert make.installs("demo") == ["."]
+    assert make.installs("demo") == []
+    assert make.installs(target) == [".[dev]"]
+    assert make.installs(target) == []
+
+
+def test_make_demo_installs_nothing_after_make_install(make):
+    assert make.installs("install") == [".[dev]"]
+    assert make.installs("demo") == []
+
+
+@pytest.mark.parametrize("name", Make.INPUTS)
+@pytest.mark.parametrize(("target", "requirement"), [("demo", "."), ("test", ".[dev]")])
+def test_make_rebuilds_a_stale_codec(make, target, requirement, name):
+    make.installs("install")
+    make.compiled_codec.touch()
+    make.edit(name)
+    assert make.installs(target) == [requirement]
+    assert not make.compiled_codec.exists()
+
+
+def test_make_demo_rebuilds_the_codec_that_a_failed_install_removed(make):
+    make.installs("demo")
+    (make.directory / "broken").touch()
+    with pytest.raises(AssertionError, match="Error 1"):
+        make.installs("install")
+    (make.directory / "broken").unlink()
+    assert make.installs("demo") == ["."]
