@@ -10,13 +10,13 @@ from tests.mutants.catalog import MUTANTS
 
 
 def _show(label, text):
-    print(f"    {label:7}", textwrap.shorten(text, 130, placeholder=" ..."), flush=True)
+    print(f"    {label:8}", textwrap.shorten(text, 130, placeholder=" ..."), flush=True)
 
 
-def _story_catches(mutant, story_seeds):
-    _show("story", mutant.story_name)
-    for seed in range(story_seeds):
-        message = mutant.story_failure(seed)
+def _scenario_catches(mutant, scenario_seeds):
+    _show("scenario", mutant.scenario_name)
+    for seed in range(scenario_seeds):
+        message = mutant.scenario_failure(seed)
         if message is None:
             _show("SURVIVED", f"on seed {seed}")
             return False
@@ -36,21 +36,21 @@ def _random_runs_catch(mutant, seeds):
 @click.command()
 @click.argument("words", default="")
 @click.option("--seeds", default=6, show_default=True, help="Random runs for each mutant.")
-@click.option("--story-seeds", default=1, type=click.IntRange(1), help="Runs of each story.")
-def main(words, seeds, story_seeds):
-    """Try every mutant, or those whose rule has WORDS in it. Exits 1 if one survives its story."""
+@click.option("--scenario-seeds", default=1, type=click.IntRange(1), help="Runs of each scenario.")
+def main(words, seeds, scenario_seeds):
+    """Try every mutant, or those whose rule has WORDS in it. Exits 1 if a scenario misses one."""
     logging.disable()
     chosen = [mutant for mutant in MUTANTS if words in mutant.rule]
     if not chosen:
         raise click.UsageError(f"no rule has {words!r} in it")
-    by_story = by_chance = 0
+    by_scenario = by_chance = 0
     for mutant in chosen:
         print(f"Without: {mutant.rule}")
-        by_story += _story_catches(mutant, story_seeds)
+        by_scenario += _scenario_catches(mutant, scenario_seeds)
         if seeds:
             by_chance += _random_runs_catch(mutant, seeds)
-    print(f"{by_story} of {len(chosen)} caught by their stories, {by_chance} by random runs")
-    sys.exit(0 if by_story == len(chosen) else 1)
+    print(f"{by_scenario} of {len(chosen)} caught by their scenarios, {by_chance} by random runs")
+    sys.exit(0 if by_scenario == len(chosen) else 1)
 
 
 if __name__ == "__main__":

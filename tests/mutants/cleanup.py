@@ -2,39 +2,39 @@
 
 from tests.mutants.guards import STALL
 from tests.mutants.mutant import Edit, Mutant
-from tests.scenarios import test_cleanup as stories
+from tests.scenarios import test_cleanup as scenarios
 from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.replication.cleaner import Cleaner
+from tinylog_raft.replication.fetch_server import FetchServer
 from tinylog_raft.replication.repair import Repair
-from tinylog_raft.replication.replicas import Replicas
 from tinylog_raft.storage import compaction, retention
 
 MUTANTS = [
     Mutant(
         "producer state outlives retention",
         [Edit(retention.base_of, {"log.producers.before(first.start.offset)": "{}"})],
-        stories.test_a_producer_is_remembered_after_retention_has_taken_its_records,
+        scenarios.test_a_producer_is_remembered_after_retention_has_taken_its_records,
         "each sequence is stored once",
         ("isr",),
     ),
     Mutant(
-        "a follower behind the log start resets to the base",
-        [Edit(Replicas._answer, {"wanted < log.start": "False"})],
-        stories.test_a_follower_behind_the_leaders_retention_starts_again_from_its_base,
+        "a follower behind the log start resets to the leader's log start snapshot",
+        [Edit(FetchServer._answer, {"position < log.start": "False"})],
+        scenarios.test_a_follower_behind_the_leaders_retention_starts_again_from_its_snapshot,
         STALL,
         ("majority",),
     ),
     Mutant(
         "a tombstone waits for every replica",
         [Edit(compaction._tombstone_limit, {"log.tombstones_before": "log.compacted_to"})],
-        stories.test_a_tombstone_waits_for_a_replica_that_still_has_its_key,
+        scenarios.test_a_tombstone_waits_for_a_replica_that_still_has_its_key,
         "the tombstone alone is left",
         ("isr",),
     ),
     Mutant(
         "compaction looks only at committed records",
         [Edit(compaction._sealed, {"segment.end > log.high_watermark or ": ""})],
-        stories.test_an_uncommitted_record_does_not_compact_a_committed_one_away,
+        scenarios.test_an_uncommitted_record_does_not_compact_a_committed_one_away,
         "no record is dropped unreplaced",
     ),
     Mutant(
@@ -45,19 +45,19 @@ MUTANTS = [
                 {" and command.version in (None, partition.version)": ""},
             )
         ],
-        stories.test_a_deposed_leader_cannot_expire_records_by_settings_since_changed,
+        scenarios.test_a_deposed_leader_cannot_expire_records_by_settings_since_changed,
         "nothing expires before it is due",
     ),
     Mutant(
         "compaction stops when it is turned off",
         [Edit(Cleaner._advance, {"self._settings(partition) == running.settings": "True"})],
-        stories.test_a_pass_ends_when_compaction_is_turned_off,
+        scenarios.test_a_pass_ends_when_compaction_is_turned_off,
         "no record is dropped unreplaced",
     ),
     Mutant(
         "a hole in expired records is filled locally",
         [Edit(Repair.ask_for_copies, {"hole.start.offset < partition.log_start": "False"})],
-        stories.test_damage_in_expired_records_needs_no_other_copy,
+        scenarios.test_damage_in_expired_records_needs_no_other_copy,
         STALL,
     ),
 ]

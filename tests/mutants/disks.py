@@ -2,7 +2,7 @@
 
 from tests.mutants.guards import ACT_BEFORE_REGISTERING, ELECTABLE_LACKS, TRUNCATED
 from tests.mutants.mutant import Edit, Mutant
-from tests.scenarios import test_disks as stories
+from tests.scenarios import test_disks as scenarios
 from tinylog_raft.core.metadata_log import MetadataLog
 from tinylog_raft.metadata.state import ClusterState
 from tinylog_raft.replication.syncer import Syncer
@@ -17,13 +17,13 @@ MUTANTS = [
     Mutant(
         "a damaged replica is not trusted as a shorter one",
         [_CUT_AT_DAMAGE, Edit(_Recovery._cut, {"not is_torn(rest, self.log.end)": "False"})],
-        stories.test_damage_in_the_middle_is_not_a_torn_tail,
+        scenarios.test_damage_in_the_middle_is_not_a_torn_tail,
         ELECTABLE_LACKS,
     ),
     Mutant(
         "a log keeps what follows damage",
         [_CUT_AT_DAMAGE],
-        stories.test_an_only_copy_keeps_its_damaged_bytes_and_says_so,
+        scenarios.test_an_only_copy_keeps_its_damaged_bytes_and_says_so,
         "an only copy keeps its bytes",
     ),
     Mutant(
@@ -32,50 +32,50 @@ MUTANTS = [
             *ACT_BEFORE_REGISTERING,
             Edit(ClusterState.was_deleted, {"partition_id <= self.last_partition_id and ": ""}),
         ],
-        stories.test_a_log_is_deleted_only_by_a_committed_delete,
+        scenarios.test_a_log_is_deleted_only_by_a_committed_delete,
         TRUNCATED,
     ),
     Mutant(
         "a failed fsync stops the replica",
         [Edit(Syncer._finish, {"self._on_failed(partition_id, error)": "pass"})],
-        stories.test_a_failed_fsync_is_never_retried,
+        scenarios.test_a_failed_fsync_is_never_retried,
         "a failed sync stops its replica",
     ),
     Mutant(
         "an index is used only for the batches that it was made from",
         [Edit(checkpoint.load_index, {" and saved.end == segment.end": ""})],
-        stories.test_what_a_power_loss_leaves_behind_costs_no_record,
+        scenarios.test_what_a_power_loss_leaves_behind_costs_no_record,
         "sound records stay readable",
-        (stories.a_stale_index,),
+        (scenarios.a_stale_index,),
     ),
     Mutant(
         "a closed segment is synced before its records count",
         [Edit(Durability.seal, {"self.mark_dirty(segment.path)": "pass"})],
-        stories.test_a_sync_covers_segments_that_are_already_closed,
+        scenarios.test_a_sync_covers_segments_that_are_already_closed,
         "a synced acknowledgement survives",
     ),
     Mutant(
         "a cut is synced before the next append",
         [Edit(Durability.prepare_cut, {"self.cut_pending = True": "pass"})],
-        stories.test_a_cut_is_synced_before_anything_is_appended,
+        scenarios.test_a_cut_is_synced_before_anything_is_appended,
         "old and new bytes are never mixed",
     ),
     Mutant(
         "an append to a full disk is rolled back",
         [Edit(Log.extend, {"self.disk.truncate(segment.path, segment.size)": "pass"})],
-        stories.test_a_full_disk_refuses_writes_and_keeps_the_log,
+        scenarios.test_a_full_disk_refuses_writes_and_keeps_the_log,
         "a refused write leaves no bytes",
     ),
     Mutant(
         "a full disk does not stop the replica",
         [Edit(Log.extend, {"error.errno not in DISK_FULL": "True"})],
-        stories.test_a_full_disk_refuses_writes_and_keeps_the_log,
+        scenarios.test_a_full_disk_refuses_writes_and_keeps_the_log,
         "a full disk only refuses the write",
     ),
     Mutant(
         "a directory older than the cluster remembers is suspect",
         [Edit(MetadataLog._own_entry, {"member.start not in store.earlier_starts": "False"})],
-        stories.test_a_directory_restored_from_an_old_copy_is_suspect,
+        scenarios.test_a_directory_restored_from_an_old_copy_is_suspect,
         ELECTABLE_LACKS,
     ),
 ]

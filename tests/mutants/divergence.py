@@ -35,13 +35,13 @@ MUTANTS = [
         ("isr",),
     ),
     Mutant(
-        "a new leader gives no latest offset until its marker commits",
+        "a new leader gives no latest offset until its epoch marker commits",
         [
             Edit(
                 Leader.knows_its_end, {"self.log.high_watermark.epoch >= self._first_epoch": "True"}
             )
         ],
-        divergence.test_a_new_leader_gives_no_latest_offset_until_its_marker_commits,
+        divergence.test_a_new_leader_gives_no_latest_offset_until_its_epoch_marker_commits,
         "DID NOT RAISE",
         ("isr",),
     ),
@@ -49,7 +49,7 @@ MUTANTS = [
         "a cut goes by epoch as well as offset",
         [
             Edit(
-                Follower._take,
+                Follower._apply,
                 {"truncate(limit)": "truncate(limit._replace(epoch=log.end.epoch))"},
             )
         ],
@@ -60,7 +60,7 @@ MUTANTS = [
         "a follower cuts as often as it is told to",
         [
             Edit(
-                Follower._take,
+                Follower._apply,
                 {"log.truncate(": "self.cut = hasattr(self, 'cut') or log.truncate("},
             )
         ],
@@ -87,11 +87,11 @@ MUTANTS = [
         "a diverged fetch earns no credit",
         [
             Edit(
-                Leader._count,
+                Leader._set_match,
                 {
                     "else START": (
-                        "else START if self.log.contains(held) else min(Position(self.epoch, "
-                        "held.offset), self.log.end)"
+                        "else START if self.log.contains(match) else min(Position(self.epoch, "
+                        "match.offset), self.log.end)"
                     )
                 },
             )

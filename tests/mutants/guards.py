@@ -18,12 +18,14 @@ KEEP_LEADERSHIP_AT_REGISTRATION = Edit(
 ACT_BEFORE_REGISTERING = [
     Edit(Core._on_applied, {"self.context.incarnation and not": "not"}),
     # These take out no rule. They let a fetch stream that began early learn its incarnation.
-    Edit(ReplicaFetcher.restart, {"(self.session[0], ": "(self._context.incarnation, "}),
+    Edit(ReplicaFetcher.restart, {"(self._session[0], ": "(self._context.incarnation, "}),
     Edit(
         ReplicaFetcher.flush,
         {
-            "if self._news or": "if self.session[0] != self._context.incarnation: self.restart()\n"
-            "        if self._news or"
+            "if self._to_report or": (
+                "if self._session[0] != self._context.incarnation: self.restart()\n"
+                "        if self._to_report or"
+            )
         },
     ),
 ]

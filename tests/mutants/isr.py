@@ -8,23 +8,29 @@ from tests.mutants.guards import (
     TOO_FEW_COPIES,
 )
 from tests.mutants.mutant import Edit, Mutant
-from tests.scenarios import test_isr as stories
+from tests.scenarios import test_isr as scenarios
 from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.state import ClusterState
 from tinylog_raft.replication.isr import IsrRule
+from tinylog_raft.replication.isr_tracker import IsrTracker
 from tinylog_raft.replication.leader import Leader
 
 MUTANTS = [
     Mutant(
-        "joining the ISR needs the leader's marker",
-        [Edit(Leader._count, {"== self.epoch": "== self.epoch or node not in self.partition.isr"})],
-        stories.test_a_follower_cannot_join_at_a_new_leaders_stale_high_watermark,
+        "joining the ISR needs the leader's epoch marker",
+        [
+            Edit(
+                Leader._set_match,
+                {"== self.epoch": "== self.epoch or node not in self.partition.isr"},
+            )
+        ],
+        scenarios.test_a_follower_cannot_join_at_a_new_leaders_stale_high_watermark,
         ELECTABLE_LACKS,
     ),
     Mutant(
         "a proposed member counts toward the high watermark",
-        [Edit(Leader._review_isr, {"awaited | (self._proposed or set())": "awaited"})],
-        stories.test_a_proposed_member_holds_commits_back,
+        [Edit(IsrTracker.reconcile, {"awaited | self._pending.joiners": "awaited"})],
+        scenarios.test_a_proposed_member_holds_commits_back,
         ELECTABLE_LACKS,
     ),
     Mutant(
@@ -43,43 +49,43 @@ MUTANTS = [
                 MetadataStateMachine._change_isr, {"partition.version != command.version": "False"}
             ),
         ],
-        stories.test_an_old_copy_of_a_proposal_admits_nobody,
+        scenarios.test_an_old_copy_of_a_proposal_admits_nobody,
         ELECTABLE_LACKS,
     ),
     Mutant(
         "a stopping node cannot join the ISR",
         [Edit(ClusterState.is_current, {"self.is_up(node) and ": ""})],
-        stories.test_a_stopping_node_is_not_added_back,
+        scenarios.test_a_stopping_node_is_not_added_back,
         "the write is acknowledged",
     ),
     Mutant(
         "only the incarnation that caught up can join the ISR",
         [Edit(ClusterState.is_current, {" and self.members[node].incarnation == incarnation": ""})],
-        stories.test_catching_up_does_not_count_after_a_restart,
+        scenarios.test_catching_up_does_not_count_after_a_restart,
         ELECTABLE_LACKS,
     ),
     Mutant(
         "a node takes no role before it has registered",
         ACT_BEFORE_REGISTERING,
-        stories.test_a_node_appointed_before_it_registers_does_not_lead,
+        scenarios.test_a_node_appointed_before_it_registers_does_not_lead,
         LEADER_LACKS,
     ),
     Mutant(
         "a suspect replica leaves the ISR and the ELR",
         [Edit(IsrRule.with_suspect, {"return replace(": "return partition or replace("})],
-        stories.test_the_last_member_of_the_isr_does_not_lead_without_its_tail,
+        scenarios.test_the_last_member_of_the_isr_does_not_lead_without_its_tail,
         LEADER_LACKS,
     ),
     Mutant(
         "those who leave a frozen ISR stay electable",
         [Edit(IsrRule.eligible_leaders, {" + partition.elr": ""})],
-        stories.test_the_last_member_of_the_isr_does_not_lead_without_its_tail,
+        scenarios.test_the_last_member_of_the_isr_does_not_lead_without_its_tail,
         STALL,
     ),
     Mutant(
         "the high watermark freezes below min_isr",
         [Edit(IsrRule.high_watermark, {"len(partition.isr) < partition.min_isr": "False"})],
-        stories.test_nothing_commits_below_min_isr,
+        scenarios.test_nothing_commits_below_min_isr,
         TOO_FEW_COPIES,
     ),
     Mutant(
@@ -87,26 +93,26 @@ MUTANTS = [
         [
             Edit(
                 Leader._commit,
-                {"(self.partition,": "(self._rule.with_isr(self.partition, self._staying),"},
+                {"(self.partition,": "(state.rule.with_isr(self.partition, self._isr.in_sync),"},
             )
         ],
-        stories.test_an_isolated_leader_cannot_shrink_the_isr_to_itself,
+        scenarios.test_an_isolated_leader_cannot_shrink_the_isr_to_itself,
         ELECTABLE_LACKS,
     ),
     Mutant(
-        "a member without the marker holds the high watermark back",
+        "a member without the epoch marker holds the high watermark back",
         [
             Edit(
                 IsrRule.high_watermark,
                 {
-                    "min(map(held.__getitem__, partition.isr))": (
-                        "min(map(held.__getitem__, partition.isr)) if partition.epoch == 1 else "
-                        "min({held[node] for node in partition.isr} - {START}, default=START)"
+                    "min(map(matches.__getitem__, partition.isr))": (
+                        "min(map(matches.__getitem__, partition.isr)) if partition.epoch == 1 else "
+                        "min({matches[node] for node in partition.isr} - {START}, default=START)"
                     )
                 },
             )
         ],
-        stories.test_members_without_the_marker_hold_commits_back,
+        scenarios.test_members_without_the_epoch_marker_hold_commits_back,
         TOO_FEW_COPIES,
     ),
     Mutant(
@@ -117,13 +123,13 @@ MUTANTS = [
                 {"rule.with_isr(": "(lambda altered, _: altered)("},
             )
         ],
-        stories.test_lowering_min_isr_ends_the_claim_of_those_who_left,
+        scenarios.test_lowering_min_isr_ends_the_claim_of_those_who_left,
         ELECTABLE_LACKS,
     ),
     Mutant(
         "a leader waits for a follower that keeps up, so that it can join",
-        [Edit(Leader._review_isr, {"awaited.add(node)": "pass"})],
-        stories.test_a_distant_follower_rejoins_under_steady_writes,
+        [Edit(IsrTracker._find_joiners, {"awaited.add(node)": "pass"})],
+        scenarios.test_a_distant_follower_rejoins_under_steady_writes,
         STALL,
     ),
 ]

@@ -9,9 +9,10 @@ from tests.mutants.guards import (
     TRUNCATED,
 )
 from tests.mutants.mutant import Edit, Mutant
-from tests.scenarios import test_majority as stories
+from tests.scenarios import test_majority as scenarios
 from tinylog_raft.consensus.raft import Raft
 from tinylog_raft.metadata.machine import MetadataStateMachine
+from tinylog_raft.replication.fetch_server import FetchServer
 from tinylog_raft.replication.fetch_session import FetchSession
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.majority import MajorityRule
@@ -21,8 +22,8 @@ from tinylog_raft.storage.log import Log
 _HEAR_OLD_SESSIONS = Edit(
     FetchSession.accept,
     {
-        " or fetch.session < self._session:": ":",
-        "fetch.session > self._session and": "fetch.session != self._session and",
+        "if request.session < self._session:": "if False:",
+        "request.session > self._session and": "request.session != self._session and",
     },
 )
 
@@ -38,9 +39,10 @@ MUTANTS = [
                         "self._leave_role(partition.id)"
                     )
                 },
-            )
+            ),
+            Edit(Replicas._begin_role, {"invariant(all(": "invariant(True or all("}),
         ],
-        stories.test_a_replica_acknowledges_nothing_after_it_reports_its_position,
+        scenarios.test_a_replica_acknowledges_nothing_after_it_reports_its_position,
         LEADER_LACKS,
     ),
     Mutant(
@@ -60,17 +62,17 @@ MUTANTS = [
             ),
             _HEAR_OLD_SESSIONS,
         ],
-        stories.test_a_restart_does_not_undo_a_fence,
+        scenarios.test_a_restart_does_not_undo_a_fence,
         LEADER_LACKS,
     ),
     Mutant(
         "an election compares epochs before offsets",
         [Edit(MajorityRule.proven, {"{node: end for": "{node: end._replace(epoch=0) for"})],
-        stories.test_a_later_epoch_beats_a_longer_log,
+        scenarios.test_a_later_epoch_beats_a_longer_log,
         LEADER_LACKS,
     ),
     Mutant(
-        "a log's epoch is that of its last marker, not of the last leader that it followed",
+        "a log's epoch is that of its last epoch marker, not of the last leader that it followed",
         [
             Edit(
                 Replicas._begin_role,
@@ -90,33 +92,33 @@ MUTANTS = [
                 },
             ),
         ],
-        stories.test_following_a_leader_does_not_give_a_log_its_epoch,
+        scenarios.test_following_a_leader_does_not_give_a_log_its_epoch,
         LEADER_LACKS,
     ),
     Mutant(
         "copies of an earlier epoch's record do not commit it",
-        [Edit(Leader._count, {"held.epoch == self.epoch": "self.log.contains(held)"})],
-        stories.test_copies_of_an_earlier_epochs_record_do_not_commit_it,
+        [Edit(Leader._set_match, {"match.epoch == self.epoch": "self.log.contains(match)"})],
+        scenarios.test_copies_of_an_earlier_epochs_record_do_not_commit_it,
         LEADER_LACKS,
     ),
     Mutant(
-        "a follower at the start of the epoch counts only with the marker",
+        "a follower at the start of the epoch counts only with the epoch marker",
         [
             Edit(
-                Leader._count,
+                Leader._set_match,
                 {
                     "else START": (
-                        "else Position(self.epoch, held.offset) if START != held == "
+                        "else Position(self.epoch, match.offset) if START != match == "
                         "self.log.epoch_end(self.epoch - 1) != self.log.end else START"
                     )
                 },
             )
         ],
-        stories.test_reaching_the_start_of_an_epoch_is_not_having_its_marker,
+        scenarios.test_reaching_the_start_of_an_epoch_is_not_having_its_marker,
         TOO_FEW_COPIES,
     ),
     Mutant(
-        "a cut keeps shared markers",
+        "a cut keeps shared epoch markers",
         [
             Edit(
                 Log.truncate,
@@ -127,13 +129,13 @@ MUTANTS = [
                 },
             )
         ],
-        stories.test_a_cut_keeps_the_markers_that_the_leader_shares,
+        scenarios.test_a_cut_keeps_the_epoch_markers_that_the_leader_shares,
         TRUNCATED,
     ),
     Mutant(
         "a suspect replica does not count toward an election",
         [Edit(MajorityRule.proven, {" if node not in partition.suspects": ""})],
-        stories.test_a_replica_that_lost_power_is_no_witness,
+        scenarios.test_a_replica_that_lost_power_does_not_count_in_an_election,
         LEADER_LACKS,
     ),
     Mutant(
@@ -141,15 +143,15 @@ MUTANTS = [
         [
             Edit(MajorityRule.must_hold_to_join, {"return first_seen": "return high_watermark"}),
             Edit(
-                Replicas.on_fetch,
+                FetchServer.on_request,
                 {
-                    ".accept(fetch):": (
-                        ".accept(fetch) or fetch.session < self._feeds[node]._session:"
+                    ".accept(request):": (
+                        ".accept(request) or request.session < self.sessions[node]._session:"
                     )
                 },
             ),
         ],
-        stories.test_suspicion_lasts_until_the_leaders_whole_log_is_copied,
+        scenarios.test_suspicion_lasts_until_the_leaders_whole_log_is_copied,
         ELECTABLE_LACKS,
     ),
     Mutant(
@@ -161,7 +163,7 @@ MUTANTS = [
                 {"fenced(partition)": "replace(partition, isr=(node,))"},
             ),
         ],
-        stories.test_an_appointment_does_not_survive_a_restart,
+        scenarios.test_an_appointment_does_not_survive_a_restart,
         LEADER_LACKS,
     ),
 ]

@@ -56,14 +56,14 @@ class Edit:
 class Mutant:
     rule: str
     edits: list[Edit]  # More than one where several guards each uphold the rule.
-    story: Callable
-    symptom: str  # Part of the message that the story has to fail with.
-    arguments: tuple = ()  # For the story, after its seed.
+    scenario: Callable
+    symptom: str  # Part of the message that the scenario has to fail with.
+    arguments: tuple = ()  # For the scenario, after its seed.
 
     @property
-    def story_name(self):
+    def scenario_name(self):
         names = [getattr(argument, "__name__", argument) for argument in self.arguments]
-        return self.story.__name__ + (f"[{'-'.join(names)}]" if names else "")
+        return self.scenario.__name__ + (f"[{'-'.join(names)}]" if names else "")
 
     @contextmanager
     def applied(self):
@@ -72,11 +72,11 @@ class Mutant:
                 stack.enter_context(edit.applied())
             yield
 
-    def story_failure(self, seed):
-        """The message that the story fails with, or None if the mutant survives it."""
+    def scenario_failure(self, seed):
+        """The message that the scenario fails with, or None if the mutant survives it."""
         try:
             with self.applied():
-                self.story(seed, *self.arguments)
+                self.scenario(seed, *self.arguments)
         except _FAILED_CHECK as failure:
             return _describe(failure)
         return None
@@ -84,10 +84,10 @@ class Mutant:
     def first_random_failure(self, seeds):
         """A seed and its message. A seed that fails with the rule in place does not count."""
         for seed in range(seeds):
-            scenario = Scenario.from_seed(seed)
+            random_run = Scenario.from_seed(seed)
             with self.applied():
-                error = failure_of(scenario)
-            if error and not failure_of(scenario):
+                error = failure_of(random_run)
+            if error and not failure_of(random_run):
                 return seed, str(error) if isinstance(error, _FAILED_CHECK) else f"crash: {error!r}"
         return None
 
@@ -95,6 +95,6 @@ class Mutant:
 def _describe(failure):
     frames = [frame for frame, _ in traceback.walk_tb(failure.__traceback__)]
     if any(frame.f_code is Stage.__init__.__code__ for frame in frames):
-        return "the cluster broke before the story began"
+        return "the cluster broke before the scenario began"
     # Outside pytest a bare `assert` has no message, so its source stands in.
     return str(failure).removesuffix(": ") or traceback.extract_tb(failure.__traceback__)[-1].line

@@ -3,7 +3,7 @@ import os
 import pytest
 
 
-@pytest.fixture(params=range(int(os.environ.get("STORY_SEEDS", "2"))))
+@pytest.fixture(params=range(int(os.environ.get("SCENARIO_SEEDS", "2"))))
 def seed(request):
-    """A seed only varies the timing, so every story must hold on any."""
+    """A seed only varies the timing, so every scenario must hold on any."""
     return request.param

@@ -45,7 +45,7 @@ def test_a_leader_cut_off_from_its_followers_resigns(seed, commit):
 
 @in_both_modes
 def test_a_leader_with_a_full_disk_resigns(seed, commit):
-    """Another replica has room, and writes go on there."""
+    """Another replica has disk space, and writes go on there."""
     sim = Stage(seed, commit=commit, replica_lag=300)
     a, b, _ = sim.replicas()
     large = b"." * 1000
@@ -58,13 +58,13 @@ def test_a_leader_with_a_full_disk_resigns(seed, commit):
 
 def require_known_outcomes(sim, writes):
     unknown = [w.error for w in writes if isinstance(w.error, UnknownOutcomeError)]
-    require(not unknown, "a hand-over leaves no outcome unknown", *unknown[:1])
+    require(not unknown, "a leadership transfer leaves no outcome unknown", *unknown[:1])
     sim.ends_with(*sim.acknowledged(writes))
 
 
 @in_both_modes
-def test_a_stopping_leader_finishes_its_writes_and_hands_over(seed, commit):
-    """Its followers are slow, so writes are always in hand. Each is acknowledged or refused."""
+def test_a_stopping_leader_finishes_its_writes_and_transfers_leadership(seed, commit):
+    """Its followers are slow, so writes are always pending. Each is acknowledged or refused."""
     sim = Stage(seed, commit=commit)
     a, b, c = sim.replicas()
     sim.delay_messages(b, 0.03)
@@ -72,7 +72,7 @@ def test_a_stopping_leader_finishes_its_writes_and_hands_over(seed, commit):
     with sim.steady_writes(every=0.01) as writes:
         sim.run(0.2)
         sim.stop(a)
-        require(sim.leader() is not a, "a leader hands over before it stops")
+        require(sim.leader() is not a, "a leader transfers leadership before it stops")
         sim.run(0.8)
     assert writes[-1].offset is not None
     require_known_outcomes(sim, writes)
@@ -80,7 +80,7 @@ def test_a_stopping_leader_finishes_its_writes_and_hands_over(seed, commit):
 
 @in_both_modes
 def test_the_preferred_leader_gets_its_partition_back(seed, commit):
-    """Once it has been in sync for a while, and after the writes in hand are finished."""
+    """Once it has been in sync for a while, and after the pending writes are finished."""
     sim = Stage(seed, commit=commit)
     a, b, c = sim.replicas()
     sim.fail_over(to=b)
@@ -96,8 +96,8 @@ def test_the_preferred_leader_gets_its_partition_back(seed, commit):
 
 
 @in_both_modes
-def test_a_hand_over_refuses_writes_no_longer_than_it_must(seed, commit):
-    """A leader resigns when its last write commits, not at its next review."""
+def test_a_leadership_transfer_refuses_writes_no_longer_than_it_must(seed, commit):
+    """A leader resigns when its last write commits, not at its next reconcile."""
     sim = Stage(seed, commit=commit)
     a, b, _ = sim.replicas()
     sim.fail_over(to=b)
@@ -106,7 +106,7 @@ def test_a_hand_over_refuses_writes_no_longer_than_it_must(seed, commit):
     with sim.steady_writes(every=0.002) as writes:
         sim.run_until(lambda: sim.leadership(a), "A to lead again", within=2)
     refused_s = 0.002 * sum(write.offset is None for write in writes)
-    require(0 < refused_s < 0.1, "a hand-over is brief", refused_s)
+    require(0 < refused_s < 0.1, "a leadership transfer is brief", refused_s)
 
 
 def test_a_node_that_hears_nobody_does_not_unseat_the_controller(seed):

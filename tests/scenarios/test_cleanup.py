@@ -30,14 +30,14 @@ def test_a_producer_is_remembered_after_retention_has_taken_its_records(seed, co
     sim.start(b)
     sim.wait_until_quiet()
     a.crash()
-    sim.wait_for_leader(b)  # It never saw the batch; it has only the leader's base.
+    sim.wait_for_leader(b)  # It never saw the batch; it has only the leader's log start snapshot.
     assert [sim.commit(first), sim.commit(second)] == [0, 1]
     sim.ends_with(b"1")
 
 
 @in_both_modes
-def test_a_follower_behind_the_leaders_retention_starts_again_from_its_base(seed, commit):
-    """What it would fetch next is gone, and so is the marker of the epoch that it was in."""
+def test_a_follower_behind_the_leaders_retention_starts_again_from_its_snapshot(seed, commit):
+    """What it would fetch next is gone, and so is the epoch marker of its last epoch."""
     sim = Stage(seed, commit=commit)
     a, b, c = sim.replicas()
     sim.commit_everywhere(b"seen by all")

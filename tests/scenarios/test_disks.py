@@ -157,7 +157,7 @@ def test_a_cut_is_synced_before_anything_is_appended(seed):
     sim.run(0.1)
     sim.delay_syncs(a, 0.1)
     sim.fail_over(to=b)
-    sim.run_until(lambda: sim.log(a).end == sim.log(b).end, "A to copy the marker")
+    sim.run_until(lambda: sim.log(a).end == sim.log(b).end, "A to copy the epoch marker")
     log = sim.log(a)
     file = a.disk._find(log.segments[-1].path)
     file.unsynced = [(at, data) for at, data in file.unsynced if data is not None]
@@ -187,7 +187,7 @@ def test_a_full_disk_refuses_writes_and_keeps_the_log(seed):
 
 
 def test_a_topic_can_be_deleted_from_a_full_disk(seed):
-    """That is how an operator makes room."""
+    """That is how an operator frees disk space."""
     sim, node = with_one_replica(seed)
     sim.commit(b"in the way")
     node.disk.is_full = True

@@ -36,7 +36,7 @@ def test_a_new_leader_keeps_records_above_its_high_watermark(seed, commit):
 
 
 @in_both_modes
-def test_a_new_leader_gives_no_latest_offset_until_its_marker_commits(seed, commit):
+def test_a_new_leader_gives_no_latest_offset_until_its_epoch_marker_commits(seed, commit):
     """Its own high watermark is behind the one that the last leader has told clients."""
     sim = Stage(seed, commit=commit)
     a, b, c = sim.replicas()

@@ -159,7 +159,7 @@ def test_an_isolated_leader_cannot_shrink_the_isr_to_itself(seed):
     sim.ends_with(b"on the right side")
 
 
-def test_members_without_the_marker_hold_commits_back(seed):
+def test_members_without_the_epoch_marker_hold_commits_back(seed):
     """No follower has anything of the new epoch. That does not leave the leader to commit alone."""
     sim = Stage(seed)
     a, b, c = sim.replicas()

@@ -17,21 +17,21 @@ def fence_behind_the_leaders_back(sim):
     a, b, c = sim.replicas()
     sim.hide_metadata_from(a)
     sim.starve(b)
-    standing_of_b = sim.hold_log_end_reports(b)
+    report_of_b = sim.hold_log_end_reports(b)
     sim.fence()
     sim.run_until(lambda: c.core.replicas.fenced, "C to hear of the fence")
     sim.run(0.01)
     sim.hold_log_end_reports(c)
-    return standing_of_b
+    return report_of_b
 
 
 def test_a_replica_acknowledges_nothing_after_it_reports_its_position(seed):
     """Otherwise the old leader commits through C, while the election goes by C's earlier end."""
     sim, a, b, _ = begin(seed)
-    standing_of_b = fence_behind_the_leaders_back(sim)
+    report_of_b = fence_behind_the_leaders_back(sim)
     write = sim.send(a, b"after the fence")
     sim.run(0.3)
-    standing_of_b.release()
+    report_of_b.release()
     sim.wait_for_leader(b)
     assert write.offset is None
     sim.ends_with(b"shared")
@@ -40,7 +40,7 @@ def test_a_replica_acknowledges_nothing_after_it_reports_its_position(seed):
 def test_a_restart_does_not_undo_a_fence(seed):
     """C reports its position and restarts. Only the old leader can reach it then."""
     sim, a, b, c = begin(seed)
-    standing_of_b = fence_behind_the_leaders_back(sim)
+    report_of_b = fence_behind_the_leaders_back(sim)
     sim.hide_metadata_from(c)
     sim.network.block([c], None, Propose)
     sim.run(0.01)  # For what is already on its way.
@@ -48,7 +48,7 @@ def test_a_restart_does_not_undo_a_fence(seed):
     c.start()
     write = sim.send(a, b"after the fence")
     sim.run(0.3)
-    standing_of_b.release()
+    report_of_b.release()
     sim.wait_for_leader(b)
     assert write.offset is None
     sim.ends_with(b"shared")
@@ -95,7 +95,7 @@ def lead_again_after_a_rival(sim, *values):
     return ends
 
 
-def copy_without_the_marker_and_lose_to_the_rival(sim, end):
+def copy_without_the_epoch_marker_and_lose_to_the_rival(sim, end):
     a, b, c = sim.replicas()
     sim.feed(c, up_to=end)
     sim.run_until(lambda: sim.log(c).end == end, "C to copy the old record")
@@ -110,7 +110,7 @@ def test_copies_of_an_earlier_epochs_record_do_not_commit_it(seed):
     """Two of three replicas hold it, and B's later epoch still wins and replaces it."""
     sim, *_ = begin(seed)
     after_first, _ = lead_again_after_a_rival(sim, b"old 1", b"old 2")
-    copy_without_the_marker_and_lose_to_the_rival(sim, after_first)
+    copy_without_the_epoch_marker_and_lose_to_the_rival(sim, after_first)
 
 
 @one_batch_per_reply
@@ -118,27 +118,29 @@ def test_reaching_the_start_of_an_epoch_is_not_having_its_marker(seed):
     """C ends at the same offset as its leader, yet would lose an election to B."""
     sim, *_ = begin(seed)
     (epoch_start,) = lead_again_after_a_rival(sim, b"old")
-    copy_without_the_marker_and_lose_to_the_rival(sim, epoch_start)
+    copy_without_the_epoch_marker_and_lose_to_the_rival(sim, epoch_start)
 
 
-def test_a_cut_keeps_the_markers_that_the_leader_shares(seed):
-    """Over five leaderships, a marker at the very cut is all that puts C ahead of B."""
+def test_a_cut_keeps_the_epoch_markers_that_the_leader_shares(seed):
+    """Over five leaderships, only an epoch marker at the very cut puts C ahead of B."""
     sim, a, b, c = begin(seed)
     lead_again_after_a_rival(sim, b"old")
     sim.feed(c)
-    sim.run_until(lambda: sim.history().end.offset == 2, "A's marker to commit the old record")
+    sim.run_until(
+        lambda: sim.history().end.offset == 2, "A's epoch marker to commit the old record"
+    )
     sim.starve(c)
     sim.fail_over(to=c, unheard=[b])
-    own_marker = sim.log(c).end
+    own_epoch_marker = sim.log(c).end
     sim.fail_over(to=a, unheard=[c])
     sim.feed(c, up_to=START)
-    sim.run_until(lambda: sim.log(c).end < own_marker, "C to cut its own marker")
+    sim.run_until(lambda: sim.log(c).end < own_epoch_marker, "C to cut its own epoch marker")
     a.crash()
     sim.wait_for_leader(c)
     sim.ends_with(b"shared", b"old")
 
 
-def test_a_replica_that_lost_power_is_no_witness(seed):
+def test_a_replica_that_lost_power_does_not_count_in_an_election(seed):
     """B and C are a majority, but B has forgotten a record that C never had."""
     sim, a, b, c = begin(seed)
     sim.starve(c)
@@ -152,7 +154,7 @@ def test_a_replica_that_lost_power_is_no_witness(seed):
 
 @one_batch_per_reply
 def test_suspicion_lasts_until_the_leaders_whole_log_is_copied(seed):
-    """B acknowledges, loses power, and regains the high watermark. Then its old word arrives."""
+    """B acknowledges, loses power, and regains the high watermark. Then its old fetch arrives."""
     sim, a, b, c = begin(seed)
     high_watermark = sim.log(a).end
     sim.starve(c)

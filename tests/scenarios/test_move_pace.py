@@ -34,6 +34,10 @@ def swap_last_replica(sim, index):
     sim.move(*holders[:2], next(node for node in sim.nodes if node not in holders), index=index)
 
 
+def may_admit(sim, leader):
+    return sim.leadership(leader).reassignment.may_admit
+
+
 def another_led_by(sim, leader):
     return next(index for index in range(1, 6) if sim.leader(index) is leader)
 
@@ -57,7 +61,7 @@ def test_a_burst_of_tiny_writes_does_not_buy_a_huge_read():
     sizes, read = [], a.disk.read
     a.disk.read = lambda path, at, size: sizes.append(size) or read(path, at, size)
     sim.move(a, b, d)
-    sim.run_until(lambda: sim.leadership(a).learners, "the move to begin")
+    sim.run_until(lambda: sim.leadership(a).state.learners, "the move to begin")
     for _ in range(200):
         sim.send(a, b"x", acks_all=False)
     wait_for_replicas(sim, a, b, d)
@@ -85,7 +89,7 @@ def test_a_backlog_is_read_only_once_it_is_in_memory(seed):
 
 
 @in_both_modes
-def test_an_outgoing_leader_hands_over_once(seed, commit):
+def test_an_outgoing_leader_transfers_leadership_once(seed, commit):
     """To the node that is to lead, though another is in sync sooner."""
     sim, a, b, c, d = begin(seed, commit)
     sim.delay_messages(d, 0.05)
@@ -207,7 +211,7 @@ def test_a_learner_that_has_caught_up_is_not_sent_each_new_write_alone(seed):
 
 
 @one_batch_per_reply
-def test_a_learner_rests_only_at_the_end_of_the_log(seed):
+def test_a_learner_pauses_only_at_the_end_of_the_log(seed):
     sim, a, b, _, d = begin(seed)
     learn_without_admission(sim, a, b, d)
     for _ in range(20):
@@ -215,7 +219,7 @@ def test_a_learner_rests_only_at_the_end_of_the_log(seed):
     sim.run_until(lambda: sim.log(d).end == sim.log(a).end, "D to copy the burst", within=0.3)
 
 
-def test_a_rest_does_not_count_as_lag(seed):
+def test_a_pause_does_not_count_as_lag(seed):
     """With several learners, all would seldom be keeping up at once."""
     sim, a, b, _, d = begin(seed, replica_lag=100)
     learn_without_admission(sim, a, b, d)
@@ -223,7 +227,7 @@ def test_a_rest_does_not_count_as_lag(seed):
     with sim.steady_writes(every=0.005):
         for _ in range(200):
             sim.run(0.007)
-            ready.append(sim.leadership(a).may_admit)
+            ready.append(may_admit(sim, a))
     assert sum(ready) > 0.9 * len(ready)
 
 
@@ -239,7 +243,7 @@ def test_a_learner_that_stops_while_it_waits_for_others_is_not_admitted(seed, id
         sim.write(bytes(50_000), large)
     sim.move(a, d)
     sim.move(a, other, index=large)
-    sim.run_until(lambda: sim.leadership(a).learners and sim.leadership(a).may_admit, "D to copy")
+    sim.run_until(lambda: sim.leadership(a).state.learners and may_admit(sim, a), "D to copy")
     sim.cut_records(d)
     sim.run(idle_s)
     with sim.steady_writes(every=0.02) as writes:
@@ -251,11 +255,11 @@ def test_a_learner_that_stops_while_it_waits_for_others_is_not_admitted(seed, id
 def test_a_learner_that_has_died_with_the_whole_log_is_not_admitted(seed):
     sim, a, b, _, d = begin(seed)
     learn_without_admission(sim, a, b, d)
-    assert sim.leadership(a).may_admit
+    assert may_admit(sim, a)
     sim.hide_metadata_from(a)  # The controller calls the move off.
     d.crash()
     sim.run(0.01)
-    assert not sim.leadership(a).may_admit
+    assert not may_admit(sim, a)
 
 
 def test_learners_that_catch_up_close_together_are_admitted_in_one_request(seed):
@@ -271,7 +275,7 @@ def test_learners_that_catch_up_close_together_are_admitted_in_one_request(seed)
 
 
 @in_both_modes
-def test_a_hand_over_does_not_queue_behind_the_steps_of_other_moves(seed, commit):
+def test_a_leadership_transfer_does_not_queue_behind_the_steps_of_other_moves(seed, commit):
     """Writes are refused until the resignation is applied."""
     sim, a, b, c, d = begin(seed, commit, partitions=6)
     proposals = overhear(sim, a, sim.controller(), Propose)

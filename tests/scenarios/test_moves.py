@@ -12,7 +12,7 @@ from tinylog_raft.metadata.commands import Admit, Appoint, FinishMove, Leave
 STEPS = {
     "learning": lambda partition: partition.learners,
     "joint": lambda partition: partition.former,
-    "handed over": lambda partition: partition.former and partition.leader in partition.target,
+    "transferred": lambda partition: partition.former and partition.leader in partition.target,
     "finished": lambda partition: not partition.target,
 }
 
@@ -100,15 +100,15 @@ def test_a_joint_election_hears_the_former_replicas(seed):
     sim.commit(b"on A and C")
     admission.release()
     sim.run_until(lambda: d in sim.replicas(), "the admission")
-    standing_of_c = sim.hold_log_end_reports(c)
+    report_of_c = sim.hold_log_end_reports(c)
     a.crash()
     sim.stays_leaderless()
-    standing_of_c.lift()
+    report_of_c.lift()
     sim.wait_for_leader(c)
     sim.ends_with(b"shared", b"on A and C")
 
 
-def test_a_move_finishes_only_once_the_target_has_its_marker(seed):
+def test_a_move_finishes_only_once_the_target_has_its_epoch_marker(seed):
     sim, a, b, c, d = begin(seed)
     admission = learn_without_admission(sim, a, b, d)
     sim.starve(b, d)
@@ -202,7 +202,7 @@ def test_a_learner_is_not_elected_but_keeps_what_may_be_the_last_copy(seed, comm
     sim.ends_with(b"only")
 
 
-def test_a_leader_hands_over_though_the_former_replicas_cannot_commit(seed):
+def test_a_leader_resigns_though_the_former_replicas_cannot_commit(seed):
     sim = Stage(seed, replicas=2, commit="majority", replica_lag=500)
     a, b = sim.replicas()
     sim.commit_everywhere(b"kept")
@@ -219,7 +219,9 @@ def test_a_joint_election_does_not_wait_for_the_target(seed):
     [a], d = sim.replicas(), sim.bystanders[1]
     sim.commit_everywhere(b"kept")
     sim.move(d)
-    sim.run_until(lambda: sim.partition().former and sim.leader() is not a, "the hand-over")
+    sim.run_until(
+        lambda: sim.partition().former and sim.leader() is not a, "the leadership transfer"
+    )
     d.destroy()
     wait_for_replicas(sim, a)
     sim.ends_with(b"kept")
@@ -254,7 +256,7 @@ def test_min_isr_rises_only_once_the_copies_are_there(seed):
 
 
 def test_a_copy_that_comes_back_does_not_bring_a_deleted_key(seed):
-    """C hears in one breath that it was dropped, and that it is wanted again."""
+    """C hears all at once that it was dropped, and that it is wanted again."""
     settings = {"cleanup": "compact", "segment_age": 100, "tombstone_retention": 0}
     sim, a, b, c, d = begin(seed, "isr", replica_lag=500, **settings)
     sim.commit_everywhere(make_batch([(b"key", b"value")]))

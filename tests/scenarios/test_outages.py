@@ -66,13 +66,13 @@ def test_positions_from_before_the_fence_are_not_compared(seed):
     sim = Stage(seed, min_isr=1, fsync="never", replica_lag=300)
     a, b, c = sim.replicas()
     sim.commit_everywhere(b"first")
-    old_standings = sim.hold_log_end_reports(b, c)
+    old_reports = sim.hold_log_end_reports(b, c)
     for node in a, b, c:
         node.lose_power(survival=1)
     for node in a, b, c:
         sim.start(node)  # Together, they could elect a controller among themselves.
     sim.stays_leaderless(0.5)
-    old_standings.lift()
+    old_reports.lift()
     sim.wait_until_quiet()
     sim.write_back(a)
     sim.commit_everywhere(b"second")
@@ -82,7 +82,7 @@ def test_positions_from_before_the_fence_are_not_compared(seed):
     a.lose_power(survival=0)
     sim.start(a)
     sim.run(0.3)
-    old_standings.release()
+    old_reports.release()
     sim.stays_leaderless()
     sim.ends_with(b"first", b"second")
 

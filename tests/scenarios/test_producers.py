@@ -76,7 +76,7 @@ def test_a_write_that_waits_while_its_leader_is_deposed_has_an_unknown_outcome(s
 
 
 def test_a_batch_cannot_overtake_one_that_failed(seed):
-    """The disk is full for the first of two pipelined batches, and has room for the second."""
+    """The disk is full for the first of two pipelined batches, and has space for the second."""
     sim = Stage(seed)
     a, *_ = sim.replicas()
     large = b"1" * 1000

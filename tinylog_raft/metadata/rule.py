@@ -9,20 +9,25 @@ from tinylog_raft.storage.position import Position
 
 
 class CommitRule(Protocol):
+    """Decides what is committed, who may join the ISR, and who may be elected."""
+
     # On the leader.
 
     def high_watermark(
-        self, partition: Partition, held: Mapping[NodeId, Position], joining: Collection[NodeId]
+        self, partition: Partition, matches: Mapping[NodeId, Position], joining: Collection[NodeId]
     ) -> Position:
-        """What is committed. `held` has every replica, with START for one that holds nothing."""
+        """Return what is committed. `matches` has every replica, at START if it holds nothing."""
 
-    def target_holds_all(self, partition: Partition, held: Mapping[NodeId, Position]) -> bool:
+    def target_holds_all(self, partition: Partition, matches: Mapping[NodeId, Position]) -> bool:
         """Whether elections among the target of a joint move would find all that is committed."""
 
     def must_hold_to_join(
         self, partition: Partition, node: NodeId, high_watermark: Position, first_seen: Position
     ) -> Position:
-        """`first_seen` is the leader's log end when it first heard this start of the node."""
+        """Return the match that a replica needs in order to join the ISR.
+
+        `first_seen` is the leader's log end when it first heard from this start of the node.
+        """
 
     # In the metadata.
 
@@ -32,15 +37,15 @@ class CommitRule(Protocol):
     def with_suspect(self, partition: Partition, node: NodeId) -> Partition: ...
 
     def way_out(self, partition: Partition) -> Nodes | None:
-        """The replicas with which a joint move that cannot finish may end instead."""
+        """Return the replicas with which a joint move that cannot finish may end instead."""
 
     # In an election.
 
     def eligible_leaders(self, partition: Partition) -> Nodes:
-        """The replicas that are known to hold everything committed, without asking them."""
+        """Return the replicas that are known to hold all that is committed, without asking."""
 
     def proven(self, partition: Partition, ends: Mapping[NodeId, Position]) -> Nodes:
-        """The replicas that these log ends, taken after a fence, show to hold it."""
+        """Return the replicas whose log ends, taken after a fence, prove that they hold it all."""
 
 
 Rules = Mapping[str, CommitRule]

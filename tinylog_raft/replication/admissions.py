@@ -1,30 +1,32 @@
-"""Letting a node's learners in together.
+"""Admits the learners of a node's moves together.
 
-Every step of a move takes a round of Raft on each node, and holds up commits until the followers
-hear of it. Steps in one request share that pause, and it is shortest once the copying is over.
+Each step of a move takes a round of Raft on every node, and delays commits until the followers hear
+of it. Steps in one request share that pause, and the pause is shortest once the copying is over.
 """
 
 import math
 from collections.abc import Iterable
 
 from tinylog_raft.replication.context import Context
-from tinylog_raft.replication.leader import Leader
+from tinylog_raft.replication.reassignment import Reassignment
 
-_COMPANY_WAIT_S = 1.0  # A small move does not wait for a large one to end.
+_LINGER_S = 1.0  # A small move waits only this long for a large one to catch up.
 
 
 class Admissions:
+    """Admits the moves that are ready once all are, or once the first has waited `_LINGER_S`."""
+
     def __init__(self, context: Context) -> None:
         self._context = context
         self._due_at = math.inf
 
-    def reconcile(self, leaders: Iterable[Leader]) -> None:
-        learning = [leader for leader in leaders if leader.awaits_admission]
-        ready = [leader for leader in learning if leader.may_admit]
+    def reconcile(self, moves: Iterable[Reassignment]) -> None:
+        learning = [move for move in moves if move.awaits_admission]
+        ready = [move for move in learning if move.may_admit]
         now = self._context.now
         if ready:
-            self._due_at = min(self._due_at, now + _COMPANY_WAIT_S)
+            self._due_at = min(self._due_at, now + _LINGER_S)
         if len(ready) == len(learning) or (ready and now >= self._due_at):
             self._due_at = math.inf
-            for leader in ready:
-                leader.admit()
+            for move in ready:
+                move.admit()

@@ -1,7 +1,7 @@
 """Retention and compaction for every replica on a node.
 
 The leader decides what has expired and records that in the metadata; each replica then deletes its
-own segments. Each replica compacts on its own, one log at a time.
+own segments. Each replica compacts by itself, and a node compacts one log at a time.
 """
 
 import logging
@@ -20,8 +20,9 @@ from tinylog_raft.storage.segment import DRAFT
 logger = logging.getLogger(__name__)
 
 REVIEW_S = 1.0
-WORK_PER_TICK = 6000  # In records; a few milliseconds.
-# A node that waits for a core waits in proportion to what it uses, and its heartbeats with it.
+WORK_PER_TICK = 6000  # This many records take a few milliseconds.
+# A node that is short of CPU does less. It waits for a core in proportion to what it uses, and its
+# heartbeats wait with it.
 _WORK_WHEN_STARVED = 1500
 _STARVED_FOR_S = 5.0
 _RETRY_S = 5.0
@@ -29,6 +30,8 @@ _COMPACT_WITHIN_MS = 3_600_000
 
 
 class _Running:
+    """A compaction pass that is under way. It ends if the log or its settings change."""
+
     def __init__(self, partition_id: int, log: Log, settings: Settings) -> None:
         self.partition_id = partition_id
         self.log = log
@@ -41,22 +44,28 @@ class _Running:
 
 
 class Cleaner:
+    """Expires and compacts the logs on this node, a little in each tick.
+
+    Every `REVIEW_S` it rolls old segments, proposes a new log start for the partitions that this
+    node leads, and queues the logs that have segments to drop or to compact.
+    """
+
     def __init__(self, context: Context, replicas: Replicas) -> None:
         self._context = context
         self._replicas = replicas
         self._logs = replicas.store.logs
-        self._trimming: set[int] = set()
+        self._trimming: set[int] = set()  # A `Trim` command is pending for each of these.
         self._droppable: dict[int, None] = {}
         self._due: dict[int, None] = {}
         self._running: _Running | None = None
-        self._review_at = self._compact_at = self._starved_until = 0.0
+        self._reconcile_at = self._compact_at = self._starved_until = 0.0
 
     def tick(self, is_late: bool) -> None:
         if is_late:
             self._starved_until = self._context.now + _STARVED_FOR_S
-        if self._context.now >= self._review_at:
-            self._review_at = self._context.now + REVIEW_S
-            self._review_all()
+        if self._context.now >= self._reconcile_at:
+            self._reconcile_at = self._context.now + REVIEW_S
+            self._reconcile_all()
         if self._droppable:
             self._drop_from_one()
         if self._running is None and self._due and self._context.now >= self._compact_at:
@@ -67,16 +76,16 @@ class Cleaner:
     def _settings(self, partition: Partition) -> Settings:
         return self._context.machine.state.topics[partition.topic].settings
 
-    def _review_all(self) -> None:
+    def _reconcile_all(self) -> None:
         partitions = self._context.machine.state.partitions
         for partition_id, log in list(self._logs.items()):
             if partition := partitions.get(partition_id):
                 try:
-                    self._review(partition, log, self._settings(partition))
+                    self._reconcile(partition, log, self._settings(partition))
                 except OSError as error:
                     self._replicas.fail(partition_id, error)
 
-    def _review(self, partition: Partition, log: Log, settings: Settings) -> None:
+    def _reconcile(self, partition: Partition, log: Log, settings: Settings) -> None:
         log.set_time(self._context.wall_ms)
         if settings.expires or settings.compacts:
             if log.open_for_ms > _segment_age_ms(settings):
@@ -94,7 +103,10 @@ class Cleaner:
             self._replicas.remove_in_background(log.garbage.pop())
 
     def _drop_from_one(self) -> None:
-        """One in a tick, since it syncs on the event loop and many partitions expire together."""
+        """Drop the expired segments of one log.
+
+        A tick does only one, because this syncs on the event loop and many logs expire together.
+        """
         partition_id = next(iter(self._droppable))
         del self._droppable[partition_id]
         log = self._logs.get(partition_id)
@@ -175,7 +187,10 @@ class Cleaner:
 
 
 def _segment_age_ms(settings: Settings) -> int:
-    """Only a sealed segment is cleaned, so even a slow topic has to seal one now and then."""
+    """Return how long a segment may stay open.
+
+    Only sealed segments are cleaned, so even a slow topic has to seal one now and then.
+    """
     if settings.segment_age is not None:
         return settings.segment_age
     if settings.expires and settings.retention is not None:

@@ -12,6 +12,8 @@ from tinylog_raft.replication.messages import Message
 
 
 class ReplicationHost(Protocol):
+    """Does the I/O that the replication rules ask for."""
+
     def send(self, to: NodeId, message: Message) -> None: ...
     def in_background(
         self, job: Callable[[], None], done: Callable[[OSError | None], None]
@@ -19,7 +21,7 @@ class ReplicationHost(Protocol):
         """Run slow disk work elsewhere, then call `done` as a new input."""
 
     def after(self, delay_s: float, done: Callable[[float], None]) -> None:
-        """For what cannot wait for a tick. `done` is a new input, told the time that passed."""
+        """Call `done` as a new input, with the time that passed. This is finer than a tick."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,11 +31,13 @@ class NodeSettings:
     rack: str = ""
     external: str = ""
     rebuild_after_s: float = 600.0
-    move_rate: int = 16 << 20  # Bytes a second.
+    move_rate: int = 16 << 20  # It is in bytes a second.
 
 
 @dataclass(slots=True)
 class Context:
+    """Holds the identity, metadata and clock that all the rules on one node share."""
+
     me: NodeId
     effects: ReplicationHost
     machine: MetadataStateMachine
@@ -41,6 +45,6 @@ class Context:
     requests: Requests
     profile: NodeSettings = field(default_factory=NodeSettings)
     incarnation: int = 0
-    now: float = 0.0  # Seconds of running; it leaves out stalls, and never goes back.
-    wall_ms: int = 0  # The date, for retention alone.
+    now: float = 0.0  # It counts seconds of running, leaves out stalls, and never goes back.
+    wall_ms: int = 0  # It is the date. Of the rules, only retention and compaction use it.
     stopping: bool = False

@@ -1,6 +1,6 @@
-"""Deleting the replicas that have moved away, a little at a time.
+"""Deletes the replicas that have moved away, a little at a time.
 
-Freeing a large file at once can hold up every write to its file system for tenths of a second.
+Freeing a large file at once can delay every write to its file system for tenths of a second.
 """
 
 import logging
@@ -11,12 +11,14 @@ from tinylog_raft.storage.disk import Disk
 
 logger = logging.getLogger(__name__)
 
-BYTES_PER_TICK = 2 << 20  # 40 MiB a second.
+BYTES_PER_TICK = 2 << 20  # That is 40 MiB a second.
 
 
 class ThrottledDeleter:
-    def __init__(self, effects: ReplicationHost, disk: Disk) -> None:
-        self._effects = effects
+    """Shrinks one directory at a time in the background, by `BYTES_PER_TICK` in each tick."""
+
+    def __init__(self, host: ReplicationHost, disk: Disk) -> None:
+        self._host = host
         self._disk = disk
         self._paths: deque[str] = deque()
         self._is_running = self._is_gone = False
@@ -27,7 +29,7 @@ class ThrottledDeleter:
     def tick(self) -> None:
         if self._paths and not self._is_running:
             self._is_running = True
-            self._effects.in_background(self._shrink, self._on_shrunk)
+            self._host.in_background(self._shrink, self._on_shrunk)
 
     def _shrink(self) -> None:
         self._is_gone = self._disk.shrink_tree(self._paths[0], BYTES_PER_TICK)

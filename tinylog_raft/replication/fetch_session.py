@@ -11,112 +11,127 @@ from tinylog_raft.replication.messages import (
     ReplicaFetchResponse,
     SessionLost,
 )
+from tinylog_raft.replication.timers import FETCH_TIMEOUT_S, KEEPALIVE_S
 
-KEEPALIVE_S = 0.25
-SILENT_S = 4 * KEEPALIVE_S
-_NEWS_S = 1.0
 REPLY_BYTES = 2 << 20
-_BASE_BYTES_MAX = 1 << 20
+_SNAPSHOT_BYTES_MAX = 1 << 20  # A log start snapshot counts as this much of a response.
+_HIGH_WATERMARK_UPDATE_S = 1.0
 
 
 class FetchSession:
-    """A fetch is held until there is something to answer it with: a long poll."""
+    """Keeps one follower node's fetch positions, and responds when there is something to send.
+
+    A fetch is a long poll. It names only the partitions that changed, so the session remembers each
+    fetch position until it is answered. Requests and responses are numbered, and a gap in either
+    makes the follower open a new session.
+    """
 
     def __init__(
         self,
         context: Context,
         node: NodeId,
         answer: Callable[[FetchPartition, int], PartitionData | None],
-        news: Callable[[FetchPartition], PartitionData | None],
+        high_watermark_update: Callable[[FetchPartition], PartitionData | None],
     ) -> None:
         self.node = node
         self.heard_at = float("-inf")
+        # These partitions may have something to send. They keep their order, so that none starves.
+        self.woken: dict[int, None] = {}
         self._context = context
         self._answer = answer
-        self._news = news
-        self._told: dict[int, PartitionData] = {}
-        self._news_due_at = 0.0
-        self._session = (0, 0)
-        self._next_fetch = 0
-        self._next_reply = 0
-        # A wish may name an epoch that this node has yet to hear of; it waits here until then.
-        self._wishes: dict[int, FetchPartition] = {}
-        self._offered: dict[int, None] = {}  # In the order of arrival, so that none starves.
-        self._held_since: float | None = None
+        self._high_watermark_update = high_watermark_update
+        self._sent_updates: dict[int, PartitionData] = {}
+        self._updates_due_at = 0.0
+        self._session = (0, 0)  # It only rises, so a delayed fetch cannot revive an old session.
+        self._next_request = 0
+        self._next_response = 0
+        # Each of these has a fetch position. One may name an epoch that this node has yet to hear
+        # of, and then it waits here until the node does.
+        self._unanswered: dict[int, FetchPartition] = {}
+        self._polling_since: float | None = None  # It is None while no fetch awaits a response.
 
-    def accept(self, fetch: ReplicaFetchRequest) -> bool:
-        """Whether this is the next fetch of the stream. After a gap, the follower starts afresh."""
-        if fetch.leader_incarnation != self._context.incarnation or fetch.session < self._session:
+    def accept(self, request: ReplicaFetchRequest) -> bool:
+        """Take the request if it is the stream's next. After a gap, tell the follower so."""
+        if request.leader_incarnation != self._context.incarnation:
             return False
-        if fetch.session > self._session and fetch.number == 0:
-            self._session, self._next_fetch, self._next_reply = fetch.session, 0, 0
-            self._wishes.clear()
-            self._told.clear()
-        if fetch.session != self._session or fetch.number > self._next_fetch:
-            self._context.effects.send(self.node, SessionLost(fetch.session))
+        if request.session < self._session:
             return False
-        if fetch.number < self._next_fetch:
+        if request.session > self._session and request.number == 0:
+            self._session, self._next_request, self._next_response = request.session, 0, 0
+            self._unanswered.clear()
+            self._sent_updates.clear()
+        if request.session != self._session or request.number > self._next_request:
+            self._context.effects.send(self.node, SessionLost(request.session))
             return False
-        self._next_fetch += 1
+        if request.number < self._next_request:
+            return False
+        self._next_request += 1
         self.heard_at = self._context.now
-        if self._held_since is None:
-            self._held_since = self.heard_at
-        for cursor in fetch.cursors:
-            if cursor.wanted is not None:
-                self._wishes[cursor.partition_id] = cursor
-                self._offered[cursor.partition_id] = None
+        if self._polling_since is None:
+            self._polling_since = self.heard_at
+        for fetch in request.partitions:
+            if fetch.fetch_position is not None:
+                self._unanswered[fetch.partition_id] = fetch
+                self.woken[fetch.partition_id] = None
         return True
 
     @property
-    def is_lively(self) -> bool:
+    def is_active(self) -> bool:
+        """Whether the node has fetched lately, and is not known to be gone."""
         context = self._context
         member = context.machine.state.members[self.node]
-        is_heard = context.now - self.heard_at <= SILENT_S
+        is_heard = context.now - self.heard_at <= FETCH_TIMEOUT_S
         return is_heard and not context.liveness.is_gone(member, context.now)
 
-    def offer(self, partition_id: int) -> None:
-        self._offered[partition_id] = None
+    def wake(self, partition_id: int) -> None:
+        """Have the next flush try to answer this partition's fetch."""
+        self.woken[partition_id] = None
 
     def forget(self, partition_id: int) -> None:
-        self._wishes.pop(partition_id, None)
-        self._told.pop(partition_id, None)
+        self._unanswered.pop(partition_id, None)
+        self._sent_updates.pop(partition_id, None)
 
     def flush(self) -> None:
-        if not self._offered or self._held_since is None:
+        """Answer the woken partitions in one response, of about `REPLY_BYTES` at most."""
+        if self._polling_since is None:
             return
-        chunks = []
-        room = REPLY_BYTES
-        for partition_id in list(self._offered):
-            if room <= 0:
+        answers = []
+        budget_bytes = REPLY_BYTES
+        for partition_id in list(self.woken):
+            if budget_bytes <= 0:
                 break
-            del self._offered[partition_id]
-            wish = self._wishes.get(partition_id)
-            chunk = wish and self._answer(wish, room)
-            if chunk:
-                del self._wishes[partition_id]
-                chunks.append(chunk)
-                room -= _BASE_BYTES_MAX if chunk.base else len(chunk.batches)
-        if chunks:
-            self._reply(chunks)
+            del self.woken[partition_id]
+            fetch = self._unanswered.get(partition_id)
+            data = fetch and self._answer(fetch, budget_bytes)
+            if data:
+                del self._unanswered[partition_id]
+                answers.append(data)
+                budget_bytes -= _SNAPSHOT_BYTES_MAX if data.snapshot else len(data.batches)
+        if answers:
+            self._respond(answers)
 
     def tick(self) -> None:
-        if self._held_since is not None and self._context.now - self._held_since >= KEEPALIVE_S:
-            self._reply([])
+        since = self._polling_since
+        if since is not None and self._context.now - since >= KEEPALIVE_S:
+            self._respond([])
 
-    def _reply(self, chunks: list[PartitionData]) -> None:
-        if self._context.now >= self._news_due_at:
-            self._news_due_at = self._context.now + _NEWS_S
-            chunks += self._fresh_news()
+    def _respond(self, answers: list[PartitionData]) -> None:
+        if self._context.now >= self._updates_due_at:
+            self._updates_due_at = self._context.now + _HIGH_WATERMARK_UPDATE_S
+            answers += self._unsent_updates()
         self._context.effects.send(
-            self.node, ReplicaFetchResponse(self._session, self._next_reply, chunks)
+            self.node, ReplicaFetchResponse(self._session, self._next_response, answers)
         )
-        self._next_reply += 1
-        self._held_since = None
+        self._next_response += 1
+        self._polling_since = None
 
-    def _fresh_news(self) -> Iterator[PartitionData]:
-        """Commits that no records followed are told now and then, to spare each write a message."""
-        for partition_id, wish in self._wishes.items():
-            news = self._news(wish)
-            if news and self._told.get(partition_id) != news:
-                self._told[partition_id] = news
-                yield news
+    def _unsent_updates(self) -> Iterator[PartitionData]:
+        """Yield the high watermarks that no records have carried to the follower.
+
+        They are sent only now and then, which saves a message for each write.
+        """
+        for partition_id, fetch in self._unanswered.items():
+            update = self._high_watermark_update(fetch)
+            if update and self._sent_updates.get(partition_id) != update:
+                self._sent_updates[partition_id] = update
+                yield update

@@ -1,97 +1,150 @@
 """The follower's end of the fetch stream to one other node, for all partitions at once."""
 
+import logging
+from collections.abc import Callable
+
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.replication.context import Context
-from tinylog_raft.replication.fetch_session import KEEPALIVE_S
 from tinylog_raft.replication.follower import Follower
 from tinylog_raft.replication.messages import (
     FetchPartition,
     ReplicaFetchRequest,
     ReplicaFetchResponse,
+    SessionLost,
 )
-from tinylog_raft.storage.position import START
+from tinylog_raft.replication.syncer import Syncer
+from tinylog_raft.replication.timers import RESPONSE_TIMEOUT_MAX_S, RESPONSE_TIMEOUT_S
+from tinylog_raft.storage.position import START, Position
 
-_PATIENCE_S = 3 * KEEPALIVE_S
-_PATIENCE_MAX_S = 6.0
+logger = logging.getLogger(__name__)
 
 
 class ReplicaFetcher:
-    def __init__(self, context: Context, node: NodeId) -> None:
-        self.followers: dict[int, Follower] = {}
-        self.session = (context.incarnation, 0)
+    """Fetches every partition that this node follows from one leader, and applies the responses.
+
+    Each request names only the followers that have changed. If a request or a response is lost, the
+    fetcher opens a new session, whose first request names them all.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        node: NodeId,
+        syncer: Syncer,
+        on_failed: Callable[[int, OSError], None],
+    ) -> None:
         self._context = context
         self._node = node
-        self._leader_incarnation = 0
-        self._next_fetch = 0
-        self._next_reply = 0
-        self._news: dict[int, Follower] = {}
+        self._syncer = syncer
+        self._on_failed = on_failed
+        self._followers: dict[int, Follower] = {}
+        self._to_report: dict[int, Follower] = {}  # Each of these is in `_followers`.
         self._withdrawn: list[FetchPartition] = []
-        self._waiting_since: float | None = None
-        self._patience_s = _PATIENCE_S
+        self._session = (context.incarnation, 0)
+        self._leader_incarnation = 0
+        self._next_request = 0
+        self._next_response = 0
+        self._waiting_since: float | None = None  # It is None while no response is awaited.
+        self._timeout_s = RESPONSE_TIMEOUT_S
+
+    # Followers.
 
     def add(self, follower: Follower) -> None:
-        self.followers[follower.partition_id] = follower
+        self._followers[follower.partition_id] = follower
         if self._leader_incarnation != self._context.machine.state.members[self._node].incarnation:
             self.restart()
-        self.tell(follower)
+        self.report(follower)
 
     def remove(self, follower: Follower) -> None:
-        del self.followers[follower.partition_id]
-        self._news.pop(follower.partition_id, None)
+        del self._followers[follower.partition_id]
+        self._to_report.pop(follower.partition_id, None)
 
     def withdraw(self, follower: Follower) -> None:
-        """Or the leader would go on counting what a stopped replica last held."""
+        """Tell the leader that this failed replica holds nothing.
+
+        Its last reported position would otherwise go on counting toward a commit.
+        """
         self._withdrawn.append(FetchPartition(follower.partition_id, follower.epoch, START, None))
         self.restart()
 
-    def on_receiving(self) -> None:
-        """Part of a reply has come, so it is slow rather than lost."""
-        if self._waiting_since is not None:
-            self._waiting_since = self._context.now
+    def report(self, follower: Follower) -> None:
+        """Include this follower in the next request."""
+        self._to_report[follower.partition_id] = follower
 
-    def tell(self, follower: Follower) -> None:
-        self._news[follower.partition_id] = follower
+    # Requests.
 
     def restart(self) -> None:
         """Open a new session, which states every partition again."""
-        self.session = (self.session[0], self.session[1] + 1)
+        self._session = (self._session[0], self._session[1] + 1)
         self._leader_incarnation = self._context.machine.state.members[self._node].incarnation
-        self._next_fetch = self._next_reply = 0
+        self._next_request = self._next_response = 0
         self._waiting_since = None
-        for follower in self.followers.values():
-            follower.is_asking = False
-        self._news = dict(self.followers)
-
-    def accept(self, reply: ReplicaFetchResponse) -> bool:
-        if reply.session != self.session or reply.number < self._next_reply:
-            return False
-        if reply.number > self._next_reply:
-            self.restart()
-            return False
-        self._next_reply += 1
-        self._waiting_since = None
-        self._patience_s = _PATIENCE_S
-        return True
+        for follower in self._followers.values():
+            follower.is_fetching = False
+        self._to_report = dict(self._followers)
 
     def tick(self) -> None:
-        if not (self.followers or self._withdrawn):
+        if not (self._followers or self._withdrawn):
             self._waiting_since = None
         since = self._waiting_since
-        if since is not None and self._context.now - since > self._patience_s:
-            # Longer each time, or a reply that is slow to arrive would never be waited for.
-            self._patience_s = min(1.5 * self._patience_s, _PATIENCE_MAX_S)
+        if since is not None and self._context.now - since > self._timeout_s:
+            # The timeout grows, or a response that is slow to arrive would never be waited for.
+            self._timeout_s = min(1.5 * self._timeout_s, RESPONSE_TIMEOUT_MAX_S)
             self.restart()
 
     def flush(self) -> None:
-        if self._news or (self._waiting_since is None and (self.followers or self._withdrawn)):
-            cursors = [follower.cursor() for follower in self._news.values()]
-            if not self._next_fetch:
-                cursors += self._withdrawn
-            self._news.clear()
-            fetch = ReplicaFetchRequest(
-                self._leader_incarnation, self.session, self._next_fetch, cursors
+        if self._to_report or (
+            self._waiting_since is None and (self._followers or self._withdrawn)
+        ):
+            partitions = [follower.next_fetch() for follower in self._to_report.values()]
+            if not self._next_request:
+                partitions += self._withdrawn
+            self._to_report.clear()
+            request = ReplicaFetchRequest(
+                self._leader_incarnation, self._session, self._next_request, partitions
             )
-            self._context.effects.send(self._node, fetch)
-            self._next_fetch += 1
+            self._context.effects.send(self._node, request)
+            self._next_request += 1
             if self._waiting_since is None:
                 self._waiting_since = self._context.now
+
+    # Responses.
+
+    def on_response(self, response: ReplicaFetchResponse) -> None:
+        if response.session != self._session or response.number < self._next_response:
+            return
+        if response.number > self._next_response:
+            self.restart()
+            return
+        self._next_response += 1
+        self._waiting_since = None
+        self._timeout_s = RESPONSE_TIMEOUT_S
+        for data in response.chunks:
+            follower = self._followers.get(data.partition_id)
+            if follower is None or follower.epoch != data.epoch:
+                continue  # The leader that sent it has since been fenced.
+            old_end = follower.log.end
+            try:
+                follower.on_data(data)
+            except OSError as error:
+                self._on_failed(data.partition_id, error)
+                continue
+            if data.after is not None:
+                self.report(follower)
+                self._syncer.consider(data.partition_id)
+            if follower.log.end < old_end:
+                self._log_truncation(follower, old_end)
+
+    def _log_truncation(self, follower: Follower, old_end: Position) -> None:
+        name = self._context.machine.state.partitions[follower.partition_id].name
+        cut = follower.log.end.offset
+        logger.info("%s: cut from offset %d to %d, to match its leader", name, old_end.offset, cut)
+
+    def on_receiving(self) -> None:
+        """Restart the timeout. Part of a response has arrived, so it is slow and not lost."""
+        if self._waiting_since is not None:
+            self._waiting_since = self._context.now
+
+    def on_session_lost(self, message: SessionLost) -> None:
+        if message.session == self._session:
+            self.restart()

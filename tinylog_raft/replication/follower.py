@@ -1,4 +1,6 @@
-"""One epoch of following one partition: copying the leader's log, after cutting what differs."""
+"""The follower of one partition in one epoch."""
+
+from enum import Enum, auto
 
 from tinylog_raft.errors import StorageError
 from tinylog_raft.replication.messages import FetchPartition, PartitionData
@@ -9,59 +11,86 @@ from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.segment import sound_run
 
 
+class _Disk(Enum):
+    WRITABLE = auto()
+    FULL = auto()  # The last write found no space, so the follower asks for no records.
+    RETRYING = auto()  # The follower asks again, but no write has succeeded yet.
+
+
+# Each fetch uses these, and an enum's members are slow to get.
+_WRITABLE, _FULL = _Disk.WRITABLE, _Disk.FULL
+
+
 class Follower:
+    """Copies the leader's log, after truncating whatever differs from it."""
+
     def __init__(self, partition_id: int, log: Log, leader: int, epoch: int) -> None:
         self.partition_id = partition_id
-        self.log = log
+        self.log = log  # Its high watermark never passes its end.
         self.leader = leader
         self.epoch = epoch
-        self.is_asking = False  # A wish of ours stands at the leader.
-        self.disk_is_full = False  # Cleared at each review, to try again.
-        self.lacks_room = False  # Until a write succeeds.
-        self._reported = START, 0
-        self._echo = 0
+        self.is_fetching = False  # The leader has a fetch position of ours, and never two.
+        self._disk = _WRITABLE
+        self._reported = START, 0  # The last fetch gave this match and this `compacted_to`.
+        self._read_round = 0
 
     @property
-    def has_news(self) -> bool:
-        return not self.is_asking or self._reported != (self.held, self.log.compacted_to)
-
-    @property
-    def held(self) -> Position:
+    def match(self) -> Position:
+        """How much of this log may count toward a commit."""
         return START if self.log.damaged else self.log.durability.held
 
-    def cursor(self) -> FetchPartition:
-        asks = not (self.is_asking or self.disk_is_full or self.log.durability.cut_pending)
-        self.is_asking |= asks
-        self._reported = held, compacted_to = self.held, self.log.compacted_to
-        wanted = self.log.end if asks else None
-        return FetchPartition(self.partition_id, self.epoch, held, wanted, compacted_to, self._echo)
+    @property
+    def should_report(self) -> bool:
+        """Whether the leader lacks a fetch position, or has an outdated report."""
+        return not self.is_fetching or self._reported != (self.match, self.log.compacted_to)
 
-    def on_chunk(self, chunk: PartitionData) -> None:
+    @property
+    def lacks_room(self) -> bool:
+        """Whether a write has found the disk full, and none has succeeded since."""
+        return self._disk is not _WRITABLE
+
+    def retry_full_disk(self) -> None:
+        if self._disk is _FULL:
+            self._disk = _Disk.RETRYING
+
+    def next_fetch(self) -> FetchPartition:
+        """Report this replica's match, and ask for more records if it can store them."""
         log = self.log
-        if chunk.after is not None:
-            self.is_asking = False
-            self._echo = chunk.echo
-        if chunk.after == log.end:
-            try:
-                self._take(chunk)
-                self.lacks_room = False
-            except StorageError:
-                self.disk_is_full = self.lacks_room = True
-        if log.end.epoch == self.epoch:
-            log.tombstones_before = chunk.tombstones_before
-            if chunk.high_watermark > log.high_watermark:
-                log.high_watermark = min(chunk.high_watermark, log.end)
+        asks = not (self.is_fetching or self._disk is _FULL or log.durability.cut_pending)
+        self.is_fetching |= asks
+        self._reported = match, compacted_to = self.match, log.compacted_to
+        position = log.end if asks else None
+        return FetchPartition(
+            self.partition_id, self.epoch, match, position, compacted_to, self._read_round
+        )
 
-    def _take(self, chunk: PartitionData) -> None:
-        log, limit = self.log, chunk.diverged
-        if chunk.base is not None:
-            retention.reset(log, chunk.base)
+    def on_data(self, data: PartitionData) -> None:
+        log = self.log
+        if data.after is not None:
+            self.is_fetching = False
+            self._read_round = data.read_round
+        if data.after == log.end:
+            try:
+                self._apply(data)
+                self._disk = _WRITABLE
+            except StorageError:
+                self._disk = _FULL
+        # Only a log that ends in this epoch is known to be a prefix of the leader's.
+        if log.end.epoch == self.epoch:
+            log.tombstones_before = data.tombstones_before
+            if data.high_watermark > log.high_watermark:
+                log.high_watermark = min(data.high_watermark, log.end)
+
+    def _apply(self, data: PartitionData) -> None:
+        log, limit = self.log, data.diverged
+        if data.snapshot is not None:
+            retention.reset(log, data.snapshot)
         elif limit is None:
-            run = sound_run(chunk.batches, log.end)  # Bytes can be damaged on the way, too.
+            run = sound_run(data.batches, log.end)  # Bytes can be damaged on the way, too.
             if run.headers:
                 log.extend(*run)
         elif limit.epoch < log.start.epoch or limit.offset < log.start.offset:
             retention.reset(log, LogStartSnapshot())  # Only a forced election goes back this far.
         else:
-            # One answer may not be enough: the epoch it names may be one that we never saw.
+            # One answer may not be enough, because it may name an epoch that this log never saw.
             log.truncate(limit)

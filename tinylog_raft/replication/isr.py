@@ -15,19 +15,23 @@ from tinylog_raft.storage.position import START, Position
 
 
 class IsrRule:
+    """Implements `CommitRule` as Kafka does, with eligible leader replicas (the ELR)."""
+
     def high_watermark(
-        self, partition: Partition, held: Mapping[NodeId, Position], joining: Collection[NodeId]
+        self, partition: Partition, matches: Mapping[NodeId, Position], joining: Collection[NodeId]
     ) -> Position:
-        # Frozen below the minimum, so that those who left the ISR still hold all that is committed.
+        # The high watermark freezes below the minimum, so that the replicas that left the ISR still
+        # hold all that is committed.
         if len(partition.isr) < partition.min_isr:
             return START
-        lowest = min(map(held.__getitem__, partition.isr))
+        lowest = min(map(matches.__getitem__, partition.isr))
         # A joiner may be admitted, and elected, before this leader hears that it was.
-        return min(lowest, *map(held.__getitem__, joining)) if joining else lowest
+        return min(lowest, *map(matches.__getitem__, joining)) if joining else lowest
 
-    def target_holds_all(self, partition: Partition, held: Mapping[NodeId, Position]) -> bool:
-        # The marker shows that each has heard of the move, and syncs if it is to commit alone.
-        return all(held[node] != START for node in partition.isr if node in partition.target)
+    def target_holds_all(self, partition: Partition, matches: Mapping[NodeId, Position]) -> bool:
+        # The epoch marker shows that a replica has heard of the move, and so syncs if it is to
+        # commit alone.
+        return all(matches[node] != START for node in partition.isr if node in partition.target)
 
     def must_hold_to_join(
         self, partition: Partition, node: NodeId, high_watermark: Position, first_seen: Position
@@ -44,7 +48,7 @@ class IsrRule:
         return settings.min_isr or min(2, replicas)
 
     def with_isr(self, partition: Partition, isr: set[NodeId]) -> Partition:
-        """Those who leave stay electable (the ELR) for as long as nothing can be committed."""
+        """Set the ISR. Replicas that leave it stay in the ELR while nothing can be committed."""
         frozen = len(isr) < partition.min_isr
         elr = {*partition.elr, *partition.isr} - isr if frozen else set()
         return replace(
@@ -52,7 +56,7 @@ class IsrRule:
         )
 
     def with_suspect(self, partition: Partition, node: NodeId) -> Partition:
-        """Leaving both sets is all it takes: the way back in is to copy what is committed."""
+        """Remove the node from both sets. To get back in, it has to copy what is committed."""
         return replace(
             partition,
             isr=partition.among_replicas(set(partition.isr) - {node}),

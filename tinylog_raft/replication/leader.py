@@ -1,7 +1,4 @@
-"""Leading one partition: taking writes, committing them, and keeping the ISR.
-
-A leadership is one epoch, unless a move carries it on into others.
-"""
+"""The leader of one partition: it appends writes, commits them, and serves reads."""
 
 from collections.abc import Callable, Mapping
 
@@ -12,106 +9,99 @@ from tinylog_raft.errors import (
     NotLeaderError,
     OffsetOutOfRangeError,
     StorageError,
-    UnavailableError,
     UnknownOutcomeError,
+    invariant,
 )
-from tinylog_raft.metadata.commands import Admit, ChangeIsr, FinishMove, Resign
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.records.batch import Buffer, Header
-from tinylog_raft.replication import mover, throttle
+from tinylog_raft.replication import throttle
 from tinylog_raft.replication.context import Context
-from tinylog_raft.replication.fetch_session import KEEPALIVE_S, SILENT_S, FetchSession
+from tinylog_raft.replication.fetch_session import FetchSession
+from tinylog_raft.replication.isr_tracker import IsrTracker
+from tinylog_raft.replication.leader_state import LeaderState
 from tinylog_raft.replication.messages import FetchPartition
 from tinylog_raft.replication.pending import Acknowledge, PendingWrites
-from tinylog_raft.replication.progress import Learner, Progress
 from tinylog_raft.replication.read_index import Confirmed, ReadIndex
+from tinylog_raft.replication.reassignment import LEARNER_LAG_S, Reassignment
+from tinylog_raft.replication.refusal import Cause, Refusal
+from tinylog_raft.replication.timers import DRAIN_S as DRAIN_S
+from tinylog_raft.replication.transfer import LeadershipTransfer, TransferState
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import START, Position
 
-# Past the first, even writes with acks=0 or 1 wait for their commit; past the second, all fail.
-UNCOMMITTED_BYTES_SLOW = 32 << 20
-UNCOMMITTED_BYTES_MAX = 256 << 20
-_RETRY_BYTES = 1024  # What a waiting retry counts for.
+UNCOMMITTED_BYTES_SLOW = 32 << 20  # Past this, even writes with acks=0 or 1 wait for their commit.
+UNCOMMITTED_BYTES_MAX = 256 << 20  # Past this, every write is refused.
+_RETRY_BYTES = 1024  # A waiting retry counts as this many uncommitted bytes.
 _NEWEST_BYTES_MAX = 8192
-STUCK_S = 3.0  # Longer than the controller takes to tell a dead follower from a cut link.
-SETTLED_S = 3.0  # How long the preferred leader is in sync before it gets the partition back.
-DRAIN_S = 1.0
-# For a move's preferred leader to get in sync, which spares a second hand-over.
-_HEIR_WAIT_S = 0.75
-# For the steps of other moves to pass. Writes would be refused while a resignation queued behind.
-_STEPS_WAIT_S = 0.2
+_DRAINING = TransferState.DRAINING  # Each fetch tests this, and an enum's members are slow to get.
 
 
 class Leader:
+    """Leads one partition: appends batches, advances the high watermark, and serves reads.
+
+    It also confirms, for a read index, that it still leads. Three parts make the slower decisions,
+    mostly in `reconcile`: `IsrTracker`, `Reassignment` and `LeadershipTransfer`.
+
+    A leadership lasts for one epoch, unless the steps of a move carry it on into later ones.
+    """
+
     def __init__(
         self,
         context: Context,
         log: Log,
         partition: Partition,
         settings: Settings,
-        feed_to: Callable[[NodeId], FetchSession],
+        session_of: Callable[[NodeId], FetchSession],
     ) -> None:
+        # A leader never truncates its log. The high watermark only rises, and never passes the end.
         self.log = log
-        self.partition = partition
-        self.settings = settings
-        self.watchers: dict[Callable[[], None], None] = {}  # Called at a commit, and at the end.
-        self._disk_full_since: float | None = None
-        self.echo = ReadIndex()
-        # The last batch and where it began, while it is small and new: everyone is about to ask.
-        self.newest: tuple[Position, memoryview] | None = None
-        self._context = context
-        self._rule = context.machine.rule(partition)
-        self._feed_to = feed_to
-        self._first_epoch = partition.epoch
-        self._enter_epoch()
-        self._unsettled_at = context.now
-        self._pending = PendingWrites()
-        self._proposed: set[NodeId] | None = None  # The joiners of a proposal that may yet apply.
-        self._staying: set[NodeId] = set()  # The ISR, less those that should leave it.
-        self._refusal: tuple[type[UnavailableError], str] | None = None
-        self._draining_since: float | None = None
-        self._rested_at: Position | None = None
-        self._moved_at_version = 0
-
-    def _enter_epoch(self) -> None:
-        partition, context = self.partition, self._context
-        nodes = (*partition.replicas, *partition.learners)
+        self.partition = partition  # Its leader is this node.
         self.epoch = partition.epoch
-        self.learners = {node: Learner(context.now) for node in partition.learners}
-        self._followers = {
-            node: self.learners.get(node) or Progress(context.now)
-            for node in nodes
-            if node != context.me
-        }
-        self._feeds = [self._feed_to(node) for node in self._followers]
-        self._held = dict.fromkeys(nodes, START)
-        self._joining: set[NodeId] = set()
-        self._began_at = context.now
-        self._resigned = False
+        self.settings = settings
+        # Watchers are called at each commit, and when the leadership ends.
+        self.watchers: dict[Callable[[], None], None] = {}
+        self.read_index = ReadIndex()
+        # The last batch and its start are kept while it is small and new, because every follower
+        # and consumer is about to ask for it.
+        self.newest: tuple[Position, memoryview] | None = None
+        self.state = LeaderState(context, log, partition, settings, session_of)
+        self.reassignment = Reassignment(context, self.state)
+        self._context = context
+        self._first_epoch = partition.epoch
+        self._pending = PendingWrites()
+        self._isr = IsrTracker(context, self.state)
+        self._transfer = LeadershipTransfer(context, self.state, self._isr, self._pending)
+        self._refusal: Refusal | None = None  # Only `reconcile` changes it, so appends stay cheap.
+        self._disk_full_since: float | None = None
+        # This is the log end at the last `reconcile`, if that found nothing left to do.
+        self._quiescent_at: Position | None = None
 
     def carries_on_in(self, partition: Partition) -> bool:
-        """Whether no other node has led since, so that the writes in hand can still commit."""
+        """Whether no other node has led since, so that the pending writes can still commit."""
         return 0 < partition.led_since <= self.epoch
 
     @property
     def matches(self) -> Mapping[NodeId, Position]:
-        """START for a replica that does not count yet."""
-        return self._held
+        """How much of the log each replica holds. One that does not count yet is at START."""
+        return self.state.matches
 
     # Writing.
 
     def append(
         self, batch: memoryview, header: Header, wait: bool, timeout_s: float, done: Acknowledge
     ) -> None:
-        """Raises only if this call wrote nothing. `wait` is acks=all."""
-        log = self.log
+        """Append a batch, and call `done` with its outcome. With `wait`, that is acks=all.
+
+        If this raises, the call wrote nothing.
+        """
+        log, state = self.log, self.state
         if header.producer_id >= 0:
             if log.damaged and self.partition.replicas[1:]:
-                # A hole can hide this very batch, which would be there twice once it is mended.
+                # A hole can hide this very batch, which would be there twice after the repair.
                 raise UnknownOutcomeError(self._damage)
             if original := log.producers.find_duplicate(header):
-                self._repeat(original.base_offset, original.end_offset, timeout_s, done)
+                self._answer_retry(original.base_offset, original.end_offset, timeout_s, done)
                 return
         size = len(batch)
         if size > self.settings.max_batch_bytes:
@@ -119,7 +109,7 @@ class Leader:
                 f"a batch of {size} bytes is over max_batch_bytes={self.settings.max_batch_bytes}"
             )
         if self._refusal:
-            raise self._refusal[0](self._refusal[1])
+            raise self._refusal.error()
         if self._pending.size > UNCOMMITTED_BYTES_MAX:
             raise NotEnoughReplicasError(f"the followers of {self.partition.name} are far behind")
         start = log.end
@@ -131,78 +121,90 @@ class Leader:
             self._note_full_disk()
             raise
         self._disk_full_since = None
-        if self.learners:
+        if state.learners:
             price = throttle.cost(self._context.profile.move_rate, size, 1)
-            for learner in self.learners.values():
+            for learner in state.learners.values():
                 learner.free_bytes += price
         self.newest = (start, memoryview(bytes(batch))) if size <= _NEWEST_BYTES_MAX else None
         wait = wait or self._pending.size + size > UNCOMMITTED_BYTES_SLOW
         self._pending.add(base_offset, log.end, size, now + timeout_s, done if wait else None)
         if not wait:
             done(base_offset)
-        self._on_grown()
+        self._on_appended()
+
+    def _answer_retry(
+        self, base_offset: int, end_offset: int, timeout_s: float, done: Acknowledge
+    ) -> None:
+        """Give a duplicate the offset of its original, once the original is committed."""
+        if end_offset <= self.log.high_watermark.offset:
+            done(base_offset)
+        elif self._refusal:
+            done(UnknownOutcomeError(self._refusal.message))
+        elif self._pending.size > UNCOMMITTED_BYTES_MAX:
+            done(UnknownOutcomeError("it is not committed"))
+        else:
+            deadline = self._context.now + timeout_s
+            self._pending.add(base_offset, self.log.end, _RETRY_BYTES, deadline, done)
+
+    def _on_appended(self) -> None:
+        for progress in self.state.followers.values():
+            if progress.behind is None:
+                progress.behind, progress.behind_since = self.log.end, self._context.now
+        for session in self.state.sessions:
+            session.wake(self.partition.id)
+        self.update_own_match()
 
     def _note_full_disk(self) -> None:
-        self._rested_at = None
+        self._quiescent_at = None
         if not self.disk_is_full:
             self._disk_full_since = self._context.now
 
     @property
     def disk_is_full(self) -> bool:
-        return self._disk_full_since is not None  # The clock begins at zero.
-
-    def _repeat(self, base: int, end_offset: int, timeout_s: float, done: Acknowledge) -> None:
-        if end_offset <= self.log.high_watermark.offset:
-            done(base)
-        elif self._refusal or self._pending.size > UNCOMMITTED_BYTES_MAX:
-            done(UnknownOutcomeError(self._refusal[1] if self._refusal else "it is not committed"))
-        else:
-            self._pending.add(base, self.log.end, _RETRY_BYTES, self._context.now + timeout_s, done)
-
-    def _on_grown(self) -> None:
-        for progress in self._followers.values():
-            if progress.owed is None:
-                progress.owed, progress.owed_since = self.log.end, self._context.now
-        for feed in self._feeds:
-            feed.offer(self.partition.id)
-        self.on_held()
+        return self._disk_full_since is not None  # Zero is a valid time.
 
     # Committing.
 
-    def on_held(self) -> None:
-        """This replica's own share of the log has grown."""
-        self._count(self._context.me, self.log.durability.held)
+    def update_own_match(self) -> None:
+        """Count what this replica holds, after an append or a sync."""
+        self._set_match(self._context.me, self.log.durability.held)
         if self.partition.min_isr == 1 or self.log.durability.syncing:
             self._commit()
-            self._resign_if_drained()
+            if self._transfer.state is _DRAINING:
+                self._transfer.resign_if_drained()
 
-    def on_cursor(self, node: NodeId, incarnation: int, cursor: FetchPartition) -> None:
-        progress = self._followers.get(node)
+    def on_fetch(self, node: NodeId, incarnation: int, fetch: FetchPartition) -> None:
+        """Count what a follower says that it holds, and commit what that allows."""
+        state = self.state
+        progress = state.followers.get(node)
         if progress is None:
             return
         if progress.incarnation != incarnation:
             progress.incarnation, progress.first_seen = incarnation, self.log.end
-        progress.compacted_to, progress.echo = cursor.compacted_to, cursor.echo
-        self._count(node, cursor.held)
-        lag_s = min(self._lag_s, mover.LEARNER_LAG_S) if node in self.learners else self._lag_s
-        progress.reached(self._held[node], self.log.end, self._context.now, lag_s)
+        progress.compacted_to, progress.read_round = fetch.compacted_to, fetch.read_round
+        self._set_match(node, fetch.match)
+        lag_s = min(state.lag_s, LEARNER_LAG_S) if node in state.learners else state.lag_s
+        progress.on_match(state.matches[node], self.log.end, self._context.now, lag_s)
         if node not in self.partition.isr:
-            self._review_isr()
+            self._isr.reconcile()
         self._commit()
-        if self.echo.is_awaited:
-            self._count_echoes()
-        self._resign_if_drained()
+        if self.read_index.waiting:
+            self._confirm_reads()
+        if self._transfer.state is _DRAINING:
+            self._transfer.resign_if_drained()
 
-    def _count(self, node: NodeId, held: Position) -> None:
+    def _set_match(self, node: NodeId, match: Position) -> None:
         # A log that ends in another epoch may have diverged, and could lose an election to one
-        # without these records. One that ends in this epoch got all it has from this leader.
-        self._held[node] = held if held.epoch == self.epoch else START
+        # without these records. A log that ends in this epoch is a prefix of this leader's.
+        self.state.matches[node] = match if match.epoch == self.epoch else START
 
     def _commit(self) -> None:
-        committed = self._rule.high_watermark(self.partition, self._held, self._joining)
-        if committed <= self.log.high_watermark:
+        state, log = self.state, self.log
+        committed = state.rule.high_watermark(self.partition, state.matches, self._isr.joining)
+        if committed <= log.high_watermark:
             return
-        self.log.high_watermark = committed
+        invariant(committed <= log.end, "the high watermark must not pass the log end")
+        log.high_watermark = committed
         self._pending.commit(committed)
         if self.watchers:
             self._wake_watchers()
@@ -211,17 +213,11 @@ class Leader:
         for watcher in list(self.watchers):
             watcher()
 
-    def close(self) -> None:
-        self._draining_since = None
-        self.echo.give_up(NotLeaderError(f"the leader of {self.partition.name} has changed"))
-        self._pending.abandon(f"the leader of {self.partition.name} changed before the commit")
-        self._wake_watchers()
-
     # Reading.
 
     @property
     def knows_its_end(self) -> bool:
-        """Until its marker commits, more may be committed than a new leader can tell."""
+        """Whether its epoch marker is committed. Until then, the high watermark may be too low."""
         return self.log.high_watermark.epoch >= self._first_epoch
 
     @property
@@ -232,21 +228,6 @@ class Leader:
         if not self.knows_its_end:
             raise EndNotKnownError(f"the new leader of {self.partition.name} is not confirmed yet")
         return self.log.high_watermark.offset
-
-    def confirm(self, timeout_s: float, done: Confirmed) -> None:
-        """Once confirmed, no record committed before this call is past the high watermark."""
-        self.echo.ask(self._context.now + timeout_s, done)
-        for feed in self._feeds:
-            feed.offer(self.partition.id)
-        self._count_echoes()
-
-    def _count_echoes(self) -> None:
-        # Counters stand in for offsets, so that the commit rule says whose echoes are enough.
-        echoed = {node: Position(self.epoch, p.echo) for node, p in self._followers.items()}
-        echoed[self._context.me] = Position(self.epoch, self.echo.counter)
-        if self.knows_its_end:
-            enough = self._rule.high_watermark(self.partition, echoed, self._joining)
-            self.echo.on_repeated(enough.offset)
 
     def read(self, offset: int, max_bytes: int) -> Buffer:
         log = self.log
@@ -259,213 +240,127 @@ class Leader:
             return self.newest[1]
         return log.read_to_high_watermark(offset, max_bytes)
 
-    # Looking after the partition.
+    def confirm(self, timeout_s: float, done: Confirmed) -> None:
+        """Call `done` once enough replicas confirm that this node still leads.
+
+        The high watermark then covers every record that was committed before this call.
+        """
+        self.read_index.begin_round(self._context.now + timeout_s, done)
+        for session in self.state.sessions:
+            session.wake(self.partition.id)
+        self._confirm_reads()
+
+    def _confirm_reads(self) -> None:
+        # Rounds stand in for offsets, so that the commit rule decides which replicas are enough.
+        state = self.state
+        rounds = {node: Position(self.epoch, p.read_round) for node, p in state.followers.items()}
+        rounds[self._context.me] = Position(self.epoch, self.read_index.round)
+        if self.knows_its_end:
+            confirmed = state.rule.high_watermark(self.partition, rounds, self._isr.joining)
+            self.read_index.on_confirmed(confirmed.offset)
+
+    # Following the metadata and the clock.
 
     def update(self, partition: Partition, settings: Settings) -> None:
-        if partition.version > self.partition.version:
-            self._proposed = None  # Applied or refused; no copy of it can apply any more.
+        """Adopt the partition's new metadata."""
+        invariant(partition.leader == self._context.me, "a deposed leader must not go on leading")
         self.partition, self.settings = partition, settings
+        self.state.update(partition, settings)
         if partition.epoch != self.epoch:
-            self._enter_epoch()
+            self.epoch = partition.epoch
+            self.state.enter_epoch()
+            self._isr.enter_epoch()
+            self._transfer.enter_epoch()
         self.reconcile()
 
-    @property
-    def is_at_rest(self) -> bool:
-        """Nothing has happened since a review that found all well, so another would too."""
-        return self._rested_at == self.log.end and not (self.echo.is_awaited or self.log.damaged)
-
     def reconcile(self) -> None:
-        now, self.newest = self._context.now, None
+        """Do the work that no append or fetch triggers. It runs at about every heartbeat."""
+        self.newest = None
         if self.log.end.epoch != self.epoch:
-            try:
-                self.log.begin_epoch(self.epoch)
-                self._on_grown()
-                self._disk_full_since = None
-            except StorageError:
-                self._note_full_disk()
-        self._review_isr()
-        self._count(self._context.me, self.log.durability.held)
+            self._append_epoch_marker()
+        self._isr.reconcile()
+        self._set_match(self._context.me, self.log.durability.held)
         self._commit()
-        if self.echo.is_awaited:
-            self._count_echoes()
+        if self.read_index.waiting:
+            self._confirm_reads()
             doubt = f"too few replicas confirm who leads {self.partition.name}; try again"
-            self.echo.give_up(NotEnoughReplicasError(doubt), now)
-        self._review_leadership()
-        if self.partition.former:
-            self._review_finish()
+            self.read_index.abandon(NotEnoughReplicasError(doubt), self._context.now)
+        self._transfer.reconcile(self._disk_full_since)
+        self.reassignment.reconcile()
         if self.settings.compacts:
-            # Copying a tombstone is not enough: a power loss could take it and leave its key.
-            others = (progress.compacted_to for progress in self._followers.values())
+            # Every replica must have compacted past a tombstone, not only copied it. A power loss
+            # could otherwise take the tombstone and leave its key.
+            others = (progress.compacted_to for progress in self.state.followers.values())
             self.log.tombstones_before = min([self.log.compacted_to, *others])
         self._refusal = self._find_refusal()
         if self._context.stopping:
-            self._wake_watchers()  # Answers must not wait for a hand-over that may never come.
-        if self._refusal and self._refusal[0] is NotEnoughReplicasError:
-            self._pending.abandon(self._refusal[1])
+            self._wake_watchers()  # Answers must not wait for a transfer that may never come.
+        if self._refusal and self._refusal.cause is Cause.TOO_FEW_IN_SYNC:
+            self._pending.abandon(self._refusal.message)
         else:
-            self._pending.abandon(f"{self.partition.name} did not commit in time", now)
-        is_well = (
-            not (self._refusal or self.disk_is_full or self.settings.compacts)
-            and not self.partition.target
-            and self._staying == set(self.partition.replicas)
-            and self.partition.replicas[0] == self._context.me
-            and all(held == self.log.end for held in self._held.values())
-        )
-        self._rested_at = self.log.end if is_well else None
+            late = f"{self.partition.name} did not commit in time"
+            self._pending.abandon(late, self._context.now)
+        self._quiescent_at = self.log.end if self._has_nothing_to_do() else None
 
-    @property
-    def _lag_s(self) -> float:
-        return self.settings.replica_lag / 1000
+    def _append_epoch_marker(self) -> None:
+        try:
+            self.log.begin_epoch(self.epoch)
+            self._on_appended()
+            self._disk_full_since = None
+        except StorageError:
+            self._note_full_disk()
 
-    def _silent_for(self, feed: FetchSession) -> float:
-        return self._context.now - max(feed.heard_at, self._began_at)
-
-    def _in_step(self) -> set[NodeId]:
-        context, lag_s = self._context, self._lag_s
-        members = context.machine.state.members
-        nodes = {context.me}
-        for feed in self._feeds:
-            if not (
-                self._followers[feed.node].is_late(context.now, lag_s)
-                or self._silent_for(feed) > max(lag_s, SILENT_S)
-                or context.liveness.is_gone(members[feed.node], context.now)
-            ):
-                nodes.add(feed.node)
-        return nodes
-
-    def _review_isr(self) -> None:
-        partition, in_step = self.partition, self._in_step()
-        self._staying = staying = in_step.intersection(partition.isr)
-        joiners, awaited = set(), set()
-        for node in in_step.difference(staying, self.learners):
-            progress = self._followers[node]
-            if self._held[node] == START:
-                continue
-            if not self._context.machine.state.is_current(node, progress.incarnation):
-                continue
-            if self._held[node] >= self._rule.must_hold_to_join(
-                partition, node, self.log.high_watermark, progress.first_seen
-            ):
-                joiners.add(node)
-            elif progress.keeps_up:
-                # Under steady writes a distant follower is always a little behind; wait for it.
-                awaited.add(node)
-        if self._proposed is None and (joiners or len(staying) < len(partition.isr)):
-            self._proposed = joiners
-            isr = partition.among_replicas(staying | joiners)
-            joining = tuple((node, self._followers[node].incarnation) for node in sorted(joiners))
-            self._context.requests.add(ChangeIsr(partition.id, partition.version, isr, joining))
-        self._joining = awaited | (self._proposed or set())
-
-    @property
-    def _may_step(self) -> bool:
-        return self._moved_at_version != self.partition.version and not self.log.damaged
-
-    @property
-    def awaits_admission(self) -> bool:
-        return bool(self.partition.target) and not self.partition.former and self._may_step
-
-    @property
-    def may_admit(self) -> bool:
-        heard = {feed.node for feed in self._feeds if self._silent_for(feed) <= 2 * KEEPALIVE_S}
-        present, end, now = heard & self._in_step(), self.log.end, self._context.now
-        return all(
-            node in present and mover.has_caught_up(learner, self._held[node], end, now)
-            for node, learner in self.learners.items()
-        )
-
-    def admit(self) -> None:
-        self._step(Admit)
-
-    def _review_finish(self) -> None:
-        """Only in a review, so that the steps of many moves share one request."""
-        machine, partition = self._context.machine, self.partition
-        if self._may_step and mover.may_finish(machine, partition, self._held, self._in_step()):
-            self._step(FinishMove)
-
-    def _step(self, step: type[Admit | FinishMove]) -> None:
-        self._moved_at_version = self.partition.version
-        self._context.requests.add(step(self.partition.id, self.partition.version))
-
-    def _find_refusal(self) -> tuple[type[UnavailableError], str] | None:
-        partition = self.partition
-        if len(self._staying) < partition.min_isr:
-            return NotEnoughReplicasError, (
-                f"{partition.name} has {len(self._staying)} of {len(partition.replicas)} replicas "
-                f"in sync and needs {partition.min_isr}; see `tinylog status`"
+    def _find_refusal(self) -> Refusal | None:
+        partition, in_sync = self.partition, self._isr.in_sync
+        if len(in_sync) < partition.min_isr:
+            return Refusal(
+                Cause.TOO_FEW_IN_SYNC,
+                f"{partition.name} has {len(in_sync)} of {len(partition.replicas)} replicas "
+                f"in sync and needs {partition.min_isr}; see `tinylog status`",
             )
-        if self._draining_since is not None or self._context.stopping:
-            return NotLeaderError, f"{partition.name} is being handed to another node"
+        if self._transfer.is_under_way or self._context.stopping:
+            return Refusal(Cause.TRANSFERRING, f"{partition.name} is being handed to another node")
         if self.log.end.epoch != self.epoch:
-            return StorageError, "the disk is full; free some space or delete a topic"
+            advice = "the disk is full; free some space or delete a topic"
+            return Refusal(Cause.NO_EPOCH_MARKER, advice)
         if self.log.damaged and partition.replicas[1:]:
-            return StorageError, self._damage  # A follower may be unable to copy past it.
+            return Refusal(Cause.DAMAGED, self._damage)
         return None
 
     @property
     def _damage(self) -> str:
         return f"{self.partition.name} is damaged on disk; see `tinylog status`"
 
+    def _has_nothing_to_do(self) -> bool:
+        return (
+            not (self._refusal or self.disk_is_full or self.settings.compacts)
+            and not self.partition.target
+            and self._isr.in_sync == set(self.partition.replicas)
+            and self.partition.replicas[0] == self._context.me
+            and all(match == self.log.end for match in self.state.matches.values())
+        )
+
+    @property
+    def is_quiescent(self) -> bool:
+        """Whether the last `reconcile` found nothing to do, and nothing has happened here since."""
+        is_unchanged = self._quiescent_at == self.log.end
+        return is_unchanged and not (self.read_index.waiting or self.log.damaged)
+
+    # Ending.
+
     @property
     def is_drained(self) -> bool:
+        """Whether every write has had its answer."""
         return self._pending.are_answered
 
     @property
     def is_transferring(self) -> bool:
-        return self._draining_since is not None and not self._context.stopping
+        """Whether a successor is about to lead. A node that is stopping cannot count on one."""
+        return self._transfer.is_under_way and not self._context.stopping
 
-    @property
-    def _is_outgoing(self) -> bool:
-        return bool(self.partition.former) and self._context.me not in self.partition.target
-
-    @property
-    def _preferred(self) -> NodeId:
-        heirs = self.partition.target if self._is_outgoing else ()
-        return next((node for node in heirs if node in self._staying), self.partition.replicas[0])
-
-    def _resign_if_drained(self) -> None:
-        """As soon as may be, since writes are refused meanwhile."""
-        if self._draining_since is None:
-            return
-        end = self.log.end
-        # Commits may have stopped for want of a former replica, which only finishing cures.
-        is_quiet = end == self.log.high_watermark or (self._is_outgoing and self.is_drained)
-        if is_quiet and self._held[self._preferred] == end:
-            self._resign()
-
-    def _review_leadership(self) -> None:
-        now, partition, preferred = self._context.now, self.partition, self._preferred
-        state = self._context.machine.state
-        patience_s = SETTLED_S
-        if self._is_outgoing:
-            patience_s = _STEPS_WAIT_S if preferred == partition.replicas[0] else _HEIR_WAIT_S
-        if preferred == self._context.me or preferred not in self._staying:
-            self._unsettled_at, self._draining_since = now, None
-        elif self._draining_since is not None:
-            self._resign_if_drained()
-            if now - self._draining_since > DRAIN_S:
-                self._unsettled_at, self._draining_since = now, None
-        elif now - self._unsettled_at > patience_s and state.is_up(preferred):
-            # Finish the writes in hand first, so that none ends with an unknown outcome.
-            self._draining_since = now
-            self._resign_if_drained()
-        others = [n for n in partition.replicas if n != self._context.me and state.is_up(n)]
-        if others and self._is_useless():
-            possible = self._rule.eligible_leaders(partition) or others
-            if set(others).intersection(possible):
-                self._resign()
-
-    def _is_useless(self) -> bool:
-        full_since = self._disk_full_since
-        if full_since is not None and self._context.now - full_since > STUCK_S:
-            return True
-        if len(self._staying) >= self.partition.min_isr:
-            return False
-        feeds = (feed for feed in self._feeds if feed.node not in self.learners)
-        heard = sum(self._silent_for(feed) <= STUCK_S for feed in feeds)
-        return 1 + heard < min(self.partition.min_isr, len(self.partition.replicas))
-
-    def _resign(self) -> None:
-        if not self._resigned:
-            self._resigned = True
-            self._context.requests.add(Resign(self.partition.id, self.epoch))
+    def close(self) -> None:
+        """End the leadership, and answer everyone who waits for it."""
+        self._transfer.close()
+        self.read_index.abandon(NotLeaderError(f"the leader of {self.partition.name} has changed"))
+        self._pending.abandon(f"the leader of {self.partition.name} changed before the commit")
+        self._wake_watchers()

@@ -18,26 +18,28 @@ def _majority(replicas: int) -> int:
     return replicas // 2 + 1
 
 
-def _held_by_most(nodes: Nodes, held: Mapping[NodeId, Position]) -> Position:
-    return sorted(map(held.__getitem__, nodes))[-_majority(len(nodes))]
+def _majority_match(nodes: Nodes, matches: Mapping[NodeId, Position]) -> Position:
+    return sorted(map(matches.__getitem__, nodes))[-_majority(len(nodes))]
 
 
 class MajorityRule:
+    """Implements `CommitRule` as Raft does, with joint consensus during a move."""
+
     def high_watermark(
-        self, partition: Partition, held: Mapping[NodeId, Position], joining: Collection[NodeId]
+        self, partition: Partition, matches: Mapping[NodeId, Position], joining: Collection[NodeId]
     ) -> Position:
         # A joint move may end with either set, before this leader hears which.
-        return min([_held_by_most(nodes, held) for nodes in partition.replica_sets])
+        return min([_majority_match(nodes, matches) for nodes in partition.replica_sets])
 
-    def target_holds_all(self, partition: Partition, held: Mapping[NodeId, Position]) -> bool:
-        # Whoever has this epoch's marker has all that the former replicas committed alone.
-        return _held_by_most(partition.target, held) != START
+    def target_holds_all(self, partition: Partition, matches: Mapping[NodeId, Position]) -> bool:
+        # A replica with this epoch's marker has all that the former replicas committed alone.
+        return _majority_match(partition.target, matches) != START
 
     def must_hold_to_join(
         self, partition: Partition, node: NodeId, high_watermark: Position, first_seen: Position
     ) -> Position:
-        # Joining clears suspicion. The high watermark would be too low for that: what the replica
-        # acknowledged before it crashed may be above it now, and be counted later.
+        # Joining clears suspicion, and the high watermark is too low for that. What the replica
+        # acknowledged before it crashed may be above the high watermark now, and be counted later.
         return first_seen if node in partition.suspects else START
 
     def check_min_isr(self, settings: Settings, replicas: int) -> None:
@@ -73,14 +75,16 @@ class MajorityRule:
         return ()
 
     def proven(self, partition: Partition, ends: Mapping[NodeId, Position]) -> Nodes:
-        """Any half of the replicas has one that acknowledged a given committed record. If that
-        one cannot have forgotten it, a log that ends at least as high holds the record too.
+        """Return the trusted replicas that end at least as high as half of the replicas do.
+
+        Any half includes a replica that acknowledged a given committed record. If that replica is
+        not suspect, it still has the record, and so does any log that ends at least as high.
         """
-        witnesses = {node: end for node, end in ends.items() if node not in partition.suspects}
-        nodes = partition.former or partition.replicas  # Every joint commit needed them too.
-        heard = sorted(witnesses[node] for node in nodes if node in witnesses)
+        trusted = {node: end for node, end in ends.items() if node not in partition.suspects}
+        nodes = partition.former or partition.replicas  # Every joint commit needed the former too.
+        heard = sorted(trusted[node] for node in nodes if node in trusted)
         half = (len(nodes) + 1) // 2
         if len(heard) < half:
             return ()
         needed = heard[half - 1]
-        return tuple(node for node, end in witnesses.items() if end >= needed)
+        return tuple(node for node, end in trusted.items() if end >= needed)

@@ -1,4 +1,7 @@
-"""What replicas say to each other. Any message may be lost, repeated, delayed or overtaken."""
+"""The messages between replicas. Any of them may be lost, repeated, delayed or overtaken.
+
+The order of the fields and the tags are on the wire, and must not change. The field names are not.
+"""
 
 import msgspec
 
@@ -13,63 +16,80 @@ class Message(msgspec.Struct, array_like=True, gc=False):
 
 
 class FetchPartition(msgspec.Struct, array_like=True, gc=False):
+    """Tells a leader how much one follower holds, and where it wants to go on."""
+
     partition_id: int
     epoch: int
-    held: Position  # What may count toward a commit.
-    wanted: Position | None  # Send what follows this; None leaves the last wish standing.
+    match: Position  # This much may count toward a commit.
+    fetch_position: Position | None  # The leader sends what follows. None keeps the last one.
     compacted_to: int = 0
-    echo: int = 0
+    read_round: int = 0  # It repeats the last `PartitionData.read_round`.
 
 
 class ReplicaFetchRequest(Message, tag="Fetch"):
-    """One of a numbered stream, for all that a node follows of another; it names only changes."""
+    """Fetches all that one node follows on another. It names only the partitions that changed."""
 
     leader_incarnation: int
-    session: tuple[int, int]  # The follower's incarnation, and a count of its fresh starts.
-    number: int
-    cursors: list[FetchPartition]
+    session: tuple[int, int]  # It is the follower's incarnation, and a count of its sessions.
+    number: int  # It counts the requests of this session, from 0.
+    partitions: list[FetchPartition]
 
 
 class PartitionData(msgspec.Struct, array_like=True, gc=False):
+    """Answers one fetch position, with at most one of `batches`, `diverged` and `snapshot`.
+
+    Without `after`, it answers nothing, and is only a high watermark update.
+    """
+
     partition_id: int
     epoch: int
     high_watermark: Position
-    after: Position | None = None  # The `wanted` that this answers.
+    after: Position | None = None  # It is the fetch position that this answers.
     batches: memoryview = memoryview(b"")
-    diverged: Position | None = None  # The most that the two logs can have in common.
-    base: LogStartSnapshot | None = None  # What was wanted is gone; start again from here.
+    diverged: Position | None = None  # The two logs have at most this much in common.
+    snapshot: LogStartSnapshot | None = None  # The position is gone, so the follower starts here.
     tombstones_before: int = 0
-    echo: int = 0  # For the follower to repeat.
+    read_round: int = 0  # The follower repeats it, to confirm the leader. See `ReadIndex`.
 
 
 class ReplicaFetchResponse(Message, tag="Fetched"):
+    """Answers the fetch positions that have something to send. An empty one is a keepalive."""
+
     session: tuple[int, int]
-    number: int
+    number: int  # It counts the responses of this session, from 0.
     chunks: list[PartitionData]
 
 
 class SessionLost(Message, tag="SessionLost"):
+    """Tells a follower that a request was lost, so that it opens a new session."""
+
     session: tuple[int, int]
 
 
 class LogEndReports(Message, tag="Standings"):
+    """Tells the controller where the sender's fenced logs end."""
+
     reports: list[LogEndReport]
 
 
 class WantCopy(Message, tag="WantCopy"):
+    """Asks another replica for the batches that a hole has lost."""
+
     partition_id: int
     start: Position
     end_offset: int
 
 
 class Copy(Message, tag="Copy"):
+    """Answers `WantCopy` with the first of those batches, or all of them."""
+
     partition_id: int
     start: Position
     batches: memoryview
 
 
 class GiveUp(Message, tag="GiveUp"):
-    """An operator has accepted the loss of a hole."""
+    """Tells a replica that an operator has accepted the loss of a hole."""
 
     partition_id: int
     start: Position
@@ -77,6 +97,8 @@ class GiveUp(Message, tag="GiveUp"):
 
 
 class ReplicaReport(msgspec.Struct, array_like=True):
+    """Describes one replica, for status and recovery."""
+
     partition_id: int
     epoch: int
     incarnation: int

@@ -3,10 +3,10 @@
 from collections import deque
 from collections.abc import Callable
 
-from tinylog_raft.errors import UnknownOutcomeError
+from tinylog_raft.errors import UnknownOutcomeError, invariant
 from tinylog_raft.storage.position import Position
 
-# Called once: with the batch's base offset, or with why its fate is unknown.
+# It is called once, with the batch's base_offset offset or with why its outcome is unknown.
 Acknowledge = Callable[[int | UnknownOutcomeError], None]
 
 
@@ -14,9 +14,9 @@ class _Write:
     __slots__ = ("acknowledge", "base_offset", "deadline", "end", "size")
 
     def __init__(
-        self, base: int, end: Position, size: int, deadline: float, done: Acknowledge | None
+        self, base_offset: int, end: Position, size: int, deadline: float, done: Acknowledge | None
     ) -> None:
-        self.base_offset = base
+        self.base_offset = base_offset
         self.end = end
         self.size = size
         self.deadline = deadline
@@ -24,23 +24,25 @@ class _Write:
 
 
 class PendingWrites:
+    """Answers each write when it commits or is abandoned, and counts the uncommitted bytes."""
+
     __slots__ = ("_committed_offset", "_writes", "size")
 
     def __init__(self) -> None:
-        self.size = 0
+        self.size = 0  # It is the sum of the sizes in `_writes`, answered or not.
         self._committed_offset = 0
-        self._writes: deque[_Write] = deque()
+        self._writes: deque[_Write] = deque()  # They are in the order of their ends.
 
     @property
     def are_answered(self) -> bool:
         return not any(write.acknowledge for write in self._writes)
 
     def add(
-        self, base: int, end: Position, size: int, deadline: float, done: Acknowledge | None
+        self, base_offset: int, end: Position, size: int, deadline: float, done: Acknowledge | None
     ) -> None:
-        """Without `done`, the write is only counted."""
+        """Track a write until it commits. Without `done`, only its size is counted."""
         self.size += size
-        self._writes.append(_Write(base, end, size, deadline, done))
+        self._writes.append(_Write(base_offset, end, size, deadline, done))
 
     def commit(self, high_watermark: Position) -> None:
         writes, self._committed_offset = self._writes, high_watermark.offset
@@ -51,7 +53,11 @@ class PendingWrites:
                 write.acknowledge(write.base_offset)
 
     def abandon(self, why: str, due_by: float = float("inf")) -> None:
-        """These may yet be committed, by this leader or the next, so they have not failed."""
+        """Answer the writes that are due with an unknown outcome.
+
+        They have not failed, because this leader or the next may still commit them.
+        """
+        invariant(bool(self._writes) or not self.size, "only pending writes count as uncommitted")
         for write in self._writes:
             if write.acknowledge and write.deadline <= due_by:
                 acknowledge, write.acknowledge = write.acknowledge, None

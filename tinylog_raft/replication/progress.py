@@ -4,39 +4,41 @@ from tinylog_raft.storage.position import START, Position
 
 
 class Progress:
+    """Tracks how long a follower takes to reach the leader's log end, and what it last reported."""
+
     __slots__ = (
+        "behind",
+        "behind_since",
         "compacted_to",
-        "echo",
         "first_seen",
         "incarnation",
         "keeps_up",
-        "owed",
-        "owed_since",
+        "read_round",
     )
 
     def __init__(self, now: float) -> None:
         self.incarnation = 0
         self.compacted_to = 0
-        self.echo = 0
-        self.first_seen = START
-        # A log end that the follower has yet to reach, and since when; None while it has it all.
-        self.owed: Position | None = START
-        self.owed_since = now
-        self.keeps_up = False
+        self.read_round = 0
+        self.first_seen = START  # The leader's log ended here when this incarnation first fetched.
+        # The follower has yet to reach this log end. It is None while the follower has it all.
+        self.behind: Position | None = START
+        self.behind_since = now
+        self.keeps_up = False  # It reached its last log end within a quarter of the allowed lag.
 
-    def reached(self, held: Position, end: Position, now: float, lag_s: float) -> None:
-        if self.owed is not None and held >= self.owed and held != START:
-            self.keeps_up = now - self.owed_since <= lag_s / 4
-            self.owed, self.owed_since = None, now
-        if self.owed is None and held < end:
-            self.owed, self.owed_since = end, now
+    def on_match(self, match: Position, end: Position, now: float, lag_s: float) -> None:
+        if self.behind is not None and match >= self.behind and match != START:
+            self.keeps_up = now - self.behind_since <= lag_s / 4
+            self.behind, self.behind_since = None, now
+        if self.behind is None and match < end:
+            self.behind, self.behind_since = end, now
 
     def is_late(self, now: float, lag_s: float) -> bool:
-        return self.owed is not None and now - self.owed_since > lag_s
+        return self.behind is not None and now - self.behind_since > lag_s
 
 
 class Learner(Progress):
-    """A follower with a backlog to copy, which `throttle` and `read_ahead` pace."""
+    """Tracks a new replica that has a backlog to copy. `throttle` and `read_ahead` pace it."""
 
     __slots__ = (
         "backlog_bytes",
@@ -45,13 +47,17 @@ class Learner(Progress):
         "free_bytes",
         "has_turn",
         "is_awaiting_disk",
-        "is_resting",
+        "is_paused",
     )
 
     def __init__(self, now: float) -> None:
         super().__init__(now)
-        self.free_bytes = 0
-        self.cost_per_byte = 64.0  # Of its last read; until then, that of the smallest batches.
-        self.cached = ("", 0, 0)  # A file, and a range in it.
-        self.has_turn = self.is_awaiting_disk = self.is_resting = False
-        self.backlog_bytes = 0  # At least this much was left after its last read.
+        self.free_bytes = 0  # Each append adds its cost, because only the backlog is throttled.
+        # This is from the last read. Until there is one, it assumes the smallest batches.
+        self.cost_per_byte = 64.0
+        self.cached = ("", 0, 0)  # This range of this file was last read ahead.
+        self.backlog_bytes = 0  # At least this much was left after the last read.
+        # These three are independent of each other.
+        self.has_turn = False  # The throttle allows it one piece, whatever the allowance.
+        self.is_paused = False  # It has caught up, and new writes are being collected for it.
+        self.is_awaiting_disk = False  # A read ahead is running.

@@ -1,4 +1,4 @@
-"""Bringing a learner's backlog into the page cache, in the background.
+"""Brings a learner's backlog into the page cache, in the background.
 
 Old records are seldom in memory, and every write on the node would wait while the disk found them.
 """
@@ -12,13 +12,13 @@ from tinylog_raft.replication.throttle import PIECE_BYTES
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import Position
 
-_READS_AHEAD = 8  # So that a learner which has to overtake a fast producer seldom waits.
+_READS_AHEAD = 8  # A learner that has to overtake a fast producer then seldom waits.
 
 
 def is_ready(
-    effects: ReplicationHost,
+    host: ReplicationHost,
     log: Log,
-    wanted: Position,
+    position: Position,
     max_bytes: int,
     learner: Learner,
     on_ready: Callable[[], None],
@@ -26,7 +26,7 @@ def is_ready(
     """Whether the read would find its bytes in memory. If not, `on_ready` is called later."""
     if learner.is_awaiting_disk:
         return False
-    segment, at, _ = log.locate(wanted)
+    segment, at, _ = log.locate(position)
     size = max(max_bytes, PIECE_BYTES)
     newest = log.segments[-1]
     learner.backlog_bytes = segment.size - at + (0 if segment is newest else newest.size)
@@ -41,5 +41,5 @@ def is_ready(
         on_ready()
 
     learner.is_awaiting_disk = True
-    effects.in_background(partial(log.disk.cache, segment.path, at, size), done)
+    host.in_background(partial(log.disk.cache, segment.path, at, size), done)
     return False

@@ -1,7 +1,7 @@
-"""How a leader learns that it still leads, with no clock and no write.
+"""How a leader confirms that it still leads, with no clock and no write. This is Raft's read index.
 
-It raises a counter, and its followers repeat it. If enough of them to commit do so, none of those
-had accepted a newer leader when the question was asked.
+The leader begins a numbered round, and its followers repeat the number in their next fetch. If
+enough replicas to commit do so, none of them had accepted a newer leader when the round began.
 """
 
 from collections import deque
@@ -13,26 +13,25 @@ Confirmed = Callable[[UnavailableError | None], None]
 
 
 class ReadIndex:
-    __slots__ = ("_waiting", "counter")
+    """Keeps each caller waiting until its round, or a later one, is confirmed."""
+
+    __slots__ = ("round", "waiting")
 
     def __init__(self) -> None:
-        self.counter = 0
-        self._waiting: deque[tuple[int, float, Confirmed]] = deque()
+        self.round = 0  # It only rises.
+        # Each entry has a round and a deadline. The rounds are in rising order.
+        self.waiting: deque[tuple[int, float, Confirmed]] = deque()
 
-    @property
-    def is_awaited(self) -> bool:
-        return bool(self._waiting)
+    def begin_round(self, deadline: float, done: Confirmed) -> None:
+        self.round += 1
+        self.waiting.append((self.round, deadline, done))
 
-    def ask(self, deadline: float, done: Confirmed) -> None:
-        self.counter += 1
-        self._waiting.append((self.counter, deadline, done))
+    def on_confirmed(self, confirmed_round: int) -> None:
+        while self.waiting and self.waiting[0][0] <= confirmed_round:
+            self.waiting.popleft()[2](None)
 
-    def on_repeated(self, counter: int) -> None:
-        while self._waiting and self._waiting[0][0] <= counter:
-            self._waiting.popleft()[2](None)
-
-    def give_up(self, error: UnavailableError, due_by: float = float("inf")) -> None:
-        overdue = [done for _, deadline, done in self._waiting if deadline <= due_by]
-        self._waiting = deque(waiter for waiter in self._waiting if waiter[1] > due_by)
+    def abandon(self, error: UnavailableError, due_by: float = float("inf")) -> None:
+        overdue = [done for _, deadline, done in self.waiting if deadline <= due_by]
+        self.waiting = deque(waiter for waiter in self.waiting if waiter[1] > due_by)
         for done in overdue:
             done(error)

@@ -1,4 +1,4 @@
-"""Finding damage before a reader does, and mending it from other replicas."""
+"""Finds damage before a reader does, and repairs it from other replicas."""
 
 import logging
 
@@ -15,21 +15,28 @@ from tinylog_raft.storage.segment import Hole
 
 logger = logging.getLogger(__name__)
 
-SCRUB_BYTES_PER_TICK = 48 << 10  # About 1 MB a second, or 80 GB a day.
-_SCRUB_STEP_BYTES = 4096  # Small, since a write that arrives meanwhile has to wait.
+SCRUB_BYTES_PER_TICK = 48 << 10  # That is about 1 MB a second, or 80 GB a day.
+_SCRUB_STEP_BYTES = 4096  # It is small, because a write that arrives meanwhile has to wait.
 SCRUB_REST_S = 30.0
 _COPY_BYTES = 1 << 20
 _HOLES_AT_ONCE = 16
 
 
 class Repair:
+    """Scrubs the logs on this node, and fills each hole with another replica's copy.
+
+    It asks the other replicas in turn, and answers their requests for copies. It also empties the
+    holes that have expired, or that an operator has given up.
+    """
+
     def __init__(self, context: Context, replicas: Replicas) -> None:
         self._context = context
         self._replicas = replicas
         self._logs = replicas.store.logs
         self._turn = 0
         self._announced: set[tuple[int, Position]] = set()
-        self._to_scrub: list[tuple[int, Position]] = []  # Each log, and its end when listed.
+        # This round has yet to scrub these logs, each up to where it ended when the round began.
+        self._to_scrub: list[tuple[int, Position]] = []
         self._scrubbed_to = START
         self._scrub_allowance = 0
         self._scrub_resumes_at = context.now
@@ -68,7 +75,8 @@ class Repair:
                     self._announced.add((partition_id, hole.start))
                     logger.error("%s: %s", partition.name, damage.describe(hole))
                 if hole.start.offset < partition.log_start:
-                    # Expired, so no peer need still have it, and no reader can miss it.
+                    # These records have expired, so no peer need have them, and no reader misses
+                    # them.
                     end = min(hole.end.offset, partition.log_start)
                     filler = memoryview(gap(hole.start.offset, end, hole.start.epoch))
                     self.on_message(self._context.me, Copy(partition_id, hole.start, filler))
@@ -88,20 +96,20 @@ class Repair:
             else:
                 self._fill(sender, log, message)
         except OSError as error:
-            if error.errno not in DISK_FULL:  # That one is tried again.
+            if error.errno not in DISK_FULL:  # After a full disk, the repair is tried again.
                 self._replicas.fail(message.partition_id, error)
 
-    def _send_copy(self, to: NodeId, log: Log, wanted: WantCopy) -> None:
-        # Whatever its role: an epoch and an offset name the same batch on every replica.
-        start = wanted.start
+    def _send_copy(self, to: NodeId, log: Log, request: WantCopy) -> None:
+        # A replica in any role may answer, because a position names the same batch on all of them.
+        start = request.start
         if not (log.contains(start) and log.contains(Position(start.epoch, start.offset + 1))):
             return
         try:
             run = log.read_from(start, _COPY_BYTES)
         except UnreadableError:
             return
-        size = sum(h.size for h in run.headers if h.base_offset < wanted.end_offset)
-        self._context.effects.send(to, Copy(wanted.partition_id, start, run.data[:size]))
+        size = sum(h.size for h in run.headers if h.base_offset < request.end_offset)
+        self._context.effects.send(to, Copy(request.partition_id, start, run.data[:size]))
 
     def _fill(self, sender: NodeId, log: Log, message: Copy | GiveUp) -> None:
         key, start = message.partition_id, message.start
@@ -115,4 +123,4 @@ class Repair:
             if rest and sender != self._context.me:
                 self._ask(sender, key, rest)
         self._announced.discard((key, start))
-        self._replicas.offer(key)
+        self._replicas.wake_fetches(key)

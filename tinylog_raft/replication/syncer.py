@@ -1,6 +1,4 @@
-"""Runs each log's syncs in the background, one at a time, so writes that arrive meanwhile share
-the next.
-"""
+"""Syncs the logs in the background."""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,12 +8,18 @@ from tinylog_raft.storage.durability import Sync
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.store import LogStore
 
-# Bounds what a start after a crash has to read. The kernel has written most of it by then.
+# Checkpoints bound what a start after a crash has to read. After this long, the kernel has written
+# most of the bytes anyway.
 CHECKPOINT_S = 60.0
 _CHECKPOINTS_AT_ONCE = 8
 
 
 class Syncer:
+    """Runs one sync at a time for each log, so that writes that arrive meanwhile share the next.
+
+    It also checkpoints every log that has grown, once in `CHECKPOINT_S`.
+    """
+
     def __init__(
         self,
         context: Context,
@@ -33,6 +37,7 @@ class Syncer:
         self._round_began_at = context.now
 
     def consider(self, partition_id: int) -> None:
+        """Have the next flush start a sync of this log, if one is due."""
         self._touched[partition_id] = None
 
     def flush(self) -> None:
@@ -50,7 +55,7 @@ class Syncer:
     def _finish(self, partition_id: int, log: Log, sync: Sync, error: OSError | None) -> None:
         self._running.discard(partition_id)
         if self._store.logs.get(partition_id) is not log:
-            self.consider(partition_id)  # It may have been moved away, and back.
+            self.consider(partition_id)  # The replica may have moved away, and back.
             return
         if error is None:
             log.durability.finish(sync)

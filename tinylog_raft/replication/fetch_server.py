@@ -1,0 +1,138 @@
+"""The leader's side of replication: answering the fetches of every other node."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from tinylog_raft.errors import UnreadableError
+from tinylog_raft.metadata.state import NodeId
+from tinylog_raft.replication import read_ahead
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.fetch_session import FetchSession
+from tinylog_raft.replication.leader import Leader
+from tinylog_raft.replication.messages import FetchPartition, PartitionData, ReplicaFetchRequest
+from tinylog_raft.replication.throttle import Throttle
+from tinylog_raft.storage import retention
+from tinylog_raft.storage.log import Log
+from tinylog_raft.storage.position import Position
+from tinylog_raft.storage.segment import Run
+
+
+class FetchServer:
+    """Answers fetches from the logs that this node leads.
+
+    It keeps a `FetchSession` for each other node. The sessions decide when to respond, and this
+    class decides what to send. They share one throttle for learners, and one cache of reads.
+    """
+
+    def __init__(
+        self,
+        context: Context,
+        leaders: Mapping[int, Leader],
+        on_failed: Callable[[int, OSError], None],
+    ) -> None:
+        self.sessions: dict[NodeId, FetchSession] = {}
+        self._context = context
+        self._leaders = leaders
+        self._on_failed = on_failed
+        self._throttle = Throttle(context, self.wake)
+        # This is empty between flushes, so no read in it can be out of date.
+        self._reads: dict[tuple[Log, Position], Run] = {}
+
+    def add_node(self, node: NodeId) -> None:
+        answer = partial(self._answer, node)
+        self.sessions[node] = FetchSession(self._context, node, answer, self._high_watermark_update)
+
+    def remove_node(self, node: NodeId) -> None:
+        del self.sessions[node]
+
+    def on_request(self, node: NodeId, request: ReplicaFetchRequest) -> None:
+        if self.sessions[node].accept(request):
+            for fetch in request.partitions:
+                leader = self._leaders.get(fetch.partition_id)
+                if leader and leader.epoch == fetch.epoch:
+                    leader.on_fetch(node, request.session[0], fetch)
+
+    def wake(self, partition_id: int) -> None:
+        """Have the next flush try to answer every fetch of this partition."""
+        for session in self.sessions.values():
+            session.wake(partition_id)
+
+    def forget(self, partition_id: int) -> None:
+        for session in self.sessions.values():
+            session.forget(partition_id)
+
+    def active_nodes(self) -> set[NodeId]:
+        return {node for node, session in self.sessions.items() if session.is_active}
+
+    def tick(self) -> None:
+        for session in self.sessions.values():
+            session.tick()
+
+    def flush(self) -> None:
+        for session in self.sessions.values():
+            if session.woken:
+                session.flush()
+        if self._reads:
+            self._reads.clear()
+
+    def _answer(self, node: NodeId, fetch: FetchPartition, max_bytes: int) -> PartitionData | None:
+        """Return what to send for one fetch position, or None to leave the fetch waiting."""
+        partition_id, position = fetch.partition_id, fetch.fetch_position
+        leader = self._leaders.get(partition_id)
+        if leader is None or leader.epoch != fetch.epoch or position is None:
+            return None
+        log = leader.log
+        if position == log.end and fetch.read_round >= leader.read_index.round:
+            return None
+        if learner := leader.state.learners.get(node):
+            max_bytes = min(max_bytes, self._throttle.budget(partition_id, learner))
+            if not max_bytes:
+                return None
+        data = _without_records(leader)
+        data.after, data.read_round = position, leader.read_index.round
+        batch_count, end = 1, log.end
+        try:
+            if leader.newest and leader.newest[0] == position:
+                data.batches = leader.newest[1]
+            elif log.contains(position):
+                if learner:
+                    host, wake = self._context.effects, partial(self.wake, partition_id)
+                    if not read_ahead.is_ready(host, log, position, max_bytes, learner, wake):
+                        return None
+                run = self._read(log, position, max_bytes)
+                data.batches, batch_count, end = run.data, len(run.headers), run.end
+            elif position < log.start:
+                data.snapshot = retention.base_of(log, log.segments[0])
+            else:
+                data.diverged = log.epoch_end(position.epoch)
+        except UnreadableError:
+            return None  # The fetch waits until the hole is repaired.
+        except OSError as error:
+            self._on_failed(partition_id, error)
+            return None
+        if learner:
+            self._throttle.spend(learner, len(data.batches), batch_count)
+            if learner.keeps_up and end == log.end:
+                self._throttle.pause(partition_id, learner, end)
+        return data
+
+    def _read(self, log: Log, position: Position, max_bytes: int) -> Run:
+        """Read once in each flush, because followers that keep up all want the same bytes."""
+        key = log, position
+        if (run := self._reads.get(key)) is None:
+            run = self._reads[key] = log.read_from(position, max_bytes)
+        return run
+
+    def _high_watermark_update(self, fetch: FetchPartition) -> PartitionData | None:
+        leader = self._leaders.get(fetch.partition_id)
+        return _without_records(leader) if leader and leader.epoch == fetch.epoch else None
+
+
+def _without_records(leader: Leader) -> PartitionData:
+    log = leader.log
+    return PartitionData(
+        leader.partition.id,
+        leader.epoch,
+        log.high_watermark,
+        tombstones_before=log.tombstones_before,
+    )

@@ -1,0 +1,74 @@
+"""How a leader shrinks and expands its partition's ISR."""
+
+from typing import NamedTuple
+
+from tinylog_raft.metadata.commands import ChangeIsr
+from tinylog_raft.metadata.state import NodeId
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.leader_state import LeaderState
+from tinylog_raft.storage.position import START
+
+
+class _PendingChange(NamedTuple):
+    """A proposed ISR. It may still apply for as long as the partition is at `version`."""
+
+    version: int
+    joiners: frozenset[NodeId]
+
+
+class IsrTracker:
+    """Decides which replicas belong in the ISR, and proposes each change to the metadata log.
+
+    The ISR itself changes only when a proposal is applied. One proposal is pending at a time.
+    """
+
+    def __init__(self, context: Context, state: LeaderState) -> None:
+        # These are the ISR's members, less those that should leave it. They decide whether writes
+        # are accepted, and never what is committed.
+        self.in_sync: set[NodeId] = set()
+        # These replicas are not in the ISR yet, but the commit rule may wait for them. They include
+        # every joiner of the pending change, which may apply before the leader hears of it.
+        self.joining: set[NodeId] = set()
+        self._context = context
+        self._state = state
+        self._pending: _PendingChange | None = None
+
+    def enter_epoch(self) -> None:
+        self.joining = set()
+
+    def reconcile(self) -> None:
+        partition, responsive = self._state.partition, self._state.responsive()
+        if self._pending and partition.version > self._pending.version:
+            self._pending = None  # It was applied or refused, and no copy of it can apply now.
+        self.in_sync = in_sync = responsive.intersection(partition.isr)
+        joiners, awaited = self._find_joiners(responsive.difference(in_sync, self._state.learners))
+        if self._pending is None and (joiners or len(in_sync) < len(partition.isr)):
+            self._propose(joiners)
+        self.joining = awaited | self._pending.joiners if self._pending else awaited
+
+    def _find_joiners(self, candidates: set[NodeId]) -> tuple[set[NodeId], set[NodeId]]:
+        """Return the candidates that may join now, and those that commits should wait for."""
+        state = self._state
+        joiners, awaited = set(), set()
+        for node in candidates:
+            progress, match = state.followers[node], state.matches[node]
+            if match == START:
+                continue
+            if not self._context.machine.state.is_current(node, progress.incarnation):
+                continue
+            if match >= state.rule.must_hold_to_join(
+                state.partition, node, state.log.high_watermark, progress.first_seen
+            ):
+                joiners.add(node)
+            elif progress.keeps_up:
+                # Under steady writes a distant follower is always a little behind, so it can join
+                # only if commits wait for it.
+                awaited.add(node)
+        return joiners, awaited
+
+    def _propose(self, joiners: set[NodeId]) -> None:
+        partition, followers = self._state.partition, self._state.followers
+        self._pending = _PendingChange(partition.version, frozenset(joiners))
+        isr = partition.among_replicas(self.in_sync | joiners)
+        incarnations = tuple((node, followers[node].incarnation) for node in sorted(joiners))
+        self._context.requests.add(ChangeIsr(partition.id, partition.version, isr, incarnations))
