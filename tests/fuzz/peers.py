@@ -116,8 +116,8 @@ def _parse_payload(message):
         sealed = rows._checksum(rows.SNAPSHOT_KEY, payload) + payload
         rows.unseal(rows.SNAPSHOT_KEY, sealed, rows.SnapshotRow)
     elif isinstance(message, ReplicaFetchResponse):
-        for chunk in message.chunks:
-            sound_run(chunk.batches, chunk.after or START)
+        for answer in message.partitions:
+            sound_run(answer.batches, answer.after or START)
     elif isinstance(message, Copy):
         sound_run(message.batches, message.start)
 

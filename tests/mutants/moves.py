@@ -78,7 +78,7 @@ MUTANTS = [
         "a learner syncs",
         [Edit(Replicas._take_role, {" or context.me in partition.learners": ""})],
         scenarios.test_records_that_were_on_disk_are_on_disk_after_a_move,
-        "the log is as the story says",
+        "the log is as the scenario says",
         ("isr",),
     ),
     Mutant(

@@ -134,7 +134,7 @@ class Stage(Simulation):
         self.settle()
         for node in self.replicas():
             found = self.values(node)
-            require(found == list(values), "the log is as the story says", node, found)
+            require(found == list(values), "the log is as the scenario says", node, found)
 
     # The network.
 
@@ -147,7 +147,7 @@ class Stage(Simulation):
         """Replies arrive again; with `up_to`, only those with no batches from there on."""
 
         def goes_too_far(reply):
-            return any(chunk.batches and chunk.after >= up_to for chunk in reply.chunks)
+            return any(data.batches and data.after >= up_to for data in reply.partitions)
 
         for node in followers:
             barrier = up_to and self.network.block(None, [node], ReplicaFetchResponse, goes_too_far)

@@ -194,7 +194,7 @@ def test_a_backlog_goes_at_the_rate_and_not_in_bursts(seed):
     wait_for_replicas(sim, a, b, d)
     span_s, sent_in_span = 0.02, Counter()
     for at, reply in replies:
-        if size := sum(len(chunk.batches) for chunk in reply.chunks if len(chunk.batches) > 1000):
+        if size := sum(len(data.batches) for data in reply.partitions if len(data.batches) > 1000):
             sent_in_span[int(at / span_s)] += size
     assert max(sent_in_span.values()) <= rate * span_s + PIECE_BYTES
     assert 0.9 < (max(sent_in_span) - min(sent_in_span)) * span_s / (backlog / rate) < 1.2

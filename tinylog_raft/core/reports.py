@@ -45,9 +45,9 @@ def matches(own: Replicas | None, wanted: list[int]) -> dict[int, dict[NodeId, i
 def troubles(state: ClusterState, own: Replicas) -> list[str]:
     """Lines for `status`."""
     lines = []
-    if own.without_room or (
+    if own.without_disk_space or (
         any(leader.disk_is_full for leader in own.leaders.values())
-        or any(follower.lacks_room for follower in own.followers.values())
+        or any(follower.lacks_disk_space for follower in own.followers.values())
     ):
         lines.append("its disk is full; free some space or delete a topic")
     for key, reason in islice(own.store.failed.items(), _TROUBLES_MAX):

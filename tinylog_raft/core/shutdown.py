@@ -4,8 +4,8 @@ from tinylog_raft.core.metadata_log import MetadataLog
 from tinylog_raft.metadata.commands import Stop
 from tinylog_raft.metadata.state import NodeState
 from tinylog_raft.replication.context import Context
-from tinylog_raft.replication.leader import DRAIN_S
 from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.replication.timers import DRAIN_S
 
 _LIMIT_S = 4.0
 

@@ -119,7 +119,7 @@ class ReplicaFetcher:
         self._next_response += 1
         self._waiting_since = None
         self._timeout_s = RESPONSE_TIMEOUT_S
-        for data in response.chunks:
+        for data in response.partitions:
             follower = self._followers.get(data.partition_id)
             if follower is None or follower.epoch != data.epoch:
                 continue  # The leader that sent it has since been fenced.

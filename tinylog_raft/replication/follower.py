@@ -45,7 +45,7 @@ class Follower:
         return not self.is_fetching or self._reported != (self.match, self.log.compacted_to)
 
     @property
-    def lacks_room(self) -> bool:
+    def lacks_disk_space(self) -> bool:
         """Whether a write has found the disk full, and none has succeeded since."""
         return self._disk is not _WRITABLE
 

@@ -25,7 +25,6 @@ from tinylog_raft.replication.pending import Acknowledge, PendingWrites
 from tinylog_raft.replication.read_index import Confirmed, ReadIndex
 from tinylog_raft.replication.reassignment import LEARNER_LAG_S, Reassignment
 from tinylog_raft.replication.refusal import Cause, Refusal
-from tinylog_raft.replication.timers import DRAIN_S as DRAIN_S
 from tinylog_raft.replication.transfer import LeadershipTransfer, TransferState
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import START, Position

@@ -57,7 +57,7 @@ class ReplicaFetchResponse(Message, tag="Fetched"):
 
     session: tuple[int, int]
     number: int  # It counts the responses of this session, from 0.
-    chunks: list[PartitionData]
+    partitions: list[PartitionData]
 
 
 class SessionLost(Message, tag="SessionLost"):

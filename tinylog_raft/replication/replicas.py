@@ -45,7 +45,8 @@ class Replicas:
         self.leaders: dict[int, Leader] = {}
         self.followers: dict[int, Follower] = {}
         self.fenced: dict[int, int] = {}  # It gives the epoch of each partition that has no leader.
-        self.without_room: set[int] = set()  # The disk was too full to open or reset these logs.
+        # The disk was too full to open or reset these logs.
+        self.without_disk_space: set[int] = set()
         self.has_new_log_ends = False
         self.syncer = Syncer(context, store, self._on_synced, self.fail)
         self._context = context
@@ -90,9 +91,9 @@ class Replicas:
             if context.me in partition.learners:
                 self._begin_learning(partition, log)
         except StorageError:
-            self.without_room.add(partition.id)
+            self.without_disk_space.add(partition.id)
             return
-        self.without_room.discard(partition.id)
+        self.without_disk_space.discard(partition.id)
         settings = context.machine.state.topics[partition.topic].settings
         log.segment_bytes = settings.segment_bytes
         copies_to_be = len(partition.target or partition.replicas)
@@ -160,7 +161,7 @@ class Replicas:
 
     def _delete(self, partition_id: int) -> None:
         self._leave_role(partition_id)
-        self.without_room.discard(partition_id)
+        self.without_disk_space.discard(partition_id)
         self._learning.pop(partition_id, None)
         self._server.forget(partition_id)
         if self.store.has(partition_id):
@@ -256,12 +257,12 @@ class Replicas:
                 follower.retry_full_disk()
                 self._fetchers[follower.leader].report(follower)
         damaged = [key for key, log in self.store.logs.items() if log.damaged]
-        for partition_id in (*damaged, *self.store.failed, *sorted(self.without_room)):
+        for partition_id in (*damaged, *self.store.failed, *sorted(self.without_disk_space)):
             partition = partitions.get(partition_id)
             # A leader that was elected by force is already the best replica that there is.
             if partition and not (partition_id in self.leaders and partition.is_led_by_force):
                 self._report_suspect(partition)
-        self.update(sorted(self.without_room))
+        self.update(sorted(self.without_disk_space))
         self.syncer.checkpoint_some()
 
     def flush(self) -> None:
