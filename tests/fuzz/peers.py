@@ -27,7 +27,7 @@ from tinylog_raft.replication.messages import (
     WantCopy,
 )
 from tinylog_raft.storage.position import START
-from tinylog_raft.storage.segment import sound_run
+from tinylog_raft.storage.segment import valid_run
 
 GREETING, ADMITTED, GUARDED, UNFRAMED = STATES = range(4)
 HELLO = Hello(PROTOCOL, "records", 2, "node2:9092", "simulated", "identity2", "identity1")
@@ -117,9 +117,9 @@ def _parse_payload(message):
         rows.unseal(rows.SNAPSHOT_KEY, sealed, rows.SnapshotRow)
     elif isinstance(message, ReplicaFetchResponse):
         for answer in message.partitions:
-            sound_run(answer.batches, answer.after or START)
+            valid_run(answer.batches, answer.after or START)
     elif isinstance(message, Copy):
-        sound_run(message.batches, message.start)
+        valid_run(message.batches, message.start)
 
 
 def _feed(link, stream, read_bytes):

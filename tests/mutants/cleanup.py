@@ -12,7 +12,7 @@ from tinylog_raft.storage import compaction, retention
 MUTANTS = [
     Mutant(
         "producer state outlives retention",
-        [Edit(retention.base_of, {"log.producers.before(first.start.offset)": "{}"})],
+        [Edit(retention.snapshot_before, {"log.producers.before(first.start.offset)": "{}"})],
         scenarios.test_a_producer_is_remembered_after_retention_has_taken_its_records,
         "each sequence is stored once",
         ("isr",),

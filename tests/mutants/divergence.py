@@ -123,7 +123,7 @@ MUTANTS = [
         [
             Edit(
                 Controller._elect,
-                {"len(standings) == awaited": ("2 * len(standings) > len(partition.replicas)")},
+                {"len(reports) == awaited": ("2 * len(reports) > len(partition.replicas)")},
             )
         ],
         outages.test_after_power_fails_everywhere_the_longest_log_is_awaited,
@@ -132,13 +132,13 @@ MUTANTS = [
     ),
     Mutant(
         "only positions taken after the present fence are compared",
-        [Edit(Controller.on_log_end, {"election.epoch == standing.epoch": "True"})],
+        [Edit(Controller.on_log_end, {"election.epoch == report.epoch": "True"})],
         outages.test_positions_from_before_the_fence_are_not_compared,
         "nothing is lost while a copy exists",
     ),
     Mutant(
         "an unclean election is the topic's choice",
-        [Edit(Controller._elect, {"impatient and waited": "waited"})],
+        [Edit(Controller._elect, {"allows_unclean and waited": "waited"})],
         outages.test_a_stale_replica_is_not_elected_by_default,
         "nothing is lost while a copy exists",
         ("isr",),

@@ -75,7 +75,7 @@ class Stage(Simulation):
     def wait_for_copy(self, follower):
         def has_all():
             log = self.log(follower)
-            return log and log.durability.held == self.log(self.leader()).end
+            return log and log.durability.acknowledgeable_end == self.log(self.leader()).end
 
         self.run_until(has_all, f"{follower} to copy the leader's log")
 

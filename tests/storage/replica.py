@@ -9,7 +9,7 @@ from tinylog_raft.records.codec import Record, decode_batch, encode_batch
 from tinylog_raft.storage import damage, scrub
 from tinylog_raft.storage.log_end_page import PAGE_BYTES
 from tinylog_raft.storage.position import START
-from tinylog_raft.storage.segment import sound_run
+from tinylog_raft.storage.segment import valid_run
 from tinylog_raft.storage.store import LogStore
 
 PARTITION_ID = 7
@@ -111,12 +111,12 @@ class Replica:
 
     def copy_from(self, twin):
         while self.log.end != twin.log.end:
-            self.log.extend(*sound_run(twin.log.read_from(self.log.end, 1).data, self.log.end))
+            self.log.extend(*valid_run(twin.log.read_from(self.log.end, 1).data, self.log.end))
 
     def mend_from(self, twin, max_bytes=1 << 20):
         while self.log.holes:
             start = self.log.holes[0].start
-            assert damage.mend(self.log, start, twin.log.read_from(start, max_bytes).data)
+            assert damage.repair(self.log, start, twin.log.read_from(start, max_bytes).data)
 
     def give_up(self):
         for hole in self.log.holes:

@@ -15,7 +15,7 @@ from tinylog_raft.records.compression import COMPRESSIONS
 from tinylog_raft.storage import compaction, retention
 from tinylog_raft.storage.inspection import Finding, StoredBatch, contents
 from tinylog_raft.storage.position import Position
-from tinylog_raft.storage.segment import sound_run
+from tinylog_raft.storage.segment import valid_run
 
 
 def put(replica, *pairs, **options):
@@ -187,7 +187,7 @@ def test_a_follower_inside_a_gap_goes_on_without_truncating():
     follower = Replica()
     while follower.log.end.offset < 7:
         run = leader.log.read_from(follower.log.end, 1)
-        follower.log.extend(*sound_run(run.data, follower.log.end))
+        follower.log.extend(*valid_run(run.data, follower.log.end))
     compact(leader)
     follower.copy_from(leader)
     assert list(read_all(follower)) == [*range(7), *expected]
@@ -270,7 +270,7 @@ def test_a_producer_is_remembered_after_its_records_have_expired():
     replica, _ = numbered_log()
     retention.drop_before(replica.log, 20)
     follower = Replica()
-    retention.reset(follower.log, retention.base_of(replica.log, replica.log.segments[0]))
+    retention.reset(follower.log, retention.snapshot_before(replica.log, replica.log.segments[0]))
     for each in replica, follower:
         each.sync()
         each.lose_power(0.0)

@@ -314,9 +314,9 @@ def test_a_copy_that_does_not_fit_the_hole_changes_nothing():
     damaged = replica.files()
     right = stamped(1, 1, values[1])
     for copy in b"", right[:-1], stamped(2, 1, values[1]), stamped(1, 2, values[1]):
-        assert not damage.mend(replica.log, Position(1, 1), copy)
-    assert not damage.mend(replica.log, Position(1, 1), stamped(1, 1, b"two", b"records"))
-    assert not damage.mend(replica.log, Position(1, 0), stamped(0, 1, values[0]))
+        assert not damage.repair(replica.log, Position(1, 1), copy)
+    assert not damage.repair(replica.log, Position(1, 1), stamped(1, 1, b"two", b"records"))
+    assert not damage.repair(replica.log, Position(1, 0), stamped(0, 1, values[0]))
     assert replica.files() == damaged
 
 

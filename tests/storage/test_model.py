@@ -191,7 +191,7 @@ class LogAgainstList(RuleBasedStateMachine):
 
     @invariant()
     def acknowledge_what_is_held(self):
-        self.acknowledged = max(self.acknowledged, self.log.durability.held)
+        self.acknowledged = max(self.acknowledged, self.log.durability.acknowledgeable_end)
 
     @invariant()
     def replicas_read_every_batch(self):

@@ -151,7 +151,7 @@ def test_a_sync_planned_before_a_cut_does_not_vouch_for_what_came_after():
     replica.log.truncate(Position(1, 1))
     replica.log.begin_epoch(2)
     durability.finish(sync)
-    assert (durability.held, replica.paths(".state")) == (Position(1, 1), [])
+    assert (durability.acknowledgeable_end, replica.paths(".state")) == (Position(1, 1), [])
 
 
 @pytest.mark.parametrize("segment_bytes", [200, 1 << 20])
@@ -194,7 +194,7 @@ def test_bytes_that_a_failed_sync_dropped_are_written_again_before_they_count(st
     replica.disk.failing_syncs = 1
     with pytest.raises(OSError, match="Input/output"):
         replica.sync()
-    assert replica.log.durability.held == Position(1, 1)
+    assert replica.log.durability.acknowledgeable_end == Position(1, 1)
     replica.store.fail(PARTITION_ID, "EIO")
     if stop == "clean":
         replica.stop()
@@ -202,7 +202,7 @@ def test_bytes_that_a_failed_sync_dropped_are_written_again_before_they_count(st
         replica.lose_page()
     replica.start()
     assert replica.trusted == (stop == "crash without a page")
-    assert replica.log.durability.held == Position(1, 2)
+    assert replica.log.durability.acknowledgeable_end == Position(1, 2)
     replica.lose_power(0.0)
     replica.start()
     assert replica.values() == [b"a", b"b"]

@@ -6,7 +6,6 @@ from tinylog_raft.metadata.state import ClusterState, NodeId
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.messages import ReplicaReport
 from tinylog_raft.replication.replicas import Replicas
-from tinylog_raft.storage import damage
 from tinylog_raft.storage.position import START
 
 _TROUBLES_MAX = 20
@@ -58,7 +57,7 @@ def troubles(state: ClusterState, own: Replicas) -> list[str]:
         if log.damaged and key in state.partitions and len(lines) < _TROUBLES_MAX:
             partition = state.partitions[key]
             lines.append(
-                f"{partition.name}: {damage.describe(log.holes[0])}; if no replica can mend "
+                f"{partition.name}: {log.holes[0].describe()}; if no replica can mend "
                 f"them, see `tinylog topic recover {partition.topic}`"
             )
     return lines

@@ -30,9 +30,9 @@ class LogEndReport(msgspec.Struct, frozen=True, array_like=True):
     damaged: bool
 
 
-def longest(standings: Mapping[NodeId, LogEndReport]) -> NodeId:
+def longest(reports: Mapping[NodeId, LogEndReport]) -> NodeId:
     """Return the node whose log ends highest. Among equals, prefer one without damage."""
-    return max(standings, key=lambda node: (standings[node].end, not standings[node].damaged))
+    return max(reports, key=lambda node: (reports[node].end, not reports[node].damaged))
 
 
 class _Election:
@@ -41,7 +41,7 @@ class _Election:
     def __init__(self, epoch: int, now: float) -> None:
         self.epoch = epoch
         self.opened_at = now
-        self.standings: dict[NodeId, LogEndReport] = {}
+        self.reports: dict[NodeId, LogEndReport] = {}
 
 
 class Controller:
@@ -57,12 +57,12 @@ class Controller:
         self._elections: dict[int, _Election] = {}
         self._proposed_at: dict[Command, float] = {}
 
-    def on_log_end(self, node: NodeId, standing: LogEndReport, now: float) -> None:
-        election = self._elections.get(standing.partition_id)
-        if election is None or election.epoch < standing.epoch:
-            election = self._elections[standing.partition_id] = _Election(standing.epoch, now)
-        if election.epoch == standing.epoch:
-            election.standings[node] = standing
+    def on_log_end(self, node: NodeId, report: LogEndReport, now: float) -> None:
+        election = self._elections.get(report.partition_id)
+        if election is None or election.epoch < report.epoch:
+            election = self._elections[report.partition_id] = _Election(report.epoch, now)
+        if election.epoch == report.epoch:
+            election.reports[node] = report
 
     def decide(self, now: float) -> list[Command]:
         """Return the commands to propose now, leaving out any that were proposed lately."""
@@ -95,31 +95,31 @@ class Controller:
 
     def _elect(self, partition: Partition, election: _Election, waited: float) -> Appoint | None:
         state = self._machine.state
-        standings = {
-            node: election.standings[node]
+        reports = {
+            node: election.reports[node]
             for node in partition.replicas
-            if node in election.standings
-            and state.is_current(node, election.standings[node].incarnation)
+            if node in election.reports
+            and state.is_current(node, election.reports[node].incarnation)
         }
-        if not standings:
+        if not reports:
             return None
 
         def appoint(node: NodeId, forced_at: int | None = None) -> Appoint:
-            incarnation = standings[node].incarnation
+            incarnation = reports[node].incarnation
             return Appoint(partition.id, partition.version, node, incarnation, forced_at)
 
-        ends = {node: standing.end for node, standing in standings.items()}
+        ends = {node: report.end for node, report in reports.items()}
         proven = self._machine.rule(partition).proven(partition, ends)
         if proven:
             chosen = min(proven, key=lambda node: node == partition.shunned)
             preferred = [n for n in partition.replicas if state.is_up(n) and n != partition.shunned]
-            could_do_better = preferred and preferred[0] not in standings
+            could_do_better = preferred and preferred[0] not in reports
             return None if could_do_better and waited < _PREFERRED_WAIT_S else appoint(chosen)
         # No candidate is known to be safe. Once every replica has reported, the longest log has all
         # the records that still exist.
-        impatient = state.topics[partition.topic].settings.unclean_election
+        allows_unclean = state.topics[partition.topic].settings.unclean_election
         awaited = sum(not state.members[node].lost for node in partition.replicas)
-        if len(standings) == awaited or (impatient and waited >= _UNCLEAN_WAIT_S):
-            chosen = longest(standings)
+        if len(reports) == awaited or (allows_unclean and waited >= _UNCLEAN_WAIT_S):
+            chosen = longest(reports)
             return appoint(chosen, ends[chosen].offset)
         return None

@@ -91,7 +91,7 @@ class Cleaner:
             if log.open_for_ms > _segment_age_ms(settings):
                 log.roll()
             if settings.compacts:
-                log.durability.hurry()  # Only a saved segment is compacted.
+                log.durability.request_sync()  # Only a saved segment is compacted.
                 self._replicas.syncer.consider(partition.id)
             if settings.expires and partition.id in self._replicas.leaders:
                 self._propose_trim(partition, log, settings)

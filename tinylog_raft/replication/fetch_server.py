@@ -102,7 +102,7 @@ class FetchServer:
                 run = self._read(log, position, max_bytes)
                 data.batches, batch_count, end = run.data, len(run.headers), run.end
             elif position < log.start:
-                data.snapshot = retention.base_of(log, log.segments[0])
+                data.snapshot = retention.snapshot_before(log, log.segments[0])
             else:
                 data.diverged = log.epoch_end(position.epoch)
         except UnreadableError:

@@ -8,7 +8,7 @@ from tinylog_raft.storage import retention
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import START, Position
-from tinylog_raft.storage.segment import sound_run
+from tinylog_raft.storage.segment import valid_run
 
 
 class _Disk(Enum):
@@ -37,7 +37,7 @@ class Follower:
     @property
     def match(self) -> Position:
         """How much of this log may count toward a commit."""
-        return START if self.log.damaged else self.log.durability.held
+        return START if self.log.damaged else self.log.durability.acknowledgeable_end
 
     @property
     def should_report(self) -> bool:
@@ -86,7 +86,7 @@ class Follower:
         if data.snapshot is not None:
             retention.reset(log, data.snapshot)
         elif limit is None:
-            run = sound_run(data.batches, log.end)  # Bytes can be damaged on the way, too.
+            run = valid_run(data.batches, log.end)  # Bytes can be damaged on the way, too.
             if run.headers:
                 log.extend(*run)
         elif limit.epoch < log.start.epoch or limit.offset < log.start.offset:

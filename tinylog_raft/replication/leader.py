@@ -166,7 +166,7 @@ class Leader:
 
     def update_own_match(self) -> None:
         """Count what this replica holds, after an append or a sync."""
-        self._set_match(self._context.me, self.log.durability.held)
+        self._set_match(self._context.me, self.log.durability.acknowledgeable_end)
         if self.partition.min_isr == 1 or self.log.durability.syncing:
             self._commit()
             if self._transfer.state is _DRAINING:
@@ -278,7 +278,7 @@ class Leader:
         if self.log.end.epoch != self.epoch:
             self._append_epoch_marker()
         self._isr.reconcile()
-        self._set_match(self._context.me, self.log.durability.held)
+        self._set_match(self._context.me, self.log.durability.acknowledgeable_end)
         self._commit()
         if self.read_index.waiting:
             self._confirm_reads()

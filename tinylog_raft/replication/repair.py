@@ -73,7 +73,7 @@ class Repair:
             for hole in log.holes[:_HOLES_AT_ONCE]:
                 if (partition_id, hole.start) not in self._announced:
                     self._announced.add((partition_id, hole.start))
-                    logger.error("%s: %s", partition.name, damage.describe(hole))
+                    logger.error("%s: %s", partition.name, hole.describe())
                 if hole.start.offset < partition.log_start:
                     # These records have expired, so no peer need have them, and no reader misses
                     # them.
@@ -117,7 +117,7 @@ class Repair:
         if isinstance(message, GiveUp):
             damage.give_up(log, start, message.end_offset)
             logger.warning("%s: gave up offsets %d to %d", name, start[1], message.end_offset - 1)
-        elif damage.mend(log, start, message.batches):
+        elif damage.repair(log, start, message.batches):
             logger.info("%s: mended from offset %d with node %d's copy", name, start[1], sender)
             rest = next((hole for hole in log.holes if hole.start > start), None)
             if rest and sender != self._context.me:

@@ -101,7 +101,7 @@ class Replicas:
         one_copy_commits = 1 in (partition.min_isr, min_isr_to_be)
         syncs = settings.fsync == "always" or (settings.fsync == "auto" and one_copy_commits)
         # A learner always syncs, because the copy that it replaces has long been on disk.
-        log.durability.set_syncing(syncs or context.me in partition.learners, may_promise=syncs)
+        log.durability.set_syncing(syncs or context.me in partition.learners, may_create_flag=syncs)
         self.syncer.consider(partition.id)
         role = self.leaders.get(partition.id) or self.followers.get(partition.id)
         carries_on = isinstance(role, Leader) and role.carries_on_in(partition)

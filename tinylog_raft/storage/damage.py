@@ -9,22 +9,18 @@ from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.rewrite import Draft
-from tinylog_raft.storage.segment import Hole, Run, Segment, sound_run
+from tinylog_raft.storage.segment import Hole, Run, Segment, valid_run
 
 SET_ASIDE = ".damaged"
 
 
-def describe(hole: Hole) -> str:
-    return hole.describe()
-
-
-def mend(log: Log, start: Position, copy: Buffer) -> bool:
+def repair(log: Log, start: Position, copy: Buffer) -> bool:
     """Fill the hole at `start` with the valid batches of `copy`. Return False if none fits."""
     located = _hole_starting(log, start)
     if located is None:
         return False
     segment, hole = located
-    run = _within(hole, sound_run(memoryview(copy), start))
+    run = _within(hole, valid_run(memoryview(copy), start))
     if not run.headers:
         return False
     for header in run.headers:
@@ -52,7 +48,7 @@ def _within(hole: Hole, run: Run) -> Run:
             kept += batch
         elif not header.record_count:
             kept += gap(header.base_offset, hole.end.offset, header.epoch)
-    return sound_run(memoryview(kept), hole.start)
+    return valid_run(memoryview(kept), hole.start)
 
 
 def _overwrite(log: Log, segment: Segment, hole: Hole, run: Run) -> None:
@@ -122,7 +118,7 @@ def give_up(log: Log, start: Position, end_offset: int) -> None:
         set_aside(log, segment, hole.at, hole.end_at)
         # Pad the gap to the size of the hole, so that the segment need not be rewritten.
         size = hole.end_at - hole.at if end_offset == hole.end.offset else HEADER_BYTES
-        mend(log, start, gap(start.offset, end_offset, start.epoch, size))
+        repair(log, start, gap(start.offset, end_offset, start.epoch, size))
 
 
 def set_aside(log: Log, segment: Segment, at: int, end_at: int) -> None:

@@ -74,7 +74,7 @@ class Durability:
         self._marks = 0
 
     @property
-    def held(self) -> Position:
+    def acknowledgeable_end(self) -> Position:
         """The position up to which this replica may count toward a commit."""
         return self.synced if self.syncing else self._segments[-1].end
 
@@ -94,13 +94,13 @@ class Durability:
         self._marks += 1
         self._dirty.update(dict.fromkeys(paths, self._marks))
 
-    def set_syncing(self, syncing: bool, may_promise: bool = True) -> None:
+    def set_syncing(self, syncing: bool, may_create_flag: bool = True) -> None:
         """Set whether only synced bytes count toward a commit.
 
-        Pass `may_promise=False` if that is temporary, as for a learner. The synced flag is then not
-        created, since removing it takes an fsync on the event loop.
+        Pass `may_create_flag=False` if that is temporary, as for a learner. The synced flag is then
+        not created, since removing it takes an fsync on the event loop.
         """
-        self._may_create_flag = may_promise
+        self._may_create_flag = may_create_flag
         if syncing and not self.syncing:
             self._acknowledged_unsynced = self._segments[-1].end
         if not syncing:
@@ -132,14 +132,14 @@ class Durability:
         self.mark_dirty(segment.path)
         self._is_sync_requested |= sum(state.size for _, state in self._unsaved) > UNSAVED_BYTES_MAX
 
-    def hurry(self) -> None:
+    def request_sync(self) -> None:
         """Ask for the sealed segments to be synced, and their checkpoints saved, soon."""
         self._is_sync_requested = bool(self._unsaved)
 
     def checkpoint(self) -> None:
         """Make a checkpoint of the last segment as it is now, and ask for it to be saved soon."""
         self._describe()
-        self.hurry()
+        self.request_sync()
 
     def _describe(self) -> None:
         segment = self._segments[-1]

@@ -32,7 +32,7 @@ from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.producers import ProducerState
 from tinylog_raft.storage.search import find_hole
-from tinylog_raft.storage.segment import DELETED, SCAN_BYTES, Hole, Run, Segment, sound_run
+from tinylog_raft.storage.segment import DELETED, SCAN_BYTES, Hole, Run, Segment, valid_run
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _RECENT_PLACES_MAX = 64
@@ -293,7 +293,7 @@ class Log:
         # the rest of that gap.
         if found != position:
             rest = gap(position.offset, run.headers[0].end_offset, position.epoch)
-            return sound_run(memoryview(rest), position)
+            return valid_run(memoryview(rest), position)
         self._remember(run.end, segment, at + len(run.data))
         return run
 

@@ -95,7 +95,7 @@ class _Recovery:
         # A checkpoint still lists holes that were repaired after it was saved. Read them again.
         for hole in log.holes:
             segment, at, _ = log.locate(hole.start)
-            damage.mend(log, hole.start, segment.rest(at, hole.end_at))
+            damage.repair(log, hole.start, segment.rest(at, hole.end_at))
         if log.damaged:
             self._suspect(log.holes[0].describe())
         return Recovered(log, self.suspicion)

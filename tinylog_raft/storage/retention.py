@@ -27,7 +27,7 @@ def expired_until(log: Log, max_age_ms: int | None, max_bytes: int | None) -> in
     return min(offset, log.high_watermark.offset)
 
 
-def base_of(log: Log, first: Segment) -> LogStartSnapshot:
+def snapshot_before(log: Log, first: Segment) -> LogStartSnapshot:
     """Return the log start snapshot that the log would have if it began with `first`."""
     return LogStartSnapshot(first.start, log.producers.before(first.start.offset))
 
@@ -48,7 +48,7 @@ def drop_before(log: Log, offset: int) -> None:
     if not count:
         return
     first = log.segments[count]
-    if not _save_snapshot(log, base_of(log, first)):
+    if not _save_snapshot(log, snapshot_before(log, first)):
         # With no snapshot saved, drop only one segment. If several were removed, a power loss could
         # undo an earlier removal but not a later one, and leave a break in the log.
         count, first = 1, log.segments[1]

@@ -14,7 +14,7 @@ from crc32c import crc32c
 from tinylog_raft.records.batch import CHECKED_FROM, HEADER_BYTES, MAGIC, intact_header, read_header
 from tinylog_raft.storage.epochs import EpochMarker
 from tinylog_raft.storage.position import Position, position_after, position_before
-from tinylog_raft.storage.segment import SCAN_BYTES, Hole, Run, Segment, sound_run
+from tinylog_raft.storage.segment import SCAN_BYTES, Hole, Run, Segment, valid_run
 
 _POSSIBLE_BATCH = re.compile(rb"\x00.{15}\x02", re.DOTALL)
 _OFFSET_BYTES = 8
@@ -87,7 +87,7 @@ def _runs(data: memoryview, position: Position) -> Iterator[tuple[Resumption, Ru
             at += 1
             continue
         start = position_before(header)
-        run = sound_run(data[at : at + header.size + SCAN_BYTES], start)
+        run = valid_run(data[at : at + header.size + SCAN_BYTES], start)
         is_later = start > position and start.offset >= position.offset
         # A candidate within the bad batch's stated length may be a record's value. Accept it only
         # if the length is what was damaged.

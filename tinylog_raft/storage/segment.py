@@ -45,7 +45,7 @@ class Run(NamedTuple):
             at += header.size
 
 
-def sound_run(data: memoryview, position: Position) -> Run:
+def valid_run(data: memoryview, position: Position) -> Run:
     """Return the longest prefix of `data` that validly continues a log ending at `position`."""
     headers = []
     at = 0
@@ -82,11 +82,11 @@ class Segment:
         """Return valid batches from byte `at`: at least one, however large, unless it is bad."""
         available = (self.size if end_at is None else end_at) - at
         data = self.disk.read(self.path, at, min(max(max_bytes, HEADER_BYTES), available))
-        run = sound_run(memoryview(data), position)
+        run = valid_run(memoryview(data), position)
         if not run.headers and len(data) >= HEADER_BYTES:
             size = read_header(data).size
             if len(data) < size <= available:
-                return sound_run(memoryview(self.disk.read(self.path, at, size)), position)
+                return valid_run(memoryview(self.disk.read(self.path, at, size)), position)
         return run
 
     def rest(self, at: int, end_at: int) -> memoryview:
