@@ -59,7 +59,7 @@ def remove(
     if status["cluster_id"] is None:
         raise UnavailableError("the cluster has not formed yet; see `tinylog status`")
     if not can_change_members(status):
-        raise InvalidRequestError("the cluster runs an earlier version; upgrade every node first")
+        raise InvalidRequestError("the cluster runs an older release; finish the upgrade first")
     addresses = {member["id"]: member["address"] for member in status["nodes"]}
     if node_id not in addresses:
         raise InvalidRequestError(f"there is no node {node_id}; see `tinylog node list`")

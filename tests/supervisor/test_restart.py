@@ -5,7 +5,7 @@ from functools import partial
 import pytest
 
 from tests.supervisor.load import load
-from tests.upgrade.release import Release
+from tests.upgrade.release import RELEASES, Release
 from tinylog_raft.testing.waiting import wait_for
 
 
@@ -63,12 +63,14 @@ def test_restart_and_scale_need_a_running_cluster(tinylog, local, port):
 def test_a_cluster_that_the_release_made_is_upgraded_and_grows(
     tinylog, local, port, tmp_path, is_running
 ):
-    released = partial(Release(tmp_path / "release").python, "-m", "tinylog_cli", "cluster")
+    released = partial(
+        Release(tmp_path / "release", RELEASES[0]).python, "-m", "tinylog_cli", "cluster"
+    )
     brokers = released("up", "--dir", local.directory, "--port", str(port))
     tinylog("produce", input="old\n")
     if is_running:
         assert "`tinylog cluster restart` first" in tinylog.fails("cluster", "scale", 4)
-        assert "upgrade every node" in tinylog.fails("node", "remove", 3, "--force")
+        assert "finish the upgrade first" in tinylog.fails("node", "remove", 3, "--force")
         with load(brokers):
             tinylog("cluster", "restart")
     else:

@@ -1,7 +1,7 @@
-"""python -m tests.upgrade.make_operated_sample
+"""python -m tests.upgrade.make_operated_sample NAME COMMIT
 
 Saves a cluster in the middle of changing its members, with the files that its operator keeps beside
-it. The checkout's own code writes them.
+it. The code of that commit writes them.
 """
 
 import json
@@ -14,12 +14,12 @@ from pathlib import Path
 
 from tests.upgrade import sample
 from tests.upgrade.make_sample import CENTURY, MODES, SNAPSHOT_EVERY
+from tests.upgrade.release import Release, runs_release
 from tinylog_raft import Client
 from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.testing.cluster import Cluster
 from tinylog_raft.testing.waiting import wait_for
 
-NAME = "format-1-operated"
 PASSWORD = "a sample's password"
 QUERY = (
     "SELECT window.start AS minute, sum(cents) AS cents"
@@ -118,10 +118,10 @@ class Story:
             shutil.copytree(node.data_dir, self.out / stage / node.name)
 
 
-def main():
-    archive = sample.SAMPLES / f"{NAME}.tar.xz"
+def main(name, commit):
+    archive = sample.SAMPLES / f"{name}.tar.xz"
     if archive.exists():
-        sys.exit(f"{archive} exists, and a sample is never replaced; choose another NAME")
+        sys.exit(f"{archive} exists, and a sample is never replaced; choose another name")
     with sample.holding_addresses():
         pass  # Nothing else listens there.
     with tempfile.TemporaryDirectory() as directory:
@@ -131,7 +131,9 @@ def main():
         for node, rack in zip(cluster.nodes, "abc", strict=True):
             node.listen, node.admin = node.address, AdminClient([node.address], timeout_s=5.0)
             node.settings["rack"] = rack
-        with cluster, Client(cluster.brokers, timeout=60) as client:
+        release = Release(Path(directory, "release"), commit)
+        with release.in_use(), cluster, Client(cluster.brokers, timeout=60) as client:
+            assert all(map(runs_release, cluster.nodes))
             Story(cluster, client, out).tell()
         with tarfile.open(archive, "w:xz") as files:
             for path in sorted(out.iterdir()):
@@ -139,4 +141,6 @@ def main():
 
 
 if __name__ == "__main__":
-    main()
+    if len(sys.argv) != 3:
+        sys.exit(__doc__)
+    main(*sys.argv[1:])

@@ -1,4 +1,4 @@
-"""python -m tests.upgrade.make_sample NAME [COMMIT]
+"""python -m tests.upgrade.make_sample NAME COMMIT
 
 Takes nodes of that commit through every kind of stored state, and saves their directories with
 what they must yield. The expected records are the ones that were sent, not ones read back.
@@ -17,7 +17,7 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from tests.kafka.wire import Connection, init_producer_id
 from tests.upgrade import sample
-from tests.upgrade.release import RELEASE, Release, runs_release
+from tests.upgrade.release import Release, runs_release
 from tinylog_raft import Client
 from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.records.compression import COMPRESSIONS
@@ -303,7 +303,7 @@ def _lines(value, depth):
     return "{\n" + ",\n".join(fields) + "\n}"
 
 
-def main(name, commit=RELEASE):
+def main(name, commit):
     archive = sample.SAMPLES / f"{name}.tar.xz"
     if archive.exists():
         sys.exit(f"{archive} exists, and a sample is never replaced; choose another name")
@@ -335,6 +335,6 @@ def main(name, commit=RELEASE):
 
 
 if __name__ == "__main__":
-    if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
+    if len(sys.argv) != 3:
         sys.exit(__doc__)
     main(*sys.argv[1:])

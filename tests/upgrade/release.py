@@ -8,12 +8,12 @@ import tarfile
 from pathlib import Path
 from unittest import mock
 
-RELEASE = "2e0492e"
+RELEASES = ("2e0492e", "9f08dd3")  # The oldest comes first.
 ROOT = Path(__file__).parents[2]
 
 
 class Release:
-    def __init__(self, directory, commit=RELEASE):
+    def __init__(self, directory, commit):
         self.directory = Path(directory)
         command = ["git", "-C", ROOT, "archive", commit, "tinylog_raft", "cli", "benchmarks"]
         archive = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
@@ -36,8 +36,12 @@ class Release:
             timeout=120,
         ).stdout.strip()
 
+    def in_use(self):
+        """Within this context, each process that is started runs the release."""
+        return mock.patch.dict(os.environ, self._variables)
+
     def start(self, *nodes):
-        with mock.patch.dict(os.environ, self._variables):
+        with self.in_use():
             for node in nodes:
                 node.start()
 

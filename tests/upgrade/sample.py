@@ -49,7 +49,7 @@ def unpack(name, directory):
 
 
 def stored_metadata(data_dir):
-    """A node's snapshot row, if it has one, and the names of the kinds of entry in its log."""
+    """A node's snapshot row, if it has one, and the tags of the kinds of entry in its log."""
     store = RaftStore(data_dir / "raft")
     stored = store.load()
     store.close()
@@ -58,7 +58,11 @@ def stored_metadata(data_dir):
     inner = [command for entry in entries for command in getattr(entry, "commands", ())]
     sealed = stored.get(rows.SNAPSHOT_KEY)
     snapshot = sealed and rows.unseal(rows.SNAPSHOT_KEY, sealed, rows.SnapshotRow)
-    return snapshot, {type(each).__name__ for each in entries + inner}
+    return snapshot, set(map(tag_of, entries + inner))
+
+
+def tag_of(struct):
+    return struct.__struct_config__.tag
 
 
 def as_text(data):

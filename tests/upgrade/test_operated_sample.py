@@ -8,7 +8,7 @@ import pytest
 
 from tests.pipeline.conftest import kafka_settings, pipeline, shared_spark, spark  # noqa: F401
 from tests.upgrade import sample
-from tests.upgrade.make_operated_sample import NAME, PASSWORD, TRANSFORM, sales, values_of
+from tests.upgrade.make_operated_sample import PASSWORD, TRANSFORM, sales, values_of
 from tests.upgrade.test_samples import RELEASED_KINDS
 from tinylog_raft import Client, TinylogError
 from tinylog_raft.metadata import commands
@@ -20,9 +20,11 @@ MEMBERSHIP_KINDS = {
 }
 
 
-@pytest.fixture
-def saved(tmp_path):
-    sample.unpack(NAME, tmp_path / "sample")
+@pytest.fixture(
+    params=["format-1-operated-9f08dd3", pytest.param("format-1-operated", marks=pytest.mark.long)]
+)
+def saved(request, tmp_path):
+    sample.unpack(request.param, tmp_path / "sample")
     return tmp_path / "sample"
 
 
@@ -57,7 +59,7 @@ def check_contents(client):
 def test_every_kind_of_entry_is_in_a_sample(saved):
     _, kinds = sample.stored_metadata(saved / "logged" / "node2")
     assert kinds >= MEMBERSHIP_KINDS
-    known = {kind.__name__ for kind in get_args(commands.Entry | commands.Command)}
+    known = {sample.tag_of(kind) for kind in get_args(commands.Entry | commands.Command)}
     assert known == RELEASED_KINDS | MEMBERSHIP_KINDS
     snapshot, kinds = sample.stored_metadata(saved / "snapshotted" / "node2")
     assert snapshot.index > 1

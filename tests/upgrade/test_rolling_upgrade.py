@@ -3,16 +3,17 @@
 import pytest
 
 from tests.cluster.clients import Writer, topic_per_mode
-from tests.upgrade.release import Release, runs_release
+from tests.upgrade.release import RELEASES, Release, runs_release
 from tinylog_raft import Client
 from tinylog_raft.records.codec import COMPILED
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("end", ["stop", "kill"])
-def test_a_rolling_upgrade_loses_and_repeats_nothing(make_cluster, kcat, tmp_path, end):
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_rolling_upgrade_loses_and_repeats_nothing(make_cluster, kcat, tmp_path, release, end):
     cluster = make_cluster(start=False)
-    Release(tmp_path / "release").start(*cluster.nodes)
+    Release(tmp_path / "release", release).start(*cluster.nodes)
     cluster.wait_healthy()
     topics = topic_per_mode(cluster, partitions=3)
     with Client(cluster.brokers, timeout=60) as client, Writer(cluster, topics, 3) as writer:
@@ -33,4 +34,49 @@ def test_a_rolling_upgrade_loses_and_repeats_nothing(make_cluster, kcat, tmp_pat
                 with Client(other.address, timeout=60) as through:
                     through.append(f"after-{step}", b"mixed")
             assert len(client.read(f"after-{step}")) == len(cluster.nodes)
+    writer.check(kcat)
+
+
+def partly_upgraded(make_cluster, tmp_path, release):
+    """Three nodes of a release, of which the first has been upgraded."""
+    cluster = make_cluster(start=False)
+    Release(tmp_path / "release", release).start(*cluster.nodes)
+    cluster.wait_healthy()
+    topics = topic_per_mode(cluster)
+    cluster.nodes[0].restart()
+    cluster.wait_healthy()
+    return cluster, topics
+
+
+@pytest.mark.long
+def test_a_command_that_an_older_node_cannot_read_is_refused_at_once(
+    make_cluster, tinylog, tmp_path
+):
+    cluster, _ = partly_upgraded(make_cluster, tmp_path, "2e0492e")
+    upgraded, *older = cluster.nodes
+    alter = "topic", "alter", "isr", "-r", 2, "-b", upgraded.address
+    # A client that kept retrying would outlast the test's own time limit.
+    patient = "--timeout", 3600
+    for command in alter, ("node", "remove", 3, "--force", "-b", upgraded.address):
+        refused = tinylog(*command, *patient, check=False)
+        assert refused.returncode == 1
+        assert "finish the upgrade first" in refused.stderr
+    refused = tinylog("node", "remove", 3, "--force", "-b", older[0].address, check=False)
+    assert "finish the upgrade first" in refused.stderr
+    for node in older:
+        node.restart()
+        cluster.wait_healthy()
+    tinylog(*alter)
+
+
+@pytest.mark.long
+def test_replicas_move_while_nodes_of_the_last_release_still_run(make_cluster, kcat, tmp_path):
+    cluster, topics = partly_upgraded(make_cluster, tmp_path, RELEASES[-1])
+    with Writer(cluster, topics, 1) as writer:
+        for replicas in 2, 3:
+            for topic in topics:
+                cluster.nodes[0].admin.alter_topic(topic, {"replicas": replicas})
+            cluster.wait_settled()
+            assert [len(cluster.partition(topic)["replicas"]) for topic in topics] == [replicas] * 2
+            writer.wait_for_progress()
     writer.check(kcat)

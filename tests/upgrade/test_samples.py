@@ -46,7 +46,7 @@ def test_the_first_sample_has_every_kind_of_state_and_each_is_understood(tmp_pat
     snapshot, kinds = sample.stored_metadata(node)
     assert snapshot.index > 1
     assert kinds == RELEASED_KINDS
-    assert {kind.__name__ for kind in get_args(commands.Entry | commands.Command)} >= RELEASED_KINDS
+    assert set(map(sample.tag_of, get_args(commands.Entry | commands.Command))) >= RELEASED_KINDS
 
     marks = [(tmp_path / f"node{n}/stopped").exists() for n in (1, 2, 3)]
     assert marks == [True, True, False]

@@ -6,7 +6,7 @@ import click
 import pytest
 
 from tests.upgrade import describe, surface
-from tests.upgrade.release import Release
+from tests.upgrade.release import RELEASES, Release
 
 
 @pytest.fixture(scope="module")
@@ -15,7 +15,7 @@ def today():
 
 
 def test_all_that_was_released_is_still_there(today):
-    assert surface.releases()
+    assert set(surface.releases()) == {f"release-{commit}" for commit in RELEASES}
     assert surface.broken_promises(today) == []
 
 
