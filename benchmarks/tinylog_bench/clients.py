@@ -1,4 +1,4 @@
-"""The Python client beside confluent-kafka on one cluster, and what idle long polls cost."""
+"""Compares the Python client with confluent-kafka, and measures the CPU of idle long polls."""
 
 import asyncio
 import resource
@@ -21,7 +21,8 @@ TIMEOUT_S = 30.0
 
 
 class Plan(msgspec.Struct, frozen=True):
-    loads: tuple[tuple[int, int], ...] = ((100, 400_000), (1000, 80_000))  # Bytes, and records.
+    # Each load is a record size in bytes and a number of records.
+    loads: tuple[tuple[int, int], ...] = ((100, 400_000), (1000, 80_000))
     rounds: int = 3
     polls: int = 1000
     idle_s: float = 5.0
@@ -32,7 +33,7 @@ QUICK = Plan(loads=((100, 20_000),), rounds=1, polls=30, idle_s=0.2)
 
 
 class Comparison(msgspec.Struct, frozen=True):
-    """Medians over the rounds."""
+    """Both clients' rates for one method. Each figure is the median of the rounds."""
 
     method: str
     record_bytes: int
@@ -42,7 +43,7 @@ class Comparison(msgspec.Struct, frozen=True):
 
 
 class Idling(msgspec.Struct, frozen=True):
-    """In cores, for all nodes together. Two thirds of the polls are forwarded."""
+    """The cores that all nodes use together. Two thirds of the polls are forwarded."""
 
     polls: int
     cpu_without: float
@@ -78,7 +79,10 @@ def _compare(cluster: Cluster, size: int, count: int, rounds: int) -> list[Compa
 
 
 def _time_client(cluster: Cluster, topic: str, values: list[bytes]) -> tuple[float, float]:
-    """Like the next, it first writes and reads one record, so that connecting is not timed."""
+    """Time our client.
+
+    Like `_time_confluent`, it first writes and reads one record, so that connecting is not timed.
+    """
     cluster.create_topic(topic)
     with Client(cluster.brokers) as log:
         log.append(topic, b"")
@@ -95,7 +99,7 @@ def _time_confluent(cluster: Cluster, topic: str, values: list[bytes]) -> tuple[
     producer = Producer(
         common | {"enable.idempotence": True, "queue.buffering.max.messages": len(values)}
     )
-    # By default it stops fetching for a second whenever its queue is full.
+    # By default, librdkafka stops fetching for a second whenever its queue is full.
     tuning = {"fetch.queue.backoff.ms": 1, "fetch.wait.max.ms": 10, "check.crcs": True}
     consumer = Consumer(common | tuning | {"group.id": topic, "enable.auto.commit": False})
 
@@ -114,7 +118,7 @@ def _time_confluent(cluster: Cluster, topic: str, values: list[bytes]) -> tuple[
         producer.produce(topic, b"")
         producer.flush(TIMEOUT_S)
         writing = _rate(len(values), produce)
-        # Its clock starts at the first record, by when it has fetched a little ahead.
+        # The timing starts at the first record. By then the consumer has fetched a little ahead.
         consumer.assign([TopicPartition(topic, 0, OFFSET_BEGINNING)])
         consume(1)
         reading = _rate(len(values), lambda: consume(len(values)))
@@ -133,7 +137,7 @@ def _rate(count: int, work: Callable[[], int]) -> float:
 
 async def _idle(cluster: Cluster, plan: Plan) -> Idling:
     async def cores() -> float:
-        await asyncio.sleep(plan.idle_s / 2)  # What came before has to settle.
+        await asyncio.sleep(plan.idle_s / 2)  # Let the earlier work finish.
         meter = CpuMeter(node.pid for node in cluster.nodes)
         await asyncio.sleep(plan.idle_s)
         return sum(meter.read()) / plan.idle_s

@@ -1,4 +1,4 @@
-"""What a result was measured on."""
+"""Describes the machine and the software that a result was measured on."""
 
 import os
 import platform

@@ -1,4 +1,4 @@
-"""Consumer groups: whether many stay stable, and whether failover slows as commits pile up."""
+"""Measures whether many consumer groups stay stable, and whether commits slow a failover."""
 
 import itertools
 import resource
@@ -29,7 +29,7 @@ TIMEOUT_S = 60.0
 class Plan(msgspec.Struct, frozen=True):
     groups: int = 100
     hold_s: float = 30.0
-    commits: tuple[int, ...] = (10_000, 1_000_000)  # Offsets, each of one partition.
+    commits: tuple[int, ...] = (10_000, 1_000_000)  # One commit is one offset of one partition.
     kills: int = 3
 
 
@@ -42,13 +42,13 @@ class Stability(msgspec.Struct, frozen=True):
     members: int
     forming_s: float
     hold_s: float
-    rebalances: int  # Seen by any member while they were held.
-    records: int  # Each group has committed them all.
+    rebalances: int  # This counts the rebalances that any member saw while the groups were held.
+    records: int  # Each group has committed all of these records.
 
 
 class Kill(msgspec.Struct, frozen=True):
     seconds: float
-    was_controller: bool  # Then an election comes first.
+    was_controller: bool  # If so, the failover includes a Raft election.
 
 
 class Failovers(msgspec.Struct, frozen=True):
@@ -82,7 +82,8 @@ def measure_groups(
 
 
 def _stability(cluster: Cluster, plan: Plan) -> Stability:
-    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # A consumer opens about twenty.
+    # A consumer opens about twenty descriptors.
+    _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 65_536) if most > 0 else 10_240, most))
     cluster.create_topic("shared", partitions=MEMBERS)
     coordinators = Coordinators(cluster.addresses, TIMEOUT_S, create=True)
@@ -134,7 +135,10 @@ def _stability(cluster: Cluster, plan: Plan) -> Stability:
 
 
 class _Committers:
-    """Groups that all have one coordinator, which is the worst case for its successor."""
+    """Commits offsets for groups that share one coordinator, and then kills that coordinator.
+
+    This is the worst case for the next coordinator, which has to load all of them.
+    """
 
     def __init__(self, cluster: Cluster) -> None:
         cluster.create_topic("wide", partitions=OFFSETS_PER_REQUEST)
@@ -147,7 +151,7 @@ class _Committers:
         self._offset = 0
 
     def commit_until(self, commits: int) -> float:
-        """Returns the offsets committed in a second."""
+        """Commit until the total reaches `commits`, and return the offsets committed per second."""
         per_round = COMMITTERS * OFFSETS_PER_REQUEST
         rounds = range(self._offset + 1, commits // per_round + 1)
         address = self._settled_coordinator().address
@@ -156,7 +160,8 @@ class _Committers:
             for offset in rounds:
                 offsets = dict.fromkeys(range(OFFSETS_PER_REQUEST), offset)
                 request = group_requests.commit(name, Caller(), "wide", offsets)
-                # Straight to the node: the way that follows a failover starts a thread each time.
+                # Send straight to the node, because `Coordinators.get` starts a thread for each
+                # request.
                 error, _ = request.read(
                     self._coordinators.connections.call(address, request.message)
                 )

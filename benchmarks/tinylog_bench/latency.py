@@ -1,4 +1,4 @@
-"""Latencies as HDR histograms of microseconds, and their summary."""
+"""Records latencies in HDR histograms of microseconds, and summarises them."""
 
 from collections.abc import Iterable
 from typing import Self
@@ -22,14 +22,14 @@ class Latencies:
 
     @classmethod
     def decode(cls, encoded: Iterable[str]) -> Self:
-        """The sum of these histograms."""
+        """Decode these histograms, and return their sum."""
         merged = cls()
         for text in encoded:
             merged._histogram.decode_and_add(text)
         return merged
 
     def encode(self) -> str:
-        """HdrHistogram's compressed base64 form, which its other libraries read."""
+        """Return HdrHistogram's compressed base64 form, which its other libraries can read."""
         return bytes(self._histogram.encode()).decode()
 
     def __len__(self) -> int:
@@ -39,7 +39,7 @@ class Latencies:
         self._histogram.record_value(min(round(seconds * 1e6), _HIGHEST_US))
 
     def at(self, percentiles: list[float]) -> list[float]:
-        """Milliseconds, for each of these ascending percentiles."""
+        """Return the latency in milliseconds at each of these ascending percentiles."""
         found = self._histogram.get_percentile_to_value_dict(percentiles)
         highest = self._histogram.get_max_value()
         return [found.get(percentile, highest) / 1000 for percentile in percentiles]

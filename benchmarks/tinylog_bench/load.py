@@ -1,4 +1,4 @@
-"""Writing numbered records through confluent-kafka, and timing their acknowledgements.
+"""Writes numbered records through confluent-kafka, and times their acknowledgements.
 
 At a fixed rate the load is open-loop: each record is due at a set time, and its latency counts from
 then. A stall therefore shows in every record that it held up, not only in the one in flight.
@@ -22,7 +22,7 @@ from tinylog_bench.topics import BenchError, Topic, client_config
 
 NUMBER_BYTES = 8
 TIMELINE_STEP_S = 0.05
-# Flat out, timing every small record would make the client the bottleneck.
+# At full speed, timing every small record would make the client the bottleneck.
 _TIMED_ONE_IN = 16
 _SMALL_RECORD_BYTES = 16 << 10
 _QUEUE_KIB = 16 << 10
@@ -37,7 +37,11 @@ _EAGER_RETRIES = {
 
 @dataclass(frozen=True)
 class Load:
-    """Flat out, unless `rate` or `one_at_a_time` is set. Ends at `duration_s` or at `count`."""
+    """What to write, and how fast.
+
+    The load runs at full speed unless `rate` or `one_at_a_time` is set. It ends after `duration_s`
+    or after `count` records.
+    """
 
     record_bytes: int
     duration_s: float = math.inf
@@ -45,14 +49,16 @@ class Load:
     rate: float | None = None
     one_at_a_time: bool = False
     acks: str = "all"
-    warm_up_s: float = 0.0  # At `rate`, before time zero; checked but not timed.
+    # With `rate`, write for this long before time zero. Those records are checked but not timed.
+    warm_up_s: float = 0.0
     timeout_s: float = 60.0
     eager_retries: bool = False
-    ends_with_script: bool = False  # At `rate`: when `alongside` returns. Keeps `samples`.
+    # With `rate`, end the load when `alongside` returns, and keep `Outcome.samples`.
+    ends_with_script: bool = False
 
     @cached_property
     def filler(self) -> bytes:
-        """What follows a record's number."""
+        """The bytes that follow the number in each record."""
         return random.Random(0).randbytes(self.record_bytes - NUMBER_BYTES)
 
 
@@ -63,13 +69,14 @@ class Outcome:
     client_cpu_s: float = 0.0
     longest_stall_s: float = 0.0
     latencies: Latencies = field(default_factory=Latencies)
-    # The worst latency, in seconds, among the records due in each TIMELINE_STEP_S.
+    # For each TIMELINE_STEP_S, this holds the worst latency in seconds of the records due in it.
     timeline: dict[int, float] = field(default_factory=dict)
-    samples: list[tuple[float, float]] = field(default_factory=list)  # When due, and the latency.
+    # Each sample is the time at which a record was due, and its latency.
+    samples: list[tuple[float, float]] = field(default_factory=list)
 
 
 def write(topic: Topic, load: Load, alongside: Callable[[float], None] | None = None) -> Outcome:
-    """Returns once every record is acknowledged.
+    """Run the load, and return once every record is acknowledged.
 
     `alongside` runs meanwhile on another thread, and is given time zero as a `perf_counter`.
     """
@@ -85,6 +92,8 @@ def sleep_until(moment: float) -> None:
 
 
 class _Writer:
+    """Drives one producer through a `Load`, and collects the `Outcome` from its callbacks."""
+
     def __init__(self, topic: Topic, load: Load) -> None:
         self._topic = topic
         self._load = load
@@ -108,7 +117,7 @@ class _Writer:
 
     def run(self, alongside: Callable[[float], None] | None) -> Outcome:
         load = self._load
-        # Connections and the producer id are set up off the clock, with empty records.
+        # Write empty records first, so that connecting and getting a producer id are not timed.
         for partition in range(self._topic.partitions):
             self._producer.produce(self._topic.name, b"", partition=partition)
         self._flush()
@@ -135,7 +144,9 @@ class _Writer:
     def _at_rate(self, rate: float, pool: ThreadPoolExecutor, last: Future[None] | None) -> None:
         done = threading.Event()
 
-        def collect() -> None:  # `poll` cannot wait for less than a millisecond; a sleep can.
+        # Poll on another thread. The sender sleeps instead, because `poll` cannot wait for less
+        # than a millisecond.
+        def collect() -> None:
             while not done.is_set():
                 self._producer.poll(0.02)
 

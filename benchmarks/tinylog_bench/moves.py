@@ -1,4 +1,4 @@
-"""A fourth node joins three that are under load: how even the end is, and what producers notice."""
+"""Adds a fourth node under load, and measures write latency and how evenly replicas spread."""
 
 import os
 import statistics
@@ -42,7 +42,7 @@ class Trial:
     normal: Percentiles
     moving: Percentiles
     moving_s: float
-    replicas: list[int]  # For each node.
+    replicas: list[int]  # This and `leaders` have a count for each node.
     leaders: list[int]
 
 
@@ -65,14 +65,17 @@ def _trial(cluster: Cluster, plan: Plan, commit: str) -> Trial:
     cluster.create_topic("t", _PARTITIONS, commit=commit)
     topic = Topic(cluster.brokers, "t", _PARTITIONS)
     write(topic, Load(_STORED_RECORD_BYTES, count=plan.stored_bytes // _STORED_RECORD_BYTES))
-    os.sync()  # Or the kernel's write-back of all that would pass for normal latency.
+    os.sync()  # Sync now, or the kernel's write-back of that data would count as normal latency.
     cluster.wait_settled()
     starts = [partition["high_watermark"] for partition in _partitions(cluster)]
     load = Load(_RECORD_BYTES, rate=_RATE, warm_up_s=plan.normal_s / 2, ends_with_script=True)
     moments: list[float] = []
 
     def watch(is_reached: Callable[[Json], object]) -> None:
-        """In every phase alike, since asking costs the same two cores something."""
+        """Poll the status until `is_reached`.
+
+        Every phase polls alike, because polling uses CPU that the nodes share.
+        """
         deadline = perf_counter() + _JOIN_S_MAX
         while not is_reached(cluster.admin.status()):
             if perf_counter() > deadline:
@@ -114,7 +117,7 @@ def _between(outcome: Outcome, start: float, end: float) -> Percentiles:
 
 
 def _row(commit: str, trials: list[Trial]) -> list[str]:
-    """The median of each figure, and the least even of the ends."""
+    """Report the median of each figure, and the least even spread of any trial."""
 
     def median(of: Callable[[Trial], float]) -> float:
         return statistics.median(map(of, trials))

@@ -1,4 +1,4 @@
-"""Reading a load's records back: each must be there, intact, and no figure counts otherwise."""
+"""Reads a load's records back. A figure counts only if every record is there and intact."""
 
 from time import perf_counter
 
@@ -9,11 +9,14 @@ from tinylog_bench.topics import BenchError, Topic, client_config
 
 
 def read_back(topic: Topic, load: Load, sent: int, starts: list[int] | None = None) -> None:
-    """A record is missing once nothing new has arrived for the load's timeout."""
+    """Check every record.
+
+    One counts as missing once nothing new has arrived for the load's timeout.
+    """
     consumer = Consumer(
         client_config(topic.brokers)
         | {
-            "group.id": topic.name,  # Required, though no group is joined.
+            "group.id": topic.name,  # librdkafka requires this, though no group is joined.
             "enable.auto.commit": False,
             "check.crcs": True,
             "fetch.wait.max.ms": 20,
@@ -46,7 +49,7 @@ def read_back(topic: Topic, load: Load, sent: int, starts: list[int] | None = No
 
 
 def _tick_off(value: bytes, load: Load, seen: bytearray) -> bool:
-    """Whether it is new."""
+    """Check a record and mark it as seen. Return whether it is new."""
     number = int.from_bytes(value[:NUMBER_BYTES])
     if number >= len(seen) or value[NUMBER_BYTES:] != load.filler:
         raise BenchError("a record came back that differs from every record written")

@@ -1,4 +1,4 @@
-"""One load on a cluster that is already running."""
+"""Runs one load on a cluster that is already running."""
 
 from collections.abc import Callable, Mapping
 
@@ -39,7 +39,7 @@ def run(
         outcome = write(topic, load)
         announce(f"Reading {outcome.sent:,} records back")
         read_back(topic, load, outcome.sent)
-    # At a rate, the last record owns a whole interval too.
+    # At a fixed rate, the last record also counts for a whole interval.
     seconds = max(outcome.elapsed_s, outcome.sent / load.rate if load.rate else 0)
     return RunResult(
         records=outcome.sent,

@@ -7,11 +7,11 @@ class Table(NamedTuple):
     title: str
     header: list[str]
     rows: list[list[str]]
-    label_columns: int  # The rest are figures.
+    label_columns: int  # The columns after these hold figures.
 
 
 def figure(value: float | None) -> str:
-    """Three significant digits, or all those of a whole number."""
+    """Format a number with three significant digits, or with all the digits of its whole part."""
     if value is None:
         return "-"
     decimals = 0 if value >= 100 or not value else 1 if value >= 10 else 2 if value >= 1 else 3

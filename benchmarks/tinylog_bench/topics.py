@@ -1,4 +1,4 @@
-"""Creating and deleting a benchmark's topics, on any cluster that speaks the Kafka protocol."""
+"""Creates and deletes a benchmark's topics, on any cluster that speaks the Kafka protocol."""
 
 import logging
 import secrets
@@ -38,7 +38,10 @@ def client_config(brokers: str) -> dict[str, Any]:
 
 
 def log_in(brokers: str, credentials: Credentials) -> None:
-    """For a cluster of the user's. Those that a benchmark starts have no security."""
+    """Use these credentials for the user's cluster.
+
+    The clusters that a benchmark starts have no security.
+    """
     login = _logins[brokers] = {}
     if credentials.tls:
         login |= {"security.protocol": "SSL", "ssl.ca.location": credentials.ca_path}
@@ -56,7 +59,7 @@ def new_name() -> str:
 
 
 def metadata(brokers: str, timeout_s: float = _PROBE_TIMEOUT_S) -> Any:
-    """Of all topics, since asking for one by name could create it."""
+    """Fetch the metadata of all topics, because asking for one by name could create it."""
     try:
         return AdminClient(client_config(brokers)).list_topics(timeout=timeout_s)
     except KafkaException:
@@ -73,7 +76,7 @@ def scratch_topic(
     config: Mapping[str, str],
     timeout_s: float = 60.0,
 ) -> Iterator[Topic]:
-    """A new topic with a leader for each partition, deleted afterwards."""
+    """Create a topic, wait for a leader of each partition, and delete it afterwards."""
     topic = Topic(brokers, new_name(), partitions)
     admin = AdminClient(client_config(brokers))
     wanted = NewTopic(topic.name, partitions, replicas, config=dict(config))
@@ -85,14 +88,14 @@ def scratch_topic(
         wait_for(lambda: leaders(topic), f"leaders for {topic.name}", timeout_s)
         yield topic
     except BaseException:
-        with suppress(BenchError):  # The first failure says more.
+        with suppress(BenchError):  # The first failure is the one to report.
             _delete(topic, min(timeout_s, _PROBE_TIMEOUT_S))
         raise
     _delete(topic, timeout_s)
 
 
 def leaders(topic: Topic) -> list[str]:
-    """The address of each partition's leader."""
+    """Return the address of each partition's leader."""
     cluster = metadata(topic.brokers)
     found = cluster.topics.get(topic.name)
     ids = [p.leader for _, p in sorted(found.partitions.items())] if found else []

@@ -1,4 +1,4 @@
-"""What processes use, as seen from outside them."""
+"""Measures the CPU, memory and disk space of other processes."""
 
 import os
 from collections.abc import Iterable
@@ -16,7 +16,7 @@ class CpuMeter:
         self._used = dict.fromkeys(self._before, 0.0)
 
     def read(self) -> list[float]:
-        """Seconds for each process. One that has ended keeps its last reading."""
+        """Return the seconds that each process used. One that has ended keeps its last reading."""
         for process, before in self._before.items():
             with suppress(psutil.NoSuchProcess):
                 self._used[process] = _cpu_s(process) - before
@@ -36,7 +36,7 @@ def total_bytes(files: Iterable[Path]) -> int:
 
 
 def directory_bytes(directory: Path) -> int:
-    """Tolerates files that are deleted meanwhile."""
+    """Add up the sizes of the files under a directory, and skip any that is deleted meanwhile."""
     return total_bytes(Path(root, name) for root, _, names in os.walk(directory) for name in names)
 
 

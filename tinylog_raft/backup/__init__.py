@@ -1,1 +1,1 @@
-"""Backups of a running cluster, taken and restored as a client."""
+"""Takes and restores backups of a running cluster, as a client."""

@@ -1,4 +1,4 @@
-"""Telling an earlier attempt at a restore from somebody else's records."""
+"""Checks that a partition holds only an earlier attempt at the restore, and no other records."""
 
 import sys
 from dataclasses import dataclass
@@ -22,9 +22,10 @@ class Target:
 
 
 async def restored_until(remote: Remote, target: Target, offset: int = 0) -> int:
-    """The partition's end, if from `offset` up to there it is a copy of the backup's.
+    """Return the partition's log end, if the log from `offset` on is a copy of the backup's.
 
-    Once it is complete it has its own settings, so retention and compaction may have thinned it.
+    Otherwise raise ConflictError. A completely restored topic has its own settings again, so
+    retention and compaction may have removed some of its records.
     """
     saved = read_batches(target.path)
     upcoming = next(saved, None)

@@ -1,4 +1,4 @@
-"""A backup's directory, which docs/backup.md describes.
+"""Reads and writes a backup's directory, which docs/backup.md describes.
 
 The checksums are written last, once all else is synced, so they also mark the backup complete.
 """
@@ -60,7 +60,10 @@ class _AnyFormat(msgspec.Struct):
 
 
 def records_name(topic_number: int, partition: int) -> str:
-    """By number, since two topics' names may differ only in case, and some disks ignore that."""
+    """Name a partition's file by the topic's number.
+
+    Two topics' names may differ only in case, and some file systems ignore case.
+    """
     return f"{RECORDS}/{topic_number}-{partition}.batches"
 
 
@@ -77,7 +80,7 @@ def seal(directory: Path, manifest: Manifest, checksums: dict[str, str]) -> None
 
 
 def verify(directory: Path, progress: Progress) -> Manifest:
-    """Reads every byte, and returns only if the backup is whole."""
+    """Check every byte against the checksums, and return the manifest if the backup is whole."""
     if not any((directory / name).exists() for name in (MANIFEST, CHECKSUMS, RECORDS)):
         raise TinylogError(f"{directory} holds no backup; name one that `tinylog backup` wrote")
     try:

@@ -1,4 +1,7 @@
-"""Putting a backup into a cluster. It keeps no notes: a rerun asks the cluster how far it got."""
+"""Restores a backup into a cluster.
+
+It saves no progress: a rerun asks the cluster how far it got.
+"""
 
 import asyncio
 import os
@@ -15,11 +18,12 @@ from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.errors import ConflictError, InvalidReplicasError
 from tinylog_raft.util.concurrency import gather_limited
 
-# Given a topic and an offset for some of its partitions, deletes the records before those.
+# A Trim takes a topic and an offset for some of its partitions, and deletes the records before
+# those offsets.
 Trim = Callable[[str, dict[int, int]], None]
 
-# Until a topic is whole, nothing may be cleaned away, nor refused by a limit that was lowered
-# after it was written.
+# A topic has these settings until it is whole. No record may be cleaned away meanwhile, or refused
+# by a limit that was lowered after the record was written.
 _WHILE_RESTORING = {
     "cleanup": "delete",
     "retention": "forever",
@@ -31,7 +35,7 @@ _CONFLICT_PAUSE_S = 0.2
 
 
 def restore(admin: AdminClient, directory: Path, trim: Trim, progress: Progress) -> Manifest:
-    admin.status()  # Checking a large backup takes too long to learn only then of a wrong address.
+    admin.status()  # Report a wrong address now, because checking a large backup takes a long time.
     manifest = files.verify(directory, progress)
 
     async def run() -> None:
@@ -43,6 +47,12 @@ def restore(admin: AdminClient, directory: Path, trim: Trim, progress: Progress)
 
 
 class _Restoring:
+    """One run of a restore.
+
+    It checks the whole cluster before it changes anything. Then it restores each topic from where
+    an earlier run stopped, and last the groups' offsets.
+    """
+
     def __init__(
         self, remote: Remote, directory: Path, manifest: Manifest, trim: Trim, progress: Progress
     ) -> None:
@@ -90,7 +100,10 @@ class _Restoring:
                 raise ConflictError(f"the group {group['group']!r} has members; stop them first")
 
     async def _survey(self, name: str) -> None:
-        """Refuses a topic that holds anything but the beginning of the backup's."""
+        """Note how far a topic is restored.
+
+        Refuse it if it holds anything but a prefix of the backup.
+        """
         self._progress(f"Looking at {name} in the cluster")
         description = self._admin.describe_topic(name)
         self._existing[name] = description["config"]
@@ -119,7 +132,7 @@ class _Restoring:
     async def _restore_topic(self, topic: SavedTopic) -> None:
         name, targets = topic.name, self._targets[topic.name]
         if name in self._existing and not self._can_become(topic):
-            self._admin.delete_topic(name)  # It is empty, as `log` is in a new cluster.
+            self._admin.delete_topic(name)  # The topic is empty, as `log` is in a new cluster.
             del self._existing[name]
         if name in self._existing:
             self._admin.alter_topic(name, topic.config | _WHILE_RESTORING)
@@ -144,14 +157,18 @@ class _Restoring:
                     left = f"at most {self._bytes_left / 1e6:,.0f} MB to go"
                     self._progress(f"Restoring {target.topic}: {left}")
             except ConflictError:
-                # A request that was sent again finds its own first attempt, once that commits.
+                # A retried request conflicts with its own first attempt. Wait for that attempt to
+                # commit, and continue after it.
                 if time.monotonic() - stuck_since > self._admin.timeout_s:
                     raise
                 await asyncio.sleep(_CONFLICT_PAUSE_S)
                 offset = await restored_until(self._remote, target, offset)
 
     async def _restore_group(self, group: str) -> None:
-        """A rerun does not take back what a group has read since."""
+        """Commit the saved offsets, but never move one back.
+
+        The group may have read further since an earlier run.
+        """
         now = {(at.topic, at.partition): at.offset for at in await self._remote.positions(group)}
         saved = self._manifest.groups[group]
         ahead = [at for at in saved if at.offset > now.get((at.topic, at.partition), -1)]
@@ -159,7 +176,7 @@ class _Restoring:
 
 
 def _requests(target: Target, offset: int) -> Iterator[tuple[bytes, int]]:
-    """What follows `offset`: runs of batches, each with the offset at which it leaves the log."""
+    """Yield the batches after `offset` in request-sized runs, each with the log end after it."""
     run, end = bytearray(), offset
     for header, batch in files.read_batches(target.path):
         if header.end_offset > offset:

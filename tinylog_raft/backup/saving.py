@@ -1,4 +1,4 @@
-"""Taking a backup."""
+"""Takes a backup."""
 
 import asyncio
 import hashlib
@@ -24,14 +24,14 @@ from tinylog_raft.util.concurrency import gather_limited
 
 
 def save(admin: AdminClient, directory: Path, progress: Progress) -> Manifest:
-    """A backup that fails is removed."""
+    """Write a backup into an empty directory. If that fails, remove what was written."""
     cluster_id = admin.status()["cluster_id"]
     if cluster_id is None:
         raise UnavailableError("the cluster has not formed yet; see `tinylog status`")
     directory.mkdir(parents=True, exist_ok=True)
     if any(path.name != "lost+found" for path in directory.iterdir()):
         raise TinylogError(f"{directory} is not empty; give each backup a directory of its own")
-    (directory / files.RECORDS).mkdir()  # Of two backups at once, the second fails here.
+    (directory / files.RECORDS).mkdir()  # If two backups start at once, the second fails here.
 
     async def run() -> Manifest:
         async with aclosing(Remote(admin)) as remote:
@@ -47,6 +47,8 @@ def save(admin: AdminClient, directory: Path, progress: Progress) -> Manifest:
 
 
 class _Saving:
+    """One run of a backup. It saves the groups' offsets, then each topic, and last the manifest."""
+
     def __init__(self, remote: Remote, directory: Path, progress: Progress) -> None:
         self._remote = remote
         self._directory = directory
@@ -56,13 +58,14 @@ class _Saving:
 
     async def run(self, cluster_id: str) -> Manifest:
         created = datetime.now(UTC).isoformat(timespec="seconds")
-        # Positions first: a restored group may then read a record again, but skips none.
+        # Save the committed offsets first. A restored group may then read a record again, but it
+        # skips none.
         positions = await self._positions()
         topics: list[SavedTopic] = []
         for listed in self._remote.admin.topics():
             try:
                 topics.append(await self._topic(len(topics), listed["name"]))
-            except UnknownTopicError:  # It was deleted meanwhile.
+            except UnknownTopicError:  # The topic was deleted meanwhile.
                 for path in self._directory.glob(f"{files.RECORDS}/{len(topics)}-*"):
                     self._checksums.pop(f"{files.RECORDS}/{path.name}", None)
                     path.unlink()
@@ -98,7 +101,7 @@ class _Saving:
                 except OffsetOutOfRangeError as error:
                     if error.log_start is None or error.log_start <= start:
                         raise
-                    start = error.log_start  # Retention has overtaken the copy.
+                    start = error.log_start  # Retention removed records before they were copied.
 
         await gather_limited(map(copy, description["partitions"]), CALLS_AT_ONCE)
         return SavedTopic(name, _own_settings(description), [saved[i] for i in sorted(saved)])
@@ -115,8 +118,8 @@ class _Saving:
                     digest.update(batch)
                     held += _records_from(header, batch, offset)
                     self._bytes += len(batch)
-                # Compaction may have dropped a record for a newer one, which lies past the end
-                # that was aimed for. Without that one, its key would be missing altogether.
+                # Compaction may have dropped a record in favour of a newer one that lies past
+                # `end`. Move `end`, or that key would be missing from the backup.
                 if end is None or held < page.next_offset - offset:
                     end = page.high_watermark
                 offset, records = page.next_offset, records + held
@@ -133,7 +136,10 @@ def _records_from(header: Header, batch: bytes, offset: int) -> int:
 
 
 def _own_settings(description: Json) -> dict[str, Any]:
-    """Without a `min_isr` that only follows from the replicas, which another cluster may vary."""
+    """Return the topic's settings, without a `min_isr` that only follows from its replicas.
+
+    Another cluster may give the topic a different number of replicas.
+    """
     config = dict(description["config"])
     replicas = len(description["partitions"][0]["replicas"])
     if config["commit"] == "majority" or config["min_isr"] == min(2, replicas):

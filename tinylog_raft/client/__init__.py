@@ -1,1 +1,1 @@
-"""Talking to a cluster from outside. The package root exports what is public."""
+"""The clients of a cluster. The package root exports those that are public."""

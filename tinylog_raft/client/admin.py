@@ -1,4 +1,4 @@
-"""Status and topic administration over HTTP, on the standard library so that it imports quickly.
+"""Status and administration over HTTP. It uses the standard library, so it imports quickly.
 
 A change is sent again only when the cluster said that nothing was changed. When the answer is lost,
 the caller gets UnknownOutcomeError.
@@ -35,6 +35,12 @@ class UnreachableError(errors.UnavailableError):
 
 
 class AdminClient:
+    """A blocking client for the cluster's status, nodes, topics and groups.
+
+    Each attempt first probes the nodes, and sends the request to the first that answers. The client
+    retries until `timeout_s` while the cluster is unavailable.
+    """
+
     def __init__(
         self,
         brokers: Sequence[str],
@@ -50,7 +56,7 @@ class AdminClient:
         return self.request(*routes.STATUS)
 
     def remove_node(self, id: int, accept_loss: bool = False) -> None:
-        """Returns once the node has begun to leave."""
+        """Remove a node, and return once it has begun to leave."""
         self.request(*routes.remove_node(id, accept_loss))
 
     def topics(self) -> list[Json]:
@@ -95,7 +101,7 @@ class AdminClient:
                     brokers, self.credentials, min(max(left_s, 0), PROBE_TIMEOUT_S)
                 )
             except UnreachableError as error:
-                # A probe that the deadline cut short says less than the refusal before it.
+                # If the deadline cut the probe short, the earlier refusal is the better error.
                 raise (refusal if refusal and left_s < PROBE_TIMEOUT_S else error) from None
             try:
                 return _send(
@@ -105,7 +111,7 @@ class AdminClient:
                 refusal = refusal or error
             except errors.UnavailableError as error:
                 refusal = error
-            # It may be the one node that is cut off from the rest.
+            # Try this node last, because it may be the one that is cut off from the rest.
             brokers = sorted(brokers, key=broker.__eq__)
             time.sleep(RETRY_PAUSE_S)
         raise refusal
@@ -122,12 +128,16 @@ def _checked(name: str) -> str:
 
 
 def _first_to_answer(brokers: list[str], credentials: Credentials, timeout_s: float) -> str:
-    """A paused node accepts a connection, and would carry out a change whenever it woke up."""
+    """Probe the nodes, and return the first that answers.
+
+    A change must not go to a node that has not answered. A paused node accepts a connection, and
+    would carry out the change whenever it woke up.
+    """
     outcomes: queue.SimpleQueue[tuple[str, str | None]] = queue.SimpleQueue()
 
     def probe(broker: str) -> None:
         try:
-            # Any status will do.
+            # Any HTTP status shows that the node is running.
             response, _ = _exchange(broker, credentials.tls, *routes.HEALTH, {}, None, timeout_s)
             outcomes.put((broker, _NEEDS_TLS if response.getheader(TLS_REQUIRED) else None))
         except (OSError, HTTPException, UnicodeError) as error:
@@ -140,7 +150,7 @@ def _first_to_answer(brokers: list[str], credentials: Credentials, timeout_s: fl
         if untried:
             threading.Thread(target=probe, args=[untried.pop(0)], daemon=True).start()
         try:
-            # Waiting here bounds name lookups too, which no socket timeout covers.
+            # This timeout also bounds name lookups, which no socket timeout covers.
             broker, reason = outcomes.get(timeout=PROBE_HEAD_START_S if untried else timeout_s)
         except queue.Empty:
             if untried:

@@ -28,14 +28,14 @@ T = TypeVar("T")
 
 
 class AsyncClient:
-    """A cluster's logs, for one event loop. It connects at the first call.
+    """An asyncio client of a cluster, for use on one event loop. It connects at the first call.
 
-    `brokers` is `"host:port,host:port"` or a list; by default TINYLOG_BROKERS, or 127.0.0.1:9092.
-    Each request is retried for `timeout` seconds. After UnknownOutcomeError a change may have
-    taken effect; after any other TinylogError it has not.
+    `brokers` is `"host:port,host:port"` or a list. It defaults to TINYLOG_BROKERS, or to
+    127.0.0.1:9092. Each request is retried for `timeout` seconds. After UnknownOutcomeError, a
+    change may have taken effect. After any other TinylogError, it has not.
 
-    `tls_ca`, the file of a CA's certificate, turns TLS on. It, `user` and `password` default to
-    TINYLOG_TLS_CA, TINYLOG_USER and TINYLOG_PASSWORD; "" means none.
+    `tls_ca` is the file of a CA's certificate, and turns TLS on. `tls_ca`, `user` and `password`
+    default to TINYLOG_TLS_CA, TINYLOG_USER and TINYLOG_PASSWORD. An empty string means none.
     """
 
     def __init__(
@@ -83,7 +83,10 @@ class AsyncClient:
         partition: int | None = None,
         expect_offset: int | None = None,
     ) -> Ack:
-        """Returns once it is committed. Raises OffsetConflictError unless at `expect_offset`."""
+        """Append a record, and return once it is committed.
+
+        With `expect_offset`, raise OffsetConflictError unless the record would get that offset.
+        """
         record = NewRecord(value, key, headers, timestamp)
         return (await self._writer.append(topic, [record], partition, expect_offset))[0]
 
@@ -95,7 +98,10 @@ class AsyncClient:
         partition: int | None = None,
         expect_offset: int | None = None,
     ) -> list[Ack]:
-        """An Ack for each, in order. With `expect_offset`, all are written or none."""
+        """Append the records, and return an Ack for each, in order.
+
+        With `expect_offset`, either all are written or none is.
+        """
         return await self._writer.append(topic, listed(records), partition, expect_offset)
 
     async def read(
@@ -107,7 +113,10 @@ class AsyncClient:
         partition: int = 0,
         wait: float = 0,
     ) -> list[Record]:
-        """From `offset`, or the oldest, to the end. Waits up to `wait` seconds for the first."""
+        """Read from `offset`, or from the oldest record, to the end of the partition.
+
+        If there is no record yet, wait up to `wait` seconds for the first.
+        """
         reader = Reader(self._api, topic, partition)
         return list(chain.from_iterable(await reader.read(records_in, offset, max_records, wait)))
 
@@ -120,20 +129,23 @@ class AsyncClient:
         partition: int = 0,
         wait: float = 0,
     ) -> Any:
-        """Like `read`, as a pyarrow.Table of offset, timestamp, key, value and headers."""
+        """Like `read`, but return a pyarrow.Table of offset, timestamp, key, value and headers."""
         from tinylog_raft.records.arrow import columns_in, table_of
 
         reader = Reader(self._api, topic, partition)
         return table_of(await reader.read(columns_in, offset, max_records, wait))
 
     async def latest(self, topic: str, *, partition: int = 0) -> Record | None:
-        """Never older than a record that was acknowledged before the call."""
+        """Return the partition's last record, or None if it has none.
+
+        The result is never older than a record that was acknowledged before the call.
+        """
         return await self._api.latest(topic, partition)
 
     async def tail(
         self, topic: str, offset: int | None = None, *, partition: int = 0
     ) -> AsyncIterator[Record]:
-        """From `offset`, or the oldest, and then each new record as it is committed."""
+        """Yield the records from `offset`, or from the oldest, and then each one as it commits."""
         async for page in self._follow(topic, offset, partition):
             for record in page:
                 yield record
@@ -144,7 +156,10 @@ class AsyncClient:
     # Groups.
 
     async def committed_offsets(self, group: str, topic: str) -> dict[int, int]:
-        """By partition, the next offset that the group is to read. Empty for a new group."""
+        """Return the next offset that the group is to read in each partition.
+
+        The result is empty for a new group.
+        """
         try:
             offsets = (await self.describe_group(group))["offsets"]
         except UnknownGroupError:
@@ -152,7 +167,7 @@ class AsyncClient:
         return {at["partition"]: at["offset"] for at in offsets if at["topic"] == topic}
 
     async def commit_offsets(self, group: str, topic: str, offsets: Mapping[int, int]) -> None:
-        """Raises ConflictError while the group has members."""
+        """Set the group's offsets. Raise ConflictError while the group has members."""
         entries = [{"topic": topic, "partition": p, "offset": at} for p, at in offsets.items()]
         doubts: list[TinylogError] = []
         try:
@@ -207,6 +222,6 @@ class AsyncClient:
 
 
 def listed(records: Iterable[Data | NewRecord]) -> list[Data | NewRecord]:
-    if isinstance(records, Data):  # Or each of its characters would become a record.
+    if isinstance(records, Data):  # Otherwise each character would become a record.
         raise TypeError("append_many takes a list of records; for one, use append")
     return list(records)

@@ -1,4 +1,4 @@
-"""Turning what a caller appends into batches. Any fault in it shows before one is sent."""
+"""Turns what a caller appends into batches. Bad input is refused before any batch is sent."""
 
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -11,13 +11,16 @@ from tinylog_raft.records.partitioning import partition_for_key
 
 _BATCH_BYTES = 2 << 20
 _FIRST_COUNT = 64
-_OVERHEAD_BYTES = 100  # Of a batch with one bare value, at most.
+_OVERHEAD_BYTES = 100  # A batch adds at most this much to one bare value.
 
 Item = Data | NewRecord
 
 
 def are_plain(items: Sequence[Item], limit: int) -> TypeGuard[Sequence[bytes]]:
-    """Bare values that are sure to fit, so that none has to be encoded before the first is sent."""
+    """Tell whether all items are bare values that are sure to fit in a batch.
+
+    If so, the first batch can be sent before the rest are encoded.
+    """
     if set(map(type, items)) != {bytes}:
         return False
     return max(map(len, cast(Sequence[bytes], items))) + _OVERHEAD_BYTES <= limit
@@ -36,7 +39,10 @@ def plain_batches(values: Sequence[bytes], limit: int) -> Iterator[bytearray]:
 def sort_out(
     items: Sequence[Item], partition: int | None, partitions: int, keyless: int
 ) -> tuple[dict[int, list[Record]], list[int] | None]:
-    """Each partition's records and, if there are several, the partition of each item."""
+    """Group the items' records by partition.
+
+    If there are several partitions, also return the partition of each item.
+    """
     now_ms = time.time_ns() // 1_000_000
     shares: dict[int, list[Record]] = {}
     order = []
@@ -61,7 +67,10 @@ def encode(records: list[Record], limit: int, as_one: bool) -> Iterator[bytearra
 def _encode(
     records: Callable[[slice], list[Record]], total: int, limit: int, as_one: bool
 ) -> Iterator[bytearray]:
-    """Sizes are found by trying, which is cheaper than measuring each record."""
+    """Yield batches of at most `limit` bytes.
+
+    It finds their sizes by trying, which is cheaper than measuring each record.
+    """
     target = limit if as_one else min(limit, _BATCH_BYTES)
     at, count = 0, total if as_one else _FIRST_COUNT
     while at < total:
@@ -94,7 +103,7 @@ def _record(new: NewRecord, now_ms: int) -> Record:
 
 
 def _header(header: tuple[Data, Data | None]) -> tuple[bytes, bytes | None]:
-    if isinstance(header, Data):  # Two characters would unpack into a name and a value.
+    if isinstance(header, Data):  # A string of two characters would unpack into a name and a value.
         raise TypeError("headers are (name, value) pairs; of a dict, pass list(d.items())")
     name, value = header
     return _bytes(name), None if value is None else _bytes(value)

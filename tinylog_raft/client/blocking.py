@@ -1,4 +1,4 @@
-"""`Client`: an `AsyncClient` on its own thread, so it works from any thread or event loop."""
+"""`Client` runs an `AsyncClient` on its own thread, so it works from any thread or event loop."""
 
 import asyncio
 import functools
@@ -27,7 +27,10 @@ def _blocking(
 
 
 class Client:
-    """A cluster's logs. It has the methods of `AsyncClient`, and threads may share it."""
+    """A blocking client of a cluster.
+
+    It has the methods of `AsyncClient`, and threads may share it.
+    """
 
     def __init__(
         self,
@@ -61,8 +64,12 @@ class Client:
         partition: int | None = None,
         expect_offset: int | None = None,
     ) -> list[Ack]:
-        """An Ack for each, in order. With `expect_offset`, all are written or none."""
-        items = listed(records)  # On the caller's thread, since a generator may use this client.
+        """Append the records, and return an Ack for each, in order.
+
+        With `expect_offset`, either all are written or none is.
+        """
+        # Iterate on the caller's thread, because a generator may itself use this client.
+        items = listed(records)
         return self._thread.call(
             lambda: self._client.append_many(
                 topic, items, partition=partition, expect_offset=expect_offset
@@ -72,7 +79,7 @@ class Client:
     def tail(
         self, topic: str, offset: int | None = None, *, partition: int = 0
     ) -> Iterator[Record]:
-        """From `offset`, or the oldest, and then each new record as it is committed."""
+        """Yield the records from `offset`, or from the oldest, and then each one as it commits."""
         pages = self._client._follow(topic, offset, partition)
 
         async def next_page() -> list[Record]:

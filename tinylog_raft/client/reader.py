@@ -1,4 +1,4 @@
-"""Reading a partition as raw batches, a page at a time."""
+"""Reads a partition as raw batches, a page at a time."""
 
 import asyncio
 import sys
@@ -12,7 +12,8 @@ from tinylog_raft.records.record import Record
 from tinylog_raft.records.runs import records_in
 
 T = TypeVar("T", bound=Sized)
-Decode = Callable[[bytes, int, int], T]  # From batches, the first offset, and how many at most.
+# A Decode takes batches, the first offset to keep, and the most records to keep.
+Decode = Callable[[bytes, int, int], T]
 
 
 class Reader:
@@ -24,7 +25,7 @@ class Reader:
     async def read(
         self, decode: Decode[T], offset: int | None, max_records: int | None, wait_s: float
     ) -> list[T]:
-        """Up to the end as it was when the first record came."""
+        """Read and decode pages, up to the high watermark of the first page that has records."""
         left = sys.maxsize if max_records is None else max_records
         if left < 0:
             raise ValueError(f"max_records cannot be {max_records}")
@@ -39,7 +40,7 @@ class Reader:
             following = None
             if is_last or page.next_offset - page.offset >= left:
                 part = decode(page.batches, page.offset, min(left, ALL_RECORDS))
-            else:  # More is needed for certain, so it travels while this is decoded.
+            else:  # Another page is certainly needed, so fetch it while this one is decoded.
                 part, following = await asyncio.gather(
                     asyncio.to_thread(decode, page.batches, page.offset, min(left, ALL_RECORDS)),
                     self._fetch(page.next_offset, left, 0),

@@ -1,4 +1,4 @@
-"""Choosing a node for each request, and trying again while a retry is safe."""
+"""Chooses a node for each request, and tries again while a retry is safe."""
 
 import asyncio
 import contextlib
@@ -15,7 +15,8 @@ from tinylog_raft.client import routes
 from tinylog_raft.client.admin import AdminClient
 
 _CONNECT_WAIT_S = 2.0
-_FIRST_ATTEMPT_S = 5.0  # Doubled after each time-out, so that a slow link still gets through.
+# This doubles after each timeout, so that a request on a slow link still gets through.
+_FIRST_ATTEMPT_S = 5.0
 _PAUSE_S_MIN = 0.02
 _PAUSE_S_MAX = 0.5
 _SHUN_S = 10.0
@@ -31,10 +32,16 @@ class Reply(NamedTuple):
 
 
 class Transport:
+    """Sends requests with aiohttp, and retries them on other nodes until the timeout.
+
+    It remembers which node leads each partition and group, and sends later requests straight there.
+    It also learns the cluster's members, so it can use nodes that the caller did not name.
+    """
+
     def __init__(self, admin: AdminClient) -> None:
         self._admin = admin
         self._scheme = "https" if admin.credentials.tls else "http"
-        self._nodes = list(admin.brokers)  # The last to fail comes last.
+        self._nodes = list(admin.brokers)  # The node that failed last comes last.
         self._leaders: dict[Hashable, str] = {}
         self._shunned_until: dict[str, float] = {}
         self._session: aiohttp.ClientSession | None = None
@@ -61,9 +68,11 @@ class Transport:
         wait_s: float = 0.0,
         doubts: list[errors.TinylogError] | None = None,
     ) -> Reply:
-        """Only for requests that may be repeated. `about` names what has one leader.
+        """Send a request that is safe to repeat.
 
-        A change passes `doubts`, which collects the attempts that may have taken effect.
+        `about` names the partition or the group, so that its leader can be remembered. A request
+        that changes something passes `doubts`. That list collects the errors of the attempts that
+        may have taken effect.
         """
         self.check_open()
         session = self._session or await self._open()
@@ -109,7 +118,7 @@ class Transport:
             self.check_open()
 
     async def _learn_members(self, session: aiohttp.ClientSession, address: str) -> None:
-        """In time, every node that the caller named may be replaced."""
+        """Refresh the list of nodes. In time, every node that the caller named may be replaced."""
         self._members_due_at = time.monotonic() + _MEMBERS_S
         url = f"{self._scheme}://{address}{routes.LIST_NODES.target}"
         timeout = aiohttp.ClientTimeout(_PAUSE_S_MAX)
@@ -123,7 +132,8 @@ class Transport:
         self._members_due_at = time.monotonic() + _MEMBERS_S
 
     def _note_leader(self, about: Hashable, address: str) -> None:
-        # Where only some addresses can be reached, those nodes go on forwarding.
+        # Do not remember a leader that recently failed to answer. If the client can reach only some
+        # nodes, those then go on forwarding for it.
         if time.monotonic() > self._shunned_until.get(address, 0):
             self._leaders[about] = address
         if address not in self._nodes:
@@ -135,7 +145,8 @@ class Transport:
             if self._session is None:
                 status = await asyncio.to_thread(self._admin.status)
                 self.check_open()
-                # The one node that the caller named may be the one that fails.
+                # Learn the other nodes now, because the one that the caller named may be the first
+                # to fail.
                 self._add_nodes(status["nodes"])
                 credentials = self._admin.credentials
                 self._session = aiohttp.ClientSession(

@@ -1,4 +1,4 @@
-"""What a client takes and returns, besides `Record`."""
+"""The values that a client takes and returns, besides `Record`."""
 
 from collections.abc import Sequence
 
@@ -9,17 +9,17 @@ Headers = Sequence[tuple[Data, Data | None]]
 
 
 class Ack(msgspec.Struct, frozen=True, gc=False):
-    """Where a record was committed."""
+    """The partition and the offset at which a record was committed."""
 
     partition: int
     offset: int
 
 
 class NewRecord(msgspec.Struct, frozen=True):
-    """For `append_many`, when a record has more than a value."""
+    """A record for `append_many` that has more than a value."""
 
     value: Data | None
     key: Data | None = None
     headers: Headers = ()
-    timestamp: int | None = None  # Milliseconds since 1970; by default, now.
+    timestamp: int | None = None  # This is in milliseconds since 1970. The default is now.
     partition: int | None = None

@@ -1,4 +1,4 @@
-"""Appending exactly once: a batch carries a producer id and a sequence, which a retry repeats."""
+"""Appends exactly once. Each batch carries a producer id and a sequence, which a retry repeats."""
 
 import asyncio
 import itertools
@@ -15,8 +15,10 @@ from tinylog_raft.client.values import Ack
 from tinylog_raft.records.batch import next_sequence, read_header, sign
 
 _IN_FLIGHT_MAX = 64
-_LAYOUT_AGE_S = 10.0  # How long keys may go on being spread over the old number of partitions.
-_DISPATCH_S = 0.0005  # For a request to be on its way before encoding takes the event loop.
+# After a topic grows, keys are spread over the old number of partitions for at most this long.
+_LAYOUT_AGE_S = 10.0
+# A request gets this long to be sent before encoding takes over the event loop.
+_DISPATCH_S = 0.0005
 
 
 class _Layout(NamedTuple):
@@ -26,13 +28,19 @@ class _Layout(NamedTuple):
 
 
 class _Producer(NamedTuple):
-    """Has one batch in flight at a time. Concurrent appends each take their own."""
+    """A producer id with one batch in flight at a time. Each concurrent append takes its own."""
 
     id: int
     sequence: int
 
 
 class Writer:
+    """Splits appended records into batches, and sends each partition's batches in order.
+
+    It keeps a pool of idle producer ids for each partition, and caches each topic's partition count
+    and batch limit.
+    """
+
     def __init__(self, api: Api) -> None:
         self._api = api
         self._layouts: dict[str, _Layout] = {}
@@ -52,7 +60,7 @@ class Writer:
         try:
             batches, order = await self._prepare(topic, items, partition, expect)
         except (errors.UnknownTopicError, errors.BatchTooLargeError):
-            self.forget(topic)  # It may have grown since.
+            self.forget(topic)  # The topic may have gained partitions, or a higher limit.
             batches, order = await self._prepare(topic, items, partition, expect)
         acks: dict[int, list[Ack]] = {index: [] for index in batches}
         failures: list[errors.TinylogError] = []
@@ -130,12 +138,12 @@ class Writer:
                 except (errors.OutOfSequenceError, errors.UnknownProducerError):
                     if not producer.sequence:
                         raise
-                    idle.clear()  # The topic was created anew, or has forgotten idle producers.
+                    idle.clear()  # The topic was recreated, or it has forgotten its idle producers.
 
     async def _send_as(
         self, producer: _Producer, topic: str, index: int, batch: bytearray, expect: int | None
     ) -> int:
-        """The producer is used again only if its next sequence is known."""
+        """Send a batch as `producer`, which is used again only if its next sequence is known."""
         sign(batch, producer.id, producer.sequence)
         doubts: list[errors.TinylogError] = []
         try:
@@ -160,7 +168,7 @@ class Writer:
 async def _encode_meanwhile(
     sending: Awaitable[int], batches: Iterator[bytearray]
 ) -> tuple[int, bytearray | None]:
-    """The next batch is encoded while the cluster commits this one."""
+    """Encode the next batch while the cluster commits this one."""
     task = asyncio.ensure_future(sending)
     try:
         await asyncio.wait([task], timeout=_DISPATCH_S)
@@ -171,7 +179,10 @@ async def _encode_meanwhile(
 
 
 def _is_lost(error: errors.TinylogError, expect: int | None) -> bool:
-    """Another's record is committed at that offset, so no earlier attempt can ever be."""
+    """Tell whether another writer's record is committed at the expected offset.
+
+    If so, no earlier attempt of ours can ever be committed.
+    """
     return (
         isinstance(error, errors.OffsetConflictError)
         and expect is not None

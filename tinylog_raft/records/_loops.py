@@ -137,7 +137,7 @@ def read_records(body: bytes, count: int, base_offset: int, base_timestamp: int)
 
 
 def find_records(body: Buffer, count: int, first_delta: int, most: int) -> tuple[int, int, int]:
-    """The start, end and number of at most `most` records, from that offset delta on."""
+    """Return the start, end and number of the first `most` records from that offset delta on."""
     reader = _Reader(body)
     start = found = 0
     for index in range(count):
@@ -220,7 +220,7 @@ def _bytes_size(field: bytes | None) -> int:
 def write_records(
     records: Sequence[Record], base_timestamp: int, base_offset: int | None = None
 ) -> bytearray:
-    """With no `base_offset`, the records are numbered from 0."""
+    """Encode the body of a batch. With no `base_offset`, the records are numbered from 0."""
     out = bytearray()
     for index, record in enumerate(records):
         timestamp_delta = record.timestamp - base_timestamp
@@ -281,14 +281,17 @@ class Rows:
 
 
 class Draft:
-    """The body of a batch in the making: the first `size` bytes of `out`."""
+    """The body of a batch that is being built. It is the first `size` bytes of `out`."""
 
     def __init__(self) -> None:
         self.out = memoryview(bytearray(1))
         self.size = self.count = self.base_timestamp = self.max_timestamp = 0
 
     def add(self, rows: Rows, row: int, limit: int) -> bool:
-        """False if the row would take it past `limit`. The first is taken whatever its size."""
+        """Add a row, or return False if the body would pass `limit`.
+
+        The first row is added whatever its size.
+        """
         timestamp = rows.timestamps[row]
         if not self.count:
             self.base_timestamp = self.max_timestamp = timestamp
@@ -306,7 +309,7 @@ class Draft:
             self.grow(max(min(4 * end, limit), end))
 
         self.put_varint(length)
-        self.put_varint(0)  # The attributes.
+        self.put_varint(0)  # The attributes byte is unused.
         self.put_varint(timestamp - self.base_timestamp)
         self.put_varint(self.count)
         self.put_field(rows.keys, row)
@@ -366,7 +369,7 @@ def place_rows(keys: Column, partitions: memoryview, count: int, keyless: int) -
 
 
 def murmur2(key: bytes) -> int:
-    """The hash that Kafka's Java client gives a key, as an unsigned 32-bit number."""
+    """Return the hash that Kafka's Java client gives a key, as an unsigned 32-bit number."""
     return _murmur2(key, 0, len(key))
 
 

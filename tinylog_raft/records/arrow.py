@@ -1,4 +1,4 @@
-"""Batches as Arrow columns, with no Python object per record unless some have headers."""
+"""Decodes batches into Arrow columns. It makes an object per record only if some have headers."""
 
 from typing import Any
 
@@ -24,7 +24,7 @@ SCHEMA = pa.schema(
 
 
 def columns_in(run: Buffer, offset: int, most: int, with_headers: bool = True) -> Any:
-    """A pyarrow.RecordBatch of the first `most` records from `offset` on."""
+    """Return a pyarrow.RecordBatch of the first `most` records from `offset` on."""
     parts = []
     rows = 0
     for header, batch in batches_in(run):

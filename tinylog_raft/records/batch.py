@@ -64,7 +64,7 @@ def read_header(data: Buffer, at: int = 0) -> Header:
 
 
 def intact_header(data: memoryview, at: int = 0) -> Header | None:
-    """The header of the batch at `at`, if all of the batch is there and its checksum holds."""
+    """Return the header of the batch at `at`, if the batch is whole and its checksum holds."""
     if len(data) - at < HEADER_BYTES:
         return None
     header = read_header(data, at)
@@ -84,7 +84,7 @@ def stamp(batch: bytearray | memoryview, base_offset: int, epoch: int) -> None:
 
 
 def sign(batch: bytearray, producer_id: int, base_sequence: int) -> None:
-    """Make it an idempotent producer's, in place."""
+    """Set the batch's producer id and sequence in place, and update its checksum."""
     header = read_header(batch)._replace(
         producer_id=producer_id, producer_epoch=0, base_sequence=base_sequence
     )
@@ -124,7 +124,7 @@ def _without_records(base_offset: int, end_offset: int, epoch: int) -> Header:
 
 
 def epoch_marker(offset: int, epoch: int, previous_epoch: int) -> bytearray:
-    """The batch that opens an epoch. It takes no offset, and clients never see it.
+    """Build the batch that opens an epoch. It takes no offset, and clients never see it.
 
     Two unused fields put this epoch (`base_sequence`) and the one before (`base_timestamp`)
     under the checksum, so the markers form a chain in which a missing link shows.
@@ -136,5 +136,5 @@ def epoch_marker(offset: int, epoch: int, previous_epoch: int) -> bytearray:
 
 
 def gap(base_offset: int, end_offset: int, epoch: int, size: int = HEADER_BYTES) -> bytearray:
-    """A batch that covers offsets but holds no records, padded to `size`."""
+    """Build a batch that covers offsets but holds no records, padded to `size`."""
     return seal(_without_records(base_offset, end_offset, epoch), bytes(size - HEADER_BYTES))

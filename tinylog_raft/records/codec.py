@@ -1,4 +1,4 @@
-"""Records to a batch and back."""
+"""Encodes records as a batch, and decodes a batch into records."""
 
 from collections.abc import Sequence
 
@@ -34,7 +34,7 @@ def encode_batch(
     producer_epoch: int = -1,
     base_sequence: int = -1,
 ) -> bytearray:
-    """A batch whose offsets count up from 0, whatever offsets the records carry."""
+    """Encode a batch whose offsets count up from 0, whatever offsets the records carry."""
     if compression not in COMPRESSIONS:
         raise ValueError(f"unknown compression {compression!r}; use {', '.join(COMPRESSIONS)}")
     if not records:
@@ -63,7 +63,7 @@ def encode_batch(
 
 
 def decode_batch(batch: Buffer) -> list[Record]:
-    """The records of exactly one batch. Raises InvalidBatchError if it is damaged."""
+    """Decode exactly one batch. Raise InvalidBatchError if it is damaged."""
     view = memoryview(batch)
     if len(view) >= HEADER_BYTES and read_header(view).record_count == 0:
         return []

@@ -8,7 +8,8 @@ import cramjam
 from tinylog_raft.errors import BatchTooLargeError, InvalidBatchError
 from tinylog_raft.records.batch import Buffer
 
-COMPRESSIONS = ("none", "gzip", "snappy", "lz4", "zstd")  # By their number in `attributes`.
+# Each name's index is its number in a batch's `attributes`.
+COMPRESSIONS = ("none", "gzip", "snappy", "lz4", "zstd")
 NONE, GZIP, SNAPPY, LZ4, ZSTD = range(len(COMPRESSIONS))
 
 # A few kilobytes can expand to gigabytes, and a leader expands every batch to check it.
@@ -38,7 +39,10 @@ def compress(compression: int, body: Buffer) -> Buffer:
 
 
 def compress_in_steps(compression: int, body: Buffer, unit: int) -> Generator[int, None, Buffer]:
-    """Yields the work of each step, in `unit`s of bytes. Only gzip is slow enough to need steps."""
+    """Compress in steps, and yield the work of each step in `unit`s of bytes.
+
+    Only gzip is slow enough to need steps.
+    """
     if compression != GZIP or len(body) <= _GZIP_STEP_BYTES:
         return compress(compression, body)
     stream = cramjam.gzip.Compressor()
@@ -88,7 +92,7 @@ def _compress_xerial(body: memoryview) -> bytearray:
 
 
 def _decompress_xerial(framed: memoryview) -> memoryview:
-    """The Java client's framing: a header, then raw blocks that each follow their length."""
+    """Decompress the Java client's framing, which is a header and then length-prefixed blocks."""
     body = bytearray()
     at = len(_XERIAL_HEADER)
     while at < len(framed):

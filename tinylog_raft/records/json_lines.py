@@ -34,7 +34,7 @@ def format_lines(topic: str, partition: int, records: Iterable[Record]) -> bytes
 
 
 def as_json(topic: str, partition: int, records: Iterable[Record]) -> Iterator[object]:
-    """Objects for msgspec to encode."""
+    """Return the records as objects that msgspec can encode."""
     return (
         _Line(
             topic,
@@ -53,7 +53,7 @@ def as_json(topic: str, partition: int, records: Iterable[Record]) -> Iterator[o
 
 
 def parse_line(text: bytes, now_ms: int) -> tuple[Record, int | None]:
-    """The record, and its partition if the line names one. Topic and offset are ignored."""
+    """Return the record, and its partition if the line names one. Ignore topic and offset."""
     try:
         line = _DECODER.decode(text)
     except msgspec.ValidationError as error:

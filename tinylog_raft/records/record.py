@@ -5,7 +5,7 @@ import msgspec
 
 class Record(msgspec.Struct, gc=False):
     offset: int
-    timestamp: int  # Milliseconds since 1970.
+    timestamp: int  # This is in milliseconds since 1970.
     key: bytes | None
     value: bytes | None
     headers: list[tuple[bytes, bytes | None]]

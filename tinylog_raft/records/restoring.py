@@ -1,4 +1,4 @@
-"""Turning batches that were read from one log into what continues another at the same offsets."""
+"""Prepares batches from one log to be appended to another at the same offsets."""
 
 from collections.abc import Iterator
 from itertools import pairwise
@@ -18,12 +18,15 @@ from tinylog_raft.records.runs import batches_in
 from tinylog_raft.records.slices import slices_of
 from tinylog_raft.records.validate import COMPRESSED_RECORDS_MAX, check_batch, check_frame
 
-_SPAN_MAX = 2**31 - 1  # Of one batch's offsets.
+_SPAN_MAX = 2**31 - 1  # One batch covers at most this many offsets.
 _GAP_MAX = 1024 * _SPAN_MAX
 
 
 def continuing(offset: int, run: Buffer, end: int | None) -> list[bytearray]:
-    """Checked batches that cover every offset from `offset` on, to `end` if it is given."""
+    """Check the batches, and add gaps so that they cover every offset from `offset` on.
+
+    If `end` is given, a last gap reaches up to it.
+    """
     batches: list[bytearray] = []
     for header, batch in batches_in(run):
         batches += _gaps(offset, header.base_offset)
@@ -42,7 +45,7 @@ def _gaps(start: int, end: int) -> Iterator[bytearray]:
 
 
 def _anonymous(batch: memoryview) -> bytearray:
-    """Its producer's id may be another's in this cluster."""
+    """Check a batch and remove its producer id, which another producer may have in this cluster."""
     header = check_frame(batch)
     span = header.last_offset_delta + 1
     if header.attributes & (CONTROL | TRANSACTIONAL) or not 0 <= header.record_count <= span > 0:

@@ -1,4 +1,4 @@
-"""Batches laid end to end, as a read returns them and HTTP carries them."""
+"""Reads runs of batches that are laid end to end, as a read returns and HTTP carries them."""
 
 from collections.abc import Iterator
 
@@ -48,7 +48,7 @@ def whole_batches(data: memoryview) -> Iterator[tuple[Header, memoryview]]:
 
 
 def select(batch: memoryview, offset: int, most: int) -> tuple[memoryview, int]:
-    """The bytes and the number of a batch's first `most` records from `offset` on."""
+    """Return the bytes and the number of a batch's first `most` records from `offset` on."""
     header = check_frame(batch)
     body = decompress(header.attributes & COMPRESSION_MASK, batch[HEADER_BYTES:])
     if offset <= header.base_offset and header.record_count <= most:
@@ -59,7 +59,7 @@ def select(batch: memoryview, offset: int, most: int) -> tuple[memoryview, int]:
 
 
 def records_in(run: Buffer, offset: int, most: int, *, on_node: bool = False) -> list[Record]:
-    """The first `most` records from `offset` on. The others are not decoded."""
+    """Decode the first `most` records from `offset` on, and no others."""
     records: list[Record] = []
     for header, batch in batches_in(run):
         if header.record_count and len(records) < most:
@@ -73,7 +73,10 @@ def records_in(run: Buffer, offset: int, most: int, *, on_node: bool = False) ->
 
 
 def _check_header_count(body: memoryview, count: int) -> None:
-    """A few compressed kilobytes can hold enough empty headers to fill a node's memory."""
+    """Refuse records with too many headers.
+
+    A few compressed kilobytes can hold enough empty headers to fill a node's memory.
+    """
     if len(body) > 2 * HEADERS_MAX:
         headers = sum(part.header_count for part in slices_in(body, count, 0, 0))
         if headers > HEADERS_MAX:

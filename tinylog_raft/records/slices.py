@@ -1,4 +1,4 @@
-"""A batch a few thousand records at a time, with no object for a value or a header.
+"""Reads a batch a few thousand records at a time, with no object for a value or a header.
 
 A few compressed kilobytes can hold millions of either, so a node looks at stored records this way.
 """
@@ -18,6 +18,8 @@ def integers(count: int) -> memoryview:
 
 
 class Slice:
+    """Some consecutive records of a batch, with an index of their offsets, times and keys."""
+
     __slots__ = ("_columns", "_edges", "body", "count", "header_count")
 
     def __init__(self, body: memoryview, count: int, base_offset: int, base_timestamp: int) -> None:
@@ -38,7 +40,7 @@ class Slice:
 
     @property
     def has_values(self) -> memoryview:
-        """Zero where a value is null."""
+        """One number for each record, which is zero where the value is null."""
         return self._column(3)
 
     def keys(self) -> list[bytes | None]:
@@ -47,7 +49,7 @@ class Slice:
         return [body[start:end] if span else None for span, start, end in places]
 
     def only(self, keeps: Sequence[bool]) -> Iterator[memoryview]:
-        """The bytes of the records that are marked, in runs."""
+        """Yield the bytes of each run of records for which `keeps` is true."""
         rest = self.body
         for is_kept, run in groupby(keeps):
             end = _size_of(rest, len(list(run)))
@@ -60,7 +62,7 @@ class Slice:
 
 
 def slices_of(header: Header, batch: memoryview) -> Iterator[Slice]:
-    """Of a batch whose checksum is known to hold."""
+    """Yield the slices of a batch. The caller must have checked its checksum."""
     if header.record_count > 0:
         body = decompress(header.attributes & COMPRESSION_MASK, batch[HEADER_BYTES:])
         yield from slices_in(body, header.record_count, header.base_offset, header.base_timestamp)
@@ -77,7 +79,10 @@ def slices_in(body: memoryview, count: int, base_offset: int, timestamp: int) ->
 def first_record_since(
     header: Header, batch: memoryview, timestamp: int, from_offset: int
 ) -> tuple[int, int] | None:
-    """The offset and time of the first record from that offset on that is at least as new."""
+    """Find the first record from `from_offset` on that is no older than `timestamp`.
+
+    Return its offset and its timestamp.
+    """
     for part in slices_of(header, batch):
         if part.offsets[-1] >= from_offset and max(part.timestamps) >= timestamp:
             for found in zip(part.offsets, part.timestamps, strict=True):

@@ -1,4 +1,4 @@
-"""What a leader requires of a producer's batch. One that passes can be read by every client."""
+"""Checks a producer's batch on the leader. Every client can read a batch that passes."""
 
 from crc32c import crc32c
 
@@ -22,7 +22,8 @@ from tinylog_raft.records.batch import (
 from tinylog_raft.records.compression import decompress
 from tinylog_raft.records.slices import slices_in
 
-# About what 8 MiB can hold uncompressed. Without them, a few kilobytes could take seconds to check.
+# These limits are about what 8 MiB can hold uncompressed. Without them, a few compressed kilobytes
+# could take seconds to check.
 COMPRESSED_RECORDS_MAX = 1_000_000
 COMPRESSED_HEADERS_MAX = 4_000_000
 _HEADER_BYTES_MIN = 2
@@ -44,7 +45,7 @@ def check_batch(batch: memoryview) -> Header:
 
 
 def check_frame(batch: memoryview) -> Header:
-    """The header, once the format, the length and the checksum are known to be right."""
+    """Check the format, the length and the checksum of a batch, and return its header."""
     size = len(batch)
     if size > MAGIC_AT and batch[MAGIC_AT] != MAGIC:
         raise InvalidBatchError(

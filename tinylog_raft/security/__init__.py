@@ -1,1 +1,1 @@
-"""Who may connect and what they may do: TLS, users and their passwords, and the cluster secret."""
+"""TLS, users and their passwords, roles, and the cluster secret."""

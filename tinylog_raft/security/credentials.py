@@ -1,4 +1,4 @@
-"""What a client trusts, and who it says it is."""
+"""A client's trusted CA, user name and password."""
 
 import os
 import ssl
@@ -7,12 +7,16 @@ from base64 import b64encode
 from tinylog_raft.errors import InvalidSettingError
 from tinylog_raft.security.tls import client_context
 
-# On a probe's answer without TLS, so that a client stops before it sends a password that way.
+# A node that needs TLS sets this header on its answer to a plain probe. The client then stops
+# before it sends a password in the clear.
 TLS_REQUIRED = "Tinylog-Tls-Required"
 
 
 class Credentials:
-    """An argument that is None comes from its TINYLOG_* variable. An empty one is not used."""
+    """The settings with which a client connects.
+
+    An argument that is None comes from its TINYLOG_* variable. An empty argument is not used.
+    """
 
     def __init__(
         self,

@@ -1,4 +1,4 @@
-"""What is kept of a password: SCRAM's verifier (RFC 5802), which can also check a plain one."""
+"""Stores a password as a SCRAM verifier (RFC 5802), which can also check a plain password."""
 
 import hashlib
 import hmac
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Self
 
 HASHES = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}
-ITERATIONS = 16_384  # The most that Kafka allows, so every client copes with it.
+ITERATIONS = 16_384  # This is the most that Kafka allows, so every client copes with it.
 SALT_BYTES = 16
 
 _BASE64 = "([A-Za-z0-9+/]+={0,2})"
@@ -18,6 +18,8 @@ _TEXT = re.compile(rf"([1-9][0-9]{{3,5}}):{_BASE64}\${_BASE64}:{_BASE64}")
 
 @dataclass(frozen=True, repr=False)
 class Verifier:
+    """The salted keys that are stored in place of a password, for one SCRAM mechanism."""
+
     hash_name: str
     iterations: int
     salt: bytes
@@ -33,7 +35,7 @@ class Verifier:
 
     @classmethod
     def from_text(cls, text: str, hash_name: str) -> Self:
-        """Raises ValueError."""
+        """Parse the result of `to_text`, or raise ValueError."""
         if match := _TEXT.fullmatch(text):
             salt, stored_key, server_key = map(b64decode, match.groups()[1:])
             if len(stored_key) == len(server_key) == hashlib.new(hash_name).digest_size:
@@ -41,7 +43,7 @@ class Verifier:
         raise ValueError("not a password's hash")
 
     def to_text(self) -> str:
-        """As in RFC 5803."""
+        """Format the verifier as in RFC 5803."""
         parts = (b64encode(part).decode() for part in (self.salt, self.stored_key, self.server_key))
         return "{}:{}${}:{}".format(self.iterations, *parts)
 
@@ -50,7 +52,7 @@ class Verifier:
         return hmac.compare_digest(digest, self.stored_key)
 
     def accepts_password(self, password: bytes) -> bool:
-        """Slow on purpose, so keep it off the event loop."""
+        """Check a plain password. This is slow on purpose, so keep it off the event loop."""
         client_key, _ = derive_keys(password, self.hash_name, self.salt, self.iterations)
         return self.accepts_key(client_key)
 
@@ -58,7 +60,7 @@ class Verifier:
 def derive_keys(
     password: bytes, hash_name: str, salt: bytes, iterations: int
 ) -> tuple[bytes, bytes]:
-    """The client's key and the server's. As in Kafka, the password is not normalised first."""
+    """Return the client key and the server key. As in Kafka, the password is not normalised."""
     salted = hashlib.pbkdf2_hmac(hash_name, password, salt, iterations)
     return (
         hmac.digest(salted, b"Client Key", hash_name),

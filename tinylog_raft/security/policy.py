@@ -1,4 +1,4 @@
-"""All that a node asks of those who connect to it, and shows to its peers."""
+"""Loads a node's security settings: its TLS contexts, its users and the cluster secret."""
 
 import secrets
 import ssl
@@ -15,7 +15,7 @@ _SECRET_BYTES_MIN = 16
 @dataclass(frozen=True, repr=False)
 class Security:
     server_tls: ssl.SSLContext | None = None
-    client_tls: ssl.SSLContext | None = None  # For calling peers.
+    client_tls: ssl.SSLContext | None = None  # The node calls its peers with this.
     users: Users | None = None
     secret: bytes | None = None
 
@@ -30,7 +30,9 @@ def load_security(
     if cluster_secret_file:
         secret = _read_secret(Path(cluster_secret_file))
     elif users_file:
-        secret = secrets.token_bytes(32)  # A peer needs no password, so nobody may be one.
+        # A peer needs no password. Without a shared secret, use a random one, so that nobody can
+        # connect as a peer.
+        secret = secrets.token_bytes(32)
     return Security(
         server_tls=tls.server_context(tls_cert, tls_key) if tls_cert else None,
         client_tls=tls.client_context(tls_ca) if tls_cert else None,

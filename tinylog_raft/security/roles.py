@@ -1,10 +1,10 @@
-"""What a user may do. Each role includes those before it."""
+"""The roles of users. Each role may do all that the roles before it may."""
 
 import enum
 
 
 class UserRole(enum.IntEnum):
-    ANYONE = 0  # Whoever has not logged in.
+    ANYONE = 0  # This is the role of a client that has not logged in.
     READ = 1
     WRITE = 2
     ADMIN = 3

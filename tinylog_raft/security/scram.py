@@ -18,13 +18,13 @@ _ITERATIONS_MIN = 4096
 
 
 class ScramError(Exception):
-    """A message is malformed, or proves nothing."""
+    """A message is malformed, or its proof is wrong."""
 
 
 class ScramServer:
     def __init__(self, client_first: bytes) -> None:
         match = _CLIENT_FIRST.fullmatch(client_first)
-        if not match or match[2] not in (None, match[4]):  # Nobody may act as another.
+        if not match or match[2] not in (None, match[4]):  # A user may not ask to act as another.
             raise ScramError
         self._header, _, self._transcript, name, self._client_nonce = match.groups()
         self.name = name.decode(errors="replace")

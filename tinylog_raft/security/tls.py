@@ -1,4 +1,4 @@
-"""TLS contexts from files, with errors that say which file is wrong."""
+"""Loads TLS contexts from files, with errors that say which file is wrong."""
 
 import ssl
 from typing import NoReturn
@@ -11,7 +11,8 @@ def server_context(cert: str, key: str) -> ssl.SSLContext:
         raise InvalidSettingError(f"{key} is encrypted; give --tls-key one with no passphrase")
 
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    # A client that closed with a ticket unread would reset the connection, and lose what it sent.
+    # Send no session tickets. A client that closed with a ticket unread would reset the connection,
+    # and lose what it had sent.
     context.num_tickets = 0
     try:
         for path in (cert, key):
@@ -28,8 +29,12 @@ def server_context(cert: str, key: str) -> ssl.SSLContext:
 
 
 def client_context(ca: str) -> ssl.SSLContext:
-    """Checks the certificate and its host name, against `ca` or else the system's authorities."""
-    # Not `create_default_context`, whose strictness about certificates varies with Python.
+    """Make a context that checks the server's certificate and its host name.
+
+    It trusts `ca`, or the system's authorities if `ca` is empty.
+    """
+    # Avoid `create_default_context`, whose strictness about certificates varies between versions of
+    # Python.
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     try:
         if ca:

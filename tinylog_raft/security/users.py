@@ -1,4 +1,4 @@
-"""A running node's users. They follow the file, and a password is hashed once, on a thread."""
+"""The users of a running node."""
 
 import asyncio
 import hashlib
@@ -17,12 +17,18 @@ from tinylog_raft.security.users_file import User
 
 logger = logging.getLogger(__name__)
 
-WAITING_MAX = 1000  # Some seconds of hashing.
+WAITING_MAX = 1000  # This many waiting passwords take some seconds to hash.
 _REREAD_S = 1.0
 _PLAIN_CHECKED_BY = "SCRAM-SHA-256"
 
 
 class Users:
+    """Looks up users and checks their passwords.
+
+    It rereads the users file at most once a second, and keeps the old users if the file is bad. It
+    hashes a password on a thread, and remembers a correct one so that the next login is quick.
+    """
+
     def __init__(self, path: Path) -> None:
         self._path = path
         self._content = users_file.read(path)
@@ -30,8 +36,10 @@ class Users:
         self._reread_at = time.monotonic() + _REREAD_S
         self._trouble = ""
         self._key = secrets.token_bytes(32)
-        self._accepted: dict[Verifier, bytes] = {}  # A quick, keyed hash of the right password.
-        self._hashing = ThreadPoolExecutor(1, "passwords")  # Guessing can take one core at most.
+        # This holds a quick, keyed hash of each password that was correct.
+        self._accepted: dict[Verifier, bytes] = {}
+        # There is one thread, so guessing passwords can take one core at most.
+        self._hashing = ThreadPoolExecutor(1, "passwords")
         self._waiting = 0
 
     def find(self, name: str) -> User | None:
@@ -41,20 +49,28 @@ class Users:
         return self._users.get(name)
 
     def role_now(self, logged_in: User) -> UserRole:
-        """A login ends when its user is removed or gets another password."""
+        """Return the user's present role.
+
+        A login ends when its user is removed or gets another password.
+        """
         user = self.find(logged_in.name)
         is_same = user is logged_in or (user and user.verifiers == logged_in.verifiers)
         return user.role if user and is_same else UserRole.ANYONE
 
     def decoy(self, name: str, mechanism: str) -> Verifier:
-        """Accepts nothing, but makes an unknown name look like a wrong password."""
+        """Return a verifier that accepts nothing, so that an unknown name looks like a wrong
+        password.
+        """
         seed = f"{mechanism} {name}".encode(errors="replace")
         salt = hmac.digest(self._key, seed, "sha256")[:SALT_BYTES]
         key = secrets.token_bytes(hashlib.new(HASHES[mechanism]).digest_size)
         return Verifier(HASHES[mechanism], ITERATIONS, salt, key, key)
 
     async def log_in(self, name: str, password: bytes) -> User | None:
-        """Raises UnavailableError if too many passwords are waiting to be checked."""
+        """Return the user, or None if the name or the password is wrong.
+
+        Raise UnavailableError if too many passwords are waiting to be checked.
+        """
         user = self.find(name)
         mechanism = _PLAIN_CHECKED_BY
         verifier = user.verifiers[mechanism] if user else self.decoy(name, mechanism)
@@ -64,7 +80,7 @@ class Users:
             return hmac.compare_digest(self._accepted.get(verifier, b""), digest)
 
         def check() -> bool:
-            # Asked again, because a client's first requests all queue here together.
+            # Look in the cache again, because a client's first requests all queue here together.
             if not is_remembered() and verifier.accepts_password(password):
                 self._accepted[verifier] = digest
             return is_remembered()

@@ -1,4 +1,7 @@
-"""The users file: TOML, with a table for each user. No error quotes a value from it."""
+"""Reads and edits the users file, which is TOML with a table for each user.
+
+No error quotes a value from the file.
+"""
 
 import fcntl
 import os
@@ -17,14 +20,15 @@ from tinylog_raft.util.files import opened, put_in_place, synced_file
 
 PASSWORD_BYTES_MAX = 1024
 
-_NAME = re.compile(r"[A-Za-z0-9._@+-]{1,128}")  # Nothing that SCRAM or HTTP Basic gives a meaning.
+# A name has no character that is special in SCRAM or in HTTP Basic.
+_NAME = re.compile(r"[A-Za-z0-9._@+-]{1,128}")
 _HEADING = "# tinylog's users. Edit them with `tinylog user`.\n"
 
 
 class User(NamedTuple):
     name: str
     role: UserRole
-    verifiers: dict[str, Verifier]  # By SCRAM mechanism.
+    verifiers: dict[str, Verifier]  # There is one for each SCRAM mechanism.
 
 
 def check_name(name: str) -> None:
@@ -75,7 +79,11 @@ def parse(content: bytes, path: Path) -> dict[str, User]:
 
 @contextmanager
 def editing(path: Path) -> Iterator[dict[str, User]]:
-    """One editor at a time, and a node never sees half a file. A missing file has no users."""
+    """Yield the users for the caller to change, and then save them.
+
+    A lock admits one editor at a time. The file is replaced atomically, so a node never sees half
+    of it. A missing file has no users.
+    """
     path = path.resolve()
     with opened(path.parent) as directory:
         fcntl.flock(directory, fcntl.LOCK_EX)
@@ -93,7 +101,8 @@ def _replace(path: Path, text: str) -> None:
     descriptor, draft = tempfile.mkstemp(prefix=f".{path.name}.", dir=path.parent)
     try:
         with synced_file(descriptor) as file:
-            with suppress(FileNotFoundError, PermissionError):  # The node must still read it.
+            # Keep the old mode and owner, so that the node can still read the file.
+            with suppress(FileNotFoundError, PermissionError):
                 old = path.stat()
                 os.fchmod(descriptor, old.st_mode)
                 os.fchown(descriptor, old.st_uid, old.st_gid)

@@ -1,4 +1,4 @@
-"""On an executor: Spark's rows, as Arrow batches, into record batches for their partitions."""
+"""Encodes Spark's rows into record batches for their partitions. This runs on an executor."""
 
 import itertools
 import random
@@ -16,7 +16,7 @@ from tinylog_raft.records.batch import HEADER_BYTES, MAGIC, NO_PRODUCER, NO_TIME
 from tinylog_raft.records.compression import COMPRESSIONS, compress
 
 _BATCH_BYTES = 1 << 20
-_HELD_BYTES_MAX = 32 << 20  # Over all partitions' unfinished batches.
+_HELD_BYTES_MAX = 32 << 20  # The unfinished batches of all partitions may hold this much.
 
 
 class Encoded(NamedTuple):
@@ -28,7 +28,7 @@ class Encoded(NamedTuple):
 def encode(
     tables: Iterable[Any], topic: str | None, layout_of: Callable[[str], Layout], compression: str
 ) -> Iterator[Encoded]:
-    """Each partition's batches come in the order of their rows."""
+    """Encode Arrow batches of rows. Each partition's batches come in the order of their rows."""
     encoders: dict[str, _TopicEncoder] = {}
     for table in tables:
         if not table.num_rows:
@@ -45,6 +45,8 @@ def encode(
 
 
 class _TopicEncoder:
+    """Builds one batch for each partition of a topic, and yields a batch when it is full."""
+
     def __init__(self, topic: str, layout: Layout, compression: str) -> None:
         self._topic = topic
         self._layout = layout
@@ -101,7 +103,7 @@ class _TopicEncoder:
             record_count=draft.count,
         )
         body = memoryview(draft.out)[: draft.size]
-        # What does not compress would grow, perhaps past the topic's limit.
+        # Compress only if that helps. Other data would grow, perhaps past the topic's limit.
         if self._attributes and len(packed := compress(self._attributes, body)) < len(body):
             header, body = header._replace(attributes=self._attributes), memoryview(packed)
         if (size := HEADER_BYTES + len(body)) > self._layout.max_batch_bytes:
@@ -121,7 +123,7 @@ def _by_topic(table: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _column(table: Any, name: str, kind: Any = None) -> Any:
-    """All null if the table lacks it."""
+    """Return the column, or all nulls if the table lacks it."""
     names = [name.lower() for name in table.schema.names]
     column = table.column(names.index(name)) if name in names else pa.nulls(table.num_rows)
     return column.cast(kind) if kind else column
@@ -155,7 +157,7 @@ def _strings(array: Any) -> _loops.Column:
 
 
 def _integers(array: Any) -> memoryview:
-    """A copy, which may be changed."""
+    """Return a copy of the integers, which the caller may change."""
     data = _bytes(array.buffers()[1])[8 * array.offset :][: 8 * len(array)]
     return memoryview(bytearray(data)).cast("q")
 

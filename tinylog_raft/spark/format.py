@@ -1,4 +1,4 @@
-"""`format("tinylog")`. Spark makes an instance of it on the driver for each query."""
+"""Defines `format("tinylog")`. Spark makes an instance of it on the driver for each query."""
 
 from typing import Any
 
@@ -18,6 +18,8 @@ from tinylog_raft.spark.options import Options, Reading, reading
 
 
 class TinylogFormat(DataSource):  # type: ignore[misc]
+    """The Spark data source. It gives the schema, and makes the readers and writers."""
+
     @classmethod
     def name(cls) -> str:
         return "tinylog"
@@ -56,7 +58,10 @@ class TinylogFormat(DataSource):  # type: ignore[misc]
         return BatchWriter(Options(self.options), schema)
 
     def streamWriter(self, schema: Any, overwrite: bool) -> Any:
-        """In complete mode, which Spark calls overwriting, each whole result is appended."""
+        """Make a stream writer.
+
+        In complete mode, which Spark calls overwriting, each whole result is appended.
+        """
         from tinylog_raft.spark.sink import StreamWriter
 
         return StreamWriter(Options(self.options), schema)

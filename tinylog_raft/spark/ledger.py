@@ -1,4 +1,4 @@
-"""What was decided about each staged write. It lives in a compacted topic, a key per writer."""
+"""Stores the manifest of each staged write, in a compacted topic with a key for each writer."""
 
 import contextlib
 
@@ -12,16 +12,16 @@ from tinylog_raft.spark.link import Link
 from tinylog_raft.spark.options import OWN_TOPICS
 
 TOPIC = f"{OWN_TOPICS}ledger"
-PARTITIONS = 4  # Keys are spread over this many for good, even if the topic is given more.
+PARTITIONS = 4  # Keys are always spread over this many, even if the topic is given more.
 SETTINGS = {"cleanup": "compact", "fsync": "always", "segment_bytes": "256KiB"}
 
 
 class Chunk(msgspec.Struct, frozen=True, array_like=True):
-    """Where one record batch waits in the staging topic."""
+    """The place of one record batch in the staging topic."""
 
     partition: int
     offset: int
-    checksum: int  # Of its records.
+    checksum: int  # The checksum covers the batch's records.
 
 
 class Delivery(msgspec.Struct, frozen=True):
@@ -29,15 +29,15 @@ class Delivery(msgspec.Struct, frozen=True):
 
     topic: str
     partition: int
-    floor: int  # None of them can be at a lower offset.
+    floor: int  # No chunk can have been published at a lower offset.
     chunks: list[Chunk]
 
 
 class Manifest(msgspec.Struct, frozen=True):
-    batch_id: int = 0  # A stream's. Its earlier micro-batches are all published.
-    topic_ids: dict[str, str] = {}  # A batch write's.
+    batch_id: int = 0  # A stream sets this. Its earlier micro-batches are all published.
+    topic_ids: dict[str, str] = {}  # A batch write sets this.
     producers: list[int] = []
-    deliveries: list[Delivery] = []  # Empty once all are published.
+    deliveries: list[Delivery] = []  # This is empty once all are published.
 
 
 class Entry:
@@ -57,7 +57,7 @@ class Entry:
         return self._manifest
 
     async def replace(self, old: Manifest | None, new: Manifest) -> None:
-        """Does nothing if another has replaced `old` first."""
+        """Store `new`. Do nothing if another writer has replaced `old` first."""
         value = msgspec.json.encode(new)
         while await self.read() == old:
             with contextlib.suppress(OffsetConflictError):
@@ -71,10 +71,10 @@ class Entry:
                 return
 
     async def _read_on(self) -> bool:
-        """True at the end."""
+        """Read the next page of the ledger, and return True at its end."""
         try:
             page = await self._link.api.fetch(TOPIC, self._partition, self._end, ALL_RECORDS)
-        except OffsetOutOfRangeError:  # Somebody has emptied it.
+        except OffsetOutOfRangeError:  # Somebody has emptied the topic.
             self._end = self._manifest = None
             return False
         for record in records_in(page.batches, page.offset, ALL_RECORDS):

@@ -1,4 +1,4 @@
-"""A task's or a planner's connection to the cluster. Requests travel while its thread works on."""
+"""Connects a Spark task or planner to the cluster."""
 
 import tempfile
 from collections.abc import Coroutine
@@ -18,7 +18,7 @@ CALLS_AT_ONCE = 16
 
 @dataclass(frozen=True)
 class Access:
-    """How to reach the cluster. The driver settles it, and executors get a copy."""
+    """The settings for reaching the cluster. The driver decides them, and executors get a copy."""
 
     brokers: str
     ca_pem: str | None = field(default=None, repr=False)
@@ -60,7 +60,11 @@ class Link:
 
 
 def _client(access: Access) -> BatchClient:
-    """An empty setting keeps the client from looking at this machine's environment."""
+    """Make a client.
+
+    It passes empty strings for unset settings, so that the client does not read this machine's
+    environment.
+    """
     login: dict[str, Any] = {"user": access.user or "", "password": access.password or ""}
     if access.ca_pem is None:
         return BatchClient(access.brokers, tls_ca="", **login)

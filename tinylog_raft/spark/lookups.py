@@ -1,4 +1,4 @@
-"""The two things that only the Kafka protocol tells: a topic's id, and the offset for a time."""
+"""Looks up what only the Kafka protocol can tell: a topic's id, and the offset for a time."""
 
 import logging
 import time
@@ -20,6 +20,8 @@ _PAUSE_S = 0.1
 
 
 class Lookups:
+    """Asks through librdkafka's admin client, and retries with a new client after a failure."""
+
     def __init__(self, access: Access) -> None:
         self._brokers = access.brokers
         self._notices: list[KafkaError] = []
@@ -42,7 +44,7 @@ class Lookups:
         self._admin = self._connect()
 
     def topic_ids(self, topics: Iterable[str]) -> dict[str, str]:
-        """A topic that is created anew gets another id. Missing topics are left out."""
+        """Return the id of each topic that exists. A recreated topic has another id."""
         names = list(topics)
 
         def ask() -> dict[str, str]:
@@ -61,7 +63,10 @@ class Lookups:
         return self._patiently(ask) if names else {}
 
     def offsets_at(self, times: Mapping[tuple[str, int], int]) -> dict[tuple[str, int], int]:
-        """Of each partition's first record that is at least as late. Left out if there is none."""
+        """Return the offset of each partition's first record at or after its time.
+
+        A partition that has no such record is left out.
+        """
 
         def ask() -> dict[tuple[str, int], int]:
             wishes = {TopicPartition(*at): OffsetSpec.for_timestamp(ms) for at, ms in times.items()}
@@ -89,5 +94,6 @@ class Lookups:
                     "see `tinylog status`"
                 )
             time.sleep(_PAUSE_S)
-            # The old client may wait for a dead controller until its next refresh, in minutes.
+            # Connect again. The old client may wait for a dead controller until its next refresh,
+            # which is minutes away.
             self._admin = self._connect()

@@ -1,4 +1,4 @@
-"""Spark's options, checked on the driver. Their names and forms are those of its Kafka source."""
+"""Parses Spark's options on the driver. They have the names and forms of its Kafka source."""
 
 import json
 import os
@@ -20,6 +20,8 @@ OWN_TOPICS = "_spark."
 
 
 class Options:
+    """Reads options by name, ignoring case. A bad value raises InvalidRequestError."""
+
     def __init__(self, given: Mapping[str, str]) -> None:
         self._given = {name.lower(): value for name, value in given.items()}
 
@@ -30,7 +32,7 @@ class Options:
         return value
 
     def choice(self, name: str, *choices: str) -> str:
-        """The first is the default."""
+        """Return the option's value, which must be one of `choices`. The first is the default."""
         value = (self.text(name) or choices[0]).strip().lower()
         if value not in choices:
             raise self.wrong(name, " or ".join(choices))
@@ -89,8 +91,9 @@ class Options:
             )
         ca_pem = None
         if ca_file:
-            client_context(ca_file)  # Refuses what is no certificate, by the name that was given.
-            # Its content, since the executors' machines need not have the file.
+            # This refuses a file that is no certificate, under the name that the user gave.
+            client_context(ca_file)
+            # Pass on the file's content, because the executors' machines may not have the file.
             ca_pem = Path(ca_file).read_text(errors="replace")
         return Access(",".join(addresses), ca_pem, user or None, password or None)
 
@@ -102,7 +105,7 @@ class Options:
 class Subscription:
     topics: tuple[str, ...] = ()
     pattern: re.Pattern[str] | None = None
-    assigned: frozenset[Place] = frozenset()  # Empty means all partitions of the topics.
+    assigned: frozenset[Place] = frozenset()  # An empty set means all partitions of the topics.
 
     def matches(self, topic: str) -> bool:
         if self.pattern is None:
@@ -112,7 +115,7 @@ class Subscription:
 
 @dataclass(frozen=True)
 class Edge:
-    """Where reading starts or ends: one number for all partitions, or one for each."""
+    """Where reading starts or ends. It has one number for all partitions, or one for each."""
 
     option: str
     numbers: int | dict[Place, int]

@@ -1,4 +1,4 @@
-"""On the driver: which offsets there are, which are wanted, and how tasks share them."""
+"""Plans a read on the driver: it finds the offsets to read, and splits them among tasks."""
 
 import functools
 import logging
@@ -63,18 +63,21 @@ def missing(place: Place, start: int, end: int) -> str:
 
 
 class Planner:
+    """Finds the offsets that the subscribed partitions hold, and where a query starts and ends."""
+
     def __init__(self, link: Link, reading: Reading) -> None:
         self._link = link
         self._reading = reading
 
     @functools.cached_property
     def lookups(self) -> "Lookups":
-        from tinylog_raft.spark.lookups import Lookups  # Most tasks can do without librdkafka.
+        # Import this late, because most tasks do not need librdkafka.
+        from tinylog_raft.spark.lookups import Lookups
 
         return Lookups(self._reading.access)
 
     def spans(self, may_be_gone: Iterable[str] = ()) -> dict[Place, Span]:
-        """What each subscribed partition holds now."""
+        """Return the offsets that each subscribed partition holds now."""
         return self._link.run(self._spans(set(may_be_gone)))
 
     def offsets(self, edge: Edge, spans: dict[Place, Span]) -> dict[Place, int]:
@@ -101,7 +104,7 @@ class Planner:
         return {at: min(found.get(at, span.end), span.end) for at, span in spans.items()}
 
     def ranges(self) -> list[Range]:
-        """Those of a batch query."""
+        """Return the range that a batch query reads from each partition."""
         reading, spans = self._reading, self.spans()
         starts, ends = self.offsets(reading.start, spans), self.offsets(reading.end, spans)
         ranges = []
@@ -145,7 +148,11 @@ class Planner:
         return {at: span for part in parts for at, span in part.items()}
 
     async def _span(self, place: Place, described: Json) -> Span:
-        """A new leader can describe too low an end. It answers a read only once it knows better."""
+        """Confirm a partition's offsets with a fetch.
+
+        A new leader can describe too low an end, but it answers a fetch only once it knows the true
+        end.
+        """
         try:
             page = await self._link.api.fetch(*place, described["high_watermark"], 1)
         except OffsetOutOfRangeError as error:
@@ -155,7 +162,7 @@ class Planner:
 
 
 def split(ranges: Iterable[Range], reading: Reading) -> Iterator[Range]:
-    """A range for each task. Large ones are cut, to honour minPartitions."""
+    """Yield a range for each task. Large ranges are split, to honour minPartitions."""
     ranges = [whole for whole in ranges if whole.start < whole.end]
     total = sum(whole.end - whole.start for whole in ranges)
     for whole in ranges:

@@ -1,8 +1,8 @@
-"""Copying a manifest's chunks to their partitions: once each, however many try, and however often.
+"""Copies a manifest's chunks to their partitions exactly once, however many publishers try.
 
-Chunk n of a delivery is sent as the first batch of producer epoch n. So a partition answers a
-repeat of the newest chunk as a duplicate and refuses older ones, and one that has since forgotten
-the producer still takes the next.
+Chunk n of a delivery is sent as the first batch of producer epoch n. So a partition treats a repeat
+of the newest chunk as a duplicate, and refuses older chunks. A partition that has since forgotten
+the producer still accepts the next chunk.
 """
 
 import contextlib
@@ -32,14 +32,17 @@ async def publish(link: Link, manifest: Manifest, *, is_resumed: bool) -> None:
         done = await _count_published(link, manifest, delivery) if is_resumed else 0
         for number in range(done, len(delivery.chunks)):
             batch = await _signed_chunk(link, manifest, delivery, number)
-            with contextlib.suppress(StaleProducerError):  # Another publisher is further on.
+            with contextlib.suppress(StaleProducerError):  # Another publisher is ahead of us.
                 await link.append_signed(delivery.topic, delivery.partition, batch)
 
     await gather_limited(map(deliver, manifest.deliveries), CALLS_AT_ONCE)
 
 
 async def _count_published(link: Link, manifest: Manifest, delivery: Delivery) -> int:
-    """By the log itself, since a partition remembers only its last 4,096 producers."""
+    """Count the chunks that are already published.
+
+    It reads the log itself, because a partition remembers only its last 4,096 producers.
+    """
     count = 0
     offset: int | None = delivery.floor
     while True:

@@ -1,4 +1,4 @@
-"""On an executor: one range of offsets, as Arrow batches with the columns of the Kafka source."""
+"""Reads one range of offsets on an executor, as Arrow batches with the Kafka source's columns."""
 
 import functools
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _HEADERS = pa.list_(pa.field("element", pa.struct([("key", pa.string()), ("value
 _TIME = pa.timestamp("us", "UTC")
 _MILLISECONDS_MAX = (2**63 - 1) // 1000
 _CREATE_TIME = 0
-_ROWS_MAX = 50_000  # A page of small or compressed records can hold millions.
+_ROWS_MAX = 50_000  # A page of small or compressed records can hold millions of rows.
 
 
 def scan(reading: Reading, wanted: Range) -> Iterator[Any]:
@@ -38,7 +38,7 @@ def scan(reading: Reading, wanted: Range) -> Iterator[Any]:
 
 
 def _pages(link: Link, reading: Reading, wanted: Range) -> Iterator[Page]:
-    """Each travels while the one before it is decoded."""
+    """Yield the range's pages. Each is fetched while the one before it is decoded."""
     coming = link.start(_page(link, reading, wanted, wanted.start))
     while page := coming.result():
         coming = link.start(_page(link, reading, wanted, page.next_offset))
@@ -52,7 +52,8 @@ async def _page(link: Link, reading: Reading, wanted: Range, offset: int) -> Pag
             page = await link.api.fetch(*place, offset, end - offset, wait_s=1)
             if page.batches:
                 return page
-            await link.api.fetch(*place, end, 1)  # Refused if the log has become shorter.
+            # This raises an error if the log has become shorter.
+            await link.api.fetch(*place, end, 1)
         except OffsetOutOfRangeError as error:
             start = error.log_start or 0
             if start <= offset:
@@ -81,7 +82,8 @@ def _as_rows(records: Any, wanted: Range, with_headers: bool) -> Any:
     }
     if with_headers:
         headers = records["headers"]
-        # As in the Kafka source, no headers is null. A name keeps its bytes, UTF-8 or not.
+        # As in the Kafka source, a record with no headers has null. A header's name keeps its
+        # bytes, even if they are not UTF-8.
         is_bare = pc.equal(headers.value_lengths(), 0)
         entries = headers.values.view(_HEADERS.value_type)
         columns["headers"] = pa.ListArray.from_arrays(
@@ -98,7 +100,9 @@ def _repeated(value: object, kind: Any) -> Any:
 def _microseconds(times: Any) -> Any:
     try:
         return times.cast(_TIME)
-    except pa.ArrowInvalid:  # One that Spark cannot hold must not bar the way to the others.
+    except pa.ArrowInvalid:
+        # A timestamp that Spark cannot hold becomes null, so that the other records can still be
+        # read.
         numbers = times.view(pa.int64())
         fits = pc.and_(pc.less(numbers, _MILLISECONDS_MAX), pc.greater(numbers, -_MILLISECONDS_MAX))
         return pc.if_else(fits, times, None).cast(_TIME)

@@ -1,4 +1,4 @@
-"""Starting Spark for a command of ours: quietly, and with one line on whatever is missing."""
+"""Starts Spark quietly for our commands, and reports a missing requirement in one line."""
 
 import atexit
 import contextlib
@@ -31,14 +31,17 @@ _LOCALLY = {
     "spark.driver.bindAddress": "127.0.0.1",
     "spark.sql.shuffle.partitions": "4",
 }
-# They print each error that they also raise.
+# These loggers print each error that Spark also raises.
 _LOGGERS = ("py4j", "SQLQueryContextLogger", "DataFrameQueryContextLogger")
 
 
 def start_session(
     master: str = "local[*]", name: str = "tinylog", conf: Mapping[str, str] | None = None
 ) -> "SparkSession":
-    """A session that knows the format. What Spark prints goes to TINYLOG_SPARK_LOG, if set."""
+    """Start a session with our format registered.
+
+    Spark's output goes to the file TINYLOG_SPARK_LOG, if that is set.
+    """
     check_installed()
     from pyspark.errors import PySparkException
     from pyspark.sql import SparkSession
@@ -81,13 +84,14 @@ def check_installed() -> None:
 
 def _prepare_this_machine(scratch: Path) -> None:
     os.environ["SPARK_LOCAL_IP"] = "127.0.0.1"
-    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)  # The one that has tinylog.
+    # This interpreter has tinylog installed.
+    os.environ.setdefault("PYSPARK_PYTHON", sys.executable)
     os.environ.setdefault("SPARK_SCALA_VERSION", "2.13")
     if "SPARK_HOME" not in os.environ:
         import pyspark
 
-        # Separate executors write into Spark's home. This one also lacks the zipped copy of
-        # pyspark, which every Python worker would compile anew.
+        # Give Spark a temporary home, because separate executors write into it. This home also
+        # lacks the zipped copy of pyspark, which every Python worker would compile again.
         home = scratch / "home"
         home.mkdir()
         for part in ("bin", "jars"):
@@ -97,7 +101,10 @@ def _prepare_this_machine(scratch: Path) -> None:
 
 @contextlib.contextmanager
 def _output_to(log: Path) -> Iterator[None]:
-    """The JVM and its children keep the stdout and stderr that they start with."""
+    """Redirect stdout and stderr to the log for a while.
+
+    The JVM and its children keep the stdout and stderr that they start with.
+    """
     with contextlib.ExitStack() as undo:
         try:
             file = undo.enter_context(log.open("ab"))

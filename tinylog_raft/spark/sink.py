@@ -37,7 +37,10 @@ _COLUMN_TYPES = {
 
 @dataclass
 class _TaskReport(WriterCommitMessage):  # type: ignore[misc]
-    """Spark passes on the report of one attempt at each task. Other attempts' chunks expire."""
+    """The chunks that one task staged.
+
+    Spark passes on the report of one attempt at each task, and the chunks of other attempts expire.
+    """
 
     query_id: str | None
     staged: list[tuple[Place, Chunk]]
@@ -82,9 +85,8 @@ class BatchWriter(_Writer, DataSourceArrowWriter):  # type: ignore[misc]
         staged = _by_place(reports)
         with Link(self._access) as link:
             if self._topic:
-                link.run(
-                    link.api.new_producer(self._topic)
-                )  # With no rows, nothing has created it.
+                # This creates the topic. If the write had no rows, no task has done so.
+                link.run(link.api.new_producer(self._topic))
             topics = {self._topic} if self._topic else {topic for topic, _ in staged}
             ids = Lookups(self._access).topic_ids(topics)
             link.run(staging.commit_write(link, self._topic, self._write_id, ids, staged))
@@ -109,7 +111,8 @@ class StreamWriter(_Writer, DataSourceStreamArrowWriter):  # type: ignore[misc]
 def _send(link: Link, batches: Iterable[tuple[str, int, bytearray]]) -> None:
     sending: dict[Place, Future[int]] = {}
     for topic, partition, batch in batches:
-        if (topic, partition) in sending:  # One at a time keeps a partition's order.
+        # Send one batch at a time to a partition, to keep its order.
+        if (topic, partition) in sending:
             sending.pop((topic, partition)).result()
         elif len(sending) == _IN_FLIGHT_MAX:
             sending.pop(next(iter(sending))).result()

@@ -18,7 +18,8 @@ from tinylog_raft.spark.link import Link
 from tinylog_raft.spark.options import Place, Reading
 from tinylog_raft.spark.planning import Planner, Range, log, missing, removed, report_loss, split
 
-_IDLE_PAUSE_S = 0.1  # Spark would ask a hundred times a second.
+# An idle stream pauses for this long. Spark would otherwise ask a hundred times a second.
+_IDLE_PAUSE_S = 0.1
 
 
 class Position(NamedTuple):
@@ -32,7 +33,10 @@ class Position(NamedTuple):
         return cls(offsets, offset.get("#ids", {}))
 
     def as_json(self) -> Json:
-        """Sorted, since Spark compares offsets as text."""
+        """Return the offset as JSON.
+
+        The keys are sorted, because Spark compares offsets as text.
+        """
         offset: Json = {}
         for (topic, index), at in sorted(self.offsets.items()):
             offset.setdefault(topic, {})[str(index)] = at
@@ -42,7 +46,7 @@ class Position(NamedTuple):
         return {topic for topic, _ in self.offsets}
 
     def lacks(self, topic: str, ids: dict[str, str]) -> bool:
-        """Whether `ids` has no such topic, or another of the same name."""
+        """Tell whether `ids` has no such topic, or has a recreated topic of the same name."""
         return topic not in ids or self.ids.get(topic, ids[topic]) != ids[topic]
 
 
@@ -67,7 +71,10 @@ class BatchReader(_Scanner, DataSourceReader):  # type: ignore[misc]
 
 
 class StreamReader(_Scanner, DataSourceStreamReader, SupportsTriggerAvailableNow):  # type: ignore[misc]
-    """All but `read` runs in one process on the driver, which lasts as long as the query."""
+    """Chooses the offsets of each micro-batch, and reports records that were lost.
+
+    Every method but `read` runs in one process on the driver, which lasts as long as the query.
+    """
 
     def __init__(self, reading: Reading) -> None:
         super().__init__(reading)
@@ -98,7 +105,10 @@ class StreamReader(_Scanner, DataSourceStreamReader, SupportsTriggerAvailableNow
         self._is_bounded = True
 
     def latestOffset(self, start: Json, limit: Any) -> Json:
-        """Spark asks only when all before `start` is done."""
+        """Return the end of the next micro-batch.
+
+        Spark calls this only when all records before `start` are processed.
+        """
         position = Position.parse(start)
         self._publish(position)
         if self._is_idle:
@@ -106,7 +116,8 @@ class StreamReader(_Scanner, DataSourceStreamReader, SupportsTriggerAvailableNow
         end = self._step(position)
         self._is_idle = end == position
         if "#initial" in start:
-            # Spark does not save the initial offset, and after a restart "latest" means another.
+            # Store the start with the end. Spark does not save the initial offset, and after a
+            # restart "latest" would mean another offset.
             return end.as_json() | {"#from": position.as_json()}
         return start if self._is_idle else end.as_json()
 
@@ -133,7 +144,7 @@ class StreamReader(_Scanner, DataSourceStreamReader, SupportsTriggerAvailableNow
             self._link.close()
 
     def _step(self, position: Position) -> Position:
-        """Where the next micro-batch ends."""
+        """Return the position at which the next micro-batch ends."""
         reading = self._reading
         spans = self._planner.spans(may_be_gone=position.topics())
         ids = self._planner.lookups.topic_ids({topic for topic, _ in spans})
@@ -159,12 +170,16 @@ class StreamReader(_Scanner, DataSourceStreamReader, SupportsTriggerAvailableNow
             end = min(span.end, self._bound.offsets.get(at, 0)) if self._bound else span.end
             starts[at], backlog[at] = start, max(end - start, 0)
         shares = _shares(backlog, reading.max_per_trigger)
-        # A node that is behind may not list a new partition, which would then be read again.
+        # Keep the known offsets. A node that is behind may not list a new partition, which would
+        # then be read again.
         known = {at: to for at, to in position.offsets.items() if not position.lacks(at[0], ids)}
         return Position(known | {at: starts[at] + shares[at] for at in spans}, ids)
 
     def _is_past_the_end(self, place: Place, offset: int) -> bool:
-        """A deposed leader may name too low an end, but it cannot refuse an offset."""
+        """Check with a fetch that the offset is past the log end.
+
+        A deposed leader may report too low an end, but it cannot refuse an offset.
+        """
         try:
             self._link.run(self._link.api.fetch(*place, offset, 1))
         except errors.OffsetOutOfRangeError:
@@ -172,7 +187,11 @@ class StreamReader(_Scanner, DataSourceStreamReader, SupportsTriggerAvailableNow
         return False
 
     def _publish(self, position: Position) -> None:
-        """Not from `commit`, which Spark calls a batch late, and never for the last."""
+        """Commit the position as the group's offsets.
+
+        This is not done in `commit`, because Spark calls that one micro-batch late, and never for
+        the last one.
+        """
         if self._reading.group is None or position == self._published:
             return
         try:
@@ -192,12 +211,13 @@ def _deleted(topic: str, ids: dict[str, str]) -> str:
 
 
 def _shares(backlog: dict[Place, int], limit: int | None) -> dict[Place, int]:
-    """In proportion, so that the partitions advance through time together."""
+    """Divide `limit` in proportion to the backlogs, so that the partitions advance together."""
     total = sum(backlog.values())
     if limit is None or total <= limit:
         return backlog
     shares = {at: size * limit // total for at, size in backlog.items()}
-    # What rounding left over goes to those that got least, or a small backlog would starve.
+    # What rounding left over goes to the partitions that got least. Otherwise a small backlog would
+    # never be read.
     waiting = sorted((at for at in backlog if backlog[at]), key=shares.__getitem__)
     for at in waiting[: limit - sum(shares.values())]:
         shares[at] += 1

@@ -1,6 +1,7 @@
-"""Writing exactly once. Tasks stage chunks; the driver records a manifest and publishes by it.
+"""Writes exactly once. Tasks stage chunks, and the driver records a manifest and publishes them.
 
-The first manifest for a write wins. A rerun may compute other rows, but it publishes the first's.
+The first manifest for a write wins. A rerun may compute other rows, but it publishes those of the
+first manifest.
 """
 
 import math
@@ -21,7 +22,8 @@ from tinylog_raft.spark.publishing import EPOCHS, STAGING, publish
 Staged = Mapping[Place, Sequence[Chunk]]
 
 PARTITIONS = 3
-# A manifest must never name chunks that a power cut could take.
+# The topic syncs every write, because a manifest must never name chunks that a power cut could
+# lose.
 _SETTINGS = {"retention": "7d", "fsync": "always", "max_batch_bytes": "16MiB"}
 
 
@@ -47,7 +49,8 @@ async def commit_micro_batch(
 ) -> None:
     def still_due(last: Manifest | None) -> tuple[Manifest, Staged] | None:
         if last and last.batch_id > batch_id:
-            # Spark replays only its last micro-batch. This one may hold rows that none had before.
+            # Spark replays only its last micro-batch. This one may hold rows that no published
+            # micro-batch had.
             raise ConflictError(
                 f"the query is at micro-batch {batch_id}, but has published up to {last.batch_id}: "
                 "its checkpoint is an old copy, or it runs twice; use the newest checkpoint"
@@ -60,12 +63,12 @@ async def commit_micro_batch(
 async def commit_write(
     link: Link, topic: str | None, write_id: str, topic_ids: dict[str, str], staged: Staged
 ) -> None:
-    """`topic` is None if the rows name their own."""
+    """Publish a batch write once. `topic` is None if the rows name their own topics."""
 
     def still_due(last: Manifest | None) -> tuple[Manifest, Staged] | None:
         if last is None:
             return Manifest(topic_ids=topic_ids), staged
-        # A topic that was created anew has none of the write.
+        # A recreated topic has none of the write, so it gets its rows again.
         anew = {name: id for name, id in topic_ids.items() if last.topic_ids.get(name, id) != id}
         share = {place: chunks for place, chunks in staged.items() if place[0] in anew}
         return (Manifest(topic_ids=last.topic_ids | anew), share) if anew else None

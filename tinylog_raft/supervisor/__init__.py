@@ -1,1 +1,1 @@
-"""Local clusters, run as child processes."""
+"""Runs local clusters as child processes."""

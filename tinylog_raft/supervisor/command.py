@@ -1,4 +1,4 @@
-"""How a node is started as a process."""
+"""Builds the command that starts a node."""
 
 import sys
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""What a local cluster's directory remembers: how many nodes, on which ports."""
+"""Stores a local cluster's number of nodes and its ports, in the cluster's directory."""
 
 import json
 import os
@@ -16,7 +16,8 @@ FILE_NAME = "cluster.json"
 class Layout:
     nodes: int = 3
     port: int = 9092
-    removed: tuple[int, ...] = ()  # Numbers up to `nodes` whose node has left the cluster.
+    # These numbers, up to `nodes`, belonged to nodes that have left the cluster.
+    removed: tuple[int, ...] = ()
 
     @property
     def numbers(self) -> list[int]:

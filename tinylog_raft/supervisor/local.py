@@ -33,6 +33,12 @@ READY_TIMEOUT_S = 60.0
 
 
 class ClusterSupervisor:
+    """Starts, stops, restarts and scales the local cluster in a directory.
+
+    It keeps no state in memory: each command finds the nodes through their pid files. A lock on the
+    directory admits one command at a time.
+    """
+
     def __init__(self, directory: Path) -> None:
         self.directory = directory.resolve()
 
@@ -41,13 +47,13 @@ class ClusterSupervisor:
         return node_processes(self.directory, layout) if layout else []
 
     def up(self, size: int | None = None, port: int | None = None) -> list[NodeProcess]:
-        """Start whichever nodes are not running, wait until all is well, and return those."""
+        """Start the nodes that are not running, wait for a healthy cluster, and return them."""
         self.directory.mkdir(parents=True, exist_ok=True)
         with self._locked():
             return self._up(self._choose_layout(size, port))
 
     def down(self) -> tuple[list[NodeProcess], list[NodeProcess]]:
-        """The nodes that were running, and those among them that had to be killed."""
+        """Stop the cluster. Return the nodes that were running, and those that had to be killed."""
         if not self.nodes():
             return [], []
         with self._locked():
@@ -57,7 +63,7 @@ class ClusterSupervisor:
             return running, stop(running)
 
     def restart(self, progress: Progress) -> list[NodeProcess]:
-        """One node at a time, and only while the others can do without it."""
+        """Restart one node at a time, and only while the others can do without it."""
         self._layout()
         with self._locked():
             nodes = self._ready_nodes(progress)
@@ -74,7 +80,7 @@ class ClusterSupervisor:
             return nodes
 
     def scale(self, size: int, progress: Progress) -> int:
-        """Returns the size it had, once the replicas have been spread anew."""
+        """Add or remove nodes, wait for the replicas to move, and return the old size."""
         self._layout()
         with self._locked():
             before = len(nodes := self._ready_nodes(progress))
@@ -104,7 +110,7 @@ class ClusterSupervisor:
         return [node for node in missing if node in nodes]
 
     def _start_missing(self, layout: Layout, nodes: list[NodeProcess]) -> list[NodeProcess]:
-        # These may be sitting out a long pause.
+        # The watchers of stopped nodes may be in a long pause before their next attempt.
         unwatch([node for node in nodes if not node.is_running()])
         missing = [node for node in nodes if not node.is_running()]
         for node in missing:
@@ -129,12 +135,15 @@ class ClusterSupervisor:
         return self.nodes()
 
     def _wait_until_ready(self, nodes: list[NodeProcess], started: list[NodeProcess]) -> None:
-        """Drops from `nodes` any that turns out to have been removed from the cluster."""
+        """Wait until the nodes are healthy.
+
+        Drop from `nodes` any that turns out to have been removed from the cluster.
+        """
         deadline = time.monotonic() + READY_TIMEOUT_S
         while found := obstacle(nodes):
             for node in nodes:
                 if node not in started and not (node.is_watched() or node.is_running()):
-                    node.watch()  # It was on its way out when we looked.
+                    node.watch()  # The node was still exiting when we last looked.
                     started.append(node)
             for node in [node for node in nodes if node in started and node.has_ended()]:
                 if not node.says_it_was_removed() or len(nodes) == 1:
@@ -155,10 +164,11 @@ class ClusterSupervisor:
         nodes = node_processes(self.directory, layout)
         for node in nodes:
             if node.number in added and node.data_dir.exists():
-                # After `node remove --accept-loss`, it may hold the only copy of some records.
+                # Keep the old directory. After `node remove --accept-loss`, it may hold the only
+                # copy of some records.
                 node.data_dir.rename(f"{node.data_dir}.removed-{time.time_ns()}")
         progress("Waiting for the new nodes to join")
-        # If this fails they stay, since the others may already count on their votes.
+        # If this fails, the new nodes stay, because the others may already count on their votes.
         self._wait_until_ready(nodes, self._start_missing(layout, nodes))
 
     def _remove(self, node: NodeProcess, admin: AdminClient, progress: Progress) -> None:
@@ -214,7 +224,7 @@ class ClusterSupervisor:
 
     @contextmanager
     def _locked(self) -> Iterator[None]:
-        """One command at a time."""
+        """Lock the directory, so that one command runs at a time."""
         with opened(self.directory) as descriptor:
             fcntl.flock(descriptor, fcntl.LOCK_EX)
             yield

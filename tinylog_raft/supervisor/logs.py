@@ -1,4 +1,4 @@
-"""The logs of a local cluster's nodes, as one."""
+"""Merges the logs of a local cluster's nodes by time."""
 
 import heapq
 import re
@@ -14,7 +14,7 @@ class LogReader:
         self._read_up_to: dict[str, int] = {}
 
     def new_lines(self, nodes: list[NodeProcess]) -> Iterator[tuple[str, str]]:
-        """A node's name and a line, for each whole line that no earlier call gave."""
+        """Yield a node's name and a line, for each whole line that no earlier call yielded."""
         logs = (self._timed_lines(node) for node in nodes if node.log_path.exists())
         for _, name, line in heapq.merge(*logs, key=lambda entry: entry[0]):
             yield name, line
@@ -22,7 +22,8 @@ class LogReader:
     def _timed_lines(self, node: NodeProcess) -> Iterator[tuple[str, str, str]]:
         at, time = self._read_up_to.get(node.name, 0), ""
         with node.log_path.open("rb") as log:
-            log.seek(at if at <= node.log_path.stat().st_size else 0)  # It may have been emptied.
+            # The log may have been emptied.
+            log.seek(at if at <= node.log_path.stat().st_size else 0)
             while (line := log.readline()).endswith(b"\n"):
                 self._read_up_to[node.name] = log.tell()
                 text = line.decode(errors="replace").rstrip()

@@ -1,4 +1,4 @@
-"""Following a change of members from outside the cluster."""
+"""Waits for a change of members to finish, from outside the cluster."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ POLL_INTERVAL_S = 0.2
 
 
 def can_change_members(status: Json) -> bool:
-    """False for a node of a version that had no moves."""
+    """Return False for a node of a version that cannot move replicas."""
     return "settled" in status
 
 
@@ -31,7 +31,10 @@ def wait_until_settled(admin: AdminClient, progress: Progress) -> None:
 
 
 def _statuses(admin: AdminClient) -> Iterator[Json]:
-    """A move takes as long as its data does, so only the cluster's silence ends this."""
+    """Poll the status until the cluster stops answering.
+
+    There is no other time limit, because a move takes as long as its data takes to copy.
+    """
     heard_at = time.monotonic()
     while True:
         try:

@@ -1,7 +1,8 @@
-"""A background process, found again by later commands through its pid file.
+"""Lets later commands find a background process through its pid file.
 
 The process inherits a lock on that file, and the kernel drops the lock when the process ends. So
-the pid is its own for exactly as long as the file is locked, whatever has the number afterwards.
+the pid is valid for exactly as long as the file is locked, even if another process gets the same
+number afterwards.
 """
 
 import fcntl
@@ -20,6 +21,8 @@ _PID_WAIT_S = 2.0
 
 
 class PidFile:
+    """Tells whether the process that holds a pid file is running, and sends it signals."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
@@ -35,22 +38,23 @@ class PidFile:
 
     @contextmanager
     def claim(self) -> Iterator[TextIO]:
-        """Waits until no process has the file. Pass the result to `spawn`."""
+        """Wait until no process holds the file, and lock it. Pass the result to `spawn`."""
         with self.path.open("a") as file:
             fcntl.flock(file, fcntl.LOCK_EX)
             file.truncate(0)
             yield file
 
     def send_signal(self, number: signal.Signals) -> None:
-        """Does nothing when the process is not running."""
+        """Send a signal to the process. Do nothing if it is not running."""
         pid = self._read_pid()
         if pid is None:
             return
         with suppress(ProcessLookupError), ExitStack() as stack:
             try:
-                # A handle taken before the check cannot come to mean another process after it.
+                # Open a pidfd before checking the pid again. Unlike a pid, it cannot come to mean
+                # another process.
                 handle = os.pidfd_open(pid)
-            except (AttributeError, OSError):  # Only Linux has them.
+            except (AttributeError, OSError):  # Only Linux has pidfds.
                 if self._read_pid() == pid:
                     os.kill(pid, number)
                 return
@@ -66,7 +70,7 @@ class PidFile:
                 return int(text)
             if time.monotonic() > deadline:
                 raise TinylogError(f"{self.path} holds no pid; end the process that has it open")
-            time.sleep(0.01)  # It is being spawned.
+            time.sleep(0.01)  # The process is being spawned.
         return None
 
 
@@ -83,7 +87,7 @@ def spawn(claimed: TextIO, command: Sequence[str], log_path: Path) -> subprocess
     try:
         print(child.pid, file=claimed, flush=True)
     except OSError:
-        child.kill()  # Nobody could ever stop it.
+        child.kill()  # Without its pid in the file, nobody could stop it later.
         child.wait()
         raise
     return child

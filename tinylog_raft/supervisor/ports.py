@@ -1,4 +1,4 @@
-"""Loopback ports for clusters that must not depend on any particular one."""
+"""Reserves loopback ports, for clusters that must not depend on any particular port."""
 
 import random
 import socket
@@ -9,7 +9,7 @@ from tinylog_raft.errors import StartupError
 
 HOST = "127.0.0.1"
 
-# Below the range from which kernels pick source ports, so that no outgoing connection can take
+# These are below the range from which kernels pick source ports. So no outgoing connection can take
 # a node's port while the node is down.
 _CANDIDATES = range(12_000, 32_000)
 _ATTEMPTS_MAX = 200
@@ -24,7 +24,7 @@ def check_free(port: int) -> None:
 
 @contextmanager
 def reserve_ports(count: int) -> Iterator[list[int]]:
-    """Consecutive free TCP ports, which no other caller gets until this one leaves."""
+    """Yield consecutive free TCP ports, which no other caller gets until the block ends."""
     for _ in range(_ATTEMPTS_MAX):
         first = random.SystemRandom().choice(_CANDIDATES)
         ports = list(range(first, first + count))

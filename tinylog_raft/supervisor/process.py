@@ -18,6 +18,8 @@ _REMOVED = "was removed from"
 
 
 class NodeProcess:
+    """Holds a node's paths and pid files, starts its watcher, and reads its log for errors."""
+
     def __init__(self, directory: Path, layout: Layout, number: int) -> None:
         self.number = number
         self.name = f"node{number}"
@@ -43,7 +45,7 @@ class NodeProcess:
         self.process.send_signal(number)
 
     def watch(self) -> None:
-        """The watcher starts the node, or takes over the one that is running."""
+        """Start a watcher. It starts the node, or takes over the one that is running."""
         self.mark_log()
         module = "tinylog_raft.supervisor.watcher"
         command = [sys.executable, "-P", "-m", module, str(self.data_dir.parent), str(self.number)]
@@ -51,15 +53,15 @@ class NodeProcess:
             self._child = spawn(claimed, command, self.log_path)
 
     def mark_log(self) -> None:
-        """The methods below heed only what is logged from now on."""
+        """Make the methods below ignore everything that was logged before now."""
         self._log_start = self.log_path.stat().st_size if self.log_path.exists() else 0
 
     def has_ended(self) -> bool:
-        """Also if it has been started again since."""
+        """Tell whether the node has ended since `mark_log`, even if it was started again."""
         return not self.is_watched() or any(ENDED in line for line in self._new_lines())
 
     def last_words(self) -> str:
-        """The last line it logged, which after a failed start is the reason."""
+        """Return the last line that the node logged. After a failed start, that is the reason."""
         # The traceback of an exception group is drawn in a frame.
         lines = [text for line in self._new_lines() if (text := line.lstrip(" |+-"))]
         own = [line for line in lines if WATCHER_SAYS not in line] or lines

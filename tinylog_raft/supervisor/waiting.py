@@ -1,4 +1,4 @@
-"""Waiting for a local cluster's nodes to be ready, or to be gone."""
+"""Waits for a local cluster's nodes to be ready, or to stop."""
 
 import signal
 import time
@@ -18,7 +18,10 @@ class UnhealthyError(TinylogError):
 
 
 def obstacle(nodes: list[NodeProcess]) -> TinylogError | None:
-    """Asks every node, so that a client may use any of them once there is none."""
+    """Return the reason why the cluster is not ready, or None.
+
+    It asks every node, so that a client may use any of them once the result is None.
+    """
     problems: list[str] = []
     healthy = True
     for node in nodes:
@@ -38,7 +41,7 @@ def obstacle(nodes: list[NodeProcess]) -> TinylogError | None:
 
 
 def stop(nodes: list[NodeProcess]) -> list[NodeProcess]:
-    """Returns those that had to be killed."""
+    """Stop the nodes, and return those that had to be killed."""
     unwatch(nodes)
     stuck = _end([node.process for node in nodes])
     return [node for node in nodes if node.process in stuck]

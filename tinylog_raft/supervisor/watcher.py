@@ -1,6 +1,7 @@
-"""The parent of one node of a local cluster, which starts it again when it fails.
+"""The parent process of one node of a local cluster. It restarts the node when that fails.
 
-Each node has its own, so no process is above them all. SIGTERM ends a watcher and leaves its node.
+Each node has its own watcher, so no process is above them all. SIGTERM ends a watcher and leaves
+its node running.
 """
 
 import os
@@ -35,7 +36,8 @@ def watch(directory: Path, number: int) -> None:
     if layout is None:
         return
     node = NodeProcess(directory, layout, number)
-    # Held open, so that a directory that is deleted and made anew cannot pass for this one.
+    # Keep the pid file open, to notice if the directory is deleted, even if it is then created
+    # again.
     with node.watcher.path.open("rb") as own_file:
         while True:
             began = time.monotonic()
@@ -56,7 +58,7 @@ def watch(directory: Path, number: int) -> None:
 
 
 def _run(node: NodeProcess, own_file: int) -> int | None:
-    """Its exit code, or None if the cluster no longer has this node."""
+    """Run the node, and return its exit code. Return None if the cluster no longer has it."""
     directory = node.data_dir.parent
     if not os.fstat(own_file).st_nlink:
         return None
@@ -74,7 +76,10 @@ def _run(node: NodeProcess, own_file: int) -> int | None:
 
 @contextmanager
 def _sigterm_put_off() -> Iterator[None]:
-    """Until the node's pid is written. The node would inherit a blocked signal."""
+    """Defer SIGTERM until the node's pid is written.
+
+    The signal is caught and not blocked, because the node would inherit a blocked signal.
+    """
     received: list[int] = []
     signal.signal(signal.SIGTERM, lambda number, _: received.append(number))
     try:
@@ -91,7 +96,7 @@ def _outcome(exit_code: int) -> str:
 
 def _say(what: str) -> None:
     now = datetime.now().isoformat(" ", "milliseconds")
-    with suppress(OSError):  # A full disk is a reason to go on trying.
+    with suppress(OSError):  # The watcher must go on even if the disk is full.
         os.write(sys.stderr.fileno(), f"{now} WARNING {ENDED}{what}\n".encode())
 
 

@@ -1,4 +1,4 @@
-"""Judges a history. The log as it was finally read is the truth that all else must agree with."""
+"""Checks a history. Every event must agree with the log as it was finally read."""
 
 from array import array
 from collections import Counter, defaultdict
@@ -63,7 +63,7 @@ class Verdict:
 
 
 def check(history: Iterable[Event]) -> Verdict:
-    """Iterates over `history` twice."""
+    """Check the history and return the verdict. This iterates over `history` twice."""
     checker = _Checker()
     for event in history:
         checker.learn(event)
@@ -80,10 +80,16 @@ class _Stream:
 
 
 class _Checker:
+    """Checks a history in two passes.
+
+    `learn` notes what was sent and what the final log holds. `judge` then compares each
+    acknowledgement and each read with that log.
+    """
+
     def __init__(self) -> None:
         self.verdict = Verdict()
         self.ends: list[int] | None = None
-        # Arrays, because they hold an entry for every record of the run.
+        # These are arrays to save memory, because they hold an entry for every record of the run.
         self.final_log: defaultdict[int, array[int]] = defaultdict(lambda: array("q"))
         self.final_offset = array("q")
         self.refused = bytearray()
@@ -187,14 +193,14 @@ class _Checker:
     def _judge_claim(
         self, claim: str, if_gone: Violation, partition: int, offset: int | None, record: int
     ) -> None:
-        """Somebody was told that `record` is at `offset`, so it has to be there in the end."""
+        """Check that `record` is at `offset` in the final log, because a client was told so."""
         log = self.final_log[partition]
         if offset is None:
             if self.ends is not None and self.final_offset[record] == _ABSENT:
                 self.verdict.flag(if_gone, claim)
             return
         if offset >= len(log) and self.ends is None:
-            return  # The final read did not get this far, which is reported by itself.
+            return  # The final read did not get this far. That is reported separately.
         stored = log[offset] if offset < len(log) else _ABSENT
         if stored == record:
             return

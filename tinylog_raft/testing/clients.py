@@ -1,4 +1,4 @@
-"""Kafka clients that write down everything they do and see."""
+"""Kafka clients that record everything they do and see in the history."""
 
 import logging
 import random
@@ -25,7 +25,7 @@ _POSITION_GONE = {KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION}
 
 
 def client_config(brokers: str, logger: logging.Logger) -> dict[str, Any]:
-    """Quick to give up on a node, so that clients are back before the next fault."""
+    """Return settings that give up on a node quickly, so that clients recover between faults."""
     return {
         "bootstrap.servers": brokers,
         "logger": logger,
@@ -38,7 +38,7 @@ def client_config(brokers: str, logger: logging.Logger) -> dict[str, Any]:
 
 
 def value_of(record: int) -> bytes:
-    """Every byte follows from the number, so that a reader can tell damage."""
+    """Build a record's value. Every byte follows from its number, so a reader can detect damage."""
     label = b"%d " % record
     return label + (label * PADDING_BYTES_MAX)[: record * 37 % PADDING_BYTES_MAX]
 
@@ -49,7 +49,10 @@ def record_in(value: bytes | None) -> int | None:
 
 
 class RecordingProducer:
-    """Idempotent, it retries for ever. Otherwise it tries once, so that it can see a refusal."""
+    """Sends numbered records, and records each outcome.
+
+    An idempotent producer retries for ever. Any other tries once, so that it can see a refusal.
+    """
 
     def __init__(
         self,
@@ -109,6 +112,8 @@ class RecordingProducer:
 
 
 class RecordingReader:
+    """Reads assigned partitions, and records each seek, each read and any damage."""
+
     def __init__(
         self, name: str, topic: str, config: dict[str, Any], history: HistoryWriter
     ) -> None:
@@ -144,7 +149,7 @@ class RecordingReader:
         self.seek({partition: rng.randint(0, ends[partition])})
 
     def poll(self, timeout_s: float) -> int:
-        """Returns how many records it read."""
+        """Read for up to `timeout_s`, and return the number of records read."""
         runs: dict[int, Read] = {}
         messages = self._consumer.consume(500, timeout_s)
         count = 0

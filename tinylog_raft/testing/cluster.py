@@ -25,7 +25,8 @@ from tinylog_raft.supervisor.ports import HOST, reserve_ports
 from tinylog_raft.testing.node import Node
 from tinylog_raft.testing.waiting import wait_for
 
-# Leads the nodes' process group, and ends it when its stdin closes: so also when we are killed.
+# This shell leads the nodes' process group, and kills the group when its stdin closes. The nodes
+# therefore end even if this process is killed.
 _REAPER = 'trap "" HUP; read _; rm -rf "$0"; kill -s KILL 0'
 
 
@@ -34,6 +35,12 @@ class NodeExitedError(TinylogError):
 
 
 class Cluster:
+    """Starts, kills, adds and removes real nodes, and waits for the cluster's state.
+
+    As a context manager, it starts the nodes, waits until they are healthy, and kills them at the
+    end.
+    """
+
     def __init__(
         self,
         directory: Path,
@@ -42,7 +49,10 @@ class Cluster:
         advertise: Sequence[str] | None = None,
         credentials: Credentials = NO_CREDENTIALS,
     ) -> None:
-        """Starts no node. `advertise` gives the addresses of proxies in front of the nodes."""
+        """Prepare the nodes, but start none.
+
+        `advertise` gives the addresses of proxies in front of the nodes.
+        """
         directory.mkdir(parents=True, exist_ok=True)
         with ExitStack() as resources:
             listens = [f"{HOST}:{port}" for port in resources.enter_context(reserve_ports(size))]
@@ -82,14 +92,17 @@ class Cluster:
         self.admin.brokers = [node.listen for node in self.nodes]
 
     def add(self, listen: str | None = None, advertise: str | None = None) -> Node:
-        """A node that will join, once it is started."""
+        """Add a node, which will join once it is started."""
         listen = listen or f"{HOST}:{self._resources.enter_context(reserve_ports(1))[0]}"
         self.nodes.append(node := self._new_node(listen, advertise or listen, self.addresses))
         self._note_nodes()
         return node
 
     def remove(self, node: Node, accept_loss: bool = False, timeout_s: float = 60.0) -> None:
-        """Returns once it is no member, and if it was running, has exited by itself."""
+        """Remove a node, and wait until it is no longer a member.
+
+        If it was running, also wait until it has exited by itself.
+        """
         node_id = self.node_id(node)
         self.retire(node)
         self._responsive().remove_node(node_id, accept_loss)
@@ -97,7 +110,7 @@ class Cluster:
         wait_for(lambda: not node.running, f"{node} to exit", timeout_s)
 
     def retire(self, node: Node) -> None:
-        """Expect nothing more of it."""
+        """Stop starting the node, waiting for it and sending it requests."""
         self.nodes.remove(node)
         self.retired.append(node)
         self._note_nodes()
@@ -121,7 +134,7 @@ class Cluster:
                 node.start()
 
     def kill(self, nodes: Sequence[Node] | None = None) -> None:
-        """SIGKILL these nodes, or all, so that none outlives another for long enough to react."""
+        """SIGKILL these nodes, or all, at once. None outlives another for long enough to react."""
         victims = self.nodes if nodes is None else nodes
         for node in victims:
             if node.running:
@@ -130,12 +143,12 @@ class Cluster:
             node.kill()
 
     def close(self) -> None:
-        """Data and logs stay in the directory."""
+        """Kill all nodes. Their data and logs stay in the directory."""
         self.kill([*self.nodes, *self.retired])
         self._resources.close()
 
     def wait_settled(self, timeout_s: float = 60.0) -> Json:
-        """Healthy, with every node a member, and nothing left to move."""
+        """Wait until the cluster is healthy, every node is a member, and no move is left."""
 
         def settled() -> Json | None:
             status = self.wait_healthy(timeout_s)
@@ -146,7 +159,10 @@ class Cluster:
         return wait_for(settled, "a settled cluster", timeout_s)
 
     def wait_healthy(self, timeout_s: float = 60.0) -> Json:
-        """Every node has to say so, since one alone may not have noticed a restart yet."""
+        """Wait until every node reports a healthy cluster.
+
+        One node alone may not have noticed a restart yet.
+        """
 
         def healthy() -> Json:
             self.check_no_node_exited()
@@ -165,7 +181,7 @@ class Cluster:
         replicas: int | None = None,
         **config: str | int | bool,
     ) -> Json:
-        """Returns once every responsive node knows a leader for each partition."""
+        """Create a topic, and wait until every responsive node knows each partition's leader."""
         self.admin.create_topic(name, partitions, replicas, config)
 
         def led() -> bool:
@@ -184,7 +200,7 @@ class Cluster:
         return description
 
     def leader(self, topic: str = "log", partition: int = 0, timeout_s: float = 60.0) -> Node:
-        """Waits for one that is neither dead nor paused."""
+        """Wait for a leader that is neither dead nor paused, and return it."""
         return self._wait_for_node(
             lambda: self.partition(topic, partition)["leader"],
             f"a leader of {topic}/{partition}",
@@ -197,13 +213,13 @@ class Cluster:
         return [node for node in replicas if node is not leader]
 
     def controller(self, timeout_s: float = 60.0) -> Node:
-        """Waits for one that is neither dead nor paused."""
+        """Wait for a controller that is neither dead nor paused, and return it."""
         return self._wait_for_node(
             lambda: self._responsive().status()["controller"], "a controller", timeout_s
         )
 
     def node(self, node_id: int) -> Node:
-        """The node to which the cluster gave this id."""
+        """Return the node to which the cluster gave this id."""
         return self._members()[node_id]
 
     def node_id(self, node: Node) -> int:
@@ -216,7 +232,7 @@ class Cluster:
                 raise NodeExitedError(f"{node} exited by itself with {exit_code}: {last_line}")
 
     def logs(self, lines: int = 200) -> str:
-        """The end of each node's log."""
+        """Return the end of each node's log."""
         return "\n".join(
             "\n".join([f"--- {node}: {node.log_path}", *node.log().splitlines()[-lines:]])
             for node in (*self.retired, *self.nodes)

@@ -1,4 +1,4 @@
-"""Harm to segment files."""
+"""Damages segment files on purpose."""
 
 import os
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ _WINDOW_BYTES = 32
 
 
 def cut_tail(segment: Path, count: int) -> int:
-    """Returns how many bytes there were to cut."""
+    """Cut up to `count` bytes off the end of a segment, and return how many were cut."""
     size = segment.stat().st_size
     os.truncate(segment, max(size - count, 0))
     return min(count, size)
@@ -29,7 +29,7 @@ class FlippedBit:
 
 
 def flip_bit(segment: Path, position: int, bit: int) -> FlippedBit | None:
-    """None when the file no longer reaches that far."""
+    """Flip one bit of a segment. Return None if the file no longer reaches that far."""
     start = max(position + 1 - _WINDOW_BYTES, 0)
     try:
         with segment.open("r+b") as file:

@@ -1,7 +1,7 @@
-"""The faults of a verify run. Each one strikes, lasts a while, and undoes itself.
+"""The faults of a verify run. Each one is injected, lasts a while, and is then undone.
 
-None goes beyond what a topic promises to survive. So a disk is harmed only while every replica is
-in sync, and never while another replica of that partition still carries damage.
+No fault goes beyond what a topic promises to survive. So a disk is damaged only while every replica
+is in sync, and never while another replica of that partition is still damaged.
 """
 
 import itertools
@@ -19,14 +19,16 @@ from tinylog_raft.testing.proxy import CLIENTS, Link, Proxy
 from tinylog_raft.testing.replacements import Replacements
 from tinylog_raft.testing.waiting import WaitTimeoutError, wait_for
 
-# From shorter than failure detection to longer than `replica_lag`.
+# A fault's length ranges from less than failure detection takes to more than `replica_lag`.
 HOLD_RANGE_S = (0.2, 4.0)
 LOST_BYTES_MAX = 1 << 17
 LOOKUP_TIMEOUT_S = 1.0
-_MEND_TIMEOUT_S = 1800.0  # Nodes search their logs at a megabyte a second.
+_MEND_TIMEOUT_S = 1800.0  # Nodes scrub their logs at a megabyte a second.
 
 
 class Faults:
+    """Has a method for each kind of fault. `schedule` orders them by a seed."""
+
     def __init__(
         self,
         cluster: Cluster,
@@ -52,7 +54,10 @@ class Faults:
         self._rng = random.Random()
 
     def schedule(self, seed: int) -> Iterator[Callable[[], None]]:
-        """Endless, and shuffled in rounds so that a short run meets as many kinds as it can."""
+        """Yield faults without end.
+
+        They are shuffled in rounds, so that a short run meets as many kinds as it can.
+        """
         kinds = [self.kill_one, self.kill_all, self.terminate, self.pause, self.isolate]
         if len(self._nodes) > 1:
             kinds += [self.kill_several, self.cut_one_way, self.split, self.isolate_then_kill]
@@ -63,10 +68,12 @@ class Faults:
         order = random.Random(seed)
         while True:
             for kind in order.sample(kinds, len(kinds)):
-                # Its own stream, so that what one fault finds cannot change the later ones.
+                # Each fault has its own random stream, so that what it finds cannot change the
+                # later faults.
                 self._rng = random.Random(order.random())
                 yield kind
-                if order.random() < 0.6:  # Otherwise the next fault hits a cluster still mending.
+                # Otherwise the next fault hits a cluster that is still recovering.
+                if order.random() < 0.6:
                     self._settle()
 
     def kill_one(self) -> None:
@@ -82,7 +89,8 @@ class Faults:
 
     def terminate(self) -> None:
         node = self._victim()
-        wait_for(node.admin.status, f"{node} to start")  # Until then it has no signal handler.
+        # A node has no signal handler until it has started.
+        wait_for(node.admin.status, f"{node} to start")
         self._announce(Fault("terminate", node.name))
         if exit_code := node.stop():
             raise TinylogError(f"{node} exited with {exit_code} on SIGTERM")
@@ -97,7 +105,11 @@ class Faults:
         node.resume()
 
     def isolate(self) -> None:
-        """Mostly, clients still reach it: a deposed leader must not acknowledge their writes."""
+        """Cut a node off from its peers.
+
+        Usually clients still reach it, to test that a deposed leader does not acknowledge their
+        writes.
+        """
         node = self._victim()
         others = _addresses(self._others(node))
         from_clients = self._rng.random() < 0.3 or not others
@@ -119,7 +131,7 @@ class Faults:
         self._cut(links)
 
     def split(self) -> None:
-        """Two sides, and often nodes between them that still reach both."""
+        """Split the nodes into two sides. Often some other nodes still reach both sides."""
         first = self._victim()
         nodes = [first, *self._rng.sample(self._others(first), len(self._nodes) - 1)]
         border = self._rng.randint(1, len(nodes) // 2)
@@ -128,7 +140,7 @@ class Faults:
         self._cut(_both_ways(_addresses(left), _addresses(right)))
 
     def isolate_then_kill(self) -> None:
-        """A replica that fell behind comes back just as the leader dies, and must not win."""
+        """Let a lagging replica return just as the leader dies. It must not win the election."""
         leader = self._victim()
         laggard = self._rng.choice(self._others(leader))
         self._announce(Fault("isolate and kill", f"{laggard.name}, then {leader.name}"))
@@ -141,7 +153,10 @@ class Faults:
         leader.start()
 
     def lose_tail(self) -> None:
-        """A power cut on one node. At times the others crash with it, and it is back first."""
+        """Simulate a power cut on one node.
+
+        Sometimes the others crash with it, and it is the first to return.
+        """
         self._settle()
         node = self._victim()
         crashed = self._others(node) if self._rng.random() < 0.3 else []
@@ -171,7 +186,8 @@ class Faults:
         ]
         if not sizes:
             return
-        self._settle()  # So that the other replicas hold every byte that was just measured.
+        # Settle again, so that the other replicas hold every byte that was just measured.
+        self._settle()
         partition, segment, size = self._rng.choice(sizes)
         position = self._rng.randrange(size)
         state = self._rng.choice(["running", "killed", "without power"])
@@ -193,7 +209,11 @@ class Faults:
         self._replacements.wipe(self._dispensable(), self._rng, self._interrupt)
 
     def _dispensable(self) -> Node:
-        """With a flipped bit on one node, losing another would be two faults at once."""
+        """Choose a node whose data the cluster can lose.
+
+        If one node has a flipped bit, choose it, because losing another would be two faults at
+        once.
+        """
 
         def damaged() -> set[Node]:
             return {node for node, _, flip in self._flips if not flip.is_mended()}
@@ -231,7 +251,7 @@ class Faults:
         time.sleep(self._rng.uniform(*HOLD_RANGE_S))
 
     def _victim(self) -> Node:
-        """A leader or the controller, or any node while there is none."""
+        """Choose a leader or the controller, or any node while there is none."""
         fallback = self._rng.choice(self._nodes)
         partition = self._rng.choice([*self._partitions, None])
         with suppress(WaitTimeoutError, UnavailableError):
@@ -240,7 +260,7 @@ class Faults:
                 if partition is None
                 else self._cluster.leader(self._topic, partition, LOOKUP_TIMEOUT_S)
             )
-            if chosen in self._nodes:  # One that is leaving cannot be started again.
+            if chosen in self._nodes:  # A node that is leaving cannot be started again.
                 return chosen
         return fallback
 

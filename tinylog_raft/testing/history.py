@@ -1,4 +1,4 @@
-"""What the clients did and saw, as a file of JSON lines.
+"""Stores what the clients did and saw, as a file of JSON lines.
 
 Records are known by number. Numbers are dense, and rise in the order in which records were sent.
 """
@@ -11,7 +11,7 @@ from typing import Self
 
 import msgspec
 
-# The reader that reads everything once more, after the faults have ended.
+# This reader reads everything once more, after the faults have ended.
 FINAL_READER = "final"
 
 
@@ -23,19 +23,19 @@ class Sent(_Event):
     record: int
     producer: str
     partition: int
-    ordered: bool = True  # Whether its producer promises order.
+    ordered: bool = True  # This is true if the record's producer promises order.
 
 
 class Acknowledged(_Event):
     record: int
     partition: int
-    offset: int | None  # Clients lose track of it after some retries.
+    offset: int | None  # After some retries, a client does not know the offset.
 
 
 class Failed(_Event):
     record: int
     error: str
-    definite: bool  # The cluster said that it was not written.
+    definite: bool  # This is true if the cluster said that the record was not written.
 
 
 class Seek(_Event):
@@ -65,7 +65,7 @@ class Problem(_Event):
 
 
 class Recovered(_Event):
-    """After the last fault: the cluster was in sync, took writes, and was read to these ends."""
+    """After the last fault, the cluster was in sync, took writes, and was read to these ends."""
 
     ends: list[int]
 
@@ -74,7 +74,7 @@ Event = Sent | Acknowledged | Failed | Seek | Read | Fault | Problem | Recovered
 
 
 class HistoryWriter:
-    """Safe to share between threads."""
+    """Appends events to a history file. Threads may share it."""
 
     def __init__(self, path: Path) -> None:
         self._file = path.open("wb")
@@ -94,7 +94,7 @@ class HistoryWriter:
             self._file.write(msgspec.json.encode(event) + b"\n")
 
     def add_sent(self, producer: str, partition: int, ordered: bool) -> int:
-        """Gives the record its number."""
+        """Record that a record was sent, and return the number that it gets."""
         with self._lock:
             record = self._next_record
             self._next_record += 1
@@ -103,7 +103,7 @@ class HistoryWriter:
 
 
 class History:
-    """Streams from the file on each iteration, so that a long run need not fit in memory."""
+    """Reads the file again on each iteration, so that a long run need not fit in memory."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

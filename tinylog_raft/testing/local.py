@@ -1,4 +1,4 @@
-"""What the fixtures give to users: a cluster whose every call waits until it has taken effect."""
+"""The cluster that the fixtures give to users. Each call waits until it has taken effect."""
 
 import shutil
 import tempfile
@@ -24,7 +24,7 @@ class LocalNode:
 
     @property
     def address(self) -> str:
-        """`host:port`, for Kafka clients and for HTTP."""
+        """The node's `host:port`, for Kafka clients and for HTTP."""
         return self._node.address
 
     @property
@@ -32,18 +32,22 @@ class LocalNode:
         return self._node.running
 
     def stop(self) -> None:
-        """Shut it down as SIGTERM does: it hands over the partitions that it leads."""
+        """Shut the node down as SIGTERM does.
+
+        It first transfers the leadership of its partitions.
+        """
         if self.running:
             self._node.stop()
 
     def kill(self) -> None:
-        """Crash it, with SIGKILL."""
+        """Crash the node with SIGKILL."""
         self._node.kill()
 
     def restart(self) -> None:
-        """Start it again, after a `stop` if it runs.
+        """Start the node again. If it is running, stop it first.
 
-        Returns when the cluster is healthy or, while another node is down, when this one answers.
+        This returns when the cluster is healthy. While another node is down, it returns when this
+        node answers.
         """
         self._node.restart()
         if all(node.running for node in self._cluster.nodes):
@@ -57,9 +61,9 @@ class LocalNode:
 
 
 class LocalCluster:
-    """New nodes on free loopback ports, healthy on return.
+    """A cluster of new nodes on free loopback ports. The constructor waits until it is healthy.
 
-    `close` ends them and deletes their data. They also end if this process is killed.
+    `close` ends the nodes and deletes their data. They also end if this process is killed.
     """
 
     def __init__(self, nodes: int = 3, *, auto_create_topics: bool = True) -> None:
@@ -84,7 +88,7 @@ class LocalCluster:
 
     @property
     def brokers(self) -> str:
-        """Every node's address, joined by commas: a value for `bootstrap.servers`."""
+        """Every node's address, joined by commas. Use it as `bootstrap.servers`."""
         return self._cluster.brokers
 
     @property
@@ -99,17 +103,23 @@ class LocalCluster:
         replicas: int | None = None,
         config: Mapping[str, str | int | bool] | None = None,
     ) -> None:
-        """Returns when each partition has a leader. `config` takes our names and Kafka's."""
+        """Create a topic, and wait until each partition has a leader.
+
+        `config` takes tinylog's setting names and Kafka's.
+        """
         self._cluster.create_topic(name, partitions, replicas, **(config or {}))
 
     def leader(self, topic: str, partition: int = 0) -> LocalNode:
-        """The running node that leads the partition. During a failover it waits for the next."""
+        """Return the running node that leads the partition.
+
+        In a failover, wait for the next one.
+        """
         if not 0 <= partition < len(self._cluster.admin.describe_topic(topic)["partitions"]):
             raise ValueError(f"{topic!r} has no partition {partition}")
         return self._nodes[self._cluster.leader(topic, partition)]
 
     def logs(self) -> str:
-        """The end of what each node has logged."""
+        """Return the end of what each node has logged."""
         return self._cluster.logs()
 
     def close(self) -> None:

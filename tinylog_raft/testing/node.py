@@ -1,4 +1,4 @@
-"""One real node process, and the things that can happen to it."""
+"""One real node process, for tests and benchmarks."""
 
 import os
 import shutil
@@ -15,6 +15,8 @@ STOP_TIMEOUT_S = 60.0
 
 
 class Node:
+    """Starts, stops, pauses and kills a node's process, and finds its log and its segments."""
+
     def __init__(
         self,
         *,
@@ -49,7 +51,7 @@ class Node:
 
     @property
     def running(self) -> bool:
-        """True while it is paused, too."""
+        """Whether the process exists. This is also true while it is paused."""
         return self._process is not None and self._process.poll() is None
 
     @property
@@ -58,11 +60,11 @@ class Node:
 
     @property
     def unexpected_exit(self) -> int | None:
-        """Its exit code, if it ended without `stop` or `kill`."""
+        """The node's exit code, if it ended without `stop` or `kill`."""
         return self._process.poll() if self._process else None
 
     def start(self) -> None:
-        """Returns at once, before the node listens."""
+        """Start the process, and return at once, before the node listens."""
         if self.running:
             raise RuntimeError(f"{self} is already running")
         self.runtime_dir.mkdir(exist_ok=True)
@@ -81,7 +83,7 @@ class Node:
         self.paused = False
 
     def stop(self) -> int:
-        """SIGTERM; returns the exit code."""
+        """Send SIGTERM, wait for the node to end, and return its exit code."""
         process = self._started()
         process.terminate()
         self.resume()
@@ -90,7 +92,7 @@ class Node:
         return exit_code
 
     def kill(self) -> None:
-        """SIGKILL, if it runs."""
+        """Send SIGKILL, if the node is running."""
         if self._process:
             self._process.kill()
             self._process.wait()
@@ -98,7 +100,7 @@ class Node:
         self.paused = False
 
     def restart(self) -> None:
-        """Start it again, after a clean stop if it runs."""
+        """Start the node again. If it is running, stop it cleanly first."""
         if self.running:
             self.stop()
         self.start()
@@ -112,7 +114,7 @@ class Node:
         self.paused = False
 
     def lose_power(self) -> None:
-        """Kill it and clear its tmpfs, as a reboot would. Its files keep every byte."""
+        """Kill the node and clear its tmpfs, as a reboot would. Its files keep every byte."""
         self.kill()
         for page in self.runtime_dir.iterdir():
             page.unlink()
@@ -122,12 +124,12 @@ class Node:
         shutil.rmtree(self.data_dir)
 
     def segments(self, topic: str, partition: int = 0) -> list[Path]:
-        """Oldest first."""
+        """List a partition's segment files, oldest first."""
         found = self.data_dir.glob(f"logs/{topic}-{partition}.*/*.log")
         return sorted(found, key=lambda segment: int(segment.stem))
 
     def log(self) -> str:
-        """Everything it has logged, over all its starts."""
+        """Return everything that the node has logged, over all its starts."""
         return self.log_path.read_text(errors="replace") if self.log_path.exists() else ""
 
     def _started(self) -> subprocess.Popen[bytes]:

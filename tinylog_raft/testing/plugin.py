@@ -22,4 +22,5 @@ def tinylog_cluster(request: pytest.FixtureRequest) -> Iterator["testing.LocalCl
 def _run(request: pytest.FixtureRequest, nodes: int) -> Iterator["testing.LocalCluster"]:
     with testing.LocalCluster(nodes) as cluster:
         yield cluster
-        request.node.add_report_section("teardown", "tinylog", cluster.logs())  # Shown on failure.
+        # pytest shows this section if the test failed.
+        request.node.add_report_section("teardown", "tinylog", cluster.logs())

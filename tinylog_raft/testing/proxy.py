@@ -1,7 +1,7 @@
 """A loopback proxy in front of each node, which can cut the links between them without root.
 
-A cut link goes silent, as a real one does: bytes wait, and nobody is told. When it heals they
-either arrive late or are dropped with their connection.
+A cut link goes silent, as a real one does: bytes wait, and neither end is told. When the link
+heals, the bytes either arrive late or are dropped with their connection.
 """
 
 import asyncio
@@ -15,7 +15,7 @@ import msgspec
 
 from tinylog_raft.util.address import split_address
 
-# The endpoints of a link are nodes, by their advertised address, or this.
+# An endpoint of a link is a node's advertised address, or this name for all clients.
 CLIENTS = "clients"
 Link = tuple[str, str]
 
@@ -28,6 +28,12 @@ class _Hello(msgspec.Struct):
 
 
 class Proxy:
+    """Relays each connection to its node, on a thread with its own event loop.
+
+    It reads a peer's handshake to learn which node is calling, and so which link the connection
+    belongs to.
+    """
+
     def __init__(self, routes: Mapping[str, str]) -> None:
         """`routes` maps each advertised address to the one on which its node listens."""
         self._routes = routes
@@ -111,7 +117,7 @@ class Proxy:
             node_writer.close()
 
     async def _read_opening(self, reader: asyncio.StreamReader) -> tuple[str, bytes]:
-        """Who is calling, and the bytes that were read to find out."""
+        """Return who is calling, and the bytes that were read to find that out."""
         magic = await reader.readexactly(len(PEER_MAGIC))
         if magic != PEER_MAGIC:
             return CLIENTS, magic
@@ -127,7 +133,7 @@ class Proxy:
                 await self._wait_until_open(link)
                 writer.write(chunk)
                 await writer.drain()
-        await self._wait_until_open(link)  # News of a close cannot cross a cut either.
+        await self._wait_until_open(link)  # A close cannot cross a cut link either.
         writer.close()
 
     async def _wait_until_open(self, link: Link) -> None:

@@ -33,6 +33,8 @@ _STEPS: dict[str, Step] = {
 
 
 class Replacements:
+    """Replaces or wipes a node, and injects another fault at a random step of the change."""
+
     def __init__(
         self, cluster: Cluster, spare: tuple[str, str], announce: Callable[[Fault], None]
     ) -> None:
@@ -42,7 +44,7 @@ class Replacements:
         self._announce = announce
 
     def replace(self, old: Node, rng: random.Random, interrupt: Callable[[], None]) -> None:
-        """A new node joins and `old` is removed, running or dead."""
+        """Add a new node and remove `old`, which is either running or dead."""
         cluster, old_id = self._cluster, self._cluster.node_id(old)
         is_dead, step = len(cluster.nodes) >= 3 and rng.random() < 0.4, rng.choice(list(_STEPS))
         new = cluster.add(*self._spare)
@@ -55,7 +57,8 @@ class Replacements:
             self._interrupt_at(step, interrupt)
         wait_for(lambda: new.admin.status()["cluster_id"], f"{new} to join", _SETTLE_S)
         if not is_dead:
-            cluster.wait_healthy(_SETTLE_S)  # Still down, it would be given up, not drained.
+            # If the old node were still down, the cluster would give it up and not drain it.
+            cluster.wait_healthy(_SETTLE_S)
             cluster.retire(old)
         wait_for(lambda: self._ask_to_remove(old_id), f"leave to remove {old}", _SETTLE_S)
         if not step.startswith("the new node"):
@@ -76,14 +79,20 @@ class Replacements:
         self._cluster.wait_settled(_SETTLE_S)
 
     def _ask_to_remove(self, node_id: int) -> bool:
-        """It is refused while the interruption leaves too few nodes up."""
+        """Ask to remove the node, and return whether it is leaving or gone.
+
+        The cluster refuses while the interruption leaves too few nodes up.
+        """
         with suppress(TinylogError):
             self._cluster.admin.remove_node(node_id)
         nodes = self._cluster.admin.status()["nodes"]
         return bool(nodes) and all(node["leaving"] for node in nodes if node["id"] == node_id)
 
     def _interrupt_at(self, step: str, interrupt: Callable[[], None]) -> None:
-        """Some steps last milliseconds, and a run in which one was missed just goes on."""
+        """Call `interrupt` when the status shows this step.
+
+        Some steps last milliseconds, so the run just goes on if the step was missed.
+        """
         deadline = time.monotonic() + _STEP_WAIT_S
         while time.monotonic() < deadline:
             if _STEPS[step](self._cluster.admin.status()):

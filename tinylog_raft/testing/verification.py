@@ -22,9 +22,10 @@ from tinylog_raft.testing.workload import Workload
 
 TOPIC = "verify"
 PARTITIONS = 3
-SEGMENT_BYTES = 1 << 20  # Small, so that a run crosses segment boundaries.
+SEGMENT_BYTES = 1 << 20  # Segments are small, so that a run crosses their boundaries.
 RECOVERY_TIMEOUT_S = 60.0
-# The logs grow with the run, and copying one should take long enough to be interrupted.
+# The move rate scales with the run, as the logs do. Copying a log should take long enough to be
+# interrupted.
 MOVE_RATE_PER_S = 5000
 
 
@@ -38,7 +39,7 @@ class Plan:
 
 
 def verify(plan: Plan, directory: Path, report: Callable[[str], None]) -> Verdict:
-    """Leaves the history, the logs and the nodes' data in `directory`."""
+    """Run the plan and check it. The history, the logs and the nodes' data stay in `directory`."""
     history_path = directory / "history.jsonl"
     with ExitStack() as stack:
         history = stack.enter_context(HistoryWriter(history_path))
@@ -79,6 +80,8 @@ def _set_up(plan: Plan, cluster: Cluster) -> None:
 
 @dataclass(frozen=True, slots=True)
 class _Run:
+    """Injects faults until the plan's time is up, lets the cluster recover, and reads it all."""
+
     cluster: Cluster
     proxy: Proxy
     workload: Workload

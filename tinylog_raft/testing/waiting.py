@@ -1,4 +1,4 @@
-"""Waiting on a condition rather than for a time."""
+"""Waits for a condition, in place of sleeping for a fixed time."""
 
 import time
 from collections.abc import Callable
@@ -16,7 +16,7 @@ class WaitTimeoutError(TinylogError):
 
 
 def wait_for(condition: Callable[[], T | None], what: str, timeout_s: float = 60.0) -> T:
-    """The first true value of `condition`. A refusal that may pass counts as "not yet"."""
+    """Poll `condition`, and return its first true value. A retriable refusal counts as false."""
     deadline = time.monotonic() + timeout_s
     while True:
         detail = ""

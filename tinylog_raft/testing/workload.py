@@ -1,4 +1,4 @@
-"""A steady, moderate load: producers and readers on a thread each."""
+"""The steady, moderate load of a verify run."""
 
 import random
 import threading
@@ -19,6 +19,12 @@ REREAD_INTERVAL_S = 0.5
 
 
 class Workload:
+    """Runs producers and readers, each on its own thread, and records them in the history.
+
+    Two producers are idempotent, and a third tries each record once. Two readers follow the ends of
+    the partitions, and a third rereads old records.
+    """
+
     def __init__(
         self, topic: str, partitions: int, config: dict[str, Any], history: HistoryWriter, seed: int
     ) -> None:
@@ -62,7 +68,7 @@ class Workload:
         return sum(producer.acknowledged for producer in self._producers)
 
     def wait_for_progress(self, timeout_s: float) -> None:
-        """Until every partition has taken, and served, a new record."""
+        """Wait until every partition has accepted and served a new record."""
         positions = self._tailers[0].positions
         before = {partition: positions[partition] for partition in self._partitions}
         wait_for(
@@ -123,7 +129,10 @@ class Workload:
             reader.poll(0.1)
 
     def _reread(self, reader: RecordingReader) -> None:
-        """Old records are where flipped bits hide, and what a wrong election would change."""
+        """Reread from random offsets.
+
+        Old records are the ones that a flipped bit or a wrong election would change.
+        """
         rng = random.Random(f"{self._seed} {reader.name}")
         while not self._stop.wait(REREAD_INTERVAL_S):
             ends = {p: self._tailers[0].positions[p] for p in self._partitions}

@@ -1,4 +1,4 @@
-"""HOST:PORT, with an IPv6 host in brackets."""
+"""Parses HOST:PORT. An IPv6 host is written in brackets."""
 
 import re
 

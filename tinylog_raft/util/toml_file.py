@@ -1,4 +1,4 @@
-"""Reading a TOML file as people save it."""
+"""Reads a TOML file in any of the Unicode encodings that editors save."""
 
 import codecs
 import difflib

@@ -1,4 +1,4 @@
-"""Durations and sizes as people write them."""
+"""Parses and formats durations and sizes, such as 500ms and 8MiB."""
 
 import re
 
@@ -17,7 +17,7 @@ _QUANTITY = re.compile(r"([0-9]{1,19}(?:\.[0-9]{1,9})?) ?([a-z]*)")
 
 
 def parse_duration(text: str) -> float:
-    """Seconds; a bare number is seconds too."""
+    """Return the duration in seconds. A bare number means seconds."""
     match = _QUANTITY.fullmatch(text.strip())
     if not match or match[2] not in _SECONDS:
         raise ValueError(f"{text!r} is not a duration; write it like 500ms, 2s, 10m, 1h or 7d")

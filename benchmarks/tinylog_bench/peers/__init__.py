@@ -1,1 +1,1 @@
-"""tinylog beside Apache Kafka and NATS JetStream."""
+"""Compares tinylog with Apache Kafka and NATS JetStream."""

@@ -1,4 +1,4 @@
-"""Running the chosen measures on the chosen systems, one system at a time."""
+"""Runs the chosen measures on the chosen systems, one system at a time."""
 
 from collections.abc import Callable, Collection
 from contextlib import closing
@@ -16,7 +16,8 @@ from tinylog_bench.peers.turn import Turn
 from tinylog_raft.errors import TinylogError
 
 SYSTEMS: list[type[System]] = [Tinylog, Kafka, JetStream]
-# Those that share a warm cluster come first, and the one that kills its nodes last among them.
+# The measures that share a warm cluster come first. `failover` is the last of them, because it
+# kills nodes.
 MEASURES: dict[str, Callable[[Turn], None]] = {
     "throughput-100b-1p": partial(measures.throughput, record_bytes=100, partitions=1),
     "throughput-100b-12p": partial(measures.throughput, record_bytes=100, partitions=12),
@@ -40,7 +41,7 @@ def compare(
     effort: Effort,
     announce: Callable[[str], None],
 ) -> PeersResults:
-    """A measure that fails is reported and leaves no figure; the others still run."""
+    """Run the measures. One that fails is reported and gives no figure, and the rest still run."""
     results = PeersResults(describe_environment(), effort, [], {}, [])
     for kind in SYSTEMS:
         names = [n for n in MEASURES if n in chosen and (kind is Tinylog or n not in _TINYLOG_ONLY)]

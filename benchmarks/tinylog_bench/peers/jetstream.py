@@ -1,4 +1,4 @@
-"""Three NATS servers with JetStream on files, on default settings."""
+"""Runs three NATS servers with JetStream, on file storage and default settings."""
 
 import os
 import re
@@ -25,12 +25,14 @@ from tinylog_raft.errors import UnavailableError
 from tinylog_raft.supervisor.ports import HOST, reserve_ports
 from tinylog_raft.testing.waiting import wait_for
 
-_VERSION_MIN = (2, 14)  # Older ones have no fast batch publishing.
+_VERSION_MIN = (2, 14)  # Older versions have no fast batch publishing.
 _API_TIMEOUT_S = 2.0
 _RETRY_AFTER_S = 0.05
 
 
 class JetStream(System):
+    """A JetStream cluster. It models a topic as one stream for each partition."""
+
     name = "jetstream"
 
     def __init__(self, directory: Path) -> None:
@@ -85,7 +87,7 @@ class JetStream(System):
         return JetStreamClient({s: self._addresses[self._leader(s)] for s in _streams(topic)})
 
     def write_gap_s(self, topic: Topic) -> float:
-        """From a client that is already connected to a survivor, and retries at once."""
+        """Measure the gap with a client that is connected to a survivor, and retries at once."""
         stream = _streams(topic)[0]
         leader = self._leader(stream)
         with closing(Connection(self._addresses[leader - 1])) as connection:
@@ -121,7 +123,7 @@ class JetStream(System):
 
 
 def _program() -> str:
-    """On PATH, or where pip puts it in an environment that is not activated."""
+    """Find nats-server on PATH, or where pip puts it in an environment that is not activated."""
     places = os.pathsep.join([*os.get_exec_path(), sysconfig.get_path("scripts")])
     if found := shutil.which("nats-server", path=places):
         return found

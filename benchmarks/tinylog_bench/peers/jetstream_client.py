@@ -18,14 +18,16 @@ from tinylog_bench.peers.system import TIMEOUT_S
 from tinylog_bench.topics import BenchError
 from tinylog_raft.testing.waiting import wait_for
 
-_ACK_EVERY = 500  # The most that the server grants.
-_IN_FLIGHT = 16_000  # Over all streams, but never less than two acknowledgements' worth for each.
-_START, _APPEND, _END = 0, 1, 3  # A fast batch's operations; the last stores nothing.
+_ACK_EVERY = 500  # This is the most that the server grants.
+_IN_FLIGHT = 16_000  # All streams share this limit. Each stream still gets at least 2 * _ACK_EVERY.
+_START, _APPEND, _END = 0, 1, 3  # These are a fast batch's operations. _END stores nothing.
 
 
 class JetStreamClient:
+    """Implements `Client` for JetStream, with one connection to each stream's leader."""
+
     def __init__(self, leaders: Mapping[str, str]) -> None:
-        """`leaders` gives each stream's, so that no message takes an extra hop."""
+        """`leaders` has the address of each stream's leader, so that no message is forwarded."""
         self._leaders = leaders
         self._connections = {stream: Connection(address) for stream, address in leaders.items()}
         self._first = next(iter(leaders))
@@ -66,10 +68,14 @@ class JetStreamClient:
         )
 
     def follow(self) -> Iterator[bytes]:
-        """Through the cheapest consumer: pushed, unreplicated, in memory, with no acks."""
+        """Yield new values through the cheapest kind of consumer.
+
+        It is a push consumer that is kept in memory, has no replicas and takes no acks.
+        """
         connection = Connection(self._leaders[self._first])
         subject = f"{self._first}-values"
-        connection.send(f"SUB {subject} 2\r\n".encode())  # A wildcard does not count as interest.
+        # Subscribe to the exact subject, because JetStream does not count a wildcard as interest.
+        connection.send(f"SUB {subject} 2\r\n".encode())
         config = {
             "deliver_subject": subject,
             "deliver_policy": "new",
@@ -80,7 +86,8 @@ class JetStreamClient:
         request = msgspec.json.encode({"stream_name": self._first, "config": config})
         leader = connection.request(f"$JS.API.STREAM.INFO.{self._first}")["cluster"]["leader"]
 
-        def placed_on_leader() -> bool:  # Placement is random, and elsewhere costs two more hops.
+        # The consumer's node is chosen at random. Any node but the leader costs two more hops.
+        def placed_on_leader() -> bool:
             consumer = connection.request(f"$JS.API.CONSUMER.CREATE.{self._first}", request)
             if consumer["cluster"]["leader"] == leader:
                 return True

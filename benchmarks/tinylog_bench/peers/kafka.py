@@ -1,4 +1,4 @@
-"""Three Apache Kafka nodes, each both broker and KRaft controller."""
+"""Runs three Apache Kafka nodes. Each is both a broker and a KRaft controller."""
 
 import os
 import re
@@ -37,18 +37,20 @@ _JVM_OPTIONS = [
     "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn",
 ]
 _TUNING = {
-    # The defaults, 100 KiB and less, turn off the kernel's own sizing.
+    # The default buffer sizes, 100 KiB and less, turn off the kernel's own sizing.
     "socket.send.buffer.bytes": -1,
     "socket.receive.buffer.bytes": -1,
     "replica.socket.receive.buffer.bytes": -1,
     "replica.fetch.max.bytes": 8 << 20,
-    # So that a deleted topic frees its disk space before the next is filled.
+    # These let a deleted topic free its disk space before the next topic is filled.
     "log.segment.delete.delay.ms": 500,
     "log.initial.task.delay.ms": 500,
 }
 
 
 class Kafka(KafkaProtocolSystem):
+    """An Apache Kafka cluster, run from jars that Maven fetches into the user's cache."""
+
     name = "kafka"
     warm_up_s = 24.0
 
@@ -59,7 +61,7 @@ class Kafka(KafkaProtocolSystem):
             self.addresses = [f"{HOST}:{port}" for port in ports[:NODES]]
             controllers = [f"{HOST}:{port}" for port in ports[NODES:]]
             configs = [self._configure(node, controllers) for node in range(NODES)]
-            cluster_id = "c" + secrets.token_hex(10) + "A"  # 16 bytes in base64.
+            cluster_id = "c" + secrets.token_hex(10) + "A"  # Kafka wants 16 bytes in base64.
             with ThreadPoolExecutor() as pool:
                 list(pool.map(_format_storage, configs, [cluster_id] * NODES))
             commands = [java_command(*_JVM_OPTIONS, "kafka.Kafka", config) for config in configs]
@@ -94,7 +96,8 @@ class Kafka(KafkaProtocolSystem):
 
     def _all_serve(self) -> bool:
         self._processes.check_none_exited()
-        # The ports first, or librdkafka's pause between attempts would count against Kafka.
+        # Check the ports first. Otherwise librdkafka's pause between attempts would count against
+        # Kafka.
         return all(map(_is_listening, self.addresses)) and all(
             len(metadata(address).brokers) == NODES for address in self.addresses
         )

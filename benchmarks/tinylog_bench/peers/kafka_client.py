@@ -24,12 +24,15 @@ from tinylog_raft.records.runs import whole_batches
 from tinylog_raft.testing.waiting import wait_for
 
 BATCH_BYTES = 256 << 10
-_IN_FLIGHT = 5  # The most that idempotence allows.
-_FETCH_BYTES = 1 << 20  # For each partition: the default of the Java client and of librdkafka.
+_IN_FLIGHT = 5  # An idempotent producer may have no more requests in flight.
+# This limit for each partition is the default of the Java client and of librdkafka.
+_FETCH_BYTES = 1 << 20
 _SEQUENCE_AT = HEADER_BYTES - 8
 
 
 class KafkaClient:
+    """Implements `Client` over the Kafka protocol, with one connection to each leader."""
+
     def __init__(self, topic: Topic, batch_bytes: int = BATCH_BYTES) -> None:
         self._topic = topic
         self._batch_bytes = batch_bytes
@@ -39,7 +42,8 @@ class KafkaClient:
         }
         self._first = self._connections[self._leaders[0]]
         self._producer = wait_for(self._first.new_producer, "a producer id", TIMEOUT_S)
-        self._ends = [0] * topic.partitions  # Also the next sequence: nobody else writes here.
+        # A log end is also the next sequence, because nobody else writes to the topic.
+        self._ends = [0] * topic.partitions
         for partition in range(topic.partitions):
             wait_for(partial(self._write_to, partition, [b""]), "a first write", TIMEOUT_S)
 
@@ -78,7 +82,7 @@ class KafkaClient:
         return self._on_each_leader(flood_leader)
 
     def stored(self) -> int:
-        """Fetches all of them."""
+        """Count the records by fetching all of them."""
 
         def read_leader(connection: Connection, partitions: list[int]) -> int:
             offsets = dict.fromkeys(partitions, 0)

@@ -1,4 +1,4 @@
-"""All that tinylog and Apache Kafka share here: topics, clients and their settings."""
+"""The topics, clients and settings that the tinylog and Apache Kafka measures share."""
 
 from abc import abstractmethod
 from contextlib import AbstractContextManager
@@ -26,7 +26,7 @@ class KafkaProtocolSystem(System):
         return KafkaClient(topic)
 
     def write_gap_s(self, topic: Topic) -> float:
-        """The longest that a record waited, which covers every partition of the dead leader."""
+        """Return the longest wait of any record. That covers all the dead leader's partitions."""
         leader = self.addresses.index(leaders(topic)[0])
 
         def kill_leader(zero: float) -> None:

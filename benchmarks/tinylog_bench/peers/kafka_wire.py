@@ -45,7 +45,7 @@ class Connection:
         self._socket.close()
 
     def new_producer(self) -> tuple[int, int]:
-        """Its id and epoch."""
+        """Return a new producer's id and epoch."""
         self._send(ApiKey.INIT_PRODUCER_ID, 1, [NULL_STRING + struct.pack(">i", -1)])
         _, error, producer_id, epoch = struct.unpack_from(">ihqh", self._receive())
         _check(error, "InitProducerId")
@@ -70,7 +70,10 @@ class Connection:
     def fetch(
         self, offsets: Mapping[int, int], partition_bytes: int
     ) -> Iterator[tuple[int, int, memoryview]]:
-        """Each partition, its high watermark, and its batches, valid until the next request."""
+        """Yield each partition, its high watermark and its batches.
+
+        The batches are valid only until the next request.
+        """
         request = struct.pack(">iiiib", -1, _FETCH_WAIT_MS, 1, _RESPONSE_BYTES_MAX, 0)
         request += self._topic + struct.pack(">i", len(offsets))
         for partition, offset in offsets.items():

@@ -1,4 +1,4 @@
-"""The measures that every system takes."""
+"""The measures that are taken on every system."""
 
 import itertools
 import struct
@@ -24,7 +24,7 @@ _DUE = struct.Struct(f"d{_SMALL_RECORD_BYTES - 8}x")
 
 
 class _Stopwatch:
-    """Time, and the CPU used on both sides, from now until `stop`."""
+    """Measures elapsed time, and the CPU of the client and the servers, from now until `stop`."""
 
     def __init__(self, system: System) -> None:
         self._system = system.name
@@ -94,7 +94,7 @@ def delivery_latency(turn: Turn) -> None:
             watch = _Stopwatch(system)
             pool = ThreadPoolExecutor(1)
             reader = pool.submit(_time_arrivals, itertools.islice(arrivals, count))
-            pool.shutdown(wait=False)  # If a write fails, the reader ends with the nodes.
+            pool.shutdown(wait=False)  # If a write fails, the reader ends when the nodes stop.
             _write_on_schedule(client, count)
             watch.stop()
             p99_ms = reader.result().summary().p99_ms
@@ -102,7 +102,10 @@ def delivery_latency(turn: Turn) -> None:
 
 
 def _write_on_schedule(client: Client, count: int) -> None:
-    """Records that fall due during one write go together in the next, as a real client's do."""
+    """Write at a fixed rate.
+
+    Records that fall due during one write go together in the next, as they do in a real client.
+    """
     zero = perf_counter() + 0.01
     schedule = [zero + number / _DELIVERY_RATE for number in range(count)]
     sent = 0
@@ -144,7 +147,8 @@ def memory(turn: Turn) -> None:
             time.sleep(turn.effort.duration_s)
             turn.note("memory, idle", largest_resident_mib(system.pids()), "MiB")
         peak_mib = 0.0
-        for _ in turn.repeats:  # One figure for all, since a heap grows from each to the next.
+        # All repeats give one figure, because a heap grows from each repeat to the next.
+        for _ in turn.repeats:
             with system.client(12) as client, ThreadPoolExecutor(1) as pool:
                 load = pool.submit(_flood_and_read, turn, client)
                 while True:

@@ -17,7 +17,7 @@ _CONNECT = b'CONNECT {"verbose":false,"headers":true,"no_responders":true}\r\n'
 
 
 class Connection:
-    """Subscribed to every subject below its `inbox`."""
+    """A connection to one server. It subscribes to every subject below its `inbox`."""
 
     def __init__(self, address: str) -> None:
         try:
@@ -37,16 +37,16 @@ class Connection:
         self._socket.sendall(data)
 
     def request(self, subject: str, payload: bytes = b"", timeout_s: float = TIMEOUT_S) -> Any:
-        """The JSON answer. Raises UnavailableError if there is none, or it is an error."""
+        """Return the JSON answer. Raise UnavailableError if there is none, or if it is an error."""
         reply = b"%b.%d" % (self.inbox, next(self._request_numbers))
         self.send(b"PUB %b %b %d\r\n%b\r\n" % (subject.encode(), reply, len(payload), payload))
         deadline = perf_counter() + timeout_s
         while (message := self.next_message(deadline))[0] != reply:
-            pass  # The answer to a request that timed out.
+            pass  # Skip the answer to a request that timed out.
         return parse_answer(message[1])
 
     def next_message(self, deadline: float) -> tuple[bytes, bytes]:
-        """Its subject and payload."""
+        """Return the next message's subject and payload."""
         received = self._received
         while True:
             line_end = received.find(b"\r\n")

@@ -1,4 +1,4 @@
-"""The least that a replica can cost: a process that copies a socket to a file."""
+"""Measures a process that copies a socket to a file, which is the least that a replica costs."""
 
 import socket
 import subprocess
@@ -12,7 +12,7 @@ _CHUNK_BYTES = 256 << 10
 
 
 def copies_cpu_s(directory: Path, copies: int, size: int) -> float:
-    """The CPU time of the receivers alone, when each gets `size` bytes over loopback TCP."""
+    """Send `size` bytes to each receiver over loopback TCP, and return the receivers' CPU time."""
     with ExitStack() as stack:
         listener = stack.enter_context(socket.create_server(("127.0.0.1", 0)))
         senders, receivers = [], []

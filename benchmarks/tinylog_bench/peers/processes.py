@@ -1,4 +1,4 @@
-"""The node processes of another system."""
+"""Runs the node processes of Kafka or JetStream."""
 
 import subprocess
 from collections.abc import Sequence
@@ -6,11 +6,14 @@ from pathlib import Path
 
 from tinylog_bench.topics import BenchError
 
-# Leads the nodes' process group, and ends it when its stdin closes: so also when we are killed.
+# This shell leads the nodes' process group, and kills the group when its stdin closes. The nodes
+# therefore end even if this process is killed.
 _REAPER = 'trap "" HUP; read _; kill -s KILL 0'
 
 
 class Processes:
+    """Starts and kills one process for each command, and keeps each one's output in a log."""
+
     def __init__(self, directory: Path, commands: Sequence[Sequence[str]]) -> None:
         self._directory = directory
         self._commands = commands
@@ -20,7 +23,7 @@ class Processes:
         )
 
     def start(self) -> None:
-        """Start those that are not running, without waiting for them."""
+        """Start the nodes that are not running, without waiting for them."""
         for node, command in enumerate(self._commands):
             if node not in self._running:
                 with self._log(node).open("ab") as log:

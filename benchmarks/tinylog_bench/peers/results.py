@@ -1,4 +1,4 @@
-"""What a run beside the peers found, and how that stands against the targets."""
+"""The results of `tinylog bench peers`, and whether they meet the targets."""
 
 from statistics import median
 from typing import NamedTuple, Self
@@ -12,7 +12,7 @@ from tinylog_bench.table import Table, figure
 class Effort(msgspec.Struct, frozen=True):
     repeats: int
     duration_s: float = 2.0
-    flood_bytes: int = 600 * 10**6  # A flood ends here if it has not yet run for `duration_s`.
+    flood_bytes: int = 600 * 10**6  # A flood ends after this many bytes, or after `duration_s`.
     warm_up_share: float = 1.0
 
     @classmethod
@@ -37,7 +37,7 @@ class Verdict(NamedTuple):
 
     @property
     def ratio(self) -> float | None:
-        """What the bound applies to: the figure itself, if the target is absolute."""
+        """The number that the bound applies to. For an absolute target, it is the figure itself."""
         if self.target.against is None:
             return self.ours
         return self.ours / self.theirs if self.theirs else None
@@ -52,14 +52,16 @@ class Verdict(NamedTuple):
 
 
 class PeersResults(msgspec.Struct, frozen=True):
+    """All samples of one run. It judges them against the targets, and lays them out as tables."""
+
     environment: dict[str, str]
     effort: Effort
     samples: list[Sample]
-    missing: dict[str, str]  # Why a system did not run.
+    missing: dict[str, str]  # This says why each missing system did not run.
     failures: list[str]
 
     def verdicts(self) -> list[Verdict]:
-        """For each target whose tinylog figure was measured; from the medians of the repeats."""
+        """Judge each target whose tinylog figure was measured, by the medians of the repeats."""
         verdicts = []
         for target in TARGETS:
             if ours := self._repeats("tinylog", target.figure):

@@ -15,7 +15,7 @@ from tinylog_bench.peers.turn import Turn
 from tinylog_bench.topics import BenchError, Topic, leaders
 from tinylog_bench.usage import CpuMeter, largest_resident_mib
 
-# Small batches, so that whatever a node keeps for each batch has a chance to show.
+# The batches are small, so that any memory that a node keeps for each batch shows.
 _STORED_BATCH_BYTES = 16 << 10
 _RANDOM_READS = 1000
 
@@ -40,7 +40,8 @@ def partitions(turn: Turn) -> None:
             with system.topic(1) as topic:
                 turn.note("write gap, 1 partition", system.write_gap_s(topic), "s")
                 system.start()
-        for _ in turn.repeats:  # A new topic each time, so that the victim leads a full third.
+        # Each repeat has a new topic, so that the killed node leads a full third of it.
+        for _ in turn.repeats:
             with system.topic(1000) as topic:
                 system.connect(topic).close()
                 time.sleep(turn.effort.duration_s / 2)
@@ -72,7 +73,7 @@ def stored_data(turn: Turn) -> None:
 
 
 def _random_read_ms(topic: Topic, end_offset: int) -> float:
-    """The median time to fetch the one batch that holds a random offset."""
+    """Return the median time to fetch the one batch that holds a random offset."""
     times_s = []
     with closing(Connection(leaders(topic)[0], topic.name)) as connection:
         for offset in random.Random(0).choices(range(end_offset), k=_RANDOM_READS):

@@ -1,4 +1,4 @@
-"""What the measures need from each system, so that all three are driven by the same code."""
+"""The interface that each system implements, so that the same code measures all three."""
 
 import time
 from abc import ABC, abstractmethod
@@ -21,29 +21,29 @@ class NotInstalledError(BenchError):
 
 
 class Client(Protocol):
-    """Connected to the leaders of one topic. A write returns once it is acknowledged."""
+    """A client of one topic's leaders. A write returns once it is acknowledged."""
 
     @property
     def written(self) -> int:
-        """How many records have been acknowledged."""
+        """The number of records that have been acknowledged."""
 
     def write(self, values: list[bytes]) -> None:
-        """To the first partition, in one round trip."""
+        """Write the values to the first partition, in one round trip."""
 
     def flood(self, record_bytes: int, duration_s: float, bytes_max: int) -> int:
-        """Write to all partitions as fast as they take it; returns how many records."""
+        """Write to all partitions as fast as they allow, and return the number of records."""
 
     def stored(self) -> int:
-        """How many records the topic holds."""
+        """Return the number of records that the topic holds."""
 
     def follow(self) -> Iterator[bytes]:
-        """The values written to the first partition from now on."""
+        """Yield the values that are written to the first partition from now on."""
 
     def close(self) -> None: ...
 
 
 class System(ABC):
-    """Three nodes on loopback. Creating one starts nothing."""
+    """A cluster of three nodes on loopback. Creating one starts nothing."""
 
     name: ClassVar[str]
     warm_up_s: ClassVar[float] = 2.0
@@ -54,7 +54,7 @@ class System(ABC):
     @classmethod
     @abstractmethod
     def install(cls) -> str:
-        """Returns its version, or raises NotInstalledError."""
+        """Prepare the system and return its version, or raise NotInstalledError."""
 
     @abstractmethod
     def start(self) -> None:
@@ -68,19 +68,26 @@ class System(ABC):
 
     @abstractmethod
     def topic(self, partitions: int) -> AbstractContextManager[Topic]:
-        """With three replicas; deleted afterwards."""
+        """Create a topic with three replicas, and delete it afterwards."""
 
     @abstractmethod
     def connect(self, topic: Topic) -> Client:
-        """Returns once each partition has acknowledged a first record."""
+        """Return a client, once each partition has acknowledged a first record."""
 
     @abstractmethod
     def write_gap_s(self, topic: Topic) -> float:
-        """SIGKILL the first partition's leader under load, and leave it dead."""
+        """Kill the first partition's leader under load, and return how long writes stopped.
+
+        The leader gets SIGKILL, and is left dead.
+        """
 
     @contextmanager
     def client(self, partitions: int) -> Iterator[Client]:
-        """On a new topic, whose files are gone before the next one can be measured."""
+        """Yield a client of a new topic.
+
+        Afterwards, wait until the topic's files are gone, so that deleting them does not affect the
+        next measure.
+        """
         before = directory_bytes(self.directory)
         with self.topic(partitions) as topic, closing(self.connect(topic)) as client:
             yield client
@@ -89,7 +96,7 @@ class System(ABC):
             "a deleted topic to free its disk space",
             TIMEOUT_S,
         )
-        time.sleep(0.2)  # A name vanishes before the kernel has freed the file's pages.
+        time.sleep(0.2)  # A file's name is gone before the kernel has freed its pages.
 
 
 def check_stored(stored: int, acknowledged: int) -> None:

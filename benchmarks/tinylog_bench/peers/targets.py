@@ -1,13 +1,15 @@
-"""What tinylog aims for, as ratios between figures of one run."""
+"""The targets that tinylog aims for. Most are ratios between figures of one run."""
 
 from typing import NamedTuple
 
-SHAPES = [(100, 1), (100, 12), (1000, 1), (1000, 12)]  # Record bytes and partitions.
+# Each shape is a record size in bytes and a number of partitions.
+SHAPES = [(100, 1), (100, 12), (1000, 1), (1000, 12)]
 
 
 class Target(NamedTuple):
-    figure: str  # One of tinylog's.
-    against: str | None  # A peer, or another of tinylog's figures; None makes `bound` absolute.
+    figure: str  # This names one of tinylog's figures.
+    # This names a peer, or another of tinylog's figures. With None, `bound` is absolute.
+    against: str | None
     bound: float
     at_least: bool = False
 

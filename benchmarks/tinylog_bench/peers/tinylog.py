@@ -1,4 +1,4 @@
-"""Three tinylog nodes, on default settings."""
+"""Runs three tinylog nodes, on default settings."""
 
 from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version

@@ -1,4 +1,4 @@
-"""One system's turn: its clusters, and the samples taken from them."""
+"""Holds one system's clusters and samples while that system is measured."""
 
 import tempfile
 from collections.abc import Callable, Iterator
@@ -16,7 +16,7 @@ S = TypeVar("S", bound=System)
 
 @contextmanager
 def new_cluster(kind: type[S]) -> Iterator[S]:
-    """Empty, and not started."""
+    """Yield an empty cluster that is not started."""
     with (
         tempfile.TemporaryDirectory(prefix="tinylog-bench-") as directory,
         closing(kind(Path(directory))) as system,
@@ -25,6 +25,8 @@ def new_cluster(kind: type[S]) -> Iterator[S]:
 
 
 class Turn:
+    """Gives each measure a warm or a cold cluster of one system, and collects its samples."""
+
     def __init__(self, kind: type[System], effort: Effort, announce: Callable[[str], None]) -> None:
         self.kind = kind
         self.effort = effort
@@ -36,7 +38,7 @@ class Turn:
         self._system: System | None = None
 
     def warm(self) -> System:
-        """A cluster that has taken and served floods. It stays up for the next measure."""
+        """Return a cluster that has been warmed up by floods. It stays up for the next measure."""
         if self._system is None:
             system, effort = self._running.enter_context(new_cluster(self.kind)), self.effort
             system.start()
@@ -51,7 +53,7 @@ class Turn:
 
     @contextmanager
     def cold(self, kind: type[S]) -> Iterator[S]:
-        """A new cluster, with no other running beside it."""
+        """Stop the warm cluster, and yield a new one that runs alone."""
         self.close()
         with new_cluster(kind) as system:
             yield system

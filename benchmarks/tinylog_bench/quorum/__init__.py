@@ -1,1 +1,1 @@
-"""ISR against majority, on the same nodes."""
+"""Compares the isr and majority commit modes on the same nodes."""

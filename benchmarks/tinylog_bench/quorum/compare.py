@@ -1,4 +1,4 @@
-"""Running every case of a plan in both modes."""
+"""Runs every case of a plan in both commit modes."""
 
 import tempfile
 from collections.abc import Callable, Iterator

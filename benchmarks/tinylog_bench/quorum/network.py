@@ -1,7 +1,7 @@
 """A proxy that delays and counts the bytes between nodes.
 
-It runs as a process of its own, so that it shares no interpreter lock with the load, and takes one
-line of JSON for each order.
+It runs in its own process, so that it shares no interpreter lock with the load. It reads each
+command as one line of JSON.
 """
 
 import asyncio
@@ -19,9 +19,10 @@ from tinylog_raft.testing.proxy import CHUNK_BYTES, CLIENTS, Link, Proxy
 
 
 class Conditions(msgspec.Struct, frozen=True):
-    slow_node: str | None = None  # Its advertised address.
-    delay_s: float = 0.0  # Each way, on the slow node's links.
-    jitter_mean_s: float = 0.0  # Each way, on all links; exponentially distributed.
+    slow_node: str | None = None  # This is the slow node's advertised address.
+    delay_s: float = 0.0  # The slow node's links add this in each direction.
+    # All links add an exponentially distributed delay with this mean, in each direction.
+    jitter_mean_s: float = 0.0
     seed: int = 0
 
 
@@ -41,7 +42,7 @@ class Network:
         self._process.communicate()
 
     def set(self, conditions: Conditions) -> int:
-        """Returns the bytes that nodes have sent each other so far."""
+        """Apply the conditions, and return the bytes that the nodes have sent each other so far."""
         assert self._process.stdin
         assert self._process.stdout
         with suppress(BrokenPipeError):
@@ -53,6 +54,8 @@ class Network:
 
 
 class _DelayingProxy(Proxy):
+    """Delays the bytes between nodes, and keeps them in order. Clients are not delayed."""
+
     def __init__(self, routes: Mapping[str, str]) -> None:
         super().__init__(routes)
         self.conditions = Conditions()
@@ -66,7 +69,8 @@ class _DelayingProxy(Proxy):
             await super()._pump(link, reader, writer)
             return
         loop = asyncio.get_running_loop()
-        in_transit: deque[bytes] = deque()  # Followers pull, so this needs no bound of its own.
+        # Followers pull their data, so this queue needs no bound of its own.
+        in_transit: deque[bytes] = deque()
 
         def deliver() -> None:
             chunk = in_transit.popleft()

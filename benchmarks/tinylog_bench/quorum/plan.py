@@ -1,4 +1,4 @@
-"""Which cases a comparison runs."""
+"""Lists the cases that a comparison runs."""
 
 from collections.abc import Iterator
 
@@ -10,8 +10,8 @@ JITTER_MEAN_MS = 2.0
 
 class Plan(msgspec.Struct, frozen=True):
     scenarios: list[str]
-    replicas: int | None  # None is 3, and 5 too where that is the point.
-    fsync: str | None  # None is `never`, and `always` too when healthy.
+    replicas: int | None  # None means 3, and also 5 in the scenarios that compare sizes.
+    fsync: str | None  # None means `never`, and also `always` in the healthy scenario.
     min_isr: int | None
     replica_lag_s: float
     rate: int
@@ -30,7 +30,7 @@ class Case(msgspec.Struct, frozen=True):
 
     @property
     def proxied(self) -> bool:
-        """To add delay, or to count the bytes sent."""
+        """Whether the case needs the proxy, to add delay or to count the bytes sent."""
         return self.scenario in ("slow-follower", "jitter", "equal-tolerance")
 
     @property
@@ -69,6 +69,10 @@ def cases(plan: Plan) -> Iterator[Case]:
 
 
 def min_isr(plan: Plan, case: Case) -> int:
-    """Unless it is given: the highest that goes on writing through as many failures as majority."""
+    """Return the min_isr for a case.
+
+    Unless the plan gives one, it is the highest that keeps writing through as many failures as
+    majority does.
+    """
     replicas = case.replicas("isr")
     return min(plan.min_isr, replicas) if plan.min_isr else replicas - case.tolerated

@@ -1,4 +1,4 @@
-"""What a comparison found, and its table."""
+"""The results of `tinylog bench quorum`, and their table."""
 
 from collections.abc import Iterable
 from statistics import median
@@ -16,15 +16,15 @@ class Trial(msgspec.Struct, frozen=True):
     repeat: int
     replicas: int
     min_isr: int | None
-    records: int  # Timed, and read back.
+    records: int  # This counts the records that were timed and read back.
     records_per_s: float
     latency: Percentiles
     longest_stall_ms: float
     follower_lag_bytes: int
     server_cores: float
     client_cores: float
-    stored_per_byte: float  # On all replicas, for each byte of value.
-    sent_per_byte: float | None  # Between nodes; only a proxy can count it.
+    stored_per_byte: float  # This is the bytes on all replicas, for each byte of value.
+    sent_per_byte: float | None  # This counts the bytes between nodes, which takes a proxy.
     fault_start_s: float | None
     fault_end_s: float | None
     histogram: str
@@ -38,7 +38,7 @@ class QuorumResults(msgspec.Struct, frozen=True):
     trials: list[Trial]
 
     def cases(self, *scenarios: str) -> list[Case]:
-        """Those of these scenarios, or all."""
+        """Return the cases of these scenarios, or all cases if none is given."""
         found = dict.fromkeys(trial.case for trial in self.trials)
         return [case for case in found if not scenarios or case.scenario in scenarios]
 

@@ -1,4 +1,4 @@
-"""One run of one case in one commit mode, on a topic of its own."""
+"""Runs one case in one commit mode, on a new topic."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -78,7 +78,10 @@ def run_trial(
 def _topic_led_apart_from_controller(
     cluster: Cluster, replicas: int, config: dict[str, str | int]
 ) -> Iterator[Topic]:
-    """Otherwise chance would decide which mode pays for a Raft election as well."""
+    """Yield a new topic whose leader is not the controller.
+
+    Otherwise chance would decide which mode also pays for a Raft election.
+    """
     names: list[str] = []
     # Leaders are spread evenly, so each topic that is kept pushes the next one elsewhere.
     while not names or cluster.leader(names[-1]) is cluster.controller():
@@ -88,12 +91,12 @@ def _topic_led_apart_from_controller(
         cluster.create_topic(names[-1], 1, replicas, **config)
     cluster.wait_healthy()
     yield Topic(cluster.brokers, names[-1], 1)
-    for name in names:  # Not after a failure: then the whole cluster goes.
+    for name in names:  # This is skipped after a failure, when the whole cluster is deleted.
         cluster.admin.delete_topic(name)
 
 
 class _Script:
-    """Strikes the case's fault while the load runs, and watches the nodes from outside."""
+    """Injects the case's fault while the load runs, and watches the nodes from outside."""
 
     def __init__(self, cluster: Cluster, topic: Topic, plan: Plan, case: Case) -> None:
         self._cluster = cluster
@@ -132,7 +135,8 @@ class _Script:
             self._leader.kill()
         self._watch_until(zero + self.duration_s)
         self.server_cpu_s = sum(cpu.read())
-        self._cluster.start()  # Only now, since a starting node takes a whole core.
+        # Restart the killed node only now, because a starting node takes a whole core.
+        self._cluster.start()
 
     def log_bytes(self) -> list[int]:
         running = [node for node in self._replicas if node.running]

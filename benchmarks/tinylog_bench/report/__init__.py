@@ -1,1 +1,1 @@
-"""Results as files: JSON, CSV, plots and one page."""
+"""Writes results as JSON, CSV, plots and one HTML page."""

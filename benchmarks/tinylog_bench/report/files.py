@@ -1,4 +1,4 @@
-"""A results directory. The JSON holds everything, and the rest can be redrawn from it."""
+"""Saves and loads a results directory. The other files can be redrawn from the JSON."""
 
 import csv
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""The plots of a results directory, and one self-contained page with all of it."""
+"""Draws the plots of a results directory, and one self-contained page with all results."""
 
 import base64
 from collections.abc import Iterable, Mapping

@@ -50,7 +50,7 @@ def _targets(verdicts: list[Verdict]) -> Plot:
     figure = new_figure("tinylog against its targets", 1.6 + 0.27 * len(verdicts))
     axes = figure.add_subplot()
     for row, verdict in enumerate(verdicts):
-        # Turned so that further right is better in every row.
+        # Invert the ratios that have an upper bound, so that further right is always better.
         power = 1 if verdict.target.at_least else -1
         lead, bound = (verdict.ratio or 1) ** power, verdict.target.bound**power
         colour, marker = _OUTCOMES[verdict.outcome]

@@ -14,7 +14,7 @@ from tinylog_bench.report.style import BLUE, GREY, ORANGE, Plot, log_scale, new_
 
 _COLOURS = {"isr": BLUE, "majority": ORANGE}
 _DASHES = {"isr": "-", "majority": "--"}
-_NINES = [math.log10(2), *(step / 20 for step in range(7, 61))]  # From p50 to p99.9.
+_NINES = [math.log10(2), *(step / 20 for step in range(7, 61))]  # These run from p50 to p99.9.
 _TICKS = {_NINES[0]: "p50", 1: "p90", 2: "p99", 3: "p99.9"}
 _FAULT_TITLES = {"paused-follower": "One follower paused", "leader-killed": "The leader killed"}
 

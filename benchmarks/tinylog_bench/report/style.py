@@ -1,4 +1,4 @@
-"""How the plots look."""
+"""The colours, fonts and scales of the plots."""
 
 from typing import Any, NamedTuple
 
@@ -6,7 +6,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
-# Told apart by people with any common colour blindness.
+# People with any common colour blindness can tell these apart.
 BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#666666"
 WIDTH_INCHES = 10.0
 
@@ -39,7 +39,10 @@ def new_figure(title: str, height_inches: float) -> Figure:
 
 
 def log_scale(axes: Axes, which: str) -> None:
-    """With plain numbers. Call it after plotting, since the ticks depend on the range."""
+    """Use a log scale with plain numbers.
+
+    Call this after plotting, because the ticks depend on the range.
+    """
     axes.set(**{f"{which}scale": "log"})
     axis = axes.xaxis if which == "x" else axes.yaxis
     low, high = axis.get_view_interval()

@@ -1,1 +1,1 @@
-"""`tinylog bench spark`: our connector against the one that Spark has for Kafka."""
+"""Compares our Spark connector with the one that Spark has for Kafka."""

@@ -1,4 +1,4 @@
-"""One cluster and one Spark session, in which the connectors take turns."""
+"""Measures both connectors in turn, on one cluster and in one Spark session."""
 
 import contextlib
 import itertools
@@ -34,7 +34,7 @@ FULL, QUICK = Effort(5_000_000, 3), Effort(20_000, 1)
 class Results(NamedTuple):
     rows: int
     seconds: dict[tuple[str, Connector], list[float]]
-    small_mib: dict[str, float]  # With a tenth of the rows.
+    small_mib: dict[str, float]  # This run has a tenth of the rows.
     large_mib: dict[str, float]
 
     def tables(self) -> list[Table]:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from tinylog_bench.topics import BenchError
 
 RECORD_BYTES = 100
-# Its defaults, such as batches of 16 KiB, would make it an easy opponent.
+# The Kafka connector's defaults, such as batches of 16 KiB, would make it unfairly slow.
 _KAFKA_WRITING = {
     "kafka.acks": "all",
     "kafka.batch.size": 1 << 20,
@@ -31,6 +31,8 @@ OURS, STAGED, KAFKA = Connector("tinylog"), Connector("tinylog", True), Connecto
 
 
 class Jobs:
+    """Builds and runs Spark's reads and writes, and checks what each read returns."""
+
     def __init__(self, spark: Any, brokers: str) -> None:
         self._spark = spark
         self._brokers = {"kafka.bootstrap.servers": brokers}

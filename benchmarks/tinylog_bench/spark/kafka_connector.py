@@ -1,4 +1,4 @@
-"""Spark's own Kafka connector, which Maven copies into the user's cache."""
+"""Installs Spark's own Kafka connector, which Maven copies into the user's cache."""
 
 import os
 import shutil
@@ -15,7 +15,7 @@ _COPY_JARS = "org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-depend
 
 
 def install() -> Path:
-    """The directory of its jars, which are fetched once for each version of Spark."""
+    """Return the directory of the jars. They are fetched once for each version of Spark."""
     check_installed()
     spark = version("pyspark")
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "tinylog")
@@ -36,11 +36,11 @@ def install() -> Path:
         try:
             Path(draft, "jars").rename(jars)
         except OSError:
-            if not jars.is_dir():  # Otherwise another process has fetched them meanwhile.
+            if not jars.is_dir():  # If it exists, another process has fetched the jars meanwhile.
                 raise
     return jars
 
 
 def settings() -> dict[str, str]:
-    """For a local session that knows `format("kafka")`."""
+    """Return the settings that give a local session `format("kafka")`."""
     return {"spark.driver.extraClassPath": f"{install()}/*"}

@@ -1,4 +1,4 @@
-"""The most memory that Spark's processes hold while a job runs."""
+"""Measures the most memory that Spark's processes hold while a job runs."""
 
 import threading
 from collections.abc import Callable
@@ -37,8 +37,8 @@ def _sample(spark: Any) -> dict[str, int]:
     for worker in jvm.children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             workers.append(worker.memory_info().rss)
-    java.System.gc()  # Or the figure would say only how long garbage had been left.
-    # As the collector left it. The heap's present size includes the garbage made since.
+    java.System.gc()  # Collect first, or the figure would show only how long garbage had been left.
+    # Read the heap as the collector left it. Its present size includes the garbage made since.
     pools = java.management.ManagementFactory.getMemoryPoolMXBeans()
     heap = [pool.getCollectionUsage() for pool in pools if pool.getType().name() == "HEAP"]
     return {

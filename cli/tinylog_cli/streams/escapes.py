@@ -1,4 +1,4 @@
-"""Backslash escapes in arguments, for bytes that are hard to type."""
+"""Decodes backslash escapes in arguments, for bytes that are hard to type."""
 
 import os
 import re

@@ -1,11 +1,11 @@
-"""Flags that exclude each other."""
+"""Checks for flags that exclude each other."""
 
 import click
 from click.core import ParameterSource
 
 
 def refuse_together(*names: str) -> None:
-    """A usage error if more than one of these parameters of the running command was given."""
+    """Raise a usage error if more than one of these parameters of the command was given."""
     context = click.get_current_context()
     given = [
         parameter.opts[-1]

@@ -1,4 +1,4 @@
-"""Turning lines of input into records, and giving each a partition."""
+"""Turns lines of input into records, and gives each a partition."""
 
 import codecs
 import itertools
@@ -13,7 +13,7 @@ from tinylog_raft.records.codec import Record, encode_batch
 from tinylog_raft.records.json_lines import parse_line
 from tinylog_raft.records.partitioning import partition_for_key
 
-# The most that lengths and offsets add to a record's bytes, beyond what they add to an empty one's.
+# Lengths and offsets take at most this many more bytes in any record than in an empty one.
 _VARINT_GROWTH = 32
 _JSON_GROWTH = len(r"\u0000")
 
@@ -29,6 +29,8 @@ class Parcel:
 
 @dataclass
 class Intake:
+    """Parses lines as the options of `produce` say, and checks that each record fits a batch."""
+
     topic: Topic
     partition: int | None
     key: bytes | None
@@ -44,7 +46,7 @@ class Intake:
 
     @property
     def longest_line(self) -> int:
-        """No longer line can be a record that fits."""
+        """The length of the longest line that could still be a record that fits."""
         limit = self.topic.max_batch_bytes
         return (limit + 1024) * _JSON_GROWTH if self.as_json else limit + len(self.delimiter or b"")
 
@@ -52,7 +54,8 @@ class Intake:
         parcel = Parcel()
         now_ms = time.time_ns() // 1_000_000
         count = self.topic.partition_count
-        keyless = next(self._turns) % count  # Together they make one batch, not many small ones.
+        # Records with no key share a partition, so that they make one batch and not many.
+        keyless = next(self._turns) % count
         parse = self._parse_json if self.as_json else self._parse_text
         forced = 0 if count == 1 and not self.as_json else self.partition
         try:

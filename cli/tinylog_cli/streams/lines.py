@@ -1,4 +1,4 @@
-"""Splitting input into lines, as soon as they arrive and in bounded memory."""
+"""Splits input into lines as soon as they arrive, in bounded memory."""
 
 import os
 import select
@@ -8,10 +8,10 @@ CHUNK_BYTES = 256 << 10
 
 
 def read_lines(descriptor: int, longest: int) -> Iterator[list[bytes]]:
-    """Groups of lines, without their LF or CRLF.
+    """Yield groups of lines, without their LF or CRLF.
 
-    A line that outgrows `longest` before it ends is handed over as far as it was read, and is the
-    last: the caller refuses it, and an endless line cannot fill the memory.
+    If a line grows past `longest` before it ends, yield the part that was read, and stop. The
+    caller refuses that line, so an endless line cannot fill the memory.
     """
     unfinished = bytearray()
     for chunk in _chunks(descriptor):
@@ -19,7 +19,7 @@ def read_lines(descriptor: int, longest: int) -> Iterator[list[bytes]]:
         if newline:
             text = b"".join([unfinished, finished, newline])
             unfinished.clear()
-            if b"\r" in text:  # Far quicker than a replacement that finds nothing.
+            if b"\r" in text:  # This test is far quicker than a replacement that finds nothing.
                 text = text.replace(b"\r\n", b"\n")
             yield text.split(b"\n")[:-1]
         unfinished += rest
@@ -30,7 +30,10 @@ def read_lines(descriptor: int, longest: int) -> Iterator[list[bytes]]:
 
 
 def _chunks(descriptor: int) -> Iterator[bytes]:
-    """Whatever is there, waiting only when nothing is. A pipe gives at most 64 KiB a read."""
+    """Yield all the input that is ready, and wait only when none is.
+
+    This joins several reads, because a pipe gives at most 64 KiB in each.
+    """
     chunk = b""
     while True:
         if (

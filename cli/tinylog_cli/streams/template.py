@@ -1,4 +1,4 @@
-"""The formats of `consume -f`, in kcat's notation."""
+"""Formats records for `consume -f`, in kcat's notation."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -21,7 +21,10 @@ _MECHANISM = "SCRAM-SHA-256"
 
 
 class Connections:
-    """Threads may share this: each request has a connection to itself until it is answered."""
+    """A pool of connections that threads may share.
+
+    Each request has a connection to itself until it is answered.
+    """
 
     def __init__(self, credentials: Credentials) -> None:
         self._credentials = credentials

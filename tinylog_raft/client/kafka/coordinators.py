@@ -1,4 +1,4 @@
-"""Reaching groups' coordinators, which are the leaders of an internal topic."""
+"""Sends requests to group coordinators, which are the leaders of an internal topic."""
 
 import threading
 import time
@@ -29,7 +29,7 @@ _REFUSALS: dict[int, str] = {
 
 
 def group_name(text: str) -> str:
-    """A click type."""
+    """Check a group's name. It raises ValueError, so click can use it as a type."""
     if not 0 < len(text) <= NAME_LENGTH_MAX:
         raise ValueError(f"a group's name has 1 to {NAME_LENGTH_MAX} characters")
     try:
@@ -45,7 +45,10 @@ def refused(group: str, error: int) -> errors.TinylogError:
 
 
 class Coordinators(Topic):
-    """Without `create`, raises UnknownTopicError if the cluster has never had a group."""
+    """The internal topic whose leaders coordinate the groups.
+
+    Without `create`, the constructor raises UnknownTopicError if the cluster has never had a group.
+    """
 
     def __init__(self, brokers: list[str], timeout_s: float, *, create: bool) -> None:
         super().__init__(TOPIC, brokers, timeout_s, create=create)
@@ -77,7 +80,7 @@ class Coordinators(Topic):
 
         deadline, pause_s = time.monotonic() + self.timeout_s, CREATION_POLL_S
         while time.monotonic() < deadline:
-            for address in self.leaders.nodes():  # Any of them may be paused.
+            for address in self.leaders.nodes():  # Ask all, because any node may be paused.
                 threading.Thread(target=seek, args=[address], daemon=True).start()
             time.sleep(pause_s)
             pause_s = min(2 * pause_s, 1.0)

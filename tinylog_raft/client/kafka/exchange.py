@@ -1,4 +1,4 @@
-"""Getting a request to the leaders of some partitions, through any failover."""
+"""Sends a request to the leaders of some partitions, and retries it through any failover."""
 
 import queue
 import struct
@@ -18,8 +18,11 @@ T = TypeVar("T")
 
 PAUSE_MIN_S = 0.02
 PAUSE_MAX_S = 0.25
-SUSPECT_AFTER_S = 0.25  # Of unexpected silence; then we ask whether the leader was replaced.
-REFRESH_S = 5.0  # A leader that is cut off from its cluster may go on answering "nothing new".
+# After this much unexpected silence, we ask whether the leader was replaced.
+SUSPECT_AFTER_S = 0.25
+# Refresh the leaders this often even when all looks well. A leader that is cut off from its cluster
+# may go on answering "nothing new".
+REFRESH_S = 5.0
 
 
 @dataclass
@@ -40,10 +43,11 @@ class _Call(Generic[T]):
 
 
 class Exchange(Generic[T]):
-    """Iterates over answers, asking about each partition again until the caller calls `finish`.
+    """Yields each partition's answer, and asks again until the caller calls `finish` for it.
 
-    Retriable errors never reach the caller, and `topic.timeout_s` of them ends the exchange.
-    A partition is in one request at a time, which is built after its last answer was handled.
+    Retriable errors never reach the caller. If they last for `topic.timeout_s`, the exchange raises
+    UnavailableError. A partition is in one request at a time, and each request is built after the
+    caller has handled the partition's last answer.
     """
 
     def __init__(self, topic: Topic, request: Request[T], partitions: list[int]) -> None:
@@ -53,7 +57,8 @@ class Exchange(Generic[T]):
         self._calls: dict[str, _Call[T]] = {}
         self._ended: queue.SimpleQueue[_Call[T]] = queue.SimpleQueue()
         self._refreshed_at = 0.0
-        # Runs only while we wait for the cluster, so that a slow pipe cannot cause a timeout.
+        # This clock runs only while we wait for the cluster, so that a slow pipe cannot cause a
+        # timeout.
         self._clock = 0.0
 
     def finish(self, partition: int) -> None:
@@ -69,7 +74,10 @@ class Exchange(Generic[T]):
                 yield from self._settle(call)
 
     def _abandon_deposed(self) -> None:
-        """A paused or cut-off leader never answers, not even to say that it was replaced."""
+        """Drop the calls to leaders that have been replaced.
+
+        A paused or cut-off leader never answers, not even to say that it was replaced.
+        """
         for call in list(self._calls.values()):
             if any(self._topic.leaders.of(p) > leader for p, leader in call.leaders.items()):
                 del self._calls[call.address]
@@ -135,7 +143,7 @@ class Exchange(Generic[T]):
         except queue.Empty:
             return None
         finally:
-            # Much longer than we asked for means that this process was suspended.
+            # A wait much longer than we asked for means that this process was suspended.
             self._clock += min(time.monotonic() - started, 2 * wait_s)
 
     def _settle(self, call: _Call[T]) -> Iterator[Answer[T]]:
@@ -155,7 +163,10 @@ class Exchange(Generic[T]):
             )
 
     def _pause_s(self, troubled_since: float) -> float:
-        """Short at first, so that a failover costs little more than the cluster takes for it."""
+        """Return the pause before a retry.
+
+        It is short at first, so that the client adds little to the time that a failover takes.
+        """
         return min(max((self._clock - troubled_since) / 20, PAUSE_MIN_S), PAUSE_MAX_S)
 
 

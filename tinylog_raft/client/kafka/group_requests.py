@@ -16,7 +16,7 @@ from tinylog_raft.protocol.subscriptions import CONSUMER
 
 T = TypeVar("T")
 
-ASSIGNOR = "range"  # Java, librdkafka and kafka-python offer it too, by default.
+ASSIGNOR = "range"  # Java, librdkafka and kafka-python also offer this assignor by default.
 SESSION_S = 10
 REBALANCE_S = 30
 
@@ -101,7 +101,7 @@ def _read_assignment(data: memoryview) -> list[TopicPartition]:
         for _ in assignment.items():
             topic = assignment.text()
             places += [TopicPartition(topic, *assignment.numbers("i")) for _ in assignment.items()]
-    except struct.error:  # A leader may give a member no bytes at all.
+    except struct.error:  # The group's leader may give a member an assignment of no bytes.
         return []
     return places
 
@@ -135,7 +135,7 @@ def offsets(group: str) -> GroupRequest[dict[TopicPartition, int]]:
             topic = reply.text()
             for _ in reply.items():
                 partition, offset = reply.numbers("iq")
-                reply.text()  # The committer's note.
+                reply.text()  # Skip the offset's metadata.
                 reply.numbers("h")
                 if offset >= 0:
                     found[TopicPartition(topic, partition)] = offset

@@ -1,4 +1,4 @@
-"""Who leads each partition of one topic, by the newest word of any node."""
+"""Tracks the leader of each partition of one topic. The highest epoch from any node wins."""
 
 import struct
 import threading
@@ -13,7 +13,7 @@ from tinylog_raft.protocol.fields import Message, Reply, array, string
 
 class Leader(NamedTuple):
     epoch: int
-    address: str  # Empty while there is none.
+    address: str  # The address is empty while there is no leader.
 
 
 NO_LEADER = Leader(-1, "")
@@ -28,7 +28,10 @@ class View(NamedTuple):
 
 
 class Leaders:
-    """Asks all nodes at once and in the background, since any of them may be paused or behind."""
+    """Keeps each node's latest metadata for a topic.
+
+    It asks all nodes at once and in the background, because any of them may be paused or behind.
+    """
 
     def __init__(self, topic: str, brokers: list[str], connections: Connections) -> None:
         self._topic = topic
@@ -52,14 +55,14 @@ class Leaders:
         return {view.error for view in self.views()} == {Code.UNKNOWN_TOPIC_OR_PARTITION}
 
     def refresh(self, create_topic: bool = False) -> threading.Event:
-        """Returns an event that the first answer sets."""
+        """Ask every node for metadata, and return an event that the first answer sets."""
         message = Message(
             ApiKey.METADATA, 7, array([string(self._topic)]) + struct.pack(">?", create_topic)
         )
         answered = threading.Event()
 
         def ask(address: str) -> None:
-            with suppress(OSError, struct.error):  # The other nodes will do.
+            with suppress(OSError, struct.error):  # The other nodes' answers are enough.
                 self._views[address] = _decode_view(self._connections.call(address, message))
                 answered.set()
             self._asking.discard(address)
@@ -76,12 +79,12 @@ def _decode_view(reply: Reply) -> View:
     addresses = {}
     for _ in reply.items():
         (node_id,), host, (port,) = reply.numbers("i"), reply.text(), reply.numbers("i")
-        reply.text()  # The rack.
+        reply.text()  # Skip the rack.
         addresses[node_id] = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    reply.text()  # The cluster's id.
+    reply.text()  # Skip the cluster's id.
     _controller, _topic_count, error = reply.numbers("iih")
-    reply.text()  # The topic's name.
-    reply.numbers("b")  # Whether it is internal.
+    reply.text()  # Skip the topic's name.
+    reply.numbers("b")  # Skip the flag that marks an internal topic.
     leaders = {}
     for _ in reply.items():
         _error, partition, node_id, epoch = reply.numbers("hiii")

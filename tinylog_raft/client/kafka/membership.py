@@ -1,4 +1,4 @@
-"""Reading a topic as a member of a group."""
+"""Reads a topic as a member of a consumer group."""
 
 import threading
 from collections.abc import Callable, Iterator
@@ -24,7 +24,12 @@ _JOIN_AGAIN = (*_EXPELLED, Code.REBALANCE_IN_PROGRESS, Code.MEMBER_ID_REQUIRED)
 
 
 class Membership:
-    """Iterates like a `Reader`, over this member's share. Only `mark_done` moves an offset."""
+    """Joins a group, and iterates like a `Reader` over this member's assignment.
+
+    A background thread sends heartbeats and commits offsets. An offset advances only when the
+    caller calls `mark_done`. After a rebalance, the member joins again and reads its new
+    assignment.
+    """
 
     def __init__(
         self,
@@ -90,15 +95,15 @@ class Membership:
     def _read(self, partitions: list[int]) -> Iterator[tuple[int, list[Record]]]:
         while self._follow and not partitions:
             self._generation_is_over.wait(FETCH_WAIT_S)
-            self._topic.leaders.refresh()  # To notice new partitions.
+            self._topic.leaders.refresh()  # The refresh shows new partitions.
             yield 0, []
         found = self._coordinators.get(self._group, group_requests.offsets(self._group))
         name = self._topic.name
         resume = {p: at for (topic, p), at in found.items() if topic == name and p in partitions}
         try:
             reader = Reader(self._topic, partitions, self._selection, self._follow, resume)
-            # Where -o says to start is committed too. Otherwise the next owner of a partition
-            # would take "the end" anew, and skip what came in between.
+            # Commit the starting offsets too. Otherwise the next owner of a partition would look up
+            # "the end" again, and skip the records that came in between.
             self._committed = dict(resume)
             self._done = reader.offsets()
             yield from reader
@@ -116,7 +121,8 @@ class Membership:
             try:
                 _, error, joined = coordinators.ask(group, request)
             except errors.UnavailableError:
-                # A rebalance waits out a dead member's session, which may be longer than --timeout.
+                # A rebalance waits for a dead member's session to expire, which may take longer
+                # than --timeout.
                 coordinators.get(group, group_requests.describe(group))
                 continue
             if error in (Code.NONE, Code.MEMBER_ID_REQUIRED):
@@ -132,7 +138,7 @@ class Membership:
                 self._me = Caller()
 
     def _assign(self, members: list[Subscriber]) -> dict[str, dict[str, range]]:
-        """Each topic's partitions in runs of nearly equal length, as Kafka's `range` does it."""
+        """Assign each topic's partitions in nearly equal ranges, like Kafka's `range` assignor."""
         readers: dict[str, list[str]] = {}
         for member_id, _, subscription in sorted(members):
             for topic in topics_in(CONSUMER, subscription) or ():
@@ -152,7 +158,11 @@ class Membership:
         return assignments
 
     def _send_heartbeats(self) -> None:
-        """In a thread of its own, so that a slow reader of our output costs us no membership."""
+        """Send heartbeats and commit offsets until the generation ends.
+
+        This runs on its own thread, so that a slow reader of our output cannot make the session
+        expire.
+        """
         heartbeat = group_requests.heartbeat(self._group, self._me)
         try:
             while not self._generation_is_over.wait(HEARTBEAT_S):
@@ -169,7 +179,7 @@ class Membership:
         return any(len(view.leaders) > self._topic.partition_count for view in views)
 
     def _commit(self) -> bool:
-        """False if the group has dropped this member."""
+        """Commit the offsets that changed. Return False if the group has dropped this member."""
         changed = {p: at for p, at in dict(self._done).items() if self._committed.get(p) != at}
         if changed:
             request = group_requests.commit(self._group, self._me, self._topic.name, changed)

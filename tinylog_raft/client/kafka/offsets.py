@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Between:
-    first: int | None = None  # None is the start of the log, wherever retention has left it.
+    first: int | None = None  # None means the log start, wherever retention has left it.
     until: int | None = None
 
 

@@ -1,4 +1,4 @@
-"""Reading partitions in order, with no record skipped or repeated."""
+"""Reads partitions in order, and never skips or repeats a record."""
 
 from collections.abc import Iterator, Mapping
 
@@ -12,11 +12,18 @@ from tinylog_raft.records.codec import Record, decode_batch
 from tinylog_raft.records.runs import whole_batches
 
 FETCH_WAIT_S = 0.5
-RECORDS_HELD = 10_000  # Or one batch, if that has more.
+# A reader holds about this many decoded records, or one batch if that has more.
+RECORDS_HELD = 10_000
 _NEVER = 2**63
 
 
 class Reader:
+    """Fetches the selected offsets of some partitions, and decodes the records.
+
+    With `follow`, it goes on past the log ends that it saw at the start. It raises an error if a
+    forced election removed records that it has already yielded.
+    """
+
     def __init__(
         self,
         topic: Topic,
@@ -25,7 +32,7 @@ class Reader:
         follow: bool,
         resume: Mapping[int, int] | None = None,
     ) -> None:
-        """An offset in `resume` wins over `selection`."""
+        """An offset in `resume` takes precedence over `selection`."""
         self._topic = topic
         self._ends = self._offsets_at(LATEST, partitions)
         self._offsets = dict(resume or {})
@@ -42,11 +49,14 @@ class Reader:
         self._last_epochs: dict[int, int] = {}
 
     def offsets(self) -> dict[int, int]:
-        """Where it will go on in each partition."""
+        """Return the next offset to read in each partition."""
         return dict(self._offsets)
 
     def __iter__(self) -> Iterator[tuple[int, list[Record]]]:
-        """A partition and some of its records; none, now and then, while there is nothing new."""
+        """Yield a partition and some of its records.
+
+        While there is nothing new, it yields an empty list now and then.
+        """
         request = Fetch(self._offsets, self._ends, min(FETCH_WAIT_S, self._topic.timeout_s / 2))
         unread = [p for p, offset in self._offsets.items() if offset < self._stops[p]]
         exchange = Exchange(self._topic, request, unread)
@@ -105,7 +115,10 @@ class Reader:
         yield held
 
     def _check_same_history(self, partition: int, epoch: int) -> None:
-        """A forced election can cut the log below our offset and fill it again (KIP-320)."""
+        """Check that the leader still has the records that were read (KIP-320).
+
+        A forced election can truncate the log below our offset and fill it again.
+        """
         last_epoch = self._last_epochs.get(partition, epoch)
         if last_epoch == epoch:
             return

@@ -36,7 +36,7 @@ EARLIEST = -2
 PARTITION_FETCH_BYTES = 1 << 20
 FETCH_BYTES = 8 << 20
 
-_CONSUMER = -1  # In place of a replica's id.
+_CONSUMER = -1  # A consumer sends this in place of a replica's id.
 _DELETE_TIMEOUT_MS = 10_000
 
 
@@ -49,7 +49,7 @@ class Answer(NamedTuple, Generic[T]):
 class Request(Protocol[T]):
     @property
     def idle_s(self) -> float:
-        """How long a healthy leader may sit on it."""
+        """How long a healthy leader may wait before it answers."""
 
     def encode(self, topic: str, partitions: list[int]) -> Message: ...
 
@@ -61,7 +61,10 @@ def _one_topic(topic: str, partitions: list[bytes]) -> bytes:
 
 
 class InitProducerId:
-    """Answers with an id and an epoch. Any node would do; a leader is one that we need anyway."""
+    """Gets a producer id and an epoch.
+
+    Any node could answer, but we ask a leader because we need one anyway.
+    """
 
     idle_s = 0.0
 
@@ -75,7 +78,7 @@ class InitProducerId:
 
 @dataclass
 class Produce:
-    """Answers with the leader's explanation, if it refuses."""
+    """Appends a batch to each partition. If the leader refuses, the answer is its explanation."""
 
     batches: Mapping[int, Buffer]
     acks: int
@@ -95,7 +98,7 @@ class Produce:
             return
         for _ in reply.partitions():
             partition, error, _offset, _append_time, _log_start = reply.numbers("ihqqq")
-            for _ in reply.items():  # Errors of single records.
+            for _ in reply.items():  # Skip the errors of single records.
                 reply.numbers("i")
                 reply.text()
             yield Answer(partition, error, reply.text())
@@ -103,7 +106,7 @@ class Produce:
 
 @dataclass
 class ListOffsets:
-    """Answers with the first offset at or after a time, or None if no record is that new."""
+    """Finds the first offset at or after a time. The answer is None if no record is that new."""
 
     timestamp: int
     idle_s = 0.0
@@ -122,7 +125,7 @@ class ListOffsets:
 
 @dataclass
 class EpochEnd:
-    """Answers with the offset at which an epoch ends in the leader's log."""
+    """Finds the offset at which an epoch ends in the leader's log (OffsetForLeaderEpoch)."""
 
     epoch: int
     idle_s = 0.0
@@ -140,7 +143,7 @@ class EpochEnd:
 
 @dataclass
 class Fetch:
-    """Answers with batches, from the one that holds the offset."""
+    """Reads batches, starting with the one that holds each partition's offset."""
 
     offsets: Mapping[int, int]
     known_ends: Mapping[int, int]
@@ -149,7 +152,7 @@ class Fetch:
     def encode(self, topic: str, partitions: list[int]) -> Message:
         wait_ms = round(self.idle_s * 1000)
         head = struct.pack(">iiiibii", _CONSUMER, wait_ms, 1, FETCH_BYTES, 0, 0, -1)
-        # In a fixed order, busy partitions at the front would use up every reply.
+        # Shuffle the partitions. In a fixed order, busy ones at the front would fill every reply.
         items = [
             struct.pack(">iiqqi", partition, -1, self.offsets[partition], -1, PARTITION_FETCH_BYTES)
             for partition in random.sample(partitions, len(partitions))
@@ -157,12 +160,13 @@ class Fetch:
         return Message(ApiKey.FETCH, 10, head + _one_topic(topic, items) + array([]))
 
     def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[memoryview]]:
-        reply.numbers("ihi")  # The throttle time and the fetch session, of which we have none.
+        reply.numbers("ihi")  # Skip the throttle time and the fetch session, which we do not use.
         for _ in reply.partitions():
             partition, error, high_watermark, _stable, _log_start = reply.numbers("ihqqq")
-            reply.skip_array(16)  # Aborted transactions.
+            reply.skip_array(16)  # Skip the aborted transactions.
             batches = reply.blob()
-            # Records that were once committed are being held back: this wait has to time out.
+            # The leader is holding back records that were once committed. Treat that as a retriable
+            # error, so that the wait can time out.
             if not error and not batches and high_watermark < self.known_ends[partition]:
                 error = Code.OFFSET_NOT_AVAILABLE
             yield Answer(partition, error, batches)

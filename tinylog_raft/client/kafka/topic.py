@@ -20,6 +20,11 @@ _NOT_AUTHORIZED = Code.TOPIC_AUTHORIZATION_FAILED, Code.CLUSTER_AUTHORIZATION_FA
 
 
 class Topic:
+    """Holds a topic's size, leaders and connections, and words the errors about it.
+
+    With `create`, the constructor asks the cluster to create a missing topic.
+    """
+
     def __init__(self, name: str, brokers: list[str], timeout_s: float, *, create: bool) -> None:
         self.name = name
         self.timeout_s = timeout_s
@@ -66,7 +71,10 @@ class Topic:
         return "; ".join([*problems[:3], "see `tinylog status`"])
 
     def _create(self, admin: AdminClient) -> Json:
-        """As Kafka clients do it, so that the cluster's `auto_create_topics` is obeyed."""
+        """Create the topic by asking for its metadata, as Kafka's clients do.
+
+        This obeys the cluster's `auto_create_topics`.
+        """
         deadline = time.monotonic() + self.timeout_s
         while time.monotonic() < deadline:
             self.leaders.refresh(create_topic=True)

@@ -1,7 +1,8 @@
-"""Appending records once each and in order.
+"""Appends records exactly once and in order.
 
-A partition has one batch in flight, and a retry sends the same bytes, so the leader can tell a
-repeat by its sequence number. Batches grow by themselves: input piles up during each round trip.
+A partition has one batch in flight, and a retry sends the same bytes, so the leader can recognise a
+duplicate by its sequence number. Batches grow without a timer, because input accumulates during
+each round trip.
 """
 
 from collections import deque
@@ -22,10 +23,12 @@ COMMIT_TIMEOUT_MAX_S = 5.0
 class _Partition:
     producer_epoch: int
     sequence: int = 0
-    unsent: deque[list[Record]] = field(default_factory=deque)  # The first is in flight.
+    unsent: deque[list[Record]] = field(default_factory=deque)  # The first list is in flight.
 
 
 class Writer:
+    """An idempotent producer for one topic. With acks=0, it uses no producer id."""
+
     def __init__(self, topic: Topic, acks: int, compression: str) -> None:
         self.acknowledged = 0
         self._topic = topic
@@ -35,7 +38,10 @@ class Writer:
         self._partitions: dict[int, _Partition] = {}
 
     def write(self, records: dict[int, list[Record]]) -> None:
-        """Returns when all are acknowledged. Each record must fit in a batch by itself."""
+        """Write the records, and return once all are acknowledged.
+
+        Each record must fit in a batch by itself.
+        """
         if not records:
             return
         if self._producer is None:
@@ -58,7 +64,8 @@ class Writer:
                 exchange.finish(number)
 
     def _register(self, partition: int) -> tuple[int, int]:
-        if self._acks == 0:  # One lost batch would put all later ones out of sequence, unseen.
+        # With no acks, one lost batch would silently put all later ones out of sequence.
+        if self._acks == 0:
             return NO_PRODUCER, -1
         return ask_once(self._topic, InitProducerId(), [partition])[partition]
 
@@ -69,7 +76,8 @@ class Writer:
             self.acknowledged += count
             partition.sequence = next_sequence(partition.sequence, count)
         elif error == Code.UNKNOWN_PRODUCER_ID and partition.sequence:
-            # Forgotten while idle: start again in a new epoch (KIP-360).
+            # The leader forgot this producer while it was idle. Start again in a new epoch
+            # (KIP-360).
             partition.producer_epoch += 1
             partition.sequence = 0
         elif error == Code.OUT_OF_ORDER_SEQUENCE_NUMBER:

@@ -1,4 +1,7 @@
-"""A topic into Parquet, in rounds: executors write drafts, and the driver puts them in place."""
+"""Archives a topic into Parquet files.
+
+In each round, executors write drafts, and the driver puts them in place.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +22,8 @@ from tinylog_raft.spark.pipeline.layout import Draft, Drafted, Span
 from tinylog_raft.spark.planning import DataLossError, removed
 from tinylog_raft.util.files import put_in_place
 
-_FILES_PER_ROUND = 8  # For each partition. A job that is killed loses one round's work.
+# This limit is for each partition. A job that is killed loses one round's work.
+_FILES_PER_ROUND = 8
 _PAGE_ROWS = 50_000
 
 
@@ -27,7 +31,7 @@ _PAGE_ROWS = 50_000
 class _Task:
     access: Access
     directory: Path
-    span: Span  # Of the file to go on with. If it covers nothing, that file need not exist.
+    span: Span  # This is the span of the file to continue. If it is empty, that file may not exist.
     until: int
     file_bytes: int
 
@@ -45,7 +49,7 @@ def archive(
     with held(directory):
         archiver = _Archiver(job, source, directory, file_bytes, accept_loss)
         if follow_every_s is not None:
-            _ = job.spark  # Rather than hold up the first records that come.
+            _ = job.spark  # Start Spark now, so that the first records do not wait for it.
         try:
             archiver.catch_up()
             is_last = follow_every_s is None
@@ -57,6 +61,12 @@ def archive(
 
 
 class _Archiver:
+    """The driver's side of an archive job.
+
+    It plans a task for each partition from the last file and the topic's offsets, reports lost
+    records, and puts the finished drafts in place.
+    """
+
     def __init__(
         self, job: Job, source: Topic, directory: Path, file_bytes: int, accept_loss: bool
     ) -> None:
@@ -76,7 +86,7 @@ class _Archiver:
         self._origins = next((span.origins for span in self._last.values()), None)
 
     def catch_up(self) -> None:
-        """With the topic as it is now. Being stopped ends it after one round."""
+        """Archive up to the topic's present end. If the job is stopping, end after one round."""
         goals = [span.end for span in self._job.spans(self._source.name)]
         while tasks := list(self._tasks(goals)):
             layout.remove_drafts(self._directory)
@@ -127,7 +137,10 @@ class _Archiver:
             self._job.remark(loss)
 
     def _is_past_the_end(self, span: Span) -> bool:
-        """A deposed leader may name too low an end, but it cannot refuse an offset."""
+        """Check with a fetch that the span ends past the log end.
+
+        A deposed leader may report too low an end, but it cannot refuse an offset.
+        """
         link = self._job.link
         try:
             link.run(link.api.fetch(span.topic, span.partition, span.end, 1))
@@ -140,7 +153,10 @@ class _Archiver:
 
 
 def _draft(task: _Task) -> list[Drafted]:
-    """At least one, so that even an empty partition has a file to say where it stands."""
+    """Write a task's drafts.
+
+    There is always one, so that even an empty partition has a file that records its position.
+    """
     span, drafts = task.span, list[Drafted]()
     try:
         draft, rows, is_full = Draft(task.directory), 0, False
@@ -165,7 +181,10 @@ def _draft(task: _Task) -> list[Drafted]:
 
 
 def _read(task: _Task) -> Iterator[tuple[Any, int]]:
-    """Tables, each with the offset after it. Not through the format, whose columns are narrower."""
+    """Yield tables, each with the offset after it.
+
+    This does not use the Spark format, whose column types are narrower.
+    """
     topic, partition, offset = task.span.topic, task.span.partition, task.span.end
     with Link(task.access) as link:
         while offset < task.until:
@@ -174,7 +193,7 @@ def _read(task: _Task) -> Iterator[tuple[Any, int]]:
                     link.api.fetch(topic, partition, offset, task.until - offset, wait_s=1)
                 )
             except OffsetOutOfRangeError:
-                return  # The driver's next round says what is lost.
+                return  # The driver's next round reports what is lost.
             if not page.batches and page.next_offset <= offset:
                 return
             page_end = min(page.next_offset, task.until)

@@ -1,4 +1,4 @@
-"""A transform's checkpoint: Spark's own, and beside it a note of what it was made for."""
+"""A transform's checkpoint, which is Spark's own and a note of the job that it was made for."""
 
 import os
 import re
@@ -12,7 +12,7 @@ from tinylog_raft.util.files import put_in_place, synced_file
 
 _NOTE = "transform.json"
 _DRAFT = ".transform.json"
-# Whatever is in quotes or a comment is compared as it is.
+# This splits SQL into tokens to compare. Quoted text and comments are compared exactly.
 _TOKENS = re.compile(
     r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|--[^\n]*|/\*.*?\*/|\w+|\S""", re.S
 )
@@ -30,7 +30,7 @@ class Purpose(msgspec.Struct, frozen=True):
 
 class Note(msgspec.Struct, frozen=True):
     purpose: Purpose
-    schema: str  # As Spark's JSON.
+    schema: str  # This is in Spark's JSON form.
     is_declared: bool
 
 

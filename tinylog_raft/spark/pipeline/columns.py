@@ -1,4 +1,4 @@
-"""JSON values as typed columns. A value that its column would change is refused instead.
+"""Converts JSON values to typed columns. It refuses a value that its column would change.
 
 Spark's `from_json` is not used: it lets through empty values, trailing junk and invalid UTF-8, and
 rounds what does not fit.
@@ -39,7 +39,7 @@ class MisfitError(ValueError):
 
 
 def decode_object(value: bytes | None) -> dict[str, Any]:
-    """Fractions come as Decimal. Raises ValueError."""
+    """Decode a JSON object, with fractions as Decimal, or raise ValueError."""
     if value is None:
         raise ValueError("no value")
     try:
@@ -54,10 +54,10 @@ def decode_object(value: bytes | None) -> dict[str, Any]:
 
 
 def converter(kind: Any, is_declared: bool, is_closed: bool) -> Convert:
-    """From a decoded value to what Arrow takes for this Spark type. It raises MisfitError.
+    """Return a function that converts a decoded value to what Arrow takes for this Spark type.
 
-    Text becomes a number, or a number text, only where the type `is_declared` by the user.
-    With `is_closed`, a field that has no column is refused too.
+    The function raises MisfitError. It converts between text and numbers only if the user declared
+    the type (`is_declared`). With `is_closed`, it also refuses a field that has no column.
     """
     if isinstance(kind, types.StructType):
         parts = {f.name: converter(f.dataType, is_declared, is_closed) for f in kind.fields}
@@ -74,7 +74,8 @@ def converter(kind: Any, is_declared: bool, is_closed: bool) -> Convert:
     name = "an object" if isinstance(kind, types.StructType) else kind.simpleString().upper()
 
     def checked(value: Any) -> Any:
-        if value is None or (is_declared and value == "" and not is_text):  # An empty CSV cell.
+        # An empty string in a declared column is an empty CSV cell.
+        if value is None or (is_declared and value == "" and not is_text):
             return None
         try:
             return convert(value)
@@ -89,7 +90,7 @@ def converter(kind: Any, is_declared: bool, is_closed: bool) -> Convert:
 
 
 def fits_double(number: int | Decimal) -> bool:
-    """Whether a double has all of its digits."""
+    """Tell whether a double keeps all of the number's digits."""
     return _has_digits_of(float(number), number)
 
 
@@ -177,7 +178,7 @@ def _scalar(kind: Any, is_declared: bool) -> Convert:
 
 
 def _moment(value: Any) -> datetime:
-    """ISO 8601, in UTC unless it says otherwise, or milliseconds since 1970."""
+    """Parse milliseconds since 1970, or an ISO 8601 time, which is in UTC by default."""
     if isinstance(value, str) and not re.fullmatch("[0-9]{9,}", value):
         try:
             moment = datetime.fromisoformat(value)

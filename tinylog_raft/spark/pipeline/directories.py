@@ -1,4 +1,4 @@
-"""Directories that a job keeps its place in."""
+"""Locks the directory in which a job keeps its progress."""
 
 import fcntl
 from collections.abc import Iterator
@@ -11,7 +11,10 @@ from tinylog_raft.util.files import opened, sync
 
 @contextmanager
 def held(directory: Path) -> Iterator[None]:
-    """Create it, and keep other jobs out. The lock ends with the process, however that ends."""
+    """Create the directory, and lock other jobs out of it.
+
+    The lock ends with the process, however that ends.
+    """
     missing = [path for path in (directory, *directory.parents) if not path.exists()]
     directory.mkdir(parents=True, exist_ok=True)
     for path in missing:

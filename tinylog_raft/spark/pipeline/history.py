@@ -1,8 +1,9 @@
-"""What has been loaded or replayed into a topic, so that a rerun adds nothing twice.
+"""Records what has been loaded or replayed into a topic, so that a rerun adds nothing twice.
 
-A run first notes what it is about to write, and then writes all of that under one write id. A later
-run that meets the note settles it: it finishes the publication if that had begun, and otherwise
-spends the id on an empty write, so that the earlier run can never publish behind its back.
+A run first appends a note of what it is about to write, and then writes all of that under one write
+id. A later run that finds the note settles it. If the publication had begun, the later run finishes
+it. Otherwise it commits an empty write under that id, so that the earlier run can never publish
+afterwards.
 """
 
 import contextlib
@@ -33,18 +34,19 @@ class Portion(msgspec.Struct, frozen=True):
     name: str
     start: int
     end: int
-    digest: str = ""  # Of all rows before `end`.
-    samples: list[int] = []  # Checksums of a few of them.
+    digest: str = ""  # The digest covers all rows before `end`.
+    samples: list[int] = []  # These are the checksums of a few of those rows.
 
 
 class _Note(msgspec.Struct, frozen=True):
     write_id: str
     portions: list[Portion]
-    settled: dict[str, bool]  # Whether earlier writes were published, so that none need ask again.
+    # This says which earlier writes were published, so that no later run has to look again.
+    settled: dict[str, bool]
 
 
 class History:
-    """That of one topic, under one `--id`."""
+    """The notes for one topic and one `--id`. It tells what was published, and writes more."""
 
     def __init__(self, job: Job, topic_id: str | None, label: str) -> None:
         self._job = job
@@ -121,7 +123,7 @@ class History:
         return self._known[note.write_id]
 
     def _is_published(self, note: _Note) -> bool:
-        """Of a write that has been committed. The empty one names no topic."""
+        """Tell whether a committed write published its rows. An empty write names no topic."""
         link = self._job.link
         manifest = link.run(Entry(link, staging.write_key(None, note.write_id)).read())
         return bool(manifest and manifest.topic_ids)

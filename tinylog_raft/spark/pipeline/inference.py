@@ -1,4 +1,4 @@
-"""Column types from a sample of JSON values."""
+"""Infers column types from a sample of JSON values."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,7 +17,7 @@ _DIGITS_MAX = 38
 
 
 def infer_schema(values: Iterable[bytes | None]) -> Any:
-    """A StructType, with no fields if no value is a JSON object."""
+    """Return a StructType. It has no fields if no value is a JSON object."""
     objects = []
     for value in values:
         with suppress(ValueError):
@@ -38,7 +38,10 @@ def _struct(objects: list[dict[str, Any]], depth: int) -> Any:
 
 
 def _type_of(values: list[Any], depth: int) -> Any:
-    """That of most values. The rest are bad records, rather than a reason to make all text."""
+    """Return the type of most values.
+
+    The other values count as bad records, and do not turn the column into text.
+    """
     kinds = defaultdict(list)
     for value in values:
         if value is not None:

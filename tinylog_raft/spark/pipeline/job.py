@@ -1,4 +1,4 @@
-"""What every job has: a cluster, a Spark session that starts when first needed, and counts."""
+"""The parts that all pipeline jobs share: the cluster, the Spark session and the counts."""
 
 import contextlib
 import functools
@@ -39,13 +39,16 @@ class Counts:
 
 class Topic(NamedTuple):
     name: str
-    id: str  # A topic that is created anew has another.
+    id: str  # A recreated topic has another id.
     partitions: int
-    max_batch_bytes: int  # That a job can write.
+    max_batch_bytes: int  # This is the largest batch that a job can write.
 
 
 class Job:
-    """As a context manager, it turns a failure inside Spark into one line."""
+    """Gives a pipeline job its topics and its Spark session, which starts when first needed.
+
+    As a context manager, it turns a failure inside Spark into an error of one line.
+    """
 
     def __init__(
         self,
@@ -56,9 +59,10 @@ class Job:
     ) -> None:
         self.counts = Counts()
         self.remark = remark
-        self.stopping = threading.Event()  # Ends a job that follows its topic.
+        self.stopping = threading.Event()  # Setting this ends a job that follows its topic.
         self.on_spark_start: Callable[[], None] = lambda: None
-        # As options, since Spark plans in processes that need not have our environment.
+        # Pass the credentials as options, because Spark plans in processes that may not have our
+        # environment.
         self.options = {"brokers": ",".join(brokers)} | {
             option: os.environ[name]
             for option, name in _CREDENTIALS.items()
@@ -110,7 +114,7 @@ class Job:
             return None
 
     def target(self, name: str, partitions: int = 1, config: Settings | None = None) -> Topic:
-        """The topic, created if it is missing."""
+        """Return the topic, and create it if it is missing."""
         if topic := self.find_topic(name):
             return topic
         if partitions > 1 or config:
@@ -118,7 +122,7 @@ class Job:
         self.link.run(self.link.api.new_producer(name))
         deadline = time.monotonic() + self._admin.timeout_s
         while not (topic := self.find_topic(name)) and time.monotonic() < deadline:
-            time.sleep(RETRY_PAUSE_S)  # The node that is asked may hear of it a moment later.
+            time.sleep(RETRY_PAUSE_S)  # The node that we ask may learn of the topic a moment later.
         return topic or self.topic(name)
 
     def _create(self, name: str, partitions: int, config: Settings) -> None:
@@ -136,7 +140,7 @@ class Job:
         return str(self._admin.status()["cluster_id"])
 
     def spans(self, topic: str) -> list[Span]:
-        """What each partition holds now."""
+        """Return the offsets that each partition holds now."""
         wanted = reading(Options(self.options | {"subscribe": topic}), is_stream=False)
         return [span for _, span in sorted(Planner(self.link, wanted).spans().items())]
 
@@ -151,7 +155,7 @@ class Job:
 
 
 def explain(error: BaseException) -> str:
-    """The line that matters, out of the tracebacks of Python and Java."""
+    """Pick the cause of a failure out of the tracebacks of Python and Java."""
     said = str(error)
     if ours := re.search(r"^\s*tinylog_raft\.[\w.]+Error: (.+)", said, re.MULTILINE):
         return ours[1].replace("set failOnDataLoss=false", "pass --accept-loss")

@@ -1,8 +1,9 @@
-"""An archive on disk: Parquet files and nothing else, each a range of one partition.
+"""The files of an archive. Each is a Parquet file that holds a range of one partition.
 
-A file is named after its first offset, and its footer has the rest. So a partition's last file can
-grow by one atomic rename, and at no moment do two files hold the same record. Drafts are hidden
-from Parquet readers, and only the driver, which holds the directory's lock, renames them.
+The directory holds nothing else. A file is named after its first offset, and its footer has the
+rest of its span. So a partition's last file can grow by one atomic rename, and two files never hold
+the same record. Drafts are hidden from Parquet readers. Only the driver, which holds the
+directory's lock, renames them.
 """
 
 import itertools
@@ -40,14 +41,18 @@ _GROUP_BYTES = 16 << 20
 
 
 class Span(msgspec.Struct, frozen=True):
-    """What a file covers: each record of `start:end` that compaction had left."""
+    """The offsets that a file covers.
+
+    It has each record of `start:end` that compaction had left.
+    """
 
     topic: str
     topic_id: str
     partition: int
     start: int
     end: int
-    # Where the archive began in each partition. A first run may die before all have a file.
+    # This is where the archive began in each partition. Each file repeats it, because a first run
+    # may die before every partition has a file.
     origins: list[int]
 
     @property
@@ -62,7 +67,7 @@ class Drafted(NamedTuple):
 
 
 def list_files(directory: Path) -> dict[int, list[Path]]:
-    """By partition, in order."""
+    """List each partition's files, in the order of their offsets."""
     found = []
     for path in sorted(directory.iterdir()):
         if name := _NAME.fullmatch(path.name):
@@ -100,7 +105,7 @@ def tables_in(path: Path) -> Iterator[Any]:
 
 
 class Draft:
-    """A file being written."""
+    """An archive file that is being written, under a hidden name."""
 
     def __init__(self, directory: Path) -> None:
         self.path = directory / f"{_DRAFTS}{uuid.uuid4().hex}"
@@ -112,7 +117,7 @@ class Draft:
         self._waiting_bytes = 0
 
     def add(self, table: Any, file_bytes: int) -> bool:
-        """Whether the file now has `file_bytes`."""
+        """Add the table's rows, and return whether the file has reached `file_bytes`."""
         self._waiting.append(table)
         self._waiting_bytes += table.nbytes
         if self._waiting_bytes >= min(_GROUP_BYTES, file_bytes):

@@ -1,4 +1,8 @@
-"""Files into a topic. Each is read twice: to check it and tell it from others, then to write it."""
+"""Loads files into a topic.
+
+Each file is read twice. The first pass checks it and compares it with earlier loads. The second
+pass writes it.
+"""
 
 import hashlib
 import zlib
@@ -17,16 +21,16 @@ from tinylog_raft.spark.pipeline.history import History, Portion
 from tinylog_raft.spark.pipeline.job import DEFAULT_BATCH_BYTES, Job
 from tinylog_raft.spark.pipeline.outgoing import Findings, OnBad, Outgoing
 
-_SAMPLES = 4  # From each end of a file.
+_SAMPLES = 4  # This many rows are sampled from each end of a file.
 _AGAIN = "pass a new --id to load all of it"
 
 
 @dataclass(frozen=True)
 class _File:
-    name: str  # As the user gave it.
+    name: str  # This is the name as the user gave it.
     path: Path
     reading: Reading
-    earlier: list[Portion]  # What was loaded from this path.
+    earlier: list[Portion]  # Earlier runs loaded these from the same path.
     limit: int
     dead_limit: int
 
@@ -46,7 +50,7 @@ class _File:
 
 @dataclass
 class _Survey:
-    portion: Portion  # The rows that no earlier load of this path has had.
+    portion: Portion  # These are the rows that no earlier load of this path wrote.
     findings: Findings
     is_edited: bool = False
     remarks: list[str] = field(default_factory=list)
@@ -94,7 +98,7 @@ def load(
 def _due(
     job: Job, history: History, surveys: list[tuple[_File, _Survey]]
 ) -> list[tuple[_File, _Survey]]:
-    """Those with rows that the topic has not had."""
+    """Return the files that have rows which the topic has not been given yet."""
     digests = {survey.portion.digest for _, survey in surveys}
     known = {p.digest: p.name for p in history.published(lambda p: p.digest in digests)}
     due = []
@@ -143,7 +147,7 @@ def _survey(file: _File) -> _Survey:
             is_edited = True
         if count in ends and (count, digest.hexdigest()) in prefixes:
             start, findings, is_edited = count, Findings(), False
-    # It may begin as one load did, and yet differ from a later one that went further.
+    # The file may begin as one load did, and yet differ from a later load that went further.
     is_edited |= start > 0 and any(portion.start == start for portion in file.earlier)
     samples = [_sample(value) for value in (*first, *last)]
     portion = Portion(_name(str(file.path)), start, count, digest.hexdigest(), samples)
@@ -168,7 +172,7 @@ def _records(
 
 
 def _with_format(path: Path, reading: Reading) -> Reading:
-    """By the name that the user gave, which may be a link's."""
+    """Choose the format by the name that the user gave, which may be that of a symbolic link."""
     try:
         return replace(reading, format=format_of(path, reading))
     except FileError as error:

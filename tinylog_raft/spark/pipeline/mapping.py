@@ -1,4 +1,4 @@
-"""`DataFrame.mapInArrow` without pandas, which PySpark's own insists on and does not use."""
+"""`DataFrame.mapInArrow` without pandas, which PySpark's version requires but does not use."""
 
 from collections.abc import Callable, Iterator
 from typing import Any

@@ -1,4 +1,4 @@
-"""Records on their way to the sink, and what becomes of those that cannot go."""
+"""Prepares records for the sink, and handles those that cannot be written."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -20,7 +20,7 @@ _RAW_HEADERS = pa.list_(pa.struct([("key", pa.binary()), ("value", pa.binary())]
 _HEADERS = pa.list_(pa.struct([("key", pa.string()), ("value", pa.binary())]))
 _TIME = pa.timestamp("us", "UTC")
 
-FRAMING_BYTES = 100  # Of a batch with one record, at most.
+FRAMING_BYTES = 100  # A batch adds at most this much to one record.
 HEADER_FRAMING_BYTES = 10
 _BATCH_ROWS = 10_000
 _BATCH_BYTES = 4 << 20
@@ -35,7 +35,7 @@ class Outgoing(NamedTuple):
 
 @dataclass(frozen=True)
 class OnBad:
-    policy: str = "fail"  # Or skip, or dead-letter.
+    policy: str = "fail"  # The policy is fail, skip or dead-letter.
     topic: str | None = None
 
     def dead_letters(self, target: str) -> str | None:
@@ -48,7 +48,7 @@ class OnBad:
 
 @dataclass
 class Findings:
-    """What a look through some rows found, before any of them is written."""
+    """The counts of good and bad rows that a check found, before any row is written."""
 
     good: int = 0
     bad: int = 0
@@ -63,7 +63,7 @@ class Findings:
 
 
 def judge(job: Job, findings: Sequence[Findings], on_bad: OnBad) -> None:
-    """Raises unless the job may go on."""
+    """Raise an error if the bad rows stop the job under this policy."""
     bad = sum(found.bad for found in findings)
     first = next((found.first_bad for found in findings if found.bad), None)
     if first and on_bad.policy == "fail":
@@ -109,7 +109,7 @@ def too_large(
 
 
 def tables_of(rows: Iterable[Outgoing]) -> Iterator[Any]:
-    """Arrow batches of COLUMNS."""
+    """Yield the rows as Arrow batches with the columns in COLUMNS."""
     held: list[Outgoing] = []
     size = 0
     for row in rows:
@@ -123,7 +123,7 @@ def tables_of(rows: Iterable[Outgoing]) -> Iterator[Any]:
 
 
 def table(topics: Any, partitions: Any, times: Any, keys: Any, values: Any, headers: Any) -> Any:
-    """From Arrow arrays. A header's name keeps its bytes, UTF-8 or not."""
+    """Build a batch from Arrow arrays. A header's name keeps its bytes, even if not UTF-8."""
     return pa.record_batch(
         {
             "topic": topics,

@@ -1,4 +1,4 @@
-"""The DataFrames of a transform: records into columns, the user's SQL, and rows into records."""
+"""Builds a transform's DataFrames: it parses records, runs the SQL, and encodes the result."""
 
 import re
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from tinylog_raft.spark.pipeline.mapping import map_in_arrow
 from tinylog_raft.spark.pipeline.outgoing import ADVICE
 
 VIEW = "source"
-# A record's own fields. In a query they have an underscore in front.
+# These are a record's own fields. In a query, their names begin with an underscore.
 _ENVELOPE = ("key", "partition", "offset", "timestamp", "headers")
 _RESERVED = {f"_{name}" for name in _ENVELOPE}
 _CARRIED = {"timestamp": "timestamp", "headers": "array<struct<key:string,value:binary>>"}
@@ -43,18 +43,23 @@ class Parsing:
     topic: str
     schema: Any
     is_declared: bool
-    event_time: str | None = None  # A window would drop a row without it, and say nothing.
+    # A row must have this field, because a window would silently drop a row without it.
+    event_time: str | None = None
     is_closed: bool = False
-    is_strict: bool = False  # A bad record fails the task, rather than get a `reason`.
+    is_strict: bool = False  # If set, a bad record fails the task and gets no `reason`.
 
 
 def parsed(records: Any, parsing: Parsing, *, with_values: bool = False) -> Any:
-    """The envelope, with the columns `fields` and `reason`."""
+    """Parse the values.
+
+    The result has each record's own fields, and the columns `fields` and `reason`.
+    """
     for name in sorted(_RESERVED & set(map(str.lower, parsing.schema.names))):
         raise TinylogError(
             f"the field {name!r} has a name that is taken; give a --schema without it"
         )
-    converter(parsing.schema, parsing.is_declared, parsing.is_closed)  # It refuses some types.
+    # This refuses unsupported types before any task runs.
+    converter(parsing.schema, parsing.is_declared, parsing.is_closed)
     kept = [*_ENVELOPE, "value"] if with_values else list(_ENVELOPE)
     schema = types.StructType([records.schema[name] for name in kept])
     schema.add("fields", parsing.schema).add("reason", types.StringType())
@@ -84,7 +89,7 @@ def parsed(records: Any, parsing: Parsing, *, with_values: bool = False) -> Any:
 
 
 def answer(rows: Any, topic: str, query: Query) -> Any:
-    """The query's result over the good rows."""
+    """Return the query's result over the good rows."""
     spark = rows.sparkSession
     envelope = [sql.col(name).alias(f"_{name}") for name in _ENVELOPE]
     table = rows.where("reason IS NULL").select("fields.*", *envelope)
@@ -94,7 +99,7 @@ def answer(rows: Any, topic: str, query: Query) -> Any:
     for name in (VIEW, topic):
         table.createOrReplaceTempView(_quoted(name))
     try:
-        # `spark.sql` would carry out a command at once.
+        # Parse it as a query first, because `spark.sql` would carry out a command at once.
         parser = spark._jsparkSession.sessionState().sqlParser()
         parser.parseQuery(query.sql.strip().rstrip(";"))
         result = spark.sql(query.sql)
@@ -152,7 +157,7 @@ def as_dead_letters(rows: Any, topic: str) -> Any:
 
 
 def complaint(error: Exception) -> str:
-    """Spark's own words, without its codes and its plan."""
+    """Return Spark's error message, without its codes and its plan."""
     said = str(error).strip().partition("\n")[0]
     return re.sub(r"^\[[A-Z_.0-9]+\] |\s*SQLSTATE: \w+;?", "", said).rstrip(";")
 

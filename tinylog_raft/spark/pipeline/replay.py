@@ -1,4 +1,4 @@
-"""An archive back into a topic, a task for each partition so that order is kept."""
+"""Replays an archive into a topic. Each partition has one task, so its order is kept."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -19,12 +19,13 @@ from tinylog_raft.spark.pipeline.outgoing import Findings, OnBad, Outgoing
 _MILLISECONDS_MAX = (2**63 - 1) // 1000  # Spark counts microseconds.
 _BATCH_ROWS = 50_000
 
-Rejected = tuple[Outgoing, str, str]  # With its origin, and the reason.
+# This holds a row, its origin, and the reason why it was rejected.
+Rejected = tuple[Outgoing, str, str]
 
 
 @dataclass(frozen=True)
 class Selection:
-    """Ranges are half-open, and times are milliseconds since 1970."""
+    """The records to replay. Ranges are half-open, and times are milliseconds since 1970."""
 
     partitions: tuple[int, ...] = ()
     first: int = 0
@@ -35,7 +36,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class _Share:
-    """What is wanted of one partition."""
+    """The work of replaying one partition."""
 
     directory: Path
     spans: list[Span]
@@ -110,7 +111,7 @@ def _name(span: Span, selection: Selection) -> str:
 
 
 def _stretches(job: Job, name: str, spans: Sequence[Span], selection: Selection) -> list[Portion]:
-    """The offsets that the files cover, with a remark on each gap between them."""
+    """Return the ranges of offsets that the files cover, and report each gap between them."""
     stretches = [Portion(name, spans[0].start, spans[0].end)]
     for span in spans[1:]:
         last = stretches[-1]
@@ -131,7 +132,7 @@ def _stretches(job: Job, name: str, spans: Sequence[Span], selection: Selection)
 
 
 def _survey(share: _Share) -> tuple[Findings, int]:
-    """Also how many were replayed before."""
+    """Check the selected records. Also return how many of them were replayed before."""
     findings, repeats = Findings(), 0
     for records in _selected(share):
         new = _without_done(records, share)
@@ -176,7 +177,10 @@ def _without_done(records: Any, share: _Share) -> Any:
 
 
 def _sort_out(records: Any, limit: int) -> tuple[Any, list[Rejected]]:
-    """Only the few that may be unfit become Python objects."""
+    """Split the records into good and rejected.
+
+    Only the few that may be rejected become Python objects.
+    """
     times = records["timestamp"].view(pa.int64())
     is_timely = _within(times, NO_TIMESTAMP, _MILLISECONDS_MAX)
     is_small = pc.less_equal(_sizes(records), limit - outgoing.FRAMING_BYTES)
@@ -198,7 +202,7 @@ def _sort_out(records: Any, limit: int) -> tuple[Any, list[Rejected]]:
 
 
 def _sizes(records: Any) -> Any:
-    """At least each record's bytes, but for its framing."""
+    """Return an upper bound on each record's bytes, without its framing."""
 
     def lengths(array: Any) -> Any:
         return pc.binary_length(array).fill_null(0).cast(pa.int64())

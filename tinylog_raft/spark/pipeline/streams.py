@@ -1,4 +1,4 @@
-"""Running a transform's streams, and counting by their reports of progress."""
+"""Runs a transform's streams, and counts rows from their progress reports."""
 
 from contextlib import ExitStack
 from typing import Any
@@ -21,7 +21,7 @@ def count_output(records: Any) -> Any:
 
 
 def run(job: Job, source: str, writer: Any, dead_writer: Any, follow: bool) -> int:
-    """Returns how many rows the query's state holds."""
+    """Run the streams, and return how many rows the query's state holds."""
     tally = _Tally(job, source)
     with ExitStack() as running:
         stream = (writer if follow else writer.trigger(availableNow=True)).start()
@@ -34,12 +34,14 @@ def run(job: Job, source: str, writer: Any, dead_writer: Any, follow: bool) -> i
             tally.add(stream)
             if beside and (failure := beside.exception()):
                 raise failure
-    if dead_writer:  # Last, so that each row that was rejected has its letter.
+    if dead_writer:  # Run this last, so that every rejected row has its dead letter.
         dead_writer.trigger(availableNow=True).start().awaitTermination()
     return tally.state_rows
 
 
 class _Tally:
+    """Adds each micro-batch's progress report to the job's counts, exactly once."""
+
     def __init__(self, job: Job, source: str) -> None:
         self._job = job
         self._source = source

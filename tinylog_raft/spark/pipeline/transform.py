@@ -1,4 +1,4 @@
-"""SQL from topic to topic, as a Spark stream with the exactly-once sink."""
+"""Runs SQL from one topic to another, as a Spark stream with the exactly-once sink."""
 
 import contextlib
 import json
@@ -68,7 +68,7 @@ def transform(
         writer = _writer(job, output, target, directory / "rows", is_updating)
         dead_writer = None
         if dead_letters:
-            # A stream of their own, since they cannot pass through the user's query.
+            # Dead letters have their own stream, because they cannot pass through the user's query.
             outgoing.create_dead_letters(job, dead_letters)
             again = frames.parsed(_records(job, source, running), parsing, with_values=True)
             letters = frames.as_dead_letters(again, source)
@@ -80,7 +80,7 @@ def transform(
 
 def _parsing(job: Job, source: str, query: Query, note: Note | None) -> Parsing:
     if query.schema:
-        _ = job.spark  # Its parser reads the columns.
+        _ = job.spark  # Start Spark, whose parser reads the columns.
         try:
             schema, is_declared = types.DataType.fromDDL(query.schema), True
         except AnalysisException as error:
@@ -108,7 +108,7 @@ def _parsing(job: Job, source: str, query: Query, note: Note | None) -> Parsing:
 
 
 def _sample(job: Job, topic: str) -> Iterator[bytes | None]:
-    """Values from both ends of each partition."""
+    """Yield values from both ends of each partition."""
     spans = [(index, span) for index, span in enumerate(job.spans(topic)) if span.start < span.end]
     for index, span in spans:
         share = max(_SAMPLE_RECORDS // (2 * len(spans)), 1)
@@ -136,9 +136,10 @@ def _records(job: Job, topic: str, running: Running, group: str | None = None) -
 
 
 def _needs_updates(output: Any) -> bool:
-    """Whether rows have to be written before they are final.
+    """Tell whether rows have to be written before they are final, in Spark's update mode.
 
-    Spark would refuse a query only at its start, when the checkpoint is already tied to it.
+    This also refuses a query that cannot run on a stream. Spark would refuse it only when it
+    starts, and by then the checkpoint is tied to that query.
     """
     java = output.sparkSession._jvm.org.apache.spark.sql
     check = java.catalyst.analysis.UnsupportedOperationChecker.checkForStreaming

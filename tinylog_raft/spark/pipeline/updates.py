@@ -10,7 +10,7 @@ from tinylog_raft.spark.sink import StreamWriter
 
 
 def write_updates(records: Any, options: Mapping[str, str]) -> Any:
-    """A DataStreamWriter that hands each micro-batch to the sink as a batch write."""
+    """Return a DataStreamWriter that hands each micro-batch to the sink as a batch write."""
     records.sparkSession.dataSource.register(_MicroBatchFormat)
 
     def write(batch: Any, batch_id: int) -> None:

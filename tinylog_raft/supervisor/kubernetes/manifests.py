@@ -1,4 +1,4 @@
-"""A headless Service, a StatefulSet and a disruption budget."""
+"""Builds a cluster's headless Service, StatefulSet and disruption budget."""
 
 from typing import Any
 
@@ -6,12 +6,13 @@ from tinylog_raft.supervisor.kubernetes.spec import Spec
 
 Object = dict[str, Any]
 
-USER_ID = 10001  # As in the Dockerfile.
+USER_ID = 10001  # This matches the Dockerfile.
 DATA_DIR = "/var/lib/tinylog"
 RUNTIME_DIR = "/run/tinylog"
 AUTH_DIR = "/etc/tinylog/auth"
 TLS_DIR = "/etc/tinylog/tls"
-# Later pods join these, so growing past three changes no running pod.
+# This many pods bootstrap the cluster. Later pods join them, so growing past three changes no
+# running pod.
 _FOUNDERS = 3
 
 
@@ -31,7 +32,7 @@ def _labels(spec: Spec) -> Object:
 def _service(spec: Spec) -> Object:
     body = {
         "clusterIP": "None",
-        # No pod is ready until the founders have found each other, by these names.
+        # No pod is ready until the first pods have found each other by these DNS names.
         "publishNotReadyAddresses": True,
         "selector": _labels(spec),
         "ports": [{"name": "tinylog", "port": spec.port, "targetPort": "tinylog"}],
@@ -54,7 +55,7 @@ def _stateful_set(spec: Spec) -> Object:
     body = {
         "serviceName": spec.name,
         "replicas": spec.nodes,
-        # One at a time, the first pod would wait for ever for the others.
+        # If pods started one at a time, the first would wait for ever for the others.
         "podManagementPolicy": "Parallel",
         "selector": {"matchLabels": _labels(spec)},
         "template": {"metadata": {"labels": _labels(spec)}, "spec": _pod(spec)},
@@ -64,7 +65,8 @@ def _stateful_set(spec: Spec) -> Object:
 
 
 def _pod(spec: Spec) -> Object:
-    # It outlives a crash of the container and not a loss of power, which tells the two apart.
+    # The runtime directory survives a crash of the container but not a loss of power, so a node can
+    # tell the two apart.
     volumes: list[Object] = [{"name": "runtime", "emptyDir": {"medium": "Memory"}}]
     mounts: list[Object] = [
         {"name": "data", "mountPath": DATA_DIR},
@@ -76,7 +78,7 @@ def _pod(spec: Spec) -> Object:
             volumes.append({"name": name, "secret": {"secretName": secret, "defaultMode": 0o440}})
             mounts.append({"name": name, "mountPath": directory, "readOnly": True})
     return {
-        "enableServiceLinks": False,  # They would be variables that begin with TINYLOG_.
+        "enableServiceLinks": False,  # Service links would be variables that begin with TINYLOG_.
         "automountServiceAccountToken": False,
         "terminationGracePeriodSeconds": 60,
         "securityContext": {
@@ -127,8 +129,9 @@ def _container(spec: Spec) -> Object:
         # After a loss of power a node checks its logs, which may take minutes.
         "startupProbe": _probe("/healthz", period_s=2, failures=900),
         "livenessProbe": _probe("/healthz", period_s=10, failures=30),
-        # Time to catch up before an update or an eviction takes the next pod. Evictions ignore
-        # minReadySeconds, and so do parallel updates in many versions of Kubernetes.
+        # The delay lets a node catch up before an update or an eviction takes the next pod.
+        # Evictions ignore minReadySeconds, and so do parallel updates in many versions of
+        # Kubernetes.
         "readinessProbe": _probe("/readyz", period_s=2, failures=3) | {"initialDelaySeconds": 30},
     }
 

@@ -1,4 +1,4 @@
-"""Just enough YAML for manifests. Every text is quoted, so none can become a number or a key."""
+"""Writes just enough YAML for manifests. Strings are quoted, so none becomes a number or a key."""
 
 import json
 from collections.abc import Iterator, Sequence

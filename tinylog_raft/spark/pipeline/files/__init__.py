@@ -1,4 +1,4 @@
-"""Users' files as rows. It needs no Spark, and reads a file of any size a little at a time."""
+"""Reads users' files as rows. It needs no Spark, and streams a file of any size."""
 
 import lzma
 import zlib
@@ -26,7 +26,11 @@ _FORMATS = {
 
 
 def find_files(paths: Iterable[Path]) -> list[Path]:
-    """Each once. A directory stands for the files under it, but for `.hidden` and `_SUCCESS`."""
+    """List each file once.
+
+    A directory stands for the files under it, except those whose names begin with a dot or an
+    underscore, such as `_SUCCESS`.
+    """
     found: dict[Path, Path] = {}
     for path in paths:
         files = [path]
@@ -51,7 +55,8 @@ def find_files(paths: Iterable[Path]) -> list[Path]:
 def format_of(path: Path, reading: Reading) -> str:
     if reading.format:
         return reading.format
-    for suffix in reversed(path.suffixes):  # As in events.csv.gz and app.log.1.
+    # Try every suffix, for names such as events.csv.gz and app.log.1.
+    for suffix in reversed(path.suffixes):
         if suffix.lower() in _FORMATS:
             return _FORMATS[suffix.lower()]
     if path.suffix.lower() in (".xlsx", ".xls", ".ods"):
@@ -60,7 +65,7 @@ def format_of(path: Path, reading: Reading) -> str:
 
 
 def read_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
-    """Raises FileError, whose message lacks the file's name."""
+    """Yield the file's rows. The message of a FileError from here lacks the file's name."""
     try:
         yield from _READERS[format_of(path, reading)](path, reading, remark)
     except (EOFError, zlib.error, lzma.LZMAError, OSError) as error:

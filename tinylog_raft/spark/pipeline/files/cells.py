@@ -1,4 +1,4 @@
-"""Splitting delimited text into cells, and working out its delimiter."""
+"""Splits delimited text into cells, and works out its delimiter."""
 
 import csv
 import re
@@ -31,7 +31,7 @@ class Cells(NamedTuple):
 
 
 def split(lines: Iterable[Line], delimiter: str, is_spaced: bool = False) -> Iterator[Cells]:
-    """All rows but the blank ones. A stray quote costs its own line, not those that follow."""
+    """Yield all rows but the blank ones. A stray quote spoils its own line, and no later one."""
     csv.field_size_limit(max(csv.field_size_limit(), LINE_LENGTH_MAX))
     source = iter(lines)
     again: deque[Line] = deque()
@@ -59,19 +59,23 @@ def split(lines: Iterable[Line], delimiter: str, is_spaced: bool = False) -> Ite
 
 
 def usual_width(rows: Sequence[Cells]) -> int:
-    """A tie goes to the wider, since titles are narrow."""
+    """Return the most common number of cells. A tie goes to the wider, since titles are narrow."""
     widths = Counter(len(row.cells) for row in rows if not row.problem)
     return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
 def find_delimiter(head: Sequence[Line], preferred: str | None) -> str:
-    """The one that splits the most rows alike, and of two such the one that begins higher up."""
+    """Choose the delimiter that splits the most rows into the same number of cells.
+
+    Of two such delimiters, choose the one whose table begins higher up.
+    """
     scores = {}
     for delimiter in _DELIMITERS:
         rows = list(dropwhile(lambda row: len(row.cells) < 2, split(head, delimiter, True)))
         if rows:
             width = usual_width([row for row in rows if len(row.cells) > 1])
-            # By lines, or the wrong delimiter would gain by cutting up a quoted line break.
+            # Score by lines. Otherwise a wrong delimiter would gain by splitting a row at a quoted
+            # line break.
             fit = sum(row.lines * (2 if len(row.cells) == width else -1) for row in rows)
             scores[delimiter] = (fit, -rows[0].line)
     top = max(scores.values(), default=None)

@@ -1,4 +1,4 @@
-"""CSV. A row becomes a JSON object of strings, since any guess at a type can change a value."""
+"""Reads CSV. A row becomes a JSON object of strings, since guessing a type can change a value."""
 
 import re
 from collections.abc import Iterator
@@ -33,7 +33,8 @@ def csv_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
         if head and head[0][1].startswith("```"):
             raise FileError(f"line {head[0][0]} is a Markdown code fence; remove both fences")
         delimiter = reading.delimiter
-        if head and (told := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', head[0][1])):  # Excel's hint.
+        # Excel names the delimiter in a first line such as `sep=;`.
+        if head and (told := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', head[0][1])):
             delimiter, head = delimiter or told[1], head[1:]
         preferred = "\t" if ".tsv" in map(str.lower, path.suffixes) else None
         delimiter = delimiter or find_delimiter(head, preferred)

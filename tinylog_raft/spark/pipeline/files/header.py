@@ -1,4 +1,4 @@
-"""Which row of a table is its header."""
+"""Decides which row of a table is its header."""
 
 import re
 from collections import Counter
@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from tinylog_raft.spark.pipeline.files.cells import Cells, usual_width
 from tinylog_raft.spark.pipeline.files.rows import FileError, Remark, excerpt
 
-_FIGURE = re.compile(r"\s*[-+]?[0-9][-0-9.,:/ TZ+]*")  # A number or a date.
+_FIGURE = re.compile(r"\s*[-+]?[0-9][-0-9.,:/ TZ+]*")  # This matches a number or a date.
 _ADVICE = "pass --header-line N, or --columns if it has no header"
 
 
 def find_header(sample: Sequence[Cells], remark: Remark) -> Cells:
-    """The first row, or the one below a title. When in doubt it asks, or a row would be lost."""
+    """Return the first row, or the one below a title.
+
+    When in doubt, raise an error that asks the user, because a wrong guess would lose a row.
+    """
     is_table = any(len(row.filled) > 1 for row in sample)
     titles = 0
     while is_table and not sample[titles].problem and len(sample[titles].filled) == 1:
@@ -25,9 +28,9 @@ def find_header(sample: Sequence[Cells], remark: Remark) -> Cells:
         has_figures = any(map(_figures, below))
         if _figures(header) or not (stands_apart or is_padded or has_figures):
             if len(first.cells) == usual_width(sample) == 2 and not first.cells[0].strip():
-                return first  # An index and one column.
+                return first  # The table has an index and one column.
             if usual_width(sample) == len(first.cells) == 1:
-                return first  # One column, and a bad row.
+                return first  # The table has one column, and a bad row.
             raise FileError(
                 f"line {first.line} ({excerpt(first.filled[0])}) could be a title or the header; "
                 + _ADVICE
@@ -57,7 +60,10 @@ def _names_more(row: Cells, header: Cells, below: Sequence[Cells]) -> bool:
 
 
 def _stands_apart(header: Cells, below: Sequence[Cells]) -> bool:
-    """A title that is as wide as its table shows only by a blank line, or as a comment."""
+    """Tell whether the row is a title that is as wide as its table.
+
+    Only a blank line below it, or a comment sign, shows that.
+    """
     if len(below) < 2 or _figures(below[0]):
         return False
     if len(header.cells) > 1 and not any(map(_figures, below)):

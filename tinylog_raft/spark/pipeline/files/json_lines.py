@@ -1,4 +1,4 @@
-"""JSON lines. Each is checked and then passed on as it is, so no number or escape is rewritten."""
+"""Reads JSON lines. Each is checked and passed on as it is, so no number or escape changes."""
 
 import re
 from collections.abc import Iterator
@@ -12,7 +12,8 @@ from tinylog_raft.spark.pipeline.files.text import open_text
 
 _ANY = msgspec.json.Decoder(msgspec.Raw)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
-_AROUND = " \t\r\n\ufeff"  # Files joined by `cat` have a byte-order mark at each seam.
+# Files that were joined by `cat` have a byte-order mark where each one began.
+_AROUND = " \t\r\n\ufeff"
 
 
 def json_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
@@ -32,7 +33,10 @@ def json_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
 
 
 def key_of(value: bytes, field: str | None) -> bytes | None:
-    """A string's text, or any other value as it is written. Raises ValueError."""
+    """Check the JSON and return its key field, or raise ValueError.
+
+    The key is a string's text, or any other value as it is written.
+    """
     try:
         if field is None:
             _ANY.decode(value)

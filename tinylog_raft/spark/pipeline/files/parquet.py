@@ -1,4 +1,4 @@
-"""Parquet. A row becomes a JSON object, with every digit that the file has."""
+"""Reads Parquet. A row becomes a JSON object, with every digit that the file has."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -15,7 +15,8 @@ from tinylog_raft.spark.pipeline.files.json_lines import key_of
 from tinylog_raft.spark.pipeline.files.rows import FileError, Reading, Remark, Row, key_position
 
 _BATCH_ROWS = 2048
-_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}  # As Spark writes them.
+# Spark writes these values with the same names.
+_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 Convert = Callable[[Any], Any]
 
@@ -47,14 +48,14 @@ def parquet_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
 
 
 def _directory_columns(path: Path) -> dict[str, str | None]:
-    """Spark and Hive keep some columns in the path only, as in day=2026-01-31/a.parquet."""
+    """Return the columns that Spark and Hive keep only in the path, such as day=2026-01-31/."""
     parts = takewhile(lambda part: "=" in part, reversed(path.parent.parts))
     pairs = (map(unquote, part.split("=", 1)) for part in reversed(list(parts)))
     return {name: None if text == "__HIVE_DEFAULT_PARTITION__" else text for name, text in pairs}
 
 
 def _plan(kind: Any) -> tuple[Any, Convert]:
-    """A type that Python holds without rounding, and the way from its values to JSON's."""
+    """Return a type that Python holds without rounding, and a converter of its values to JSON."""
     if pa.types.is_struct(kind):
         plans = {field.name: _plan(field.type) for field in kind}
         if len(plans) < kind.num_fields:
@@ -77,13 +78,14 @@ def _plan(kind: Any) -> tuple[Any, Convert]:
         return pa.string(), _unless_null(lambda text: text.replace(" ", "T"))
     if pa.types.is_float64(kind):
         return kind, _unless_null(lambda x: x if math.isfinite(x) else _NOT_FINITE[repr(x)])
-    if pa.types.is_floating(kind):  # Widened, 0.1 would become 0.10000000149011612.
+    # Go through text. As a double, 0.1 would become 0.10000000149011612.
+    if pa.types.is_floating(kind):
         return pa.string(), _unless_null(lambda text: _NOT_FINITE.get(text) or float(text))
     return kind, lambda value: value
 
 
 def _object(pairs: list[tuple[Any, Any]]) -> Any:
-    """The pairs themselves, if an object could not hold them."""
+    """Return the pairs as a dict, or unchanged if a JSON object could not hold them."""
     if all(isinstance(key, str) for key, _ in pairs) and len(dict(pairs)) == len(pairs):
         return dict(pairs)
     return pairs

@@ -1,4 +1,4 @@
-"""What every file format is read into."""
+"""The rows, options and errors that all file formats share."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -10,21 +10,22 @@ Remark = Callable[[str], None]
 
 
 class Row(NamedTuple):
-    line: int  # Where it begins, from 1.
+    line: int  # The row begins on this line, counted from 1.
     key: bytes | None
-    value: bytes  # With a problem, the bytes as they are in the file.
+    value: bytes  # If there is a problem, these are the bytes as they are in the file.
     problem: str | None = None
-    text: str | None = None  # What the value was made from, and the file's encoding.
+    # The value was made from this text, which the file holds in `encoding`.
+    text: str | None = None
     encoding: str = "utf-8"
 
     def raw(self) -> bytes:
-        """As in the file, or for Parquet as JSON."""
+        """Return the row as it is in the file. For Parquet, return it as JSON."""
         return self.value if self.text is None else without_end(self.text).encode(self.encoding)
 
 
 @dataclass(frozen=True)
 class Reading:
-    """The user's choices. Each None is worked out from the file."""
+    """The user's choices for reading a file. Each one that is None is worked out from the file."""
 
     format: str | None = None
     key: str | None = None
@@ -35,7 +36,7 @@ class Reading:
 
 
 class FileError(TinylogError):
-    """The whole file is unfit, so that skipping rows would not help."""
+    """The whole file cannot be read, so skipping rows would not help."""
 
 
 def key_position(key: str, names: Sequence[str]) -> int:

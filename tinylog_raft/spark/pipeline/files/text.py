@@ -1,4 +1,4 @@
-"""A file's lines, whatever its compression, encoding and line ends."""
+"""Reads a file's lines, whatever its compression, encoding and line ends."""
 
 import bz2
 import codecs
@@ -28,7 +28,7 @@ _NOT_TEXT = {
     b"\x1f\x8b": "it is compressed twice; unpack it first",
     b"PAR1\x15": "it is Parquet; unpack it if it is compressed, and pass --format parquet",
 }
-# The longer first: UTF-32's little-endian mark begins with UTF-16's.
+# The longer marks come first, because UTF-32's little-endian mark begins with UTF-16's.
 _MARKS = {
     codecs.BOM_UTF32_LE: "utf-32-le",
     codecs.BOM_UTF32_BE: "utf-32-be",
@@ -40,7 +40,10 @@ _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
 class Text:
-    """Lines, with their ends. Bytes that are not of the encoding stay in them as surrogates."""
+    """Yields a file's numbered lines, with their line ends.
+
+    Bytes that the encoding cannot decode stay in the lines as surrogates.
+    """
 
     def __init__(self, stream: IO[bytes], encoding: str | None, is_table: bool) -> None:
         head = stream.read(_HEAD_BYTES)
@@ -109,7 +112,10 @@ def text_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
 
 
 def _guess(head: bytes) -> str:
-    """UTF-16 with no mark shows by the zero in one half of each Latin character."""
+    """Guess between UTF-8 and UTF-16 with no byte-order mark.
+
+    In UTF-16, one byte of each Latin character is zero.
+    """
     even, odd = head[::2].count(0), head[1::2].count(0)
     if max(even, odd) > max(len(head) // 6, 10 * min(even, odd), 1):
         encoding = "utf-16-be" if even > odd else "utf-16-le"
