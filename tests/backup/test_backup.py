@@ -75,7 +75,7 @@ def test_a_cluster_that_changes_under_a_backup(make_cluster, tmp_path):
     with Client(cluster.brokers) as log:
 
         def fill(topic, **config):
-            """Several pages' worth."""
+            """Write enough records for several pages."""
             cluster.create_topic(topic, **config)
             for number in range(5):
                 log.append(topic, bytes(1_500_000), key=b"%d" % number)

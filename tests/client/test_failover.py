@@ -43,7 +43,7 @@ def test_one_rival_wins_each_offset_while_the_leader_dies(cluster, commit):
             ack = await log.append("race", name, expect_offset=offset)
             assert ack.offset == offset
             winners.setdefault(offset, []).append(name)
-            if offset == 5:  # The others are still waiting to hear.
+            if offset == 5:  # The other writers are still waiting for their answers.
                 leader.kill()
 
     async def rival(number):
@@ -81,7 +81,7 @@ def test_a_lost_answer_is_retried_without_a_duplicate(proxied):
 @MODES
 def test_a_deposed_leader_gives_no_old_answer(proxied, commit):
     cluster, proxy = proxied
-    # So patient that it goes on believing in its followers.
+    # With this long a replica_lag, the cut-off leader keeps its followers in the ISR.
     cluster.create_topic("t", commit=commit, replica_lag="60s")
     old = cluster.leader("t")
     old_id, others = cluster.node_id(old), cluster.followers("t")
@@ -100,7 +100,7 @@ def test_a_deposed_leader_gives_no_old_answer(proxied, commit):
             lambda: call(others[0].listen, "POST", f"{records}?expect_offset=1", b"new")[0] == 200,
             "a write",
         )
-        # Nor can it tell that an offset is out of range.
+        # The cut-off leader also cannot tell that an offset is out of range.
         beyond = threads.submit(
             call, old.listen, "GET", "/v1/topics/t/partitions/0/records?offset=3"
         )

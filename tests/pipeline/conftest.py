@@ -13,7 +13,7 @@ from tinylog_raft.spark.session import check_installed
 
 
 class InProcess:
-    """`tinylog pipeline` on the session that all tests share, since a JVM is slow to start."""
+    """Runs `tinylog pipeline` on the session that all tests share, since a JVM is slow to start."""
 
     def __init__(self, monkeypatch, capsys):
         self._monkeypatch = monkeypatch
@@ -21,7 +21,7 @@ class InProcess:
         self.remarks = ""
 
     def __call__(self, *args):
-        """Returns the counts: read, written and rejected."""
+        """Run a job, and return its counts of rows read, written and rejected."""
         result = self.run(*args, "--json")
         assert result.returncode == 0, result.stderr
         self.remarks = result.stderr
@@ -42,7 +42,8 @@ class InProcess:
 @pytest.fixture
 def shared_spark(spark, monkeypatch):  # noqa: F811
     def start_session(*_):
-        spark._jvm.SparkSession.setActiveSession(spark._jsparkSession)  # Each thread has its own.
+        # Each thread has its own active session.
+        spark._jvm.SparkSession.setActiveSession(spark._jsparkSession)
         return spark
 
     monkeypatch.setattr(job, "start_session", start_session)
@@ -52,7 +53,7 @@ def shared_spark(spark, monkeypatch):  # noqa: F811
 
 @pytest.fixture
 def start_driver(tmp_path):
-    """start_driver(cluster, "archive", ...): a job with a JVM of its own."""
+    """Give `start_driver(cluster, "archive", ...)`, which starts a job with its own JVM."""
     try:
         check_installed()
     except TinylogError as error:

@@ -1,4 +1,4 @@
-"""A job as real processes, to be frozen and killed."""
+"""Runs a job as real processes, which a test can freeze and kill."""
 
 import os
 import subprocess
@@ -13,6 +13,8 @@ _PATIENCE_S = 500
 
 
 class Driver:
+    """One `tinylog pipeline` process, with its JVM and its Python workers."""
+
     def __init__(self, directory, args, command=(sys.executable, "-c", JOB), env=None):
         self.log = directory / f"spark-{time.monotonic_ns()}.log"
         ours = {"TINYLOG_SPARK_LOG": str(self.log), "XDG_DATA_HOME": str(directory / "xdg")}
@@ -32,7 +34,7 @@ class Driver:
         self._family = {self.process}
 
     def wait_until(self, condition):
-        """Looks often, since the moment may be short."""
+        """Poll the condition often, because it may hold only for a moment."""
         deadline = time.monotonic() + _PATIENCE_S
         while not condition():
             assert self.process.poll() is None, f"it ended too soon: {self._said()}"
@@ -40,7 +42,7 @@ class Driver:
             time.sleep(0.01)
 
     def finish(self, returncode=0):
-        """Returns stdout and stderr."""
+        """Wait for the job to end, and return its stdout and stderr."""
         assert self.process.wait(_PATIENCE_S) == returncode, self._said()
         return self._said()
 
@@ -53,13 +55,13 @@ class Driver:
             self._each(psutil.Process.resume)
 
     def kill(self):
-        """With its JVM and workers, as when their machine fails."""
+        """Kill the driver, its JVM and its workers, as a failure of their machine would."""
         self._each(psutil.Process.suspend)
         self._each(psutil.Process.kill)
         self.process.wait()
 
     def kill_workers(self):
-        """The Python processes that run tasks."""
+        """Kill the Python processes that run tasks."""
         daemons = set()
         for process in self.process.children(recursive=True):
             with suppress(psutil.NoSuchProcess):

@@ -18,7 +18,8 @@ from tinylog_raft.spark.publishing import STAGING
 ROWS = 3000
 # A rerun sends each row to another partition, so the row's number cannot tell what is a repeat.
 RANDOM_KEYS = "SELECT reflect('java.util.UUID', 'randomUUID') AS _key, n, pad FROM source"
-SMALL_BATCHES = {"max_batch_bytes": "1KiB"}  # Publishing takes long enough to be interrupted.
+# Small batches make publishing take long enough to be interrupted.
+SMALL_BATCHES = {"max_batch_bytes": "1KiB"}
 MASTERS = pytest.mark.parametrize("master", ["local[2,4]", "local-cluster[2,1,1024]"])
 
 DIE_AT_SECOND_RENAME = """
@@ -123,7 +124,7 @@ def test_archive_under_every_fault(start_driver, cluster, master, tmp_path):
             client.append_many("in", [random.randbytes(2000) for _ in range(2000)], partition=index)
 
     def archived():
-        """As a reader sees it. It is always a beginning of each partition."""
+        """Return the archive as a reader sees it. It is always a prefix of each partition."""
         rows = pq.read_table(directory).sort_by(
             [("partition", "ascending"), ("offset", "ascending")]
         )

@@ -1,10 +1,10 @@
-"""Looking at what a job has written."""
+"""Reads what a job has written."""
 
 import json
 
 
 def contents(client, topic):
-    """Each partition's records."""
+    """Return each partition's records."""
     count = len(client.describe_topic(topic)["partitions"])
     return [client.read(topic, partition=index) for index in range(count)]
 

@@ -20,7 +20,7 @@ def kafka_settings():
 
 @pytest.fixture(scope="session")
 def spark(kafka_settings):
-    """Two threads, and two attempts at each task."""
+    """Start a session with two threads, which tries each task twice."""
     with mock.patch.dict(os.environ):
         session = start_session("local[2,2]", conf=kafka_settings | QUICK_START)
     yield session

@@ -62,7 +62,7 @@ class Stream:
 
 
 def run_task(cluster, columns, query_id=None, **options):
-    """Returns the writer, and the task's report for its `commit`."""
+    """Run one task, and return the writer and the task's report for its `commit`."""
     table = pa.table(columns)
     format = source(cluster, **options)
     make = format.streamWriter if query_id else format.writer
@@ -78,7 +78,7 @@ def write(cluster, columns, **options):
 
 
 def values(client, topic):
-    """Partition by partition."""
+    """Return the topic's values, partition by partition."""
     indexes = range(len(client.describe_topic(topic)["partitions"]))
     return [record.value for index in indexes for record in client.read(topic, partition=index)]
 

@@ -26,6 +26,8 @@ pytestmark = [pytest.mark.timeout(900), pytest.mark.usefixtures("kafka_settings"
 
 
 class Job:
+    """Runs the query as a real driver, and injects faults at chosen moments."""
+
     def __init__(self, cluster, directory):
         self.cluster, self.directory = cluster, directory
         self._arguments = [cluster.brokers, "source", "target", directory]
@@ -46,7 +48,7 @@ class Job:
         return driver
 
     def kill_drivers(self):
-        """With their JVMs and Python workers, one of which does the publishing."""
+        """Kill the drivers, their JVMs and their Python workers, one of which publishes."""
         for driver in self._drivers:
             if driver.poll() is None:
                 family = psutil.Process(driver.pid).children(recursive=True)
@@ -63,13 +65,16 @@ class Job:
         wait_for(holds, what, PATIENCE_S)
 
     def wait_in_mid_batch(self):
-        """Until one task has staged all its rows, and the other some."""
+        """Wait until one task has staged all its rows, and the other has staged some."""
         self.wait_until((self.directory / "held").exists, "the task to be held")
         self.wait_until(lambda: count(self.cluster, STAGING) > HALF, "staged rows")
         assert count(self.cluster, "target") == 0
 
     def cut_off_a_partition(self):
-        """Publishing then stops halfway. Returns the node to start again."""
+        """Make a partition unavailable, so that publishing stops halfway.
+
+        Return the node to start again.
+        """
         self.cluster.create_topic("target", 2, replicas=1, fsync="always")
         victim = self.cluster.leader("target", 1)
         assert victim is not self.cluster.leader("target", 0)

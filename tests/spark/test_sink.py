@@ -27,7 +27,7 @@ def topic(shared_cluster, topic_name):
 
 
 def commit_only(chunks, writer, *arguments):
-    """The network fails after that many chunks are published."""
+    """Commit, but let the network fail after that many chunks are published."""
     real, left = Link.append_signed, iter(range(chunks))
 
     async def failing(*call):
@@ -182,7 +182,7 @@ def test_expired_chunks_stop_only_an_unfinished_write(shared_cluster, client, to
 
 
 def test_other_rows_at_a_chunks_offset_are_not_published(shared_cluster, client, topic):
-    """As after the staging topic was deleted and has filled again."""
+    """This happens if the staging topic was deleted and has filled again."""
     writer, report = run_task(shared_cluster, {"value": ["ours"]}, topic=topic, writeId="w")
     _, foreign = run_task(shared_cluster, {"value": ["theirs"]}, topic=topic, writeId="other")
     [(place, ours)], [(_, theirs)] = report.staged, foreign.staged

@@ -73,7 +73,7 @@ class _Restoring:
         self._bytes_left = sum(partition.bytes for partition in manifest.partitions())
 
     async def run(self) -> None:
-        self._check_room()
+        self._check_node_count()
         await self._check_groups_are_idle()
         for listed in self._admin.topics():
             await self._survey(listed["name"])
@@ -82,7 +82,7 @@ class _Restoring:
         self._progress("Restoring groups")
         await gather_limited(map(self._restore_group, self._manifest.groups), CALLS_AT_ONCE)
 
-    def _check_room(self) -> None:
+    def _check_node_count(self) -> None:
         nodes = self._admin.status()["nodes"]
         hosts = sum("logs" in node["roles"] and not node.get("leaving") for node in nodes)
         for topic in self._manifest.topics:
@@ -123,8 +123,8 @@ class _Restoring:
 
     def _can_become(self, topic: SavedTopic) -> bool:
         config = self._existing[topic.name]
-        has_room: bool = config["partitions"] <= len(topic.partitions)
-        return has_room and topic.config["commit"] == config["commit"]
+        fits: bool = config["partitions"] <= len(topic.partitions)
+        return fits and topic.config["commit"] == config["commit"]
 
     def _has_begun(self, name: str) -> bool:
         return any(self._ends[name, index] for index in range(self._existing[name]["partitions"]))

@@ -30,8 +30,8 @@ def plain_batches(values: Sequence[bytes], limit: int) -> Iterator[bytearray]:
     now_ms = time.time_ns() // 1_000_000
     none: list[tuple[bytes, bytes | None]] = []
 
-    def records(share: slice) -> list[Record]:
-        return [Record(0, now_ms, None, value, none) for value in values[share]]
+    def records(part: slice) -> list[Record]:
+        return [Record(0, now_ms, None, value, none) for value in values[part]]
 
     return _encode(records, len(values), limit, as_one=False)
 
@@ -44,7 +44,7 @@ def sort_out(
     If there are several partitions, also return the partition of each item.
     """
     now_ms = time.time_ns() // 1_000_000
-    shares: dict[int, list[Record]] = {}
+    by_partition: dict[int, list[Record]] = {}
     order = []
     for item in items:
         new = item if isinstance(item, NewRecord) else NewRecord(_bytes(item))
@@ -52,12 +52,12 @@ def sort_out(
         index = new.partition if partition is None else partition
         if index is None:
             index = keyless if record.key is None else partition_for_key(record.key, partitions)
-        shares.setdefault(index, []).append(record)
+        by_partition.setdefault(index, []).append(record)
         order.append(index)
-    for index in shares:
+    for index in by_partition:
         if not 0 <= index < partitions:
             raise UnknownTopicError(f"the topic has partitions 0 to {partitions - 1}, not {index}")
-    return shares, order if len(shares) > 1 else None
+    return by_partition, order if len(by_partition) > 1 else None
 
 
 def encode(records: list[Record], limit: int, as_one: bool) -> Iterator[bytearray]:
@@ -74,20 +74,20 @@ def _encode(
     target = limit if as_one else min(limit, _BATCH_BYTES)
     at, count = 0, total if as_one else _FIRST_COUNT
     while at < total:
-        share = records(slice(at, at + count))
+        part = records(slice(at, at + count))
         try:
-            batch = encode_batch(share)
+            batch = encode_batch(part)
         except ValueError as error:
             raise InvalidRequestError(str(error)) from None
         if len(batch) <= limit:
-            at += len(share)
+            at += len(part)
             yield batch
-        elif as_one or len(share) == 1:
-            what = "the record is" if len(share) == 1 else "with expect_offset, the one batch is"
+        elif as_one or len(part) == 1:
+            what = "the record is" if len(part) == 1 else "with expect_offset, the one batch is"
             raise BatchTooLargeError(
                 f"{what} {len(batch)} bytes, and the topic takes {limit}; see max_batch_bytes"
             )
-        count = max(int(0.9 * len(share) * target / len(batch)), 1)
+        count = max(int(0.9 * len(part) * target / len(batch)), 1)
 
 
 def _record(new: NewRecord, now_ms: int) -> Record:

@@ -45,7 +45,7 @@ class Writer:
         self._api = api
         self._layouts: dict[str, _Layout] = {}
         self._idle: defaultdict[tuple[str, int], list[_Producer]] = defaultdict(list)
-        self._room = asyncio.Semaphore(_IN_FLIGHT_MAX)
+        self._in_flight = asyncio.Semaphore(_IN_FLIGHT_MAX)
         self._turns = itertools.count(random.randrange(1 << 16))
 
     def forget(self, topic: str) -> None:
@@ -94,7 +94,7 @@ class Writer:
             raise cause
         if order is None:
             return acks.popitem()[1]
-        remaining = {index: iter(share) for index, share in acks.items()}
+        remaining = {index: iter(its_acks) for index, its_acks in acks.items()}
         return [next(remaining[index]) for index in order]
 
     async def _prepare(
@@ -109,11 +109,11 @@ class Writer:
         is_bulk = len(items) > 1 and expect is None and 0 <= only < layout.partitions
         if is_bulk and batching.are_plain(items, layout.max_batch_bytes):
             return {only: batching.plain_batches(items, layout.max_batch_bytes)}, None
-        shares, order = batching.sort_out(items, partition, layout.partitions, keyless)
+        by_partition, order = batching.sort_out(items, partition, layout.partitions, keyless)
         if expect is not None and partition is None and layout.partitions > 1:
             raise errors.InvalidRequestError("expect_offset belongs to a partition; name one")
-        batches: dict[int, list[bytearray]] = {index: [] for index in shares}
-        for index, records in shares.items():
+        batches: dict[int, list[bytearray]] = {index: [] for index in by_partition}
+        for index, records in by_partition.items():
             for batch in batching.encode(records, layout.max_batch_bytes, expect is not None):
                 batches[index].append(batch)
                 if len(items) > 1:
@@ -129,7 +129,7 @@ class Writer:
 
     async def send(self, topic: str, index: int, batch: bytearray, expect: int | None) -> int:
         """Append one batch under an idle producer id, and return its first offset."""
-        async with self._room:
+        async with self._in_flight:
             idle = self._idle[topic, index]
             while True:
                 producer = idle.pop() if idle else await self._new_producer(topic)

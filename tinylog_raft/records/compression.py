@@ -99,9 +99,9 @@ def _decompress_xerial(framed: memoryview) -> memoryview:
         end = at + 4 + int.from_bytes(framed[at : at + 4])
         if end > len(framed):
             raise cramjam.DecompressionError("a block ends early")
-        room = MAX_EXPANDED_BYTES - len(body)
+        bytes_left = MAX_EXPANDED_BYTES - len(body)
         body += memoryview(
-            cramjam.snappy.decompress_raw(framed[at + 4 : end], max_output_size=room)
+            cramjam.snappy.decompress_raw(framed[at + 4 : end], max_output_size=bytes_left)
         )
         at = end
     return memoryview(body)

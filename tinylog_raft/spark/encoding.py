@@ -33,10 +33,10 @@ def encode(
     for table in tables:
         if not table.num_rows:
             continue
-        for name, share in [(topic, table)] if topic else _by_topic(table):
+        for name, its_rows in [(topic, table)] if topic else _by_topic(table):
             if name not in encoders:
                 encoders[name] = _TopicEncoder(name, layout_of(name), compression)
-            yield from encoders[name].add(share)
+            yield from encoders[name].add(its_rows)
         if sum(encoder.held_bytes() for encoder in encoders.values()) > _HELD_BYTES_MAX:
             for encoder in encoders.values():
                 yield from encoder.flush()

@@ -15,7 +15,7 @@ from tinylog_raft.spark.link import Access
 T = TypeVar("T")
 
 _ATTEMPT_S = 5.0
-_PATIENCE_S = 30.0
+_TIMEOUT_S = 30.0
 _PAUSE_S = 0.1
 
 
@@ -60,7 +60,7 @@ class Lookups:
                         raise
             return ids
 
-        return self._patiently(ask) if names else {}
+        return self._with_retries(ask) if names else {}
 
     def offsets_at(self, times: Mapping[tuple[str, int], int]) -> dict[tuple[str, int], int]:
         """Return the offset of each partition's first record at or after its time.
@@ -69,15 +69,15 @@ class Lookups:
         """
 
         def ask() -> dict[tuple[str, int], int]:
-            wishes = {TopicPartition(*at): OffsetSpec.for_timestamp(ms) for at, ms in times.items()}
-            answers = self._admin.list_offsets(wishes, request_timeout=_ATTEMPT_S)
+            specs = {TopicPartition(*at): OffsetSpec.for_timestamp(ms) for at, ms in times.items()}
+            answers = self._admin.list_offsets(specs, request_timeout=_ATTEMPT_S)
             found = {(at.topic, at.partition): got.result().offset for at, got in answers.items()}
             return {at: offset for at, offset in found.items() if offset >= 0}
 
-        return self._patiently(ask) if times else {}
+        return self._with_retries(ask) if times else {}
 
-    def _patiently(self, ask: Callable[[], T]) -> T:
-        deadline = time.monotonic() + _PATIENCE_S
+    def _with_retries(self, ask: Callable[[], T]) -> T:
+        deadline = time.monotonic() + _TIMEOUT_S
         while True:
             try:
                 return ask()

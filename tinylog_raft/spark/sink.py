@@ -124,10 +124,9 @@ def _send(link: Link, batches: Iterable[tuple[str, int, bytearray]]) -> None:
 def _stage(
     link: Link, batches: Iterable[tuple[str, int, bytearray]]
 ) -> Iterator[tuple[Place, Chunk]]:
-    async def upload(place: Place, batch: bytearray, shelf: int) -> tuple[Place, Chunk]:
-        return place, Chunk(
-            shelf, await link.client.append_batch(STAGING, shelf, batch), checksum(batch)
-        )
+    async def upload(place: Place, batch: bytearray, index: int) -> tuple[Place, Chunk]:
+        offset = await link.client.append_batch(STAGING, index, batch)
+        return place, Chunk(index, offset, checksum(batch))
 
     link.run(staging.create_topics(link))
     turns = itertools.count(random.randrange(staging.PARTITIONS))
@@ -135,8 +134,8 @@ def _stage(
     for topic, partition, batch in batches:
         if len(sending) == _IN_FLIGHT_MAX:
             yield sending.popleft().result()
-        shelf = next(turns) % staging.PARTITIONS
-        sending.append(link.start(upload((topic, partition), batch, shelf)))
+        staging_partition = next(turns) % staging.PARTITIONS
+        sending.append(link.start(upload((topic, partition), batch, staging_partition)))
     yield from (last.result() for last in sending)
 
 

@@ -70,8 +70,8 @@ async def commit_write(
             return Manifest(topic_ids=topic_ids), staged
         # A recreated topic has none of the write, so it gets its rows again.
         anew = {name: id for name, id in topic_ids.items() if last.topic_ids.get(name, id) != id}
-        share = {place: chunks for place, chunks in staged.items() if place[0] in anew}
-        return (Manifest(topic_ids=last.topic_ids | anew), share) if anew else None
+        again = {place: chunks for place, chunks in staged.items() if place[0] in anew}
+        return (Manifest(topic_ids=last.topic_ids | anew), again) if anew else None
 
     await _commit(link, Entry(link, write_key(topic, write_id)), still_due)
 

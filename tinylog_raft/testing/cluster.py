@@ -80,8 +80,8 @@ class Cluster:
             )
 
         self._new_node = new_node
-        founders = list(advertise or listens)
-        self.nodes = [new_node(*pair, founders) for pair in zip(listens, founders, strict=True)]
+        peers = list(advertise or listens)
+        self.nodes = [new_node(*pair, peers) for pair in zip(listens, peers, strict=True)]
         self.admin = AdminClient(listens, credentials=credentials)
         self.retired: list[Node] = []
         self._note_nodes()

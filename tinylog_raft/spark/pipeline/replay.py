@@ -35,7 +35,7 @@ class Selection:
 
 
 @dataclass(frozen=True)
-class _Share:
+class _Task:
     """The work of replaying one partition."""
 
     directory: Path
@@ -68,13 +68,13 @@ def replay(
     history = History(job, target.id if target else None, label)
     limit = target.max_batch_bytes if target else DEFAULT_BATCH_BYTES
     dead_limit = outgoing.dead_letter_limit(job, dead_letters)
-    shares, portions = [], []
+    tasks, portions = [], []
     for spans in chosen.values():
         name = _name(spans[0], selection)
         done = history.published(lambda portion, name=name: portion.name == name)  # type: ignore[misc]
-        shares.append(_Share(directory.resolve(), spans, selection, done, limit, dead_limit))
+        tasks.append(_Task(directory.resolve(), spans, selection, done, limit, dead_limit))
         portions += _stretches(job, name, spans, selection)
-    surveys = job.on_executors(_survey, shares)
+    surveys = job.on_executors(_survey, tasks)
     findings = [found for found, _ in surveys]
     outgoing.judge(job, findings, on_bad)
     good, bad = sum(found.good for found in findings), sum(found.bad for found in findings)
@@ -87,8 +87,8 @@ def replay(
         history.write(
             target.id,
             portions,
-            lambda share: _tables(share, topic, dead_letters, repartition),
-            shares,
+            lambda task: _tables(task, topic, dead_letters, repartition),
+            tasks,
         )
     job.counts.read, job.counts.written, job.counts.rejected = good + bad + repeats, good, bad
 
@@ -131,23 +131,23 @@ def _stretches(job: Job, name: str, spans: Sequence[Span], selection: Selection)
     return stretches
 
 
-def _survey(share: _Share) -> tuple[Findings, int]:
+def _survey(task: _Task) -> tuple[Findings, int]:
     """Check the selected records. Also return how many of them were replayed before."""
     findings, repeats = Findings(), 0
-    for records in _selected(share):
-        new = _without_done(records, share)
-        good, rejected = _sort_out(new, share.limit)
+    for records in _selected(task):
+        new = _without_done(records, task)
+        good, rejected = _sort_out(new, task.limit)
         repeats += len(records) - len(new)
         findings.good += len(good)
         for row, origin, reason in rejected:
             letter = outgoing.dead_letter("", row, origin, reason)
-            findings.reject(origin, reason, letter, share.dead_limit)
+            findings.reject(origin, reason, letter, task.dead_limit)
     return findings, repeats
 
 
-def _tables(share: _Share, topic: str, dead: str | None, repartition: bool) -> Iterator[Any]:
-    for records in _selected(share):
-        good, rejected = _sort_out(_without_done(records, share), share.limit)
+def _tables(task: _Task, topic: str, dead: str | None, repartition: bool) -> Iterator[Any]:
+    for records in _selected(task):
+        good, rejected = _sort_out(_without_done(records, task), task.limit)
         if len(good):
             partitions = pa.nulls(len(good)) if repartition else good["partition"]
             rest = (good[name] for name in ("timestamp", "key", "value", "headers"))
@@ -156,22 +156,22 @@ def _tables(share: _Share, topic: str, dead: str | None, repartition: bool) -> I
             yield from outgoing.tables_of(outgoing.dead_letter(dead, *bad) for bad in rejected)
 
 
-def _selected(share: _Share) -> Iterator[Any]:
-    wanted = share.selection
-    for span in share.spans:
+def _selected(task: _Task) -> Iterator[Any]:
+    wanted = task.selection
+    for span in task.spans:
         # The last file may have grown since the driver looked.
         end = span.end if wanted.end is None else min(span.end, wanted.end)
         if max(span.start, wanted.first) >= end:
             continue
-        for table in layout.tables_in(share.directory / span.name):
+        for table in layout.tables_in(task.directory / span.name):
             for records in table.to_batches(_BATCH_ROWS):
                 records = records.filter(_within(records["offset"], wanted.first, end))
                 times = records["timestamp"].view(pa.int64())
                 yield records.filter(_within(times, wanted.since, wanted.until))
 
 
-def _without_done(records: Any, share: _Share) -> Any:
-    for portion in share.done:
+def _without_done(records: Any, task: _Task) -> Any:
+    for portion in task.done:
         records = records.filter(pc.invert(_within(records["offset"], portion.start, portion.end)))
     return records
 

@@ -111,15 +111,16 @@ def _sample(job: Job, topic: str) -> Iterator[bytes | None]:
     """Yield values from both ends of each partition."""
     spans = [(index, span) for index, span in enumerate(job.spans(topic)) if span.start < span.end]
     for index, span in spans:
-        share = max(_SAMPLE_RECORDS // (2 * len(spans)), 1)
-        middle = min(span.start + share, span.end)
-        for offset, end in [(span.start, middle), (max(span.end - share, middle), span.end)]:
-            room = _SAMPLE_BYTES // (2 * len(spans))
+        count = max(_SAMPLE_RECORDS // (2 * len(spans)), 1)
+        middle = min(span.start + count, span.end)
+        for offset, end in [(span.start, middle), (max(span.end - count, middle), span.end)]:
+            bytes_left = _SAMPLE_BYTES // (2 * len(spans))
             with contextlib.suppress(OffsetOutOfRangeError):
-                while offset < end and room > 0:
+                while offset < end and bytes_left > 0:
                     page = job.link.run(job.link.api.fetch(topic, index, offset, end - offset))
                     yield from (r.value for r in records_in(page.batches, offset, end - offset))
-                    offset, room = max(page.next_offset, offset + 1), room - len(page.batches)
+                    offset = max(page.next_offset, offset + 1)
+                    bytes_left -= len(page.batches)
 
 
 def _records(job: Job, topic: str, running: Running, group: str | None = None) -> Any:

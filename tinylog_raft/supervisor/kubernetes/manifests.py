@@ -13,7 +13,7 @@ AUTH_DIR = "/etc/tinylog/auth"
 TLS_DIR = "/etc/tinylog/tls"
 # This many pods bootstrap the cluster. Later pods join them, so growing past three changes no
 # running pod.
-_FOUNDERS = 3
+_BOOTSTRAP_PODS = 3
 
 
 def manifests(spec: Spec) -> list[Object]:
@@ -147,12 +147,12 @@ def _arguments(spec: Spec) -> list[str]:
     def address(pod: str) -> str:
         return f"{pod}.{spec.name}.{spec.namespace}.svc.{spec.cluster_domain}:{spec.port}"
 
-    founders = (f"{spec.name}-{ordinal}" for ordinal in range(min(spec.nodes, _FOUNDERS)))
+    first_pods = (f"{spec.name}-{ordinal}" for ordinal in range(min(spec.nodes, _BOOTSTRAP_PODS)))
     arguments = [
         f"--data-dir={DATA_DIR}/data",
         f"--listen=0.0.0.0:{spec.port}",
         f"--advertise={address('$(POD_NAME)')}",
-        f"--peers={','.join(map(address, founders))}",
+        f"--peers={','.join(map(address, first_pods))}",
     ]
     if spec.auth_secret:
         arguments += [
