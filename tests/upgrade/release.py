@@ -13,13 +13,18 @@ ROOT = Path(__file__).parents[2]
 
 
 class Release:
-    def __init__(self, directory, commit):
+    def __init__(self, directory, commit, built=False):
+        """Unless it is `built`, its record codec is not compiled."""
         self.directory = Path(directory)
-        command = ["git", "-C", ROOT, "archive", commit, "tinylog_raft", "cli", "benchmarks"]
+        command = ["git", "-C", ROOT, "archive", commit]
         archive = subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout
         with tarfile.open(fileobj=io.BytesIO(archive)) as files:
             files.extractall(self.directory, filter="data")
         roots = (self.directory / name for name in ("", "cli", "benchmarks"))
+        if built:
+            roots = [self.directory / "site"]
+            install = "-m", "pip", "install", "--quiet", "--no-deps", "--target", roots[0]
+            subprocess.run([sys.executable, *install, self.directory], check=True)
         self._variables = {"PYTHONPATH": os.pathsep.join(map(str, roots))}
         for package in ("tinylog_raft", "tinylog_cli"):
             found = self.python("-c", f"import {package}; print({package}.__file__)")

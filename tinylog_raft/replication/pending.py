@@ -6,7 +6,7 @@ from collections.abc import Callable
 from tinylog_raft.errors import UnknownOutcomeError, invariant
 from tinylog_raft.storage.position import Position
 
-# It is called once, with the batch's base_offset offset or with why its outcome is unknown.
+# It is called once, with the batch's base offset or with why its outcome is unknown.
 Acknowledge = Callable[[int | UnknownOutcomeError], None]
 
 
