@@ -15,7 +15,7 @@ from tinylog_raft.client.kafka.offsets import Between, Selection
 from tinylog_raft.client.kafka.reader import Reader
 from tinylog_raft.client.kafka.topic import DEFAULT_TOPIC, Topic
 from tinylog_raft.errors import TinylogError, UnknownTopicError
-from tinylog_raft.protocol.groups import Caller, TopicPartition
+from tinylog_raft.protocol.groups import Caller, TopicPartition, group_lag
 
 name_argument = click.argument("name", metavar="GROUP", type=group_name)
 
@@ -196,4 +196,4 @@ def _report(
 def _lag(committed: int | None, log: Json) -> int | None:
     if committed is None or log["high_watermark"] is None:
         return None
-    return max(0, int(log["high_watermark"] - max(committed, log["log_start"])))
+    return group_lag(committed, log["log_start"], log["high_watermark"])

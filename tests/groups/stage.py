@@ -1,4 +1,4 @@
-"""A coordinator with a clock and a log of make-believe."""
+"""The groups' state machine alone, with a fake clock and log."""
 
 import random
 import struct
@@ -56,7 +56,7 @@ class Stage:
         self.rules = Coordinator(self.rng)
         for key, value in self.log.items():
             if value is not None:
-                self.rules.restore(key, value, self.now)
+                self.rules.replay(key, value, self.now)
 
     def wait(self, seconds, beating=()):
         for _ in range(seconds):
@@ -81,8 +81,8 @@ class Stage:
         self.settle()
         return ticket
 
-    def sync(self, caller, shares=None):
-        self.rules.sync("g", caller, shares or {}, ticket := Ticket(), self.now)
+    def sync(self, caller, assignments=None):
+        self.rules.sync("g", caller, assignments or {}, ticket := Ticket(), self.now)
         self.settle()
         return ticket
 
@@ -108,13 +108,13 @@ class Stage:
         return {place: at.offset for place, at in self.rules.offsets("g").items()}
 
     def form(self, *instance_ids):
-        """A stable group, led by the first. Each member's share is its position, as a byte."""
+        """A stable group, led by the first. Each member's assignment is its position, as a byte."""
         callers = []
         for count, instance_id in enumerate(instance_ids, 1):
             newcomer = self.join(instance_id=instance_id)
             tickets = [*map(self.join, callers), newcomer]
             callers = list(map(Ticket.caller, tickets, instance_ids[:count]))
-        shares = {caller.member_id: bytes([n]) for n, caller in enumerate(callers)}
+        assignments = {caller.member_id: bytes([n]) for n, caller in enumerate(callers)}
         for caller in callers:
-            assert self.sync(caller, shares).answer == shares[caller.member_id]
+            assert self.sync(caller, assignments).answer == assignments[caller.member_id]
         return callers

@@ -21,7 +21,7 @@ class AnyOrder(RuleBasedStateMachine):
         self.callers = [Caller()]
         self.waiting = []
         self.newest_generation = 0
-        self.rosters = {}
+        self.generations = {}
         self.committed = {}
 
     def pick(self, age):
@@ -90,7 +90,7 @@ class AnyOrder(RuleBasedStateMachine):
                 self.newest_generation = max(self.newest_generation, answer.generation)
                 self.callers.append(ticket.caller(caller.instance_id))
                 if answer.members:
-                    assert self.rosters.setdefault(answer.generation, answer) == answer
+                    assert self.generations.setdefault(answer.generation, answer) == answer
             elif isinstance(answer, bytes):
                 assert answer == b"%d" % caller.generation
         self.waiting = [entry for entry in self.waiting if entry[0].answer is None]

@@ -43,11 +43,11 @@ def test_a_newcomer_waits_until_the_others_have_committed_and_joined(stage):
 
     leader = stage.join(first)
     assert (len(leader.answer.members), newcomer.answer.members) == (2, [])
-    share = stage.sync(newcomer.caller())
-    assert share.answer is None
+    synced = stage.sync(newcomer.caller())
+    assert synced.answer is None
     assert refusal(stage.commit, leader.caller(), 8) == Code.REBALANCE_IN_PROGRESS
     assert stage.sync(leader.caller(), {newcomer.answer.member_id: b"all"}).answer == b""
-    assert share.answer == b"all"
+    assert synced.answer == b"all"
     assert refusal(stage.commit, first, 1) == Code.ILLEGAL_GENERATION
     assert stage.offsets() == {PLACE: 7}
 
@@ -77,9 +77,9 @@ def test_a_member_that_beats_but_never_joins_is_dropped(stage):
 def test_a_leader_that_never_assigns_is_dropped(stage):
     [first] = stage.form(None)
     follower, leader = stage.join(), stage.join(first)
-    share = stage.sync(follower.caller())
+    synced = stage.sync(follower.caller())
     stage.wait(REBALANCE_S + 1, beating=[leader.caller()])
-    assert share.answer == Code.REBALANCE_IN_PROGRESS
+    assert synced.answer == Code.REBALANCE_IN_PROGRESS
     assert list(stage.group.members) == [follower.answer.member_id]
 
 
@@ -206,16 +206,16 @@ def test_the_stored_format_is_the_documented_one(stage):
     [member] = stage.form("a")
     stage.commit(member, 300, metadata="note")
     offers = [["range", subscription("orders")]]
-    profile = [member.member_id, "a", "client", "127.0.0.1", 10_000, 60_000, offers, b"\0"]
+    stored = [member.member_id, "a", "client", "127.0.0.1", 10_000, 60_000, offers, b"\0"]
     assert {key: msgspec.msgpack.decode(value) for key, value in stage.log.items()} == {
-        b"\x92\x01\xa1g": [1, 1, True, "consumer", "range", member.member_id, [profile]],
+        b"\x92\x01\xa1g": [1, 1, True, "consumer", "range", member.member_id, [stored]],
         b"\x94\x02\xa1g\xa6orders\x00": [1, 1, 300, -1, "note"],
     }
 
 
 def test_added_fields_are_ignored_and_a_newer_version_is_not_guessed_at(stage):
     key = encode(OffsetKey("g", *PLACE))
-    stage.rules.restore(key, encode([1, 1, 9, -1, "", "added"]), 0)
+    stage.rules.replay(key, encode([1, 1, 9, -1, "", "added"]), 0)
     assert stage.offsets() == {PLACE: 9}
     with pytest.raises(msgspec.DecodeError):
-        stage.rules.restore(key, encode([2, 1, 9, -1, ""]), 0)
+        stage.rules.replay(key, encode([2, 1, 9, -1, ""]), 0)

@@ -30,8 +30,8 @@ _LOAD_POLL_S = 0.002
 class Broker:
     """Runs the core on the event loop. Every input reaches the core through `step`.
 
-    Front ends use `partitions` and `cluster`, which are the core's client API. Only the broker's
-    own package, the peer links and the wiring use `core`.
+    Front ends use `partitions` and `cluster`, which are the core's client API, and `Groups`.
+    Only the broker's own package, the peer links and the wiring use `core`.
     """
 
     def __init__(
@@ -58,6 +58,7 @@ class Broker:
         self.send = self.links.send
         rows = raft_store.load()
         self.core = Core(me, address, rows, logs, self, random.Random(), settings or NodeSettings())
+        self.core.context.wall_ms = _wall_ms()  # A record may be written before the first tick.
         self.partitions = self.core.partitions
         self.cluster = self.core.cluster
 
@@ -181,7 +182,7 @@ class Broker:
             await asyncio.sleep(TICK_S)
             now = time.monotonic()
             self.metrics.loop_delays.add(max(now - last - TICK_S, 0.0))
-            self.step(self.core.tick, now - last, time.time_ns() // 1_000_000)
+            self.step(self.core.tick, now - last, _wall_ms())
             last = now
 
     # What the core asks of its host.
@@ -219,6 +220,10 @@ class Broker:
         if not isinstance(error, OSError | None):
             raise error
         done(error)
+
+
+def _wall_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def _nothing() -> None:

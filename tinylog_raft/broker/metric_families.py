@@ -5,7 +5,6 @@ import contextlib
 import os
 import shutil
 from collections.abc import Iterable, Iterator
-from functools import partial
 from itertools import accumulate
 from typing import Literal, NamedTuple
 
@@ -14,13 +13,10 @@ from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.broker.groups import Groups
 from tinylog_raft.broker.metrics import BOUNDS_S, Durations, Metrics
-from tinylog_raft.coordinators.groups.coordinator import Coordinator
-from tinylog_raft.coordinators.groups.stored import Offset
 from tinylog_raft.core.core import Core
-from tinylog_raft.protocol.groups import RefusedError, TopicPartition
+from tinylog_raft.protocol.groups import RefusedError, group_lag
 
 _GROUPS_WAIT_S = 2.0
-_GROUPS_PER_TURN = 500
 
 Labels = dict[str, str]
 Values = float | Iterable[tuple[Labels, float]]
@@ -147,13 +143,8 @@ async def _group_lags(
     core: Core, admin: ClusterAdmin, groups: Groups
 ) -> list[tuple[Labels, float]]:
     """Of the groups that this node coordinates, so that no two nodes report the same one."""
-    offsets = []
-    for number, (group, _, _) in enumerate(await groups.list_here() if core.replicas else (), 1):
-        if number % _GROUPS_PER_TURN == 0:
-            await asyncio.sleep(0)
-        tenure = await groups.tenure_for(group)
-        for place, offset in tenure.apply(partial(_offsets_of, group)).items():
-            offsets.append((group, place, offset))
+    found = await groups.progress_here() if core.replicas else []
+    offsets = [(group.name, *each) for group in found for each in group.offsets.items()]
     if not offsets:
         return []
     answers = await admin.inspect({offset.partition_id for _, _, offset in offsets})
@@ -167,15 +158,11 @@ async def _group_lags(
     return [
         (
             {"group": group, **_place(*place)},
-            max(report.high_watermark.offset - max(offset.offset, report.log_start), 0),
+            group_lag(offset.offset, report.log_start, report.high_watermark.offset),
         )
         for group, place, offset in offsets
         if (report := leading.get(offset.partition_id))
     ]
-
-
-def _offsets_of(group: str, coordinator: Coordinator, now: float) -> dict[TopicPartition, Offset]:
-    return coordinator.offsets_for_display(group)
 
 
 def _place(topic: str, partition: int) -> Labels:

@@ -1,52 +1,39 @@
-"""A coordinator's partition of the internal topic: reading it back, and writing changes to it."""
+"""Reading a partition of an internal topic into a state machine."""
 
-import time
 from collections.abc import Iterator
 
-from tinylog_raft.coordinators.groups.coordinator import Coordinator
-from tinylog_raft.coordinators.groups.stored import Changes, encode
-from tinylog_raft.core.core import Core
+from tinylog_raft.coordinators.interfaces import CoordinatorHost, CoordinatorLog, StateMachine
+from tinylog_raft.coordinators.version_gate import VersionGate
 from tinylog_raft.records.batch import read_header
-from tinylog_raft.records.codec import Record, decode_batch, encode_batch
-from tinylog_raft.replication.leader import Leader
+from tinylog_raft.records.codec import decode_batch
 
-_READ_BYTES = 32 << 10  # One step of loading.
-_BATCH_BYTES = 256 << 10
+STEP_BYTES = 32 << 10  # About a thousand offsets, which take a few milliseconds.
 
 
-def is_settled(leader: Leader) -> bool:
-    """Whether all that any coordinator wrote, and that can still count, is there to be read."""
-    return leader.knows_its_end and leader.committed_end() == leader.log.end.offset
-
-
-def load(core: Core, leader: Leader, coordinator: Coordinator) -> Iterator[None]:
-    """Works in short steps, between which the caller lets the node get on."""
+def load(
+    log: CoordinatorLog,
+    offsets: range,
+    machine: StateMachine,
+    gate: VersionGate,
+    host: CoordinatorHost,
+) -> Iterator[None]:
+    """Replay the last value of each key. It yields after each `STEP_BYTES` of work."""
     latest: dict[bytes, bytes | None] = {}
-    offset, end = leader.log_start, leader.committed_end()
-    partition = core.partitions.leading(leader.partition.topic, leader.partition.index)
-    while offset < end:
-        data = memoryview(partition.read(offset, _READ_BYTES).batches)
+    offset = offsets.start
+    while offset < offsets.stop:
+        data = memoryview(log.read(offset, STEP_BYTES))
         while data:
             header = read_header(data)
             for record in decode_batch(data[: header.size]):
                 latest[record.key or b""] = record.value
             offset, data = header.end_offset, data[header.size :]
         yield
+    work, now = 0, host.now
     for key, value in latest.items():
+        work += len(key)
         if value is not None:
-            coordinator.restore(key, value, core.context.now)
+            gate.note_stored(machine.replay(key, value, now))
+            work += len(value)
+        if work >= STEP_BYTES:
             yield
-
-
-def batches_of(changes: Changes) -> list[memoryview]:
-    timestamp = time.time_ns() // 1_000_000
-    runs: list[list[Record]] = []
-    size = _BATCH_BYTES
-    for key, value in changes.items():
-        if size >= _BATCH_BYTES:
-            runs.append([])
-            size = 0
-        key_bytes, value_bytes = encode(key), None if value is None else encode(value)
-        runs[-1].append(Record(0, timestamp, key_bytes, value_bytes, []))
-        size += len(key_bytes) + len(value_bytes or b"")
-    return [memoryview(encode_batch(run)) for run in runs]
+            work, now = 0, host.now

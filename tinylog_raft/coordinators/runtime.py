@@ -1,167 +1,214 @@
-"""One spell of coordinating a partition's groups, from loading until a write fails.
+"""Running a state machine on one partition of an internal topic."""
 
-One write is in flight at a time. An answer leaves when all that was changed before it is
-committed, so no client ever sees a state that the next coordinator would not load.
-"""
-
-import asyncio
 import logging
-import random
-import time
-from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import partial
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
-from tinylog_raft.broker.broker import Broker
-from tinylog_raft.coordinators import loader
-from tinylog_raft.coordinators.groups.coordinator import Coordinator
-from tinylog_raft.errors import TinylogError, UnknownOutcomeError
+from tinylog_raft.coordinators.interfaces import CoordinatorHost, CoordinatorLog, StateMachine
+from tinylog_raft.coordinators.loader import load
+from tinylog_raft.coordinators.version_gate import Kinds, VersionGate
+from tinylog_raft.coordinators.writer import Writer
+from tinylog_raft.errors import TinylogError
 from tinylog_raft.protocol.codes import Code
-from tinylog_raft.protocol.groups import Answer, RefusedError, Ticket
-from tinylog_raft.records.validate import check_batch
-from tinylog_raft.replication.leader import Leader
+from tinylog_raft.protocol.groups import AbandonedError, RefusedError, Ticket
 
 logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Rule = Callable[[Coordinator, float], T]  # Its second argument is the time.
+M = TypeVar("M", bound=StateMachine)
+Reply = Callable[[T | RefusedError], None]
 
-_COMMIT_WAIT_S = 10.0
-_LOADING_STEP_S = 0.005
-_PAUSE_AFTER_WRITE_S = 0.25
-_PAUSE_AFTER_READ_S = 5.0
+PATIENCE_S = 1.0  # A short wait in the node spares the client a longer back-off.
+PAUSE_AFTER_WRITE_S = 0.25
+PAUSE_AFTER_READ_S = 5.0
+_TICK_S = 0.1
+_UPGRADE_FIRST = "a node may run an older release, which cannot read this; finish the upgrade first"
 
-_Held = list[tuple[asyncio.Future[Any], object]]
+
+class _State(Enum):
+    SETTLING = auto()  # It waits until the whole log is committed.
+    LOADING = auto()
+    SERVING = auto()
+    PAUSED = auto()  # It has discarded its state, and will load it again.
+    CLOSED = auto()
 
 
-class CoordinatorRuntime:
-    def __init__(self, broker: Broker, leader: Leader) -> None:
-        self.leader = leader
-        self.is_loaded = False
-        self.retry_at: float | None = None  # Set at the end: when to begin anew with this leader.
-        self._broker = broker
-        self._context = broker.core.context
-        self._loop = asyncio.get_running_loop()
-        self._coordinator = Coordinator(random.Random())
-        self._loading = loader.load(broker.core, leader, self._coordinator)
-        self._deleted_partitions = 0
-        self._unanswered: set[asyncio.Future[Any]] = set()
-        self._after_this_write: _Held = []
-        self._after_next_write: _Held = []
-        self._batches_in_flight = 0
-        self._is_flush_due = False
+class _Answered(Enum):
+    AT_ONCE = auto()
+    AFTER_COMMIT = auto()
+    BY_TICKET = auto()
 
-    @property
-    def is_serving(self) -> bool:
-        return self.is_loaded and self.retry_at is None
 
-    def load_some(self) -> bool:
-        """Returns whether there is more to load right away."""
-        if self.is_loaded or self.retry_at is not None or not loader.is_settled(self.leader):
-            return False
-        until = time.monotonic() + _LOADING_STEP_S
-        try:
-            for _ in self._loading:
-                if time.monotonic() > until:
-                    return True
-            self.is_loaded = True
-        except (TinylogError, msgspec.DecodeError) as error:
-            # To go on without these records would be to forget offsets.
-            logger.error("cannot load the groups in %s: %s", self.leader.partition.name, error)
-            self.end(_PAUSE_AFTER_READ_S)
-        return False
+@dataclass(slots=True, eq=False)
+class _Request:
+    rule: Callable[..., object]
+    kinds: Kinds
+    done: Callable[[Any], None]
+    answered: _Answered
+    deadline: float = 0.0  # For the wait until the state is loaded.
 
-    def end(self, pause_s: float = _PAUSE_AFTER_WRITE_S) -> None:
-        self.retry_at = self._context.now + pause_s
-        for future in self._unanswered:
-            if not future.done():
-                future.set_exception(RefusedError(Code.NOT_COORDINATOR))
 
-    def apply(self, rule: Rule[T]) -> T:
-        """The outcome may rest on changes that are not committed yet."""
-        state = self._broker.core.state
-        deleted = state.last_partition_id - len(state.partitions)
-        try:
-            if deleted != self._deleted_partitions:
-                self._deleted_partitions = deleted
-                self._coordinator.forget_partitions(state.was_deleted)
-            return rule(self._coordinator, self._context.now)
-        except RefusedError:
-            raise
-        except Exception:
-            logger.exception("reloading the groups in %s after a bug", self.leader.partition.name)
-            self.end()
-            raise RefusedError(Code.NOT_COORDINATOR) from None
-        finally:
-            self._flush_soon()
+class CoordinatorRuntime(Generic[M]):
+    """Runs a state machine for one partition of an internal topic while this node leads it.
 
-    async def decide(self, rule: Rule[T]) -> T:
-        outcome = self.apply(rule)
-        future: asyncio.Future[T] = self._loop.create_future()
-        if self._coordinator.has_effects:
-            self._after_next_write.append((future, outcome))
-        elif self._batches_in_flight:
-            self._after_this_write.append((future, outcome))
+    It replays the partition, and then serves requests. If a write fails or the state machine has a
+    bug, the state is discarded and loaded again.
+
+    A request is a rule, which gets the state machine and the time, and the kinds of record that the
+    rule may write. Its `done` is called once, with the rule's result or a RefusedError. That may
+    happen in the middle of a commit, so `done` must not call the core.
+    """
+
+    def __init__(
+        self,
+        log: CoordinatorLog,
+        host: CoordinatorHost,
+        new_machine: Callable[[], M],
+        catch_up: Callable[[M], None],
+    ) -> None:
+        """`catch_up` tells a loaded state machine of changes in the cluster's metadata."""
+        self.log = log
+        self._host = host
+        self._new_machine = new_machine
+        self._catch_up = catch_up
+        self._gate = VersionGate(host)
+        self._state = _State.SETTLING
+        self._serving: tuple[M, Writer] | None = None  # Set exactly while the state is SERVING.
+        self._waiting: deque[_Request] = deque()  # In order of arrival. Empty once it serves.
+        self._due_at = 0.0  # The state machine's next tick, or the end of the pause.
+        log.watch(self._load_if_settled)
+        self._load_if_settled()
+
+    # Requests.
+
+    def run_now(self, rule: Callable[[M, float], T], done: Reply[T]) -> None:
+        """Answer at once, from a state that may not be committed. The rule must write nothing."""
+        self._admit(_Request(rule, (), done, _Answered.AT_ONCE))
+
+    def run_and_commit(self, rule: Callable[[M, float], T], kinds: Kinds, done: Reply[T]) -> None:
+        """Answer once the rule's changes, and all earlier ones, are committed."""
+        self._admit(_Request(rule, kinds, done, _Answered.AFTER_COMMIT))
+
+    def run_deferred(
+        self, rule: Callable[[M, Ticket, float], None], kinds: Kinds, done: Reply[Any]
+    ) -> None:
+        """The state machine answers the ticket, perhaps only after other requests have come."""
+        self._admit(_Request(rule, kinds, done, _Answered.BY_TICKET))
+
+    def _admit(self, request: _Request) -> None:
+        if self._serving:
+            self._run(request, *self._serving)
         else:
-            return outcome
-        return await self._wait(future)
+            request.deadline = self._host.now + PATIENCE_S
+            self._waiting.append(request)
 
-    async def gather(self, rule: Callable[[Coordinator, Ticket, float], None]) -> Answer:
-        """For a rule that answers its ticket, perhaps only when other members have come."""
-        future: asyncio.Future[Answer] = self._loop.create_future()
-        self.apply(lambda coordinator, now: rule(coordinator, future, now))
-        return await self._wait(future)
-
-    async def _wait(self, future: asyncio.Future[T]) -> T:
-        self._unanswered.add(future)
+    def _run(self, request: _Request, machine: M, writer: Writer) -> None:
+        if not self._gate.allows(request.kinds):
+            request.done(RefusedError(Code.COORDINATOR_NOT_AVAILABLE, _UPGRADE_FIRST))
+            return
+        ticket = (request,) if request.answered is _Answered.BY_TICKET else ()
         try:
-            return await future
-        finally:
-            self._unanswered.discard(future)
-
-    def _flush_soon(self) -> None:
-        if self._coordinator.has_effects and not (self._is_flush_due or self._batches_in_flight):
-            self._is_flush_due = True
-            self._loop.call_soon(self._broker.step, self._flush)
-
-    def _flush(self) -> None:
-        self._is_flush_due = False
-        core, leader = self._broker.core, self.leader
-        if self.retry_at is not None or self._broker.has_ended:
+            outcome = request.rule(machine, *ticket, self._host.now)
+        except RefusedError as refusal:
+            request.done(refusal.with_traceback(None))
+        except Exception:
+            self._reload_after_bug()
+            request.done(AbandonedError())
             return
-        if not core.replicas or core.replicas.leaders.get(leader.partition.id) is not leader:
-            self.end()
+        else:
+            if request.answered is _Answered.AT_ONCE:
+                request.done(outcome)
+            elif request.answered is _Answered.AFTER_COMMIT:
+                writer.hold(request, request.done, outcome)
+            else:
+                writer.expect(request, request.done)
+        writer.write_soon()
+
+    # What the core tells it.
+
+    def tick(self) -> None:
+        now = self._host.now
+        if self._serving and now >= self._due_at:
+            self._due_at = now + _TICK_S
+            self.run_now(lambda machine, now: machine.tick(now), _ignore)
+        elif self._state is _State.PAUSED and now >= self._due_at:
+            self._state = _State.SETTLING
+        self._load_if_settled()
+        while self._waiting and self._waiting[0].deadline < now:
+            self._waiting.popleft().done(RefusedError(Code.COORDINATOR_LOAD_IN_PROGRESS))
+
+    def catch_up(self) -> None:
+        """The metadata has changed. A state that is still loading catches up when it is loaded."""
+        if self._serving:
+            self.run_now(lambda machine, now: self._catch_up(machine), _ignore)
+
+    def close(self) -> None:
+        """The leadership has ended."""
+        self._discard(_State.CLOSED)
+        while self._waiting:
+            self._waiting.popleft().done(RefusedError(Code.NOT_COORDINATOR))
+
+    # Loading.
+
+    def _load_if_settled(self) -> None:
+        """A record that is not committed yet may still be, and the state would then lack it."""
+        if self._state is _State.SETTLING and (offsets := self.log.committed_range()) is not None:
+            self._state = _State.LOADING
+            machine = self._new_machine()
+            steps = load(self.log, offsets, machine, self._gate, self._host)
+            self._host.soon(partial(self._load_some, machine, steps))
+
+    def _load_some(self, machine: M, steps: Iterator[None]) -> None:
+        if self._state is not _State.LOADING or not self.log.is_current:
             return
         try:
-            changes, answers = self._coordinator.take_effects()
-            self._after_this_write = self._after_next_write + cast(_Held, answers)
-            self._after_next_write = []
-            batches = loader.batches_of(changes)
-            self._batches_in_flight = len(batches)
-            if not batches:
-                self._release()
-            for batch in batches:
-                if self.retry_at is None:
-                    core.partitions.write(
-                        leader, batch, check_batch(batch), True, _COMMIT_WAIT_S, self._on_written
-                    )
-        except TinylogError:
-            self.end()
-
-    def _on_written(self, outcome: int | UnknownOutcomeError) -> None:
-        if self.retry_at is not None:
+            next(steps)
+        except StopIteration:
+            pass
+        except (TinylogError, msgspec.DecodeError) as error:
+            # To go on without these records would be to forget what was acknowledged.
+            logger.error("cannot load %s: %s", self.log.name, error)
+            self._pause(PAUSE_AFTER_READ_S)
             return
-        if isinstance(outcome, UnknownOutcomeError):
-            self.end()
+        except Exception:
+            self._reload_after_bug(PAUSE_AFTER_READ_S)
             return
-        self._batches_in_flight -= 1
-        if not self._batches_in_flight:
-            self._release()
-            self._flush_soon()
+        else:
+            self._host.soon(partial(self._load_some, machine, steps))
+            return
+        self._serve(machine)
 
-    def _release(self) -> None:
-        for future, outcome in self._after_this_write:
-            if not future.done():  # Its client has left.
-                future.set_result(outcome)
-        self._after_this_write = []
+    def _serve(self, machine: M) -> None:
+        writer = Writer(
+            machine, self.log, self._host, self._gate, self._pause, self._reload_after_bug
+        )
+        self._state, self._serving = _State.SERVING, (machine, writer)
+        self.catch_up()
+        # First come, first served: a commit that waited must not overwrite a later one.
+        while self._waiting and self._serving:
+            self._run(self._waiting.popleft(), machine, writer)
+
+    # Failing.
+
+    def _reload_after_bug(self, pause_s: float = PAUSE_AFTER_WRITE_S) -> None:
+        logger.exception("reloading %s after a bug", self.log.name)
+        self._pause(pause_s)
+
+    def _pause(self, pause_s: float = PAUSE_AFTER_WRITE_S) -> None:
+        self._due_at = self._host.now + pause_s
+        self._discard(_State.PAUSED)
+
+    def _discard(self, state: _State) -> None:
+        serving, self._serving, self._state = self._serving, None, state
+        if serving:
+            serving[1].close()
+
+
+def _ignore(outcome: object) -> None:
+    pass

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 
 from tinylog_raft.core import reports
 from tinylog_raft.core.api.cluster_view import ClusterView
+from tinylog_raft.core.api.groups import Groups
 from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.deferred import Deferred
 from tinylog_raft.core.events import Events
@@ -49,8 +50,8 @@ class Core:
     """One node as a deterministic state machine. It acts on the world only through its `Host`.
 
     Its inputs are peers' messages, ticks, finished disk work, and calls to the client API
-    (`partitions` and `cluster`). One step of the host gives it any number of inputs and then calls
-    `flush`, so that what they caused leaves in as few messages and syncs as possible.
+    (`partitions`, `groups` and `cluster`). One step of the host gives it any number of inputs and
+    then calls `flush`, so that what they caused leaves in as few messages and syncs as possible.
     """
 
     def __init__(
@@ -75,6 +76,7 @@ class Core:
         self.cluster = ClusterView(
             self.context, self.metadata_log.raft, self.partitions, self.versions
         )
+        self.groups = Groups(self.context, self.partitions, self.versions, rng)
         self.replicas: Replicas | None = None  # None until this start is registered.
         self.troubles: dict[NodeId, list[str]] = {}
         self.on_inspection: Callable[[NodeId, Inspection], None] | None = None
@@ -188,6 +190,7 @@ class Core:
             self.replicas.tick()
             self._repair.scrub_some()
             self._cleaner.tick(is_late=elapsed_s > 2 * TICK_S)
+            self.groups.tick()
         if context.now >= self._heartbeat_at:
             self._heartbeat_at = context.now + HEARTBEAT_S - TICK_S / 2
             self._beat()
@@ -256,6 +259,7 @@ class Core:
         if self.is_removed and self.context.me in self.state.members:
             # An operator gave this node up as lost. Its logs stay as they are.
             self.replicas = self.partitions.replicas = None
+            self.groups.on_metadata()
             return
         changed = self.context.machine.take_changed()
         self.events.on_changed(changed, is_replay=self.replicas is None)
@@ -269,6 +273,7 @@ class Core:
             logger.info("ready, as node %d of cluster %s", self.context.me, self.state.cluster_id)
         if self.replicas:
             self.replicas.flush()
+            self.groups.on_metadata()
             for node, member in self.state.members.items():
                 if self._seen_states.setdefault(node, member.state) is not member.state:
                     self._seen_states[node] = member.state

@@ -3,8 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
-from functools import partial
-from itertools import islice
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote
 
@@ -12,9 +10,8 @@ import msgspec
 from aiohttp import web
 
 from tinylog_raft import errors
-from tinylog_raft.coordinators.groups.coordinator import Coordinator
-from tinylog_raft.coordinators.groups.stored import Offset
-from tinylog_raft.coordinators.runtime import CoordinatorRuntime, Rule
+from tinylog_raft.broker.groups import GROUPS_AT_ONCE
+from tinylog_raft.coordinators.groups.views import GroupProgress
 from tinylog_raft.http.exchange import (
     INT64_MAX,
     Node,
@@ -28,14 +25,15 @@ from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
     NAME_LENGTH_MAX,
-    TOPIC,
+    AbandonedError,
     Caller,
+    Commit,
     RefusedError,
     TopicPartition,
+    group_lag,
 )
 
 OFFSETS_MAX = 10_000
-_GROUPS_AT_ONCE = 500
 
 _Json = dict[str, Any]
 
@@ -50,14 +48,14 @@ class _Commit(msgspec.Struct, forbid_unknown_fields=True):
     offsets: Annotated[list[_Position], msgspec.Meta(max_length=OFFSETS_MAX)]
 
 
-class _Seen(NamedTuple):
-    name: str
-    state: str
-    members: int
-    offsets: dict[TopicPartition, Offset]
+class _Bounds(NamedTuple):
+    log_start: int
+    high_watermark: int
 
 
 class GroupRoutes:
+    """Sends each request to the group's coordinator, and adds the lag to what that answers."""
+
     def __init__(self, node: Node, forwarder: Forwarder) -> None:
         self._node = node
         self._forwarder = forwarder
@@ -72,23 +70,14 @@ class GroupRoutes:
         ]
 
     async def _list(self, request: web.Request) -> web.Response:
-        groups, cluster = self._node.groups(), self._node.broker().cluster
-
-        async def look(name: str) -> _Seen | None:
-            return await (await groups.tenure_for(name)).decide(partial(_glance, name))
-
-        seen = []
+        groups = self._node.groups()
         with _translated():
-            names = (name for name, _, _ in await groups.list_here())
-            while looks := list(map(look, islice(names, _GROUPS_AT_ONCE))):
-                seen += await asyncio.gather(*looks)
-        listed = await self._with_lag([group for group in seen if group])
+            found = await groups.progress_here()
+        listed = await self._with_lag(found)
         for group in listed:
             del group["offsets"]
-        topic = cluster.state.topics.get(TOPIC)
-        if topic and FORWARDED not in request.headers:
-            leaders = {partition.leader for partition in cluster.state.partitions_of(topic)}
-            others = [cluster.state.members[n] for n in leaders if n and n != cluster.me]
+        if FORWARDED not in request.headers:
+            others = groups.other_coordinators()
             asked = (self._forwarder.send(member, "GET", "/v1/groups") for member in others)
             for answer in await asyncio.gather(*asked):
                 assert isinstance(answer.body, bytes)
@@ -97,31 +86,34 @@ class GroupRoutes:
         return json_reply({"groups": [by_name[name] for name in sorted(by_name)]})
 
     async def _describe(self, request: web.Request) -> web.Response:
-        async def describe(name: str, tenure: CoordinatorRuntime) -> _Json:
-            seen = await tenure.decide(partial(_look, name))
-            if seen is None:
+        async def describe(name: str) -> _Json:
+            progress = await self._node.groups().fetch_progress(name)
+            if progress is None:
                 raise RefusedError(Code.GROUP_ID_NOT_FOUND)
-            return (await self._with_lag([seen]))[0]
+            return (await self._with_lag([progress]))[0]
 
         return await self._at_coordinator(request, "", describe)
 
     async def _delete(self, request: web.Request) -> web.Response:
-        async def delete(name: str, tenure: CoordinatorRuntime) -> _Json:
-            return await _change(tenure, lambda rules, now: rules.delete(name))
+        async def delete(name: str) -> _Json:
+            with _changing():
+                await self._node.groups().delete(name)
+            return {}
 
         return await self._at_coordinator(request, "", delete)
 
     async def _commit(self, request: web.Request) -> web.Response:
-        offsets = {}
+        commits = {}
         for position in (await read_json(request, _Commit)).offsets:
-            partition_id = find_partition(self._node, position.topic, position.partition).id
-            place = TopicPartition(position.topic, position.partition)
-            offsets[place] = Offset(partition_id, position.offset, -1, "")
+            find_partition(self._node, position.topic, position.partition)
+            commits[TopicPartition(position.topic, position.partition)] = Commit(position.offset)
 
-        async def commit(name: str, tenure: CoordinatorRuntime) -> _Json:
-            return await _change(
-                tenure, lambda rules, now: rules.commit(name, Caller(), offsets, now)
-            )
+        async def commit(name: str) -> _Json:
+            with _changing():
+                codes, refusal = await self._node.groups().commit_offsets(name, Caller(), commits)
+                if refusal or any(codes.values()):
+                    raise refusal or RefusedError(next(filter(None, codes.values())))
+            return {}
 
         return await self._at_coordinator(request, "/offsets", commit)
 
@@ -129,7 +121,7 @@ class GroupRoutes:
         self,
         request: web.Request,
         suffix: str,
-        act: Callable[[str, CoordinatorRuntime], Awaitable[_Json]],
+        act: Callable[[str], Awaitable[_Json]],
     ) -> web.Response:
         name, groups = request.match_info["group"], self._node.groups()
         if len(name) > NAME_LENGTH_MAX or name.encode(errors="replace").decode() != name:
@@ -143,7 +135,7 @@ class GroupRoutes:
 
         async def here() -> web.Response:
             with _translated():
-                return json_reply(await act(name, await groups.tenure_for(name)))
+                return json_reply(await act(name))
 
         async def there(member: NodeInfo) -> web.Response:
             target = f"/v1/groups/{quote(name, safe='')}{suffix}"
@@ -153,42 +145,32 @@ class GroupRoutes:
 
         return await self._forwarder.route(request, locate, here, there)
 
-    async def _with_lag(self, groups: list[_Seen]) -> list[_Json]:
-        ends: dict[TopicPartition, int] = {}
+    async def _with_lag(self, groups: list[GroupProgress]) -> list[_Json]:
+        bounds: dict[TopicPartition, _Bounds] = {}
 
-        async def find_ends(topic: str) -> None:
+        async def find_bounds(topic: str) -> None:
             with contextlib.suppress(errors.UnknownTopicError):
                 description: _Json = await self._node.admin().describe_topic(topic)
                 for partition in description["partitions"]:
                     if (end := partition["high_watermark"]) is not None:
-                        ends[TopicPartition(topic, partition["partition"])] = end
+                        place = TopicPartition(topic, partition["partition"])
+                        bounds[place] = _Bounds(partition["log_start"], end)
 
         topics = {place.topic for group in groups for place in group.offsets}
-        await asyncio.gather(*map(find_ends, topics))
+        await asyncio.gather(*map(find_bounds, topics))
         described = []
         for group in groups:
-            described.append(_description(group, ends))
-            if len(described) % _GROUPS_AT_ONCE == 0:
+            described.append(_description(group, bounds))
+            if len(described) % GROUPS_AT_ONCE == 0:
                 await asyncio.sleep(0)
         return described
 
 
-def _glance(name: str, rules: Coordinator, now: float) -> _Seen | None:
-    return _seen(name, rules, rules.offsets_for_display(name))
-
-
-def _look(name: str, rules: Coordinator, now: float) -> _Seen | None:
-    return _seen(name, rules, rules.offsets(name))
-
-
-def _seen(name: str, rules: Coordinator, offsets: dict[TopicPartition, Offset]) -> _Seen | None:
-    group = rules.find(name)
-    return _Seen(name, group.phase.value, len(group.members), offsets) if group else None
-
-
-def _description(group: _Seen, ends: dict[TopicPartition, int]) -> _Json:
+def _description(group: GroupProgress, bounds: dict[TopicPartition, _Bounds]) -> _Json:
     offsets = {place: at.offset for place, at in sorted(group.offsets.items())}
-    lags = {place: max(ends[place] - at, 0) for place, at in offsets.items() if place in ends}
+    lags = {
+        place: group_lag(at, *bounds[place]) for place, at in offsets.items() if place in bounds
+    }
     return {
         "group": group.name,
         "state": group.state,
@@ -201,14 +183,12 @@ def _description(group: _Seen, ends: dict[TopicPartition, int]) -> _Json:
     }
 
 
-async def _change(tenure: CoordinatorRuntime, rule: Rule[object]) -> _Json:
+@contextlib.contextmanager
+def _changing() -> Iterator[None]:
     try:
-        await tenure.decide(rule)
-    except RefusedError as refusal:
-        if refusal.code is Code.NOT_COORDINATOR:
-            raise errors.UnknownOutcomeError("the coordinator changed before the commit") from None
-        raise
-    return {}
+        yield
+    except AbandonedError:
+        raise errors.UnknownOutcomeError("the coordinator changed before the commit") from None
 
 
 @contextlib.contextmanager
@@ -222,4 +202,7 @@ def _translated() -> Iterator[None]:
             raise errors.ConflictError("the group has members; stop them first") from None
         if refusal.code is Code.POLICY_VIOLATION:
             raise errors.ConflictError("there are too many groups; delete unused ones") from None
-        raise errors.NotLeaderError("a group has no coordinator; see `tinylog status`") from None
+        if refusal.code is Code.UNKNOWN_TOPIC_OR_PARTITION:
+            raise errors.UnknownTopicError("a topic was deleted before the commit") from None
+        reason = refusal.reason or "a group has no coordinator; see `tinylog status`"
+        raise errors.NotLeaderError(reason) from None

@@ -1,6 +1,6 @@
 """The requests of Kafka's classic group protocol, translated for `groups`.
 
-The library lets any string or bytes be null, so each is made whole before the rules see it.
+The library lets any string or bytes be null, so each null is replaced before the core sees it.
 """
 
 import struct
@@ -10,13 +10,13 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from tinylog_raft.broker.groups import Groups
-from tinylog_raft.coordinators.groups.coordinator import Coordinator
-from tinylog_raft.coordinators.groups.group import MEMBERS_MAX, Phase
+from tinylog_raft.coordinators.groups.group import MEMBERS_MAX
 from tinylog_raft.coordinators.groups.stored import Offset
+from tinylog_raft.coordinators.groups.views import GroupDescription
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
 from tinylog_raft.protocol.codes import Code
-from tinylog_raft.protocol.groups import Caller, Join, Joined, NewId, RefusedError, TopicPartition
+from tinylog_raft.protocol.groups import Caller, Commit, Join, NewId, RefusedError, TopicPartition
 from tinylog_raft.util.address import split_address
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ def refuse_newer_protocol(correlation_id: int) -> bytes:
     """
     text = b"tinylog has only the classic group protocol; set group.protocol=classic"
     body = struct.pack(">ibihB", correlation_id, 0, 0, Code.UNSUPPORTED_VERSION, len(text) + 1)
-    body += text + struct.pack(">biibb", 0, 0, 0, -1, 0)  # No id, epoch, interval, share or tags.
+    body += text + struct.pack(">biibb", 0, 0, 0, -1, 0)  # No id, epoch, interval or assignment.
     return len(body).to_bytes(4) + body
 
 
@@ -80,7 +80,7 @@ async def _find_coordinator(
             member = await groups.find_coordinator(request.key or "")
         except RefusedError as refusal:
             code = refusal.code
-            message = str(groups.creation_refusal or "it has no coordinator; see `tinylog status`")
+            message = refusal.reason or "it has no coordinator; see `tinylog status`"
         else:
             host, port = split_address(member.address_for(client.is_external))
             return {"error_message": None, "node_id": member.id, "host": host, "port": port}
@@ -103,14 +103,11 @@ async def _join(groups: Groups, request: Any, version: int, client: RequestConte
         can_ask_twice=version >= 4,
     )
     try:
-        tenure = await groups.tenure_for(name)
-        answer = await tenure.gather(lambda rules, ticket, now: rules.join(name, join, ticket, now))
+        answer = await groups.join(name, join)
     except RefusedError as refusal:
-        answer = refusal.code
+        return {"error_code": refusal.code, "member_id": join.caller.member_id}
     if isinstance(answer, NewId):
         return {"error_code": Code.MEMBER_ID_REQUIRED, "member_id": answer.member_id}
-    if not isinstance(answer, Joined):
-        return {"error_code": answer, "member_id": join.caller.member_id}
     return {
         "generation_id": answer.generation,
         "protocol_name": answer.protocol,
@@ -125,30 +122,20 @@ async def _join(groups: Groups, request: Any, version: int, client: RequestConte
 
 async def _sync(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     name, caller = request.group_id or "", _caller(request, request.generation_id)
-    shares = {share.member_id: bytes(share.assignment or b"") for share in request.assignments}
+    assignments = {each.member_id: bytes(each.assignment or b"") for each in request.assignments}
     try:
-        tenure = await groups.tenure_for(name)
-        answer = await tenure.gather(
-            lambda rules, ticket, now: rules.sync(name, caller, shares, ticket, now)
-        )
+        return {"assignment": await groups.sync(name, caller, assignments)}
     except RefusedError as refusal:
-        answer = _without_loading(refusal.code)
-    return {"assignment": answer} if isinstance(answer, bytes) else {"error_code": answer}
+        return {"error_code": refusal.code}
 
 
 async def _heartbeat(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     name, caller = request.group_id or "", _caller(request, request.generation_id)
     try:
-        tenure = await groups.tenure_for(name)
-        tenure.apply(lambda rules, now: rules.heartbeat(name, caller, now))
+        await groups.heartbeat(name, caller)
     except RefusedError as refusal:
-        return {"error_code": _without_loading(refusal.code)}
+        return {"error_code": refusal.code}
     return {}
-
-
-def _without_loading(code: Code) -> Code:
-    """Kafka never answers a sync or a heartbeat with "loading", and clients do not expect it."""
-    return Code.COORDINATOR_NOT_AVAILABLE if code is Code.COORDINATOR_LOAD_IN_PROGRESS else code
 
 
 async def _leave(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
@@ -159,8 +146,7 @@ async def _leave(groups: Groups, request: Any, version: int, client: RequestCont
         else [Caller(request.member_id or "")]
     )
     try:
-        tenure = await groups.tenure_for(name)
-        outcomes = await tenure.decide(lambda rules, now: rules.leave(name, callers, now))
+        outcomes = await groups.leave(name, callers)
     except RefusedError as refusal:
         return {"error_code": refusal.code}
     if version < 3:
@@ -197,22 +183,11 @@ def _outcomes(outcomes: dict[TopicPartition, Code]) -> Fields:
 
 async def _commit(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     name, caller = request.group_id or "", _caller(request, request.generation_id_or_member_epoch)
-    named = dict(_named(request))
-    outcomes = dict.fromkeys(named, Code.UNKNOWN_TOPIC_OR_PARTITION)
-    offsets = {}
-    try:
-        tenure = await groups.tenure_for(name)
-    except RefusedError as refusal:
-        return _outcomes(dict.fromkeys(named, refusal.code))
-    for place, entry in named.items():
-        if (partition_id := groups.partition_id(place)) is not None:
-            epoch, metadata = entry.committed_leader_epoch, entry.committed_metadata or ""
-            offsets[place] = Offset(partition_id, entry.committed_offset, epoch, metadata)
-    try:
-        refused = await tenure.decide(lambda rules, now: rules.commit(name, caller, offsets, now))
-    except RefusedError as refusal:
-        refused = dict.fromkeys(offsets, refusal.code)
-    return _outcomes(outcomes | dict.fromkeys(offsets, Code.NONE) | refused)
+    commits = {
+        place: Commit(at.committed_offset, at.committed_leader_epoch, at.committed_metadata or "")
+        for place, at in _named(request)
+    }
+    return _outcomes((await groups.commit_offsets(name, caller, commits)).codes)
 
 
 async def _fetch_offsets(
@@ -220,8 +195,7 @@ async def _fetch_offsets(
 ) -> Fields:
     name, code = request.group_id or "", Code.NONE
     try:
-        tenure = await groups.tenure_for(name)
-        offsets = await tenure.decide(lambda rules, now: rules.offsets(name))
+        offsets = await groups.fetch_offsets(name)
     except RefusedError as refusal:
         offsets, code = {}, refusal.code
     if request.topics is None:
@@ -252,12 +226,9 @@ async def _delete_offsets(
 ) -> Fields:
     name, places = request.group_id or "", [place for place, _ in _named(request)]
     try:
-        tenure = await groups.tenure_for(name)
-        refused = await tenure.decide(lambda rules, now: rules.delete_offsets(name, places))
+        return _outcomes(await groups.delete_offsets(name, places))
     except RefusedError as refusal:
         return {"error_code": refusal.code}
-    unknown = {p: Code.UNKNOWN_TOPIC_OR_PARTITION for p in places if not groups.partition_id(p)}
-    return _outcomes(dict.fromkeys(places, Code.NONE) | refused | unknown)
 
 
 # Administration.
@@ -267,34 +238,29 @@ async def _describe(groups: Groups, request: Any, version: int, client: RequestC
     async def describe(name: str) -> Fields:
         await client.budget.yield_if_spent()
         try:
-            tenure = await groups.tenure_for(name)
-            return await tenure.decide(lambda rules, now: _description(rules, name))
+            return _description(name, await groups.describe(name))
         except RefusedError as refusal:
             return {"group_id": name, "error_code": refusal.code}
 
     return {"groups": [await describe(name or "") for name in dict.fromkeys(_few(request.groups))]}
 
 
-def _description(rules: Coordinator, name: str) -> Fields:
-    group = rules.find(name)
-    if group is None:
-        return {"group_id": name, "group_state": "Dead"}
-    is_stable = group.phase is Phase.STABLE
+def _description(name: str, group: GroupDescription) -> Fields:
     return {
         "group_id": name,
-        "group_state": group.phase.value,
+        "group_state": group.state,
         "protocol_type": group.protocol_type,
-        "protocol_data": group.protocol if is_stable else "",
+        "protocol_data": group.protocol,
         "members": [
             {
-                "member_id": member.id,
+                "member_id": member.member_id,
                 "group_instance_id": member.instance_id,
                 "client_id": member.client_id,
                 "client_host": f"/{member.host}",  # As Java prints an address; tools expect it.
-                "member_metadata": member.protocols[group.protocol] if is_stable else b"",
-                "member_assignment": member.assignment if is_stable else b"",
+                "member_metadata": member.subscription,
+                "member_assignment": member.assignment,
             }
-            for member in group.members.values()
+            for member in group.members
         ],
     }
 
@@ -303,8 +269,8 @@ async def _list(groups: Groups, request: Any, version: int, client: RequestConte
     wanted = {(state or "").lower() for state in request.states_filter or ()}
     try:
         listed = await groups.list_here()
-    except RefusedError:  # Clients retry this one, and take NOT_COORDINATOR for final.
-        return {"error_code": Code.COORDINATOR_LOAD_IN_PROGRESS}
+    except RefusedError as refusal:
+        return {"error_code": refusal.code}
     return {
         "groups": [
             {"group_id": name, "protocol_type": protocol_type, "group_state": state}
@@ -318,8 +284,7 @@ async def _delete(groups: Groups, request: Any, version: int, client: RequestCon
     async def delete(name: str) -> Fields:
         await client.budget.yield_if_spent()
         try:
-            tenure = await groups.tenure_for(name)
-            await tenure.decide(lambda rules, now: rules.delete(name))
+            await groups.delete(name)
         except RefusedError as refusal:
             return {"group_id": name, "error_code": refusal.code}
         return {"group_id": name}

@@ -199,12 +199,11 @@ class Node:
             port.kafka = partial(new_client, bool(number))
         gc.freeze()  # Otherwise each full collection would walk every imported module.
         checking = asyncio.create_task(self._watch_peers(broker))
-        coordinating = asyncio.create_task(groups.run())
         try:
             await broker.run()
         finally:
             checking.cancel()
-            coordinating.cancel()
+            groups.close()
         if logs.close():
             self._directory.remove_page()
         if broker.is_removed:

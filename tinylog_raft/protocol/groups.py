@@ -9,14 +9,28 @@ NAME_LENGTH_MAX = 1000
 
 
 class RefusedError(Exception):
-    def __init__(self, code: Code) -> None:
+    def __init__(self, code: Code, reason: str = "") -> None:
         super().__init__(code.name)
         self.code = code
+        self.reason = reason  # For a person, where the code does not say enough.
+
+
+class AbandonedError(RefusedError):
+    """The coordinator ran the request and then lost its state. The change may yet be committed."""
+
+    def __init__(self) -> None:
+        super().__init__(Code.NOT_COORDINATOR)
 
 
 class TopicPartition(NamedTuple):
     topic: str
     partition: int
+
+
+class Commit(NamedTuple):
+    offset: int
+    epoch: int = -1  # The leader epoch of the last record that was consumed.
+    metadata: str = ""
 
 
 class Caller(NamedTuple):
@@ -60,3 +74,8 @@ class NewId(NamedTuple):
 
 Ticket = object  # Stands for a request that has to wait for other members.
 Answer = Joined | NewId | bytes | Code  # A sync is answered with the member's assignment.
+
+
+def group_lag(committed: int, log_start: int, high_watermark: int) -> int:
+    """How many offsets a group has yet to read in a partition. Deleted ones do not count."""
+    return max(high_watermark - max(committed, log_start), 0)

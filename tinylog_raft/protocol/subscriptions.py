@@ -7,7 +7,7 @@ _TOPICS_MAX = 10_000
 
 
 def topics_in(protocol_type: str, subscription: bytes) -> set[str] | None:
-    """None if there is no telling. Every version starts with its number and the topics."""
+    """None if it cannot be read. Every version starts with its number and the topics."""
     if protocol_type != CONSUMER:
         return None
     topics = set()

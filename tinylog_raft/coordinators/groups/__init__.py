@@ -1,1 +1,1 @@
-"""Consumer groups. They are a client of the logs: all they know is in one internal topic."""
+"""Consumer groups. Their members and offsets are stored in one internal topic."""

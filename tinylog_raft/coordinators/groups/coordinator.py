@@ -1,25 +1,28 @@
-"""The rules for all groups of one partition of the internal topic.
-
-Its state runs ahead of the log. Whoever drives it must commit the changes of `take_effects` before
-giving out any answer that came with or before them, and must discard it if that fails.
-"""
+"""The state machine for all groups of one partition of the internal topic."""
 
 import random
-import uuid
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
 
-from tinylog_raft.coordinators.groups.group import Group
+from tinylog_raft.coordinators.groups.group import Group, Phase
 from tinylog_raft.coordinators.groups.stored import (
     Changes,
     GroupMetadataKey,
+    Key,
     Offset,
     OffsetKey,
     ProbeKey,
+    decode_group,
     decode_key,
     decode_offset,
-    decode_roster,
+    encode,
 )
+from tinylog_raft.coordinators.groups.views import (
+    GroupDescription,
+    GroupListing,
+    GroupProgress,
+    MemberDescription,
+)
+from tinylog_raft.coordinators.interfaces import CoordinatorResult
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
     NAME_LENGTH_MAX,
@@ -38,44 +41,57 @@ PROTOCOLS_MAX = 32
 GROUPS_MAX = 20_000
 
 
-class CoordinatorResult(NamedTuple):
-    changes: Changes
-    answers: list[tuple[Ticket, Answer]]
-
-
 class Coordinator:
+    """Keeps the groups and their offsets, and turns each request into changes and answers.
+
+    Its state runs ahead of the log. The runtime commits the changes of `take_effects` before it
+    gives out any answer that came with or after them, and discards the state if that fails.
+    """
+
     def __init__(self, rng: random.Random) -> None:
         self._rng = rng
         self._groups: dict[str, Group] = {}
-        self._active: dict[str, Group] = {}  # Those that time can change.
-        self._offsets: dict[str, dict[TopicPartition, Offset]] = {}
-        self._unstored: dict[str, Group] = {}
-        self._effects = CoordinatorResult({}, [])
+        self._active: dict[str, Group] = {}  # These have members or unused ids, which can expire.
+        self._offsets: dict[str, dict[TopicPartition, Offset]] = {}  # No inner dict is empty.
+        self._unstored: dict[str, Group] = {}  # These have changed since `take_effects`.
+        self._changes: Changes = {}
+        self._answers: list[tuple[Ticket, Answer]] = []
 
-    def restore(self, key_bytes: bytes, value: bytes, now: float) -> None:
-        """Give it the last value of each key. Raises msgspec.DecodeError for an unknown format."""
-        key = decode_key(key_bytes)
-        if isinstance(key, OffsetKey):
-            place = TopicPartition(key.topic, key.partition)
-            self._offsets.setdefault(key.group, {})[place] = decode_offset(value)
-        elif isinstance(key, GroupMetadataKey):
+    # What the runtime asks of it.
+
+    def replay(self, key: bytes, value: bytes, now: float) -> Key:
+        """Take the last value of a key. Raises msgspec.DecodeError for an unknown format."""
+        decoded = decode_key(key)
+        if isinstance(decoded, OffsetKey):
+            place = TopicPartition(decoded.topic, decoded.partition)
+            self._offsets.setdefault(decoded.group, {})[place] = decode_offset(value)
+        elif isinstance(decoded, GroupMetadataKey):
             group = Group(self._answer)
-            group.restore(decode_roster(value), now)
-            self._review(key.group, group)
+            group.restore(decode_group(value), now)
+            self._reconcile(decoded.group, group)
+        return decoded
+
+    def tick(self, now: float) -> None:
+        for name, group in list(self._active.items()):
+            group.tick(now)
+            self._reconcile(name, group)
 
     @property
     def has_effects(self) -> bool:
-        return bool(self._unstored or self._effects.changes or self._effects.answers)
+        return bool(self._unstored or self._changes or self._answers)
 
     def take_effects(self) -> CoordinatorResult:
-        effects, self._effects = self._effects, CoordinatorResult({}, [])
         for name, group in self._unstored.items():
-            effects.changes[GroupMetadataKey(name)] = group.roster()
-        self._unstored.clear()
+            self._changes[GroupMetadataKey(name)] = group.metadata()
+        effects = CoordinatorResult(self._changes, self._answers)
+        self._unstored, self._changes, self._answers = {}, {}, []
         return effects
 
+    def encode(self, key_or_value: object) -> bytes:
+        return encode(key_or_value)
+
     def _answer(self, ticket: Ticket, answer: Answer) -> None:
-        self._effects.answers.append((ticket, answer))
+        self._answers.append((ticket, answer))
 
     # Membership.
 
@@ -88,16 +104,16 @@ class Coordinator:
             raise RefusedError(Code.INVALID_REQUEST)
         self._check_place_for(name)
         join = join._replace(client_id=join.client_id[:NAME_LENGTH_MAX])
-        unique = uuid.UUID(int=self._rng.getrandbits(128), version=4)
+        unique = _random_uuid(self._rng)
         group.join(join, ticket, f"{instance_id or join.client_id}-{unique}", now)
-        self._review(name, group)
+        self._reconcile(name, group)
 
     def sync(
-        self, name: str, caller: Caller, shares: dict[str, bytes], ticket: Ticket, now: float
+        self, name: str, caller: Caller, assignments: dict[str, bytes], ticket: Ticket, now: float
     ) -> None:
         group = self._group(name)
-        group.sync(caller, shares, ticket, now)
-        self._review(name, group)
+        group.sync(caller, assignments, ticket, now)
+        self._reconcile(name, group)
 
     def heartbeat(self, name: str, caller: Caller, now: float) -> None:
         self._group(name).heartbeat(caller, now)
@@ -111,13 +127,8 @@ class Coordinator:
                 codes.append(Code.NONE)
             except RefusedError as refusal:
                 codes.append(refusal.code)
-        self._review(name, group)
+        self._reconcile(name, group)
         return codes
-
-    def tick(self, now: float) -> None:
-        for name, group in list(self._active.items()):
-            group.tick(now)
-            self._review(name, group)
 
     def _group(self, name: str) -> Group:
         if not 0 < len(name) <= NAME_LENGTH_MAX:
@@ -131,7 +142,7 @@ class Coordinator:
         if len(groups | offsets) >= GROUPS_MAX:
             raise RefusedError(Code.POLICY_VIOLATION)
 
-    def _review(self, name: str, group: Group) -> None:
+    def _reconcile(self, name: str, group: Group) -> None:
         if group.must_be_stored:
             group.must_be_stored = False
             self._unstored[name] = group
@@ -160,16 +171,12 @@ class Coordinator:
                 refused[place] = Code.OFFSET_METADATA_TOO_LARGE
             else:
                 self._offsets.setdefault(name, {})[place] = offset
-                self._effects.changes[OffsetKey(name, *place)] = offset
+                self._changes[OffsetKey(name, *place)] = offset
         return refused
 
     def offsets(self, name: str) -> dict[TopicPartition, Offset]:
-        # Without a write, a coordinator that was replaced unawares would answer with old ones.
-        self._effects.changes[ProbeKey()] = None
-        return self.offsets_for_display(name)
-
-    def offsets_for_display(self, name: str) -> dict[TopicPartition, Offset]:
-        """Writes nothing, so they may be old; nobody must resume from them."""
+        # Without a write, a coordinator that was replaced unawares would answer with old offsets.
+        self._changes[ProbeKey()] = None
         return dict(self._offsets.get(name, {}))
 
     def delete_offsets(self, name: str, places: list[TopicPartition]) -> dict[TopicPartition, Code]:
@@ -188,7 +195,7 @@ class Coordinator:
         offsets = self._offsets.get(name, {})
         for place in places:
             if offsets.pop(place, None):
-                self._effects.changes[OffsetKey(name, *place)] = None
+                self._changes[OffsetKey(name, *place)] = None
         if not offsets:
             self._offsets.pop(name, None)
 
@@ -203,15 +210,57 @@ class Coordinator:
             return self._groups[name]
         return Group(self._answer) if name in self._offsets else None
 
+    def listings(self) -> list[GroupListing]:
+        found = ((name, self._existing(name)) for name in self.names())
+        return [GroupListing(name, group.protocol_type, group.phase.value) for name, group in found]
+
+    def describe(self, name: str) -> GroupDescription:
+        group = self.find(name)
+        if group is None:
+            return GroupDescription("Dead", "", "", [])
+        is_stable = group.phase is Phase.STABLE
+        members = [
+            MemberDescription(
+                member.id,
+                member.instance_id,
+                member.client_id,
+                member.host,
+                member.protocols[group.protocol] if is_stable else b"",
+                member.assignment if is_stable else b"",
+            )
+            for member in group.members.values()
+        ]
+        protocol = group.protocol if is_stable else ""
+        return GroupDescription(group.phase.value, group.protocol_type, protocol, members)
+
+    def progress(self, name: str) -> GroupProgress | None:
+        """Like `offsets`, it writes a probe, even if there is no such group."""
+        self._changes[ProbeKey()] = None
+        return self.progress_for_display(name)
+
+    def progress_for_display(self, name: str) -> GroupProgress | None:
+        group = self.find(name)
+        if group is None:
+            return None
+        offsets = dict(self._offsets.get(name, {}))
+        return GroupProgress(name, group.phase.value, len(group.members), offsets)
+
     def delete(self, name: str) -> None:
         if self._existing(name).members:
             raise RefusedError(Code.NON_EMPTY_GROUP)
         self._forget(name, list(self._offsets.get(name, ())))
         for groups in (self._groups, self._active, self._unstored):
             groups.pop(name, None)
-        self._effects.changes[GroupMetadataKey(name)] = None
+        self._changes[GroupMetadataKey(name)] = None
 
     def _existing(self, name: str) -> Group:
         if group := self.find(name):
             return group
         raise RefusedError(Code.GROUP_ID_NOT_FOUND)
+
+
+def _random_uuid(rng: random.Random) -> str:
+    """A version 4 UUID, as in Kafka's member ids."""
+    digits = rng.randbytes(16).hex()
+    variant = rng.choice("89ab")
+    return f"{digits[:8]}-{digits[8:12]}-4{digits[13:16]}-{variant}{digits[17:20]}-{digits[20:]}"

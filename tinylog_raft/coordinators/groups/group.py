@@ -1,7 +1,7 @@
 """One group's members and generations: Kafka's classic protocol, with KIP-345's static members.
 
 A rebalance has two rounds. All members join, which makes a generation and tells its leader what
-each subscribes to. All then sync, and get the shares that the leader sent with its own sync.
+each subscribes to. All then sync, and get the assignments that the leader sent with its own sync.
 """
 
 from collections import Counter
@@ -24,7 +24,7 @@ from tinylog_raft.protocol.groups import (
 from tinylog_raft.protocol.subscriptions import topics_in
 
 MEMBERS_MAX = 2000
-SUBSCRIPTION_BYTES_MAX = 16 << 20  # Of all members together, since they share one record.
+SUBSCRIPTION_BYTES_MAX = 16 << 20  # It covers all members, since they share one record.
 
 
 class Phase(Enum):
@@ -35,32 +35,36 @@ class Phase(Enum):
 
 
 class Group:
-    """A method that raises RefusedError has left its ticket unanswered."""
+    """Admits members, ends each round of a rebalance, and fences those who are out of date.
+
+    It answers each ticket once, through `answer`. A method that raises RefusedError has not kept
+    its ticket, and will not answer it.
+    """
 
     def __init__(self, answer: Callable[[Ticket, Answer], None]) -> None:
         self.phase = Phase.EMPTY
-        self.generation = 0
+        self.generation = 0  # It only rises, and is stored before any member hears of it.
         self.protocol_type = ""
         self.protocol = ""
         self.leader = ""
-        self.members: dict[str, GroupMember] = {}
-        self.must_be_stored = False
+        self.members: dict[str, GroupMember] = {}  # Empty exactly when the phase is EMPTY.
+        self.must_be_stored = False  # The coordinator clears it when it notes the change.
         self._answer = answer
         self._invited: dict[str, float] = {}  # Ids given out and not yet used, with deadlines.
         self._round_ends_at = 0.0
 
-    def restore(self, roster: GroupMetadata, now: float) -> None:
-        self.generation, self.leader = roster.generation, roster.leader
-        self.protocol_type, self.protocol = roster.protocol_type, roster.protocol
-        self.members = {m.member_id: GroupMember.restored(m, now) for m in roster.members}
-        if self.members and roster.is_stable:
+    def restore(self, stored: GroupMetadata, now: float) -> None:
+        self.generation, self.leader = stored.generation, stored.leader
+        self.protocol_type, self.protocol = stored.protocol_type, stored.protocol
+        self.members = {m.member_id: GroupMember.restored(m, now) for m in stored.members}
+        if self.members and stored.is_stable:
             self.phase = Phase.STABLE
         elif self.members:
             self._rebalance(now)
 
-    def roster(self) -> GroupMetadata:
+    def metadata(self) -> GroupMetadata:
         # A newcomer may not know its id, and the next coordinator would wait for it in vain.
-        members = [member.profile() for member in self.members.values() if not member.is_new]
+        members = [member.metadata() for member in self.members.values() if not member.is_new]
         is_stable = self.phase is Phase.STABLE
         return GroupMetadata(
             self.generation, is_stable, self.protocol_type, self.protocol, self.leader, members
@@ -71,7 +75,7 @@ class Group:
         return not self.members and not self._invited
 
     def subscribed_topics(self) -> set[str] | None:
-        """None if there is no telling."""
+        """None if a subscription cannot be read."""
         topics: set[str] = set()
         for member in self.members.values():
             for subscription in member.protocols.values():
@@ -92,7 +96,7 @@ class Group:
             previous = self._identify(join.caller)
         self._check_fits(join, previous)
         if not member_id and instance_id is None and join.can_ask_twice:
-            # Otherwise each join that timed out would leave a member that nobody is.
+            # Otherwise each join that timed out would leave a member that no client uses.
             if len(self._invited) >= MEMBERS_MAX:
                 del self._invited[next(iter(self._invited))]
             self._invited[unused_id] = now + join.session_ms / 1000
@@ -199,7 +203,9 @@ class Group:
 
     # Being a member.
 
-    def sync(self, caller: Caller, shares: dict[str, bytes], ticket: Ticket, now: float) -> None:
+    def sync(
+        self, caller: Caller, assignments: dict[str, bytes], ticket: Ticket, now: float
+    ) -> None:
         member = self._hear(caller, now, refused_in=Phase.PREPARING)
         self._release(member, Code.REBALANCE_IN_PROGRESS, now)
         member.waiting, member.owes_sync = ticket, False
@@ -208,7 +214,7 @@ class Group:
         elif member.id == self.leader:
             self.phase, self.must_be_stored = Phase.STABLE, True
             for each in self.members.values():
-                each.assignment = shares.get(each.id, b"")
+                each.assignment = assignments.get(each.id, b"")
                 self._release(each, each.assignment, now)
 
     def heartbeat(self, caller: Caller, now: float) -> None:
@@ -263,7 +269,7 @@ class Group:
             self._remove([member for member in self.members.values() if member.owes_sync], now)
             return
         absent = [member for member in self.members.values() if member.waiting is None]
-        # A static member keeps its place, and gets a share, for as long as its session lasts.
+        # A static member keeps its place, and gets partitions, for as long as its session lasts.
         self._remove([member for member in absent if member.instance_id is None], now)
         if any(member.waiting is not None for member in self.members.values()):
             self._next_generation(now)

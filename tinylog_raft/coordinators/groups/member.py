@@ -9,6 +9,8 @@ from tinylog_raft.protocol.groups import Join, Ticket
 
 @dataclass(slots=True, eq=False)
 class GroupMember:
+    """The fields up to `assignment` are stored. The others start afresh at each coordinator."""
+
     id: str
     instance_id: str | None
     client_id: str
@@ -20,7 +22,7 @@ class GroupMember:
     heard_at: float = 0.0
     is_new: bool = False  # It has been in no generation yet.
     owes_sync: bool = False
-    waiting: Ticket | None = None  # Its join while the group prepares, else its sync.
+    waiting: Ticket | None = None  # It is a join while the group prepares, and otherwise a sync.
 
     @classmethod
     def restored(cls, stored: MemberMetadata, now: float) -> Self:
@@ -49,7 +51,7 @@ class GroupMember:
             is_new=True,
         )
 
-    def profile(self) -> MemberMetadata:
+    def metadata(self) -> MemberMetadata:
         return MemberMetadata(
             self.id,
             self.instance_id,

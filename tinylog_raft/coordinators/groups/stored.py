@@ -2,9 +2,11 @@
 
 Keys and values are MessagePack arrays. A key starts with its kind and a value with its version.
 They are kept for good: a value may gain fields at its end, and any other change is a new version.
+A new kind of key needs a new peer protocol, which it names in `since`.
 """
 
 from collections.abc import Callable
+from typing import ClassVar
 
 import msgspec
 
@@ -14,14 +16,18 @@ class _Array(msgspec.Struct, frozen=True, array_like=True):
 
 
 class ProbeKey(_Array, frozen=True, tag=0):
-    """Has no value. Committing it proves that the coordinator has not been replaced."""
+    """It has no value. Committing it proves that the coordinator has not been replaced."""
+
+    since: ClassVar[int] = 1
 
 
 class GroupMetadataKey(_Array, frozen=True, tag=1):
+    since: ClassVar[int] = 1
     group: str
 
 
 class OffsetKey(_Array, frozen=True, tag=2):
+    since: ClassVar[int] = 1
     group: str
     topic: str
     partition: int
@@ -59,5 +65,5 @@ Changes = dict[Key, GroupMetadata | Offset | None]  # None deletes.
 
 encode = msgspec.msgpack.Encoder().encode
 decode_key: Callable[[bytes], Key] = msgspec.msgpack.Decoder(Key).decode
-decode_roster = msgspec.msgpack.Decoder(GroupMetadata).decode
+decode_group = msgspec.msgpack.Decoder(GroupMetadata).decode
 decode_offset = msgspec.msgpack.Decoder(Offset).decode

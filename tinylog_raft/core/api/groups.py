@@ -1,0 +1,239 @@
+"""The requests of consumer groups."""
+
+import random
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from tinylog_raft.coordinators.groups.coordinator import Coordinator
+from tinylog_raft.coordinators.groups.stored import GroupMetadataKey, Offset, OffsetKey, ProbeKey
+from tinylog_raft.coordinators.groups.views import (
+    CommitResult,
+    GroupDescription,
+    GroupListing,
+    GroupProgress,
+)
+from tinylog_raft.coordinators.runtime import CoordinatorRuntime, Reply
+from tinylog_raft.coordinators.version_gate import Kinds
+from tinylog_raft.core.api.partitions import Partitions
+from tinylog_raft.core.internal_topic import InternalTopic
+from tinylog_raft.core.versions import Versions
+from tinylog_raft.metadata.settings import BATCH_BYTES_MAX, Settings
+from tinylog_raft.metadata.state import NodeInfo
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.groups import (
+    TOPIC,
+    Caller,
+    Commit,
+    Join,
+    Joined,
+    NewId,
+    RefusedError,
+    Ticket,
+    TopicPartition,
+)
+from tinylog_raft.replication.context import Context
+
+T = TypeVar("T")
+
+SETTINGS = Settings(
+    partitions=6,
+    cleanup="compact",
+    fsync="always",
+    segment_bytes=1 << 20,  # A new coordinator has to read all that compaction has yet to reach.
+    max_batch_bytes=BATCH_BYTES_MAX,
+)
+
+
+class Groups:
+    """The entry point for every request that names a consumer group.
+
+    Each method chooses whether its answer waits for a commit, and states the kinds of record that
+    it may write. It calls `done` once, with the result or a RefusedError. That may happen in the
+    middle of a commit, so `done` must not call the core.
+    """
+
+    def __init__(
+        self, context: Context, partitions: Partitions, versions: Versions, rng: random.Random
+    ) -> None:
+        self._context = context
+        new_machine = partial(Coordinator, rng)
+        self._topic = InternalTopic(
+            TOPIC, SETTINGS, new_machine, self._forget_deleted, context, partitions, versions, rng
+        )
+        self._deleted_partitions = 0  # How many the runtimes have been told of.
+
+    # What the core tells it.
+
+    def tick(self) -> None:
+        self._topic.tick()
+
+    def on_metadata(self) -> None:
+        self._topic.reconcile()
+        state = self._context.machine.state
+        deleted = state.last_partition_id - len(state.partitions)
+        if deleted != self._deleted_partitions:
+            self._deleted_partitions = deleted
+            for runtime in self._topic.runtimes():
+                runtime.catch_up()
+
+    def _forget_deleted(self, coordinator: Coordinator) -> None:
+        if self._deleted_partitions:
+            coordinator.forget_partitions(self._context.machine.state.was_deleted)
+
+    # Finding coordinators.
+
+    def find_coordinator(self, group: str, done: Reply[NodeInfo]) -> None:
+        self._topic.find_coordinator(group, done)
+
+    def other_coordinators(self) -> list[NodeInfo]:
+        """The nodes whose answers to `list_here`, with this node's, cover every group."""
+        return self._topic.other_coordinators()
+
+    # Membership.
+
+    def join(self, group: str, join: Join, done: Reply[Joined | NewId]) -> None:
+        self._run_deferred(group, lambda c, ticket, now: c.join(group, join, ticket, now), done)
+
+    def sync(
+        self, group: str, caller: Caller, assignments: dict[str, bytes], done: Reply[bytes]
+    ) -> None:
+        self._run_deferred(
+            group,
+            lambda c, ticket, now: c.sync(group, caller, assignments, ticket, now),
+            _without_loading(done),
+        )
+
+    def heartbeat(self, group: str, caller: Caller, done: Reply[None]) -> None:
+        if runtime := self._runtime(group, done):
+            runtime.run_now(lambda c, now: c.heartbeat(group, caller, now), _without_loading(done))
+
+    def leave(self, group: str, callers: list[Caller], done: Reply[list[Code]]) -> None:
+        self._run(group, lambda c, now: c.leave(group, callers, now), [GroupMetadataKey], done)
+
+    # Offsets.
+
+    def commit_offsets(
+        self,
+        group: str,
+        caller: Caller,
+        commits: Mapping[TopicPartition, Commit],
+        done: Callable[[CommitResult], None],
+    ) -> None:
+        """A refusal is part of the result, since each partition has a code of its own."""
+        unknown: dict[TopicPartition, Code] = {}
+
+        def commit(coordinator: Coordinator, now: float) -> dict[TopicPartition, Code]:
+            offsets = {}
+            for place, each in commits.items():
+                if (partition_id := self._partition_id(place)) is None:
+                    unknown[place] = Code.UNKNOWN_TOPIC_OR_PARTITION
+                else:
+                    offsets[place] = Offset(partition_id, *each)
+            return coordinator.commit(group, caller, offsets, now)
+
+        def finish(outcome: dict[TopicPartition, Code] | RefusedError) -> None:
+            if isinstance(outcome, RefusedError):
+                done(CommitResult(dict.fromkeys(commits, outcome.code) | unknown, outcome))
+            else:
+                done(CommitResult(dict.fromkeys(commits, Code.NONE) | outcome | unknown, None))
+
+        self._run(group, commit, [OffsetKey], finish)
+
+    def fetch_offsets(self, group: str, done: Reply[dict[TopicPartition, Offset]]) -> None:
+        """The offsets are no older than any commit that was acknowledged before this call."""
+        self._run(group, lambda c, now: c.offsets(group), [ProbeKey], done)
+
+    def delete_offsets(
+        self, group: str, places: list[TopicPartition], done: Reply[dict[TopicPartition, Code]]
+    ) -> None:
+        def delete(coordinator: Coordinator, now: float) -> dict[TopicPartition, Code]:
+            codes = dict.fromkeys(places, Code.NONE) | coordinator.delete_offsets(group, places)
+            unknown = (place for place in places if self._partition_id(place) is None)
+            return codes | dict.fromkeys(unknown, Code.UNKNOWN_TOPIC_OR_PARTITION)
+
+        self._run(group, delete, [OffsetKey], done)
+
+    # Administration.
+
+    def describe(self, group: str, done: Reply[GroupDescription]) -> None:
+        self._run(group, lambda c, now: c.describe(group), [], done)
+
+    def fetch_progress(self, group: str, done: Reply[GroupProgress | None]) -> None:
+        """Its offsets are as new as those of `fetch_offsets`."""
+        self._run(group, lambda c, now: c.progress(group), [ProbeKey], done)
+
+    def progress_for_display(self, group: str, done: Reply[GroupProgress | None]) -> None:
+        """It writes nothing, so the offsets may be old. No consumer may resume from them."""
+        self._run(group, lambda c, now: c.progress_for_display(group), [], done)
+
+    def delete(self, group: str, done: Reply[None]) -> None:
+        self._run(group, lambda c, now: c.delete(group), [GroupMetadataKey, OffsetKey], done)
+
+    def list_here(self, done: Reply[list[GroupListing]]) -> None:
+        """The groups that this node coordinates.
+
+        It is refused while any partition has no leader, since the answers of all nodes together
+        would pass for complete.
+        """
+        # Clients retry after this code, and take NOT_COORDINATOR as final.
+        refusal = RefusedError(Code.COORDINATOR_LOAD_IN_PROGRESS)
+        answers: dict[int, list[GroupListing] | RefusedError] = {}
+
+        def collect(count: int, number: int, answer: list[GroupListing] | RefusedError) -> None:
+            answers[number] = answer
+            if len(answers) == count:
+                parts = [part for _, part in sorted(answers.items()) if isinstance(part, list)]
+                done([each for part in parts for each in part] if len(parts) == count else refusal)
+
+        def ask(all_are_led: bool) -> None:
+            runtimes = self._topic.runtimes()
+            if not (all_are_led and runtimes):
+                done([] if all_are_led else refusal)
+                return
+            for number, runtime in enumerate(runtimes):
+                reply = partial(collect, len(runtimes), number)
+                runtime.run_and_commit(lambda c, now: c.listings(), [], reply)
+
+        self._topic.wait_for_all_coordinators(ask)
+
+    # Running requests.
+
+    def _run(
+        self, group: str, rule: Callable[[Coordinator, float], T], kinds: Kinds, done: Reply[T]
+    ) -> None:
+        if runtime := self._runtime(group, done):
+            runtime.run_and_commit(rule, kinds, done)
+
+    def _run_deferred(
+        self, group: str, rule: Callable[[Coordinator, Ticket, float], None], done: Reply[Any]
+    ) -> None:
+        def finish(answer: object) -> None:
+            done(RefusedError(answer) if isinstance(answer, Code) else answer)
+
+        if runtime := self._runtime(group, done):
+            runtime.run_deferred(rule, [GroupMetadataKey], finish)
+
+    def _runtime(self, group: str, done: Reply[Any]) -> CoordinatorRuntime[Coordinator] | None:
+        """If this node is not the group's coordinator, this refuses the request."""
+        runtime = self._topic.runtime_for(group)
+        if runtime is None:
+            done(RefusedError(Code.NOT_COORDINATOR))
+        return runtime
+
+    def _partition_id(self, place: TopicPartition) -> int | None:
+        topic = self._context.machine.state.topics.get(place.topic)
+        if topic and 0 <= place.partition < len(topic.partition_ids):
+            return topic.partition_ids[place.partition]
+        return None
+
+
+def _without_loading(done: Reply[T]) -> Reply[T]:
+    """Kafka never answers a sync or a heartbeat with "loading", and clients do not expect it."""
+
+    def finish(outcome: T | RefusedError) -> None:
+        if isinstance(outcome, RefusedError) and outcome.code is Code.COORDINATOR_LOAD_IN_PROGRESS:
+            outcome = RefusedError(Code.COORDINATOR_NOT_AVAILABLE)
+        done(outcome)
+
+    return finish

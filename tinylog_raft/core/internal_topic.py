@@ -1,0 +1,149 @@
+"""An internal topic: creating it, finding a key's coordinator, and running this node's ones."""
+
+import random
+from collections.abc import Callable
+from typing import Generic
+
+from tinylog_raft.coordinators.runtime import PATIENCE_S, CoordinatorRuntime, M, Reply
+from tinylog_raft.core.api.partitions import Partitions
+from tinylog_raft.core.internal_log import InternalLog, RuntimeHost
+from tinylog_raft.core.versions import Versions
+from tinylog_raft.errors import TinylogError
+from tinylog_raft.metadata.commands import CreateTopic
+from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.metadata.state import NodeInfo
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.groups import RefusedError
+from tinylog_raft.records.partitioning import partition_for_key
+from tinylog_raft.replication.context import Context
+
+
+class InternalTopic(Generic[M]):
+    """Keeps a `CoordinatorRuntime` for each partition of one internal topic that this node leads.
+
+    A key, such as a group's name, hashes to a partition, whose leader is the key's coordinator.
+    The topic is created when a client first looks for a coordinator.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        settings: Settings,
+        new_machine: Callable[[], M],
+        catch_up: Callable[[M], None],
+        context: Context,
+        partitions: Partitions,
+        versions: Versions,
+        rng: random.Random,
+    ) -> None:
+        self._name = name
+        self._settings = settings
+        self._new_machine = new_machine
+        self._catch_up = catch_up
+        self._context = context
+        self._partitions = partitions
+        self._rng = rng
+        self._host = RuntimeHost(context, versions)
+        self._runtimes: dict[int, CoordinatorRuntime[M]] = {}  # By partition id. None is closed.
+        self._waits: dict[Callable[[], bool], Callable[[bool], None]] = {}  # By their conditions.
+        self._is_creating = False
+        self._creation_refusal: TinylogError | None = None
+
+    # What the core tells it.
+
+    def reconcile(self) -> None:
+        """Start and close runtimes to match the leaderships, and end the waits that are over."""
+        for partition_id in self._partition_ids():
+            self._runtime(partition_id)
+        for is_over in [is_over for is_over in self._waits if is_over()]:
+            self._waits.pop(is_over)(True)
+
+    def tick(self) -> None:
+        self.reconcile()
+        for runtime in self._runtimes.values():
+            runtime.tick()
+
+    # This node's runtimes.
+
+    def runtime_for(self, key: str) -> CoordinatorRuntime[M] | None:
+        """None unless this node is the key's coordinator."""
+        return self._runtime(self._partition_of(key)) if self._partition_ids() else None
+
+    def runtimes(self) -> list[CoordinatorRuntime[M]]:
+        return [runtime for runtime in map(self._runtime, self._partition_ids()) if runtime]
+
+    def _runtime(self, partition_id: int) -> CoordinatorRuntime[M] | None:
+        if runtime := self._runtimes.get(partition_id):
+            if runtime.log.is_current:
+                return runtime
+            self._runtimes.pop(partition_id).close()
+        replicas = self._partitions.replicas
+        if leader := replicas.leaders.get(partition_id) if replicas else None:
+            log = InternalLog(self._partitions, leader)
+            runtime = CoordinatorRuntime(log, self._host, self._new_machine, self._catch_up)
+            self._runtimes[partition_id] = runtime
+        return self._runtimes.get(partition_id)
+
+    # Finding coordinators.
+
+    def find_coordinator(self, key: str, done: Reply[NodeInfo]) -> None:
+        def find() -> NodeInfo | None:
+            return self._live_leader(self._partition_of(key)) if self._partition_ids() else None
+
+        def answer(_: bool) -> None:
+            reason = str(self._creation_refusal or "")
+            done(find() or RefusedError(Code.COORDINATOR_NOT_AVAILABLE, reason))
+
+        if self._partitions.replicas and not self._partition_ids():
+            self._create()
+        self._wait(lambda: find() is not None, answer)
+
+    def wait_for_all_coordinators(self, done: Callable[[bool], None]) -> None:
+        """Tell `done` whether every partition has a live leader, after a short wait for that."""
+
+        def all_are_led() -> bool:
+            leaders = map(self._live_leader, self._partition_ids())
+            return self._partitions.replicas is not None and all(leaders)
+
+        self._wait(all_are_led, done)
+
+    def other_coordinators(self) -> list[NodeInfo]:
+        state = self._context.machine.state
+        leaders = {state.partitions[key].leader for key in self._partition_ids()}
+        return [state.members[node] for node in leaders if node and node != self._context.me]
+
+    def _wait(self, is_over: Callable[[], bool], done: Callable[[bool], None]) -> None:
+        def expire(_: float) -> None:
+            if waiting := self._waits.pop(is_over, None):
+                waiting(is_over())
+
+        if is_over():
+            done(True)
+        else:
+            self._waits[is_over] = done
+            self._context.effects.after(PATIENCE_S, expire)
+
+    def _partition_ids(self) -> tuple[int, ...]:
+        topic = self._context.machine.state.topics.get(self._name)
+        return topic.partition_ids if topic else ()
+
+    def _partition_of(self, key: str) -> int:
+        partition_ids = self._partition_ids()
+        return partition_ids[partition_for_key(key.encode(), len(partition_ids))]
+
+    def _live_leader(self, partition_id: int) -> NodeInfo | None:
+        context, state = self._context, self._context.machine.state
+        node = state.partitions[partition_id].leader
+        if node is None or not self._partitions.replicas:
+            return None
+        member = state.members[node]
+        return None if context.liveness.is_gone(member, context.now) else member
+
+    def _create(self) -> None:
+        def done(refusal: TinylogError | None) -> None:
+            self._is_creating, self._creation_refusal = False, refusal
+
+        if not self._is_creating:
+            self._is_creating = True
+            command = CreateTopic(self._name, self._rng.randbytes(16), self._settings)
+            self._context.requests.add(command, done)
