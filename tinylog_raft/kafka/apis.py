@@ -1,30 +1,31 @@
-"""How a module tells a connection which requests it serves."""
+"""The types with which a module declares the requests that it serves."""
 
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from tinylog_raft.net.loop_budget import LoopBudget
 from tinylog_raft.security.roles import UserRole
-
-if TYPE_CHECKING:
-    from tinylog_raft.kafka.login import Login
 
 Fields = dict[str, Any]
 
 
 class RequestContext(NamedTuple):
+    """What a handler knows about the client that sent a request."""
+
     id: str
     host: str
     role: UserRole
-    login: "Login | None"  # None on a node that has no users.
     is_external: bool
     budget: LoopBudget
 
 
 class Api(NamedTuple):
+    """One kind of request, with the versions that are served and its handler."""
+
     key: int
-    name: str  # Of kafka-python's classes, without "Request" or "Response".
+    name: str  # The name of kafka-python's classes, without "Request" or "Response".
     lowest: int
     highest: int
-    # From the decoded request and its version. Cancelled if the client leaves first.
+    # It takes the decoded request and its version, and returns the response's fields. It is
+    # cancelled if the client disconnects first.
     handle: Callable[[Any, int, RequestContext], Awaitable[Fields]]

@@ -9,9 +9,8 @@ from typing import Any
 
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.errors import UnavailableError
-from tinylog_raft.kafka import access, fetch, groups, produce, schemas
+from tinylog_raft.kafka import access, fetch, groups, login, produce, schemas
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
-from tinylog_raft.kafka.login import Login
 from tinylog_raft.kafka.registry import ApiRegistry
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.schemas import MalformedRequestError
@@ -24,7 +23,8 @@ logger = logging.getLogger(__name__)
 
 _HEADER = struct.Struct(">hhih").unpack_from
 _LOGIN_BYTES_MAX = 16 << 10
-_TASKS_MAX = 32  # Requests other than Produce and Fetch, whose answers may each turn out large.
+# Requests other than Produce and Fetch are limited, since each response may turn out large.
+_TASKS_MAX = 32
 
 
 class KafkaConnection(OrderedReplies):
@@ -40,7 +40,7 @@ class KafkaConnection(OrderedReplies):
         self._tasks = 0
         self._registry = registry
         self._is_external = is_external
-        self._login = Login(registry.users) if registry.users else None
+        self._login = login.Login(registry.users) if registry.users else None
         if self._login:
             self.frame_bytes_max = _LOGIN_BYTES_MAX
 
@@ -75,20 +75,20 @@ class KafkaConnection(OrderedReplies):
 
     def on_frame(self, frame: memoryview) -> None:
         if self.budget.is_spent():
-            self.put_off(self._take_later(memoryview(bytearray(frame))))
-        elif rest := self._take(frame):
+            self.put_off(self._handle_later(memoryview(bytearray(frame))))
+        elif rest := self._handle(frame):
             self.put_off(rest)
 
-    def _take_later(self, frame: memoryview) -> Iterator[None]:
+    def _handle_later(self, frame: memoryview) -> Iterator[None]:
         if not self.closed.is_set():
-            yield from self._take(frame) or ()
+            yield from self._handle(frame) or ()
 
-    def _take(self, frame: memoryview) -> Iterator[None] | None:
-        """Returns the steps that there was no time for."""
+    def _handle(self, frame: memoryview) -> Iterator[None] | None:
+        """Handle one request. Return its remaining steps if the loop budget ran out."""
         try:
             if self._login and self._login.expects_bare_token:
                 reply = self.expect_reply(0, len(frame))
-                reply.cancel = asyncio.create_task(self._take_token(reply, bytes(frame))).cancel
+                reply.cancel = asyncio.create_task(self._handle_token(reply, bytes(frame))).cancel
                 return None
             key, version, correlation_id, name_bytes = _HEADER(frame)
             reply = self.expect_reply(correlation_id, len(frame))
@@ -104,6 +104,8 @@ class KafkaConnection(OrderedReplies):
                 fetch.handle(self, reply, version, frame, body_at)
             elif key == groups.CONSUMER_GROUP_HEARTBEAT:
                 self.answer(reply, [groups.refuse_newer_protocol(correlation_id)])
+            elif self._login and key in login.REQUESTS:
+                self._begin(reply, self._login.api(key), version, frame)
             else:
                 self._begin(reply, self._registry.apis[key], version, frame)
         except (MalformedRequestError, struct.error) as error:
@@ -111,14 +113,14 @@ class KafkaConnection(OrderedReplies):
         return None
 
     def _refuse_version(self, reply: Reply, key: int, version: int) -> None:
-        if key == schemas.API_VERSIONS:  # In version 0, which every client can read.
+        if key == schemas.API_VERSIONS:  # Answer in version 0, which every client can read.
             fields = self._registry.advertisement(Code.UNSUPPORTED_VERSION)
             self._send(reply, self._registry.apis[key], 0, fields)
         else:
             self.on_garbage(f"version {version} of Kafka request {key}, which is not served")
 
     def _deny(self, reply: Reply, key: int, version: int, frame: memoryview, body_at: int) -> None:
-        """A user gets an error code; anyone else, a closed connection."""
+        """Send an error code to a client that is logged in, and disconnect any other."""
         is_user = self._role is not UserRole.ANYONE
         if is_user and key == schemas.PRODUCE:
             produce.handle(self, reply, version, frame, body_at, is_allowed=False)
@@ -142,24 +144,22 @@ class KafkaConnection(OrderedReplies):
     async def _serve(self, reply: Reply, api: Api, version: int, request: Any) -> None:
         try:
             await self.budget.turn()
-            if not self.broker.has_ended:  # Its logs are closed by now.
+            if not self.broker.has_ended:  # Once the broker has ended, its logs are closed.
                 name, role = request.header.client_id or "", self._role
-                client = RequestContext(
-                    name, self._host, role, self._login, self._is_external, self.budget
-                )
+                client = RequestContext(name, self._host, role, self._is_external, self.budget)
                 fields = await api.handle(request, version, client)
                 await schemas.prepare_response(api.name, fields, self.budget)
                 self._send(reply, api, version, fields)
         except UnavailableError as error:
             evict(self, f"cannot be served now: {error}")
-        except Exception as error:  # Such as a null where the protocol allows none.
+        except Exception as error:  # One cause is a null where the protocol allows none.
             logger.debug("cannot answer Kafka request %d", api.key, exc_info=True)
             self.on_garbage(f"request {api.key}, which cannot be answered: {error!r}")
         self._tasks -= 1
         self._resume_if_able()
         self._after_login_step()
 
-    async def _take_token(self, reply: Reply, token: bytes) -> None:
+    async def _handle_token(self, reply: Reply, token: bytes) -> None:
         assert self._login
         try:
             answer = await self._login.step(token, self._host)

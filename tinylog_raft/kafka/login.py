@@ -19,15 +19,22 @@ logger = logging.getLogger(__name__)
 
 MECHANISMS = ["PLAIN", *HASHES]
 
+_HANDSHAKE, _AUTHENTICATE = 17, 36
+# The name and versions of each request that a `Login` serves, by its key. librdkafka does not log
+# in unless version 0 of the handshake is advertised.
+REQUESTS = {_HANDSHAKE: ("SaslHandshake", (0, 1)), _AUTHENTICATE: ("SaslAuthenticate", (0, 2))}
+
 
 class Login:
+    """Tracks one connection's login, and serves its SaslHandshake and SaslAuthenticate requests."""
+
     def __init__(self, users: Users) -> None:
         self._users = users
         self._user: User | None = None
         self._has_begun = False
         self._next_step: Callable[[bytes], Awaitable[bytes | None]] | None = None
         self._is_bare = False
-        self.has_failed = False  # The connection closes, once the client is told.
+        self.has_failed = False  # If set, the connection closes after the response is sent.
 
     @property
     def role(self) -> UserRole:
@@ -35,10 +42,26 @@ class Login:
 
     @property
     def expects_bare_token(self) -> bool:
-        """After version 0 of the handshake, tokens come with no request around them."""
+        """Whether the next frame is a token with no request header, as after handshake v0."""
         return self._is_bare and self._next_step is not None
 
-    def begin(self, mechanism: str | None, version: int) -> int:
+    def api(self, key: int) -> Api:
+        """Return one of `REQUESTS`, with a handler that acts on this login."""
+        name, (lowest, highest) = REQUESTS[key]
+        handle = self._handshake if key == _HANDSHAKE else self._authenticate
+        return Api(key, name, lowest, highest, handle)
+
+    async def _handshake(self, request: Any, version: int, client: RequestContext) -> Fields:
+        return {"error_code": self._begin(request.mechanism, version), "mechanisms": MECHANISMS}
+
+    async def _authenticate(self, request: Any, version: int, client: RequestContext) -> Fields:
+        answer = await self.step(bytes(request.auth_bytes or b""), client.host)
+        if answer is None:
+            code, message = Code.SASL_AUTHENTICATION_FAILED, "wrong user name or password"
+            return {"error_code": code, "error_message": message, "auth_bytes": b""}
+        return outcomes.outcome(None) | {"auth_bytes": answer}
+
+    def _begin(self, mechanism: str | None, version: int) -> int:
         if self._has_begun or mechanism not in MECHANISMS:
             self.has_failed = True
             return Code.ILLEGAL_SASL_STATE if self._has_begun else Code.UNSUPPORTED_SASL_MECHANISM
@@ -47,7 +70,7 @@ class Login:
         return Code.NONE
 
     async def step(self, token: bytes, host: str) -> bytes | None:
-        """The answer to a token, or None for a refusal."""
+        """Return the reply to a token, or None if the login is refused."""
         step, self._next_step = self._next_step, None
         try:
             answer = await step(token) if step else None
@@ -55,13 +78,13 @@ class Login:
             answer = None
         if answer is None:
             self.has_failed = True
-            # Not the name: that is where people paste a password by mistake.
+            # The user name is not logged, because people paste passwords there by mistake.
             warn_rate_limited(logger, "refused a Kafka login from %s", host)
         return answer
 
     async def _plain(self, token: bytes) -> bytes | None:
         parts = token.split(b"\0")
-        if len(parts) == 3 and parts[0] in (b"", parts[1]):  # Nobody may act as another.
+        if len(parts) == 3 and parts[0] in (b"", parts[1]):  # A user may not act as another.
             self._user = await self._users.log_in(parts[1].decode(errors="replace"), parts[2])
         return b"" if self._user else None
 
@@ -78,24 +101,3 @@ class Login:
         return scram.challenge(
             user.verifiers[mechanism] if user else self._users.decoy(scram.name, mechanism)
         )
-
-
-async def _handshake(request: Any, version: int, client: RequestContext) -> Fields:
-    assert client.login
-    return {"error_code": client.login.begin(request.mechanism, version), "mechanisms": MECHANISMS}
-
-
-async def _authenticate(request: Any, version: int, client: RequestContext) -> Fields:
-    assert client.login
-    answer = await client.login.step(bytes(request.auth_bytes or b""), client.host)
-    if answer is None:
-        code, message = Code.SASL_AUTHENTICATION_FAILED, "wrong user name or password"
-        return {"error_code": code, "error_message": message, "auth_bytes": b""}
-    return outcomes.outcome(None) | {"auth_bytes": answer}
-
-
-# librdkafka does not log in unless it sees version 0 of the handshake.
-APIS = [
-    Api(17, "SaslHandshake", 0, 1, _handshake),
-    Api(36, "SaslAuthenticate", 0, 2, _authenticate),
-]

@@ -43,10 +43,11 @@ class ApiRegistry:
             Api(23, "OffsetForLeaderEpoch", 2, 3, self._offset_for_leader_epoch),
             *administration.apis(broker, admin),
             *group_requests.apis(groups),
-            *(login.APIS if users else []),
         ]
         self.apis = {api.key: api for api in apis}
         served = _WITHOUT_SCHEMA | {api.key: (api.name, (api.lowest, api.highest)) for api in apis}
+        if users:  # Each connection serves these itself, with its own `Login`.
+            served |= login.REQUESTS
         self.versions = {key: versions for key, (_, versions) in served.items()}
         self.roles = {key: access.role_for(name) for key, (name, _) in served.items()}
 
