@@ -98,7 +98,7 @@ def _alteration(name: str, description: Json, fields: Fields, hosts: int) -> Ste
         )
     if settings.partitions < config["partitions"]:
         raise InvalidSettingError(
-            f"{name!r} has {config['partitions']} partitions, and none can go; "
+            f"{name!r} has {config['partitions']} partitions, and partitions cannot be removed; "
             f"the file asks for {settings.partitions}"
         )
     shown = _show(name, settings, hosts)
@@ -116,7 +116,7 @@ def _show(name: str, settings: Settings, hosts: int) -> Json:
     replicas = settings.replicas or min(_AUTO_REPLICAS, hosts)
     if replicas > hosts:
         raise InvalidSettingError(
-            f"{name!r} asks for {replicas} replicas, and the cluster has room for {hosts}"
+            f"{name!r} asks for {replicas} replicas, but the cluster can place at most {hosts}"
         )
     min_isr = settings.min_isr or min(2, replicas)
     if min_isr > replicas:

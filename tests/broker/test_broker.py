@@ -14,7 +14,7 @@ from tinylog_raft.storage.disk import LocalDisk
 from tinylog_raft.storage.log_end_page import PAGE_BYTES
 from tinylog_raft.storage.store import LogStore
 
-ADDRESS = "127.0.0.1:1"  # Never listened on or dialled.
+ADDRESS = "127.0.0.1:1"  # Nothing listens on this address or connects to it.
 
 
 @pytest.fixture

@@ -1,4 +1,4 @@
-"""The test plays a member that is down, against the two that are up."""
+"""Each test connects to the two running members as if it were the third, which is down."""
 
 import contextlib
 import json
@@ -57,7 +57,7 @@ def greet(link, hello):
     [
         ({"protocol": 2}, "peer protocol 1, not 2"),
         ({"cluster_id": "other"}, "another cluster"),
-        ({"recipient": "other"}, "not the one that was dialled"),
+        ({"recipient": "other"}, "not the node that was expected at this address"),
         ({"identity": "other"}, "does not know this node"),
         ({"sender": 2}, "does not know this node"),
     ],
@@ -116,7 +116,7 @@ def test_garbage_after_a_hello(target, hello):
     check()
 
 
-def test_an_abandoned_call_that_arrives_late_does_not_take_the_answers(target, hello):
+def test_an_abandoned_connection_that_arrives_late_does_not_take_the_answers(target, hello):
     with Connection(target.address) as live:
         assert greet(live, hello) is None
         with Connection(target.address) as abandoned:

@@ -86,9 +86,9 @@ def test_min_isr_is_sent_only_when_it_has_to_be(
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("partitions = 1", "none can go"),
+        ("partitions = 1", "partitions cannot be removed"),
         ("commit = 'majority'", "cannot be changed"),
-        ("replicas = 4", "room for 3"),
+        ("replicas = 4", "can place at most 3"),
         ("min_isr = 4", "min_isr=4 of 3"),
     ],
 )

@@ -39,7 +39,7 @@ def test_a_paused_node_is_passed_over_and_reported_until_it_resumes(tinylog, clu
     assert "is healthy" in tinylog("status", "--wait", "60", "-b", cluster.brokers).stdout
 
 
-def test_before_founding_it_says_for_whom_the_node_waits(tinylog, make_cluster):
+def test_before_bootstrap_it_says_for_whom_the_node_waits(tinylog, make_cluster):
     cluster = make_cluster(size=2, start=False)
     first, second = cluster.nodes
     first.start()

@@ -13,7 +13,7 @@ _IN_FLIGHT_MAX = 300
 
 
 class Writer:
-    """Writes to every partition of the topics, from a thread, until it is left."""
+    """Writes to every partition of the topics from a thread, until its `with` block ends."""
 
     def __init__(self, cluster, topics, partitions=1, **config):
         self.places = [(topic, index) for topic in topics for index in range(partitions)]
@@ -70,7 +70,7 @@ class Writer:
             self.acknowledged[place].append((message.offset(), int(message.value())))
 
     def wait_for_progress(self):
-        """Until each partition has acknowledged a record that was sent after this call."""
+        """Wait until each partition has acknowledged a record that was sent after this call."""
         goals = {place: self.sent[place] + 1 for place in self.places}
 
         def progressed():
@@ -81,7 +81,7 @@ class Writer:
         wait_for(progressed, "acknowledgements")
 
     def check(self, kcat):
-        """Each record is there once, in the order sent, at the offset that was acknowledged."""
+        """Check that each record is stored once, in order, at its acknowledged offset."""
         assert not self.failures
         for place in self.places:
             expected = [(number, number) for number in range(self.sent[place])]
@@ -110,7 +110,7 @@ def topic_per_mode(cluster, partitions=1, **config):
 
 
 def append(cluster, topic, *values, partition=0):
-    """A batch for each value, each acknowledged before the next. Returns (offset, value) pairs."""
+    """Write each value as a batch and wait for its ack. Return (offset, value) pairs."""
     producer = Producer({"bootstrap.servers": cluster.brokers, "enable.idempotence": True})
     written = []
 
@@ -125,7 +125,7 @@ def append(cluster, topic, *values, partition=0):
 
 
 def settled_leader(cluster, topic):
-    """The preferred leader, once it leads; any other would soon hand the partition back."""
+    """Wait until the preferred leader leads, and return it. Any other would soon transfer to it."""
     preferred = cluster.node(cluster.partition(topic)["replicas"][0])
     wait_for(lambda: cluster.leader(topic) is preferred, "the preferred leader")
     return preferred

@@ -10,7 +10,7 @@ YEAR_3000_MS = 32_503_680_000_000
 def stored_bytes(node, topic):
     try:
         return sum(segment.stat().st_size for segment in node.segments(topic))
-    except FileNotFoundError:  # Cleaned under our feet.
+    except FileNotFoundError:  # The cleaner deleted the file meanwhile.
         return stored_bytes(node, topic)
 
 

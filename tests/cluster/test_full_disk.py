@@ -67,7 +67,7 @@ def free(*nodes):
 
 
 def fill_last_page(cluster, topic):
-    """So that not even the marker of a new epoch fits in what the segment already has."""
+    """Fill the segment's allocated space, so that not even an epoch marker fits in it."""
     size = cluster.leader(topic).segments(topic)[-1].stat().st_size
     values = (b"p" * length for length in range(100, 2 * PAGE_BYTES))
     value = next(v for v in values if (size + len(batch(v))) % PAGE_BYTES == 0)

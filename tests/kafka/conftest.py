@@ -13,7 +13,7 @@ def _single(tmp_path_factory):
 
 @pytest.fixture
 def single(_single):
-    """A cluster of one, which other tests use too. No test may stop it or make it stumble."""
+    """A cluster of one, which other tests use too. No test may stop it or disturb it."""
     _single.start()
     _single.wait_healthy()
     [node] = _single.nodes
@@ -32,6 +32,6 @@ def kafka(single):
 @pytest.fixture
 def topic(single, topic_name):
     single.create_topic(topic_name)
-    with Connection(single.brokers) as kafka:  # Its leader's marker has to be synced first.
+    with Connection(single.brokers) as kafka:  # Its leader's epoch marker has to be synced first.
         wait_for(lambda: kafka.find(topic_name, -1).error_code == 0, "the end of the log")
     return topic_name

@@ -66,10 +66,10 @@ def test_a_refused_change_changes_nothing(broker, topic):
 
 
 def test_a_request_for_more_than_a_cluster_can_hold_closes_the_connection(single):
-    wishes = [{"partition_index": 0, "offset": 0}] * (ENTRIES_MAX + 1)
+    partitions = [{"partition_index": 0, "offset": 0}] * (ENTRIES_MAX + 1)
     resources = [{"resource_type": TOPIC, "resource_name": "log"}] * (ENTRIES_MAX + 1)
     for request in (
-        build(admin.DeleteRecordsRequest, 1, topics=[{"name": "log", "partitions": wishes}]),
+        build(admin.DeleteRecordsRequest, 1, topics=[{"name": "log", "partitions": partitions}]),
         build(admin.DescribeConfigsRequest, 3, resources=resources),
     ):
         with Broker(single.brokers) as connection:

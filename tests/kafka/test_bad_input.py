@@ -128,7 +128,8 @@ def test_garbage_changes_nothing(single, kafka, topic):
     before = single.admin.topics()
     spoiled = batch(b"a")[:17] + b"junk" + batch(b"a")[21:]
     requests = [wire.encode(r) for r in [*reading_requests(topic), wire.produce(topic, spoiled)]]
-    requests.remove(wire.encode(wire.metadata(topic)))  # Changed, it could be a fair creation.
+    # Once mutated, it could be a valid request to create a topic.
+    requests.remove(wire.encode(wire.metadata(topic)))
     mangled = st.builds(changed, st.sampled_from(requests), CHANGES, st.just(2))
 
     @settings(quick, max_examples=800)

@@ -9,7 +9,7 @@ GOOD = batch(b"one", b"two")
 
 
 def patched(at, new):
-    """With a checksum that matches, so that only the change is wrong."""
+    """Change a batch and recompute its checksum, so that only the change is wrong."""
     data = GOOD[:at] + new + GOOD[at + len(new) :]
     return data[:17] + crc32c(data[21:]).to_bytes(4) + data[21:]
 

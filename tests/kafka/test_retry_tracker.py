@@ -1,4 +1,4 @@
-"""Refusals are told as batches arrive, and commits later, so they reach `Refusals` out of order."""
+"""Rejections are reported on arrival and commits later, so the tracker sees them out of order."""
 
 import tracemalloc
 
@@ -15,44 +15,44 @@ UNKNOWN, DRAINING = UnknownOutcomeError("unknown"), NotLeaderError("draining")
 
 @pytest.mark.parametrize("outcome", [0, UNKNOWN])
 def test_the_outcome_of_an_earlier_batch_does_not_expose_a_gap(outcome):
-    refusals = RetryTracker()
-    refusals.to_tell(*B, DRAINING)
-    assert refusals.outcome_to_tell(*A, outcome) == outcome
-    assert isinstance(refusals.to_tell(*C, OutOfSequenceError("gap")), NotLeaderError)
+    tracker = RetryTracker()
+    tracker.to_tell(*B, DRAINING)
+    assert tracker.outcome_to_tell(*A, outcome) == outcome
+    assert isinstance(tracker.to_tell(*C, OutOfSequenceError("gap")), NotLeaderError)
 
 
 def test_a_later_refusal_does_not_let_a_batch_overtake_a_retry():
-    refusals = RetryTracker()
-    refusals.outcome_to_tell(*A, UNKNOWN)
-    refusals.to_tell(*C, DRAINING)
-    assert isinstance(refusals.outcome_to_tell(*B, 1), UnknownOutcomeError)
-    assert [refusals.outcome_to_tell(*sent, n) for n, sent in enumerate([A, B, C])] == [0, 1, 2]
+    tracker = RetryTracker()
+    tracker.outcome_to_tell(*A, UNKNOWN)
+    tracker.to_tell(*C, DRAINING)
+    assert isinstance(tracker.outcome_to_tell(*B, 1), UnknownOutcomeError)
+    assert [tracker.outcome_to_tell(*sent, n) for n, sent in enumerate([A, B, C])] == [0, 1, 2]
 
 
-def test_a_batch_whose_forerunner_was_retried_elsewhere_is_put_off_only_once():
-    refusals = RetryTracker()
-    refusals.to_tell(*A, DRAINING)
-    assert isinstance(refusals.outcome_to_tell(*B, 1), UnknownOutcomeError)
-    assert refusals.outcome_to_tell(*B, 1) == 1
+def test_a_batch_whose_predecessor_was_retried_elsewhere_is_rejected_only_once():
+    tracker = RetryTracker()
+    tracker.to_tell(*A, DRAINING)
+    assert isinstance(tracker.outcome_to_tell(*B, 1), UnknownOutcomeError)
+    assert tracker.outcome_to_tell(*B, 1) == 1
 
 
 def test_an_unknown_outcome_does_not_expose_a_gap():
     """The leader was deposed, cut A from its log, and leads again."""
-    refusals = RetryTracker()
-    refusals.outcome_to_tell(*A, UNKNOWN)
+    tracker = RetryTracker()
+    tracker.outcome_to_tell(*A, UNKNOWN)
     gap = OutOfSequenceError("gap")
-    assert all(isinstance(refusals.to_tell(*sent, gap), UnknownOutcomeError) for sent in (B, C))
-    assert refusals.to_tell(*B, gap) is gap
+    assert all(isinstance(tracker.to_tell(*sent, gap), UnknownOutcomeError) for sent in (B, C))
+    assert tracker.to_tell(*B, gap) is gap
 
 
 def test_the_newest_refusals_are_kept_and_their_memory_is_counted():
-    refusals = RetryTracker()
+    tracker = RetryTracker()
     tracemalloc.start()
     for index in range(ENTRIES_MAX + 1):
-        refusals.to_tell("t" * 1000, index, A[2], DRAINING)
+        tracker.to_tell("t" * 1000, index, A[2], DRAINING)
     used, _ = tracemalloc.get_traced_memory()
     tracemalloc.stop()
-    assert used <= refusals.held_bytes < 2 * used
+    assert used <= tracker.held_bytes < 2 * used
     gap = OutOfSequenceError("gap")
-    assert refusals.to_tell("t" * 1000, 0, B[2], gap) is gap
-    assert isinstance(refusals.to_tell("t" * 1000, ENTRIES_MAX - 1, B[2], gap), NotLeaderError)
+    assert tracker.to_tell("t" * 1000, 0, B[2], gap) is gap
+    assert isinstance(tracker.to_tell("t" * 1000, ENTRIES_MAX - 1, B[2], gap), NotLeaderError)

@@ -54,19 +54,19 @@ def produce(topic, data, *, partition=0, acks=-1, version=8, timeout_ms=FOREVER_
 
 
 def fetch(topic, offset=0, *, partitions=(0,), version=11, epoch=-1, each=1 << 20, **options):
-    wish = {"fetch_offset": offset, "partition_max_bytes": each, "current_leader_epoch": epoch}
-    topics = [{"topic": topic, "partitions": [wish | {"partition": p} for p in partitions]}]
+    wanted = {"fetch_offset": offset, "partition_max_bytes": each, "current_leader_epoch": epoch}
+    topics = [{"topic": topic, "partitions": [wanted | {"partition": p} for p in partitions]}]
     return build(FetchRequest, version, topics=topics, **{"min_bytes": 1} | options)
 
 
 def list_offsets(topic, timestamp, *, version=5, partition=0, epoch=-1):
-    wish = {"partition_index": partition, "timestamp": timestamp, "current_leader_epoch": epoch}
-    return build(ListOffsetsRequest, version, topics=[{"name": topic, "partitions": [wish]}])
+    wanted = {"partition_index": partition, "timestamp": timestamp, "current_leader_epoch": epoch}
+    return build(ListOffsetsRequest, version, topics=[{"name": topic, "partitions": [wanted]}])
 
 
 def epoch_end(topic, epoch, *, version=3, current=-1):
-    wish = {"partition": 0, "leader_epoch": epoch, "current_leader_epoch": current}
-    topics = [{"topic": topic, "partitions": [wish]}]
+    wanted = {"partition": 0, "leader_epoch": epoch, "current_leader_epoch": current}
+    topics = [{"topic": topic, "partitions": [wanted]}]
     return build(OffsetForLeaderEpochRequest, version, topics=topics)
 
 
@@ -93,7 +93,7 @@ def api_versions(version=0):
 
 
 def encode(request, correlation_id=1):
-    """Without the length in front."""
+    """Encode a request, without its length prefix."""
     request.with_header(correlation_id=correlation_id, client_id="test")
     return bytes(request.encode(header=True))
 
@@ -125,7 +125,7 @@ class Connection:
         self.socket.sendall(b"".join(framed(encode(r, next(self._numbers))) for r in requests))
 
     def read_frame(self):
-        """None once the node has closed the connection."""
+        """Return the next frame, or None once the node has closed the connection."""
         try:
             prefix = self._file.read(4)
         except ConnectionResetError:
@@ -158,7 +158,8 @@ class Connection:
     def end(self, topic):
         def known():
             found = self.find(topic, -1)
-            return found.error_code not in (5, 78) and found  # Until its marker commits.
+            # Wait until the leader's epoch marker commits.
+            return found.error_code not in (5, 78) and found
 
         found = wait_for(known, f"the end of {topic}")
         assert found.error_code == 0

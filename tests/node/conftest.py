@@ -7,6 +7,6 @@ from tinylog_raft.supervisor.ports import HOST, reserve_ports
 
 @pytest.fixture
 def free_address():
-    """Each call gives another."""
+    """Return a function that gives a different free address each time."""
     with ExitStack() as reserved:
         yield lambda: f"{HOST}:{reserved.enter_context(reserve_ports(1))[0]}"

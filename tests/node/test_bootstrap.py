@@ -58,14 +58,16 @@ def test_after_a_typo_in_peers_each_node_says_for_whom_it_waits(make_cluster, fr
     cluster.wait_healthy()
 
 
-def test_an_empty_node_that_a_cluster_claims_founds_nothing(make_cluster):
+def test_an_empty_node_that_a_cluster_claims_bootstraps_nothing(make_cluster):
     node, other = make_cluster(2, start=False).nodes
     node.start()
     says(node, other.address)
-    with Connection(node.address) as caller:
-        hello = Hello(PROTOCOL, "control", 2, other.address, "theirs", "caller", "the wiped one")
-        caller.socket.sendall(PREAMBLE + framed(hello))
-        caller.read_frame()
+    with Connection(node.address) as connection:
+        hello = Hello(
+            PROTOCOL, "control", 2, other.address, "theirs", "connection", "the wiped one"
+        )
+        connection.socket.sendall(PREAMBLE + framed(hello))
+        connection.read_frame()
         other.peers = [other.address, node.address]
         other.start()
         assert wait_for(lambda: node.unexpected_exit, "it to give up") == 1
@@ -75,26 +77,26 @@ def test_an_empty_node_that_a_cluster_claims_founds_nothing(make_cluster):
 
 def test_a_joiner_waits_and_says_why(make_cluster, free_address):
     cluster = make_cluster(size=1, start=False)
-    [founder], joiner = cluster.nodes[:], cluster.add()
+    [first], joiner = cluster.nodes[:], cluster.add()
     joiner.address = free_address()
     joiner.start()
-    says(joiner, f"waiting for {founder.address} to start")
-    founder.start()
+    says(joiner, f"waiting for {first.address} to start")
+    first.start()
     says(joiner, f"it cannot reach this node at {joiner.address}; see --advertise")
-    assert len(founder.admin.status()["nodes"]) == 1
+    assert len(first.admin.status()["nodes"]) == 1
     joiner.address = joiner.listen
     joiner.restart()
     assert [node["id"] for node in cluster.wait_settled()["nodes"]] == [1, 2]
-    wait_for(lambda: "this cluster has grown; add --peers" in founder.log(), "the advice")
+    wait_for(lambda: "this cluster has grown; add --peers" in first.log(), "the advice")
 
 
-def test_empty_nodes_that_name_only_each_other_found_nothing(make_cluster):
+def test_empty_nodes_that_name_only_each_other_bootstrap_nothing(make_cluster):
     first, second = make_cluster(2, start=False).nodes
     first.peers, second.peers = [second.address], [first.address]
     for node in first, second:
         node.start()
     for node in first, second:
-        says(node, "to have a cluster to join; to found one together, give every node the same")
+        says(node, "to have a cluster to join; to bootstrap one together, give every node the same")
 
 
 @pytest.mark.parametrize("moving", [1, 3])

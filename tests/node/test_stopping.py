@@ -28,7 +28,7 @@ def stop_quietly(process, number):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_before_founding_ends_quietly(tinylog, tmp_path, free_address, number):
+def test_a_signal_before_bootstrap_ends_quietly(tinylog, tmp_path, free_address, number):
     address = free_address()
     peers = f"{address},{free_address()}"
     process = tinylog.start("serve", "--data-dir", tmp_path, "--listen", address, "--peers", peers)

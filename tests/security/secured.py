@@ -29,7 +29,7 @@ def set_user(path, name, role, password):
 
 
 def make_files(directory, host="127.0.0.1"):
-    """Each path by the name of its setting."""
+    """Write the security files, and return each path by the name of its setting."""
     directory.mkdir(parents=True, exist_ok=True)
     names = ("tls_ca", "tls_cert", "tls_key", "users_file", "cluster_secret_file")
     files = SimpleNamespace(**{name: directory / name for name in names})
@@ -55,7 +55,7 @@ class SecuredCluster(Cluster):
         super().__init__(directory, size, given | {"log_level": "debug"}, credentials=credentials)
 
     def arguments(self, role):
-        """For `Client`."""
+        """Return the keyword arguments with which a `Client` reaches this cluster."""
         return {"tls_ca": self.ca, "user": role, "password": PASSWORDS[role]}
 
     def environment(self, role):
@@ -80,7 +80,7 @@ class SecuredCluster(Cluster):
         return connection
 
     def call(self, method, path, user="", password=None, *, body=None, tls=True, node=0, **headers):
-        """The response, with its body as `content`."""
+        """Make an HTTP request, and return the response with its body as `content`."""
         where, context = split_address(self.addresses[node]), self.admin.credentials.tls
         connection = (
             http.client.HTTPSConnection(*where, context=context, timeout=60)

@@ -18,7 +18,7 @@ from tests.security.secured import PASSWORDS, make_files
 from tinylog_raft import AsyncClient, Client, UnavailableError, errors
 from tinylog_raft.testing.waiting import wait_for
 
-LARGE = random.Random(1).randbytes(900_000)  # Many TLS records.
+LARGE = random.Random(1).randbytes(900_000)  # This spans many TLS records.
 
 
 def deliver(settings, topic, *values):
@@ -105,7 +105,7 @@ def test_the_python_client_says_what_is_wrong(secured, tmp_path):
         assert not any(word in str(refusal.value) for word in ("hunter2", PASSWORDS["read"]))
 
 
-def test_every_node_passes_requests_on_for_its_caller(secured, topic_name):
+def test_every_node_forwards_requests_as_their_user(secured, topic_name):
     secured.create_topic(topic_name)
     topic, group = f"/v1/topics/{topic_name}", f"/v1/groups/{topic_name}"
     for node in range(3):

@@ -43,7 +43,7 @@ REQUESTS = {
 
 
 def filled(kind):
-    """One of everything, so that the response has somewhere to put an error."""
+    """Fill in one item of every array, so that the response has somewhere to put an error."""
     fields = {}
     for name, field in kind.fields.items():
         if field.is_struct_array():
@@ -170,7 +170,7 @@ def example(kind):
 
 
 def hello(cluster, lane):
-    """All that a real member would say, but for the secret."""
+    """Return the hello that a real member would send after proving the secret."""
     target, member = cluster.nodes[:2]
     own, theirs = (json.loads((n.data_dir / "identity.json").read_text()) for n in (member, target))
     return Hello(
@@ -185,7 +185,7 @@ def hello(cluster, lane):
 
 
 def replies(connection, *messages):
-    """Everything that the node says, up to its closing the connection."""
+    """Return everything that the node sends before it closes the connection."""
     with connection:
         connection.socket.sendall(PREAMBLE + b"".join(map(framed, messages)))
         return [msgspec.msgpack.decode(frame) for frame in iter(connection.read_frame, None)]

@@ -103,7 +103,8 @@ def test_only_a_user_may_send_much(secured):
 
 
 def test_a_password_in_a_malformed_request_is_not_logged(make_secured):
-    with make_secured(size=1) as cluster:  # Its own, since such lines are logged only seldom.
+    # This test needs its own cluster, because these log lines are rate-limited.
+    with make_secured(size=1) as cluster:
         text = b"\xff" + ADMIN
         for data in (
             wire.framed(struct.pack(">hhihh", 17, 1, 1, -1, len(text)) + text),

@@ -55,7 +55,7 @@ def test_a_node_that_is_set_up_otherwise_stays_out_and_says_why(make_secured, tm
         odd.settings = right | {name: str(value) for name, value in change.items()}
         odd.start()
         wait_for(lambda reason=reason: reason in odd.log(), reason)
-        assert "founded" not in cluster.logs()
+        assert "bootstrapped" not in cluster.logs()
         odd.kill()
     odd.settings = right
     odd.start()
@@ -79,7 +79,7 @@ def call(serve):
     uvloop.run(run())
 
 
-def test_the_called_node_must_prove_the_secret_too_and_is_never_sent_it():
+def test_the_accepting_node_must_prove_the_secret_too_and_is_never_sent_it():
     heard = []
 
     async def echo_the_proof(reader, writer):

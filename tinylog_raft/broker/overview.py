@@ -1,4 +1,4 @@
-"""Every replica of the cluster at one moment, as the dashboard draws it."""
+"""Collects a snapshot of every replica in the cluster, for the dashboard."""
 
 from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
@@ -31,7 +31,8 @@ def _row(
     reports: dict[NodeId, ReplicaReport],
     matches: dict[NodeId, int],
 ) -> dict[str, object]:
-    # The leader's figures come first: they are of one instant, and cover a silent follower too.
+    # Prefer the leader's figures. They were taken at one instant, and include followers that did
+    # not answer.
     ends = {node: report.end.offset for node, report in reports.items()} | matches
     report = reports.get(partition.leader or 0)
     if report and report.high_watermark.epoch != partition.epoch:

@@ -1,4 +1,4 @@
-"""How the cluster looks from one node, and what to do about it."""
+"""Builds the cluster's status as one node sees it, with advice for each problem."""
 
 from collections.abc import Callable
 
@@ -67,7 +67,7 @@ def status(core: Core, is_external: bool = False) -> dict[str, object]:
         if p.forced and p.is_led_by_force
     ]
     if len(warnings) > _NAMED_MAX:
-        warnings[_NAMED_MAX:] = [f"and likewise {len(warnings) - _NAMED_MAX} more partitions"]
+        warnings[_NAMED_MAX:] = [f"and the same for {len(warnings) - _NAMED_MAX} more partitions"]
     return _status(core.state.cluster_id, raft.leader, nodes, problems, warnings, is_settled(core))
 
 
@@ -82,7 +82,7 @@ def _obstacle(core: Core, member: NodeInfo) -> str:
 
 
 def is_settled(core: Core) -> bool:
-    """Nothing is moving or about to: not members, voters, replicas or leaders."""
+    """Return whether no change of members, voters, replicas or leaders is under way or due."""
     state, voters = core.state, core.metadata_log.raft.voters
     if core.replicas is None or state.wants_balancing or len(state.staying) < len(state.members):
         return False
@@ -95,7 +95,10 @@ def is_settled(core: Core) -> bool:
 
 
 def shown_state(core: Core, member: NodeInfo) -> str:
-    """The metadata cannot change without a quorum, so what this node hears comes first."""
+    """Return a member's state for display.
+
+    This node's own view of liveness overrides the metadata, which cannot change without a quorum.
+    """
     context = core.context
     if member.id == context.me and core.replicas is None:
         return "starting"

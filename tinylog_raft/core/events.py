@@ -1,4 +1,4 @@
-"""The elections and other changes that this start of a node has seen, for people to look at."""
+"""Records the elections and other changes that a node has seen since it started, for display."""
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
@@ -24,7 +24,7 @@ class Event(NamedTuple):
 class Events:
     def __init__(self, context: Context) -> None:
         self.recent: deque[Event] = deque(maxlen=_KEPT)
-        # Only where this node leads, so that the counts of all nodes add up.
+        # This counts only partitions that this node leads, so that all nodes' counts add up.
         self.own: Counter[Kind] = Counter()
         self._context = context
         self._seen: dict[int, Partition] = {}
@@ -34,9 +34,9 @@ class Events:
         self.recent.append(Event(self._context.wall_ms, kind, node, names[:_NAMED_MAX], more))
 
     def on_changed(self, partition_ids: list[int], *, is_replay: bool) -> None:
-        """Alike changes make one event, since a failover may move thousands of partitions."""
+        """Record one event per kind and node, since a failover may move thousands of partitions."""
         partitions = self._context.machine.state.partitions
-        alike: defaultdict[tuple[Kind, NodeId | None], list[str]] = defaultdict(list)
+        grouped: defaultdict[tuple[Kind, NodeId | None], list[str]] = defaultdict(list)
         for key in partition_ids:
             before, after = self._seen.pop(key, None), partitions.get(key)
             if after is None:
@@ -44,9 +44,9 @@ class Events:
             self._seen[key] = after
             if before and before.epoch and not is_replay:
                 for kind, node in _differences(before, after):
-                    alike[kind, node].append(after.name)
+                    grouped[kind, node].append(after.name)
                     self.own[kind] += after.leader == self._context.me
-        for (kind, node), names in alike.items():
+        for (kind, node), names in grouped.items():
             self.add(kind, node, names)
 
 

@@ -1,4 +1,4 @@
-"""What a node's rules need from the world. asyncio is one host; the simulator is the other."""
+"""The I/O that the core needs. The asyncio broker and the simulator each implement it."""
 
 from collections.abc import Callable
 from typing import Protocol
@@ -12,7 +12,7 @@ from tinylog_raft.replication.messages import Message
 
 class Host(ReplicationHost, Protocol):
     def send(self, to: NodeId, message: Message | RaftMessage) -> None:
-        """Never blocks and never fails; the message may be dropped."""
+        """Send a message to a peer. This never blocks or fails, but the message may be dropped."""
 
     def save_raft(self, writes: Writes, done: Callable[[], None]) -> None:
         """Commit and sync, then call `done` as a new input. A failure stops the node."""

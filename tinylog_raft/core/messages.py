@@ -18,7 +18,7 @@ from tinylog_raft.replication.messages import (
 
 
 class Heartbeat(Message, tag="Heartbeat"):
-    incarnation: int  # 0 until it has registered.
+    incarnation: int  # This is 0 until the sender has registered.
     troubles: list[str]
     protocol: int = 1
 
@@ -37,7 +37,7 @@ class Inspection(Message, tag="Inspection"):
     number: int
     applied_index: int
     replicas: list[ReplicaReport]
-    # For each partition that the sender leads, the log end of each follower that counts.
+    # The followers' known log ends, for each partition that the sender leads.
     matches: dict[int, dict[int, int]] = msgspec.field(default_factory=dict)
 
 

@@ -1,4 +1,4 @@
-"""What a node tells the others about its own replicas."""
+"""Builds the reports that a node sends to the others about its own replicas."""
 
 from itertools import islice
 
@@ -29,7 +29,7 @@ def replicas(context: Context, own: Replicas | None, wanted: list[int]) -> list[
 
 
 def matches(own: Replicas | None, wanted: list[int]) -> dict[int, dict[NodeId, int]]:
-    """For each partition that this node leads, the log end of each follower that counts."""
+    """Return the followers' known log ends, for each wanted partition that this node leads."""
     return {
         key: {
             node: position.offset
@@ -42,7 +42,7 @@ def matches(own: Replicas | None, wanted: list[int]) -> dict[int, dict[NodeId, i
 
 
 def troubles(state: ClusterState, own: Replicas) -> list[str]:
-    """Lines for `status`."""
+    """Return this node's disk and replica problems, as lines for `tinylog status`."""
     lines = []
     if own.without_disk_space or (
         any(leader.disk_is_full for leader in own.leaders.values())
@@ -52,12 +52,12 @@ def troubles(state: ClusterState, own: Replicas) -> list[str]:
     for key, reason in islice(own.store.failed.items(), _TROUBLES_MAX):
         if key in state.partitions:
             name = state.partitions[key].name
-            lines.append(f"{name} stopped ({reason}); see to the disk, then restart the node")
+            lines.append(f"{name} stopped ({reason}); check the disk, then restart the node")
     for key, log in own.store.logs.items():
         if log.damaged and key in state.partitions and len(lines) < _TROUBLES_MAX:
             partition = state.partitions[key]
             lines.append(
-                f"{partition.name}: {log.holes[0].describe()}; if no replica can mend "
+                f"{partition.name}: {log.holes[0].describe()}; if no replica can repair "
                 f"them, see `tinylog topic recover {partition.topic}`"
             )
     return lines

@@ -1,1 +1,1 @@
-"""The HTTP API, translated onto the service."""
+"""The HTTP front end, which translates HTTP requests into calls on the broker."""

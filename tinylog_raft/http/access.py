@@ -1,4 +1,4 @@
-"""Who may use each route: TLS, HTTP Basic and roles, and no writes from other sites' pages."""
+"""Checks each request's TLS, login and role, and rejects changes from other sites' pages."""
 
 import ipaddress
 import logging
@@ -17,7 +17,8 @@ logger = logging.getLogger(__name__)
 
 CHALLENGE = {"WWW-Authenticate": 'Basic realm="tinylog", charset="UTF-8"'}
 
-# The header of the request in hand. A node that it is passed on to checks it afresh.
+# The current request's Authorization header. It is sent with a forwarded request, and the receiving
+# node checks it again.
 authorization: ContextVar[str | None] = ContextVar("authorization", default=None)
 
 _ROLES = {
@@ -50,13 +51,13 @@ def role_for(method: str, route: str) -> UserRole:
 
 
 async def check(request: web.Request, security: Security, own_host: str) -> None:
-    """Raises AccessDeniedError."""
+    """Raise AccessDeniedError unless the request is allowed."""
     if request.method not in ("GET", "HEAD") and _is_from_foreign_page(request, own_host):
-        # Or any page that the operator visits could change a cluster that they can reach.
+        # Otherwise any page that an operator visits could change a cluster that they can reach.
         raise errors.CrossOriginError("a page from another origin may not change anything")
     if not (security.server_tls or security.users):
         return
-    resource = request.match_info.route.resource  # Without one, the answer is 404 or 405.
+    resource = request.match_info.route.resource  # If no route matches, the response is 404 or 405.
     needed = role_for(request.method, resource.canonical) if resource else UserRole.READ
     if needed is UserRole.ANYONE:
         return
@@ -96,7 +97,7 @@ def _is_from_foreign_page(request: web.Request, own_host: str) -> bool:
         return True
     if request.secure:  # The browser has checked the name against the certificate.
         return False
-    # Any site can point its own name at this node, and is then of the same origin.
+    # With DNS rebinding, any site can point its name at this node and so have the same origin.
     name, colon, port = request.host.rpartition(":")
     host = (name if colon and port.isdigit() else request.host).strip("[]").lower()
     try:

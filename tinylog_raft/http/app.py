@@ -1,4 +1,4 @@
-"""Putting the routes together. An error is {"error": code, "message": line}."""
+"""Builds the aiohttp application. Every error is sent as {"error": code, "message": line}."""
 
 import asyncio
 
@@ -17,7 +17,7 @@ from tinylog_raft.net.memory_pool import SMALL_BYTES
 from tinylog_raft.security.credentials import TLS_REQUIRED
 from tinylog_raft.security.policy import UNSECURED, Security
 
-URL_BYTES_MAX = 16 << 10  # The longest group name, escaped, has 12,000.
+URL_BYTES_MAX = 16 << 10  # The longest group name takes 12,000 bytes when escaped.
 
 _PROBES = ("/healthz", "/readyz", "/metrics", "/v1/status")
 
@@ -44,7 +44,9 @@ def create_app(
     security: Security = UNSECURED,
     is_external: bool = False,
 ) -> web.Application:
-    app = web.Application(middlewares=[_in_turn, _errors_as_json, _guarding(security, own_host)])
+    app = web.Application(
+        middlewares=[_within_limits, _errors_as_json, _guarding(security, own_host)]
+    )
     forwarder = Forwarder(node, security.client_tls, is_external)
     app.cleanup_ctx.append(forwarder.lifetime)
     app.add_routes(Appending(node, forwarder, auto_create_topics).routes())
@@ -64,7 +66,7 @@ async def _describe_api(request: web.Request) -> web.Response:
 def _guarding(security: Security, own_host: str) -> Middleware:
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if HttpConnection.of(request).is_guest and request.path not in _PROBES:
+        if HttpConnection.of(request).is_overflow and request.path not in _PROBES:
             raise errors.UnavailableError(
                 "this node has too many connections; close some, or raise its limit on open files"
             )
@@ -78,22 +80,24 @@ def _guarding(security: Security, own_host: str) -> Middleware:
 
 
 @web.middleware
-async def _in_turn(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def _within_limits(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Run a request within the loop budget, and release its memory as soon as it is done."""
     connection = HttpConnection.of(request)
     connection.begin(changes_nothing=request.method in ("GET", "HEAD"))
     try:
         await connection.pool.budget.yield_if_spent()
         reply = await handler(request)
     finally:
-        request.pop("body", None)  # aiohttp keeps the request until the connection's next.
+        request.pop("body", None)  # aiohttp keeps a request until the connection's next one.
         connection.end()
-    if connection.is_guest:
+    if connection.is_overflow:
         reply.force_close()
     connection.answer_bytes = reply.content_length or 0
     if isinstance(reply, web.Response) and connection.answer_bytes > SMALL_BYTES:
         sending = asyncio.current_task()
         assert sending
-        sending.add_done_callback(lambda _: setattr(reply, "body", None))  # It keeps this too.
+        # aiohttp keeps the response too, so drop its body once it is sent.
+        sending.add_done_callback(lambda _: setattr(reply, "body", None))
     return reply
 
 

@@ -26,7 +26,7 @@ from tinylog_raft.net.memory_pool import SMALL_BYTES
 from tinylog_raft.records.runs import MEDIA_TYPE
 
 _PARTITIONS_AT_ONCE = 64
-_PLACE_BYTES = 200  # In memory, and in the answer.
+_PLACE_BYTES = 200  # Roughly what one record's place takes, in memory and in the response.
 
 
 class _Place(msgspec.Struct, gc=False):
@@ -45,7 +45,7 @@ class Appending:
         self._node = node
         self._forwarder = forwarder
         self._auto_create = auto_create
-        # Parsed, a body can take fifty times its size, and parsing two at once is no faster.
+        # A parsed body can take fifty times its size, and parsing two at once is no faster.
         self._one_large_body = asyncio.Lock()
 
     def routes(self) -> list[web.RouteDef]:
@@ -81,7 +81,8 @@ class Appending:
 
         topic = self._find(request)
         if topic is None:
-            await plan(Settings().partitions, Settings())  # Bad input creates no topic either.
+            # Validate the body first, so that bad input creates no topic.
+            await plan(Settings().partitions, Settings())
             topic = await self._create(request)
         batches, places = await plan(len(topic.partition_ids), topic.settings)
         leader = None
@@ -129,7 +130,7 @@ class Appending:
     async def _write(
         self, request: web.Request, topic: str, index: int, batch: bytearray, expected: int | None
     ) -> web.Response:
-        """Answers with the place of the batch's first record."""
+        """Write one batch, and return a response with its first record's partition and offset."""
 
         async def here() -> web.Response:
             broker = self._node.broker()
@@ -147,7 +148,7 @@ class Appending:
         return await forwarder.route(request, lambda: forwarder.leader(topic, index), here, there)
 
     def _find(self, request: web.Request) -> Topic | None:
-        """None if it is yet to be created."""
+        """Return the request's topic, or None if it should be created automatically."""
         name = request.match_info["topic"]
         check_not_internal(name)
         try:
@@ -165,13 +166,15 @@ class Appending:
         try:
             with contextlib.suppress(errors.TopicExistsError):
                 await admin.create_topic(name, {})
-        except errors.UnknownOutcomeError as error:  # The topic may come, but no record will.
+        # The topic may still be created, but no record was written.
+        except errors.UnknownOutcomeError as error:
             raise errors.UnavailableError(f"{name!r} is not created yet: {error}") from None
         return self._node.broker().cluster.topic(name)
 
 
 def _batch_limit(settings: Settings) -> int:
-    return min(settings.max_batch_bytes, BODY_BYTES_MAX)  # It may have to be forwarded.
+    # A forwarded batch must fit in a request body.
+    return min(settings.max_batch_bytes, BODY_BYTES_MAX)
 
 
 def _base_offset(reply: web.Response) -> int:

@@ -1,4 +1,4 @@
-"""One HTTP client's connection: aiohttp's protocol, within the room that all clients share."""
+"""One HTTP client's connection, and its use of the memory pool."""
 
 import asyncio
 from collections.abc import Callable
@@ -13,11 +13,18 @@ _KEY = "connection"
 
 
 class HttpConnection(asyncio.Protocol):
+    """Wraps aiohttp's protocol, and counts the connection's memory against the pool.
+
+    It counts the current request and any unsent response, and reports progress, so that the pool
+    can close a stalled connection. If the client disconnects, a read is cancelled.
+    """
+
     def __init__(
-        self, make: Callable[[], asyncio.Protocol], pool: MemoryPool, is_guest: bool
+        self, make: Callable[[], asyncio.Protocol], pool: MemoryPool, is_overflow: bool
     ) -> None:
         self.pool = pool
-        self.is_guest = is_guest  # It came when there was no place for another client.
+        # An overflow connection arrived when clients had used up their file descriptors.
+        self.is_overflow = is_overflow
         self.is_reading_body = False
         self.answer_bytes = 0
         self.transport: asyncio.Transport
@@ -28,7 +35,10 @@ class HttpConnection(asyncio.Protocol):
 
     @staticmethod
     def of(request: web.Request) -> "HttpConnection":
-        """Raises ConnectionError, which aiohttp expects, if the client left before it was asked."""
+        """Return a request's connection.
+
+        Raises ConnectionError, which aiohttp expects, if the client left before the first call.
+        """
         if _KEY not in request:
             if request.transport is None:
                 raise ConnectionResetError
@@ -45,7 +55,7 @@ class HttpConnection(asyncio.Protocol):
         self.hold(0)
 
     def hold(self, size: int) -> None:
-        """What the request in hand keeps in memory, until it is answered."""
+        """Set how many bytes the current request holds until it is answered."""
         self.pool.add(size - self._for_request)
         self._for_request = size
 
@@ -53,7 +63,7 @@ class HttpConnection(asyncio.Protocol):
         if not self.pool.is_short:
             self.hold(size)
             return
-        if self.pool.is_crowded:
+        if self.pool.has_too_many_waiting:
             raise UnavailableError("too many large requests are waiting for memory; try again")
         admitted = asyncio.Event()
 
@@ -77,7 +87,7 @@ class HttpConnection(asyncio.Protocol):
             self.is_reading_body = was_reading
             self.pool.stop_waiting(callback)
 
-    # What the room asks.
+    # The `PoolUser` interface.
 
     @property
     def held_bytes(self) -> int:
@@ -95,7 +105,7 @@ class HttpConnection(asyncio.Protocol):
     def trim(self) -> None:
         pass
 
-    # What the transport says.
+    # The transport's callbacks.
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
@@ -107,7 +117,7 @@ class HttpConnection(asyncio.Protocol):
         self._inner.data_received(data)
 
     def pause_writing(self) -> None:
-        # aiohttp keeps the answer, and a copy with its head in front, until all of it is sent.
+        # aiohttp keeps the response, and a copy with its headers, until all of it is sent.
         self._count_unsent(max(self.transport.get_write_buffer_size(), 2 * self.answer_bytes))
         self._inner.pause_writing()
 
@@ -119,7 +129,7 @@ class HttpConnection(asyncio.Protocol):
         self._count_unsent(0)
         self.pool.leave(self)
         self._inner.connection_lost(exc)
-        if self._reader:  # A change is seen through, whether or not its client waits.
+        if self._reader:  # Only a read is cancelled. A change runs to its end.
             self._reader.cancel()
 
     def _count_unsent(self, size: int) -> None:

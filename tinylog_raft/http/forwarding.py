@@ -1,4 +1,4 @@
-"""Getting a request to the node that can answer it, in at most one hop."""
+"""Forwards a request to the node that can answer it, in at most one hop."""
 
 import asyncio
 import contextlib
@@ -21,8 +21,8 @@ from tinylog_raft.http.exchange import Node, find_partition
 from tinylog_raft.metadata.state import NodeId, NodeInfo, NodeState
 from tinylog_raft.net import descriptors
 
-FORWARDED = "Tinylog-Forwarded"  # On a request: answer it or refuse it, but do not pass it on.
-LEADER = "Tinylog-Leader"  # On an answer: where to go directly next time.
+FORWARDED = "Tinylog-Forwarded"  # This request header forbids forwarding the request again.
+LEADER = "Tinylog-Leader"  # This response header names the node to ask directly next time.
 
 _FAILOVER_WAIT_S = 3.0
 _RETRY_PAUSE_S = 0.02
@@ -55,12 +55,13 @@ class Forwarder:
         self._awaited: defaultdict[NodeId, set[asyncio.Timeout]] = defaultdict(set)
 
     async def lifetime(self, app: web.Application) -> AsyncIterator[None]:
-        # No limit, or long polls would keep appends waiting. There is one per client's request.
+        # The number of connections is not limited, or long polls would keep appends waiting. Each
+        # client request uses at most one.
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True, socket_factory=_socket),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_WAIT_S),
         ) as self._session:
-            sweeping = asyncio.create_task(self._give_up_on_the_dead())
+            sweeping = asyncio.create_task(self._expire_requests_to_down_nodes())
             yield
             sweeping.cancel()
 
@@ -71,7 +72,10 @@ class Forwarder:
         here: Answer,
         there: Callable[[NodeInfo], Awaitable[web.Response]],
     ) -> web.Response:
-        """Waits out a failover, for as long as it is certain that nothing was changed."""
+        """Call `here` if `locate` finds this node, and otherwise `there`.
+
+        It retries during a failover, but only after errors that mean that nothing was changed.
+        """
         is_forwarded = FORWARDED in request.headers
         deadline = None
         while True:
@@ -83,7 +87,7 @@ class Forwarder:
                     raise errors.NotLeaderError(f"node {member.id} has taken over; try again")
                 return await there(member)
             except errors.UnknownTopicError as error:
-                if is_forwarded:  # It may be so new that only the sender has heard of it.
+                if is_forwarded:  # The topic may be so new that only the sender knows it.
                     raise errors.NotLeaderError(str(error)) from None
                 raise
             except (errors.NotLeaderError, errors.EndNotKnownError):
@@ -107,7 +111,7 @@ class Forwarder:
         body: bytes | bytearray | None = None,
         wait_s: float = 0.0,
     ) -> web.Response:
-        """Raises the other node's refusal as this one's."""
+        """Send a request to another node, and return its response or raise its error."""
         url = URL(f"{'https' if self._tls else 'http'}://{member.address}{target}", encoded=True)
         headers = {FORWARDED: "1", **(headers or {})}
         if authorization := access.authorization.get():
@@ -148,8 +152,8 @@ class Forwarder:
             finally:
                 self._awaited[node].discard(timeout)
 
-    async def _give_up_on_the_dead(self) -> None:
-        """A paused or isolated node closes no connection."""
+    async def _expire_requests_to_down_nodes(self) -> None:
+        """Time out requests to nodes that are down. A paused or isolated node closes no socket."""
         while True:
             await asyncio.sleep(_SWEEP_S)
             for node, timeouts in self._awaited.items():

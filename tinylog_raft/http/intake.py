@@ -1,4 +1,4 @@
-"""Turning the body of an append into one batch per partition, or refusing all of it."""
+"""Turns the body of an append into one batch per partition, or rejects all of it."""
 
 import codecs
 import io
@@ -40,7 +40,8 @@ class Options(NamedTuple):
 
 class Plan(NamedTuple):
     batches: dict[int, bytearray]
-    places: list[tuple[int, int]]  # What to answer for: a partition, and a place in its batch.
+    # The records to report in the response, each as a partition and an index in its batch.
+    places: list[tuple[int, int]]
 
 
 def read_options(request: web.Request) -> Options:
@@ -123,7 +124,8 @@ async def _lines(
 async def _batched(
     records: list[tuple[Record, int | None]], options: Options, partitions: int, budget: LoopBudget
 ) -> Plan:
-    keyless = random.randrange(partitions)  # One for all of them, which keeps their order.
+    # All records without a key go to one partition, which keeps their order.
+    keyless = random.randrange(partitions)
     shares: dict[int, list[Record]] = {}
     places = []
     for record, index in records:
@@ -146,7 +148,10 @@ async def _batched(
 async def _joined(
     body: bytes, max_batch_bytes: int, budget: LoopBudget
 ) -> tuple[bytearray, list[int]]:
-    """Several batches become one, so that all are written or none. Also says where each begins."""
+    """Join the body's batches into one, so that all are written or none.
+
+    Also return the index of each original batch's first record.
+    """
     run = bytearray(body)
     if not run:
         raise InvalidBatchError("the body has no batch")
@@ -172,7 +177,8 @@ async def _joined(
         if headers > HEADERS_MAX:
             raise BatchTooLargeError(f"batches with over {HEADERS_MAX} headers cannot be joined")
         size += len(encode_batch(share)) - HEADER_BYTES
-        _check_size(size, max_batch_bytes)  # Before compressed ones can fill the memory.
+        # Check as it grows, before decompressed batches can fill the memory.
+        _check_size(size, max_batch_bytes)
         starts.append(len(records))
         records += share
     return encode_batch(records), starts

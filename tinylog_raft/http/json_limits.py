@@ -5,10 +5,11 @@ from itertools import accumulate
 
 from tinylog_raft.errors import InvalidRequestError
 
-ITEMS_MAX = 250_000  # Of all arrays and objects together; an empty one counts as having one.
+# The limit for all arrays and objects together. An empty one counts as one item.
+ITEMS_MAX = 250_000
 DEPTH_MAX = 100
 
-_QUOTES_PER_ITEM = 4  # A name and a value.
+_QUOTES_PER_ITEM = 4  # An item has at most a quoted name and a quoted value.
 _AS_STEPS = bytes.maketrans(b"[{]}", b"\x01\x01\xff\xff")
 _NOT_BRACKETS = bytes(set(range(256)) - set(b"[{]}"))
 

@@ -6,8 +6,8 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 def render(families: list[Family]) -> bytes:
-    """Touches nothing of the node, so it can run on a thread."""
-    # Here, so that a node that nobody scrapes pays neither the time nor the memory.
+    """Render the metrics. This reads none of the node's state, so it can run on a thread."""
+    # This is imported late, so that a node that is never scraped saves the time and memory.
     from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
 
     class Collected:

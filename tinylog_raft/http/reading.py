@@ -22,10 +22,12 @@ WAIT_S_MAX = 60
 RECORDS_DEFAULT = 100
 _JSON_RECORDS_MAX = 10_000
 _JSON_BYTES_ENOUGH = 4 << 20
-_HEADER_WEIGHT = 32  # Even an empty one takes time to encode.
+_HEADER_WEIGHT = 32  # Even an empty record header takes time to encode.
 
 
 class Reading:
+    """Serves a partition's records as JSON or as raw batches, from here or from its leader."""
+
     def __init__(self, node: Node, forwarder: Forwarder) -> None:
         self._node = node
         self._forwarder = forwarder
@@ -56,7 +58,7 @@ class Reading:
                     page = _page(topic, index, run, limit)
                     if page["records"] or not run.data:
                         return json_reply(page)
-                start = run.next_offset  # Compaction has left nothing in these.
+                start = run.next_offset  # Compaction has emptied these batches, so read on.
                 await asyncio.sleep(0)
 
         async def there(leader: NodeInfo) -> web.Response:

@@ -1,4 +1,4 @@
-"""The route by which a backup goes back into a partition, at its own offsets."""
+"""The route that restores a backup into a partition, at the records' original offsets."""
 
 from aiohttp import web
 

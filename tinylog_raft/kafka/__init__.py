@@ -1,1 +1,1 @@
-"""The Kafka protocol, translated onto the service."""
+"""The Kafka front end, which translates Kafka's requests into calls on the broker."""

@@ -1,4 +1,4 @@
-"""The role that each request needs, and how a user who lacks it is told."""
+"""The role that each request needs, and the response to a user who lacks it."""
 
 from typing import Any
 
@@ -27,7 +27,10 @@ def why_denied(api_name: str) -> str:
 
 
 async def deny(api_name: str, request: Any, version: int, client: RequestContext) -> Fields:
-    """The whole response. For a request that is not listed, it raises, to close the connection."""
+    """Return the response that denies a request.
+
+    For a request that has no case here, it raises, which closes the connection.
+    """
     code: Fields = {"error_code": Code.TOPIC_AUTHORIZATION_FAILED}
     told = code | {"error_message": why_denied(api_name)}
     of_group: Fields = {"error_code": Code.GROUP_AUTHORIZATION_FAILED}

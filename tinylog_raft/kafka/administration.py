@@ -15,7 +15,7 @@ from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
 from tinylog_raft.metadata.settings import is_internal
 from tinylog_raft.protocol.codes import Code, code_of
 
-_BROKERS = 1  # As opposed to Kafka's controllers, which have listeners of their own.
+_BROKERS = 1  # The endpoint type for brokers. Kafka's controllers have a type of their own.
 _TO_THE_END = -1
 _TRIMS_AT_ONCE = 1000
 
@@ -67,8 +67,8 @@ class _Administration:
         async def answer(topic: Any) -> Fields:
             offsets = {each.partition_index: each.offset for each in topic.partitions}
             results, left = [], iter(offsets.items())
-            # Together, so that they share an entry of the metadata log.
-            while trims := [self._trim(topic.name, *w) for w in islice(left, _TRIMS_AT_ONCE)]:
+            # Trim them concurrently, so that they share one entry of the metadata log.
+            while trims := [self._trim(topic.name, *each) for each in islice(left, _TRIMS_AT_ONCE)]:
                 results += await asyncio.gather(*trims)
             return {"name": topic.name, "partitions": results}
 
@@ -83,7 +83,7 @@ class _Administration:
         try:
             before = None if offset == _TO_THE_END else offset
             start = await self._admin.delete_records(topic, index, before)
-        except EndNotKnownError:  # Clients retry its usual code only for ListOffsets.
+        except EndNotKnownError:  # Clients retry this error's usual code only for ListOffsets.
             return _trimmed(index, Code.LEADER_NOT_AVAILABLE)
         except TinylogError as error:
             return _trimmed(index, code_of(error))

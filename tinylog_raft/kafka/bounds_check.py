@@ -1,6 +1,7 @@
-"""Walks a request before kafka-python decodes it, since the library trusts every count and length.
+"""Checks a request's counts and lengths before kafka-python decodes it.
 
-It would read a string that was cut short as a shorter one, which is another topic's name.
+The library trusts them all. It would read a truncated string as a shorter one, which could be
+another topic's name.
 """
 
 import functools
@@ -8,15 +9,18 @@ from typing import Any
 
 from tinylog_raft.protocol.layout import MalformedRequestError
 
-# Of all a request's arrays together. It is ample for every partition of a full cluster.
+# The limit for all of a request's arrays together. It is ample for every partition of a full
+# cluster.
 ITEMS_MAX = 100_000
-TAGS_MAX = 100  # No request that is served has any, and the library copies the frame for each.
+# No served request has tagged fields, and the library copies the frame for each one.
+TAGS_MAX = 100
 
 _FIXED_BYTES = {"bool": 1, "int8": 1, "int16": 2, "int32": 4, "int64": 8, "uuid": 16}
 _LENGTH_BYTES = {"string": 2, "bytes": 4}
 _CLIENT_ID_AT = 8
 
-# Bytes to skip; the name of a type that has a length; or the steps of each item of an array.
+# A step is a number of bytes to skip, the name of a type that has a length, or the steps for each
+# item of an array.
 _Step = int | str | tuple["_Step", ...]
 
 
@@ -26,11 +30,11 @@ def check(kind: Any, version: int, frame: bytes) -> None:
     if kind.flexible_version_q(version):
         walk.is_compact = True
         walk.skip(("tags",))
-    walk.skip(_outline(kind, version))
+    walk.skip(_steps_of(kind, version))
 
 
 @functools.cache
-def _outline(kind: Any, version: int) -> tuple[_Step, ...]:
+def _steps_of(kind: Any, version: int) -> tuple[_Step, ...]:
     ending = ("tags",) if kind.flexible_version_q(version) else ()
 
     def steps(fields: Any) -> tuple[_Step, ...]:
@@ -88,7 +92,7 @@ class _Walk:
             self._at += size
 
     def _length(self, size: int) -> int:
-        """Null counts as empty."""
+        """Read a length or a count. Null counts as 0."""
         if self.is_compact:
             return max(self._varint() - 1, 0)
         self._at += size

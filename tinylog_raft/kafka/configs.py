@@ -24,13 +24,13 @@ _FROM_TOPIC, _FROM_DEFAULT = 1, 5
 
 _DEFAULTS = Settings()
 _WITHOUT_KAFKA_NAME = ("commit", "fsync", "replica_lag")
-# What tinylog always does. Any other value would be a promise that it does not keep.
+# These describe what tinylog always does, so any other value is rejected.
 _FIXED = {
     "message.timestamp.type": "CreateTime",
     "min.compaction.lag.ms": "0",
     "max.compaction.lag.ms": str(2**63 - 1),
 }
-# They tune Kafka's files and promise a client nothing, so they are taken and ignored.
+# These tune Kafka's files and guarantee nothing to a client, so they are accepted and ignored.
 _HINTS = {
     "compression.type",
     "file.delete.delay.ms",
@@ -52,7 +52,7 @@ _BROKER_NAMES = {
 
 
 def given_settings(entries: Iterable[Any]) -> dict[str, str]:
-    """A request's names and values, less those that only Kafka has."""
+    """Return a request's settings by name, without those that only Kafka has."""
     given = {}
     for entry in entries:
         name, value = entry.name or "", entry.value
@@ -67,6 +67,11 @@ def given_settings(entries: Iterable[Any]) -> dict[str, str]:
 
 
 class Configs:
+    """Serves the three config requests, translating between Kafka's names and `Settings`.
+
+    A topic's settings can be read and changed. A broker's can only be read.
+    """
+
     def __init__(self, cluster: ClusterView, admin: ClusterAdmin) -> None:
         self._cluster = cluster
         self._admin = admin
@@ -74,7 +79,7 @@ class Configs:
     async def describe(self, request: Any, version: int, client: RequestContext) -> Fields:
         if len(request.resources) > ENTRIES_MAX:
             raise MalformedRequestError("it names too many topics")
-        # Each once, or a small request could ask for a very large answer.
+        # Describe each resource once, or a small request could ask for a very large response.
         resources = {(r.resource_type, r.resource_name): r for r in request.resources}
         results = []
         for resource in resources.values():
@@ -105,7 +110,7 @@ class Configs:
         return _about(resource) | outcomes.outcome(None) | {"configs": entries}
 
     def _of_topic(self, name: str) -> tuple[dict[str, str], set[str]]:
-        """Its settings, and the names of those that are not at their defaults."""
+        """Return a topic's settings, and the names of those that differ from their defaults."""
         if not is_internal(name):
             check_topic_name(name)
         topic = self._cluster.topic(name)
@@ -120,7 +125,7 @@ class Configs:
         name, me = resource.resource_name, self._cluster.me
         if resource.resource_type != _BROKER:
             raise InvalidRequestError("tinylog has settings for topics and brokers only")
-        if not name:  # What was set for all brokers at run time.
+        if not name:  # An empty name asks for the dynamic defaults of all brokers. There are none.
             return {}
         if name != str(me):
             raise InvalidRequestError(f"this is node {me}, not {name[:80]!r}")
@@ -137,7 +142,7 @@ class Configs:
         return await _alter_each(request, client, self._replace)
 
     async def _replace(self, name: str, entries: list[Any], dry_run: bool) -> None:
-        # Not tinylog's own settings: a tool that knows nothing of `fsync` must not turn it off.
+        # Reset only Kafka's settings, so that a tool that does not know `fsync` cannot turn it off.
         reset = kafka_settings(_DEFAULTS, 1)
         await self._admin.alter_topic(name, given_settings(entries), reset=reset, dry_run=dry_run)
 

@@ -75,9 +75,9 @@ class KafkaConnection(OrderedReplies):
 
     def on_frame(self, frame: memoryview) -> None:
         if self.budget.is_spent():
-            self.put_off(self._handle_later(memoryview(bytearray(frame))))
+            self.defer(self._handle_later(memoryview(bytearray(frame))))
         elif rest := self._handle(frame):
-            self.put_off(rest)
+            self.defer(rest)
 
     def _handle_later(self, frame: memoryview) -> Iterator[None]:
         if not self.closed.is_set():

@@ -18,6 +18,6 @@ async def attempt(change: Awaitable[None]) -> Fields:
     try:
         await change
     except TinylogError as error:
-        await asyncio.sleep(0)  # A long list of refusals would otherwise hold up the node.
+        await asyncio.sleep(0)  # Yield, or a long list of failures would block the event loop.
         return outcome(error)
     return outcome(None)

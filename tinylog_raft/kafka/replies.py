@@ -1,4 +1,4 @@
-"""A connection's replies. Requests are worked on at once, but answered in the order they came."""
+"""Orders a connection's responses. Its requests are handled concurrently."""
 
 import asyncio
 from collections import deque
@@ -21,9 +21,10 @@ class Reply:
     def __init__(self, correlation_id: int, size: int) -> None:
         self.correlation_id = correlation_id
         self.size = size
-        self.kept = 0  # How much of that is in memory. A write's records are not.
+        self.kept = 0  # The part of `size` that is in memory. A write's records are not.
         self.parts: list[Buffer] | None = None
-        self.cancel: Callable[[], object] | None = None  # Called if the client leaves first.
+        # This is called if the client disconnects before the reply is ready.
+        self.cancel: Callable[[], object] | None = None
 
 
 class OrderedReplies(FramedProtocol):
@@ -45,7 +46,7 @@ class OrderedReplies(FramedProtocol):
         self._replies: deque[Reply] = deque()
         self._bytes = self._kept = self._unsent = self._reserved = self._wanted = self._sends = 0
         self._is_congested = False
-        self._put_off: Iterator[None] | None = None
+        self._deferred: Iterator[None] | None = None
 
     @property
     def is_within_limit(self) -> bool:
@@ -54,8 +55,8 @@ class OrderedReplies(FramedProtocol):
     @property
     def is_busy(self) -> bool:
         """Whether to take no more requests for now."""
-        is_greedy = self._kept > SMALL_BYTES and self.pool.is_short
-        return is_greedy or not self.is_within_limit or len(self._replies) > _REPLIES_MAX
+        holds_scarce_memory = self._kept > SMALL_BYTES and self.pool.is_short
+        return holds_scarce_memory or not self.is_within_limit or len(self._replies) > _REPLIES_MAX
 
     def expect_reply(self, correlation_id: int, request_bytes: int) -> Reply:
         reply = Reply(correlation_id, request_bytes)
@@ -94,41 +95,41 @@ class OrderedReplies(FramedProtocol):
             self._sends += 1
         if parts and self.is_open:
             self.transport.writelines(parts)
-            if self._is_congested:  # What is left to send keeps all of a part in memory.
+            if self._is_congested:  # A partly sent buffer stays in memory as a whole.
                 self._unsent += sum(map(len, parts))
         has_many_retries = self.retries.held_bytes > SMALL_BYTES
         if self.held_bytes or self._unsent or has_many_retries:
             self._count()
         if has_many_retries and self.pool.is_short and self.is_open:
-            # Waiting would not free them, and forgetting them could double records.
+            # Waiting would not free these entries, and dropping them could duplicate records.
             self.is_open = False
             evict(self, "has many batches to retry while the memory for clients is used up")
         if self.is_paused:
             self._resume_if_able()
 
     def _resume_if_able(self) -> None:
-        if not (self.is_busy or self._wanted or self._put_off):
+        if not (self.is_busy or self._wanted or self._deferred):
             self.resume()
 
     # Sharing the event loop.
 
-    def put_off(self, steps: Iterator[None]) -> None:
-        """Take no other request until these steps are done, as and when there is time."""
-        self._put_off = steps
+    def defer(self, steps: Iterator[None]) -> None:
+        """Run these steps as the loop budget allows, and read no request until they are done."""
+        self._deferred = steps
         self.pause()
-        self.budget.later(self._go_on_in_step)
+        self.budget.later(self._run_deferred_in_step)
 
-    def _go_on_in_step(self) -> None:
-        self.broker.step(self._go_on, False)
+    def _run_deferred_in_step(self) -> None:
+        self.broker.step(self._run_deferred, False)
 
-    def _go_on(self, is_urgent: bool) -> None:
-        if self._put_off is None:
+    def _run_deferred(self, is_urgent: bool) -> None:
+        if self._deferred is None:
             return
-        for _ in self._put_off:
+        for _ in self._deferred:
             if not is_urgent and self.budget.is_spent():
-                self.budget.later(self._go_on_in_step)
+                self.budget.later(self._run_deferred_in_step)
                 return
-        self._put_off = None
+        self._deferred = None
         self._resume_if_able()
 
     def eof_received(self) -> None:
@@ -137,8 +138,8 @@ class OrderedReplies(FramedProtocol):
             self.pool.stop_waiting(self._admit)
             self._admit()
             self.buffer_updated(0)
-        while self.is_open and self._put_off and not self.broker.has_ended:
-            self.broker.step(self._go_on, True)
+        while self.is_open and self._deferred and not self.broker.has_ended:
+            self.broker.step(self._run_deferred, True)
             self.buffer_updated(0)
 
     # Sharing the memory pool.
@@ -149,7 +150,7 @@ class OrderedReplies(FramedProtocol):
         self._wanted = 2 * size  # The buffer grows by doubling.
         if not self.pool.is_short:
             self._admit()
-        elif self.pool.is_crowded:
+        elif self.pool.has_too_many_waiting:
             evict(self, "sent a large request while too many others wait for memory")
         else:
             self.pause()
@@ -163,7 +164,9 @@ class OrderedReplies(FramedProtocol):
     def _count(self) -> None:
         kept = self._kept + self.retries.held_bytes
         held = self._unsent + (kept if kept > SMALL_BYTES else 0)
-        if not self._wanted:  # Connections that wait for memory must not block each other.
+        # A waiting connection's buffer is not counted, or waiting connections could block each
+        # other.
+        if not self._wanted:
             held += max(len(self._buffer) - FIRST_BUFFER_BYTES, self._reserved)
         if held != self.held_bytes and not self.closed.is_set():
             self.pool.add(held - self.held_bytes)
@@ -174,7 +177,7 @@ class OrderedReplies(FramedProtocol):
         return self.is_mid_frame and not (self.is_paused or self._replies)
 
     def progress(self) -> object:
-        if self._put_off or (self._wanted and not self.held_bytes):
+        if self._deferred or (self._wanted and not self.held_bytes):
             return object()
         unsent = self.transport.get_write_buffer_size() if self._unsent else 0
         return self._sends, (self._end - self._start) // STEP_BYTES, unsent // STEP_BYTES
@@ -197,8 +200,10 @@ class OrderedReplies(FramedProtocol):
         self.pool.enter(self)
 
     def half_close(self) -> None:
-        """Send no more, but go on reading. Closing with a request unread would reset the
-        connection, and the client would send again what it was just told is written.
+        """Stop sending, but keep reading.
+
+        Closing with a request unread would reset the connection. The client could then miss an
+        acknowledgement, and send those records again.
         """
         if self.is_open:
             self.resume()

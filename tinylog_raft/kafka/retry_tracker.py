@@ -1,11 +1,13 @@
-"""Keeps the answers to batches behind a passing refusal from misleading their producer.
+"""When a batch fails with a retriable error, gives that error to the batches behind it too.
 
-When a batch is refused for now, those sent behind it are out of sequence. Told so, librdkafka
-starts a new producer epoch and renumbers every unanswered batch, on all partitions; any that a dead
-leader had already written is then stored twice. So they get the refusal that the first one got.
+A producer pipelines its batches, so those behind a failed one would otherwise get
+OUT_OF_ORDER_SEQUENCE_NUMBER. On that error librdkafka starts a new producer epoch and renumbers
+every unacknowledged batch, on all partitions. Any that a dead leader had already written would then
+be stored twice.
 
-If one of them is written after all, and librdkafka is told so, it never retries the first, and
-reports that without an offset. So the later batch has to be sent again too.
+A later batch may also be written after all. If librdkafka were told so, it would never retry the
+first, and would report it as delivered without an offset. So the later batch gets a retriable error
+as well.
 """
 
 import sys
@@ -20,17 +22,21 @@ from tinylog_raft.errors import (
     UnknownTopicError,
 )
 from tinylog_raft.kafka.schemas import ENTRIES_MAX
-from tinylog_raft.records.batch import HEADER_BYTES, SEQUENCE_MASK, Header, read_header
+from tinylog_raft.records.batch import HEADER_BYTES, Header, next_sequence, read_header
 
 _WHY = "the batch before this one must be sent again first"
 _KEY_BYTES = 48
 
 
 class RetryTracker:
-    """One connection's, since a producer sends a partition's batches in order on one."""
+    """Remembers which batches on one connection follow a batch that has to be retried.
+
+    One tracker per connection is enough, since a producer sends a partition's batches in order on a
+    single connection.
+    """
 
     def __init__(self) -> None:
-        # Each batch that would follow one that is to be retried, and what that one was told.
+        # Maps the key of the batch that follows a failed one to the failed batch's error.
         self._behind_a_retry: dict[int, type[TinylogError]] = {}
 
     @property
@@ -39,7 +45,7 @@ class RetryTracker:
         return sys.getsizeof(known) + _KEY_BYTES * len(known) if known else 0
 
     def to_tell(self, topic: str, index: int, head: bytes, error: TinylogError) -> TinylogError:
-        """For a batch that is refused as it arrives. `head` is its start."""
+        """Return the error to send for a batch that is rejected on arrival. `head` is its start."""
         header = read_header(head) if len(head) >= HEADER_BYTES else None
         if header is None or header.producer_id < 0:
             return error
@@ -54,7 +60,10 @@ class RetryTracker:
     def outcome_to_tell(
         self, topic: str, index: int, head: bytes, outcome: int | UnknownOutcomeError
     ) -> int | UnknownOutcomeError:
-        """For a batch that is in the log. Batches behind it may have been refused meanwhile."""
+        """Return the outcome to send for a batch that was appended to the log.
+
+        The batches behind it may have been rejected while it waited to commit.
+        """
         if isinstance(outcome, int) and not self._behind_a_retry:
             return outcome
         header = read_header(head)
@@ -83,7 +92,10 @@ class RetryTracker:
 
 
 def _keys(topic: str, index: int, header: Header) -> tuple[int, int]:
-    """Of this batch and the next. Hashes are small, and a collision costs only a retry."""
+    """Return the keys of this batch and of the producer's next one.
+
+    They are hashes, which are small. A collision costs only a retry.
+    """
     stream = topic, index, header.producer_id, header.producer_epoch
-    following = (header.base_sequence + header.record_count) & SEQUENCE_MASK
+    following = next_sequence(header.base_sequence, header.record_count)
     return hash((stream, header.base_sequence)), hash((stream, following))

@@ -1,4 +1,7 @@
-"""The only user of kafka-python, for the messages that are not on the record path."""
+"""Decodes requests and encodes responses with kafka-python, except for Produce and Fetch.
+
+No other module of the node uses that library.
+"""
 
 import functools
 from collections.abc import Iterator
@@ -16,11 +19,11 @@ PRODUCE = 0
 FETCH = 1
 API_VERSIONS = 18
 
-# Each is ample for a request that names every partition of a full cluster. Without them, one
-# request could keep the event loop for long enough that the node is taken for dead.
-ENTRIES_MAX = 4 * PARTITIONS_MAX  # Topics and partitions in a Produce or a Fetch.
-_REQUEST_BYTES_MAX = 4 << 20  # Any other request.
-DECODED_GROWTH = 8  # Roughly, from a request's bytes to its objects.
+# Each limit is ample for a request that names every partition of a full cluster. Without them, one
+# request could block the event loop until other nodes consider this one dead.
+ENTRIES_MAX = 4 * PARTITIONS_MAX  # The most topics and partitions in a Produce or a Fetch.
+_REQUEST_BYTES_MAX = 4 << 20  # The largest size of any other request.
+DECODED_GROWTH = 8  # A decoded request takes roughly this many times its size on the wire.
 
 
 @functools.cache
@@ -37,12 +40,12 @@ def decode_request(name: str, version: int, frame: memoryview) -> Any:
     bounds_check.check(kind, version, data)
     try:
         return kind.decode(data, version=version, header=True)
-    except Exception as error:  # It has no error type of its own.
+    except Exception as error:  # The library has no error type of its own.
         raise MalformedRequestError(repr(error)[:200]) from error
 
 
 async def prepare_response(name: str, fields: Fields, budget: LoopBudget) -> None:
-    """Does the slow part of `encode_response` beforehand, with pauses."""
+    """Do the slow part of `encode_response` in advance, yielding to the event loop as needed."""
     for _ in _nest(_class(name + "Response"), fields):
         await budget.yield_if_spent()
 
@@ -57,7 +60,7 @@ def encode_response(name: str, version: int, correlation_id: int, fields: Fields
 
 
 def _nest(kind: Any, fields: Fields) -> Iterator[None]:
-    """Turn lists of dicts into the library's classes, an item at a step."""
+    """Turn lists of dicts into the library's classes, yielding after each item."""
     for name, value in fields.items():
         if isinstance(value, list) and value and isinstance(value[0], dict):
             inner, items = kind.fields[name].data_class, []

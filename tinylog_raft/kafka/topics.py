@@ -30,6 +30,12 @@ NO_ASSIGNMENTS = {
 
 
 class Topics:
+    """Serves Metadata, CreateTopics and DeleteTopics.
+
+    Metadata also creates a missing topic, if the node, the request and the user's role all allow
+    it.
+    """
+
     def __init__(self, cluster: ClusterView, admin: ClusterAdmin, auto_create: bool) -> None:
         self._cluster = cluster
         self._admin = admin
@@ -61,6 +67,7 @@ class Topics:
         return describe_cluster(cluster, client) | {"topics": topics}
 
     async def _missing(self, name: str, may_create: bool) -> Code:
+        """Create a missing topic if allowed. Return the code to send if it is still missing."""
         try:
             check_topic_name(name)
             if may_create:

@@ -1,25 +1,26 @@
-"""How a node's file descriptors are shared out.
+"""Divides a node's file descriptors between clients, forwarded requests and the node itself.
 
-They are given out lowest first, so whoever may only keep one below some number can never hold more
-than that many. Segments take at most a quarter, and a replica stops if it cannot open one.
+The kernel hands out the lowest free descriptor. So if one kind of connection is kept only when its
+descriptor is below some number, there can never be more than that many of them. Segments take at
+most a quarter of the limit, and a replica stops if it cannot open one.
 """
 
 import resource
 import socket
 
 CLIENTS_SHARE = 0.6
-FORWARDING_SHARE = 0.65  # Includes the clients'.
-_GUESTS_SHARE = 0.05
-_GUESTS_MAX = 256
+FORWARDING_SHARE = 0.65  # This includes CLIENTS_SHARE.
+_OVERFLOW_SHARE = 0.05
+_OVERFLOW_MAX = 256
 
 
 def is_within(connection: socket.socket, share: float) -> bool:
     return connection.fileno() < share * _limit()
 
 
-def guests_max() -> int:
-    """Connections past the clients' share, kept in case they are peers or probes."""
-    return max(int(min(_GUESTS_SHARE * _limit(), _GUESTS_MAX)), 1)
+def overflow_max() -> int:
+    """Return how many connections to keep beyond the clients' share, for peers and probes."""
+    return max(int(min(_OVERFLOW_SHARE * _limit(), _OVERFLOW_MAX)), 1)
 
 
 def _limit() -> float:

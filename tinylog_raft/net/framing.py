@@ -27,8 +27,9 @@ class FramedProtocol(asyncio.BufferedProtocol):
         self._buffer = memoryview(bytearray(FIRST_BUFFER_BYTES))
         self._start = self._end = 0
         self._unseen_preamble = self.preamble
-        self._oversize = 0  # The size of a frame that has begun and does not fit in the buffer.
-        # Runs the handling of all the frames of one read. A subclass makes that a step of the host.
+        self._oversize = 0  # The size of a partly read frame that does not fit in the buffer.
+        # This wraps the handling of one read's frames. A subclass replaces it with the host's
+        # `step`.
         self.step: Callable[[Callable[[], None]], None] = operator.call
 
     @property
@@ -42,7 +43,7 @@ class FramedProtocol(asyncio.BufferedProtocol):
         """Called once all the frames of one read have been handled."""
 
     def on_partial_frame(self, size: int) -> None:
-        """Called when a frame has begun that is larger than the buffer."""
+        """Called when the start of a frame that is larger than the buffer has been read."""
 
     def on_garbage(self, what: str) -> None:
         self.close()

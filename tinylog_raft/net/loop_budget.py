@@ -1,4 +1,4 @@
-"""Shares the event loop out, so that no amount of clients' work keeps heartbeats waiting."""
+"""Limits how long client work may hold the event loop, so that it never delays heartbeats."""
 
 import asyncio
 from collections import deque
@@ -10,15 +10,20 @@ _ACTIONS_PER_TURN = 64
 
 
 class LoopBudget:
+    """Gives client work the event loop in time slices, and queues what does not fit in one.
+
+    A new slice starts only after the loop has run its timers and polled its sockets.
+    """
+
     def __init__(self) -> None:
         self._until = 0.0
         self._loop_has_turned = True
         self._queue: deque[Callable[[], object]] = deque()
-        self._woken_in_vain: list[Callable[[], object]] = []
+        self._woken_too_early: list[Callable[[], object]] = []
         self._is_draining = False
 
     def is_spent(self) -> bool:
-        """Whether timers and sockets have been left alone for a whole slice."""
+        """Return whether the current slice is used up, and timers and sockets have yet to run."""
         now = monotonic()
         if now < self._until:
             return False
@@ -29,37 +34,37 @@ class LoopBudget:
         return False
 
     def later(self, action: Callable[[], object]) -> None:
-        """Run it when there is time, after those that asked before."""
+        """Queue `action` to run when a slice has time left, after the actions already queued."""
         self._queue.append(action)
         if not self._is_draining:
             self._is_draining = True
             asyncio.get_running_loop().call_soon(self._drain)
 
     async def turn(self) -> None:
-        """Callers go on in the order in which they came."""
+        """Wait for time on the loop. Waiting tasks continue in the order in which they arrived."""
         if self._is_draining or self.is_spent():
-            await self._queue_up()
+            await self._wait_in_queue()
 
     async def yield_if_spent(self) -> None:
-        """Between the steps of one long piece of work."""
+        """Wait if the slice is used up. Call this between the steps of a long piece of work."""
         if self.is_spent():
-            await self._queue_up()
+            await self._wait_in_queue()
 
-    async def _queue_up(self) -> None:
+    async def _wait_in_queue(self) -> None:
         ready = asyncio.Event()
         self.later(ready.set)
         await ready.wait()
         while self.is_spent():
             ready.clear()
-            self._woken_in_vain.append(ready.set)
+            self._woken_too_early.append(ready.set)
             await ready.wait()
 
     def _on_turned(self) -> None:
         self._loop_has_turned = True
 
     def _drain(self) -> None:
-        self._queue.extendleft(reversed(self._woken_in_vain))
-        self._woken_in_vain.clear()
+        self._queue.extendleft(reversed(self._woken_too_early))
+        self._woken_too_early.clear()
         if not self._queue:
             self._is_draining = False
             return

@@ -1,7 +1,8 @@
-"""The memory that a node's client connections share, and how long one may keep the node waiting.
+"""Limits the memory that a node's client connections hold, and closes those that stall.
 
-A large request is read only once there is room for all of it, so those that are half read can
-always finish. A large answer is made only while there is room. Small ones never wait.
+A large request is read only after memory is reserved for all of it, so a partly read request can
+always finish. A large response is built only while the pool has memory left. Small requests and
+responses never wait.
 """
 
 import asyncio
@@ -19,43 +20,57 @@ logger = logging.getLogger(__name__)
 
 POOL_BYTES = 256 << 20
 SMALL_BYTES = 64 << 10
-STEP_BYTES = 256 << 10  # Moving this much counts as progress.
-PATIENCE_S = 60
-PATIENCE_WHEN_SHORT_S = 5
-WAITING_MAX = 1000  # Each has the start of its request in memory.
+STEP_BYTES = 256 << 10  # A connection that transfers this many bytes has made progress.
+STALL_TIMEOUT_S = 60
+STALL_TIMEOUT_WHEN_SHORT_S = 5
+WAITING_MAX = 1000  # Waiting requests are limited, because each holds its first bytes in memory.
 
 
 class PoolUser(Protocol):
+    """A client connection, as the memory pool sees it."""
+
     transport: asyncio.Transport
 
     @property
     def held_bytes(self) -> int: ...
     @property
     def is_expected_to_send(self) -> bool:
-        """The rest of a request, or a login."""
+        """Whether the node is waiting for the rest of a request, or for a login."""
 
     def progress(self) -> object:
-        """It changes with each answer and each step, and while the delay is the node's own."""
+        """Return a value that stays equal only while the client is stalled.
+
+        It changes with each response, with each STEP_BYTES transferred, and whenever the node
+        itself is the cause of the delay.
+        """
 
     def trim(self) -> None:
-        """Give back what is kept only in case it is needed again."""
+        """Free the buffers that are kept only for reuse."""
 
 
 class MemoryPool:
+    """Counts the bytes that client connections hold, and makes large requests wait for memory.
+
+    When memory is freed, it wakes the waiting responses, and admits the waiting requests, smallest
+    first. It also owns the loop budget that the same connections share.
+    """
+
     def __init__(self) -> None:
         self.budget = LoopBudget()
         self.held_bytes = 0
-        self._stalls: dict[PoolUser, tuple[object, int]] = {}  # Last progress, and seconds since.
+        # Each connection's last `progress()`, and the seconds for which it has not changed.
+        self._stalls: dict[PoolUser, tuple[object, int]] = {}
         self._requests: dict[Callable[[], object], int] = {}
         self._answers: dict[Callable[[], object], None] = {}
-        self._is_relief_due = False
+        self._is_wake_scheduled = False
 
     @property
     def is_short(self) -> bool:
+        """Whether the pool's memory is used up."""
         return self.held_bytes > POOL_BYTES
 
     @property
-    def is_crowded(self) -> bool:
+    def has_too_many_waiting(self) -> bool:
         return len(self._requests) >= WAITING_MAX
 
     def enter(self, user: PoolUser) -> None:
@@ -65,31 +80,31 @@ class MemoryPool:
         self._stalls.pop(user, None)
 
     def add(self, size: int) -> None:
-        """Negative to give room back."""
+        """Count `size` more bytes as held. A negative size releases memory."""
         self.held_bytes += size
         if size < 0 and (self._requests or self._answers):
-            self._relieve_soon()
+            self._wake_waiters_soon()
 
     def wait_to_read(self, size: int, admit: Callable[[], object]) -> None:
-        """`admit` is called once there is room, and must take it at once."""
+        """Call `admit` once the pool has memory left. It must reserve its bytes at once."""
         self._requests[admit] = size
-        self._relieve_soon()
+        self._wake_waiters_soon()
 
     def wait_to_answer(self, retry: Callable[[], object]) -> None:
         self._answers[retry] = None
-        self._relieve_soon()
+        self._wake_waiters_soon()
 
     def stop_waiting(self, callback: Callable[[], object]) -> None:
         self._requests.pop(callback, None)
         self._answers.pop(callback, None)
 
-    def _relieve_soon(self) -> None:
-        if not self._is_relief_due:
-            self._is_relief_due = True
-            self.budget.later(self._relieve)
+    def _wake_waiters_soon(self) -> None:
+        if not self._is_wake_scheduled:
+            self._is_wake_scheduled = True
+            self.budget.later(self._wake_waiters)
 
-    def _relieve(self) -> None:
-        self._is_relief_due = False
+    def _wake_waiters(self) -> None:
+        self._is_wake_scheduled = False
         if self.is_short:
             return
         answers, self._answers = self._answers, {}
@@ -101,7 +116,11 @@ class MemoryPool:
                 admit()
 
     async def run(self) -> None:
-        """It counts rounds as seconds, so that clients are not blamed for the node's stall."""
+        """Check the connections once a second, and close those that have stalled.
+
+        Each check counts as one second, however late it runs, so that a pause of the node itself is
+        not counted against its clients.
+        """
         while True:
             await asyncio.sleep(1)
             stalled = []
@@ -112,9 +131,9 @@ class MemoryPool:
                 is_holding = user.held_bytes > SMALL_BYTES
                 seconds = seconds + 1 if progress == before and (is_expected or is_holding) else 0
                 self._stalls[user] = progress, seconds
-                if is_expected and seconds >= PATIENCE_S:
-                    evict(user, f"did not finish a request or a login in {PATIENCE_S} s")
-                elif is_holding and seconds >= PATIENCE_WHEN_SHORT_S:
+                if is_expected and seconds >= STALL_TIMEOUT_S:
+                    evict(user, f"did not finish a request or a login in {STALL_TIMEOUT_S} s")
+                elif is_holding and seconds >= STALL_TIMEOUT_WHEN_SHORT_S:
                     stalled.append(user)
             if self.is_short:
                 for user in stalled:

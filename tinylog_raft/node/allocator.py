@@ -1,4 +1,7 @@
-"""By default glibc gives a freed buffer's pages back, and the next batch faults them in again."""
+"""Makes glibc keep freed buffers.
+
+By default it returns their pages to the kernel, and the next batch has to fault them in again.
+"""
 
 import contextlib
 import ctypes
@@ -9,7 +12,7 @@ _KEPT_BYTES = 16 << 20
 
 
 def keep_freed_buffers() -> None:
-    with contextlib.suppress(AttributeError):  # Another C library.
+    with contextlib.suppress(AttributeError):  # Other C libraries may have no `mallopt`.
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_TRIM_THRESHOLD, _KEPT_BYTES)
         mallopt(_M_MMAP_THRESHOLD, _KEPT_BYTES)

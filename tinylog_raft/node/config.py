@@ -153,7 +153,7 @@ def _check_addresses(config: Config) -> None:
     for flag, address in advertised.items():
         if (ip := _as_ip(_host_of(address))) and ip.is_unspecified:
             raise InvalidSettingError(
-                f"nobody can connect to {address}; give {flag} an address that they can"
+                f"nobody can connect to {address}; give {flag} an address that others can reach"
             )
     if len(set(config.peers)) < len(config.peers):
         raise InvalidSettingError("--peers names an address twice")
@@ -171,7 +171,7 @@ def _check_security(config: Config) -> None:
         and set(config.peers) - {config.address}
     ):
         raise InvalidSettingError(
-            "with --users-file, nodes must prove themselves too; give each the same "
+            "with --users-file, nodes must authenticate each other too; give each the same "
             "--cluster-secret-file"
         )
     if any((config.tls_cert, config.tls_key, config.tls_ca)) and not (

@@ -1,4 +1,4 @@
-"""Between TLS and the protocol inside it."""
+"""Adapters between a TLS transport and the Kafka, HTTP or peer protocol inside it."""
 
 import asyncio
 from collections import deque
@@ -6,19 +6,22 @@ from collections.abc import Callable, Iterable
 from typing import cast
 
 from tinylog_raft.net.framing import FramedProtocol
-from tinylog_raft.net.memory_pool import PATIENCE_S
+from tinylog_raft.net.memory_pool import STALL_TIMEOUT_S
 from tinylog_raft.peers.handshake import PREAMBLE
 from tinylog_raft.peers.peering import switch_protocol
 from tinylog_raft.records.batch import Buffer
 
 Factory = Callable[[], asyncio.BaseProtocol]
 
-_PIECE_BYTES = 64 << 10
-_AS_THE_TRANSPORTS = ("abort", "can_write_eof", "get_extra_info", "pause_reading", "resume_reading")
+_CHUNK_BYTES = 64 << 10
+_DELEGATED_METHODS = ("abort", "can_write_eof", "get_extra_info", "pause_reading", "resume_reading")
 
 
 class Decrypted(asyncio.Protocol):
-    """Inside TLS there is no peeking, so this reads the first bytes and passes them on."""
+    """Chooses a TLS connection's protocol from its first decrypted bytes.
+
+    Those bytes cannot be peeked at on the socket, so this reads them and passes them on.
+    """
 
     def __init__(self, choose: Callable[[bytes], Factory | None]) -> None:
         self._choose = choose
@@ -26,7 +29,7 @@ class Decrypted(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         loop = asyncio.get_running_loop()
-        self._deadline = loop.call_later(PATIENCE_S, self._transport.abort)
+        self._deadline = loop.call_later(STALL_TIMEOUT_S, self._transport.abort)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self._deadline.cancel()
@@ -41,16 +44,16 @@ class Decrypted(asyncio.Protocol):
         protocol = factory()
         fed = _Feeder(protocol) if isinstance(protocol, FramedProtocol) else protocol
         if not PREAMBLE.startswith(first):
-            fed = _Piecemeal(cast(asyncio.Protocol, fed))
+            fed = _ChunkedWriter(cast(asyncio.Protocol, fed))
         switch_protocol(self._transport, fed)
         cast(asyncio.Protocol, fed).data_received(data)
 
 
 class _Feeder(asyncio.Protocol):
-    """Takes all that TLS has decrypted at once.
+    """Passes everything that TLS has decrypted to a `FramedProtocol` at once.
 
-    uvloop would fill a protocol's own buffer once a turn, and drop the rest if the client closed
-    meanwhile, as one that awaits no acknowledgement does.
+    uvloop would fill the protocol's own buffer only once per loop iteration, and drop the rest if
+    the client closed meanwhile, as a producer with acks=0 does.
     """
 
     def __init__(self, framed: FramedProtocol) -> None:
@@ -80,10 +83,10 @@ class _Feeder(asyncio.Protocol):
         self._framed.resume_writing()
 
 
-class _Piecemeal(asyncio.Protocol):
-    """Stands in for a client's transport, and gives TLS a large answer a piece at a time.
+class _ChunkedWriter(asyncio.Protocol):
+    """Wraps a client's transport, and passes a large response to TLS one chunk at a time.
 
-    TLS would encrypt all of it into buffers that it neither reports nor ever shrinks.
+    Otherwise TLS would encrypt the whole response into buffers that it neither reports nor shrinks.
     """
 
     def __init__(self, inner: asyncio.Protocol) -> None:
@@ -93,8 +96,8 @@ class _Piecemeal(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
-        self._transport.set_write_buffer_limits(_PIECE_BYTES)
-        for name in _AS_THE_TRANSPORTS:
+        self._transport.set_write_buffer_limits(_CHUNK_BYTES)
+        for name in _DELEGATED_METHODS:
             setattr(self, name, getattr(transport, name))
         self._inner.connection_made(cast(asyncio.Transport, self))
 
@@ -142,9 +145,9 @@ class _Piecemeal(asyncio.Protocol):
         unsent, transport = self._unsent, self._transport
         while unsent and not self._is_blocked and not transport.is_closing():
             data = unsent.popleft()
-            if len(data) > _PIECE_BYTES:
-                unsent.appendleft(data[_PIECE_BYTES:])
-            transport.write(data[:_PIECE_BYTES])
+            if len(data) > _CHUNK_BYTES:
+                unsent.appendleft(data[_CHUNK_BYTES:])
+            transport.write(data[:_CHUNK_BYTES])
         if self._is_closing and not unsent:
             transport.close()
         elif self._is_inner_paused != bool(unsent):

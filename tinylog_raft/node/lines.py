@@ -1,4 +1,4 @@
-"""The node's log: one line for each event, whatever text a client or a path brings into it."""
+"""Formats the node's log with one line per event, even if a client's text has line breaks."""
 
 import logging
 
@@ -17,7 +17,7 @@ class LineFormatter(logging.Formatter):
         return one_line(super().formatMessage(record))
 
     def format(self, record: logging.LogRecord) -> str:
-        """A traceback is indented, so that none of its lines can pass for an event."""
+        """Indent a traceback, so that none of its lines can be mistaken for an event."""
         return "\n    ".join(map(one_line, super().format(record).split("\n")))
 
 
@@ -30,7 +30,7 @@ def log_to_stderr(level: str) -> None:
 
 
 def _is_our_fault(record: logging.LogRecord) -> bool:
-    """aiohttp prints a traceback for every request that is not valid HTTP."""
+    """Return False for the traceback that aiohttp logs for each request that is not valid HTTP."""
     from aiohttp.http import HttpProcessingError
     from aiohttp.web import RequestPayloadError
 

@@ -102,7 +102,7 @@ class Node:
         broker, answer = self._broker, self._bootstrap.answer
         wants_link = hello.lane in ("control", "records")
         if broker is None or self._join_handler is None or broker.has_ended:
-            self._bootstrap.on_call(hello)
+            self._bootstrap.on_hello(hello)
             return answer("" if wants_link else None)  # An empty refusal is not logged.
         if broker.links.is_removed(hello):
             return replace(answer("this node was removed" if wants_link else None), is_removed=True)
@@ -174,7 +174,7 @@ class Node:
 
     async def _serve(self, ports: list[Port]) -> None:
         config = self._config
-        me = await self._bootstrap.settle()
+        me = await self._bootstrap.join_or_bootstrap()
         if self._bootstrap.is_alone:  # A lone node would be serving before any later check.
             await self._bootstrap.check_peers()
         logs = self._open_logs()

@@ -1,4 +1,4 @@
-"""The node's one port. A connection's first bytes tell TLS, Kafka, a peer and HTTP apart."""
+"""Accepts connections, and tells TLS, Kafka, HTTP and peers apart by their first bytes."""
 
 import asyncio
 import contextlib
@@ -11,7 +11,7 @@ from functools import partial
 
 from tinylog_raft.errors import StartupError
 from tinylog_raft.net import descriptors
-from tinylog_raft.net.memory_pool import PATIENCE_S
+from tinylog_raft.net.memory_pool import STALL_TIMEOUT_S
 from tinylog_raft.node.decrypted import Decrypted, Factory
 from tinylog_raft.peers.handshake import PREAMBLE
 from tinylog_raft.peers.links import Inbound
@@ -23,7 +23,8 @@ from tinylog_raft.util.rate_limited_log import warn_rate_limited
 logger = logging.getLogger(__name__)
 
 _HELLO_S = 10.0
-_TLS = 0x16  # Kafka's first byte is the top of a length, far below this.
+# TLS starts with this byte. Kafka starts with the high byte of a length, which is far lower.
+_TLS = 0x16
 
 
 def bind(address: str) -> socket.socket:
@@ -44,6 +45,12 @@ def bind(address: str) -> socket.socket:
 
 
 class Port:
+    """Serves one listening socket, and passes each connection to the protocol that it speaks.
+
+    A connection that arrives when clients have used up their share of file descriptors is an
+    overflow connection. It is served only if it turns out to be a peer or an HTTP probe.
+    """
+
     def __init__(
         self,
         listener: socket.socket,
@@ -51,15 +58,15 @@ class Port:
         http: Callable[[bool], asyncio.BaseProtocol],
         security: Security,
     ) -> None:
-        """`http` is told whether the connection is a guest, which may only be a probe."""
-        self.kafka: Factory | None = None  # Until there is a cluster to describe.
+        """`http` is passed True for an overflow connection, which may only make a probe."""
+        self.kafka: Factory | None = None  # This is None until the node has a cluster.
         self._listener = listener
         self._peer: Factory | None = peer and partial(_with_deadline, peer)
         if security.secret and self._peer:
             self._peer = partial(Gate, security.secret, self._peer)
         self._http = http
         self._tls = security.server_tls
-        self._guests: list[socket.socket] = []
+        self._overflow: list[socket.socket] = []
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -67,50 +74,55 @@ class Port:
             while True:
                 try:
                     connection, _ = await loop.sock_accept(self._listener)
-                except OSError as error:  # Most likely out of descriptors, for now.
+                except OSError as error:  # Most likely the node has run out of descriptors for now.
                     logger.warning("cannot accept a connection: %s", error)
                     await asyncio.sleep(0.5)
                 else:
-                    is_guest = not descriptors.is_within(connection, descriptors.CLIENTS_SHARE)
-                    if is_guest:
-                        self._take_guest(connection)
-                    tasks.create_task(self._hand_on(connection, is_guest))
+                    is_overflow = not descriptors.is_within(connection, descriptors.CLIENTS_SHARE)
+                    if is_overflow:
+                        self._keep_overflow(connection)
+                    tasks.create_task(self._dispatch(connection, is_overflow))
 
-    def _take_guest(self, connection: socket.socket) -> None:
-        """There is no place for a client, but only its first bytes say whether it is one."""
+    def _keep_overflow(self, connection: socket.socket) -> None:
+        """Keep an overflow connection until its first bytes show whether it is a client.
+
+        If too many are kept already, the oldest is shut down.
+        """
         warn_rate_limited(
             logger, "turning connections away; raise the limit on open files (ulimit -n)"
         )
-        self._guests = [guest for guest in self._guests if guest.fileno() >= 0]
-        if len(self._guests) >= descriptors.guests_max():
+        self._overflow = [other for other in self._overflow if other.fileno() >= 0]
+        if len(self._overflow) >= descriptors.overflow_max():
             with contextlib.suppress(OSError):
-                self._guests.pop(0).shutdown(socket.SHUT_RDWR)
-        self._guests.append(connection)
+                self._overflow.pop(0).shutdown(socket.SHUT_RDWR)
+        self._overflow.append(connection)
 
-    async def _hand_on(self, connection: socket.socket, is_guest: bool) -> None:
+    async def _dispatch(self, connection: socket.socket, is_overflow: bool) -> None:
         accept = asyncio.get_running_loop().connect_accepted_socket
-        choose = partial(self._choose, connection, is_guest)
+        choose = partial(self._choose, connection, is_overflow)
         try:
             first = await _peek(connection)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             connection.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
             if self._tls and first and first[0] == _TLS:
                 decrypted = partial(Decrypted, choose)
-                await accept(decrypted, connection, ssl=self._tls, ssl_handshake_timeout=PATIENCE_S)
+                await accept(
+                    decrypted, connection, ssl=self._tls, ssl_handshake_timeout=STALL_TIMEOUT_S
+                )
                 return
             if self._may_be_unencrypted(first, connection) and (factory := choose(first)):
                 await accept(factory, connection)
                 return
         except OSError as error:
-            logger.debug("a connection ended before it began: %r", error)
+            logger.debug("a connection failed before its protocol was chosen: %r", error)
         connection.close()
 
     def _may_be_unencrypted(self, first: bytes, connection: socket.socket) -> bool:
         if first and first[0] == _TLS:
-            caller = connection.getpeername()[0]
-            warn_rate_limited(logger, "refused TLS from %s: this node has no --tls-cert", caller)
+            host = connection.getpeername()[0]
+            warn_rate_limited(logger, "refused TLS from %s: this node has no --tls-cert", host)
             return False
-        # HTTP answers only probes.
+        # With TLS on, only HTTP may be unencrypted, and it then serves only probes.
         if self._tls and first and (first[0] < _TLS or PREAMBLE.startswith(first)):
             warn_rate_limited(
                 logger, "refused %s, which did not use TLS", connection.getpeername()[0]
@@ -118,15 +130,15 @@ class Port:
             return False
         return True
 
-    def _choose(self, connection: socket.socket, is_guest: bool, first: bytes) -> Factory | None:
+    def _choose(self, connection: socket.socket, is_overflow: bool, first: bytes) -> Factory | None:
         if not first or first[0] == _TLS:
             return None
         if first[0] < _TLS:
-            return None if is_guest else self.kafka
+            return None if is_overflow else self.kafka
         if not PREAMBLE.startswith(first):
-            return partial(self._http, is_guest)
-        if connection in self._guests:
-            self._guests.remove(connection)
+            return partial(self._http, is_overflow)
+        if connection in self._overflow:
+            self._overflow.remove(connection)
         return self._peer
 
 
@@ -145,7 +157,7 @@ async def _peek(connection: socket.socket) -> bytes:
     readable = asyncio.Event()
     loop.add_reader(connection, readable.set)
     try:
-        async with asyncio.timeout(PATIENCE_S):
+        async with asyncio.timeout(STALL_TIMEOUT_S):
             await readable.wait()
     finally:
         loop.remove_reader(connection)

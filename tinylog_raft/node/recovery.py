@@ -1,4 +1,4 @@
-"""`tinylog node recover`: a cluster of one, from the directory of a stopped survivor."""
+"""`tinylog node recover`, which turns a stopped node's directory into a cluster of one."""
 
 import socket
 from collections.abc import Callable
@@ -18,15 +18,15 @@ from tinylog_raft.storage.directory import DataDirectory, read_identity
 from tinylog_raft.storage.position import START
 from tinylog_raft.util.address import split_address
 
-# The others may have gone on after the survivor last heard. Clients remember epochs and producer
-# ids, and nodes their ids, so none that the others can have given out is used again.
+# The other nodes may have issued more epochs, producer ids and node ids after the survivor last
+# heard from them. Clients and nodes remember those, so skip far enough to reuse none.
 _SKIPPED_NODES = 100
 _SKIPPED = 10_000
 _NAMED_MAX = 8
 
 
 def recover(data_dir: Path, confirm: Callable[[list[str]], bool]) -> None:
-    """`confirm` gets the lines that say what may be lost. Nothing changes unless it agrees."""
+    """Make this node the only member, if `confirm` accepts the lines that say what may be lost."""
     me = read_identity(data_dir).node_id
     if me is None or not (data_dir / "raft").is_dir():
         raise StartupError(f"{data_dir} holds no cluster; choose another survivor")
@@ -40,7 +40,7 @@ def recover(data_dir: Path, confirm: Callable[[list[str]], bool]) -> None:
                 raise StartupError(f"node {me} is its cluster's only member; just start it")
             _require_stopped(machine, me)
             if confirm(_losses(machine, me)):
-                _leave_alone(machine, me)
+                _make_only_member(machine, me)
                 store.commit(survivor.alone(me, machine.snapshot()))
     except OSError as error:
         raise StartupError(f"cannot use {data_dir}: {error}") from None
@@ -57,7 +57,11 @@ def _replay(survivor: Survivor) -> MetadataStateMachine:
 
 
 def _require_stopped(machine: MetadataStateMachine, me: NodeId) -> None:
-    """Running members may have their quorum, and would exit when the survivor disowned them."""
+    """Raise if another member is running.
+
+    Running members may still have a quorum, and would exit once the survivor told them that they
+    were removed.
+    """
     for node, member in machine.state.members.items():
         if node != me:
             with suppress(OSError), socket.create_connection(split_address(member.address), 1):
@@ -90,7 +94,7 @@ def _losses(machine: MetadataStateMachine, me: NodeId) -> list[str]:
     for what, names in (
         ("It has no copy of these, so ALL their records are lost", [p.name for p in absent]),
         ("Its copy of these may lack the newest records", [p.name for p in behind]),
-        ("These refuse writes until there are nodes enough for their min_isr", strict),
+        ("These refuse writes until there are enough nodes for their min_isr", strict),
     ):
         if names:
             more = f" and {len(names) - _NAMED_MAX} more" if names[_NAMED_MAX:] else ""
@@ -98,7 +102,7 @@ def _losses(machine: MetadataStateMachine, me: NodeId) -> list[str]:
     return lines
 
 
-def _leave_alone(machine: MetadataStateMachine, me: NodeId) -> None:
+def _make_only_member(machine: MetadataStateMachine, me: NodeId) -> None:
     state = machine.state
     for key, partition in state.partitions.items():
         is_complete = _is_complete(machine, partition, me) or not partition.epoch

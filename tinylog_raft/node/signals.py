@@ -1,4 +1,4 @@
-"""SIGTERM and Ctrl-C, caught from before the slow imports until the process ends."""
+"""Catches SIGTERM and Ctrl-C, from before the slow imports until the process ends."""
 
 import signal
 from collections.abc import Callable
@@ -8,7 +8,7 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT)
 
 class StopSignals:
     def __init__(self) -> None:
-        self._has_come = False
+        self._was_received = False
         self._listener: Callable[[], object] | None = None
 
     def catch(self) -> None:
@@ -16,9 +16,9 @@ class StopSignals:
             signal.signal(number, self._on_signal)
 
     def listen(self, listener: Callable[[], object]) -> None:
-        """It is called inside a signal handler, or right now if the signal has already come."""
+        """Call `listener` from the signal handler, or now if a signal was already received."""
         self._listener = listener
-        if self._has_come:
+        if self._was_received:
             listener()
 
     def ignore(self) -> None:
@@ -27,7 +27,7 @@ class StopSignals:
             signal.signal(number, signal.SIG_IGN)
 
     def _on_signal(self, *_: object) -> None:
-        self._has_come = True
+        self._was_received = True
         if self._listener:
             self._listener()
 

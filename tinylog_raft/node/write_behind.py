@@ -1,7 +1,7 @@
-"""Passing a steady flow of writes on to the disk as it comes.
+"""Starts writing appended data to the disk early, without waiting for it.
 
-Left alone, Linux saves up half a minute of them, and appends stall while it writes them all.
-This promises nothing about a power loss.
+By default Linux collects half a minute of writes, and appends stall while it flushes them all. This
+module only avoids that stall. It gives no guarantee against a power loss.
 """
 
 import contextlib
@@ -12,13 +12,17 @@ import threading
 import time
 from collections.abc import Callable
 
-PIECE_BYTES = 256 << 10  # Only whole ones go, or the next append could wait for its page.
-BURST_BYTES = 4 << 20  # More than this is left to the kernel: writing would compete with it.
+# Only whole pieces are written, or the next append could wait for a page that is being written.
+PIECE_BYTES = 256 << 10
+# A larger burst is left to the kernel, because writing it now would compete with its appends.
+BURST_BYTES = 4 << 20
 _FILES_MAX = 1024
 _PAUSE_S = 0.05
-_WITHOUT_WAITING = 2  # SYNC_FILE_RANGE_WRITE. Waiting would take a failure from the next sync.
+# This is SYNC_FILE_RANGE_WRITE. A call that waited would consume a write error, and the next fsync
+# would not report it.
+_WITHOUT_WAITING = 2
 
-StartWriting = Callable[[int, int, int], object]  # A descriptor, a position and a size.
+StartWriting = Callable[[int, int, int], object]  # It takes a descriptor, a position and a size.
 
 
 class WriteBehind:
@@ -29,8 +33,8 @@ class WriteBehind:
         threading.Thread(target=self._run, name="write-behind", daemon=True).start()
 
     def note(self, path: str, at: int, size: int) -> None:
-        is_news = at % PIECE_BYTES + size >= PIECE_BYTES and path not in self._written_from
-        if is_news and len(self._written_from) < _FILES_MAX:
+        is_due = at % PIECE_BYTES + size >= PIECE_BYTES and path not in self._written_from
+        if is_due and len(self._written_from) < _FILES_MAX:
             self._written_from[path] = at - at % PIECE_BYTES
             self._due.put(path)
 
@@ -47,7 +51,7 @@ class WriteBehind:
 
 
 def system_call() -> StartWriting | None:
-    """None, except on Linux."""
+    """Return a wrapper for `sync_file_range`, or None on a system other than Linux."""
     call = getattr(ctypes.CDLL(None), "sync_file_range", None)
     if call is None:
         return None

@@ -1,4 +1,4 @@
-"""How a connection between nodes opens: a preamble, a hello, and the answer to it."""
+"""The messages that open a connection between nodes: a preamble, a `Hello`, and an `Answer`."""
 
 from typing import Literal
 
@@ -19,7 +19,7 @@ Lane = Literal["control", "records", "probe", "join"]
 
 
 class BootstrapRecord(msgspec.Struct, frozen=True):
-    """How a node came to have its cluster. A joiner's names only itself."""
+    """The cluster that a node bootstrapped or joined. After a join, it lists only that node."""
 
     cluster_id: str
     members: list[NodeInfo]
@@ -33,13 +33,14 @@ class Hello(msgspec.Struct, frozen=True):
     address: str = ""
     cluster_id: str = ""
     identity: str = ""
-    recipient: str = ""  # An identity, since a wiped node at the same address is someone else.
-    roles: tuple[NodeRole, ...] = ()  # A joiner's, as is the rack.
+    # The recipient's identity. An address would not do: a wiped node there is a different member.
+    recipient: str = ""
+    roles: tuple[NodeRole, ...] = ()  # Only a joining node sends its roles and rack.
     rack: str = ""
 
 
 class Welcome(msgspec.Struct, frozen=True):
-    """The answer to a joiner, who asks again until it has `raft_rows`."""
+    """The answer to a joining node, which repeats its request until it receives `raft_rows`."""
 
     waiting_for: str = ""
     member: NodeInfo | None = None
@@ -50,10 +51,11 @@ class Answer(msgspec.Struct, frozen=True):
     identity: str
     address: str
     peers: list[str]
-    founding: BootstrapRecord | None = None
+    # Fields are sent by name, and released nodes know this one as "founding".
+    bootstrap: BootstrapRecord | None = msgspec.field(default=None, name="founding")
     refusal: str | None = None
     roles: tuple[NodeRole, ...] = ("logs", "groups")
-    is_removed: bool = False  # The caller.
+    is_removed: bool = False  # Whether the node that sent the `Hello` was removed from the cluster.
     welcome: Welcome | None = None
 
 

@@ -1,4 +1,4 @@
-"""The connections between members. Each node dials each other one twice, and keeps doing so."""
+"""The connections between members. Each node keeps two open to every other node."""
 
 import asyncio
 import contextlib
@@ -41,16 +41,16 @@ logger = logging.getLogger(__name__)
 
 _Args = TypeVarTuple("_Args")
 
-_REDIAL_S = 0.2
+_RECONNECT_S = 0.2
 _QUEUED_BYTES_MAX = 16 << 20  # Past this, a message to a stalled peer is dropped.
 _DEAD_LINK_MS = 5000
-_ASKS = (ReplicaFetchRequest, WantCopy)
-_ANSWERS = (ReplicaFetchResponse, SessionLost, Copy)
+_FETCH_REQUESTS = (ReplicaFetchRequest, WantCopy)
+_FETCH_RESPONSES = (ReplicaFetchResponse, SessionLost, Copy)
 _decode: Callable[[memoryview], PeerMessage] = msgspec.msgpack.Decoder(PeerMessage).decode
 
 
 class _Driver(Protocol):
-    """The broker, as far as the links need it."""
+    """The part of the broker that the links use."""
 
     core: Core
     has_ended: bool
@@ -64,9 +64,10 @@ class _Link(FramedProtocol):
 
     def __init__(self) -> None:
         super().__init__()
-        self.node = 0  # Until the handshake is done.
+        self.node = 0  # The peer's id, or 0 until the handshake is done.
         self.driver: _Driver | None = None
-        self.answering: dict[NodeId, _Link] | None = None  # Set on a link that brings fetches.
+        # On a link that receives fetches, this is the table of links that responses are sent on.
+        self.answering: dict[NodeId, _Link] | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
@@ -92,7 +93,8 @@ class _Link(FramedProtocol):
             self.on_garbage(f"a malformed message: {str(error)[:200]}")
             return
         if self.answering is not None:
-            # The link in use wins: a node that was stalled accepts old connections in any order.
+            # Respond on the link that last brought a request. The last one accepted may be dead,
+            # because a node that was stalled accepts old connections in any order.
             self.answering[self.node] = self
         self.driver.step(self.driver.core.receive, self.node, message)
 
@@ -121,7 +123,7 @@ class Inbound(_Link):
 class _Outbound(_Link):
     def __init__(self, node: NodeId, driver: _Driver, hello: Hello) -> None:
         super().__init__()
-        self._dialled = node, driver
+        self._target = node, driver
         self._hello = hello
         self.refusal: str | None = None
         self.answered = asyncio.Event()
@@ -129,16 +131,17 @@ class _Outbound(_Link):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)
-        # It is written at once: later, a reset may have closed the transport, and `write` raises.
+        # Write the hello now. Later, a reset may have closed the transport, and `write` would
+        # raise.
         self.transport.write(PREAMBLE + framed(self._hello))
 
     def on_handshake(self, frame: memoryview) -> None:
         answer = msgspec.msgpack.decode(frame, type=Answer)
         self.refusal = answer.refusal
         if answer.is_removed:
-            self._dialled[1].on_removed()
+            self._target[1].on_removed()
         elif self.refusal is None:
-            self.admit(*self._dialled)
+            self.admit(*self._target)
         self.answered.set()
 
     def after_frames(self) -> None:
@@ -165,8 +168,9 @@ class Links:
         self._control: dict[NodeId, _Link] = {}
         self._asking: dict[NodeId, _Link] = {}
         self._answering: dict[NodeId, _Link] = {}
-        self._heard_addresses: dict[NodeId, str] = {}  # Newer than the metadata, after a move.
-        self._redial_now: dict[tuple[NodeId, Lane], asyncio.Event] = {}
+        # Addresses that peers reported. After a node moves, they are newer than the metadata.
+        self._heard_addresses: dict[NodeId, str] = {}
+        self._reconnect_now: dict[tuple[NodeId, Lane], asyncio.Event] = {}
         self._refusals: dict[NodeId, str] = {}
         self._inbound: WeakSet[Inbound] = WeakSet()
         # Nodes that say they joined after the last change that this node has heard of.
@@ -190,9 +194,9 @@ class Links:
         kind = type(message)
         links = (
             self._asking
-            if kind in _ASKS
+            if kind in _FETCH_REQUESTS
             else self._answering
-            if kind in _ANSWERS
+            if kind in _FETCH_RESPONSES
             else self._control
         )
         if link := links.get(to):
@@ -207,7 +211,7 @@ class Links:
         if hello.cluster_id != core.state.cluster_id:
             return f"it belongs to another cluster, {core.state.cluster_id}"
         if hello.recipient != me.identity:
-            return f"it is node {me.id}, not the one that was dialled"
+            return f"it is node {me.id}, not the node that was expected at this address"
         split_address(hello.address)
         if hello.sender > core.state.last_node_id and len(self._newcomers) < MEMBERS_MAX:
             self._newcomers[hello.sender] = NodeInfo(hello.sender, hello.identity, hello.address)
@@ -219,12 +223,12 @@ class Links:
         if hello.lane == "records":
             link.answering = self._answering
         self.on_found(sender.identity, hello.address)
-        if event := self._redial_now.get((sender.id, hello.lane)):
+        if event := self._reconnect_now.get((sender.id, hello.lane)):
             event.set()
         return None
 
     def on_found(self, identity: str, address: str) -> None:
-        """Dial the node with this identity at this address, whatever the metadata says."""
+        """Connect to the node with this identity at this address, whatever the metadata says."""
         split_address(address)
         for node, member in self._peers().items():
             if member.identity == identity:
@@ -233,23 +237,24 @@ class Links:
     async def run(self) -> None:
         core = self._driver.core
         lanes: dict[Lane, dict[NodeId, _Link]] = {"control": self._control, "records": self._asking}
-        dialling: dict[NodeId, list[asyncio.Task[None]]] = {}
+        connecting: dict[NodeId, list[asyncio.Task[None]]] = {}
         async with asyncio.TaskGroup() as tasks:
             while True:
                 last, newcomers = core.state.last_node_id, self._newcomers.items()
                 self._newcomers = {node: member for node, member in newcomers if node > last}
                 peers = self._peers()
-                for node in peers.keys() - dialling:
-                    dialling[node] = [
-                        tasks.create_task(self._keep_linked(node, *lane)) for lane in lanes.items()
+                for node in peers.keys() - connecting:
+                    connecting[node] = [
+                        tasks.create_task(self._keep_connected(node, *lane))
+                        for lane in lanes.items()
                     ]
-                for node in dialling.keys() - peers:
-                    for task in dialling.pop(node):
+                for node in connecting.keys() - peers:
+                    for task in connecting.pop(node):
                         task.cancel()
-                    self._hang_up(node)
+                    self._disconnect(node)
                 await asyncio.sleep(TICK_S)
 
-    def _hang_up(self, node: NodeId) -> None:
+    def _disconnect(self, node: NodeId) -> None:
         """Close a removed node's links. It then connects again, and is told that it was removed."""
         for link in list(self._inbound):
             if link.node == node and link.is_open:
@@ -257,31 +262,31 @@ class Links:
         for links in self._control, self._asking, self._answering:
             links.pop(node, None)
 
-    async def _keep_linked(self, node: NodeId, lane: Lane, links: dict[NodeId, _Link]) -> None:
+    async def _keep_connected(self, node: NodeId, lane: Lane, links: dict[NodeId, _Link]) -> None:
         driver = self._driver
-        redial_now = self._redial_now[node, lane] = asyncio.Event()
+        reconnect_now = self._reconnect_now[node, lane] = asyncio.Event()
         while not driver.has_ended and (member := self._peers().get(node)):
-            redial_now.clear()
+            reconnect_now.clear()
             link = _Outbound(node, driver, self._hello(member, lane))
             try:
-                await self._dial(link, member)
+                await self._connect(link, member)
                 links[node] = link
                 if lane == "records":
                     driver.step(driver.core.on_connected, node)
                 await link.closed.wait()
-                continue  # Dial again at once: a refusal is the quickest sign that it died.
+                continue  # Reconnect at once: a refusal is the quickest sign that it died.
             except ConnectionError:
                 # If the node has connected to this one meanwhile, the refusal is out of date.
-                if lane == "control" and not redial_now.is_set():
+                if lane == "control" and not reconnect_now.is_set():
                     driver.step(driver.core.on_refused, node)
-            except (OSError, UnicodeError) as error:  # The second is from a bad host name.
+            except (OSError, UnicodeError) as error:  # A bad host name raises UnicodeError.
                 logger.debug("cannot reach node %d: %r", node, error)
             finally:
                 if link.is_open:
                     link.close()
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(_REDIAL_S):  # `wait_for` can swallow a cancellation.
-                    await redial_now.wait()
+                async with asyncio.timeout(_RECONNECT_S):  # `wait_for` can swallow a cancellation.
+                    await reconnect_now.wait()
 
     def _hello(self, member: NodeInfo, lane: Lane) -> Hello:
         core = self._driver.core
@@ -296,7 +301,7 @@ class Links:
             member.identity,
         )
 
-    async def _dial(self, link: _Outbound, member: NodeInfo) -> None:
+    async def _connect(self, link: _Outbound, member: NodeInfo) -> None:
         node = member.id
         address = self._heard_addresses.get(node, member.address)
         async with asyncio.timeout(HANDSHAKE_S):

@@ -1,8 +1,8 @@
-"""Opening a connection between nodes: TLS, then proof of the cluster secret, each if it is set.
+"""Opens a connection between nodes, with TLS and proof of the cluster secret if they are set.
 
-Each side sends a random challenge, and proves the secret with a keyed hash of both. The caller
-proves first, so that a stranger who calls gets nothing to guess the secret against. After that the
-connection starts afresh, just as it does where there is no secret.
+Each side sends a random challenge, and proves that it has the secret with a keyed hash of both
+challenges. The connecting side proves first, so that a stranger who connects gets no hash to test
+guesses against. The ordinary handshake then follows, exactly as it does without a secret.
 """
 
 import asyncio
@@ -36,32 +36,32 @@ logger = logging.getLogger(__name__)
 
 _CHALLENGE_BYTES = 32
 _PROVE_WITHIN_S = 10.0
-_TLS_GOODBYE_S = 1.0
+_TLS_SHUTDOWN_S = 1.0
 _OTHER_SECRET = "it has another cluster secret; give every node the same --cluster-secret-file"
 
 
 class UntrustedPeerError(ConnectionError):
-    """Something answered, but it and this node do not trust each other. The text says why."""
+    """The other side answered, but it and this node do not trust each other. The text says why."""
 
 
 async def connect_to_peer(address: str, security: Security, protocol: asyncio.BaseProtocol) -> None:
-    """The one way to call a node. `protocol` gets the connection once both sides are trusted.
+    """Connect to a node, and give `protocol` the connection once each side trusts the other.
 
-    Raises OSError, and has no time limit of its own.
+    Every connection to a peer is opened here. It raises OSError, and has no timeout of its own.
     """
-    caller = _Caller(security.secret, protocol) if security.secret else None
+    initiator = _Initiator(security.secret, protocol) if security.secret else None
     tls: dict[str, Any] = {}
     if security.client_tls:
-        tls = {"ssl": security.client_tls, "ssl_shutdown_timeout": _TLS_GOODBYE_S}
+        tls = {"ssl": security.client_tls, "ssl_shutdown_timeout": _TLS_SHUTDOWN_S}
     loop = asyncio.get_running_loop()
     try:
         transport, _ = await loop.create_connection(
-            lambda: caller or protocol, *split_address(address), **tls
+            lambda: initiator or protocol, *split_address(address), **tls
         )
     except ssl.SSLError as error:
         raise _untrusted(address, f"{why_untrusted(error)}; check --tls-ca") from None
     try:
-        if caller and (refusal := await caller.refusal):
+        if initiator and (refusal := await initiator.refusal):
             raise _untrusted(address, refusal)
     except BaseException:
         transport.abort()
@@ -69,7 +69,7 @@ async def connect_to_peer(address: str, security: Security, protocol: asyncio.Ba
 
 
 async def probe(address: str, security: Security, hello: Hello | None = None) -> Answer | None:
-    """Who is at this address; None unless a trusted node answers in time."""
+    """Ask the node at `address` who it is. Return None unless a trusted node answers in time."""
     hello = hello or Hello(PROTOCOL, "probe")
     reader = asyncio.StreamReader()
     connected: asyncio.Queue[asyncio.StreamWriter] = asyncio.Queue()
@@ -96,12 +96,14 @@ async def probe(address: str, security: Security, hello: Hello | None = None) ->
 
 
 def _untrusted(address: str, reason: str) -> UntrustedPeerError:
-    warn_rate_limited(logger, "cannot link with %s: %r", address, reason[:200], about=address)
+    warn_rate_limited(
+        logger, "cannot connect to the peer at %s: %r", address, reason[:200], about=address
+    )
     return UntrustedPeerError(reason)
 
 
 class _Step(msgspec.Struct, frozen=True):
-    """Any message of the exchange. A node with no secret takes the first for a probe."""
+    """Any message of the exchange. A node that has no secret reads the first one as a probe."""
 
     challenge: bytes = b""
     proof: bytes = b""
@@ -130,14 +132,17 @@ class _Exchange(FramedProtocol):
             self.on_step(step)
 
     def proof(self, by: Literal[b"caller", b"called"], first: bytes, second: bytes) -> bytes:
+        # `by` names the connecting or the accepting side. Its bytes are part of the peer protocol.
         return hmac.digest(self._secret, b"tinylog peer " + by + first + second, "sha256")
 
-    def give_way(self, protocol: asyncio.BaseProtocol) -> None:
+    def switch_to(self, protocol: asyncio.BaseProtocol) -> None:
         self.is_open = False  # Neither side sends ahead, so nothing is left to read.
         switch_protocol(self.transport, protocol)
 
 
-class _Caller(_Exchange):
+class _Initiator(_Exchange):
+    """The connecting side of the exchange. `refusal` resolves to None if both proofs hold."""
+
     def __init__(self, secret: bytes, protocol: asyncio.BaseProtocol) -> None:
         super().__init__(secret)
         self._protocol = protocol
@@ -152,7 +157,7 @@ class _Caller(_Exchange):
             return
         if self.theirs:
             if hmac.compare_digest(step.proof, self.proof(b"called", self.mine, self.theirs)):
-                self.give_way(self._protocol)
+                self.switch_to(self._protocol)
                 self.refusal.set_result(None)
             else:
                 self.refusal.set_result(_OTHER_SECRET)
@@ -166,11 +171,13 @@ class _Caller(_Exchange):
         super().connection_lost(exc)
         if not self.refusal.done():
             self.refusal.set_exception(ConnectionResetError())
-            self.refusal.exception()  # Nobody asks, if the call was given up meanwhile.
+            # Mark the exception as retrieved, because nothing awaits it if the attempt was
+            # cancelled.
+            self.refusal.exception()
 
 
 class Gate(_Exchange):
-    """Stands before `inner` until the caller has proved the secret."""
+    """The accepting side of the exchange. It switches to `inner` once the secret is proved."""
 
     preamble = PREAMBLE
 
@@ -189,7 +196,7 @@ class Gate(_Exchange):
                 proof = self.proof(b"called", self.theirs, self.mine)
                 self.transport.write(framed(_Step(proof=proof)))
                 self._deadline.cancel()
-                self.give_way(self._inner())
+                self.switch_to(self._inner())
             else:
                 self._refuse(_OTHER_SECRET)
         elif len(step.challenge) == _CHALLENGE_BYTES:

@@ -1,4 +1,4 @@
-"""What an operator can do for a partition that cannot heal itself, and what it would cost."""
+"""Plans the steps that recover a partition that cannot repair itself, and says what each loses."""
 
 from collections.abc import Mapping
 from typing import Literal
@@ -17,7 +17,9 @@ class Step(msgspec.Struct, frozen=True):
     action: Literal["elect", "skip"]
     summary: str
     node: NodeId
-    version: int  # With the summary, tells whether the step still means what was shown.
+    # The partition's version. With the summary, it shows whether the step is still the one that the
+    # operator saw.
+    version: int
 
 
 def plan(partition: Partition, reports: Reports) -> list[tuple[Step, Appoint | GiveUp]]:
@@ -54,7 +56,7 @@ def _skips(
             if report.end.epoch >= hole.start.epoch and report.end.offset > hole.start.offset
         ]
         if len(same) < len(holders):
-            continue  # A replica has a sound copy, and is about to mend the others.
+            continue  # A replica has an intact copy, and will repair the others.
         least = min(same, key=lambda found: found.end)
         first, end = least.start.offset, least.end.offset
         unless = f", though {_named(missing)} may still hold them" if missing else ""

@@ -9,7 +9,7 @@ function moveLine({ topic, partition, source, target, copied, total }) {
   return element("li", "", `${topic}-${partition} from ${source.join(", ")} to ${target.join(", ")}: ${progress}`);
 }
 
-// Progress costs a question to every node, so a settled cluster is not asked.
+// Reporting progress queries every node, so it is skipped while the cluster is settled.
 export async function showMoves({ settled }) {
   const status = settled ? { moves: [] } : await get("v1/status").catch(() => null);
   if (!status) return;

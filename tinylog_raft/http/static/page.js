@@ -1,4 +1,4 @@
-// What every panel uses. Strings reach the page only as text nodes.
+// Helpers that every panel uses. Strings reach the page only as text nodes.
 
 const PATIENCE_MS = 5000;
 const numbers = new Intl.NumberFormat("en");
@@ -37,7 +37,7 @@ export async function get(path, signal = AbortSignal.timeout(PATIENCE_MS)) {
   return body;
 }
 
-// One request at a time, and none from a tab that nobody sees.
+// Polls with one request at a time, and not at all while the tab is hidden.
 export async function repeat(step) {
   for (;;) await pause(document.hidden ? 500 : await step());
 }

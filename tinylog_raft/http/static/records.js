@@ -62,7 +62,7 @@ async function read() {
       append(reply.records);
       offset = reply.next_offset;
       note.textContent = `next offset ${offset}, high watermark ${reply.high_watermark}`;
-      // A busy partition outruns any reader, and a tail is for the newest records.
+      // A busy partition grows faster than this reads, so a tail skips to the newest records.
       if (fields.tail.checked && reply.high_watermark - offset > KEPT) {
         offset = reply.high_watermark - PAGE;
         note.textContent += "; skipping ahead";

@@ -1,4 +1,4 @@
-"""Leaders move on purpose: at a stop, and back to where they belong."""
+"""Leadership is transferred when a node stops, and back to the preferred leader afterwards."""
 
 from collections import Counter
 
@@ -27,16 +27,16 @@ def test_a_rolling_restart_fails_and_doubles_no_write_even_without_idempotence(c
 def test_leaders_are_spread_evenly_before_during_and_after_a_failure(cluster):
     topics = topic_per_mode(cluster, partitions=30)
     cluster.create_topic("pairs", 30, 2)
-    victim, witness, _ = cluster.nodes
+    victim, observer, _ = cluster.nodes
 
     def shares(topic):
-        partitions = witness.admin.describe_topic(topic)["partitions"]
+        partitions = observer.admin.describe_topic(topic)["partitions"]
         return Counter(partition["leader"] for partition in partitions)
 
     def is_even():
         return all(shares(topic) == {1: 10, 2: 10, 3: 10} for topic in topics)
 
-    pairs = witness.admin.describe_topic("pairs")["partitions"]
+    pairs = observer.admin.describe_topic("pairs")["partitions"]
     assert Counter(node for p in pairs for node in p["replicas"]) == {1: 20, 2: 20, 3: 20}
     wait_for(is_even, "an even start")
     victim.kill()
