@@ -5,8 +5,11 @@ The checker asks no production rule what is safe. It looks at logs and at the me
 
 from functools import partial
 
+from tests.simulation.group_history import GROUP, GroupHistory
 from tests.simulation.history import Batch, History, ViolationError, holds, require
 from tinylog_raft.errors import TinylogError
+from tinylog_raft.protocol.groups import TOPIC as GROUPS_TOPIC
+from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.storage.position import START
 
 __all__ = ["Batch", "Checker", "ViolationError", "require"]
@@ -15,6 +18,7 @@ __all__ = ["Batch", "Checker", "ViolationError", "require"]
 class Checker:
     def __init__(self, sim):
         self.histories = {}
+        self.group = None  # A `GroupHistory`, once the groups' topic exists.
         self.state = None  # The newest metadata that any node has applied.
         self.after_this_step = []
         self.loss_was_accepted = False  # By an operator, or by `unclean_election`.
@@ -99,6 +103,8 @@ class Checker:
             settings = self.state.topics[partition.topic].settings
             if key not in self.histories:
                 self.histories[key] = History(partition, settings)
+                if partition.topic == GROUPS_TOPIC:
+                    self._on_groups_partition(partition, settings)
             history = self.histories[key]
             require(partition.log_start <= history.end.offset, "only committed records expire", key)
             history.check_expiry(partition.log_start, settings, self._sim.clock.now)
@@ -107,6 +113,12 @@ class Checker:
             self._check_dropped(history, partition)
             syncs = settings.fsync == "always" or (settings.fsync, partition.min_isr) == ("auto", 1)
             history.loss_is_possible |= not syncs
+
+    def _on_groups_partition(self, partition, settings):
+        require(settings.fsync == "always", "offsets are synced")
+        self._sim.partition_ids += (partition.id,)
+        if partition.index == partition_for_key(GROUP.encode(), settings.partitions):
+            self.group = GroupHistory(self.histories[partition.id])
 
     def _check_dropped(self, history, partition):
         dropped, history.replicas = (

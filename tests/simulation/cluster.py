@@ -117,6 +117,7 @@ class Simulation:
         self.run_until(lambda: all(node.core.replicas for node in self.nodes), "the bootstrap")
         self.command(commands.DeleteTopic("log", bytes(16)))
         self.command(commands.CreateTopic(TOPIC, bytes(16), Settings(**settings)))
+        # An index is a place in this. The checker adds the groups' partitions once they exist.
         self.partition_ids = self.checker.state.topics[TOPIC].partition_ids
         self.run_until(self.is_healthy, "a healthy start")
 
@@ -144,6 +145,11 @@ class Simulation:
         """According to the newest metadata."""
         node_id = self.partition(index).leader
         return node_id and self.nodes[node_id - 1]
+
+    def coordinator(self):
+        """The group's, according to the newest metadata."""
+        group = self.checker.group
+        return group and self.leader(self.partition_ids.index(group.history.id))
 
     def controller(self):
         leading = [n for n in self.nodes if n.core and n.core.metadata_log.raft.is_leader]
@@ -254,9 +260,7 @@ class Simulation:
                 self.checker.loss_was_accepted = True
                 self.command(action, via=node)
             else:
-                history = self.history(index)
-                history.given_up.update(range(action.start.offset, action.end_offset))
-                history.sequences_may_break = True
+                self.history(index).give_up(range(action.start.offset, action.end_offset))
                 self.counts["holes given up"] += 1
                 node.step(node.core.receive, node.id, action)
 

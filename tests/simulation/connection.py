@@ -78,6 +78,9 @@ class Connection:
             (self.node, self.epoch), self._process = found, None
             self._refresh_at = self._sim.clock.now + self._metadata_age_s
 
+    def _makes_refresh(self, error):
+        return code_of(error) in REFRESHING
+
     def close(self):
         self._in_flight.clear()
         self._process, self._refresh_at = None, 0.0
@@ -98,6 +101,6 @@ class Connection:
         while self._in_flight and self._in_flight[0].answer:
             request = self._in_flight.popleft()
             error, _ = request.answer
-            if error and code_of(error) in REFRESHING:
+            if error and self._makes_refresh(error):
                 self._refresh_at = 0.0
             request.on_answer(*request.answer)

@@ -16,6 +16,14 @@ def _others(sim, node):
     return [other for other in sim.nodes if other is not node]
 
 
+def _some_partition(sim):
+    """The topic's first, or in a run with a group just as often that of the group."""
+    group = sim.checker.group
+    if group and sim.rng.random() < 0.5:
+        return sim.checker.state.partitions[group.history.id]
+    return sim.partition()
+
+
 def _end_barriers(sim, barriers):
     late = sim.rng.random() < 0.4  # As a TCP connection delivers what it was holding.
     return lambda: [barrier.release() if late else barrier.lift() for barrier in barriers]
@@ -118,7 +126,7 @@ def late_messages_of_one_kind(sim, node):
 
 
 def needless_failover(sim, node):
-    partition = sim.partition()
+    partition = _some_partition(sim)
     sim.submit(node, commands.Resign(partition.id, partition.epoch))
     return lambda: None
 
@@ -225,7 +233,7 @@ def changed_replicas(sim, node):
 
 
 def needless_move(sim, node):
-    partition, members = sim.partition(), list(sim.checker.state.members)
+    partition, members = _some_partition(sim), list(sim.checker.state.members)
     target = sim.rng.sample(members, min(len(partition.former or partition.replicas), len(members)))
     target = partition.former if partition.former and sim.rng.random() < 0.5 else tuple(target)
     sim.submit(node, commands.Move(partition.id, partition.version, target))
@@ -234,9 +242,9 @@ def needless_move(sim, node):
 
 def interrupted_move(sim, node):
     """Another fault strikes just as the move reaches one of its steps."""
-    key, steps = sim.partition().id, iter(range(sim.rng.randrange(3)))
+    seen, is_over = _some_partition(sim), False
+    key, steps = seen.id, iter(range(sim.rng.randrange(3)))
     fault = sim.rng.choice([process_crash, power_loss, pause, two_way_partition, stalled_metadata])
-    seen, is_over = sim.partition(), False
 
     def strike(partition):
         involved = [sim.nodes[n - 1] for n in (*partition.replicas, *partition.target)]

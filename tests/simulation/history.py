@@ -68,6 +68,7 @@ class History:
         self.kept = {}  # node: how much of what is committed it was last seen to hold.
         self.furthest = {}  # node: the highest end that it ever had.
         self.replicas = partition.replicas
+        self.on_record = self.on_loss = lambda *_: None  # For a checker of what the records mean.
         self._least_min_isr = {}  # By epoch.
         self._next_sequences = {}
 
@@ -106,6 +107,7 @@ class History:
                 record.offset += offset
                 self.records.append(record)
                 self._newest[record.key] = record.offset
+                self.on_record(record)
             offset += batch.count
 
     def roll_back(self, log, epoch):
@@ -123,7 +125,14 @@ class History:
         self.kept.clear()
         self.lost_before_epoch = epoch
         self.sequences_may_break |= self.end.offset < before
+        self.on_loss()
         return before - self.end.offset
+
+    def give_up(self, offsets):
+        """An operator has accepted the loss of these damaged records."""
+        self.given_up.update(offsets)
+        self.sequences_may_break = True
+        self.on_loss()
 
     def check_expiry(self, log_start, settings, now):
         """The settings may have changed in the same step, so the old ones count too."""

@@ -3,10 +3,12 @@
 import contextlib
 import logging
 import random
+import sys
 from dataclasses import dataclass, replace
 from functools import partial
 from unittest.mock import patch
 
+import msgspec
 from hypothesis import HealthCheck, find, settings, strategies
 
 from tests.simulation.checker import require
@@ -20,6 +22,9 @@ from tests.simulation.clients import (
 from tests.simulation.cluster import Simulation
 from tests.simulation.connection import DEFAULT_METADATA_AGE_S
 from tests.simulation.faults import FAULTS, MEMBERSHIP_FAULTS
+from tests.simulation.group_clients import Member, OffsetReader, is_stable
+from tinylog_raft.coordinators.runtime import CoordinatorRuntime
+from tinylog_raft.core.api import groups
 from tinylog_raft.replication.context import NodeSettings
 
 logger = logging.getLogger(__name__)
@@ -34,7 +39,7 @@ _SHAPES = [(1, 1), (1, 3), (2, 2), (2, 3), *[(3, 3)] * 5, (3, 4), (3, 5), (5, 5)
 class Fault:
     at: float
     kind: str
-    target: str | int  # "leader", "controller", or a number
+    target: str | int  # "leader", "controller", "coordinator", or a number
     lasts: float
 
 
@@ -46,6 +51,7 @@ class Scenario:
     reply_bytes: int
     faults: tuple[Fault, ...]
     profile: NodeSettings | None = None
+    has_group: bool = False
 
     @classmethod
     def from_seed(cls, seed):
@@ -79,12 +85,18 @@ class Scenario:
             target = rng.choice(["leader", "leader", "controller", *rng.sample(range(5), 3)])
             lasts = rng.choice([0.02, 0.3, 1.0, 2.0, 4.0]) * (0.5 + rng.random())
             faults.append(Fault(round(at, 3), rng.choice(kinds), target, round(lasts, 3)))
-        return cls(seed, nodes, topic, rng.choice([1, 1500, 1 << 20]), tuple(faults), profile)
+        reply_bytes, has_group = rng.choice([1, 1500, 1 << 20]), seed % 3 == 2
+        if has_group:
+            faults = [replace(f, target="coordinator") if rng.random() < 0.4 else f for f in faults]
+        return cls(seed, nodes, topic, reply_bytes, tuple(faults), profile, has_group)
 
 
 @contextlib.contextmanager
 def _scaled_down(scenario):
     """Makes what takes minutes or megabytes happen within a run."""
+    groups_topic = msgspec.structs.replace(
+        groups.SETTINGS, partitions=1, replica_lag=1000, segment_bytes=4096, tombstone_retention=0
+    )
     with (
         patch("tinylog_raft.core.metadata_log.SNAPSHOT_EVERY", 8),
         patch("tinylog_raft.replication.syncer.CHECKPOINT_S", 2.0),
@@ -97,13 +109,23 @@ def _scaled_down(scenario):
         patch("tinylog_raft.storage.compaction.KEYS_MAX", 8),
         patch("tinylog_raft.storage.durability.UNSAVED_BYTES_MAX", 6000),
         patch("tinylog_raft.storage.index.INTERVAL_BYTES", 1024),
+        patch("tinylog_raft.coordinators.loader.STEP_BYTES", 500),
+        patch.object(groups, "SETTINGS", groups_topic),
     ):
         yield
 
 
+def _raise_the_bug(*_):
+    """A real node logs a bug in a coordinator and loads it again, which would hide the bug."""
+    raise sys.exception()
+
+
 def run(scenario, on_begin=None):
     """Returns the finished simulation, or raises at the first broken invariant."""
-    with _scaled_down(scenario):
+    with (
+        _scaled_down(scenario),
+        patch.object(CoordinatorRuntime, "_reload_after_bug", _raise_the_bug),
+    ):
         sim = Simulation(scenario.seed, scenario.nodes, scenario.profile, **scenario.topic)
         if on_begin:
             on_begin(sim)
@@ -113,11 +135,15 @@ def run(scenario, on_begin=None):
         kafka = [kind(sim, i, age_s) for i in indexes for kind in (IdempotentProducer, Consumer)]
         kinds = PlainProducer, LatestReader, ConditionalProducer
         others = [kind(sim, index) for index in indexes for kind in kinds]
+        members = []
+        if scenario.has_group:
+            members = [Member(sim, name) for name in (None, None, "static")]
+            kafka += [*members, OffsetReader(sim)]
         for fault in scenario.faults:
             sim.clock.after(fault.at, _begin, sim, fault)
         sim.run(max((min(f.at + f.lasts, f.at + 3) for f in scenario.faults), default=0) + 0.2)
         sim.heal()
-        _require_recovery(sim, kafka, [*kafka, *others])
+        _require_recovery(sim, kafka, members, [*kafka, *others])
         for history in sim.checker.histories.values():
             sim.counts["records expired"] += history.log_start
             sim.counts["records compacted away"] += len(history.compacted)
@@ -127,7 +153,8 @@ def run(scenario, on_begin=None):
 
 
 def _begin(sim, fault):
-    chosen = {"leader": sim.leader, "controller": sim.controller}.get(fault.target)
+    roles = {"leader": sim.leader, "controller": sim.controller, "coordinator": sim.coordinator}
+    chosen = roles.get(fault.target)
     number = 0 if chosen else fault.target
     node = (chosen and chosen()) or sim.nodes[number % len(sim.nodes)]
     sim.counts[f"fault: {fault.kind.replace('_', ' ')}"] += 1
@@ -136,8 +163,11 @@ def _begin(sim, fault):
     sim.clock.after(fault.lasts, FAULTS[fault.kind](sim, node))
 
 
-def _require_recovery(sim, served, clients):
-    deadline, indexes = sim.clock.now + RECOVERY_S, range(len(sim.partition_ids))
+def _require_recovery(sim, served, members, clients):
+    deadline = sim.clock.now + RECOVERY_S
+
+    def indexes():
+        return range(len(sim.partition_ids))
 
     def wait_for(condition, what):
         while not condition():
@@ -145,22 +175,25 @@ def _require_recovery(sim, served, clients):
             sim.run(0.25)
             sim.heal()  # A node that was stopping is down only now.
             sim.membership.attend()
-            for index in indexes:
+            for index in indexes():
                 # Only damage may ever need an operator.
                 if sim.history(index).was_damaged and sim.leader(index):
                     sim.recover(index)
 
+    for member in members:
+        member.is_erratic = False
     before = [client.successes for client in served]
     wait_for(
         lambda: all(c.successes > count + 1 for c, count in zip(served, before, strict=True)),
-        "writes and reads resume",
+        "writes, reads and commits resume",
     )
+    wait_for(lambda: not members or is_stable(sim, members), "the group becomes stable")
     for client in clients:
         client.is_running = False
     wait_for(sim.membership.is_at_rest, "members and moves come to rest")
     wait_for(lambda: sim.is_healthy() and sim.disks_are_sound(), "all replicas are whole again")
     wait_for(
-        lambda: all(map(partial(_all_know_the_end, sim), indexes)), "followers hear of commits"
+        lambda: all(map(partial(_all_know_the_end, sim), indexes())), "followers hear of commits"
     )
 
 

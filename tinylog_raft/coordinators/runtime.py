@@ -88,7 +88,7 @@ class CoordinatorRuntime(Generic[M]):
     # Requests.
 
     def run_now(self, rule: Callable[[M, float], T], done: Reply[T]) -> None:
-        """Answer at once, from a state that may not be committed. The rule must write nothing."""
+        """Answer at once, from a state that may not be committed. It must add no kind of record."""
         self._admit(_Request(rule, (), done, _Answered.AT_ONCE))
 
     def run_and_commit(self, rule: Callable[[M, float], T], kinds: Kinds, done: Reply[T]) -> None:
