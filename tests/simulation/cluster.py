@@ -224,7 +224,9 @@ class Simulation:
         return write
 
     def new_producer_id(self, node):
-        """None if the node gives none now."""
+        """None if the node gives none now. A connection to a machine with no power stays open."""
+        if not node.core:
+            return None
         try:
             producer_id = node.core.cluster.new_producer_id()
         except UnavailableError:

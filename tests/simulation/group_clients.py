@@ -99,15 +99,20 @@ class Member(_GroupClient):
             self._join()
 
     def _restart(self):
-        """A static member does not leave. The old process may still send one commit."""
-        old, partition = self.caller, self.partition
+        """A static member does not leave, since it expects to be back within its session."""
+        old = self.caller
         if not old.instance_id:
             self.connection.ask(GroupRequest("leave", GROUP, [old]), lambda *_: None)
         self.connection.close()
-        self.caller, self.partition = Caller("", old.instance_id), None
-        if partition is not None:
-            commit, node = CommitRequest(old, partition), self.connection.node
+        self._give_up_partition()
+        self.caller = Caller("", old.instance_id)
+
+    def _give_up_partition(self):
+        """A commit for it may still arrive later, as from another thread or a closed connection."""
+        if self.partition is not None and self.is_erratic and self.rng.random() < 0.7:
+            commit, node = CommitRequest(self.caller, self.partition), self.connection.node
             self.sim.clock.after(self.rng.expovariate(2), commit.send, self.sim, node)
+        self.partition = None
 
     def _join(self):
         self.connection.ask(JoinRequest(self.caller, can_ask_twice=True), self._on_joined)
@@ -134,7 +139,7 @@ class Member(_GroupClient):
 
     def _on_answer(self, refusal, _=None):
         if refusal and refusal.code in _REJOIN:
-            self.partition = None
+            self._give_up_partition()
             if refusal.code in _FENCED:
                 self.caller = Caller("", self.caller.instance_id)
 
