@@ -7,6 +7,7 @@ import pytest
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.consensus.raft import bootstrap_rows
 from tinylog_raft.consensus.store import RaftStore
+from tinylog_raft.errors import UnknownOutcomeError
 from tinylog_raft.metadata.machine import bootstrap_state
 from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.replication.rules import RULES
@@ -48,6 +49,20 @@ def test_a_sync_that_fails_during_a_stop_is_reported_before_the_logs_close(make_
 
     asyncio.run(stop_during_sync())
     assert reported == [failure]
+
+
+def test_a_bug_in_a_query_fails_only_its_request(make_broker):
+    async def query_and_call():
+        broker = make_broker()
+        with pytest.raises(KeyError):
+            broker.query({}.__getitem__, "missing")
+        assert not broker.has_ended
+        with pytest.raises(UnknownOutcomeError):
+            broker.call({}.__getitem__, "missing")
+        with pytest.raises(KeyError):
+            await broker.run()
+
+    asyncio.run(query_and_call())
 
 
 def test_nothing_is_acted_on_after_a_failure(make_broker):

@@ -4,6 +4,7 @@ The node runs in this process, alone on a loopback port. An input is requests wi
 """
 
 import asyncio
+import re
 import socket
 import tempfile
 from contextlib import ExitStack, contextmanager, suppress
@@ -38,7 +39,15 @@ def seeds():
         with suppress(LookupError):
             kind = _request_class(key)
             for version in {lowest, highest}:
-                yield wire.encode(kind(version=version, **_example(kind)))
+                yield (request := wire.encode(kind(version=version, **_example(kind))))
+                yield from _with_a_null(request)
+
+
+def _with_a_null(request):
+    """The request with each of its strings null in turn, whether or not the protocol allows it."""
+    for string, null in (b"\0\3log", b"\xff\xff"), (b"\4log", b"\0"):
+        for found in re.finditer(string, request):
+            yield request[: found.start()] + null + request[found.end() :]
 
 
 def _request_class(key):

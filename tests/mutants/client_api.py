@@ -179,7 +179,7 @@ _ADMINISTRATION = [
     ),
     Mutant(
         "a restore that wrote something is not simply refused",
-        [Edit(Partitions.restore, {"if error and outcomes:": "if not outcomes and error:"})],
+        [Edit(Partitions.restore, {"if error and written:": "if False:"})],
         scenarios.test_a_restore_that_is_cut_short_has_an_unknown_outcome,
         "a refused restore wrote nothing",
     ),

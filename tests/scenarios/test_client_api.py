@@ -1,9 +1,11 @@
 """What clients are told by the core's client API, whichever front end they use."""
 
+from unittest.mock import patch
+
 import pytest
 
 from tests.scenarios.stage import Stage, in_both_modes
-from tests.scenarios.test_disks import lose_power_and_damage, with_one_replica
+from tests.scenarios.test_disks import content, lose_power_and_damage, with_one_replica
 from tests.simulation.checker import require
 from tests.simulation.clients import Consumer, IdempotentProducer
 from tests.simulation.cluster import TOPIC, Simulation, Write, make_batch
@@ -260,6 +262,24 @@ def test_a_new_leader_gives_no_empty_read_until_it_knows_its_end(seed, commit):
     require(isinstance(error, EndNotKnownError), "a reader is not told of an early end", error)
 
 
+def test_a_search_by_time_ends_at_a_hole_that_hides_nothing_committed(seed):
+    """One hole covers a deleted batch and an uncommitted one."""
+    sim = Stage(seed)
+    a, b, c = sim.replicas()
+    sim.commit_everywhere(b"deleted")
+    sim.alter(retention_bytes=1 << 30, cleanup="delete")
+    sim.command(a.core.partitions.plan_trim(TOPIC, 0, None), via=a)
+    sim.starve(b, c)
+    sim.send(a, b"uncommitted")
+    path = sim.log(a).segments[-1].path
+    for value in b"deleted", b"uncommitted":
+        sim.flip_bit(a, path, content(a, path).index(value))
+    partition = a.core.partitions.leading(TOPIC, 0)
+    error_of(partition.first_since, 0)  # It finds the hole.
+    assert sim.log(a).damaged
+    assert partition.first_since(0) is None
+
+
 def test_a_leadership_that_has_ended_serves_nothing(seed):
     sim = Stage(seed)
     a, b, _ = sim.replicas()
@@ -298,6 +318,18 @@ def test_a_restore_that_is_cut_short_has_an_unknown_outcome(seed):
     error = outcome_of(sim, a, *restore)
     require(isinstance(error, UnknownOutcomeError), "a refused restore wrote nothing", error)
     assert isinstance(outcome_of(sim, a, *restore), OffsetConflictError)
+
+
+@patch("tinylog_raft.replication.leader.UNCOMMITTED_BYTES_SLOW", 0)
+def test_a_restore_that_is_refused_half_way_has_an_unknown_outcome(seed):
+    """With so much uncommitted, the leader has yet to answer for the first batch."""
+    sim = Stage(seed, max_batch_bytes=1024)
+    a = sim.leader()
+    oversized = (1).to_bytes(8) + make_batch([bytes(2000)]).data[8:]
+    batches = make_batch([b"old"]).data + oversized
+    error = outcome_of(sim, a, a.core.partitions.restore, TOPIC, 0, batches, None)
+    assert isinstance(error, UnknownOutcomeError)
+    sim.ends_with(b"old")
 
 
 def test_only_committed_records_can_be_deleted(seed):

@@ -123,7 +123,7 @@ class ClusterAdmin:
 
     async def delete_records(self, name: str, index: int, before: int | None) -> int:
         """Delete up to `before`, or all committed records, on the leader. Returns the log start."""
-        trim = self._broker.call(self._broker.partitions.plan_trim, name, index, before)
+        trim = self._broker.query(self._broker.partitions.plan_trim, name, index, before)
         if isinstance(trim, int):
             return trim
         await self._agree(trim)

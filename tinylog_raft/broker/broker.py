@@ -145,15 +145,22 @@ class Broker:
 
     def call(self, action: Callable[[*Args], T], *args: *Args) -> T:
         """Take a step for a client's request. Returns the action's result or raises its refusal."""
+        return self._call(partial(action, *args), TinylogError)
+
+    def query(self, action: Callable[[*Args], T], *args: *Args) -> T:
+        """Like `call`, for an action that only reads. A bug in it fails just that one request."""
+        return self._call(partial(action, *args), Exception)
+
+    def _call(self, action: Callable[[], T], survivable: type[Exception]) -> T:
         if self.has_ended:
             raise NotLeaderError("this node has stopped")
-        outcomes: list[T | TinylogError] = []
+        outcomes: list[T | Exception] = []
 
         def run() -> None:
             try:
-                outcomes.append(action(*args))
-            except TinylogError as refusal:
-                outcomes.append(refusal)
+                outcomes.append(action())
+            except survivable as error:
+                outcomes.append(error)
 
         self.step(run)
         if not outcomes:
@@ -230,7 +237,7 @@ def _nothing() -> None:
     pass
 
 
-def _value_of(outcome: T | TinylogError) -> T:
-    if isinstance(outcome, TinylogError):
+def _value_of(outcome: T | Exception) -> T:
+    if isinstance(outcome, Exception):
         raise outcome
     return outcome

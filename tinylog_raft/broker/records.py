@@ -70,8 +70,8 @@ class PartitionReader:
     ) -> None:
         self._broker = broker
         self._budget = budget
-        self._call = broker.call
-        self._partition = broker.call(broker.partitions.leading, topic, index, epoch)
+        self._query = broker.query
+        self._partition = broker.query(broker.partitions.leading, topic, index, epoch)
 
     # Records.
 
@@ -84,7 +84,7 @@ class PartitionReader:
         if wait_s > 0 and partition.log_start <= start <= partition.log_end:
             await self._wait_for_commit(start, wait_s)
         await self._budget.yield_if_spent()  # All that wait for one commit wake together.
-        end = self._call(partition.committed_end)
+        end = self._query(partition.committed_end)
         if offset is None:
             start = partition.log_start
         data = self._read(start, min(most * _RECORD_BYTES_GUESS, _READ_BYTES_MAX))
@@ -101,7 +101,7 @@ class PartitionReader:
         partition = self._partition
         await self._broker.wait(partition.confirm_leadership)
         await self._budget.yield_if_spent()
-        end, reach = self._call(partition.committed_end), 1
+        end, reach = self._query(partition.committed_end), 1
         # Compaction can leave the last offsets without records.
         while end > partition.log_start:
             offset = start = max(end - reach, partition.log_start)
@@ -115,11 +115,11 @@ class PartitionReader:
                 return found[-1]
             end, reach = start, min(2 * reach, _LOOK_BACK_MAX)
             await asyncio.sleep(0)
-            self._call(partition.check_current)
+            self._query(partition.check_current)
         return None
 
     def _read(self, offset: int, max_bytes: int) -> Buffer:
-        return self._call(self._partition.read, offset, max_bytes).batches
+        return self._query(self._partition.read, offset, max_bytes).batches
 
     async def _wait_for_commit(self, offset: int, timeout_s: float) -> None:
         with contextlib.ExitStack() as waiting, contextlib.suppress(TimeoutError):
@@ -133,21 +133,21 @@ class PartitionReader:
     # Offsets.
 
     def earliest(self) -> Found:
-        return self._call(self._partition.earliest)
+        return self._query(self._partition.earliest)
 
     def end(self) -> Found:
-        return Found(self._call(self._partition.committed_end), -1, self._partition.epoch)
+        return Found(self._query(self._partition.committed_end), -1, self._partition.epoch)
 
     def epoch_end(self, epoch: int) -> tuple[int, int] | None:
-        return self._call(self._partition.epoch_end, epoch)
+        return self._query(self._partition.epoch_end, epoch)
 
     async def first_since(self, timestamp: int) -> Found | None:
         await self._budget.yield_if_spent()
-        return self._call(self._partition.first_since, timestamp)
+        return self._query(self._partition.first_since, timestamp)
 
     async def with_max_timestamp(self) -> Found | None:
         """The first record that has the largest timestamp."""
-        bound = self._call(self._partition.timestamp_bound)
+        bound = self._query(self._partition.timestamp_bound)
         if found := await self.first_since(bound):
             return found
         found = await self.first_since(0)

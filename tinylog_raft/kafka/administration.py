@@ -68,7 +68,9 @@ class _Administration:
             offsets = {each.partition_index: each.offset for each in topic.partitions}
             results, left = [], iter(offsets.items())
             # Trim them concurrently, so that they share one entry of the metadata log.
-            while trims := [self._trim(topic.name, *each) for each in islice(left, _TRIMS_AT_ONCE)]:
+            while trims := [
+                self._trim(topic.name or "", *each) for each in islice(left, _TRIMS_AT_ONCE)
+            ]:
                 results += await asyncio.gather(*trims)
             return {"name": topic.name, "partitions": results}
 

@@ -10,13 +10,20 @@ from itertools import islice
 from typing import Any, TypeVar
 
 from tinylog_raft.broker.groups import Groups
-from tinylog_raft.coordinators.groups.group import MEMBERS_MAX
 from tinylog_raft.coordinators.groups.stored import Offset
 from tinylog_raft.coordinators.groups.views import GroupDescription
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
 from tinylog_raft.protocol.codes import Code
-from tinylog_raft.protocol.groups import Caller, Commit, Join, NewId, RefusedError, TopicPartition
+from tinylog_raft.protocol.groups import (
+    MEMBERS_MAX,
+    Caller,
+    Commit,
+    Join,
+    NewId,
+    RefusedError,
+    TopicPartition,
+)
 from tinylog_raft.util.address import split_address
 
 T = TypeVar("T")

@@ -289,7 +289,9 @@ class MetadataStateMachine:
             raise InvalidSettingError("a topic's commit cannot be changed; create another")
         count = len(topic.partition_ids)
         if settings.partitions < count:
-            raise InvalidPartitionsError(f"{topic.name!r} has {count} partitions; none can go")
+            raise InvalidPartitionsError(
+                f"{topic.name!r} has {count} partitions, and a topic cannot lose any"
+            )
         self._check_partition_limit(settings.partitions - count)
         has_no_hosts = settings.partitions > count and not self.state.hosts_of(topic.name)
         if has_no_hosts or (settings.replicas, settings.min_isr) != (

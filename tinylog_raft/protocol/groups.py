@@ -6,6 +6,7 @@ from tinylog_raft.protocol.codes import Code
 
 TOPIC = "__groups"  # The leader of a group's partition in this topic is its coordinator.
 NAME_LENGTH_MAX = 1000
+MEMBERS_MAX = 2000
 
 
 class RefusedError(Exception):

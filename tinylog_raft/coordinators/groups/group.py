@@ -12,6 +12,7 @@ from tinylog_raft.coordinators.groups.member import GroupMember
 from tinylog_raft.coordinators.groups.stored import GroupMetadata
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
+    MEMBERS_MAX,
     Answer,
     Caller,
     Join,
@@ -23,7 +24,6 @@ from tinylog_raft.protocol.groups import (
 )
 from tinylog_raft.protocol.subscriptions import topics_in
 
-MEMBERS_MAX = 2000
 SUBSCRIPTION_BYTES_MAX = 16 << 20  # It covers all members, since they share one record.
 
 

@@ -15,8 +15,8 @@ from tinylog_raft.coordinators.groups.views import (
 )
 from tinylog_raft.coordinators.runtime import CoordinatorRuntime, Reply
 from tinylog_raft.coordinators.version_gate import Kinds
+from tinylog_raft.core.api.internal_topic import InternalTopic
 from tinylog_raft.core.api.partitions import Partitions
-from tinylog_raft.core.internal_topic import InternalTopic
 from tinylog_raft.core.versions import Versions
 from tinylog_raft.metadata.settings import BATCH_BYTES_MAX, Settings
 from tinylog_raft.metadata.state import NodeInfo

@@ -119,7 +119,7 @@ class LedPartition:
                 offset = self._leader.log.first_batch_since(timestamp, start)
             except OSError as error:
                 raise self._stop_replica(error) from error
-            if offset is None or offset >= end:
+            if offset is None or max(offset, start) >= end:
                 return None
             data = memoryview(self.read(max(offset, start), 0).batches)
             header = read_header(data)

@@ -169,18 +169,19 @@ class Partitions:
         leader = self._writable(topic, index)
         partition = self._led(leader)
         start = partition.log_end
-        outcomes: list[int | UnknownOutcomeError] = []
+        written = 0
 
         def finish(error: TinylogError | None) -> None:
-            if error and outcomes:
+            if error and written:
                 error = UnknownOutcomeError(f"some batches may be written; then, {error}")
             done(error or reached)
 
         try:
             for batch in continuing(start, batches, end):
                 self.write(
-                    leader, memoryview(batch), read_header(batch), False, 0.0, outcomes.append
+                    leader, memoryview(batch), read_header(batch), False, 0.0, lambda _: None
                 )
+                written += 1
                 partition.check_current()  # A disk error stops the replica.
         except TinylogError as error:
             finish(error)

@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Generic
 
 from tinylog_raft.coordinators.runtime import PATIENCE_S, CoordinatorRuntime, M, Reply
+from tinylog_raft.core.api.internal_log import InternalLog, RuntimeHost
 from tinylog_raft.core.api.partitions import Partitions
-from tinylog_raft.core.internal_log import InternalLog, RuntimeHost
 from tinylog_raft.core.versions import Versions
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.metadata.commands import CreateTopic
