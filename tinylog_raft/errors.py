@@ -100,6 +100,10 @@ class NotLeaderError(UnavailableError):
     code = "not_leader"
 
 
+class CutOffError(NotLeaderError):
+    """This node may have been replaced, so a client should ask another node for metadata."""
+
+
 class StaleEpochError(NotLeaderError):
     code = "stale_epoch"
 

@@ -1,7 +1,8 @@
 from importlib import import_module
 
 _MODULES = (
-    "divergence isr majority producers client_api disks availability cleanup moves upgrades groups"
+    "divergence isr majority producers client_api disks availability cleanup moves upgrades groups "
+    "faults"
 )
 
 MUTANTS = [

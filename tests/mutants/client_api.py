@@ -197,7 +197,7 @@ _ADMINISTRATION = [
     ),
     Mutant(
         "a node denies no topic until it is registered",
-        [Edit(ClusterView.topic, {"not self.has_joined": "False"})],
+        [Edit(ClusterView.knows_every_topic, {"self.has_joined and ": ""})],
         scenarios.test_a_node_that_is_behind_does_not_deny_a_topic,
         "a topic that exists is not denied",
     ),

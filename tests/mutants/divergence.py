@@ -73,8 +73,8 @@ MUTANTS = [
             Edit(
                 Replicas._take_role,
                 {
-                    "role.epoch != partition.epoch": (
-                        "role.epoch != partition.epoch and not (isinstance(role, Follower) and "
+                    "epoch != partition.epoch": (
+                        "epoch != partition.epoch and not (isinstance(role, Follower) and "
                         "role.leader == partition.leader)"
                     )
                 },

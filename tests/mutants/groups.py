@@ -11,8 +11,8 @@ from tinylog_raft.coordinators.version_gate import VersionGate
 from tinylog_raft.coordinators.writer import Writer
 from tinylog_raft.core.api import groups
 from tinylog_raft.core.api.groups import Groups
-from tinylog_raft.core.internal_log import InternalLog
-from tinylog_raft.core.internal_topic import InternalTopic
+from tinylog_raft.core.api.internal_log import InternalLog
+from tinylog_raft.core.api.internal_topic import InternalTopic
 
 _FALSE_ACKNOWLEDGEMENT = "an acknowledged offset is committed"
 _FENCED_COMMIT = "a fenced member cannot commit"

@@ -35,11 +35,11 @@ class Stage(Simulation):
         self.bystanders = [node for node in self.nodes if node not in self.replicas()]
         self._starved = {}
         if self.bystanders and self.bystanders[0].id in self.nodes[0].core.metadata_log.raft.voters:
-            self._move_controller(self.bystanders[0])
+            self.move_controller(self.bystanders[0])
         self.run_until(lambda: self.leader() is self.replicas()[0], "the preferred leader")
         self.wait_until_quiet()
 
-    def _move_controller(self, successor):
+    def move_controller(self, successor):
         while (controller := self.controller()) is not successor:
             if controller:
                 core = controller.core
@@ -181,6 +181,10 @@ class Stage(Simulation):
 
     def isolate(self, node):
         return self.network.cut([node], None)
+
+    def keep_unaware(self, node):
+        """It never notices that it is cut off. No safety rule may depend on that timer."""
+        node.core._isolation.reconcile = lambda: None
 
     def hide_metadata_from(self, node):
         return self.network.block(None, [node], RaftMessage)

@@ -57,6 +57,7 @@ def replaced_unawares(seed, commit="isr", known_batches=1):
     a, b, _ = sim.replicas()
     for sequence in range(known_batches):
         sim.commit_everywhere(numbered(sequence))
+    sim.keep_unaware(a)
     sim.isolate(a)
     sim.wait_for_leader(b)
     sim.alter(replica_lag=200)
@@ -398,7 +399,7 @@ def test_metadata_waits_for_a_failover_that_is_under_way(seed):
     sim.run(0.0011)  # Its port has refused the others, and the controller has yet to act.
     is_failing_over = cluster.watch_failover()
     sim.run_until(lambda: not is_failing_over(), "the failover")
-    leader = cluster.leader_of(cluster.state.partitions[sim.partition().id])
+    leader, _ = cluster.leader_of(cluster.state.partitions[sim.partition().id])
     require(leader == b.id, "a client that waited is told of the new leader", leader)
     assert a.id not in cluster.brokers()
 

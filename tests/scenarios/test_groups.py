@@ -22,7 +22,7 @@ from tests.simulation.group_requests import (
 from tinylog_raft.coordinators.groups.coordinator import Coordinator
 from tinylog_raft.coordinators.groups.stored import GroupMetadataKey, OffsetKey, ProbeKey, encode
 from tinylog_raft.coordinators.runtime import PATIENCE_S
-from tinylog_raft.core.internal_log import InternalLog
+from tinylog_raft.core.api.internal_log import InternalLog
 from tinylog_raft.core.versions import PROTOCOL
 from tinylog_raft.metadata import commands
 from tinylog_raft.metadata.settings import Settings
@@ -30,7 +30,7 @@ from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import AbandonedError, Caller, Commit
 from tinylog_raft.records.batch import read_header
 
-impatient_writes = patch("tinylog_raft.core.internal_log.COMMIT_WAIT_S", 0.2)
+impatient_writes = patch("tinylog_raft.core.api.internal_log.COMMIT_WAIT_S", 0.2)
 
 
 def unsettled_successor(seed):

@@ -1,6 +1,8 @@
 """What a majority may commit, and whom it may elect."""
 
 from tests.scenarios.stage import Stage, one_batch_per_reply
+from tests.scenarios.test_client_api import error_of
+from tests.scenarios.test_disks import content
 from tinylog_raft.core.messages import Propose
 from tinylog_raft.replication.messages import ReplicaFetchRequest
 from tinylog_raft.storage.position import START
@@ -184,3 +186,60 @@ def test_an_appointment_does_not_survive_a_restart(seed):
     sim.start(b)
     sim.stays_leaderless()
     sim.ends_with(b"shared")
+
+
+def two_down_and_one_back_suspect(seed):
+    """C stays down. B comes back without its log-end page, after A has given up leading."""
+    sim = Stage(seed, nodes=3, commit="majority", replica_lag=2000)
+    a, b, c = sim.replicas()
+    c.crash()
+    sim.commit(b"on a and b")
+    b.lose_power()
+    sim.run(5)
+    return sim, a, b
+
+
+def test_the_last_leader_leads_again_if_it_never_stopped(seed):
+    sim, a, b = two_down_and_one_back_suspect(seed)
+    epoch = sim.partition().epoch
+    sim.start(b)
+    sim.run_until(lambda: sim.partition().epoch > epoch + 1, "an election", within=5)
+    sim.wait_for_isr(a, b)
+    sim.commit(b"after")
+    sim.ends_with(b"on a and b", b"after")
+
+
+def test_the_last_leader_is_no_safe_choice_after_a_restart(seed):
+    """It may have lost records that only it and the node that is down still had."""
+    sim, a, b = two_down_and_one_back_suspect(seed)
+    a.crash()
+    sim.start(a, b)
+    sim.stays_leaderless()
+
+
+def test_an_earlier_leader_that_missed_its_successor_is_no_safe_choice(seed):
+    """A hears all at once that B led after it, and that B is gone."""
+    sim, a, b, c = begin(seed)
+    sim.keep_unaware(a)
+    barriers = [sim.hide_metadata_from(a), *sim.cut_records(a)]
+    sim.fail_over(to=b)
+    sim.commit(b"not on a")
+    reports = sim.hold_log_end_reports(b, c)
+    sim.fence()
+    for barrier in barriers:
+        barrier.lift()
+    sim.stays_leaderless()
+    reports.lift()
+    sim.ends_with(b"shared", b"not on a")
+
+
+def test_a_last_leader_with_a_damaged_log_is_no_safe_choice(seed):
+    sim, a, b, c = begin(seed)
+    sim.hold_log_end_reports(b, c)
+    path = sim.log(a).segments[-1].path
+    sim.flip_bit(a, path, content(a, path).index(b"shared"))
+    sim.cut_records(a)
+    sim.run(0.3)  # It no longer has the batch in memory.
+    a.step(error_of, sim.read, a, 0)
+    sim.fence()
+    sim.stays_leaderless()

@@ -260,6 +260,7 @@ def test_a_copy_that_comes_back_does_not_bring_a_deleted_key(seed):
     settings = {"cleanup": "compact", "segment_age": 100, "tombstone_retention": 0}
     sim, a, b, c, d = begin(seed, "isr", replica_lag=500, **settings)
     sim.commit_everywhere(make_batch([(b"key", b"value")]))
+    sim.keep_unaware(c)
     barriers = [sim.hide_metadata_from(c), *sim.cut_records(c)]
     sim.move(a, b, d)
     wait_for_replicas(sim, a, b, d)

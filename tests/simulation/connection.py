@@ -17,15 +17,15 @@ DEFAULT_METADATA_AGE_S = 300.0  # Longer than any run.
 _LATENCY_S = 0.001
 
 
-def ask_for_leader(sim, partition_id):
-    """Any node's answer, however stale: the leader and its epoch, or None."""
-    asked = sim.rng.choice(sim.nodes)
+def ask_for_leader(sim, partition_id, asked=None):
+    """A node's answer, however stale: the leader and its epoch, or None."""
+    asked = asked or sim.rng.choice(sim.nodes)
     if not asked.core or asked.is_paused:
         return None
     cluster = asked.core.cluster
     partition = cluster.state.partitions.get(partition_id)
-    leader = partition and cluster.leader_of(partition)
-    return (sim.nodes[leader - 1], partition.epoch) if leader else None
+    leader, epoch = cluster.leader_of(partition) if partition else (None, 0)
+    return (sim.nodes[leader - 1], epoch) if leader else None
 
 
 class _Request:
@@ -37,7 +37,8 @@ class Connection:
     """Answers arrive in the order of their requests, and are lost if the connection closes.
 
     It asks for metadata again only when a real client would: after an error in `REFRESHING`, after
-    the connection closes, and once the metadata is `metadata_age_s` old.
+    the connection closes, and once the metadata is `metadata_age_s` old. While the connection is
+    open, it asks the node that it is connected to.
     """
 
     def __init__(self, sim, partition_id, metadata_age_s=DEFAULT_METADATA_AGE_S):
@@ -72,7 +73,8 @@ class Connection:
         return bool(self._process) and now < self._refresh_at
 
     def _refresh(self):
-        found = ask_for_leader(self._sim, self._partition_id)
+        is_open = self._process and self.node.core is self._process
+        found = ask_for_leader(self._sim, self._partition_id, is_open and self.node)
         if found and found[1] >= self.epoch:  # Clients ignore an older epoch (KIP-320).
             self._sim.counts["metadata refreshes"] += 1
             (self.node, self.epoch), self._process = found, None
@@ -104,3 +106,5 @@ class Connection:
             if error and self._makes_refresh(error):
                 self._refresh_at = 0.0
             request.on_answer(*request.answer)
+            if error and self.is_idle and self._process and self._process.cluster.is_cut_off:
+                self.close()  # The node closes it, as `send_elsewhere` does.

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import random
 import sys
 from dataclasses import dataclass, replace
@@ -24,7 +25,9 @@ from tests.simulation.connection import DEFAULT_METADATA_AGE_S
 from tests.simulation.faults import FAULTS, MEMBERSHIP_FAULTS
 from tests.simulation.group_clients import Member, OffsetReader, is_stable
 from tinylog_raft.coordinators.runtime import CoordinatorRuntime
+from tinylog_raft.core import isolation
 from tinylog_raft.core.api import groups
+from tinylog_raft.core.isolation import NO_CONTROLLER_S
 from tinylog_raft.replication.context import NodeSettings
 
 logger = logging.getLogger(__name__)
@@ -110,6 +113,10 @@ def _scaled_down(scenario):
         patch("tinylog_raft.storage.durability.UNSAVED_BYTES_MAX", 6000),
         patch("tinylog_raft.storage.index.INTERVAL_BYTES", 1024),
         patch("tinylog_raft.coordinators.loader.STEP_BYTES", 500),
+        # Safety must not depend on a node noticing that it is cut off, so in some runs none does.
+        patch.object(
+            isolation, "NO_CONTROLLER_S", math.inf if scenario.seed % 5 < 2 else NO_CONTROLLER_S
+        ),
         patch.object(groups, "SETTINGS", groups_topic),
     ):
         yield

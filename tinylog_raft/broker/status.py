@@ -39,7 +39,11 @@ def status(core: Core, is_external: bool = False) -> dict[str, object]:
     problems = []
     for member in members:
         name = f"node {member.id} at {member.address}"
-        if states[member.id] == "up":
+        if _is_cut_off(core, member):
+            problems.append(
+                f"{name} is running, but cannot reach the controller; check the network"
+            )
+        elif states[member.id] == "up":
             problems += [f"{name}: {line}" for line in core.troubles.get(member.id, [])]
         elif member.leaving:
             problems.append(f"{name} is down, and is being removed{_obstacle(core, member)}")
@@ -69,6 +73,12 @@ def status(core: Core, is_external: bool = False) -> dict[str, object]:
     if len(warnings) > _NAMED_MAX:
         warnings[_NAMED_MAX:] = [f"and the same for {len(warnings) - _NAMED_MAX} more partitions"]
     return _status(core.state.cluster_id, raft.leader, nodes, problems, warnings, is_settled(core))
+
+
+def _is_cut_off(core: Core, member: NodeInfo) -> bool:
+    context = core.context
+    is_me = member.id == context.me
+    return context.is_cut_off if is_me else context.liveness.is_cut_off(member, context.now)
 
 
 def _obstacle(core: Core, member: NodeInfo) -> str:

@@ -11,6 +11,7 @@ from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.deferred import Deferred
 from tinylog_raft.core.events import Events
 from tinylog_raft.core.host import Host
+from tinylog_raft.core.isolation import Isolation
 from tinylog_raft.core.messages import Heartbeat, Inspect, Inspection, PeerMessage, Propose
 from tinylog_raft.core.metadata_log import MetadataLog
 from tinylog_raft.core.reconciler import Reconciler
@@ -71,12 +72,13 @@ class Core:
         self.metadata_log = MetadataLog(
             self.context, host, store, self.versions, address, raft_rows, rng
         )
+        self._isolation = Isolation(self.context, self.metadata_log.raft)
         self._deferred = Deferred()
         self.partitions = Partitions(self.context, self._deferred)
         self.cluster = ClusterView(
-            self.context, self.metadata_log.raft, self.partitions, self.versions
+            self.context, self.metadata_log.raft, self.partitions, self.versions, self._isolation
         )
-        self.groups = Groups(self.context, self.partitions, self.versions, rng)
+        self.groups = Groups(self.context, self.partitions, self.versions, self._isolation, rng)
         self.replicas: Replicas | None = None  # None until this start is registered.
         self.troubles: dict[NodeId, list[str]] = {}
         self.on_inspection: Callable[[NodeId, Inspection], None] | None = None
@@ -125,7 +127,8 @@ class Core:
         self._has_metadata_work = True
         match message:
             case Heartbeat():
-                context.liveness.heard(sender, message.incarnation, context.now)
+                context.liveness.heard(sender, message.incarnation, context.now, message.is_cut_off)
+                self._isolation.on_heartbeat(sender, message)
                 self.troubles[sender] = message.troubles
                 self.versions.heard(sender, message.protocol)
             case Propose():
@@ -197,18 +200,18 @@ class Core:
 
     def _beat(self) -> None:
         context = self.context
+        self._isolation.reconcile()
         if self.replicas and self._repair:
             self.replicas.reconcile()
             self._repair.ask_for_copies()
             self.replicas.has_new_log_ends = True
             self.troubles[context.me] = reports.troubles(self.state, self.replicas)
             self._reconcile_membership()
-        heartbeat = Heartbeat(
-            context.incarnation, self.troubles.get(context.me, []), self.versions.own
-        )
+        troubles, index = self.troubles.get(context.me, []), self.metadata_log.applied_index
         for node in self.state.members:
             if node != context.me:
-                self._host.send(node, heartbeat)
+                heartbeat = Heartbeat(context.incarnation, troubles, self.versions.own)
+                self._host.send(node, self._isolation.fill_in(heartbeat, node, index))
 
     def _reconcile_membership(self) -> None:
         context, member = self.context, self.metadata_log.member

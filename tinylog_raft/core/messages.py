@@ -17,10 +17,21 @@ from tinylog_raft.replication.messages import (
 )
 
 
+class LeaderEpoch(msgspec.Struct, array_like=True, gc=False):
+    partition_id: int
+    leader: int | None
+    epoch: int
+
+
 class Heartbeat(Message, tag="Heartbeat"):
     incarnation: int  # This is 0 until the sender has registered.
     troubles: list[str]
     protocol: int = 1
+    # The rest is for `Isolation`.
+    has_controller: bool = False
+    is_cut_off: bool = False
+    metadata_index: int = 0  # The sender knows the leaders as of this entry of the metadata log.
+    leaders: tuple[LeaderEpoch, ...] = ()  # Sent only to a node that is cut off.
 
 
 class Propose(Message, tag="Propose"):

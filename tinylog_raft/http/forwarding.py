@@ -97,10 +97,11 @@ class Forwarder:
             await asyncio.sleep(_RETRY_PAUSE_S)
 
     async def leader(self, topic: str, index: int) -> NodeInfo:
-        leader = find_partition(self._node, topic, index).leader
+        cluster = self._node.broker().cluster
+        leader, _ = cluster.leader_of(find_partition(self._node, topic, index))
         if leader is None:
             raise errors.NotLeaderError(f"{topic}-{index} has no leader; see `tinylog status`")
-        return self._node.broker().cluster.state.members[leader]
+        return cluster.state.members[leader]
 
     async def send(
         self,

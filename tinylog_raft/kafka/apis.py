@@ -17,6 +17,7 @@ class RequestContext(NamedTuple):
     role: UserRole
     is_external: bool
     budget: LoopBudget
+    send_elsewhere: Callable[[], None]  # See `OrderedReplies.send_elsewhere`.
 
 
 class Api(NamedTuple):

@@ -146,7 +146,9 @@ class KafkaConnection(OrderedReplies):
             await self.budget.turn()
             if not self.broker.has_ended:  # Once the broker has ended, its logs are closed.
                 name, role = request.header.client_id or "", self._role
-                client = RequestContext(name, self._host, role, self._is_external, self.budget)
+                client = RequestContext(
+                    name, self._host, role, self._is_external, self.budget, self.send_elsewhere
+                )
                 fields = await api.handle(request, version, client)
                 await schemas.prepare_response(api.name, fields, self.budget)
                 self._send(reply, api, version, fields)

@@ -74,6 +74,8 @@ class _Fetch:
         if is_final or total >= self._min_bytes or (self._bytes_left <= 0 and not is_starved):
             self._stop_waiting()
             self._reply.cancel = None
+            if not total:
+                connection.send_elsewhere()
             connection.broker.metrics.kafka.sent_bytes += total
             size = sum(map(len, parts))
             parts[0] = layout.encode_head(version, self._reply.correlation_id, size)

@@ -86,6 +86,7 @@ async def _find_coordinator(
         try:
             member = await groups.find_coordinator(request.key or "")
         except RefusedError as refusal:
+            client.send_elsewhere()
             code = refusal.code
             message = refusal.reason or "it has no coordinator; see `tinylog status`"
         else:

@@ -96,6 +96,7 @@ class _Append(AppendRequest):
         return self._response.connection.retries.to_tell(self.topic, self.index, self._head, error)
 
     def on_refused(self, error: TinylogError) -> None:
+        self._response.connection.send_elsewhere()
         # Without the log start, Java retries after UNKNOWN_PRODUCER_ID until it times out.
         self._response.fail(self._slot, self.index, code_of(error), str(error), self.log_start)
 

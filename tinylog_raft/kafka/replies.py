@@ -45,7 +45,7 @@ class OrderedReplies(FramedProtocol):
         self.closed = asyncio.Event()
         self._replies: deque[Reply] = deque()
         self._bytes = self._kept = self._unsent = self._reserved = self._wanted = self._sends = 0
-        self._is_congested = False
+        self._is_congested = self._is_closing = False
         self._deferred: Iterator[None] | None = None
 
     @property
@@ -84,6 +84,14 @@ class OrderedReplies(FramedProtocol):
             self.keep(reply, size)
         self.broker.after_step(self._send_ready)
 
+    def send_elsewhere(self) -> None:
+        """Call this after a request that got nothing. It acts only if this node is cut off.
+
+        The connection then closes once its requests are answered. A client prefers a connection
+        that it already has, so it would otherwise keep asking this node for its stale metadata.
+        """
+        self._is_closing |= self.broker.cluster.is_cut_off
+
     def _send_ready(self) -> None:
         replies = self._replies
         parts: list[Buffer] = []
@@ -97,6 +105,10 @@ class OrderedReplies(FramedProtocol):
             self.transport.writelines(parts)
             if self._is_congested:  # A partly sent buffer stays in memory as a whole.
                 self._unsent += sum(map(len, parts))
+        if self._is_closing and not replies and self.is_open:
+            self.half_close()
+            if not self.transport.can_write_eof():
+                self.transport.close()
         has_many_retries = self.retries.held_bytes > SMALL_BYTES
         if self.held_bytes or self._unsent or has_many_retries:
             self._count()

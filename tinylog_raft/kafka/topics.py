@@ -48,11 +48,14 @@ class Topics:
             asked = list({(wanted.name or wanted.topic_id): wanted for wanted in asked}.values())
         wants_them = version < 4 or request.allow_auto_topic_creation
         may_create = self._auto_create and wants_them and client.role >= UserRole.WRITE
+        may_create &= not cluster.is_cut_off
         refusals = {}
         for name in (wanted.name for wanted in asked or ()):
             if name is not None and name not in cluster.state.topics:
                 await client.budget.yield_if_spent()
                 refusals[name] = await self._missing(name, may_create)
+        if refusals:
+            client.send_elsewhere()
         await self._admin.wait_out_failover()
         await client.budget.yield_if_spent()
         present = set(cluster.brokers())
@@ -80,7 +83,7 @@ class Topics:
         # A node that has yet to catch up cannot say that a topic does not exist.
         return (
             Code.UNKNOWN_TOPIC_OR_PARTITION
-            if self._cluster.has_joined
+            if self._cluster.knows_every_topic
             else Code.LEADER_NOT_AVAILABLE
         )
 
@@ -142,12 +145,12 @@ def describe_cluster(cluster: ClusterView, client: RequestContext) -> Fields:
 
 def _describe(cluster: ClusterView, topic: Topic, present: set[NodeId]) -> Fields:
     def describe(partition: Partition) -> Fields:
-        leader = cluster.leader_of(partition)
+        leader, epoch = cluster.leader_of(partition)
         return {
             "error_code": Code.NONE if leader else Code.LEADER_NOT_AVAILABLE,
             "partition_index": partition.index,
             "leader_id": leader or -1,
-            "leader_epoch": partition.epoch,
+            "leader_epoch": epoch,
             "replica_nodes": list(partition.replicas),
             "isr_nodes": list(partition.isr),
             "offline_replicas": [node for node in partition.replicas if node not in present],

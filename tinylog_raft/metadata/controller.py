@@ -11,7 +11,7 @@ import msgspec
 from tinylog_raft.metadata.commands import Appoint, Command, MarkDown, MarkUp
 from tinylog_raft.metadata.liveness import Liveness
 from tinylog_raft.metadata.machine import MetadataStateMachine
-from tinylog_raft.metadata.state import NodeId, NodeState, Partition
+from tinylog_raft.metadata.state import NodeId, Nodes, NodeState, Partition
 from tinylog_raft.storage.position import Position
 
 _REPEAT_S = 0.5
@@ -28,11 +28,21 @@ class LogEndReport(msgspec.Struct, frozen=True, array_like=True):
     incarnation: int
     end: Position
     damaged: bool
+    was_leader: bool = False  # This incarnation led the epoch just before the fence.
 
 
 def longest(reports: Mapping[NodeId, LogEndReport]) -> NodeId:
     """Return the node whose log ends highest. Among equals, prefer one without damage."""
     return max(reports, key=lambda node: (reports[node].end, not reports[node].damaged))
+
+
+def _last_leader(partition: Partition, reports: Mapping[NodeId, LogEndReport]) -> Nodes:
+    """A leader holds every committed record, and keeps them for as long as its process runs."""
+    return tuple(
+        node
+        for node, report in reports.items()
+        if report.was_leader and not (report.damaged or node in partition.suspects)
+    )
 
 
 class _Election:
@@ -76,7 +86,7 @@ class Controller:
 
     def _mark_members(self, now: float) -> Iterator[Command]:
         for member in self._machine.state.members.values():
-            if self._liveness.is_alive(member, now):
+            if self._liveness.is_alive(member, now) and not self._liveness.is_cut_off(member, now):
                 if member.state is NodeState.DOWN and member.incarnation and not member.lost:
                     yield MarkUp(member.id, member.incarnation)
             elif member.state not in (NodeState.DOWN, NodeState.STOPPED):
@@ -110,6 +120,7 @@ class Controller:
 
         ends = {node: report.end for node, report in reports.items()}
         proven = self._machine.rule(partition).proven(partition, ends)
+        proven = proven or _last_leader(partition, reports)
         if proven:
             chosen = min(proven, key=lambda node: node == partition.shunned)
             preferred = [n for n in partition.replicas if state.is_up(n) and n != partition.shunned]

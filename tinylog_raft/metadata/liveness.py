@@ -3,6 +3,8 @@
 Safety does not depend on this. Taking a live node for dead costs a failover, but never a record.
 """
 
+import math
+
 from tinylog_raft.metadata.state import NodeId, NodeInfo
 
 HEARTBEAT_S = 0.25
@@ -17,12 +19,14 @@ class Liveness:
 
     def __init__(self, me: NodeId) -> None:
         self._me = me
+        self._cut_off: dict[NodeId, bool] = {}
         self._heard_at: dict[NodeId, tuple[int, float]] = {}  # An incarnation, and a time.
         self._refused_at: dict[NodeId, tuple[int, float]] = {}  # An incarnation, and a time.
 
-    def heard(self, node: NodeId, incarnation: int, now: float) -> None:
+    def heard(self, node: NodeId, incarnation: int, now: float, is_cut_off: bool = False) -> None:
         if incarnation >= self._heard_at.get(node, (0, 0.0))[0]:
             self._heard_at[node] = incarnation, now
+            self._cut_off[node] = is_cut_off
 
     def refused(self, member: NodeInfo, now: float) -> None:
         self._refused_at[member.id] = member.incarnation, now
@@ -42,6 +46,15 @@ class Liveness:
         if incarnation != member.incarnation:
             return False
         return self._last_heard(member, now) < refused_at + _REFUSAL_HOLDS_S
+
+    def is_unreachable(self, member: NodeInfo, now: float) -> bool:
+        """Return whether it is silent and its port has not refused lately, so it may be running."""
+        _, refused_at = self._refused_at.get(member.id, (None, -math.inf))
+        return min(self.silent_for(member, now), now - refused_at) >= SILENCE_S
+
+    def is_cut_off(self, member: NodeInfo, now: float) -> bool:
+        """Return whether it is alive, and says that it cannot hear the controller."""
+        return self._cut_off.get(member.id, False) and self.is_alive(member, now)
 
     def is_alive(self, member: NodeInfo, now: float) -> bool:
         if member.id == self._me:

@@ -9,6 +9,7 @@ from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.requests import Requests
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.replication.messages import Message
+from tinylog_raft.replication.probation import Probation
 
 
 class ReplicationHost(Protocol):
@@ -44,7 +45,9 @@ class Context:
     liveness: Liveness
     requests: Requests
     profile: NodeSettings = field(default_factory=NodeSettings)
+    probation: Probation = field(default_factory=Probation)
     incarnation: int = 0
     now: float = 0.0  # It counts seconds of running, leaves out stalls, and never goes back.
     wall_ms: int = 0  # It is the date. Of the rules, only retention and compaction use it.
     stopping: bool = False
+    is_cut_off: bool = False  # The cluster may have gone on without this node.

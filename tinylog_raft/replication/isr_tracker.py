@@ -32,6 +32,8 @@ class IsrTracker:
         self._context = context
         self._state = state
         self._pending: _PendingChange | None = None
+        # Each of these is outside the ISR, and has kept up without a break since this time.
+        self._steady_since: dict[NodeId, float] = {}
 
     def enter_epoch(self) -> None:
         self.joining = set()
@@ -41,10 +43,29 @@ class IsrTracker:
         if self._pending and partition.version > self._pending.version:
             self._pending = None  # It was applied or refused, and no copy of it can apply now.
         self.in_sync = in_sync = responsive.intersection(partition.isr)
-        joiners, awaited = self._find_joiners(responsive.difference(in_sync, self._state.learners))
+        candidates = self._past_probation(responsive.difference(in_sync, self._state.learners))
+        joiners, awaited = self._find_joiners(candidates)
         if self._pending is None and (joiners or len(in_sync) < len(partition.isr)):
             self._propose(joiners)
         self.joining = awaited | self._pending.joiners if self._pending else awaited
+
+    def _past_probation(self, candidates: set[NodeId]) -> set[NodeId]:
+        """Return the candidates that have kept up for as long as their past drops demand."""
+        context, state = self._context, self._state
+        partition, now, members = state.partition, context.now, context.machine.state.members
+        self._steady_since = {
+            node: self._steady_since.get(node, now) for node in candidates if state.is_steady(node)
+        }
+        # Writes, a move or an election may need the replica, and then any delay costs more.
+        if len(self.in_sync) < partition.min_isr or partition.former:
+            return candidates
+        return {
+            node
+            for node in candidates
+            if node in partition.suspects
+            or now - self._steady_since.get(node, now)
+            >= context.probation.duration_s(members[node])
+        }
 
     def _find_joiners(self, candidates: set[NodeId]) -> tuple[set[NodeId], set[NodeId]]:
         """Return the candidates that may join now, and those that commits should wait for."""
@@ -70,5 +91,14 @@ class IsrTracker:
         partition, followers = self._state.partition, self._state.followers
         self._pending = _PendingChange(partition.version, frozenset(joiners))
         isr = partition.among_replicas(self.in_sync | joiners)
+        self._note_changes(set(partition.isr) - self.in_sync, joiners)
         incarnations = tuple((node, followers[node].incarnation) for node in sorted(joiners))
         self._context.requests.add(ChangeIsr(partition.id, partition.version, isr, incarnations))
+
+    def _note_changes(self, dropped: set[NodeId], joiners: set[NodeId]) -> None:
+        context, members = self._context, self._context.machine.state.members
+        if not context.is_cut_off:  # Otherwise the fault is this node's.
+            for node in dropped:
+                context.probation.on_dropped(members[node], context.now)
+        for node in joiners:
+            context.probation.on_rejoined(members[node], context.now)

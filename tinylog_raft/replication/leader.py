@@ -24,7 +24,7 @@ from tinylog_raft.replication.messages import FetchPartition
 from tinylog_raft.replication.pending import Acknowledge, PendingWrites
 from tinylog_raft.replication.read_index import Confirmed, ReadIndex
 from tinylog_raft.replication.reassignment import LEARNER_LAG_S, Reassignment
-from tinylog_raft.replication.refusal import Cause, Refusal
+from tinylog_raft.replication.refusal import CUT_OFF, Cause, Refusal
 from tinylog_raft.replication.transfer import LeadershipTransfer, TransferState
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import START, Position
@@ -292,9 +292,9 @@ class Leader:
             others = (progress.compacted_to for progress in self.state.followers.values())
             self.log.tombstones_before = min([self.log.compacted_to, *others])
         self._refusal = self._find_refusal()
-        if self._context.stopping:
-            self._wake_watchers()  # Answers must not wait for a transfer that may never come.
-        if self._refusal and self._refusal.cause is Cause.TOO_FEW_IN_SYNC:
+        if self._context.stopping or self._context.is_cut_off:
+            self._wake_watchers()  # Answers must not wait for a change that may never come.
+        if self._refusal and self._refusal.cause in (Cause.CUT_OFF, Cause.TOO_FEW_IN_SYNC):
             self._pending.abandon(self._refusal.message)
         else:
             late = f"{self.partition.name} did not commit in time"
@@ -311,6 +311,8 @@ class Leader:
 
     def _find_refusal(self) -> Refusal | None:
         partition, in_sync = self.partition, self._isr.in_sync
+        if self._context.is_cut_off:
+            return Refusal(Cause.CUT_OFF, CUT_OFF)
         if len(in_sync) < partition.min_isr:
             return Refusal(
                 Cause.TOO_FEW_IN_SYNC,

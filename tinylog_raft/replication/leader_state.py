@@ -7,7 +7,7 @@ from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.fetch_session import FetchSession
 from tinylog_raft.replication.progress import Learner, Progress
-from tinylog_raft.replication.timers import FETCH_TIMEOUT_S
+from tinylog_raft.replication.timers import FETCH_TIMEOUT_S, RECENT_FETCH_S
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import START
 
@@ -57,6 +57,11 @@ class LeaderState:
     def silent_for(self, session: FetchSession) -> float:
         """Return the time since the last fetch, or since the epoch began if that is shorter."""
         return self._context.now - max(session.heard_at, self._epoch_began_at)
+
+    def is_steady(self, node: NodeId) -> bool:
+        """Return whether the follower is well within the limits that would drop it."""
+        is_late = self.followers[node].is_late(self._context.now, self.lag_s / 4)
+        return not is_late and self.silent_for(self._session_of(node)) <= RECENT_FETCH_S
 
     def responsive(self) -> set[NodeId]:
         """Return the leader, and each follower or learner that is not late, silent or gone."""

@@ -45,6 +45,7 @@ class Replicas:
         self.leaders: dict[int, Leader] = {}
         self.followers: dict[int, Follower] = {}
         self.fenced: dict[int, int] = {}  # It gives the epoch of each partition that has no leader.
+        self._led_until_fence: set[int] = set()  # Each of these is in `fenced`.
         # The disk was too full to open or reset these logs.
         self.without_disk_space: set[int] = set()
         self.has_new_log_ends = False
@@ -105,9 +106,14 @@ class Replicas:
         self.syncer.consider(partition.id)
         role = self.leaders.get(partition.id) or self.followers.get(partition.id)
         carries_on = isinstance(role, Leader) and role.carries_on_in(partition)
-        if role is None or (role.epoch != partition.epoch and not carries_on):
+        epoch = role.epoch if role else self.fenced.get(partition.id)
+        if epoch != partition.epoch and not carries_on:
             self._leave_role(partition.id)
             self._begin_role(partition, log)
+            # With any other epoch in between, another node may have led.
+            if isinstance(role, Leader) and self.fenced.get(partition.id) == role.epoch + 1:
+                self._led_until_fence.add(partition.id)
+        self.has_new_log_ends |= partition.id in self.fenced
         if leader := self.leaders.get(partition.id):
             if leader.partition.isr != partition.isr:
                 logger.info("%s: in sync are now %s", partition.name, list(partition.isr))
@@ -132,7 +138,6 @@ class Replicas:
         invariant(all(partition.id not in role for role in roles), "a replica has only one role")
         if partition.leader is None:
             self.fenced[partition.id] = partition.epoch
-            self.has_new_log_ends = True
         elif partition.leader == context.me:
             settings = context.machine.state.topics[partition.topic].settings
             session_of = self._server.sessions.__getitem__
@@ -154,6 +159,7 @@ class Replicas:
 
     def _leave_role(self, partition_id: int) -> None:
         self.fenced.pop(partition_id, None)
+        self._led_until_fence.discard(partition_id)
         if follower := self.followers.pop(partition_id, None):
             self._fetchers[follower.leader].remove(follower)
         if leader := self.leaders.pop(partition_id, None):
@@ -198,9 +204,9 @@ class Replicas:
     def log_end_reports(self) -> list[LogEndReport]:
         """Return where each fenced log ends, for the controller to compare in an election."""
         self.has_new_log_ends = False
-        logs, incarnation = self.store.logs, self._context.incarnation
+        logs, incarnation, led = self.store.logs, self._context.incarnation, self._led_until_fence
         return [
-            LogEndReport(key, epoch, incarnation, logs[key].end, logs[key].damaged)
+            LogEndReport(key, epoch, incarnation, logs[key].end, logs[key].damaged, key in led)
             for key, epoch in self.fenced.items()
         ]
 
@@ -242,7 +248,7 @@ class Replicas:
         for partition_id, leader in list(self.leaders.items()):
             if (
                 leader.is_quiescent
-                and not self._context.stopping
+                and not (self._context.stopping or self._context.is_cut_off)
                 and heard.issuperset(leader.partition.replicas)
             ):
                 continue

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tinylog_raft.consensus.raft import Raft
 from tinylog_raft.core.api.led_partition import Done
 from tinylog_raft.core.api.partitions import Partitions
+from tinylog_raft.core.isolation import Isolation
 from tinylog_raft.core.versions import Versions
 from tinylog_raft.errors import UnavailableError
 from tinylog_raft.metadata.commands import Command, protocol_of
@@ -20,13 +21,19 @@ class ClusterView:
     """This node's copy of the metadata, which may be behind, as clients should see it."""
 
     def __init__(
-        self, context: Context, raft: Raft, partitions: Partitions, versions: Versions
+        self,
+        context: Context,
+        raft: Raft,
+        partitions: Partitions,
+        versions: Versions,
+        isolation: Isolation,
     ) -> None:
         self.me = context.me
         self._context = context
         self._raft = raft
         self._partitions = partitions
         self._versions = versions
+        self._isolation = isolation
         self._producer_count = 0
         self._stuck_elections: set[tuple[int, int]] = set()  # Partition ids and epochs.
 
@@ -47,10 +54,20 @@ class ClusterView:
     def is_stopping(self) -> bool:
         return self._context.stopping
 
+    @property
+    def is_cut_off(self) -> bool:
+        """Whether this node's metadata may be stale, so that clients should ask another node."""
+        return self._context.is_cut_off
+
+    @property
+    def knows_every_topic(self) -> bool:
+        return self.has_joined and not self.is_cut_off
+
     def topic(self, name: str) -> Topic:
-        if not self.has_joined and name not in self.state.topics:
+        if name not in self.state.topics and not self.knows_every_topic:
+            why = "is cut off from" if self.is_cut_off else "has yet to join"
             raise UnavailableError(
-                f"this node has yet to join the others, so it cannot tell whether {name!r} exists"
+                f"this node {why} the others, so it cannot tell whether {name!r} exists"
             )
         return self.state.topic(name)
 
@@ -59,10 +76,11 @@ class ClusterView:
         members = self.state.members
         return {n: m for n, m in sorted(members.items()) if m.state in _SERVING or n == self.me}
 
-    def leader_of(self, partition: Partition) -> NodeId | None:
-        """The leader to tell clients of. It is always one of `brokers`."""
-        member = self.state.members.get(partition.leader or 0)
-        return member.id if member and (member.state in _SERVING or member.id == self.me) else None
+    def leader_of(self, partition: Partition) -> tuple[NodeId | None, int]:
+        """The leader to tell clients of, which is always one of `brokers`, and its epoch."""
+        leader, epoch = self._isolation.leader_of(partition)
+        member = self.state.members.get(leader or 0)
+        return leader if member and (member.state in _SERVING or leader == self.me) else None, epoch
 
     def default_copies(self) -> tuple[int, int]:
         """The replicas and the min_isr that a topic with the default settings would get now."""

@@ -17,6 +17,7 @@ from tinylog_raft.coordinators.runtime import CoordinatorRuntime, Reply
 from tinylog_raft.coordinators.version_gate import Kinds
 from tinylog_raft.core.api.internal_topic import InternalTopic
 from tinylog_raft.core.api.partitions import Partitions
+from tinylog_raft.core.isolation import Isolation
 from tinylog_raft.core.versions import Versions
 from tinylog_raft.metadata.settings import BATCH_BYTES_MAX, Settings
 from tinylog_raft.metadata.state import NodeInfo
@@ -54,12 +55,25 @@ class Groups:
     """
 
     def __init__(
-        self, context: Context, partitions: Partitions, versions: Versions, rng: random.Random
+        self,
+        context: Context,
+        partitions: Partitions,
+        versions: Versions,
+        isolation: Isolation,
+        rng: random.Random,
     ) -> None:
         self._context = context
         new_machine = partial(Coordinator, rng)
         self._topic = InternalTopic(
-            TOPIC, SETTINGS, new_machine, self._forget_deleted, context, partitions, versions, rng
+            TOPIC,
+            SETTINGS,
+            new_machine,
+            self._forget_deleted,
+            context,
+            partitions,
+            versions,
+            isolation,
+            rng,
         )
         self._deleted_partitions = 0  # How many the runtimes have been told of.
 

@@ -7,6 +7,7 @@ from typing import Generic
 from tinylog_raft.coordinators.runtime import PATIENCE_S, CoordinatorRuntime, M, Reply
 from tinylog_raft.core.api.internal_log import InternalLog, RuntimeHost
 from tinylog_raft.core.api.partitions import Partitions
+from tinylog_raft.core.isolation import Isolation
 from tinylog_raft.core.versions import Versions
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.metadata.commands import CreateTopic
@@ -34,6 +35,7 @@ class InternalTopic(Generic[M]):
         context: Context,
         partitions: Partitions,
         versions: Versions,
+        isolation: Isolation,
         rng: random.Random,
     ) -> None:
         self._name = name
@@ -42,6 +44,7 @@ class InternalTopic(Generic[M]):
         self._catch_up = catch_up
         self._context = context
         self._partitions = partitions
+        self._isolation = isolation
         self._rng = rng
         self._host = RuntimeHost(context, versions)
         self._runtimes: dict[int, CoordinatorRuntime[M]] = {}  # By partition id. None is closed.
@@ -73,11 +76,12 @@ class InternalTopic(Generic[M]):
         return [runtime for runtime in map(self._runtime, self._partition_ids()) if runtime]
 
     def _runtime(self, partition_id: int) -> CoordinatorRuntime[M] | None:
+        is_cut_off = self._context.is_cut_off  # It would keep the members from a new coordinator.
         if runtime := self._runtimes.get(partition_id):
-            if runtime.log.is_current:
+            if runtime.log.is_current and not is_cut_off:
                 return runtime
             self._runtimes.pop(partition_id).close()
-        replicas = self._partitions.replicas
+        replicas = None if is_cut_off else self._partitions.replicas
         if leader := replicas.leaders.get(partition_id) if replicas else None:
             log = InternalLog(self._partitions, leader)
             runtime = CoordinatorRuntime(log, self._host, self._new_machine, self._catch_up)
@@ -133,10 +137,12 @@ class InternalTopic(Generic[M]):
 
     def _live_leader(self, partition_id: int) -> NodeInfo | None:
         context, state = self._context, self._context.machine.state
-        node = state.partitions[partition_id].leader
-        if node is None or not self._partitions.replicas:
+        node, _ = self._isolation.leader_of(state.partitions[partition_id])
+        member = state.members.get(node or 0)
+        if not (member and self._partitions.replicas) or (
+            node == context.me and context.is_cut_off
+        ):
             return None
-        member = state.members[node]
         return None if context.liveness.is_gone(member, context.now) else member
 
     def _create(self) -> None:

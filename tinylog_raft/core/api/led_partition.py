@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from tinylog_raft.core.deferred import Deferred
 from tinylog_raft.errors import (
+    CutOffError,
     NotEnoughReplicasError,
     NotLeaderError,
     OffsetOutOfRangeError,
@@ -20,6 +21,7 @@ from tinylog_raft.records.batch import Buffer, read_header
 from tinylog_raft.records.slices import first_record_since
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.leader import Leader
+from tinylog_raft.replication.refusal import CUT_OFF
 from tinylog_raft.replication.replicas import Replicas
 
 CONFIRM_WAIT_S = 2.0
@@ -102,6 +104,8 @@ class LedPartition:
             raise
         except OSError as error:
             raise self._stop_replica(error) from error
+        if not batches and self._context.is_cut_off:
+            raise CutOffError(CUT_OFF)  # What it has is committed, but a new leader may have more.
         # With no batches, a high watermark that is too low would look like the end of the log.
         end = leader.log.high_watermark.offset if batches else leader.committed_end()
         return ReadResult(batches, leader.log_start, end)
@@ -188,6 +192,8 @@ class LedPartition:
                 finish(self._lost())
             elif self._leader.log.high_watermark.offset > offset:
                 finish(None)
+            elif self._context.is_cut_off:
+                finish(CutOffError(CUT_OFF))
 
         def expire(_: float) -> None:
             finish(NotEnoughReplicasError(f"{self.name} did not commit in time; try again"))

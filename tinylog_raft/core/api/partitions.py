@@ -8,6 +8,7 @@ from tinylog_raft.core.api.led_partition import LedPartition
 from tinylog_raft.core.api.refusals import Refusals
 from tinylog_raft.core.deferred import Deferred
 from tinylog_raft.errors import (
+    CutOffError,
     FutureEpochError,
     InvalidTopicError,
     NotLeaderError,
@@ -26,6 +27,7 @@ from tinylog_raft.records.validate import check_batch
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.pending import Acknowledge
+from tinylog_raft.replication.refusal import CUT_OFF
 from tinylog_raft.replication.replicas import Replicas
 
 COMMIT_WAIT_S = 10.0
@@ -69,6 +71,8 @@ class Partitions:
 
     def _writable(self, topic: str, index: int) -> Leader:
         check_not_internal(topic)
+        if self._context.is_cut_off:  # Even for a retry: no other error makes a client refresh.
+            raise CutOffError(CUT_OFF)
         return self._leader(topic, index)
 
     # Appending.
