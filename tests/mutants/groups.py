@@ -73,9 +73,15 @@ _LOADING = [
     ),
     Mutant(
         "requests that waited for a load run in order",
-        [Edit(CoordinatorRuntime._serve, {"popleft()": "pop()"})],
+        [Edit(CoordinatorRuntime._run_oldest, {"popleft()": "pop()"})],
         scenarios.test_requests_that_wait_for_a_load_run_in_order,
-        _FALSE_ACKNOWLEDGEMENT,
+        "no offset replaces a newer one",
+    ),
+    Mutant(
+        "requests that waited for a load run in separate steps",
+        [Edit(CoordinatorRuntime._drain, {"self._host.soon(self._drain)": "self._drain()"})],
+        scenarios.test_requests_that_waited_do_not_all_run_in_one_step,
+        "a step runs few of the requests that waited",
     ),
     Mutant(
         "a coordinator does not serve past an unreadable record",

@@ -1,5 +1,6 @@
 """The coordinator runtime, and the rules of consumer groups that must outlive a coordinator."""
 
+import weakref
 from collections import Counter
 from unittest.mock import patch
 
@@ -17,6 +18,7 @@ from tests.simulation.group_requests import (
     CommitRequest,
     FetchRequest,
     GroupRequest,
+    JoinRequest,
     SyncRequest,
 )
 from tinylog_raft.coordinators.groups.coordinator import Coordinator
@@ -106,6 +108,47 @@ def test_requests_that_wait_for_a_load_run_in_order(seed):
     sim.feed(c)
     assert [sim.finish(commit).code for commit in commits] == [Code.NONE] * 3
     assert sim.fetch_offset() == commits[-1].offset
+
+
+def test_requests_that_waited_do_not_all_run_in_one_step(seed):
+    """Each listing reads every group, so together they would hold up the node's heartbeats."""
+    sim, c, _, _ = unsettled_successor(seed)
+    node, listed, steps, listings = sim.leader(), [], Counter(), Coordinator.listings
+
+    def count(coordinator):
+        steps[sim.clock.steps] += 1
+        return listings(coordinator)
+
+    with patch.object(Coordinator, "listings", count):
+        for _ in range(20):
+            node.step(node.core.groups.list_here, listed.append)
+        sim.run(0.01)
+        sim.feed(c)
+        sim.run_until(lambda: len(listed) == 20, "the listings")
+    assert steps.total() == 20
+    require(max(steps.values()) == 1, "a step runs few of the requests that waited", steps)
+
+
+def test_a_sync_that_waits_does_not_keep_what_its_client_sent(seed):
+    """Only the leader's assignments count, and the client may leave long before the answer."""
+
+    class Assignments(dict):
+        pass
+
+    sim = GroupStage(seed)
+    node = sim.leader()
+    joins = [sim.begin(JoinRequest(OUTSIDER)) for _ in range(2)]
+    first = sim.finish(joins[0]).result
+    if not joins[1].is_answered:
+        joins[0] = sim.begin(JoinRequest(Caller(first.member_id)))
+    joined = [sim.finish(join).result for join in joins]
+    follower = next(each for each in joined if each.member_id != each.leader)
+    sent, answers = Assignments(any=bytes(100)), []
+    kept = weakref.ref(sent)
+    caller = Caller(follower.member_id, None, follower.generation)
+    node.step(node.core.groups.sync, GROUP, caller, sent, answers.append)
+    del sent
+    assert (answers, kept()) == ([], None)
 
 
 def test_a_request_does_not_wait_long_for_a_load(seed):

@@ -169,14 +169,14 @@ class Broker:
 
     async def ask(self, action: Callable[[Callable[[T | TinylogError], None]], object]) -> T:
         """Like `call`, for an action that gives its result or its refusal to a callback."""
-        outcome: asyncio.Future[T | TinylogError] = self._loop.create_future()
+        outcome: asyncio.Future[list[T | TinylogError]] = self._loop.create_future()
 
         def done(value: T | TinylogError) -> None:
             if not outcome.done():  # The request may have been cancelled.
-                outcome.set_result(value)
+                outcome.set_result([value])
 
         self.call(action, done)
-        return _value_of(await outcome)
+        return _value_of((await outcome).pop())
 
     async def wait(self, action: Callable[[Done], object]) -> None:
         """Like `ask`, for an action that has no result."""
@@ -239,5 +239,8 @@ def _nothing() -> None:
 
 def _value_of(outcome: T | Exception) -> T:
     if isinstance(outcome, Exception):
-        raise outcome
+        try:
+            raise outcome
+        finally:
+            del outcome  # A cycle through the traceback would keep the request in memory.
     return outcome

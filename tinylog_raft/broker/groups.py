@@ -99,13 +99,11 @@ class Groups:
     async def progress_here(self) -> list[GroupProgress]:
         """The `progress_for_display` of each group that this node coordinates."""
         names = (listing.name for listing in await self.list_here())
-        found: list[GroupProgress | None] = []
-        while some := list(islice(names, GROUPS_AT_ONCE)):
-            found += await asyncio.gather(*map(self._progress_for_display, some))
-        return [progress for progress in found if progress]
-
-    async def _progress_for_display(self, group: str) -> GroupProgress | None:
-        return await self._ask(partial(self._api.progress_for_display, group))
+        found: list[GroupProgress] = []
+        while (some := list(islice(names, GROUPS_AT_ONCE))) and not self._broker.has_ended:
+            found += self._broker.query(self._api.progress_for_display, some)
+            await asyncio.sleep(0)
+        return found
 
     async def _ask(
         self,
@@ -121,10 +119,11 @@ class Groups:
             outcome = await future
         finally:
             self._unanswered.discard(future)
-        if isinstance(outcome, AbandonedError) and if_stopped is not outcome.code:
-            raise RefusedError(if_stopped)
+        # The error is a new one, since a cycle through its traceback would keep the request.
+        if isinstance(outcome, AbandonedError):
+            raise AbandonedError() if if_stopped is outcome.code else RefusedError(if_stopped)
         if isinstance(outcome, RefusedError):
-            raise outcome
+            raise RefusedError(outcome.code, outcome.reason)
         return outcome
 
 

@@ -80,10 +80,15 @@ class CoordinatorRuntime(Generic[M]):
         self._gate = VersionGate(host)
         self._state = _State.SETTLING
         self._serving: tuple[M, Writer] | None = None  # Set exactly while the state is SERVING.
-        self._waiting: deque[_Request] = deque()  # In order of arrival. Empty once it serves.
+        self._waiting: deque[_Request] = deque()  # In order of arrival.
         self._due_at = 0.0  # The state machine's next tick, or the end of the pause.
         log.watch(self._load_if_settled)
         self._load_if_settled()
+
+    @property
+    def loaded(self) -> M | None:
+        """The state, which may not be committed. It is only for reading."""
+        return self._serving[0] if self._serving else None
 
     # Requests.
 
@@ -102,19 +107,34 @@ class CoordinatorRuntime(Generic[M]):
         self._admit(_Request(rule, kinds, done, _Answered.BY_TICKET))
 
     def _admit(self, request: _Request) -> None:
+        # First come, first served: a commit that waited must not overwrite a later one. Each
+        # arrival runs the oldest request, so the queue does not grow while the runtime serves.
+        request.deadline = self._host.now + PATIENCE_S
+        self._waiting.append(request)
+        self._run_oldest()
+
+    def _run_oldest(self) -> None:
+        if self._serving and self._waiting:
+            self._run(self._waiting.popleft(), *self._serving)
+
+    def _drain(self) -> None:
+        """Run one waiting request in each step, since all of them could hold up the node."""
+        self._run_oldest()
+        if self._serving and self._waiting:
+            self._host.soon(self._drain)
+
+    def _run_own(self, rule: Callable[[M, float], None]) -> None:
         if self._serving:
-            self._run(request, *self._serving)
-        else:
-            request.deadline = self._host.now + PATIENCE_S
-            self._waiting.append(request)
+            self._run(_Request(rule, (), _ignore, _Answered.AT_ONCE), *self._serving)
 
     def _run(self, request: _Request, machine: M, writer: Writer) -> None:
         if not self._gate.allows(request.kinds):
             request.done(RefusedError(Code.COORDINATOR_NOT_AVAILABLE, _UPGRADE_FIRST))
             return
-        ticket = (request,) if request.answered is _Answered.BY_TICKET else ()
+        ticket = object()  # Not the request, whose rule may hold megabytes that a client sent.
+        tickets = (ticket,) if request.answered is _Answered.BY_TICKET else ()
         try:
-            outcome = request.rule(machine, *ticket, self._host.now)
+            outcome = request.rule(machine, *tickets, self._host.now)
         except RefusedError as refusal:
             request.done(refusal.with_traceback(None))
         except Exception:
@@ -125,9 +145,9 @@ class CoordinatorRuntime(Generic[M]):
             if request.answered is _Answered.AT_ONCE:
                 request.done(outcome)
             elif request.answered is _Answered.AFTER_COMMIT:
-                writer.hold(request, request.done, outcome)
+                writer.hold(ticket, request.done, outcome)
             else:
-                writer.expect(request, request.done)
+                writer.expect(ticket, request.done)
         writer.write_soon()
 
     # What the core tells it.
@@ -136,7 +156,7 @@ class CoordinatorRuntime(Generic[M]):
         now = self._host.now
         if self._serving and now >= self._due_at:
             self._due_at = now + _TICK_S
-            self.run_now(lambda machine, now: machine.tick(now), _ignore)
+            self._run_own(lambda machine, now: machine.tick(now))
         elif self._state is _State.PAUSED and now >= self._due_at:
             self._state = _State.SETTLING
         self._load_if_settled()
@@ -145,8 +165,7 @@ class CoordinatorRuntime(Generic[M]):
 
     def catch_up(self) -> None:
         """The metadata has changed. A state that is still loading catches up when it is loaded."""
-        if self._serving:
-            self.run_now(lambda machine, now: self._catch_up(machine), _ignore)
+        self._run_own(lambda machine, now: self._catch_up(machine))
 
     def close(self) -> None:
         """The leadership has ended."""
@@ -190,9 +209,7 @@ class CoordinatorRuntime(Generic[M]):
         )
         self._state, self._serving = _State.SERVING, (machine, writer)
         self.catch_up()
-        # First come, first served: a commit that waited must not overwrite a later one.
-        while self._waiting and self._serving:
-            self._run(self._waiting.popleft(), machine, writer)
+        self._drain()
 
     # Failing.
 

@@ -1,7 +1,7 @@
 """The requests of consumer groups."""
 
 import random
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, TypeVar
 
@@ -136,6 +136,7 @@ class Groups:
     ) -> None:
         """A refusal is part of the result, since each partition has a code of its own."""
         unknown: dict[TopicPartition, Code] = {}
+        places = list(commits)  # The answer may wait, and must not keep the commits in memory.
 
         def commit(coordinator: Coordinator, now: float) -> dict[TopicPartition, Code]:
             offsets = {}
@@ -148,9 +149,9 @@ class Groups:
 
         def finish(outcome: dict[TopicPartition, Code] | RefusedError) -> None:
             if isinstance(outcome, RefusedError):
-                done(CommitResult(dict.fromkeys(commits, outcome.code) | unknown, outcome))
+                done(CommitResult(dict.fromkeys(places, outcome.code) | unknown, outcome))
             else:
-                done(CommitResult(dict.fromkeys(commits, Code.NONE) | outcome | unknown, None))
+                done(CommitResult(dict.fromkeys(places, Code.NONE) | outcome | unknown, None))
 
         self._run(group, commit, [OffsetKey], finish)
 
@@ -177,9 +178,15 @@ class Groups:
         """Its offsets are as new as those of `fetch_offsets`."""
         self._run(group, lambda c, now: c.progress(group), [ProbeKey], done)
 
-    def progress_for_display(self, group: str, done: Reply[GroupProgress | None]) -> None:
-        """It writes nothing, so the offsets may be old. No consumer may resume from them."""
-        self._run(group, lambda c, now: c.progress_for_display(group), [], done)
+    def progress_for_display(self, groups: Iterable[str]) -> list[GroupProgress]:
+        """It writes nothing, so the offsets may be old. No consumer may resume from them.
+
+        It leaves out the groups that are not loaded here.
+        """
+        runtimes = ((group, self._topic.runtime_for(group)) for group in groups)
+        loaded = ((group, runtime and runtime.loaded) for group, runtime in runtimes)
+        found = (machine.progress_for_display(group) for group, machine in loaded if machine)
+        return [progress for progress in found if progress]
 
     def delete(self, group: str, done: Reply[None]) -> None:
         self._run(group, lambda c, now: c.delete(group), [GroupMetadataKey, OffsetKey], done)

@@ -1,7 +1,9 @@
 """An internal topic: creating it, finding a key's coordinator, and running this node's ones."""
 
 import random
+from collections import deque
 from collections.abc import Callable
+from functools import partial
 from typing import Generic
 
 from tinylog_raft.coordinators.runtime import PATIENCE_S, CoordinatorRuntime, M, Reply
@@ -49,6 +51,7 @@ class InternalTopic(Generic[M]):
         self._host = RuntimeHost(context, versions)
         self._runtimes: dict[int, CoordinatorRuntime[M]] = {}  # By partition id. None is closed.
         self._waits: dict[Callable[[], bool], Callable[[bool], None]] = {}  # By their conditions.
+        self._listers: deque[Callable[[], None]] = deque()  # The first has just run.
         self._is_creating = False
         self._creation_refusal: TinylogError | None = None
 
@@ -109,7 +112,23 @@ class InternalTopic(Generic[M]):
             leaders = map(self._live_leader, self._partition_ids())
             return self._partitions.replicas is not None and all(leaders)
 
-        self._wait(all_are_led, done)
+        def in_turn(are_led: bool) -> None:
+            self._listers.append(partial(done, are_led))
+            if len(self._listers) == 1:
+                self._next_lister()
+
+        self._wait(all_are_led, in_turn)
+
+    def _next_lister(self) -> None:
+        """Each lists every key, so only one runs in a step, however many waited together."""
+
+        def go_on() -> None:
+            self._listers.popleft()
+            if self._listers:
+                self._next_lister()
+
+        self._listers[0]()
+        self._host.soon(go_on)
 
     def other_coordinators(self) -> list[NodeInfo]:
         state = self._context.machine.state
