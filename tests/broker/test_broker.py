@@ -10,6 +10,7 @@ from tinylog_raft.consensus.store import RaftStore
 from tinylog_raft.errors import UnknownOutcomeError
 from tinylog_raft.metadata.machine import bootstrap_state
 from tinylog_raft.metadata.state import NodeInfo
+from tinylog_raft.node import machine_time
 from tinylog_raft.replication.rules import RULES
 from tinylog_raft.storage.disk import LocalDisk
 from tinylog_raft.storage.log_end_page import PAGE_BYTES
@@ -23,7 +24,7 @@ def make_broker(tmp_path):
     store = RaftStore(tmp_path / "raft")
     state = bootstrap_state("cluster", [NodeInfo(1, "me", ADDRESS)], bytes(16), RULES)
     store.commit(bootstrap_rows([1], state))
-    logs = LogStore(LocalDisk(), str(tmp_path), bytearray(PAGE_BYTES))
+    logs = LogStore(LocalDisk(), str(tmp_path), bytearray(PAGE_BYTES), machine_time.read)
     yield lambda: Broker(1, ADDRESS, store, logs)
     store.close()
 

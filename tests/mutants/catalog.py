@@ -2,7 +2,7 @@ from importlib import import_module
 
 _MODULES = (
     "divergence isr majority producers client_api disks availability cleanup moves upgrades groups "
-    "faults"
+    "faults clock"
 )
 
 MUTANTS = [

@@ -147,6 +147,17 @@ def clock_drift(sim, node):
     return lambda: setattr(node, "clock_rate", 1.0)
 
 
+def stepped_date(sim, node):
+    """On one node or on all. In half of the cases, a restart or a reboot comes with the step."""
+    nodes = sim.rng.choice([[node], [node], list(sim.nodes)])
+    error_s = sim.rng.choice([-1, 1]) * sim.rng.choice([1.0, 3600.0, 9e8])
+    for each in nodes:
+        each.date_error_s = error_s
+    if restart := sim.rng.choice([None, None, process_crash, power_loss]):
+        sim.clock.after(0.1, restart(sim, node))
+    return lambda: [setattr(each, "date_error_s", 0.0) for each in nodes]
+
+
 def slow_disk(sim, node):
     node.disk_delay_s = sim.rng.choice([0.05, 0.4])
     return lambda: setattr(node, "disk_delay_s", 0.002)
@@ -303,6 +314,7 @@ FAULTS = MEMBERSHIP_FAULTS | {
         needless_failover,
         unreliable_network,
         clock_drift,
+        stepped_date,
         slow_disk,
         full_disk,
         failed_fsync,

@@ -4,6 +4,7 @@ import random
 
 from tests.simulation.disk import SimulatedDisk
 from tinylog_raft.core.core import TICK_S, Core
+from tinylog_raft.storage.clock import MachineTime
 from tinylog_raft.storage.log_end_page import PAGE_BYTES
 from tinylog_raft.storage.store import LogStore
 
@@ -28,9 +29,11 @@ class Node:
         self.core = self.store = None
         self.has_power = True
         self.clock_rate = 1.0
+        self.date_error_s = 0.0
         self.disk_delay_s = 0.002
         self.may_have_lost_data = False  # Since it last started.
         self._sim, self._clock = sim, sim.clock
+        self.booted_at = -1000.0 * node_id
         self._life = 0
         self._backlog = None  # A list while paused.
         self._doom = None
@@ -49,7 +52,8 @@ class Node:
         self.has_power, self._sim.stepping = True, self
         rng = random.Random(self._sim.rng.getrandbits(32))
         try:
-            self.store = LogStore(self.disk, ROOT, self.page, rng.getrandbits(62) + 1)
+            start = rng.getrandbits(62) + 1
+            self.store = LogStore(self.disk, ROOT, self.page, self._machine_time, start)
         except _Killed:
             self._doom()
             self._clock.after(0.3, self.start)
@@ -75,7 +79,7 @@ class Node:
             self._clock.after(0.001, other.notice_refusal, self)
 
     def lose_power(self, survival=None):
-        self.has_power = False
+        self.has_power, self.booted_at = False, self._clock.now
         self.crash()
         self.disk.lose_power(survival)
         self.page = bytearray(PAGE_BYTES)
@@ -161,7 +165,11 @@ class Node:
 
     @property
     def _wall_ms(self):
-        return round((1e9 + self._clock.now) * 1000)
+        return round((1e9 + self._clock.now + self.date_error_s) * 1000)
+
+    def _machine_time(self):
+        uptime_ms = round((self._clock.now - self.booted_at) * 1000)
+        return MachineTime(f"booted at {self.booted_at}", uptime_ms, self._wall_ms)
 
     # What the core asks of its host.
 

@@ -7,6 +7,7 @@ from tinylog_raft.errors import UnreadableError
 from tinylog_raft.records.batch import stamp
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
 from tinylog_raft.storage import damage, scrub
+from tinylog_raft.storage.clock import MachineTime
 from tinylog_raft.storage.log_end_page import PAGE_BYTES
 from tinylog_raft.storage.position import START
 from tinylog_raft.storage.segment import valid_run
@@ -35,11 +36,12 @@ class Replica:
         self.segment_bytes = segment_bytes
         self.syncing = syncing
         self.page = page or bytearray(PAGE_BYTES)
+        self.machine_time = MachineTime("first boot", uptime_ms=0, date_ms=10**12)
         self.start()
 
     def open_store(self):
         """A start that ends before the cluster hears of it."""
-        self.store = LogStore(self.disk, self.root, self.page)
+        self.store = LogStore(self.disk, self.root, self.page, lambda: self.machine_time)
         self.trusted = PARTITION_ID in self.store.trusted
 
     def start(self):

@@ -26,7 +26,7 @@ from tinylog_raft.kafka.connection import KafkaConnection
 from tinylog_raft.kafka.registry import ApiRegistry
 from tinylog_raft.kafka.topics import Topics
 from tinylog_raft.net.memory_pool import SMALL_BYTES, MemoryPool
-from tinylog_raft.node import write_behind
+from tinylog_raft.node import machine_time, write_behind
 from tinylog_raft.node.bootstrap import Bootstrap
 from tinylog_raft.node.config import Config
 from tinylog_raft.node.port import Port, bind
@@ -229,7 +229,7 @@ class Node:
         )
         page = self._directory.open_page(Path(self._config.runtime_dir))
         try:
-            logs = LogStore(disk, str(self._directory.root), page)
+            logs = LogStore(disk, str(self._directory.root), page, machine_time.read)
         except OSError as error:
             raise StartupError(f"cannot use {self._config.data_dir}: {error}") from None
         spare.set_aside(self._directory.root)

@@ -13,7 +13,7 @@ from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import Partition
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.replicas import Replicas
-from tinylog_raft.storage import compaction, retention
+from tinylog_raft.storage import ages, compaction, retention
 from tinylog_raft.storage.log import DISK_FULL, Log
 from tinylog_raft.storage.segment import DRAFT
 
@@ -26,6 +26,7 @@ WORK_PER_TICK = 6000  # This many records take a few milliseconds.
 _WORK_WHEN_STARVED = 1500
 _STARVED_FOR_S = 5.0
 _RETRY_S = 5.0
+_AGES_SAVED_PER_REVIEW = 200  # After a reboot, a node learns the age of every segment at once.
 _COMPACT_WITHIN_MS = 3_600_000
 
 
@@ -77,16 +78,19 @@ class Cleaner:
         return self._context.machine.state.topics[partition.topic].settings
 
     def _reconcile_all(self) -> None:
-        partitions = self._context.machine.state.partitions
+        partitions, clock = self._context.machine.state.partitions, self._replicas.store.clock
+        clock.save_if_due()
+        now_ms, saves_left = clock.now_ms(), _AGES_SAVED_PER_REVIEW
         for partition_id, log in list(self._logs.items()):
             if partition := partitions.get(partition_id):
                 try:
+                    log.set_time(now_ms)
+                    saves_left -= ages.save_learned(log, saves_left)
                     self._reconcile(partition, log, self._settings(partition))
                 except OSError as error:
                     self._replicas.fail(partition_id, error)
 
     def _reconcile(self, partition: Partition, log: Log, settings: Settings) -> None:
-        log.set_time(self._context.wall_ms)
         if settings.expires or settings.compacts:
             if log.open_for_ms > _segment_age_ms(settings):
                 log.roll()

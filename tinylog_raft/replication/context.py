@@ -48,6 +48,6 @@ class Context:
     probation: Probation = field(default_factory=Probation)
     incarnation: int = 0
     now: float = 0.0  # It counts seconds of running, leaves out stalls, and never goes back.
-    wall_ms: int = 0  # It is the date. Of the rules, only retention and compaction use it.
+    wall_ms: int = 0  # It is the date, for timestamps. It may be wrong, so no rule depends on it.
     stopping: bool = False
     is_cut_off: bool = False  # The cluster may have gone on without this node.

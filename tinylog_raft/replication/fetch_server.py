@@ -11,7 +11,7 @@ from tinylog_raft.replication.fetch_session import FetchSession
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.messages import FetchPartition, PartitionData, ReplicaFetchRequest
 from tinylog_raft.replication.throttle import Throttle
-from tinylog_raft.storage import retention
+from tinylog_raft.storage import ages, retention
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.segment import Run
@@ -82,8 +82,11 @@ class FetchServer:
         if leader is None or leader.epoch != fetch.epoch or position is None:
             return None
         log = leader.log
-        if position == log.end and fetch.read_round >= leader.read_index.round:
+        is_news = position != log.end or fetch.read_round < leader.read_index.round
+        if not (is_news or fetch.wants_ages):
             return None
+        if fetch.ages and log.contains(position):
+            ages.learn(log, fetch.ages)
         if learner := leader.state.learners.get(node):
             max_bytes = min(max_bytes, self._throttle.budget(partition_id, learner))
             if not max_bytes:
@@ -110,6 +113,10 @@ class FetchServer:
         except OSError as error:
             self._on_failed(partition_id, error)
             return None
+        if end != log.end:
+            data.ends_segment = ages.ends_old_segment(log, end)
+        elif fetch.wants_ages or (log.age_ms(log.segments[-1]) and data.batches):
+            data.ages = ages.describe(log)  # A follower that keeps up knows the ages by itself.
         if learner:
             self._throttle.spend(learner, len(data.batches), batch_count)
             if learner.keeps_up and end == log.end:

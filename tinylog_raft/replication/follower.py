@@ -4,7 +4,7 @@ from enum import Enum, auto
 
 from tinylog_raft.errors import StorageError
 from tinylog_raft.replication.messages import FetchPartition, PartitionData
-from tinylog_raft.storage import retention
+from tinylog_raft.storage import ages, retention
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import START, Position
@@ -33,6 +33,8 @@ class Follower:
         self._disk = _WRITABLE
         self._reported = START, 0  # The last fetch gave this match and this `compacted_to`.
         self._read_round = 0
+        self._wants_ages = True
+        self._offers_ages = True  # The leader may have been down while this node was running.
 
     @property
     def match(self) -> Position:
@@ -61,13 +63,20 @@ class Follower:
         self._reported = match, compacted_to = self.match, log.compacted_to
         position = log.end if asks else None
         return FetchPartition(
-            self.partition_id, self.epoch, match, position, compacted_to, self._read_round
+            self.partition_id,
+            self.epoch,
+            match,
+            position,
+            compacted_to,
+            self._read_round,
+            self._wants_ages,
+            ages.describe(log) if self._offers_ages and asks else None,
         )
 
     def on_data(self, data: PartitionData) -> None:
         log = self.log
         if data.after is not None:
-            self.is_fetching = False
+            self.is_fetching = self._offers_ages = False
             self._read_round = data.read_round
         if data.after == log.end:
             try:
@@ -89,6 +98,12 @@ class Follower:
             run = valid_run(data.batches, log.end)  # Bytes can be damaged on the way, too.
             if run.headers:
                 log.extend(*run)
+            if data.ends_segment:
+                log.roll()  # Newer records in the same segment would keep these from expiring.
+                self._wants_ages = True
+            if data.ages and data.ages.end_with(log):
+                ages.learn(log, data.ages)
+                self._wants_ages = False
         elif limit.epoch < log.start.epoch or limit.offset < log.start.offset:
             retention.reset(log, LogStartSnapshot())  # Only a forced election goes back this far.
         else:

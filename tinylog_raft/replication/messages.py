@@ -6,6 +6,7 @@ The order of the fields and the tags are on the wire, and must not change. The f
 import msgspec
 
 from tinylog_raft.metadata.controller import LogEndReport
+from tinylog_raft.storage.ages import Ages
 from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.segment import Hole
@@ -24,6 +25,8 @@ class FetchPartition(msgspec.Struct, array_like=True, gc=False):
     fetch_position: Position | None  # The leader sends what follows. None keeps the last one.
     compacted_to: int = 0
     read_round: int = 0  # It repeats the last `PartitionData.read_round`.
+    wants_ages: bool = False  # It asks for the leader's ages, with the answer that ends its log.
+    ages: Ages | None = None  # They describe the follower's log, which ends at `fetch_position`.
 
 
 class ReplicaFetchRequest(Message, tag="Fetch"):
@@ -50,6 +53,8 @@ class PartitionData(msgspec.Struct, array_like=True, gc=False):
     snapshot: LogStartSnapshot | None = None  # The position is gone, so the follower starts here.
     tombstones_before: int = 0
     read_round: int = 0  # The follower repeats it, to confirm the leader. See `ReadIndex`.
+    ends_segment: bool = False  # The batches end an old segment, so the follower seals its own.
+    ages: Ages | None = None  # They describe the leader's log, which ends with `batches`.
 
 
 class ReplicaFetchResponse(Message, tag="Fetched"):

@@ -36,6 +36,8 @@ from tinylog_raft.storage.segment import DELETED, SCAN_BYTES, Hole, Run, Segment
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _RECENT_PLACES_MAX = 64
+# Replicas note the same write up to a second apart, which is not worth saving a checkpoint for.
+_AGE_GAIN_MIN_MS = 2000
 
 
 class Log:
@@ -58,7 +60,8 @@ class Log:
         self.segments: list[Segment] = []
         self.durability = Durability(disk, directory, self.segments, self._describe_last_segment)
         self.log_end_slot: Slot | None = None  # This log's slot in the log-end page.
-        self.now_ms = 0
+        self.now_ms = 0  # A recent reading of the node's `AgeClock`.
+        self.backdated: list[Segment] = []  # Their checkpoints have a write time that is too late.
         self.garbage: list[str] = []  # Files that the log's owner must remove, off the event loop.
         self.revision = 0  # It rises whenever anything but an append changes the segments.
         # The segment and byte position of recent log positions. Readers nearly always continue
@@ -108,7 +111,8 @@ class Log:
     def set_time(self, now_ms: int) -> None:
         """Set the clock, and give the records appended since the last call this write time.
 
-        An append does not use the previous reading, which may be from before a long pause.
+        An append does not use the previous reading, which may be from before a long pause. Nor does
+        an age that was learned from another replica.
         """
         self.now_ms = now_ms
         for segment in self.segments:
@@ -116,6 +120,12 @@ class Log:
                 segment.written_at = now_ms
                 if segment is not self.segments[-1]:
                     checkpoint.refresh(segment)
+            if segment.learned_age_ms:
+                if segment.learned_age_ms > self.age_ms(segment) + _AGE_GAIN_MIN_MS:
+                    segment.written_at = now_ms - segment.learned_age_ms
+                    self.backdated.append(segment)
+                segment.learned_age_ms = 0
+        self.backdate_opening(self.age_ms(self.segments[-1]))
 
     def age_ms(self, segment: Segment) -> int:
         return 0 if segment.written_at is None else self.now_ms - segment.written_at
@@ -123,12 +133,14 @@ class Log:
     @property
     def open_for_ms(self) -> int:
         """Roughly how long ago the last segment got its first record."""
-        last = self.segments[-1]
-        if last.end.offset == last.start.offset:
-            return 0
-        if self._opened_at is None:
-            self._opened_at = self.now_ms - self.age_ms(last)
-        return self.now_ms - self._opened_at
+        return 0 if self._opened_at is None else self.now_ms - self._opened_at
+
+    def backdate_opening(self, open_for_ms: int) -> None:
+        """Note that the last segment, if it has records, has been open for at least this long."""
+        if self.end.offset > self.segments[-1].start.offset:
+            self._opened_at = self.now_ms - max(open_for_ms, self.open_for_ms)
+        else:
+            self._opened_at = None
 
     def discard(self, segments: list[Segment]) -> None:
         """Take the segments' files out of use. The owner removes those that end up in `garbage`."""
@@ -178,7 +190,7 @@ class Log:
             self.durability.mark_dirty(self.directory)
         self._remember(self.end, segment, segment.size)
         if end.offset > self.end.offset:  # An epoch marker must not reset the age of old records.
-            segment.written_at = None
+            segment.written_at, segment.learned_age_ms = None, 0
         self.account_for(headers, end)
         if self.log_end_slot:
             self.log_end_slot.note(end)

@@ -83,7 +83,10 @@ class _Recovery:
             if segment.size < self.disk.size(segment.path):
                 if saved:
                     log.producers, saved = saved.load_producers(), None
+                checkpointed_to = log.end.offset
                 self._scan(segment, unreached[0] if unreached else None)
+                if log.end.offset > checkpointed_to:  # An epoch marker alone changes no age.
+                    segment.written_at = None
                 if unreached:
                     log.durability.checkpoint()
         if saved:
@@ -134,7 +137,6 @@ class _Recovery:
         log = self.log
         file_size = self.disk.size(segment.path)
         self.scanned.append((segment, segment.size))
-        segment.written_at = None
         while segment.size < file_size:
             run = segment.read(segment.size, log.end, SCAN_BYTES, file_size)
             if run.headers:

@@ -13,7 +13,7 @@ _SEGMENTS_AT_ONCE = 32
 def expired_until(log: Log, max_age_ms: int | None, max_bytes: int | None) -> int:
     """Return the offset before which every record is too old, or not needed to keep `max_bytes`.
 
-    Age counts from when this node stored a record, since a producer's clock may be wrong.
+    Age counts from when a record was first stored, since a producer's clock may be wrong.
     """
     offset = log.start_offset
     remaining = sum(segment.size for segment in log.segments)

@@ -71,9 +71,10 @@ class Segment:
         self.newest = NO_TIMESTAMP  # The largest record timestamp.
         self.holes: list[Hole] = []  # In order of byte position.
         self.index: Index | None = Index()  # It is None while the index is not in memory.
-        # When it last got records, by the node's clock, in milliseconds since 1970. It is None from
-        # an append until the next `Log.set_time`.
+        # When it last got records, by the node's `AgeClock`. It is None from an append until the
+        # next `Log.set_time`.
         self.written_at: int | None = None
+        self.learned_age_ms = 0  # Another replica gave this age, for the next `Log.set_time`.
         # Compaction has dropped every record here that a record before this offset replaces.
         self.compacted_to = start.offset
         self.first_tombstone: int | None = None  # The first one that compaction had to keep.

@@ -4,11 +4,13 @@ import contextlib
 import logging
 import re
 import secrets
+from collections.abc import Callable
 
 import msgspec
 
 from tinylog_raft.errors import StorageError
-from tinylog_raft.storage import checked_file
+from tinylog_raft.storage import ages, checked_file
+from tinylog_raft.storage.clock import AgeClock, MachineTime
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.log import DISK_FULL, Log
 from tinylog_raft.storage.log_end_page import FAILED, LogEndPage, Page, read_page
@@ -37,7 +39,14 @@ class LogStore:
     has recorded it as suspect. So it stays suspect through any number of crashes.
     """
 
-    def __init__(self, disk: Disk, root: str, page: Page, start: int | None = None) -> None:
+    def __init__(
+        self,
+        disk: Disk,
+        root: str,
+        page: Page,
+        read_machine: Callable[[], MachineTime],
+        start: int | None = None,
+    ) -> None:
         self.disk = disk
         # This number identifies this start of the node. It is random, because an old copy of the
         # directory would reach any count if it were started often enough.
@@ -61,6 +70,7 @@ class LogStore:
             elif match := LOG_DIRECTORY.fullmatch(name):
                 self._recover(int(match[3]), name, (noted or {}).get(int(match[3])))
         disk.sync(self._directory)
+        self.clock = self._start_clock(read_machine)
         self._page = page
         # Saving the new start invalidates the clean-stop mark, before any log is appended to.
         checked_file.save(
@@ -83,6 +93,15 @@ class LogStore:
             logger.warning("the replica %s may lack records: %s", name, suspicion)
         else:
             self.trusted.append(partition_id)
+
+    def _start_clock(self, read_machine: Callable[[], MachineTime]) -> AgeClock:
+        times = (segment.written_at for log in self.logs.values() for segment in log.segments)
+        newest_ms = max((time for time in times if time is not None), default=None)
+        clock = AgeClock(self.disk, f"{self._root}/clock", read_machine, newest_ms)
+        for log in self.logs.values():
+            ages.limit_write_times(log, clock.now_ms())
+        clock.save()
+        return clock
 
     def _watch_trusted(self) -> None:
         self._log_end_page = LogEndPage(self._page, self.start)
@@ -120,6 +139,7 @@ class LogStore:
                 raise StorageError("the disk is full") from error
             self._paths[partition_id] = path
             self.logs[partition_id] = Log(self.disk, path)
+            self.logs[partition_id].now_ms = self.clock.now_ms()
             self.logs[partition_id].durability.mark_dirty(self._directory)
         if partition_id not in self._watched:
             self._watch(partition_id)
@@ -166,10 +186,13 @@ class LogStore:
 
         Return False if the mark could not be written. The caller must then keep the log-end page.
         """
+        self.clock.save()
         ends = {}
         for partition_id in sorted(self._watched):
             log = self.logs[partition_id]
             try:
+                log.set_time(self.clock.now_ms())
+                ages.save_learned(log, len(log.backdated))
                 if log.segments[-1].size:
                     log.durability.checkpoint()
                 log.durability.sync_now()

@@ -1,0 +1,73 @@
+"""How replicas tell each other the age of their records.
+
+No replica takes a record for older than it is, so the greatest age that any of them knows is the
+best. Ages are durations, so the nodes' clocks need not agree.
+"""
+
+import contextlib
+from bisect import bisect_left
+from typing import NamedTuple
+
+from tinylog_raft.storage import checkpoint
+from tinylog_raft.storage.log import Log
+from tinylog_raft.storage.position import Position
+
+
+class Ages(NamedTuple):
+    """The ages of one log's segments. Its fields are on the wire."""
+
+    end_offsets: list[int]
+    ages_ms: list[int]  # Every record before the matching end offset is at least this old.
+    open_for_ms: int
+
+    def end_with(self, log: Log) -> bool:
+        return self.end_offsets[-1:] == [log.end.offset]
+
+
+def describe(log: Log) -> Ages:
+    end_offsets = [segment.end.offset for segment in log.segments]
+    return Ages(end_offsets, [log.age_ms(segment) for segment in log.segments], log.open_for_ms)
+
+
+def learn(log: Log, ages: Ages) -> None:
+    """Take the ages from a replica whose whole log is known to be a prefix of this one."""
+    for segment in log.segments:
+        # The two logs may begin their segments at different offsets. A segment is only as old as
+        # its newest record.
+        number = bisect_left(ages.end_offsets, segment.end.offset)
+        if number < len(ages.ages_ms):
+            segment.learned_age_ms = max(segment.learned_age_ms, ages.ages_ms[number])
+    if ages.end_with(log):
+        log.backdate_opening(ages.open_for_ms)
+
+
+def ends_old_segment(log: Log, position: Position) -> bool:
+    """Return whether a sealed segment that has begun to age ends at `position`."""
+    number = bisect_left(log.segments, position, key=lambda segment: segment.end)
+    segment = log.segments[number]
+    return segment.end == position and segment is not log.segments[-1] and log.age_ms(segment) > 0
+
+
+def save_learned(log: Log, most: int) -> int:
+    """Save up to `most` of the write times that learning has changed. Return how many it saved."""
+    count = 0
+    while log.backdated and count < most:
+        segment = log.backdated.pop()
+        if segment in log.segments:
+            checkpoint.refresh(segment)
+            count += 1
+    return count
+
+
+def limit_write_times(log: Log, now_ms: int) -> None:
+    """Lower the write times that are ahead of a clock that has just started.
+
+    Their records would otherwise not age until the clock had reached them.
+    """
+    for segment in log.segments:
+        if segment.written_at is not None and segment.written_at > now_ms:
+            segment.written_at = now_ms
+            with contextlib.suppress(OSError):  # The next start would lower it again.
+                checkpoint.refresh(segment)
+                checkpoint.sync(segment)  # A start with no saved clock relies on the write times.
+    log.now_ms = now_ms
