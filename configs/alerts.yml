@@ -16,6 +16,13 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has not joined its cluster. See `tinylog status`."
 
+      - alert: TinylogDiskStuck
+        expr: tinylog_disk_sync_wait_seconds > 2
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} does not finish its syncs. Check the disk."
+
       - alert: TinylogNoController
         expr: tinylog_raft_has_leader == 0
         for: 30s

@@ -1,21 +1,26 @@
-"""Mutants of the rules that keep clients served while one node is cut off or unsteady."""
+"""Mutants of the rules that keep clients served while one node is cut off, stuck or unsteady."""
 
 from tests.mutants.guards import LEADER_LACKS, STALL
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_cut_off as cuts
 from tests.scenarios import test_majority as majority
 from tests.scenarios import test_probation as probation
+from tests.scenarios import test_stuck_disks as disks
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.core.api.internal_topic import InternalTopic
 from tinylog_raft.core.api.led_partition import LedPartition
 from tinylog_raft.core.api.partitions import Partitions
+from tinylog_raft.core.disk_check import DiskCheck
 from tinylog_raft.core.isolation import Isolation
+from tinylog_raft.core.metadata_log import MetadataLog
 from tinylog_raft.metadata import controller
+from tinylog_raft.metadata.controller import Controller
 from tinylog_raft.metadata.liveness import Liveness
 from tinylog_raft.replication.isr_tracker import IsrTracker
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.probation import Probation
 from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.replication.syncer import Syncer
 
 UNSERVED = "clients are served during one fault"
 TOPIC_IS_GONE = "a topic that may be gone takes no writes"
@@ -30,7 +35,7 @@ _CUT_OFF = [
     ),
     Mutant(
         "a node whose peer has a controller is cut off",
-        [Edit(Isolation.reconcile, {"self._a_peer_has_a_controller() or ": ""})],
+        [Edit(Isolation.reconcile, {"has_waited and any(": "False and any("})],
         cuts.test_clients_leave_a_leader_that_is_cut_off,
         UNSERVED,
         ("majority", cuts.from_the_controller, False),
@@ -45,9 +50,8 @@ _CUT_OFF = [
     Mutant(
         "a node that is cut off gives no empty read",
         [Edit(LedPartition.read, {"not batches and self._context.is_cut_off": "False"})],
-        cuts.test_clients_leave_a_leader_that_is_cut_off,
-        UNSERVED,
-        ("isr", cuts.both_ways, True),
+        cuts.test_a_node_that_is_cut_off_serves_its_records_but_not_its_end,
+        "a reader at the end is sent elsewhere",
     ),
     Mutant(
         "a node that is cut off coordinates no group",
@@ -188,4 +192,49 @@ _LAST_LEADER = [
     ),
 ]
 
-MUTANTS = _CUT_OFF + _PROBATION + _LAST_LEADER
+_STUCK_DISKS = [
+    Mutant(
+        "a log's stuck sync is noticed",
+        [Edit(Syncer.flush, {"if log.durability.syncing:": "if False:"})],
+        disks.test_a_node_stays_down_until_its_sync_ends,
+        STALL,
+    ),
+    Mutant(
+        "a stuck Raft store is noticed",
+        [Edit(MetadataLog._take_ready, {"self._context.syncs.begin(self, self._context.now)": ""})],
+        disks.test_a_new_topic_is_not_left_with_a_leader_whose_disk_is_stuck,
+        STALL,
+    ),
+    Mutant(
+        "a node whose disk is stuck learns from its peers that it was replaced",
+        [Edit(Isolation.reconcile, {"p.is_recipient_down": "False"})],
+        disks.test_clients_leave_a_leader_whose_disk_is_stuck,
+        UNSERVED,
+        ("majority", False),
+    ),
+    Mutant(
+        "nobody is replaced unless the other disks are quick",
+        [Edit(DiskCheck.others_are_quick, {">= QUICK_PROBES": ">= 0"})],
+        disks.test_nobody_is_replaced_if_every_disk_is_stuck,
+        "slow disks depose nobody",
+    ),
+    Mutant(
+        "a controller that is only slow does not make a node cut off",
+        [
+            Edit(
+                Isolation._is_out_of_reach,
+                {" and not context.liveness.is_alive(member, context.now)": ""},
+            )
+        ],
+        disks.test_slow_disks_stop_no_write_that_needs_no_sync,
+        "slow disks refuse no write",
+    ),
+    Mutant(
+        "a node stays down while its disk is stuck",
+        [Edit(Controller._mark_members, {"member.state is not NodeState.DOWN and ": ""})],
+        disks.test_a_node_stays_down_until_its_sync_ends,
+        "a node with a stuck disk stays down",
+    ),
+]
+
+MUTANTS = _CUT_OFF + _STUCK_DISKS + _PROBATION + _LAST_LEADER

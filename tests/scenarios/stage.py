@@ -184,7 +184,7 @@ class Stage(Simulation):
 
     def keep_unaware(self, node):
         """It never notices that it is cut off. No safety rule may depend on that timer."""
-        node.core._isolation.reconcile = lambda: None
+        node.core._isolation.reconcile = lambda _: None
 
     def hide_metadata_from(self, node):
         return self.network.block(None, [node], RaftMessage)

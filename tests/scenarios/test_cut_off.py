@@ -1,5 +1,7 @@
 """Nodes that lose the controller while clients still reach them."""
 
+from functools import partial
+
 import pytest
 
 from tests.scenarios.group_stage import GroupStage
@@ -35,14 +37,16 @@ def from_the_controller(sim, node):
     sim.network.cut([node], [sim.controller()])
 
 
-def require_service(sim, clients):
-    """Every client must succeed again while the fault lasts."""
+def require_service(sim, clients, sick):
+    """Each client must succeed on another node while the fault lasts."""
     deadline = sim.clock.now + RECOVERY_S
-    sim.run(NOTICE_S)
-    goals = {client: client.successes + 2 for client in clients}
-    sim.clock.run(deadline - sim.clock.now, lambda: all(c.successes > n for c, n in goals.items()))
-    stalled = [type(client).__name__ for client, goal in goals.items() if client.successes <= goal]
-    require(not stalled, "clients are served during one fault", stalled)
+    for client in clients:
+        has_left = partial(lambda c: c.connection.node is not sick, client)
+        sim.clock.run(deadline - sim.clock.now, has_left)
+        goal = client.successes + 2
+        has_succeeded = partial(lambda c, n: c.successes >= n, client, goal)
+        sim.clock.run(deadline - sim.clock.now, has_succeeded)
+        require(has_left() and has_succeeded(), "clients are served during one fault", client)
 
 
 @in_both_modes
@@ -55,8 +59,7 @@ def test_clients_leave_a_leader_that_is_cut_off(seed, commit, cut, is_controller
     clients = producer, consumer = IdempotentProducer(sim, 0), Consumer(sim, 0)
     sim.run_until(lambda: producer.successes and consumer.successes, "a first write and read")
     cut(sim, a)
-    require_service(sim, clients)
-    require(consumer.connection.node is not a, "clients are served during one fault", "Consumer")
+    require_service(sim, clients, a)
 
 
 @pytest.mark.parametrize("cut", [both_ways, inward, from_the_controller])
@@ -65,8 +68,8 @@ def test_members_leave_a_coordinator_that_is_cut_off(seed, cut):
     member = Member(sim)
     member.is_erratic = False
     sim.run_until(lambda: member.successes, "a first commit")
-    cut(sim, sim.leader())
-    require_service(sim, [member])
+    cut(sim, a := sim.leader())
+    require_service(sim, [member], a)
 
 
 def test_a_node_that_is_cut_off_is_no_coordinator(seed):
@@ -103,7 +106,8 @@ def test_a_node_that_is_cut_off_serves_its_records_but_not_its_end(seed):
     sim.run(NOTICE_S)
     require([*map(type, woken)] == [CutOffError], "a reader that waits is sent elsewhere", woken)
     assert sim.read(a, 0) == [b"committed"]
-    assert isinstance(error_of(sim.read, a, 1), CutOffError)
+    error = error_of(sim.read, a, 1)
+    require(isinstance(error, CutOffError), "a reader at the end is sent elsewhere", error)
     error = error_of(a.core.cluster.topic, "created since")
     require(isinstance(error, UnavailableError), "a topic that may exist is not denied", error)
 

@@ -163,6 +163,11 @@ def slow_disk(sim, node):
     return lambda: setattr(node, "disk_delay_s", 0.002)
 
 
+def hung_disk(sim, node):
+    node.disk_is_hung = True
+    return lambda: setattr(node, "disk_is_hung", False)
+
+
 def full_disk(sim, node):
     node.disk.is_full = True
     return lambda: setattr(node.disk, "is_full", False)
@@ -316,6 +321,7 @@ FAULTS = MEMBERSHIP_FAULTS | {
         clock_drift,
         stepped_date,
         slow_disk,
+        hung_disk,
         full_disk,
         failed_fsync,
         flipped_bit,

@@ -31,6 +31,7 @@ class Node:
         self.clock_rate = 1.0
         self.date_error_s = 0.0
         self.disk_delay_s = 0.002
+        self.disk_is_hung = False  # No work in the background ends while it is.
         self.may_have_lost_data = False  # Since it last started.
         self._sim, self._clock = sim, sim.clock
         self.booted_at = -1000.0 * node_id
@@ -185,6 +186,12 @@ class Node:
     def _disk_delay(self):
         return self.disk_delay_s * self._sim.rng.random()
 
+    def _after_disk(self, action):
+        if self.disk_is_hung:
+            self._later(0.1, self._after_disk, action)
+        else:
+            action()
+
     def in_background(self, job, done):
         def run():
             try:
@@ -194,7 +201,7 @@ class Node:
             else:
                 self._later(self._disk_delay(), done, None)
 
-        self._later(self._disk_delay(), run)
+        self._later(self._disk_delay(), self._after_disk, run)
 
     def save_raft(self, writes, done):
         def commit():
@@ -205,4 +212,4 @@ class Node:
                     self.raft_rows[key] = value
             self._later(self._disk_delay(), done)
 
-        self._later(self._disk_delay(), commit)
+        self._later(self._disk_delay(), self._after_disk, commit)

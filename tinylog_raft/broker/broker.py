@@ -1,7 +1,10 @@
 """The asyncio host of a `Core`: its clock, its links to peers and its disk threads."""
 
 import asyncio
+import logging
+import os
 import random
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -20,11 +23,14 @@ from tinylog_raft.replication.context import NodeSettings
 from tinylog_raft.security.policy import UNSECURED, Security
 from tinylog_raft.storage.store import LogStore
 
+logger = logging.getLogger(__name__)
+
 T = TypeVar("T")
 Args = TypeVarTuple("Args")
 
 _DISK_THREADS = 8
 _LOAD_POLL_S = 0.002
+_STUCK_STOP_S = 5.0
 
 
 class Broker:
@@ -81,6 +87,8 @@ class Broker:
                     task.cancel()
         finally:
             self._end()
+            if self.core.context.syncs.is_stuck(self.core.context.now):
+                _exit_soon()
             self._raft_thread.shutdown()
             self._disk_threads.shutdown()
             # A sync that failed meanwhile would succeed if repeated, and vouch for a clean stop.
@@ -231,6 +239,18 @@ class Broker:
 
 def _wall_ms() -> int:
     return time.time_ns() // 1_000_000
+
+
+def _exit_soon() -> None:
+    """End the process, as a crash would, unless the stuck disk lets it stop cleanly first."""
+
+    def give_up() -> None:
+        logger.error("stopping without waiting for the disk, which is stuck")
+        os._exit(1)
+
+    timer = threading.Timer(_STUCK_STOP_S, give_up)
+    timer.daemon = True
+    timer.start()
 
 
 def _nothing() -> None:

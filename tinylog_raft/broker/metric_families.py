@@ -126,6 +126,8 @@ def _disk(core: Core) -> Iterator[Family]:
     yield _gauge("topic_size_bytes", "The topic's segments on this node.", by_topic)
     damaged = sum(log.damaged for log in logs.values())
     yield _gauge("damaged_replicas", "Replicas here with bytes that fail their checksum.", damaged)
+    waited_s = core.context.syncs.longest_s(core.context.now)
+    yield _gauge("disk_sync_wait_seconds", "The age of the oldest sync that is awaited.", waited_s)
     failed = len(core.replicas.store.failed) if core.replicas else 0
     yield _gauge("failed_replicas", "Replicas here that a disk error has stopped.", failed)
     if logs:

@@ -36,10 +36,12 @@ def status(core: Core, is_external: bool = False) -> dict[str, object]:
         }
         for m in members
     ]
-    problems = []
+    problems, liveness, now = [], core.context.liveness, core.context.now
     for member in members:
         name = f"node {member.id} at {member.address}"
-        if _is_cut_off(core, member):
+        if liveness.has_stuck_disk(member, now):
+            problems.append(f"{name} has a disk that is stuck in a sync; check the disk")
+        elif liveness.is_cut_off(member, now):
             problems.append(
                 f"{name} is running, but cannot reach the controller; check the network"
             )
@@ -73,12 +75,6 @@ def status(core: Core, is_external: bool = False) -> dict[str, object]:
     if len(warnings) > _NAMED_MAX:
         warnings[_NAMED_MAX:] = [f"and the same for {len(warnings) - _NAMED_MAX} more partitions"]
     return _status(core.state.cluster_id, raft.leader, nodes, problems, warnings, is_settled(core))
-
-
-def _is_cut_off(core: Core, member: NodeInfo) -> bool:
-    context = core.context
-    is_me = member.id == context.me
-    return context.is_cut_off if is_me else context.liveness.is_cut_off(member, context.now)
 
 
 def _obstacle(core: Core, member: NodeInfo) -> str:

@@ -154,6 +154,10 @@ class Raft:
         return self._journal.voters
 
     @property
+    def last_index(self) -> int:
+        return self._journal.last_index
+
+    @property
     def is_settled(self) -> bool:
         """Whether this member leads, and has delivered all that earlier leaders committed."""
         return self.is_leader and self._journal.term_at(self._delivered_index) == self.term

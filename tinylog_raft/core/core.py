@@ -9,6 +9,7 @@ from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.core.api.groups import Groups
 from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.deferred import Deferred
+from tinylog_raft.core.disk_check import DiskCheck
 from tinylog_raft.core.events import Events
 from tinylog_raft.core.host import Host
 from tinylog_raft.core.isolation import Isolation
@@ -86,6 +87,7 @@ class Core:
         self.is_removed = False
         self.events = Events(self.context)
         self._reconciler = Reconciler(self.context, self.metadata_log, self.versions)
+        self._disk_check = DiskCheck(self.context, self.metadata_log)
         self._host = host
         self._store = store
         self._repair: Repair | None = None
@@ -127,7 +129,7 @@ class Core:
         self._has_metadata_work = True
         match message:
             case Heartbeat():
-                context.liveness.heard(sender, message.incarnation, context.now, message.is_cut_off)
+                context.liveness.heard(sender, message.incarnation, context.now)
                 self._isolation.on_heartbeat(sender, message)
                 self.troubles[sender] = message.troubles
                 self.versions.heard(sender, message.protocol)
@@ -200,7 +202,8 @@ class Core:
 
     def _beat(self) -> None:
         context = self.context
-        self._isolation.reconcile()
+        self._isolation.reconcile(self.metadata_log.applied_index)
+        self._disk_check.reconcile()
         if self.replicas and self._repair:
             self.replicas.reconcile()
             self._repair.ask_for_copies()
@@ -248,7 +251,8 @@ class Core:
                 self._on_new_controller()
             self._send_log_ends()
             if metadata_log.raft.is_settled:
-                metadata_log.decide(self._controller.decide(self.context.now))
+                are_quick = self._disk_check.others_are_quick
+                metadata_log.decide(self._controller.decide(self.context.now, are_quick))
             if self.shutdown:
                 self.shutdown.advance()
             metadata_log.flush()

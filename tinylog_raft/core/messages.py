@@ -27,9 +27,10 @@ class Heartbeat(Message, tag="Heartbeat"):
     incarnation: int  # This is 0 until the sender has registered.
     troubles: list[str]
     protocol: int = 1
-    # The rest is for `Isolation`.
-    has_controller: bool = False
+    controller: int | None = None
     is_cut_off: bool = False
+    has_stuck_disk: bool = False
+    is_recipient_down: bool = False  # In the sender's metadata.
     metadata_index: int = 0  # The sender knows the leaders as of this entry of the metadata log.
     leaders: tuple[LeaderEpoch, ...] = ()  # Sent only to a node that is cut off.
 

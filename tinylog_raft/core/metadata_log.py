@@ -76,6 +76,10 @@ class MetadataLog:
             self.raft.propose(commands.encode(commands.Decision(batch)), self._context.now)
             del decided[: len(batch)]
 
+    def probe(self) -> None:
+        """Propose an entry that changes nothing."""
+        self.raft.propose(commands.encode(commands.Decision([])), self._context.now)
+
     def rows_for_joiner(self) -> Writes | None:
         """A Raft store for a new node, with the state as applied here. None means to ask again."""
         return self.raft.rows_for_joiner(self.applied_index, self._context.machine.snapshot())
@@ -95,6 +99,7 @@ class MetadataLog:
             for ready in self._saving:
                 writes.update(ready.writes)
             if writes:
+                self._context.syncs.begin(self, self._context.now)
                 self._host.save_raft(writes, self._release)
             else:
                 self._release()
@@ -102,6 +107,7 @@ class MetadataLog:
     def _release(self) -> None:
         """Act on what was just saved. Nobody may hear of a vote that a crash could still undo."""
         saved, self._saving = self._saving, []
+        self._context.syncs.end(self)
         self._was_released = True
         machine = self._context.machine
         for ready in saved:

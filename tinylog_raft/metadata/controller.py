@@ -74,19 +74,23 @@ class Controller:
         if election.epoch == report.epoch:
             election.reports[node] = report
 
-    def decide(self, now: float) -> list[Command]:
+    def decide(self, now: float, other_disks_are_quick: bool = False) -> list[Command]:
         """Return the commands to propose now, leaving out any that were proposed lately."""
         if self._proposed_at:
             recent = self._proposed_at.items()
             self._proposed_at = {command: at for command, at in recent if now - at < _REPEAT_S}
-        wanted = [*self._mark_members(now), *self._hold_elections(now)]
+        wanted = [*self._mark_members(now, other_disks_are_quick), *self._hold_elections(now)]
         fresh = [command for command in wanted if command not in self._proposed_at]
         self._proposed_at.update(dict.fromkeys(fresh, now))
         return fresh
 
-    def _mark_members(self, now: float) -> Iterator[Command]:
+    def _mark_members(self, now: float, other_disks_are_quick: bool) -> Iterator[Command]:
+        liveness = self._liveness
         for member in self._machine.state.members.values():
-            if self._liveness.is_alive(member, now) and not self._liveness.is_cut_off(member, now):
+            is_fit = liveness.is_alive(member, now) and not liveness.is_cut_off(member, now)
+            if liveness.has_stuck_disk(member, now):
+                is_fit &= member.state is not NodeState.DOWN and not other_disks_are_quick
+            if is_fit:
                 if member.state is NodeState.DOWN and member.incarnation and not member.lost:
                     yield MarkUp(member.id, member.incarnation)
             elif member.state not in (NodeState.DOWN, NodeState.STOPPED):

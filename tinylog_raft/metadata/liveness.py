@@ -20,13 +20,17 @@ class Liveness:
     def __init__(self, me: NodeId) -> None:
         self._me = me
         self._cut_off: dict[NodeId, bool] = {}
+        self._stuck: dict[NodeId, bool] = {}
         self._heard_at: dict[NodeId, tuple[int, float]] = {}  # An incarnation, and a time.
         self._refused_at: dict[NodeId, tuple[int, float]] = {}  # An incarnation, and a time.
 
-    def heard(self, node: NodeId, incarnation: int, now: float, is_cut_off: bool = False) -> None:
+    def heard(self, node: NodeId, incarnation: int, now: float) -> None:
         if incarnation >= self._heard_at.get(node, (0, 0.0))[0]:
             self._heard_at[node] = incarnation, now
-            self._cut_off[node] = is_cut_off
+
+    def reported(self, node: NodeId, is_cut_off: bool, has_stuck_disk: bool) -> None:
+        """Note what a node, which may be this one, says of itself."""
+        self._cut_off[node], self._stuck[node] = is_cut_off, has_stuck_disk
 
     def refused(self, member: NodeInfo, now: float) -> None:
         self._refused_at[member.id] = member.incarnation, now
@@ -53,8 +57,11 @@ class Liveness:
         return min(self.silent_for(member, now), now - refused_at) >= SILENCE_S
 
     def is_cut_off(self, member: NodeInfo, now: float) -> bool:
-        """Return whether it is alive, and says that it cannot hear the controller."""
+        """Return whether it is alive, and says that its metadata has stopped advancing."""
         return self._cut_off.get(member.id, False) and self.is_alive(member, now)
+
+    def has_stuck_disk(self, member: NodeInfo, now: float) -> bool:
+        return self._stuck.get(member.id, False) and self.is_alive(member, now)
 
     def is_alive(self, member: NodeInfo, now: float) -> bool:
         if member.id == self._me:

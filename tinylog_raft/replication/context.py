@@ -10,6 +10,7 @@ from tinylog_raft.metadata.requests import Requests
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.replication.messages import Message
 from tinylog_raft.replication.probation import Probation
+from tinylog_raft.replication.sync_timer import SyncTimer
 
 
 class ReplicationHost(Protocol):
@@ -46,6 +47,7 @@ class Context:
     requests: Requests
     profile: NodeSettings = field(default_factory=NodeSettings)
     probation: Probation = field(default_factory=Probation)
+    syncs: SyncTimer = field(default_factory=SyncTimer)
     incarnation: int = 0
     now: float = 0.0  # It counts seconds of running, leaves out stalls, and never goes back.
     wall_ms: int = 0  # It is the date, for timestamps. It may be wrong, so no rule depends on it.

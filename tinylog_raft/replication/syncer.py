@@ -48,12 +48,15 @@ class Syncer:
             log = self._store.logs.get(partition_id)
             if log and log.durability.is_due and partition_id not in self._running:
                 self._running.add(partition_id)
+                if log.durability.syncing:  # No commit waits for any other, and it may be large.
+                    self._context.syncs.begin(partition_id, self._context.now)
                 sync = log.durability.plan()
                 done = partial(self._finish, partition_id, log, sync)
                 self._context.effects.in_background(partial(_run, log, sync), done)
 
     def _finish(self, partition_id: int, log: Log, sync: Sync, error: OSError | None) -> None:
         self._running.discard(partition_id)
+        self._context.syncs.end(partition_id)
         if self._store.logs.get(partition_id) is not log:
             self.consider(partition_id)  # The replica may have moved away, and back.
             return

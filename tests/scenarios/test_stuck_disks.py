@@ -1,0 +1,98 @@
+"""Disks that do not finish their syncs."""
+
+import pytest
+
+from tests.scenarios.stage import Stage, in_both_modes
+from tests.scenarios.test_cut_off import require_service
+from tests.simulation.checker import require
+from tests.simulation.clients import Consumer, IdempotentProducer
+from tinylog_raft.broker.status import status
+from tinylog_raft.metadata import commands
+from tinylog_raft.metadata.settings import Settings
+
+
+def begin(seed, commit="isr", is_controller=False):
+    sim = Stage(seed, nodes=3, commit=commit, fsync="always", replica_lag=2000)
+    a, b, _ = sim.replicas()
+    sim.move_controller(a if is_controller else b)
+    sim.run(1)
+    return sim, a
+
+
+@in_both_modes
+@pytest.mark.parametrize("is_controller", [False, True])
+def test_clients_leave_a_leader_whose_disk_is_stuck(seed, commit, is_controller):
+    sim, a = begin(seed, commit, is_controller)
+    clients = producer, consumer = IdempotentProducer(sim, 0), Consumer(sim, 0)
+    sim.run_until(lambda: producer.successes and consumer.successes, "a first write and read")
+    a.disk_is_hung = True
+    require_service(sim, clients, a)
+    for node in sim.nodes:
+        assert f"{a.address} has a disk that is stuck" in str(status(node.core)["problems"])
+    producer.is_running = False
+    sim.settle()
+
+
+def test_a_new_topic_is_not_left_with_a_leader_whose_disk_is_stuck(seed):
+    """The node cannot save the entry that creates the topic, so it never takes its roles."""
+    sim, a = begin(seed)
+    a.disk_is_hung = True
+    sim.command(commands.CreateTopic("new", bytes(16), Settings(partitions=3)))
+
+    def leaders():
+        state = sim.checker.state
+        return {partition.leader for partition in state.partitions_of(state.topics["new"])}
+
+    assert a.id in leaders()
+    sim.run_until(lambda: not leaders() & {a.id, None}, "other leaders", within=5)
+
+
+def test_nobody_is_replaced_if_every_disk_is_stuck(seed):
+    """Only the leader has a sync running at first, so the others look well."""
+    sim = Stage(seed, nodes=3, replicas=1, fsync="always")
+    [a] = sim.replicas()
+    sim.run(1)
+    for node in sim.nodes:
+        node.disk_is_hung = True
+    write = sim.send(a, b"slow")
+    sim.run(2.9)
+    sim.heal()
+    sim.run(3)
+    require(sim.partition().epoch == 1, "slow disks depose nobody", sim.partition())
+    assert write.offset == 0
+
+
+@pytest.mark.parametrize("delay_s", [1, 4])
+def test_nobody_is_replaced_if_every_disk_is_slow(seed, delay_s):
+    sim, _ = begin(seed)
+    sim.alter(replica_lag=60_000)
+    for node in sim.nodes:
+        node.disk_delay_s = delay_s
+    with sim.steady_writes(every=0.2):
+        sim.run(20)
+        require(sim.partition().epoch == 1, "slow disks depose nobody", sim.partition())
+        sim.heal()
+
+
+def test_slow_disks_stop_no_write_that_needs_no_sync(seed):
+    """Raft keeps losing its leader, whose messages wait for its syncs."""
+    sim = Stage(seed, nodes=3, fsync="never")
+    for node in sim.nodes:
+        node.disk_delay_s = 1
+    with sim.steady_writes(every=0.1) as writes:
+        for number in range(10):
+            sim.submit(sim.nodes[0], commands.CreateTopic(f"t{number}", bytes(16), Settings()))
+            sim.run(3)
+    errors = {str(write.error) for write in writes if write.error}
+    require(not errors, "slow disks refuse no write", errors)
+
+
+def test_a_node_stays_down_until_its_sync_ends(seed):
+    """Its Raft store works, so it knows that it was marked down."""
+    sim, a = begin(seed)
+    sim.delay_syncs(a, 8)
+    sim.send(a, b"stuck")
+    is_up = lambda: sim.checker.state.is_up(a.id)  # noqa: E731
+    sim.run_until(lambda: not is_up(), "the node to be marked down")
+    require(not sim.clock.run(3, is_up), "a node with a stuck disk stays down")
+    sim.run_until(is_up, "the node to be marked up")
