@@ -5,7 +5,7 @@ from tests.scenarios import test_clock as scenarios
 from tinylog_raft.replication.cleaner import Cleaner
 from tinylog_raft.replication.fetch_server import FetchServer
 from tinylog_raft.replication.follower import Follower
-from tinylog_raft.storage import ages, clock
+from tinylog_raft.storage import ages, checkpoint, clock
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.store import LogStore
 
@@ -15,6 +15,18 @@ YOUNG_COPY = "a copy is as old as its original"
 _BY_THE_DATE = Edit(Cleaner._reconcile_all, {"clock.now_ms()": "self._context.wall_ms"})
 
 MUTANTS = [
+    Mutant(
+        "a date from an earlier release is not passed on",
+        [Edit(ages.describe, {"0 if segment.is_dated else ": ""})],
+        scenarios.test_a_date_that_an_earlier_release_stored_is_not_passed_on,
+        "nothing expires before it is due",
+    ),
+    Mutant(
+        "the time for which a segment was open survives a restart",
+        [Edit(checkpoint.save, {"opened_at=segment.opened_at": "opened_at=None"})],
+        scenarios.test_records_expire_on_a_node_that_never_runs_for_a_whole_segment_age,
+        "records expire when they are due",
+    ),
     Mutant(
         "a step forward of the date ages no record",
         [_BY_THE_DATE],

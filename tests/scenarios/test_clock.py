@@ -6,6 +6,7 @@ from tests.scenarios.stage import Stage, in_both_modes
 from tests.scenarios.test_moves import wait_for_replicas
 from tests.simulation.checker import require
 from tests.simulation.cluster import make_batch
+from tinylog_raft.storage import checkpoint
 
 YEAR_S = 365 * 86400.0
 RETENTION_S = 20.0
@@ -213,3 +214,48 @@ def test_a_leader_takes_no_ages_from_a_log_that_differs_from_its_own(seed):
     due = write(sim, b"fresh")
     sim.network.heal()
     expires_at(sim, due)
+
+
+def test_a_date_that_an_earlier_release_stored_is_not_passed_on(seed):
+    """B's date was a day behind while it stored the first record, and B has now been upgraded."""
+    sim = Stage(seed, nodes=3, retention=3_600_000, segment_age=3000)
+    _, b, _ = sim.replicas()
+    sim.commit_everywhere(b"first")
+    sim.run(6)
+    sim.commit_everywhere(b"second")
+    sim.run(2)
+    segment = sim.log(b).segments[0]
+    sim.stop(b)
+    segment.written_at = segment.dated_at = segment.written_at - 86_400_000
+    checkpoint.refresh(segment)
+    b.disk.remove("/data/clock")
+    sim.start(b)
+    sim.run(5)
+    assert sim.log(b).segments[0].is_dated
+    assert sim.partition().log_start == 0
+
+
+def test_an_earlier_release_finds_no_write_time_that_it_would_take_for_a_date(seed):
+    sim = Stage(seed, nodes=1, replicas=1, **EXPIRING)
+    [node] = sim.nodes
+    sim.commit(b"record")
+    sim.run(2)
+    segment = sim.log(node).segments[0]
+    sim.stop(node)
+    saved = checkpoint.load(segment)
+    assert (saved.written_at, saved.stored_at) == (None, segment.written_at)
+
+
+def test_records_expire_on_a_node_that_never_runs_for_a_whole_segment_age(seed):
+    sim = Stage(seed, nodes=1, replicas=1, retention=20_000, segment_age=5000)
+    [node] = sim.nodes
+    for _ in range(15):
+        sim.wait_for_leader(node)
+        sim.run(1.2)
+        sim.commit(b"record")
+        sim.run(1.5)
+        sim.stop(node)
+        node.lose_power(survival=1.0)
+        sim.run(10)
+        sim.start(node)
+    require(sim.partition().log_start > 0, "records expire when they are due")

@@ -6,19 +6,25 @@ best. Ages are durations, so the nodes' clocks need not agree.
 
 import contextlib
 from bisect import bisect_left
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
+
+import msgspec
 
 from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import Position
+
+_Milliseconds = Annotated[int, msgspec.Meta(ge=0, le=1 << 53)]  # Times stay within 64 bits.
 
 
 class Ages(NamedTuple):
     """The ages of one log's segments. Its fields are on the wire."""
 
     end_offsets: list[int]
-    ages_ms: list[int]  # Every record before the matching end offset is at least this old.
-    open_for_ms: int
+    ages_ms: list[
+        _Milliseconds
+    ]  # Every record before the matching end offset is at least this old.
+    open_for_ms: _Milliseconds
 
     def end_with(self, log: Log) -> bool:
         return self.end_offsets[-1:] == [log.end.offset]
@@ -26,7 +32,9 @@ class Ages(NamedTuple):
 
 def describe(log: Log) -> Ages:
     end_offsets = [segment.end.offset for segment in log.segments]
-    return Ages(end_offsets, [log.age_ms(segment) for segment in log.segments], log.open_for_ms)
+    # One node's wrong date must not make every replica delete its records.
+    ages_ms = [0 if segment.is_dated else log.age_ms(segment) for segment in log.segments]
+    return Ages(end_offsets, [max(age_ms, 0) for age_ms in ages_ms], max(log.open_for_ms, 0))
 
 
 def learn(log: Log, ages: Ages) -> None:

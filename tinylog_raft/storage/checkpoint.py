@@ -31,9 +31,12 @@ class Checkpoint(msgspec.Struct, frozen=True):
     holes: list[Hole]
     high_watermark: Position
     producers: bytes  # Encoded separately, since a start decodes only the newest segment's.
+    # Earlier releases read this as a date, so it is None unless one of them wrote it.
     written_at: int | None
     compacted_to: int
     first_tombstone: int | None
+    stored_at: int | None = None  # It and `opened_at` are by the node's `AgeClock`.
+    opened_at: int | None = None
 
     def load_producers(self) -> ProducerState:
         return ProducerState(
@@ -58,7 +61,7 @@ def describe(
         holes=list(segment.holes),
         high_watermark=high_watermark,
         producers=producers,
-        written_at=segment.written_at,
+        written_at=None,  # `save` fills in the times.
         compacted_to=segment.compacted_to,
         first_tombstone=segment.first_tombstone,
     )
@@ -78,8 +81,14 @@ def save(segment: Segment, checkpoint: Checkpoint) -> None:
     for hole in sorted({*checkpoint.holes, *segment.holes}, key=lambda h: (h.at, -h.end_at)):
         if hole.end_at <= checkpoint.size and (not holes or holes[-1].end_at <= hole.at):
             holes.append(hole)
+    written_at, is_dated = segment.written_at, segment.is_dated
     current = msgspec.structs.replace(
-        checkpoint, holes=holes, compacted_to=segment.compacted_to, written_at=segment.written_at
+        checkpoint,
+        holes=holes,
+        compacted_to=segment.compacted_to,
+        written_at=written_at if is_dated else None,
+        stored_at=None if is_dated else written_at,
+        opened_at=segment.opened_at,
     )
     _save_if_possible(segment, STATE, current)
 

@@ -81,7 +81,6 @@ class Log:
         self.durability.start_at(start.start)
         # Below this offset, every replica has dropped what a tombstone deletes.
         self.tombstones_before = 0
-        self._opened_at: int | None = None
         self.on_segments_changed()
 
     def on_segments_changed(self) -> None:
@@ -133,14 +132,13 @@ class Log:
     @property
     def open_for_ms(self) -> int:
         """Roughly how long ago the last segment got its first record."""
-        return 0 if self._opened_at is None else self.now_ms - self._opened_at
+        opened_at = self.segments[-1].opened_at
+        return 0 if opened_at is None else self.now_ms - opened_at
 
     def backdate_opening(self, open_for_ms: int) -> None:
         """Note that the last segment, if it has records, has been open for at least this long."""
-        if self.end.offset > self.segments[-1].start.offset:
-            self._opened_at = self.now_ms - max(open_for_ms, self.open_for_ms)
-        else:
-            self._opened_at = None
+        last, opened_at = self.segments[-1], self.now_ms - max(open_for_ms, self.open_for_ms)
+        last.opened_at = opened_at if self.end.offset > last.start.offset else None
 
     def discard(self, segments: list[Segment]) -> None:
         """Take the segments' files out of use. The owner removes those that end up in `garbage`."""
@@ -220,7 +218,6 @@ class Log:
         if self.end.offset > self.segments[-1].start.offset:
             self.durability.seal(self.segments[-1])
             self.segments.append(Segment(self.disk, self.directory, self.end))
-            self._opened_at = None
 
     def _describe_last_segment(self) -> checkpoint.Checkpoint:
         segment = self.segments[-1]

@@ -121,7 +121,9 @@ class _Recovery:
             return None
         segment.size, segment.newest, segment.index = saved.size, saved.newest, None
         log.end = segment.end = log.durability.checkpointed = saved.end
-        segment.written_at, segment.first_tombstone = saved.written_at, saved.first_tombstone
+        segment.dated_at, segment.opened_at = saved.written_at, saved.opened_at
+        segment.written_at = saved.stored_at if saved.written_at is None else saved.written_at
+        segment.first_tombstone = saved.first_tombstone
         segment.compacted_to = saved.compacted_to
         log.high_watermark = max(log.high_watermark, saved.high_watermark)
         log.epochs.markers += saved.markers

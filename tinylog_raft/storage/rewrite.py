@@ -50,7 +50,7 @@ class Draft:
         """Put the draft in place of `olds`. The caller must have synced the draft and `olds`."""
         log, new = self._log, self.segment
         new.end, new.written_at = olds[-1].end, olds[-1].written_at
-        new.learned_age_ms = olds[-1].learned_age_ms
+        new.learned_age_ms, new.dated_at = olds[-1].learned_age_ms, olds[-1].dated_at
         saved = checkpoint.load(olds[-1])
         for old in olds:
             checkpoint.remove(old)

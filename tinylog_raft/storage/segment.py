@@ -74,10 +74,17 @@ class Segment:
         # When it last got records, by the node's `AgeClock`. It is None from an append until the
         # next `Log.set_time`.
         self.written_at: int | None = None
+        self.dated_at: int | None = None  # The write time that an earlier release saved, as a date.
+        self.opened_at: int | None = None  # Roughly when it got its first record.
         self.learned_age_ms = 0  # Another replica gave this age, for the next `Log.set_time`.
         # Compaction has dropped every record here that a record before this offset replaces.
         self.compacted_to = start.offset
         self.first_tombstone: int | None = None  # The first one that compaction had to keep.
+
+    @property
+    def is_dated(self) -> bool:
+        """Whether its write time is a date from an earlier release, and so may be too early."""
+        return self.dated_at is not None and self.written_at == self.dated_at
 
     def read(self, at: int, position: Position, max_bytes: int, end_at: int | None = None) -> Run:
         """Return valid batches from byte `at`: at least one, however large, unless it is bad."""
