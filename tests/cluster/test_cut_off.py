@@ -7,6 +7,8 @@ would time out if the old leader kept them.
 import json
 import threading
 from contextlib import ExitStack, closing
+from urllib.error import HTTPError
+from urllib.request import urlopen
 
 import pytest
 from confluent_kafka import Consumer, Producer
@@ -135,7 +137,7 @@ def test_a_node_that_is_cut_from_the_controller_passes_on_the_new_leader(cuttabl
     cuttable.wait_until_seen_by(bystander)
 
 
-def test_a_node_that_is_cut_off_still_serves_what_is_committed(cuttable, kcat, tinylog):
+def test_a_node_that_is_cut_off_still_serves_what_is_committed(cuttable, kcat):
     leader, topic = cuttable.leader, cuttable.topic
     with Client(leader.listen) as client:
         client.append(topic, b"committed")
@@ -144,7 +146,10 @@ def test_a_node_that_is_cut_off_still_serves_what_is_committed(cuttable, kcat, t
     for node in cuttable.others:
         node.pause()
     assert kcat("-C", "-b", leader.address, "-t", topic, "-c", 1).stdout == "committed\n"
-    assert tinylog("consume", topic, "-e", "-b", leader.address).stdout == "committed\n"
+    with Connection(leader.listen) as kafka:
+        assert kafka.find(topic, -1).error_code == 6  # A new leader may have more.
+    with pytest.raises(HTTPError, match="503"):
+        urlopen(f"http://{leader.listen}/v1/topics/{topic}/partitions/0/records")
     with Connection(leader.listen) as kafka:
         refusal = kafka.write(topic, batch(b"refused"))
     assert (refusal.error_code, "cut off" in refusal.error_message) == (6, True)

@@ -157,7 +157,7 @@ _READS = [
     ),
     Mutant(
         "an empty read carries a high watermark that is known to be the end",
-        [Edit(LedPartition.read, {" if batches else leader.committed_end()": ""})],
+        [Edit(LedPartition.read, {" if batches else self.latest_offset()": ""})],
         scenarios.test_a_new_leader_gives_no_empty_read_until_it_knows_its_end,
         "a reader is not told of an early end",
         ("isr",),

@@ -20,6 +20,7 @@ from tinylog_raft.replication.isr_tracker import IsrTracker
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.probation import Probation
 from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.replication.sync_timer import SyncTimer
 from tinylog_raft.replication.syncer import Syncer
 
 UNSERVED = "clients are served during one fault"
@@ -48,8 +49,8 @@ _CUT_OFF = [
         ("isr", cuts.inward, False),
     ),
     Mutant(
-        "a node that is cut off gives no empty read",
-        [Edit(LedPartition.read, {"not batches and self._context.is_cut_off": "False"})],
+        "a node that is cut off does not say where the log ends",
+        [Edit(LedPartition.latest_offset, {"self._context.is_cut_off": "False"})],
         cuts.test_a_node_that_is_cut_off_serves_its_records_but_not_its_end,
         "a reader at the end is sent elsewhere",
     ),
@@ -185,6 +186,12 @@ _LAST_LEADER = [
         LEADER_LACKS,
     ),
     Mutant(
+        "the other replicas get time to report before the last leader is chosen",
+        [Edit(Controller._elect, {"(is_complete or": "(True or"})],
+        majority.test_a_leader_that_resigned_is_not_elected_while_others_may_report,
+        STALL,
+    ),
+    Mutant(
         "a damaged last leader is not chosen",
         [Edit(controller._last_leader, {"report.damaged or node in partition.suspects": "False"})],
         majority.test_a_last_leader_with_a_damaged_log_is_no_safe_choice,
@@ -195,7 +202,7 @@ _LAST_LEADER = [
 _STUCK_DISKS = [
     Mutant(
         "a log's stuck sync is noticed",
-        [Edit(Syncer.flush, {"if log.durability.syncing:": "if False:"})],
+        [Edit(Syncer.flush, {"self._is_awaited(partition_id, log)": "False"})],
         disks.test_a_node_stays_down_until_its_sync_ends,
         STALL,
     ),
@@ -228,6 +235,25 @@ _STUCK_DISKS = [
         ],
         disks.test_slow_disks_stop_no_write_that_needs_no_sync,
         "slow disks refuse no write",
+    ),
+    Mutant(
+        "a sync is timed only once it is the oldest",
+        [Edit(SyncTimer.end, {"self._oldest_since = now": "pass"})],
+        disks.test_a_queue_of_quick_syncs_is_no_stuck_disk,
+        "a busy disk is not stuck",
+    ),
+    Mutant(
+        "a learner's sync is not timed",
+        [Edit(Syncer._is_awaited, {"self._context.me in partition.learners": "False"})],
+        disks.test_a_learners_long_sync_is_no_stuck_disk,
+        "a busy disk is not stuck",
+    ),
+    Mutant(
+        "nobody is replaced unless most nodes are well",
+        [Edit(DiskCheck.reconcile, {"2 * (len(alive) - stuck) > len(state.members)": "True"})],
+        disks.test_nobody_is_replaced_if_only_the_raft_stores_are_quick,
+        "slow disks depose nobody",
+        (1,),
     ),
     Mutant(
         "a node stays down while its disk is stuck",

@@ -233,6 +233,15 @@ def test_an_earlier_leader_that_missed_its_successor_is_no_safe_choice(seed):
     sim.ends_with(b"shared", b"not on a")
 
 
+def test_a_leader_that_resigned_is_not_elected_while_others_may_report(seed):
+    sim, _, b, c = begin(seed)
+    reports = sim.hold_log_end_reports(b, c)
+    sim.fence()
+    sim.run(0.5)
+    reports.release()
+    sim.run_until(lambda: sim.leader() is b, "B to lead", within=1)
+
+
 def test_a_last_leader_with_a_damaged_log_is_no_safe_choice(seed):
     sim, a, b, c = begin(seed)
     sim.hold_log_end_reports(b, c)

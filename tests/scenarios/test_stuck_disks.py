@@ -1,5 +1,7 @@
 """Disks that do not finish their syncs."""
 
+import itertools
+
 import pytest
 
 from tests.scenarios.stage import Stage, in_both_modes
@@ -85,6 +87,44 @@ def test_slow_disks_stop_no_write_that_needs_no_sync(seed):
             sim.run(3)
     errors = {str(write.error) for write in writes if write.error}
     require(not errors, "slow disks refuse no write", errors)
+
+
+@pytest.mark.parametrize("nodes", [1, 2, 3])
+def test_nobody_is_replaced_if_only_the_raft_stores_are_quick(seed, nodes):
+    sim = Stage(seed, nodes=nodes, replicas=1, partitions=nodes, fsync="always")
+    for index in range(nodes):
+        sim.delay_syncs(sim.leader(index), 6)
+        sim.send(sim.leader(index), b"slow", index)
+    sim.run(5)
+    down = [node for node in sim.nodes if not sim.checker.state.is_up(node.id)]
+    require(not down, "slow disks depose nobody", down)
+
+
+def is_ever_stuck(sim, node, within_s):
+    context = node.core.context
+    return sim.clock.run(within_s, lambda: context.syncs.is_stuck(context.now))
+
+
+def test_a_queue_of_quick_syncs_is_no_stuck_disk(seed):
+    """One thread runs ten syncs of half a second each."""
+    sim = Stage(seed, nodes=1, replicas=1, partitions=10, fsync="always")
+    [node] = sim.nodes
+    in_background, turns = node.in_background, itertools.count(1)
+    node.in_background = lambda *job: sim.clock.after(next(turns) / 2, in_background, *job)
+    for index in range(10):
+        sim.send(node, b"queued", index)
+    require(not is_ever_stuck(sim, node, 6), "a busy disk is not stuck")
+
+
+def test_a_learners_long_sync_is_no_stuck_disk(seed):
+    """It may be syncing a whole backlog, and no commit waits for it."""
+    sim = Stage(seed)
+    a, b, _ = sim.replicas()
+    learner = sim.bystanders[-1]
+    sim.commit_everywhere(b"backlog")
+    sim.delay_syncs(learner, 4)
+    sim.move(a, b, learner)
+    require(not is_ever_stuck(sim, learner, 3.5), "a busy disk is not stuck")
 
 
 def test_a_node_stays_down_until_its_sync_ends(seed):

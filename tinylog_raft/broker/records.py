@@ -94,6 +94,8 @@ class PartitionReader:
             most -= header.record_count - max(start - header.base_offset, 0)
             if most <= 0:
                 break
+        if next_offset >= end:  # A client takes this page for the last.
+            self._query(partition.latest_offset)
         return Run(data[:size], start, next_offset, end)
 
     async def latest(self) -> Record | None:
@@ -101,7 +103,7 @@ class PartitionReader:
         partition = self._partition
         await self._broker.wait(partition.confirm_leadership)
         await self._budget.yield_if_spent()
-        end, reach = self._query(partition.committed_end), 1
+        end, reach = self._query(partition.latest_offset), 1
         # Compaction can leave the last offsets without records.
         while end > partition.log_start:
             offset = start = max(end - reach, partition.log_start)
@@ -136,7 +138,7 @@ class PartitionReader:
         return self._query(self._partition.earliest)
 
     def end(self) -> Found:
-        return Found(self._query(self._partition.committed_end), -1, self._partition.epoch)
+        return Found(self._query(self._partition.latest_offset), -1, self._partition.epoch)
 
     def epoch_end(self, epoch: int) -> tuple[int, int] | None:
         return self._query(self._partition.epoch_end, epoch)

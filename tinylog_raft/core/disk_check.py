@@ -10,8 +10,9 @@ QUICK_PROBES = 2
 class DiskCheck:
     """Decides whether replacing a node whose disk is stuck would help.
 
-    It would not if the other disks are as slow, as when they are one device. An idle node cannot
-    tell how its disk is. So the controller commits empty entries, which a quorum has to sync.
+    It would not if the other disks are as slow, as when they are one device. So most nodes must
+    report no such trouble. But an idle node cannot tell how its disk is, so the controller also
+    commits empty entries, which a quorum has to sync.
     """
 
     def __init__(self, context: Context, metadata_log: MetadataLog) -> None:
@@ -26,11 +27,12 @@ class DiskCheck:
 
     def reconcile(self) -> None:
         context, log, now = self._context, self._metadata_log, self._context.now
-        state = context.machine.state
-        is_needed = log.raft.is_settled and any(
-            state.is_up(node) and context.liveness.has_stuck_disk(member, now)
-            for node, member in state.members.items()
-        )
+        state, liveness = context.machine.state, context.liveness
+        alive = [
+            m for m in state.members.values() if state.is_up(m.id) and liveness.is_alive(m, now)
+        ]
+        stuck = sum(liveness.has_stuck_disk(member, now) for member in alive)
+        is_needed = stuck and log.raft.is_settled and 2 * (len(alive) - stuck) > len(state.members)
         if not is_needed:
             self._probe, self._quick_probes = None, 0
         elif self._probe is None or now - self._probe[0] >= PROBE_S:

@@ -107,7 +107,7 @@ class MetadataLog:
     def _release(self) -> None:
         """Act on what was just saved. Nobody may hear of a vote that a crash could still undo."""
         saved, self._saving = self._saving, []
-        self._context.syncs.end(self)
+        self._context.syncs.end(self, self._context.now)
         self._was_released = True
         machine = self._context.machine
         for ready in saved:

@@ -6,6 +6,7 @@ from tinylog_raft.broker.broker import Broker
 from tinylog_raft.broker.records import PartitionReader
 from tinylog_raft.core.api.led_partition import Found
 from tinylog_raft.errors import InvalidRequestError, TinylogError
+from tinylog_raft.kafka.apis import RequestContext
 from tinylog_raft.kafka.schemas import Fields
 from tinylog_raft.net.loop_budget import LoopBudget
 from tinylog_raft.protocol.codes import Code, code_of
@@ -23,13 +24,18 @@ async def _reader(
     return PartitionReader(broker, budget, topic, index, None if epoch < 0 else epoch)
 
 
-async def list_offsets(broker: Broker, request: Any, version: int, budget: LoopBudget) -> Fields:
+async def list_offsets(
+    broker: Broker, request: Any, version: int, client: RequestContext
+) -> Fields:
+    budget = client.budget
+
     async def answer(topic: str, asked: Any) -> Fields:
         code, found, index = Code.NONE, _NOTHING, asked.partition_index
         try:
             reader = await _reader(broker, budget, topic, index, asked.current_leader_epoch)
             found = await _find(reader, asked.timestamp) or _NOTHING
         except TinylogError as error:
+            client.send_elsewhere()
             code = code_of(error)
         if asked.timestamp == _MAX_TIMESTAMP and version < 7:
             code, found = Code.UNSUPPORTED_VERSION, _NOTHING

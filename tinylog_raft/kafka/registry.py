@@ -62,7 +62,7 @@ class ApiRegistry:
         return self.advertisement(Code.NONE)
 
     async def _list_offsets(self, request: Any, version: int, client: RequestContext) -> Fields:
-        return await offsets.list_offsets(self._broker, request, version, client.budget)
+        return await offsets.list_offsets(self._broker, request, version, client)
 
     async def _offset_for_leader_epoch(
         self, request: Any, version: int, client: RequestContext

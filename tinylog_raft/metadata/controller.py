@@ -124,7 +124,10 @@ class Controller:
 
         ends = {node: report.end for node, report in reports.items()}
         proven = self._machine.rule(partition).proven(partition, ends)
-        proven = proven or _last_leader(partition, reports)
+        # The last leader may have resigned for a reason, so the others first get time to report.
+        is_complete = all(node in reports for node in partition.replicas if state.is_up(node))
+        if not proven and (is_complete or waited >= _UNCLEAN_WAIT_S):
+            proven = _last_leader(partition, reports)
         if proven:
             chosen = min(proven, key=lambda node: node == partition.shunned)
             preferred = [n for n in partition.replicas if state.is_up(n) and n != partition.shunned]

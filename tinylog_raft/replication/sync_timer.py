@@ -4,18 +4,28 @@ STUCK_S = 2.0
 
 
 class SyncTimer:
+    """Times only the oldest unfinished sync, from when it became the oldest.
+
+    Until then it may have been waiting for a thread, which says nothing about the disk.
+    """
+
     def __init__(self) -> None:
-        self._began_at: dict[object, float] = {}  # Of each running sync, the oldest first.
+        self._unfinished: dict[object, None] = {}  # The oldest comes first.
+        self._oldest_since = 0.0
 
     def begin(self, key: object, now: float) -> None:
-        self._began_at[key] = now
+        if not self._unfinished:
+            self._oldest_since = now
+        self._unfinished[key] = None
 
-    def end(self, key: object) -> None:
-        self._began_at.pop(key, None)
+    def end(self, key: object, now: float) -> None:
+        if key in self._unfinished:
+            if key == next(iter(self._unfinished)):
+                self._oldest_since = now
+            del self._unfinished[key]
 
     def longest_s(self, now: float) -> float:
-        """How long the oldest running sync has taken so far."""
-        return now - next(iter(self._began_at.values()), now)
+        return now - self._oldest_since if self._unfinished else 0.0
 
     def is_stuck(self, now: float) -> bool:
         return self.longest_s(now) > STUCK_S

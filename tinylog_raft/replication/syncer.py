@@ -48,15 +48,20 @@ class Syncer:
             log = self._store.logs.get(partition_id)
             if log and log.durability.is_due and partition_id not in self._running:
                 self._running.add(partition_id)
-                if log.durability.syncing:  # No commit waits for any other, and it may be large.
+                if self._is_awaited(partition_id, log):
                     self._context.syncs.begin(partition_id, self._context.now)
                 sync = log.durability.plan()
                 done = partial(self._finish, partition_id, log, sync)
                 self._context.effects.in_background(partial(_run, log, sync), done)
 
+    def _is_awaited(self, partition_id: int, log: Log) -> bool:
+        """Whether commits wait for this log's syncs. Any other sync may be large, and take long."""
+        partition = self._context.machine.state.partitions.get(partition_id)
+        return log.durability.syncing and not (partition and self._context.me in partition.learners)
+
     def _finish(self, partition_id: int, log: Log, sync: Sync, error: OSError | None) -> None:
         self._running.discard(partition_id)
-        self._context.syncs.end(partition_id)
+        self._context.syncs.end(partition_id, self._context.now)
         if self._store.logs.get(partition_id) is not log:
             self.consider(partition_id)  # The replica may have moved away, and back.
             return

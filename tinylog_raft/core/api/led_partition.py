@@ -93,6 +93,12 @@ class LedPartition:
         self.check_current()
         return self._leader.committed_end()
 
+    def latest_offset(self) -> int:
+        """Like `committed_end`, for telling a client that there are no more records."""
+        if self._context.is_cut_off:
+            raise CutOffError(CUT_OFF)  # What it has is committed, but a new leader may have more.
+        return self.committed_end()
+
     def read(self, offset: int, max_bytes: int) -> ReadResult:
         """Committed batches from `offset` on. The first is returned even if it is too large."""
         self.check_current()
@@ -104,10 +110,8 @@ class LedPartition:
             raise
         except OSError as error:
             raise self._stop_replica(error) from error
-        if not batches and self._context.is_cut_off:
-            raise CutOffError(CUT_OFF)  # What it has is committed, but a new leader may have more.
         # With no batches, a high watermark that is too low would look like the end of the log.
-        end = leader.log.high_watermark.offset if batches else leader.committed_end()
+        end = leader.log.high_watermark.offset if batches else self.latest_offset()
         return ReadResult(batches, leader.log_start, end)
 
     def earliest(self) -> Found:
@@ -124,6 +128,7 @@ class LedPartition:
             except OSError as error:
                 raise self._stop_replica(error) from error
             if offset is None or max(offset, start) >= end:
+                self.latest_offset()  # It raises if a new leader may have such a record.
                 return None
             data = memoryview(self.read(max(offset, start), 0).batches)
             header = read_header(data)
