@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import os
 import random
+import signal
+import threading
 from base64 import b64encode
 from pathlib import Path
 from urllib.parse import quote
@@ -147,6 +150,34 @@ def test_what_is_sent_just_before_closing_arrives(secured, topic_name):
             *(wire.produce(topic_name, wire.batch(bytes(5000)), acks=0) for _ in range(100))
         )
     wait_for(lambda: secured.partition(topic_name)["high_watermark"] == 100, "every record", 10)
+
+
+def test_what_is_sent_just_before_closing_arrives_at_a_busy_node(make_secured):
+    """Each stall uses up the node's time slice, so it pauses its reading again and again."""
+    cluster = make_secured(size=1)
+    cluster.start()
+    cluster.wait_healthy()
+    [node], is_done = cluster.nodes, threading.Event()
+
+    def stall():
+        while not is_done.wait(0.002):
+            os.kill(node.pid, signal.SIGSTOP)
+            is_done.wait(0.045)
+            os.kill(node.pid, signal.SIGCONT)
+
+    connections = [cluster.connect("write") for _ in range(3)]
+    stalling = threading.Thread(target=stall)
+    stalling.start()
+    try:
+        for connection in connections:
+            with connection:
+                connection.send(
+                    *(wire.produce("log", wire.batch(bytes(5000)), acks=0) for _ in range(100))
+                )
+        wait_for(lambda: cluster.partition("log")["high_watermark"] == 300, "every record", 30)
+    finally:
+        is_done.set()
+        stalling.join()
 
 
 def test_the_dashboard(secured, browser, topic_name):  # noqa: F811

@@ -149,7 +149,7 @@ class OrderedReplies(FramedProtocol):
         if self._wanted:
             self.pool.stop_waiting(self._admit)
             self._admit()
-            self.buffer_updated(0)
+        self.buffer_updated(0)
         while self.is_open and self._deferred and not self.broker.has_ended:
             self.broker.step(self._run_deferred, True)
             self.buffer_updated(0)

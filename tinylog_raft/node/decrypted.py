@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import cast
+from typing import Any, cast
 
 from tinylog_raft.net.framing import FramedProtocol
 from tinylog_raft.net.memory_pool import STALL_TIMEOUT_S
@@ -74,6 +74,7 @@ class _Feeder(asyncio.Protocol):
         self._framed.connection_made(transport)
 
     def connection_lost(self, exc: Exception | None) -> None:
+        self._framed.eof_received()  # TLS does not call this if the socket closes first.
         self._framed.connection_lost(exc)
 
     def pause_writing(self) -> None:
@@ -97,6 +98,9 @@ class _ChunkedWriter(asyncio.Protocol):
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
         self._transport.set_write_buffer_limits(_CHUNK_BYTES)
+        # If the socket closes while reading is paused, TLS drops what it has not decrypted.
+        # With this limit it stops reading the socket as soon as it holds any.
+        cast(Any, transport).set_read_buffer_limits(1, 0)
         for name in _DELEGATED_METHODS:
             setattr(self, name, getattr(transport, name))
         self._inner.connection_made(cast(asyncio.Transport, self))
