@@ -57,9 +57,9 @@ def start_both(stack, directory, release):
 
 @click.command()
 @click.option("--release", "commit", default=RELEASES[-1], show_default=True)
-@click.option("--starts", default=5, show_default=True, help="How often to start both clusters.")
-@click.option("--rounds", default=4, show_default=True, help="Pairs of trials for each start.")
-@click.option("--seconds", default=2.0, show_default=True, help="The length of a trial.")
+@click.option("--starts", default=6, show_default=True, help="How often to start both clusters.")
+@click.option("--rounds", default=6, show_default=True, help="Pairs of trials for each start.")
+@click.option("--seconds", default=1.0, show_default=True, help="The length of a trial.")
 def main(commit, starts, rounds, seconds):
     """Run a cluster of a release and one of the checkout, and load them in turns.
 

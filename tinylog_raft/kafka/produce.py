@@ -60,7 +60,9 @@ class _Append(AppendRequest):
     def __init__(
         self, response: _Response, slot: int, topic: str, index: int, timeout_s: float
     ) -> None:
-        AppendRequest.__init__(self, topic, index, response.acks, timeout_s)
+        # It sets its base's fields itself, which saves a call for each batch.
+        self.topic, self.index, self.acks = topic, index, response.acks
+        self.timeout_s, self.log_start = timeout_s, -1
         self._response = response
         self._slot = slot
         self._is_refused = False

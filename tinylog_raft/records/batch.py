@@ -65,11 +65,12 @@ def read_header(data: Buffer, at: int = 0) -> Header:
 
 def intact_header(data: memoryview, at: int = 0) -> Header | None:
     """Return the header of the batch at `at`, if the batch is whole and its checksum holds."""
-    if len(data) - at < HEADER_BYTES:
+    size = len(data)
+    if size - at < HEADER_BYTES:
         return None
-    header = read_header(data, at)
+    header: Header = tuple.__new__(Header, HEADER.unpack_from(data, at))
     end = at + LENGTH_PREFIX_BYTES + header.length
-    if header.magic != MAGIC or not at + HEADER_BYTES <= end <= len(data):
+    if header.magic != MAGIC or not at + HEADER_BYTES <= end <= size:
         return None
     return header if crc32c(data[at + CHECKED_FROM : end]) == header.checksum else None
 

@@ -150,7 +150,7 @@ class Leader:
             if progress.behind is None:
                 progress.behind, progress.behind_since = self.log.end, self._context.now
         for session in self.state.sessions:
-            session.wake(self.partition.id)
+            session.woken[self.partition.id] = None
         self.update_own_match()
 
     def _note_full_disk(self) -> None:
@@ -221,7 +221,8 @@ class Leader:
 
     @property
     def log_start(self) -> int:
-        return max(self.partition.log_start, self.log.start_offset)
+        agreed, stored = self.partition.log_start, self.log.segments[0].start.offset
+        return agreed if agreed > stored else stored
 
     def committed_end(self) -> int:
         if not self.knows_its_end:

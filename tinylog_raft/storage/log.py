@@ -15,6 +15,7 @@ import msgspec
 from tinylog_raft.errors import StorageError, UnreadableError, invariant
 from tinylog_raft.records.batch import (
     HEADER_BYTES,
+    LENGTH_PREFIX_BYTES,
     Buffer,
     Header,
     epoch_marker,
@@ -209,7 +210,7 @@ class Log:
                     segment.newest = header.max_timestamp
                 if header.producer_id >= 0:
                     self.producers.add(header)
-            at += header.size
+            at += LENGTH_PREFIX_BYTES + header.length
         segment.size = at
         segment.end = self.end = end
 

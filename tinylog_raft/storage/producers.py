@@ -21,12 +21,13 @@ class BatchMetadata(NamedTuple):
 class ProducerState:
     """The last few batches of each idempotent producer that wrote to one log."""
 
-    __slots__ = ("batches",)
+    __slots__ = ("_last_written", "batches")
 
     def __init__(self, batches: dict[int, list[BatchMetadata]] | None = None) -> None:
         # Each producer id maps to at most REMEMBERED batches, in offset order. The producer that
         # wrote most recently comes last.
         self.batches = batches or {}
+        self._last_written: list[BatchMetadata] | None = None  # It need not move to the end again.
 
     def find_duplicate(self, header: Header) -> BatchMetadata | None:
         """Return the stored batch that this one repeats, or None if it is the producer's next.
@@ -66,18 +67,21 @@ class ProducerState:
         stored = tuple.__new__(
             BatchMetadata, (base, end, header.producer_epoch, header.base_sequence)
         )
-        history = self.batches.pop(header.producer_id, None)
-        if history is None:
-            history = []
-            if len(self.batches) >= PRODUCERS_MAX:
-                del self.batches[next(iter(self.batches))]
-        self.batches[header.producer_id] = history
+        history = self.batches.get(header.producer_id)
+        if history is not self._last_written or history is None:
+            history = self._last_written = self._move_to_end(header.producer_id)
         if not history or history[-1] < stored:
             history.append(stored)
         elif stored not in history:  # A repaired batch arrives out of order.
             insort(history, stored)
         if len(history) > REMEMBERED:
             del history[0]
+
+    def _move_to_end(self, producer_id: int) -> list[BatchMetadata]:
+        history = self.batches.pop(producer_id, None)
+        if history is None and len(self.batches) >= PRODUCERS_MAX:
+            del self.batches[next(iter(self.batches))]
+        return self.batches.setdefault(producer_id, history or [])
 
     def before(self, offset: int) -> dict[int, list[BatchMetadata]]:
         older = {

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from tinylog_raft.records.batch import (
     HEADER_BYTES,
+    LENGTH_PREFIX_BYTES,
     NO_TIMESTAMP,
     Header,
     intact_header,
@@ -48,15 +49,15 @@ class Run(NamedTuple):
 def valid_run(data: memoryview, position: Position) -> Run:
     """Return the longest prefix of `data` that validly continues a log ending at `position`."""
     headers = []
-    at = 0
-    while header := intact_header(data, at):
+    at, size = 0, len(data)
+    while at < size and (header := intact_header(data, at)):
         after = position_after(header, position)
         if after is None:
             break
         headers.append(header)
         position = after
-        at += header.size
-    return Run(data[:at], headers, position)
+        at += LENGTH_PREFIX_BYTES + header.length
+    return tuple.__new__(Run, (data[:at], headers, position))
 
 
 class Segment:
