@@ -10,7 +10,7 @@ from tinylog_raft.testing.waiting import wait_for
 
 
 @pytest.mark.timeout(600)  # This test starts a node twenty times, on a machine that may be busy.
-@pytest.mark.parametrize("times", [6, pytest.param(20, marks=pytest.mark.long)])
+@pytest.mark.parametrize("times", [3, pytest.param(20, marks=pytest.mark.long)])
 def test_killed_leaders_lose_double_and_reorder_nothing(cluster, kcat, times):
     # With three partitions, the controller too is nearly always leading one.
     topics = topic_per_mode(cluster, partitions=3)

@@ -50,6 +50,7 @@ def test_a_cluster_grows_from_one_to_three_to_five_and_shrinks_to_three(make_clu
         check_even(cluster, cluster.wait_settled(), voters=3)
 
 
+@pytest.mark.long
 def test_all_three_nodes_are_replaced_and_one_after_dying(cluster):
     first, second, third = cluster.nodes
     with load(cluster.brokers) as writer, Client(first.address) as client:

@@ -15,7 +15,14 @@ def says(node, text):
     return wait_for(lambda: text in str(node.admin.status()["problems"]), repr(text))
 
 
-@pytest.mark.parametrize("order", list(permutations(range(3))), ids=str)
+@pytest.mark.parametrize(
+    "order",
+    [
+        order if order == (2, 1, 0) else pytest.param(order, marks=pytest.mark.long)
+        for order in permutations(range(3))
+    ],
+    ids=str,
+)
 def test_nodes_may_start_in_any_order(make_cluster, order):
     cluster = make_cluster(start=False)
     *early, last = (cluster.nodes[index] for index in order)
@@ -29,7 +36,7 @@ def test_nodes_may_start_in_any_order(make_cluster, order):
     assert {node.admin.status()["cluster_id"] for node in cluster.nodes} == {status["cluster_id"]}
 
 
-@pytest.mark.parametrize(("size", "voters"), [(2, 1), (4, 3)])
+@pytest.mark.parametrize(("size", "voters"), [(2, 1), pytest.param(4, 3, marks=pytest.mark.long)])
 def test_an_even_cluster_has_an_odd_number_of_voters(make_cluster, kcat, size, voters):
     cluster = make_cluster(size)
     assert sum(node["voter"] for node in cluster.admin.status()["nodes"]) == voters

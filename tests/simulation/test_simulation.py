@@ -14,10 +14,13 @@ from tests.simulation.faults import FAULTS
 from tests.simulation.scenario import Fault, Scenario, failure_of, run, shrink
 from tinylog_raft.storage import store
 
-SEEDS = range(300)
+QUICK = (0, 20, 40, 220)  # Each is the first of twenty seeds. The others up to 300 are long.
 
 
-@pytest.mark.parametrize("first", SEEDS[::20])
+@pytest.mark.parametrize(
+    "first",
+    [n if n in QUICK else pytest.param(n, marks=pytest.mark.long) for n in range(0, 300, 20)],
+)
 def test_no_invariant_breaks_under_random_faults(first):
     for seed in range(first, first + 20):
         sim = run(Scenario.from_seed(seed))
@@ -25,7 +28,7 @@ def test_no_invariant_breaks_under_random_faults(first):
 
 
 def test_the_quick_set_has_every_fault_and_every_shape():
-    scenarios = [Scenario.from_seed(seed) for seed in SEEDS]
+    scenarios = [Scenario.from_seed(seed) for first in QUICK for seed in range(first, first + 20)]
     assert {fault.kind for scenario in scenarios for fault in scenario.faults} == set(FAULTS)
     shapes = {(scenario.topic["commit"], scenario.topic["replicas"]) for scenario in scenarios}
     assert shapes == {(mode, count) for mode in ("isr", "majority") for count in (1, 2, 3, 5, None)}
