@@ -56,8 +56,8 @@ def test_console_clients_and_consumer_groups(tool, topic_name):
 def test_offsets_and_delete_records(shared_cluster, brokers, tool, kcat, topic_name, tmp_path):
     kcat("-P", "-b", brokers, "-t", topic_name, input="a\nb\nc\n")
     plan = tmp_path / "plan.json"
-    wish = {"topic": topic_name, "partition": 0, "offset": 2}
-    plan.write_text(json.dumps({"version": 1, "partitions": [wish]}))
+    trim = {"topic": topic_name, "partition": 0, "offset": 2}
+    plan.write_text(json.dumps({"version": 1, "partitions": [trim]}))
     assert "low_watermark: 2" in tool("DeleteRecordsCommand", "--offset-json-file", plan)
     assert tool("GetOffsetShell", "--topic", topic_name, "--time", -3) == f"{topic_name}:0:2\n"
     assert shared_cluster.partition(topic_name)["log_start"] == 2

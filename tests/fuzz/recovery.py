@@ -36,7 +36,7 @@ def checker():
 
 @cache
 def _stored(ending):
-    """The files and the witness page of a log with several segments and epochs, and its values."""
+    """The files and the log-end page of a log with several segments and epochs, and its values."""
     replica, values = Replica(segment_bytes=400, syncing=ending == POWER_LOST), []
     for number in range(16):
         if number in (0, 6, 7, 13):

@@ -25,7 +25,7 @@ def join(group, *, version=3, **fields):
         "session_timeout_ms": 60_000,
         "rebalance_timeout_ms": 60_000,
         "protocol_type": "test",
-        "protocols": [{"name": "only", "metadata": b"wish"}],
+        "protocols": [{"name": "only", "metadata": b"subscription"}],
     }
     return build(JoinGroupRequest, version, group_id=group, **usual | fields)
 

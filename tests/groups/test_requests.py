@@ -44,7 +44,7 @@ def test_the_life_of_a_group_in_every_version(single):
             if step >= 4:
                 assert joined.error_code == 79
                 joined = kafka.ask(join(group, version=min(step, 5), member_id=joined.member_id))
-            assert [member.metadata for member in joined.members] == [b"wish"]
+            assert [member.metadata for member in joined.members] == [b"subscription"]
             me = {"member_id": joined.member_id}
             now = {"group_id": group, "generation_id": 1} | me
             shares = [me | {"assignment": b"share"}]

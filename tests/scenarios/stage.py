@@ -46,7 +46,7 @@ class Stage(Simulation):
                 controller.step(
                     core.metadata_log.raft.transfer_leadership, core.context.now, [successor.id]
                 )
-            require(self.clock.now < 30, "the controller hands over")
+            require(self.clock.now < 30, "the controller transfers its leadership")
             self.run(0.1)
 
     # Waiting.

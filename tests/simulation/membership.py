@@ -39,7 +39,7 @@ class Membership:
         self._ask_to_join(join)
 
     def _ask_to_join(self, join):
-        """Of any node, however stale, until one can hand over a Raft store."""
+        """Ask any node, however stale, until one can send a Raft store."""
         sim = self._sim
         asked = sim.rng.choice(sim.nodes)
         if asked.core and not asked.is_paused:

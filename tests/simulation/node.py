@@ -73,7 +73,7 @@ class Node:
                 other.step(other.core.on_connected, self.id)
 
     def crash(self):
-        """SIGKILL: the kernel keeps its cache and the witness page, and refuses connections."""
+        """SIGKILL: the kernel keeps its cache and the log-end page, and refuses connections."""
         self.core = self.store = self._backlog = self._doom = self.disk.before_change = None
         self._life += 1
         for other in self._sim.nodes:

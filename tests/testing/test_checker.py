@@ -96,14 +96,14 @@ BROKEN = {
 }
 
 
-@pytest.mark.parametrize("story", SOUND)
-def test_a_sound_history_passes(story):
-    assert check(SOUND[story]).examples == {}
+@pytest.mark.parametrize("name", SOUND)
+def test_a_sound_history_passes(name):
+    assert check(SOUND[name]).examples == {}
 
 
-@pytest.mark.parametrize("story", BROKEN)
-def test_a_broken_history_fails(story):
-    events, expected = BROKEN[story]
+@pytest.mark.parametrize("name", BROKEN)
+def test_a_broken_history_fails(name):
+    events, expected = BROKEN[name]
     verdict = check(events)
     assert not verdict.passed
     assert set(verdict.violations) == expected

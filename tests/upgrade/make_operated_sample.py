@@ -37,7 +37,7 @@ def sales(seconds):
     return "".join(json.dumps({"time": time, "cents": n}) + "\n" for n, time in times)
 
 
-class Story:
+class Workload:
     def __init__(self, cluster, client, out):
         self.cluster, self.client, self.out = cluster, client, out
 
@@ -51,7 +51,7 @@ class Story:
         node.start()
         return node
 
-    def tell(self):
+    def run(self):
         for mode in MODES:
             self.cluster.create_topic(mode, 4, commit=mode, retention=CENTURY)
             for partition in range(4):
@@ -134,7 +134,7 @@ def main(name, commit):
         release = Release(Path(directory, "release"), commit)
         with release.in_use(), cluster, Client(cluster.brokers, timeout=60) as client:
             assert all(map(runs_release, cluster.nodes))
-            Story(cluster, client, out).tell()
+            Workload(cluster, client, out).run()
         with tarfile.open(archive, "w:xz") as files:
             for path in sorted(out.iterdir()):
                 files.add(path, path.name, filter=sample.anonymous)

@@ -31,7 +31,7 @@ SNAPSHOT_EVERY = 500
 HEADERS = [("trace", b"\x00\xff"), ("null", None), ("trace", b"")]
 
 
-class Story:
+class Workload:
     def __init__(self, cluster, release, client):
         self.cluster, self.release, self.client = cluster, release, client
         self.records = defaultdict(list)
@@ -92,7 +92,7 @@ class Story:
     def dump(self, node, *options):
         return self.release.python("-m", "tinylog_cli", "dump", str(node.data_dir), *options)
 
-    def tell(self):
+    def run(self):
         for mode in MODES:
             self.cluster.create_topic(mode, 2, commit=mode, segment_bytes="1KiB")
         self.write_in_both_modes()
@@ -320,7 +320,7 @@ def main(name, commit):
             cluster.wait_healthy()
             assert all(map(runs_release, cluster.nodes))
             with Client(cluster.brokers) as client:
-                expected = Story(cluster, release, client).tell()
+                expected = Workload(cluster, release, client).run()
             sample.SAMPLES.mkdir(exist_ok=True)
             with tarfile.open(archive, "w:xz") as files:
                 for node in cluster.nodes:
