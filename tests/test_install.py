@@ -123,9 +123,8 @@ def assert_works(venv, directory, codec):
         assert client("consume", "-e") == "one\ntwo\n"
 
 
-@pytest.mark.parametrize(
-    "codec", ["compiled", pytest.param("python", marks=pytest.mark.long)], indirect=True
-)
+@pytest.mark.long
+@pytest.mark.parametrize("codec", ["compiled", "python"], indirect=True)
 def test_a_wheel_built_from_the_sdist_is_whole_and_works(repository, sdist, venv, codec, tmp_path):
     pip(venv, "wheel", "--no-deps", "--no-cache-dir", "--wheel-dir", tmp_path, sdist)
     wheel = next(tmp_path.glob("*.whl"))

@@ -14,6 +14,7 @@ def outcomes(*samples):
     return {(v.target.figure, v.target.against): v.outcome for v in results.verdicts()}
 
 
+@pytest.mark.long
 def test_measures_the_systems_that_are_there_and_reports_one_that_is_not(tinylog, tmp_path):
     programs = tmp_path / "bin"
     programs.mkdir()

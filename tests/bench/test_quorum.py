@@ -56,6 +56,7 @@ def test_every_scenario_runs_in_both_modes_and_is_reported(tinylog, tmp_path):
     assert {name: (out / name).read_bytes() for name in drawn} == drawn
 
 
+@pytest.mark.long
 def test_a_missing_record_fails_the_comparison(monkeypatch):
     class Losing(Producer):
         def produce(self, topic, value, *args, **options):

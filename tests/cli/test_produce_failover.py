@@ -18,6 +18,7 @@ def committed(stream):
     return stream.cluster.partition(stream.topic)["high_watermark"] or 0
 
 
+@pytest.mark.long
 def test_failovers_in_mid_stream_lose_and_double_nothing(stream, tmp_path):
     cluster = stream.cluster
     output = tmp_path / "output"

@@ -61,9 +61,13 @@ def test_an_existing_topic_is_not_replaced(tinylog, topic, topic_name):
     assert len(topic("describe", topic_name, "--json").json()["partitions"]) == 2
 
 
+MORE_BAD_NAMES = ["", "a/b", "log?x", "x" * 300, "a\nb", "\udcff"]
+
+
 @pytest.mark.parametrize(
     "name",
-    ["", "..", "a/b", "log/recovery", "log?x", "x" * 300, "\x1b[2Jx", "a\nb", "\udcff"],
+    ["..", "log/recovery", "\x1b[2Jx"]
+    + [pytest.param(name, marks=pytest.mark.long) for name in MORE_BAD_NAMES],
     ids=ascii,
 )
 def test_a_bad_name_gets_one_plain_line(tinylog, topic, name):

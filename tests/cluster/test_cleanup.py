@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tinylog_raft.testing.waiting import wait_for
 
 YEAR_3000_MS = 32_503_680_000_000
@@ -14,6 +16,7 @@ def stored_bytes(node, topic):
         return stored_bytes(node, topic)
 
 
+@pytest.mark.long
 def test_an_idle_topic_expires_whatever_the_producers_clock_and_a_late_follower_resets(
     cluster, tinylog, kcat
 ):

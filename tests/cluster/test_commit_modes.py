@@ -1,5 +1,7 @@
 import select
 
+import pytest
+
 from tests.cluster.clients import MODES, append, read, topic_led_by
 from tests.kafka import wire
 from tests.kafka.wire import Connection, batch
@@ -30,6 +32,7 @@ def test_a_paused_follower_holds_up_an_isr_topic_but_not_a_majority_topic(cluste
     assert read(kcat, cluster, isr) == [(0, b"waited")]
 
 
+@pytest.mark.long
 def test_a_leader_that_returns_first_without_its_tail_costs_no_record(cluster, kcat):
     leader, second, third = cluster.nodes
     topics = [topic_led_by(cluster, leader, mode, commit=mode) for mode in MODES]

@@ -93,8 +93,9 @@ def check_refuses(cluster, topic):
     wait_for(lambda: "disk is full" in str(cluster.admin.status()["problems"]), "the problem")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("size", [pytest.param(1, marks=pytest.mark.long), 3])
+@pytest.mark.parametrize("size", [1, 3])
 def test_with_every_disk_full_only_writes_stop(on_small_disks, kcat, size, kind):
     cluster = on_small_disks(size, size, kind)
     topics = topic_per_mode(cluster)

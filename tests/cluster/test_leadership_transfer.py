@@ -2,10 +2,13 @@
 
 from collections import Counter
 
+import pytest
+
 from tests.cluster.clients import Writer, read, topic_per_mode
 from tinylog_raft.testing.waiting import wait_for
 
 
+@pytest.mark.long
 def test_a_rolling_restart_fails_and_doubles_no_write_even_without_idempotence(cluster, kcat):
     topics = topic_per_mode(cluster, partitions=3)
     plain = {"enable_idempotence": False, "max_in_flight": 1, "socket_timeout_ms": 60_000}
@@ -24,6 +27,7 @@ def test_a_rolling_restart_fails_and_doubles_no_write_even_without_idempotence(c
     assert "may lack records" not in cluster.logs(10_000)
 
 
+@pytest.mark.long
 def test_leaders_are_spread_evenly_before_during_and_after_a_failure(cluster):
     topics = topic_per_mode(cluster, partitions=30)
     cluster.create_topic("pairs", 30, 2)

@@ -35,6 +35,7 @@ def check_even(cluster, status, voters):
         assert max(counts[n] for n in ids) - min(counts[n] for n in ids) <= 1, counts
 
 
+@pytest.mark.long
 def test_a_cluster_grows_from_one_to_three_to_five_and_shrinks_to_three(make_cluster):
     cluster = make_cluster(1)
     with load(cluster.brokers) as writer:
@@ -81,6 +82,7 @@ def test_a_wiped_node_heals_the_cluster_with_its_old_command(cluster):
     check_even(cluster, status, voters=3)
 
 
+@pytest.mark.long
 def test_moves_show_progress_and_outlive_the_controller(make_cluster, kcat):
     cluster = make_cluster(settings={"move_rate": "1MiB"})
     written = {}
@@ -154,6 +156,7 @@ def test_each_listener_describes_the_cluster_by_its_own_addresses(make_cluster, 
     )
 
 
+@pytest.mark.long
 def test_a_survivor_is_recovered_and_grows_a_cluster_again(cluster, kcat):
     survivor, *lost = cluster.nodes
     written = {topic: append(cluster, topic, b"one", b"two") for topic in topic_per_mode(cluster)}

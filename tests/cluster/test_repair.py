@@ -55,6 +55,7 @@ def test_an_only_copy_says_what_is_unreadable_until_that_is_given_up(make_cluste
     assert read(kcat, cluster, "log") == [(0, b"first"), (2, b"third"), (3, b"fourth")]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("forced_by", ["operator", "setting"])
 def test_a_stale_replica_leads_only_when_forced_to(cluster, tinylog, kcat, forced_by):
     cluster.create_topic("pair", replicas=2, min_isr=1)

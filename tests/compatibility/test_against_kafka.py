@@ -24,6 +24,7 @@ def documented_differences():
     return {case: (kafka, tinylog) for case, kafka, tinylog in rows}
 
 
+@pytest.mark.long
 @pytest.mark.timeout(400)
 def test_answers_differ_only_as_documented(kafka_jars, make_cluster, tmp_path):
     with apache_kafka(tmp_path) as address:

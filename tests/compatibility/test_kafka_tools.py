@@ -15,6 +15,7 @@ def tool(java, brokers):
     return run
 
 
+@pytest.mark.long
 def test_topics(shared_cluster, tool, topic_name):
     topic = ("TopicCommand", "--topic", topic_name)
     tool(*topic, "--create", "--replication-factor", 3, "--config", "retention.ms=60000")
@@ -40,6 +41,7 @@ def test_configs(shared_cluster, tool, topic_name):
     assert of_brokers.count("  default.replication.factor=3 ") == 3
 
 
+@pytest.mark.long
 def test_console_clients_and_consumer_groups(tool, topic_name):
     topic, group = ("--topic", topic_name), ("--group", topic_name)
     groups, consumer = "consumer.group.ConsumerGroupCommand", "consumer.ConsoleConsumer"

@@ -33,6 +33,7 @@ def test_groups_run_on_nodes_of_their_own(make_cluster, tinylog):
     assert "began with --roles groups," in first.log().splitlines()[-1]
 
 
+@pytest.mark.long
 def test_a_cluster_needs_a_node_for_each_role(make_cluster):
     [alone] = make_cluster(size=1, settings={"roles": "groups"}, start=False).nodes
     alone.start()

@@ -80,6 +80,7 @@ def turmoil(cluster, tmp_path):
     turmoil.python.close()
 
 
+@pytest.mark.long
 def test_every_record_arrives_and_no_commit_goes_back(cluster, turmoil):
     members = [turmoil.start_member() for _ in range(3)]
     former = set()

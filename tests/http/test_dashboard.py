@@ -60,6 +60,7 @@ def produce(cluster, topic, value, count=1, **fields):
     assert producer.flush(30) == 0
 
 
+@pytest.mark.long
 def test_it_follows_a_failover_and_the_loss_of_its_own_node(cluster, visit):
     leader, watched = cluster.leader(), cluster.followers()[0]
     leader_id = cluster.node_id(leader)
@@ -84,6 +85,7 @@ def test_it_follows_a_failover_and_the_loss_of_its_own_node(cluster, visit):
     expect(page.locator("#unreachable")).to_be_hidden()
 
 
+@pytest.mark.long
 def test_it_shows_how_far_a_stalled_replica_lags(cluster, visit):
     page = visit(cluster.leader())
     expect(page.locator("#lag output")).to_have_text("0")
@@ -97,6 +99,7 @@ def test_it_shows_how_far_a_stalled_replica_lags(cluster, visit):
     expect(page.locator("#partitions .replica .warn")).to_have_text(re.compile(r"^1 \(.1,200\)$"))
 
 
+@pytest.mark.long
 def test_it_shows_a_node_that_is_leaving_and_its_moves(make_cluster, visit):
     cluster = make_cluster(size=2, settings={"move_rate": "1KiB", "rack": MARKUP})
     cluster.create_topic("single", replicas=1)

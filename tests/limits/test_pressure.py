@@ -33,6 +33,7 @@ def alone(make_cluster):
     return cluster.nodes[0]
 
 
+@pytest.mark.long
 def test_half_sent_requests_are_bounded_in_total(make_cluster):
     node = alone(make_cluster)
     with ExitStack() as stack, Connection(node.address) as kafka:
@@ -116,6 +117,7 @@ def test_a_connection_is_not_read_past_its_unanswered_requests(single, topic):
             assert all(kafka.read_frame() for _ in range(count + 1))
 
 
+@pytest.mark.long
 def test_a_fast_producer_and_a_stopped_reader_grow_no_node_and_depose_nobody(make_cluster):
     cluster = cap(make_cluster())
     node = cluster.controller()

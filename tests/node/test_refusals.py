@@ -52,6 +52,7 @@ def test_a_directory_that_lost_its_votes(make_cluster):
     assert "raft is missing" in last_words(node)
 
 
+@pytest.mark.long
 def test_strangers_at_a_members_address(cluster, make_cluster, tmp_path, kcat):
     written = append(cluster, "log", b"kept")
     cluster_id = cluster.admin.status()["cluster_id"]

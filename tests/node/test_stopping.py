@@ -36,6 +36,7 @@ def test_a_signal_before_bootstrap_ends_quietly(tinylog, tmp_path, free_address,
     assert "stopping" in stop_quietly(process, number)
 
 
+@pytest.mark.long
 def test_a_signal_at_any_moment_of_a_start_ends_quietly(tinylog, tmp_path, free_address):
     address = free_address()
     command = ("serve", "--data-dir", tmp_path / "data", "--listen", address)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from tests.pipeline.topics import contents, delete_before, values
 from tinylog_raft import NewRecord
@@ -21,6 +22,7 @@ AWKWARD = [
 ]
 
 
+@pytest.mark.long
 def test_every_byte_survives_archive_and_replay(pipeline, client, shared_spark, topic_name):
     client.create_topic(topic_name, 4)
     client.append_many(topic_name, AWKWARD)

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 MANUAL = (Path(__file__).parents[2] / "docs" / "pipeline.md").read_text()
 EXAMPLE = MANUAL.partition("## A worked example")[2].partition("\n## ")[0]
 STEP = re.compile(
@@ -14,6 +16,7 @@ STEP = re.compile(
 )
 
 
+@pytest.mark.long
 def test_it_prints_what_the_manual_says(pipeline):
     script = "".join(re.findall(r"```sh\n(.*?)```", EXAMPLE, re.DOTALL))
     assert not STEP.sub("", script).strip()

@@ -22,6 +22,7 @@ def target(topic_name):
     return f"{topic_name}-out"
 
 
+@pytest.mark.long
 def test_select_star_changes_nothing_and_the_checkpoint_is_its_own(
     pipeline, client, source, target
 ):
@@ -48,6 +49,7 @@ def test_select_star_changes_nothing_and_the_checkpoint_is_its_own(
     assert values(client, target) == [value]
 
 
+@pytest.mark.long
 def test_bad_records(pipeline, client, source, target):
     bad = [b"", None, b'{"n": 1} junk', b'{"n": "\xff"}', b'{"n": "many"}']
     client.append_many(source, ['{"n": 1}', *(NewRecord(v, b"k") for v in bad), '{"n": 2}'])
@@ -123,6 +125,7 @@ def test_loss_stops_it_with_the_range(pipeline, client, shared_cluster, source, 
     assert objects(client, target) == [{"at": 0}, {"at": 1}, {"at": 5}]
 
 
+@pytest.mark.long
 def test_a_faulty_query_leaves_nothing_behind(pipeline, client, source, target):
     client.append(source, '{"n": 0}')
     faults = {

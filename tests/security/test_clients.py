@@ -60,6 +60,7 @@ def test_confluent_kafka_is_told_when_it_lacks_a_role(secured, topic_name):
     assert secured.partition("log")["high_watermark"] == 0
 
 
+@pytest.mark.long
 def test_the_java_client(secured, java, topic_name):
     env = {f"PASSWORD_{role}": b64encode(word.encode()) for role, word in PASSWORDS.items()}
     source = Path(__file__).with_name("Secured.java")

@@ -98,6 +98,7 @@ def job(cluster, tmp_path):
     job.kill_drivers()
 
 
+@pytest.mark.long
 def test_a_failed_task_and_a_killed_leader(spark, job):
     job.cluster.create_topic("target", 3)
     (job.directory / "hold").touch()

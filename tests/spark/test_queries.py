@@ -19,6 +19,7 @@ ROWS = """
 """
 
 
+@pytest.mark.long
 def test_both_connectors_write_and_read_the_same_rows(spark, shared_cluster, topic_name):
     brokers = {"kafka.bootstrap.servers": shared_cluster.brokers}
     for format in ("tinylog", "kafka"):
@@ -99,6 +100,7 @@ def test_the_benchmark_command(kafka_settings, tinylog):
     assert sum("at most" in line for line in lines) == 4
 
 
+@pytest.mark.long
 def test_the_example_in_the_docs(spark, make_cluster, tmp_path, capsys):
     page = Path(__file__).parents[2].joinpath("docs", "spark.md").read_text()
     example = re.search(r"```python\n(.*?)```", page, re.DOTALL)[1]

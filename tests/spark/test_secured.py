@@ -19,6 +19,7 @@ def login(cluster, role):
     return {"tlsCa": cluster.ca, "user": role, "password": PASSWORDS[role]}
 
 
+@pytest.mark.long
 def test_a_round_trip_shows_the_password_nowhere(spark, secured, tmp_path, capsys):
     write(secured, {"value": ["one"]}, topic="in", writeId="w", **login(secured, "admin"))
     options = login(secured, "write") | {"brokers": secured.brokers}

@@ -50,6 +50,7 @@ def test_a_refused_shrink_keeps_the_node(tinylog, local, port):
     assert "as before" in tinylog("cluster", "scale", 3).stderr
 
 
+@pytest.mark.long
 def test_a_removed_node_stays_down_and_its_place_is_filled_again(tinylog, local, port):
     tinylog("cluster", "up", "--port", port)
     tinylog("produce", input="kept\n")

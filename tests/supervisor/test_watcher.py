@@ -25,6 +25,7 @@ def kill(node):
     wait_for(lambda: not node.is_running() or node.pid_path.read_text() != pid, "its death")
 
 
+@pytest.mark.long
 def test_a_node_that_dies_is_started_again_until_it_can_run(tinylog, local, port):
     tinylog("cluster", "up", "--nodes", 1, "--port", port)
     tinylog("produce", input="kept\n")

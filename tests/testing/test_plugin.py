@@ -94,6 +94,7 @@ def test_records_outlive_a_kill_a_stop_and_a_restart_of_all(pytester):
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 
+@pytest.mark.long
 def test_a_failure_shows_the_nodes_log(pytester):
     pytester.makepyfile("def test_it(tinylog): assert False")
     result = pytester.runpytest_subprocess()
@@ -101,6 +102,7 @@ def test_a_failure_shows_the_nodes_log(pytester):
     result.stdout.fnmatch_lines(["*Captured tinylog teardown*", "--- node1 *"], consecutive=True)
 
 
+@pytest.mark.long
 def test_nodes_end_when_pytest_is_killed(pytester, scratch):
     pytester.makepyfile(
         """
@@ -134,6 +136,7 @@ def test_other_test_runs_import_nothing_more(pytester):
     pytester.runpytest_subprocess().assert_outcomes(passed=1)
 
 
+@pytest.mark.long
 def test_the_examples_in_the_docs_pass(pytester):
     page = Path(__file__).parents[2].joinpath("docs", "testing.md").read_text()
     examples = [block.partition("```")[0] for block in page.split("```python\n")[1:]]
