@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 
 from tinylog_raft.errors import StartupError
-from tinylog_raft.util.files import synced_file
+from tinylog_raft.util.files import put_in_place, synced_file
 
 FILE_NAME = "cluster.json"
 
@@ -57,7 +57,7 @@ def save_layout(directory: Path, layout: Layout) -> None:
     draft = directory / f"{FILE_NAME}.new"
     with synced_file(draft) as file:
         file.write(f"{_to_json(layout)}\n".encode())
-    draft.replace(directory / FILE_NAME)
+    put_in_place(draft, directory / FILE_NAME)
 
 
 def _to_json(layout: Layout) -> str:
