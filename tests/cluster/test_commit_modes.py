@@ -53,3 +53,26 @@ def test_a_leader_that_returns_first_without_its_tail_costs_no_record(cluster, k
         assert append(cluster, topic, b"next") == [(10, b"next")]
         assert read(kcat, cluster, topic) == [*written[topic], (10, b"next")]
         assert cluster.partition(topic)["possible_loss"] is None
+
+
+@pytest.mark.long
+def test_a_majority_topic_resumes_under_its_last_leader_while_one_node_stays_down(cluster, kcat):
+    leader, second, third = cluster.nodes
+    # Writes are refused only after `replica_lag`. By then the leader has also asked to resign.
+    topic = topic_led_by(cluster, leader, "majority", commit="majority", replica_lag="5s")
+    cluster.wait_healthy()
+    third.kill()
+    before = append(cluster, topic, b"before")
+    epoch = cluster.partition(topic)["epoch"]
+    second.pause()
+    with Connection(leader.address) as kafka:
+        wait_for(lambda: kafka.write(topic, batch(b"probe"), acks=1).error_code == 19, "a refusal")
+    second.kill()
+    second.lose_power()
+    second.start()
+
+    wait_for(lambda: cluster.partition(topic)["epoch"] > epoch + 1, "an election")
+    after = append(cluster, topic, b"after")
+    found = read(kcat, cluster, topic)
+    assert [record for record in found if record[1] != b"probe"] == before + after
+    assert cluster.partition(topic)["possible_loss"] is None
