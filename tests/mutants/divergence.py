@@ -12,7 +12,7 @@ from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_divergence as divergence
 from tests.scenarios import test_outages as outages
 from tinylog_raft.core.api.partitions import Partitions
-from tinylog_raft.metadata.controller import Controller
+from tinylog_raft.metadata.elections import Elections
 from tinylog_raft.replication.follower import Follower
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.replicas import Replicas
@@ -122,7 +122,7 @@ MUTANTS = [
         "with no safe candidate, an election waits for every replica",
         [
             Edit(
-                Controller._elect,
+                Elections._elect,
                 {"len(reports) == awaited": ("2 * len(reports) > len(partition.replicas)")},
             )
         ],
@@ -132,13 +132,13 @@ MUTANTS = [
     ),
     Mutant(
         "only positions taken after the present fence are compared",
-        [Edit(Controller.on_log_end, {"election.epoch == report.epoch": "True"})],
+        [Edit(Elections.on_log_end, {"election.epoch == report.epoch": "True"})],
         outages.test_positions_from_before_the_fence_are_not_compared,
         "nothing is lost while a copy exists",
     ),
     Mutant(
         "an unclean election is the topic's choice",
-        [Edit(Controller._elect, {"allows_unclean and waited": "waited"})],
+        [Edit(Elections._elect, {"allows_unclean and waited": "waited"})],
         outages.test_a_stale_replica_is_not_elected_by_default,
         "nothing is lost while a copy exists",
         ("isr",),

@@ -13,7 +13,7 @@ from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.disk_check import DiskCheck
 from tinylog_raft.core.isolation import Isolation
 from tinylog_raft.core.metadata_log import MetadataLog
-from tinylog_raft.metadata import controller
+from tinylog_raft.metadata import elections
 from tinylog_raft.metadata.controller import Controller
 from tinylog_raft.metadata.liveness import Liveness
 from tinylog_raft.replication.isr_tracker import IsrTracker
@@ -164,7 +164,7 @@ _PROBATION = [
 _LAST_LEADER = [
     Mutant(
         "the last leader may lead again",
-        [Edit(controller._last_leader, {"if report.was_leader": "if False"})],
+        [Edit(elections._last_leader, {"if report.was_leader": "if False"})],
         majority.test_the_last_leader_leads_again_if_it_never_stopped,
         STALL,
     ),
@@ -172,7 +172,7 @@ _LAST_LEADER = [
         "only the incarnation that led is known to hold everything",
         [
             Edit(
-                controller._last_leader,
+                elections._last_leader,
                 {"report.was_leader": "report.end.epoch + 1 == report.epoch"},
             )
         ],
@@ -187,13 +187,13 @@ _LAST_LEADER = [
     ),
     Mutant(
         "the other replicas get time to report before the last leader is chosen",
-        [Edit(Controller._elect, {"(is_complete or": "(True or"})],
+        [Edit(elections.Elections._elect, {"(is_complete or": "(True or"})],
         majority.test_a_leader_that_resigned_is_not_elected_while_others_may_report,
         STALL,
     ),
     Mutant(
         "a damaged last leader is not chosen",
-        [Edit(controller._last_leader, {"report.damaged or node in partition.suspects": "False"})],
+        [Edit(elections._last_leader, {"report.damaged or node in partition.suspects": "False"})],
         majority.test_a_last_leader_with_a_damaged_log_is_no_safe_choice,
         "no unsafe replica is elected",
     ),

@@ -19,7 +19,8 @@ from tinylog_raft.core.reconciler import Reconciler
 from tinylog_raft.core.shutdown import ControlledShutdown
 from tinylog_raft.core.versions import Versions
 from tinylog_raft.metadata.commands import Describe, protocol_of
-from tinylog_raft.metadata.controller import Controller, LogEndReport
+from tinylog_raft.metadata.controller import Controller
+from tinylog_raft.metadata.elections import LogEndReport
 from tinylog_raft.metadata.liveness import HEARTBEAT_S, Liveness
 from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.requests import Requests
@@ -314,4 +315,4 @@ class Core:
     def _on_log_ends(self, node: NodeId, log_ends: list[LogEndReport]) -> None:
         if self.metadata_log.raft.is_leader:
             for log_end in log_ends:
-                self._controller.on_log_end(node, log_end, self.context.now)
+                self._controller.elections.on_log_end(node, log_end, self.context.now)

@@ -4,82 +4,32 @@ The state machine checks every decision again when it applies it, so a stale con
 harm.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-import msgspec
-
-from tinylog_raft.metadata.commands import Appoint, Command, MarkDown, MarkUp
+from tinylog_raft.metadata.commands import Command, MarkDown, MarkUp
+from tinylog_raft.metadata.elections import Elections
 from tinylog_raft.metadata.liveness import Liveness
 from tinylog_raft.metadata.machine import MetadataStateMachine
-from tinylog_raft.metadata.state import NodeId, Nodes, NodeState, Partition
-from tinylog_raft.storage.position import Position
+from tinylog_raft.metadata.state import NodeState
 
 _REPEAT_S = 0.5
-# How long to wait for the report of a replica that is preferred to those that have answered.
-_PREFERRED_WAIT_S = 0.2
-_UNCLEAN_WAIT_S = 1.0
-
-
-class LogEndReport(msgspec.Struct, frozen=True, array_like=True):
-    """Where a replica's log ends, taken after it applied the fence at `epoch`."""
-
-    partition_id: int
-    epoch: int
-    incarnation: int
-    end: Position
-    damaged: bool
-    was_leader: bool = False  # This incarnation led the epoch just before the fence.
-
-
-def longest(reports: Mapping[NodeId, LogEndReport]) -> NodeId:
-    """Return the node whose log ends highest. Among equals, prefer one without damage."""
-    return max(reports, key=lambda node: (reports[node].end, not reports[node].damaged))
-
-
-def _last_leader(partition: Partition, reports: Mapping[NodeId, LogEndReport]) -> Nodes:
-    """A leader holds every committed record, and keeps them for as long as its process runs."""
-    return tuple(
-        node
-        for node, report in reports.items()
-        if report.was_leader and not (report.damaged or node in partition.suspects)
-    )
-
-
-class _Election:
-    """The log end reports for one partition, all taken in the same leaderless epoch."""
-
-    def __init__(self, epoch: int, now: float) -> None:
-        self.epoch = epoch
-        self.opened_at = now
-        self.reports: dict[NodeId, LogEndReport] = {}
 
 
 class Controller:
-    """Proposes commands that mark nodes up or down, and that appoint partition leaders.
-
-    The state machine elects a leader itself when one is known to be safe. Otherwise the replicas
-    report their log ends to the controller, which compares them.
-    """
+    """Proposes commands that mark nodes up or down, and that appoint partition leaders."""
 
     def __init__(self, machine: MetadataStateMachine, liveness: Liveness) -> None:
         self._machine = machine
         self._liveness = liveness
-        self._elections: dict[int, _Election] = {}
+        self.elections = Elections(machine)
         self._proposed_at: dict[Command, float] = {}
-
-    def on_log_end(self, node: NodeId, report: LogEndReport, now: float) -> None:
-        election = self._elections.get(report.partition_id)
-        if election is None or election.epoch < report.epoch:
-            election = self._elections[report.partition_id] = _Election(report.epoch, now)
-        if election.epoch == report.epoch:
-            election.reports[node] = report
 
     def decide(self, now: float, other_disks_are_quick: bool = False) -> list[Command]:
         """Return the commands to propose now, leaving out any that were proposed lately."""
         if self._proposed_at:
             recent = self._proposed_at.items()
             self._proposed_at = {command: at for command, at in recent if now - at < _REPEAT_S}
-        wanted = [*self._mark_members(now, other_disks_are_quick), *self._hold_elections(now)]
+        wanted = [*self._mark_members(now, other_disks_are_quick), *self.elections.decide(now)]
         fresh = [command for command in wanted if command not in self._proposed_at]
         self._proposed_at.update(dict.fromkeys(fresh, now))
         return fresh
@@ -95,49 +45,3 @@ class Controller:
                     yield MarkUp(member.id, member.incarnation)
             elif member.state not in (NodeState.DOWN, NodeState.STOPPED):
                 yield MarkDown(member.id, member.incarnation)
-
-    def _hold_elections(self, now: float) -> Iterator[Command]:
-        state = self._machine.state
-        for partition_id, election in list(self._elections.items()):
-            partition = state.partitions.get(partition_id)
-            if partition is None or partition.epoch > election.epoch:
-                del self._elections[partition_id]
-            elif partition.leader is None and partition.epoch == election.epoch:
-                appointment = self._elect(partition, election, now - election.opened_at)
-                if appointment:
-                    yield appointment
-
-    def _elect(self, partition: Partition, election: _Election, waited: float) -> Appoint | None:
-        state = self._machine.state
-        reports = {
-            node: election.reports[node]
-            for node in partition.replicas
-            if node in election.reports
-            and state.is_current(node, election.reports[node].incarnation)
-        }
-        if not reports:
-            return None
-
-        def appoint(node: NodeId, forced_at: int | None = None) -> Appoint:
-            incarnation = reports[node].incarnation
-            return Appoint(partition.id, partition.version, node, incarnation, forced_at)
-
-        ends = {node: report.end for node, report in reports.items()}
-        proven = self._machine.rule(partition).proven(partition, ends)
-        # The last leader may have resigned for a reason, so the others first get time to report.
-        is_complete = all(node in reports for node in partition.replicas if state.is_up(node))
-        if not proven and (is_complete or waited >= _UNCLEAN_WAIT_S):
-            proven = _last_leader(partition, reports)
-        if proven:
-            chosen = min(proven, key=lambda node: node == partition.shunned)
-            preferred = [n for n in partition.replicas if state.is_up(n) and n != partition.shunned]
-            could_do_better = preferred and preferred[0] not in reports
-            return None if could_do_better and waited < _PREFERRED_WAIT_S else appoint(chosen)
-        # No candidate is known to be safe. Once every replica has reported, the longest log has all
-        # the records that still exist.
-        allows_unclean = state.topics[partition.topic].settings.unclean_election
-        awaited = sum(not state.members[node].lost for node in partition.replicas)
-        if len(reports) == awaited or (allows_unclean and waited >= _UNCLEAN_WAIT_S):
-            chosen = longest(reports)
-            return appoint(chosen, ends[chosen].offset)
-        return None

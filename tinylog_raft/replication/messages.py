@@ -5,7 +5,7 @@ The order of the fields and the tags are on the wire, and must not change. The f
 
 import msgspec
 
-from tinylog_raft.metadata.controller import LogEndReport
+from tinylog_raft.metadata.elections import LogEndReport
 from tinylog_raft.storage.ages import Ages
 from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import Position

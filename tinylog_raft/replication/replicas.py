@@ -9,7 +9,7 @@ from functools import partial
 
 from tinylog_raft.errors import StorageError, invariant
 from tinylog_raft.metadata.commands import Suspect
-from tinylog_raft.metadata.controller import LogEndReport
+from tinylog_raft.metadata.elections import LogEndReport
 from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.replication.admissions import Admissions
 from tinylog_raft.replication.context import Context

@@ -136,9 +136,8 @@ class LocalDisk:
         os.makedirs(path, exist_ok=True)
 
     def rename(self, path: str, new_path: str) -> None:
-        inside = path + "/"
-        for cached in [name for name in self._descriptors if name.startswith(inside)]:
-            self._forget(cached)
+        for name in os.listdir(path) if os.path.isdir(path) else ():
+            self._forget(f"{path}/{name}")
         self._forget(path)
         self._forget(new_path)
         os.replace(path, new_path)
