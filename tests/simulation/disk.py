@@ -1,6 +1,10 @@
-"""A disk in memory that promises only what POSIX does: nothing is durable until it is synced."""
+"""A disk in memory that promises only what POSIX does: nothing is durable until it is synced.
+
+It also models the page cache, and fails a run whose event loop waits for the disk.
+"""
 
 import errno
+import math
 import os
 
 SECTOR = 512
@@ -11,6 +15,7 @@ class _File:
         self.cached = bytearray()  # What a running kernel shows.
         self.durable = b""
         self.unsynced = []  # (at, bytes) for a write, (size, None) for a truncation.
+        self.in_memory_until = {}  # By sector, once the disk evicts pages.
 
 
 class _Directory:
@@ -34,8 +39,41 @@ class SimulatedDisk:
         self.failing_syncs = 0  # This many syncs of segment files will fail.
         self.failed_syncs = []
         self.before_change = None  # Called before each change; may raise, to crash just there.
+        self.now = 0.0  # The time that its node has run.
+        self.load_count = 0
+        self._is_on_loop = False
+        self._written_s = self._loaded_s = math.inf
         self._root = _Directory()
         self._files = {}  # A cache of paths.
+
+    def evict_pages(self, written_s, loaded_s):
+        """From now on, a page stays in memory only so long after it is written, or loaded."""
+        self._written_s, self._loaded_s = written_s, loaded_s
+
+    def on_loop(self, action, *args):
+        return self._run(True, action, args)
+
+    def off_loop(self, action, *args):
+        return self._run(False, action, args)
+
+    def _run(self, is_on_loop, action, args):
+        before, self._is_on_loop = self._is_on_loop, is_on_loop
+        try:
+            return action(*args)
+        finally:
+            self._is_on_loop = before
+
+    def _keep_in_memory(self, file, at, size, seconds):
+        if seconds != math.inf:
+            until = file.in_memory_until
+            for sector in _sectors(at, size):
+                until[sector] = max(until.get(sector, 0), self.now + seconds)
+
+    def _would_stall_loop(self, file, at, size):
+        if not self._is_on_loop or self._written_s == math.inf:
+            return False
+        sectors = _sectors(at, min(size, len(file.cached) - at))
+        return any(file.in_memory_until.get(sector, 0) <= self.now for sector in sectors)
 
     def _parent(self, path):
         *names, last = path.strip("/").split("/")
@@ -66,8 +104,8 @@ class SimulatedDisk:
         if self.before_change:
             self.before_change()
 
-    @staticmethod
-    def _change(file, at, data):
+    def _change(self, file, at, data):
+        self._keep_in_memory(file, at, len(data or b""), self._written_s)
         _apply(file.cached, at, data)
         file.unsynced.append((at, data))
 
@@ -76,6 +114,18 @@ class SimulatedDisk:
 
     def read(self, path, at, size):
         return bytes(self._find(path).cached[at : at + size])
+
+    def read_cached(self, path, at, size):
+        file = self._find(path)
+        if at + size > len(file.cached) or self._would_stall_loop(file, at, size):
+            return None
+        return self.read(path, at, size)
+
+    def load(self, path, at, size):
+        self.load_count += 1
+        data = self.read(path, at, size)
+        self._keep_in_memory(self._find(path), at, len(data), self._loaded_s)
+        return data
 
     def write(self, path, at, data):
         self._changing()
@@ -194,6 +244,10 @@ class SimulatedDisk:
             elif in_order:
                 break
         file.cached, file.durable, file.unsynced = content, bytes(content), []
+
+
+def _sectors(at, size):
+    return range(at // SECTOR, -(-(at + size) // SECTOR)) if size > 0 else ()
 
 
 def _by_sector(changes):

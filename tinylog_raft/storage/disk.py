@@ -12,12 +12,19 @@ from weakref import WeakValueDictionary
 from tinylog_raft.records.batch import Buffer
 
 _CACHE_STEP_BYTES = 256 << 10
+_NO_WAIT: int = getattr(os, "RWF_NOWAIT", 0)  # Only Linux has it.
 
 
 class Disk(Protocol):
-    """Only `cache`, `sync`, `shrink_tree` and `remove_tree` may be called from another thread."""
+    """Only `load`, `sync`, `shrink_tree` and `remove_tree` may be called from another thread."""
 
     def read(self, path: str, at: int, size: int) -> bytes: ...
+    def read_cached(self, path: str, at: int, size: int) -> Buffer | None:
+        """Return the bytes if they are all known to be in memory. This never waits."""
+
+    def load(self, path: str, at: int, size: int) -> bytes:
+        """Like `read`, for another thread."""
+
     def cache(self, path: str, at: int, size: int) -> None:
         """Load those bytes into the page cache, so that a `read` soon after does not block."""
 
@@ -61,6 +68,7 @@ class LocalDisk:
         self._on_write = on_write  # It is called with the path, the byte position and the size.
         self._descriptors: dict[str, int] = {}
         self._open_files_max = open_files_max
+        self._has_no_wait = bool(_NO_WAIT)
         self._mode = os.O_RDONLY if read_only else os.O_RDWR
         self._failed_syncs: dict[str, str] = {}
         self._sync_locks: WeakValueDictionary[str, threading.Lock] = WeakValueDictionary()
@@ -81,6 +89,24 @@ class LocalDisk:
 
     def read(self, path: str, at: int, size: int) -> bytes:
         return os.pread(self._open(path), size, at)
+
+    def read_cached(self, path: str, at: int, size: int) -> Buffer | None:
+        if not self._has_no_wait:
+            return None
+        descriptor, data = self._open(path), bytearray(size)
+        try:
+            # A short read does not show where the file ends, so it is left to `load` too.
+            return data if os.preadv(descriptor, (data,), at, _NO_WAIT) == size else None
+        except (OSError, NotImplementedError) as error:
+            # Some file systems, such as tmpfs, refuse the flag. A load meets any real error.
+            if isinstance(error, NotImplementedError) or error.errno == errno.EOPNOTSUPP:
+                self._has_no_wait = False
+            return None
+
+    def load(self, path: str, at: int, size: int) -> bytes:
+        # Open a separate descriptor, since the event loop may close a cached one meanwhile.
+        with open(path, "rb", buffering=0) as file:
+            return os.pread(file.fileno(), size, at)
 
     def cache(self, path: str, at: int, size: int) -> None:
         with open(path, "rb", buffering=0) as file:
