@@ -49,12 +49,17 @@ class Load:
     rate: float | None = None
     one_at_a_time: bool = False
     acks: str = "all"
+    idempotence: bool = True  # This applies only with acks=all.
     # With `rate`, write for this long before time zero. Those records are checked but not timed.
     warm_up_s: float = 0.0
     timeout_s: float = 60.0
     eager_retries: bool = False
     # With `rate`, end the load when `alongside` returns, and keep `Outcome.samples`.
     ends_with_script: bool = False
+
+    @property
+    def is_idempotent(self) -> bool:
+        return self.idempotence and self.acks == "all"
 
     @cached_property
     def filler(self) -> bytes:
@@ -105,7 +110,7 @@ class _Writer:
             client_config(topic.brokers)
             | {
                 "acks": load.acks,
-                "enable.idempotence": load.acks == "all",
+                "enable.idempotence": load.is_idempotent,
                 "linger.ms": 5 if flat_out else 0,
                 "message.max.bytes": max(10**6, load.record_bytes + 1024),
                 "message.timeout.ms": max(10, round(load.timeout_s * 1000)),

@@ -1,5 +1,6 @@
 """Reads a load's records back. A figure counts only if every record is there and intact."""
 
+from collections.abc import Collection
 from time import perf_counter
 
 from confluent_kafka import OFFSET_BEGINNING, Consumer, TopicPartition
@@ -8,8 +9,14 @@ from tinylog_bench.load import NUMBER_BYTES, Load
 from tinylog_bench.topics import BenchError, Topic, client_config
 
 
-def read_back(topic: Topic, load: Load, sent: int, starts: list[int] | None = None) -> None:
-    """Check every record.
+def read_back(
+    topic: Topic,
+    load: Load,
+    sent: int,
+    starts: list[int] | None = None,
+    unacknowledged: Collection[int] = (),
+) -> None:
+    """Check every record, except that those with an `unacknowledged` number may be missing.
 
     One counts as missing once nothing new has arrived for the load's timeout.
     """
@@ -24,7 +31,7 @@ def read_back(topic: Topic, load: Load, sent: int, starts: list[int] | None = No
         }
     )
     seen = bytearray(sent)
-    missing = sent
+    missing = sent - len(unacknowledged)
     last_error = ""
     try:
         starts = starts or [OFFSET_BEGINNING] * topic.partitions
@@ -36,26 +43,28 @@ def read_back(topic: Topic, load: Load, sent: int, starts: list[int] | None = No
                 if error := message.error():
                     last_error = f"; the last error was: {error.str()}"
                 elif value := message.value():
-                    missing -= _tick_off(value, load, seen)
+                    number = _tick_off(value, load, seen)
+                    missing -= number is not None and number not in unacknowledged
             if missing < missing_before:
                 progressed = perf_counter()
     finally:
         consumer.close()
     if missing:
+        first = next(n for n in range(sent) if not seen[n] and n not in unacknowledged)
         raise BenchError(
             f"{missing:,} of {sent:,} records written with acks={load.acks} could not be read "
-            f"back, the first being number {seen.index(0)}{last_error}"
+            f"back, the first being number {first}{last_error}"
         )
 
 
-def _tick_off(value: bytes, load: Load, seen: bytearray) -> bool:
-    """Check a record and mark it as seen. Return whether it is new."""
+def _tick_off(value: bytes, load: Load, seen: bytearray) -> int | None:
+    """Check a record and mark it as seen. Return its number if it is new."""
     number = int.from_bytes(value[:NUMBER_BYTES])
     if number >= len(seen) or value[NUMBER_BYTES:] != load.filler:
         raise BenchError("a record came back that differs from every record written")
     if seen[number]:
-        if load.acks == "all":  # Only then is the producer idempotent.
+        if load.is_idempotent:
             raise BenchError(f"record number {number} was written once and came back twice")
-        return False
+        return None
     seen[number] = 1
-    return True
+    return number

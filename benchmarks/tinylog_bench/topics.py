@@ -32,9 +32,13 @@ class Topic:
     partitions: int
 
 
+def default_config(brokers: str) -> dict[str, Any]:
+    """Return the configuration of a client that has librdkafka's default settings."""
+    return {"bootstrap.servers": brokers, "logger": _SILENT} | _logins.get(brokers, {})
+
+
 def client_config(brokers: str) -> dict[str, Any]:
-    config = {"bootstrap.servers": brokers, "logger": _SILENT, "socket.nagle.disable": True}
-    return config | _logins.get(brokers, {})
+    return default_config(brokers) | {"socket.nagle.disable": True}
 
 
 def log_in(brokers: str, credentials: Credentials) -> None:

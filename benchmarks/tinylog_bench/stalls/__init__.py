@@ -1,0 +1,1 @@
+"""Measures how long operations on a large topic stall the producer of another topic."""
