@@ -55,6 +55,11 @@ class ClusterAdmin:
         self._asked: dict[tuple[NodeId, int], asyncio.Future[Inspection]] = {}
         core.on_inspection = self._on_inspection
 
+    @property
+    def applied_index(self) -> int:
+        """It rises whenever this node's metadata changes."""
+        return self._core.metadata_log.applied_index
+
     def list_topics(self) -> list[dict[str, object]]:
         state = self._core.state
         return [

@@ -8,7 +8,7 @@ from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import EndNotKnownError, InvalidPartitionsError, TinylogError
-from tinylog_raft.kafka import outcomes, topics
+from tinylog_raft.kafka import metadata, outcomes, topics
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.configs import Configs
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
@@ -42,10 +42,16 @@ class _Administration:
         if request.endpoint_type != _BROKERS:
             message = "tinylog's controller has no listener of its own; connect as to a broker"
             return {"error_code": Code.MISMATCHED_ENDPOINT_TYPE, "error_message": message}
-        fields = topics.describe_cluster(self._cluster, client)
-        for broker in fields["brokers"]:
-            broker["broker_id"] = broker.pop("node_id")
-        return fields
+        cluster = self._cluster
+        brokers = [
+            {"broker_id": node, "host": host, "port": port, "rack": rack}
+            for node, host, port, rack in metadata.brokers(cluster, client)
+        ]
+        return {
+            "brokers": brokers,
+            "cluster_id": cluster.state.cluster_id,
+            "controller_id": metadata.controller_id(cluster),
+        }
 
     async def create_partitions(self, request: Any, version: int, client: RequestContext) -> Fields:
         async def answer(topic: Any) -> Fields:

@@ -27,6 +27,6 @@ class Api(NamedTuple):
     name: str  # The name of kafka-python's classes, without "Request" or "Response".
     lowest: int
     highest: int
-    # It takes the decoded request and its version, and returns the response's fields. It is
-    # cancelled if the client disconnects first.
-    handle: Callable[[Any, int, RequestContext], Awaitable[Fields]]
+    # It takes the decoded request and its version, and returns the response's fields, or its whole
+    # frame. It is cancelled if the client disconnects first.
+    handle: Callable[[Any, int, RequestContext], Awaitable[Fields | bytes]]

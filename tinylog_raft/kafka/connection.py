@@ -149,9 +149,12 @@ class KafkaConnection(OrderedReplies):
                 client = RequestContext(
                     name, self._host, role, self._is_external, self.budget, self.send_elsewhere
                 )
-                fields = await api.handle(request, version, client)
-                await schemas.prepare_response(api.name, fields, self.budget)
-                self._send(reply, api, version, fields)
+                response = await api.handle(request, version, client)
+                if isinstance(response, bytes):
+                    self.answer(reply, [response], len(response))
+                else:
+                    await schemas.prepare_response(api.name, response, self.budget)
+                    self._send(reply, api, version, response)
         except UnavailableError as error:
             evict(self, f"cannot be served now: {error}")
         except Exception as error:  # One cause is a null where the protocol allows none.

@@ -12,6 +12,7 @@ from tinylog_raft.storage.position import Position
 # How long to wait for the report of a replica that is preferred to those that have answered.
 _PREFERRED_WAIT_S = 0.2
 _UNCLEAN_WAIT_S = 1.0
+_RECHECK_S = 0.2
 
 
 class LogEndReport(msgspec.Struct, frozen=True, array_like=True):
@@ -58,17 +59,24 @@ class Elections:
     def __init__(self, machine: MetadataStateMachine) -> None:
         self._machine = machine
         self._elections: dict[int, _Election] = {}
+        self._reported: dict[int, None] = {}  # These have had a new report since `decide`.
+        self._recheck_at = 0.0
 
     def on_log_end(self, node: NodeId, report: LogEndReport, now: float) -> None:
         election = self._elections.get(report.partition_id)
         if election is None or election.epoch < report.epoch:
             election = self._elections[report.partition_id] = _Election(report.epoch, now)
-        if election.epoch == report.epoch:
+        if election.epoch == report.epoch and election.reports.get(node) != report:
             election.reports[node] = report
+            self._reported[report.partition_id] = None
 
     def decide(self, now: float) -> Iterator[Appoint]:
-        state = self._machine.state
-        for partition_id, election in list(self._elections.items()):
+        """Look at the elections that have news, and now and then at all: there may be thousands."""
+        state, due, self._reported = self._machine.state, list(self._reported), {}
+        if now >= self._recheck_at:
+            due, self._recheck_at = list(self._elections), now + _RECHECK_S
+        for partition_id in due:
+            election = self._elections[partition_id]
             partition = state.partitions.get(partition_id)
             if partition is None or partition.epoch > election.epoch:
                 del self._elections[partition_id]

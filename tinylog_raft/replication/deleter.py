@@ -1,10 +1,8 @@
-"""Deletes the replicas that have moved away, a little at a time.
-
-Freeing a large file at once can delay every write to its file system for tenths of a second.
-"""
+"""Removes the files that are out of use, without delaying the syncs of the others."""
 
 import logging
 from collections import deque
+from functools import partial
 
 from tinylog_raft.replication.context import ReplicationHost
 from tinylog_raft.storage.disk import Disk
@@ -14,8 +12,36 @@ logger = logging.getLogger(__name__)
 BYTES_PER_TICK = 2 << 20  # That is 40 MiB a second.
 
 
+class Deleter:
+    """Removes one path at a time in the background, which leaves the other disk threads free."""
+
+    def __init__(self, host: ReplicationHost, disk: Disk) -> None:
+        self._host = host
+        self._disk = disk
+        self._paths: deque[str] = deque()  # The first is being removed.
+
+    def add(self, path: str) -> None:
+        self._paths.append(path)
+        if len(self._paths) == 1:
+            self._remove_first()
+
+    def _remove_first(self) -> None:
+        self._host.in_background(partial(self._disk.remove_tree, self._paths[0]), self._on_removed)
+
+    def _on_removed(self, error: OSError | None) -> None:
+        if error and not isinstance(error, FileNotFoundError):
+            logger.warning("cannot remove deleted records until the next start: %s", error)
+        self._paths.popleft()
+        if self._paths:
+            self._remove_first()
+
+
 class ThrottledDeleter:
-    """Shrinks one directory at a time in the background, by `BYTES_PER_TICK` in each tick."""
+    """Shrinks one directory at a time in the background, by `BYTES_PER_TICK` in each tick.
+
+    It is for replicas that have moved away. Freeing a large file at once can delay every write to
+    its file system for tenths of a second.
+    """
 
     def __init__(self, host: ReplicationHost, disk: Disk) -> None:
         self._host = host

@@ -14,6 +14,7 @@ from tinylog_raft.replication.messages import (
 from tinylog_raft.replication.timers import FETCH_TIMEOUT_S, KEEPALIVE_S
 
 REPLY_BYTES = 2 << 20
+REPLY_PARTITIONS = 256  # The follower may have to create a file for each, in one step.
 _SNAPSHOT_BYTES_MAX = 1 << 20  # A log start snapshot counts as this much of a response.
 _HIGH_WATERMARK_UPDATE_S = 1.0
 
@@ -95,10 +96,10 @@ class FetchSession:
         """Answer the woken partitions in one response, of about `REPLY_BYTES` at most."""
         if self._polling_since is None:
             return
-        answers = []
+        answers: list[PartitionData] = []
         budget_bytes = REPLY_BYTES
         for partition_id in list(self.woken):
-            if budget_bytes <= 0:
+            if budget_bytes <= 0 or len(answers) == REPLY_PARTITIONS:
                 break
             del self.woken[partition_id]
             fetch = self._unanswered.get(partition_id)

@@ -5,15 +5,15 @@ after a failed fsync the kernel may have dropped the bytes, and a second try wou
 """
 
 import logging
-from functools import partial
 
 from tinylog_raft.errors import StorageError, invariant
 from tinylog_raft.metadata.commands import Suspect
 from tinylog_raft.metadata.elections import LogEndReport
 from tinylog_raft.metadata.state import NodeId, Partition
+from tinylog_raft.replication import backlog
 from tinylog_raft.replication.admissions import Admissions
 from tinylog_raft.replication.context import Context
-from tinylog_raft.replication.deleter import ThrottledDeleter
+from tinylog_raft.replication.deleter import Deleter, ThrottledDeleter
 from tinylog_raft.replication.fetch_server import FetchServer
 from tinylog_raft.replication.fetcher import ReplicaFetcher
 from tinylog_raft.replication.follower import Follower
@@ -27,6 +27,8 @@ from tinylog_raft.storage.position import START
 from tinylog_raft.storage.store import LogStore
 
 logger = logging.getLogger(__name__)
+
+IDLE_LEADERS_PER_BEAT = 400
 
 
 class Replicas:
@@ -57,6 +59,10 @@ class Replicas:
         self._fetchers: dict[NodeId, ReplicaFetcher] = {}
         self._admissions = Admissions(context)
         self._deleter = ThrottledDeleter(context.effects, store.disk)
+        self.remove_in_background = Deleter(context.effects, store.disk).add
+        # These partitions have left their old role, and wait for their new one or their deletion.
+        self.backlog = backlog.Backlog(context.effects, self._update)
+        self._last_idle_leader = 0  # The idle leaders take turns, in the order of their ids.
         self._learning: dict[int, int] = {}  # It gives the move that each learner was reset for.
         self._reporting: set[int] = set()  # A `Suspect` command is pending for each of these.
         self.update(sorted({*store.partition_ids, *context.machine.state.partitions}))
@@ -70,18 +76,54 @@ class Replicas:
             if node != context.me and node not in self._fetchers:
                 self._server.add_node(node)
                 self._fetchers[node] = ReplicaFetcher(context, node, self.syncer, self.fail)
-        for partition_id in partition_ids:
-            partition = state.partitions.get(partition_id)
-            try:
-                if partition and partition.involves(context.me):
-                    self._take_role(partition)
-                elif partition or state.was_deleted(partition_id):
-                    self._delete(partition_id)
-            except OSError as error:
-                self.fail(partition_id, error)
+        ranked = sorted((self._rank(partition_id), partition_id) for partition_id in partition_ids)
+        for count, (rank, partition_id) in enumerate(ranked):
+            if count < backlog.PARTITIONS_PER_STEP or self._is_quick_to_update(partition_id):
+                self._update(partition_id)
+            else:
+                # Only the new role may wait. In the old one, a replica could act on stale facts.
+                self._leave_role(partition_id)
+                if partition_id not in state.partitions:
+                    self.store.retire(partition_id)
+                self.backlog.add(partition_id, rank)
         for node in self._fetchers.keys() - state.members:
             self._server.remove_node(node)
             del self._fetchers[node]
+
+    def _rank(self, partition_id: int) -> backlog.Rank:
+        """Partitions in use come first. Then topics take turns, so a small one never waits long."""
+        log = self.store.logs.get(partition_id)
+        partition = self._context.machine.state.partitions.get(partition_id)
+        if partition is None:
+            return True, -1
+        return not (log and backlog.is_in_use(log)), partition.index
+
+    def _is_quick_to_update(self, partition_id: int) -> bool:
+        """Whether it begins no role that writes to the disk, and belongs to no deleted topic."""
+        state = self._context.machine.state
+        partition = state.partitions.get(partition_id)
+        if partition is None:
+            return not (state.was_deleted(partition_id) and self.store.has(partition_id))
+        if not partition.involves(self._context.me):
+            return True
+        role = self.leaders.get(partition_id) or self.followers.get(partition_id)
+        if isinstance(role, Leader) and role.carries_on_in(partition):
+            return True
+        is_fenced = partition.leader is None and partition_id in self.store.logs
+        return is_fenced or (role is not None and role.epoch == partition.epoch)
+
+    def _update(self, partition_id: int) -> None:
+        context, state = self._context, self._context.machine.state
+        if state.was_removed(context.me):
+            return  # An operator gave this node up while the partition was in the backlog.
+        partition = state.partitions.get(partition_id)
+        try:
+            if partition and partition.involves(context.me):
+                self._take_role(partition)
+            elif partition or state.was_deleted(partition_id):
+                self._delete(partition_id)
+        except OSError as error:
+            self.fail(partition_id, error)
 
     def _take_role(self, partition: Partition) -> None:
         context = self._context
@@ -129,7 +171,6 @@ class Replicas:
             self._leave_role(partition.id)
             if log.end != START:
                 retention.reset(log, LogStartSnapshot())
-            self.store.sync_names()
             self._learning[partition.id] = partition.move_epoch
 
     def _begin_role(self, partition: Partition, log: Log) -> None:
@@ -174,10 +215,6 @@ class Replicas:
             has_moved = partition_id in self._context.machine.state.partitions
             remove = self._deleter.add if has_moved else self.remove_in_background
             remove(self.store.discard(partition_id))
-
-    def remove_in_background(self, path: str) -> None:
-        remove = partial(self.store.disk.remove_tree, path)
-        self._context.effects.in_background(remove, _report_failed_removal)
 
     def fail(self, partition_id: int, error: OSError) -> None:
         """Stop a replica after a disk error, until the node restarts."""
@@ -244,16 +281,9 @@ class Replicas:
     def reconcile(self) -> None:
         """Do the periodic work of every replica. It runs at each heartbeat, not at each tick."""
         partitions = self._context.machine.state.partitions
-        heard = {self._context.me, *self._server.active_nodes()}
-        for partition_id, leader in list(self.leaders.items()):
-            if (
-                leader.is_quiescent
-                and not (self._context.stopping or self._context.is_cut_off)
-                and heard.issuperset(leader.partition.replicas)
-            ):
-                continue
+        for partition_id in self._leaders_to_reconcile():
             try:
-                leader.reconcile()
+                self.leaders[partition_id].reconcile()
                 self.syncer.consider(partition_id)
             except OSError as error:
                 self.fail(partition_id, error)
@@ -271,13 +301,30 @@ class Replicas:
         self.update(sorted(self.without_disk_space))
         self.syncer.checkpoint_some()
 
+    def _leaders_to_reconcile(self) -> list[int]:
+        """Return every leader that a client may be waiting for, and the next few of the others.
+
+        While a node is down, no leader that it follows is quiescent, and there may be thousands.
+        """
+        context = self._context
+        heard = {context.me, *self._server.active_nodes()}
+        is_steady = not (context.stopping or context.is_cut_off)
+        awaited: list[int] = []
+        idle: list[int] = []
+        for partition_id, leader in self.leaders.items():
+            if is_steady and leader.is_quiescent and heard.issuperset(leader.partition.replicas):
+                continue
+            has_waiters = not leader.is_drained or leader.read_index.waiting
+            is_awaited = has_waiters or leader.partition.target or backlog.is_in_use(leader.log)
+            (awaited if is_awaited else idle).append(partition_id)
+        if len(idle) > IDLE_LEADERS_PER_BEAT:
+            idle.sort(key=lambda key: (key <= self._last_idle_leader, key))
+            del idle[IDLE_LEADERS_PER_BEAT:]
+            self._last_idle_leader = idle[-1]
+        return awaited + idle
+
     def flush(self) -> None:
         self._server.flush()
         for fetcher in self._fetchers.values():
             fetcher.flush()
         self.syncer.flush()
-
-
-def _report_failed_removal(error: OSError | None) -> None:
-    if error and not isinstance(error, FileNotFoundError):
-        logger.warning("cannot remove deleted records until the next start: %s", error)

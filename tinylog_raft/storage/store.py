@@ -58,7 +58,7 @@ class LogStore:
         self._directory = f"{root}/{LOGS}"
         self._paths: dict[int, str] = {}
         self._watched: set[int] = set()  # The logs whose ends are recorded as evidence.
-        self._discarded = self._discards_synced = 0
+        self._discarded = 0
         self.earlier_starts = checked_file.load(disk, f"{root}/starts", list[int]) or [0]
         last = self.earlier_starts[-1]
         stop = checked_file.load(disk, f"{root}/stopped", _CleanStop)
@@ -147,10 +147,11 @@ class LogStore:
 
     def fail(self, partition_id: int, reason: str) -> None:
         self.failed[partition_id] = reason
-        self._retire(partition_id)
+        self.retire(partition_id)
         self._log_end_page.watch(partition_id, FAILED)
 
-    def _retire(self, partition_id: int) -> None:
+    def retire(self, partition_id: int) -> None:
+        """Take a log out of use, and leave its files."""
         self._watched.discard(partition_id)
         if log := self.logs.pop(partition_id, None):
             log.log_end_slot = None  # The slot is about to be marked as failed, or reused.
@@ -165,7 +166,7 @@ class LogStore:
     def discard(self, partition_id: int) -> str:
         """Take a log out of use, and return the directory for the caller to remove."""
         path = self._paths.pop(partition_id)
-        self._retire(partition_id)
+        self.retire(partition_id)
         self.failed.pop(partition_id, None)
         self._log_end_page.forget(partition_id)
         # The count keeps the name unique. The same log may be created and discarded again before
@@ -174,12 +175,6 @@ class LogStore:
         garbage = f"{path}.{self._discarded}{DELETED}"
         self.disk.rename(path, garbage)
         return garbage
-
-    def sync_names(self) -> None:
-        """Sync the directory of logs, so that a power loss cannot bring a discarded log back."""
-        if self._discarded > self._discards_synced:
-            self.disk.sync(self._directory)
-            self._discards_synced = self._discarded
 
     def close(self) -> bool:
         """Sync every log, and write the clean-stop mark.

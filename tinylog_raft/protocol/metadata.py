@@ -1,0 +1,111 @@
+"""The layout of Metadata responses, versions 0 to 12.
+
+A response may list every partition, and each client asks again at every failover. So it is packed
+with `struct`, in parts that can be kept for the next client.
+"""
+
+import functools
+import struct
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tinylog_raft.protocol.layout import INT16, INT32
+
+_FLEXIBLE_SINCE = 9  # From here on, lengths are varints and each structure ends with tagged fields.
+_EPOCH_SINCE = 7
+_OPERATIONS_NOT_GIVEN = INT32.pack(-(1 << 31))
+NO_TOPIC_ID = bytes(16)
+
+Nodes = tuple[int, ...]
+
+
+class BrokerEntry(NamedTuple):
+    node_id: int
+    host: str
+    port: int
+    rack: str | None
+
+
+# The error code, index, leader, leader epoch, replicas, ISR and offline replicas.
+PartitionEntry = tuple[int, int, int, int, Nodes, Nodes, Nodes]
+
+
+def encode_response(
+    version: int,
+    correlation_id: int,
+    brokers: Sequence[BrokerEntry],
+    cluster_id: str,
+    controller: int,
+    topics: Sequence[bytes],
+) -> bytes:
+    """Return the whole frame. Each of the `topics` is from `encode_topic`."""
+    parts = [INT32.pack(correlation_id), _tags(version)]
+    if version >= 3:
+        parts.append(INT32.pack(0))  # The throttle time.
+    parts.append(_length(version, len(brokers), INT32))
+    for broker in brokers:
+        parts += INT32.pack(broker.node_id), _string(version, broker.host), INT32.pack(broker.port)
+        parts += _string(version, broker.rack) if version >= 1 else b"", _tags(version)
+    if version >= 2:
+        parts.append(_string(version, cluster_id))
+    if version >= 1:
+        parts.append(INT32.pack(controller))
+    parts += _length(version, len(topics), INT32), *topics
+    parts += _OPERATIONS_NOT_GIVEN if 8 <= version <= 10 else b"", _tags(version)
+    return b"".join([INT32.pack(sum(map(len, parts))), *parts])
+
+
+def encode_topic(
+    version: int,
+    code: int,
+    name: str,
+    topic_id: bytes,
+    is_internal: bool = False,
+    partitions: Iterable[PartitionEntry] = (),
+) -> bytes:
+    pack = struct.Struct(">hiii").pack
+    head_bytes = 14 if version >= _EPOCH_SINCE else 10
+    encoded = [
+        pack(error, index, leader, epoch)[:head_bytes] + _nodes(version, replicas, isr, offline)
+        for error, index, leader, epoch, replicas, isr, offline in partitions
+    ]
+    return b"".join(
+        [
+            INT16.pack(code),
+            _string(version, name),
+            topic_id if version >= 10 else b"",
+            bytes([is_internal]) if version >= 1 else b"",
+            _length(version, len(encoded), INT32),
+            *encoded,
+            _OPERATIONS_NOT_GIVEN if version >= 8 else b"",
+            _tags(version),
+        ]
+    )
+
+
+@functools.lru_cache(maxsize=4096)
+def _nodes(version: int, replicas: Nodes, isr: Nodes, offline: Nodes) -> bytes:
+    lists = (replicas, isr, offline) if version >= 5 else (replicas, isr)
+    arrays = (_length(version, len(x), INT32) + struct.pack(f">{len(x)}i", *x) for x in lists)
+    return b"".join([*arrays, _tags(version)])
+
+
+def _string(version: int, text: str | None) -> bytes:
+    if text is None:
+        return _length(version, -1, INT16)
+    encoded = text.encode()
+    return _length(version, len(encoded), INT16) + encoded
+
+
+def _length(version: int, length: int, fixed: struct.Struct) -> bytes:
+    if version < _FLEXIBLE_SINCE:
+        return fixed.pack(length)
+    varint, rest = bytearray(), length + 1
+    while rest > 0x7F:
+        varint.append(rest & 0x7F | 0x80)
+        rest >>= 7
+    return bytes([*varint, rest])
+
+
+def _tags(version: int) -> bytes:
+    return b"\0" if version >= _FLEXIBLE_SINCE else b""
