@@ -222,7 +222,7 @@ class Stage(Simulation):
 
     def write_back(self, node):
         """As the kernel does in its own time. What is appended later is the log's tail."""
-        node.step(self.log(node).durability.sync_now)
+        node.step(node.disk.off_loop, self.log(node).durability.sync_now)
 
     def delay_syncs(self, node, seconds):
         """Of its logs, until it next starts. Its Raft store stays quick."""

@@ -140,8 +140,8 @@ class Node:
             return
         core, self._sim.stepping = self.core, self
         try:
-            action(*args)
-            core.flush()
+            self.disk.on_loop(action, *args)
+            self.disk.on_loop(core.flush)
             self._sim.checker.after_step(self)
             if core.metadata_log.is_removed:
                 self.retire()
@@ -162,6 +162,7 @@ class Node:
 
     def _tick(self, last):
         self._later(TICK_S / self.clock_rate, self._tick, self._clock.now)
+        self.disk.now += TICK_S
         self.core.tick((self._clock.now - last) * self.clock_rate, self._wall_ms)
 
     @property
@@ -195,7 +196,7 @@ class Node:
     def in_background(self, job, done):
         def run():
             try:
-                job()
+                self.disk.off_loop(job)
             except OSError as error:
                 done(error)
             else:

@@ -134,6 +134,9 @@ def run(scenario, on_begin=None):
         patch.object(CoordinatorRuntime, "_reload_after_bug", _raise_the_bug),
     ):
         sim = Simulation(scenario.seed, scenario.nodes, scenario.profile, **scenario.topic)
+        if scenario.seed % 7 < 3:  # Reads of all but the newest records then need the disk.
+            for node in sim.nodes:
+                node.disk.evict_pages(written_s=0.7, loaded_s=scenario.seed % 7 * 0.2)
         if on_begin:
             on_begin(sim)
         indexes = range(len(sim.partition_ids))

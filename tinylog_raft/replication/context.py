@@ -8,6 +8,7 @@ from tinylog_raft.metadata.liveness import Liveness
 from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.requests import Requests
 from tinylog_raft.metadata.state import NodeId
+from tinylog_raft.replication.loads import Loads
 from tinylog_raft.replication.messages import Message
 from tinylog_raft.replication.probation import Probation
 from tinylog_raft.replication.sync_timer import SyncTimer
@@ -48,8 +49,12 @@ class Context:
     profile: NodeSettings = field(default_factory=NodeSettings)
     probation: Probation = field(default_factory=Probation)
     syncs: SyncTimer = field(default_factory=SyncTimer)
+    loads: Loads = field(init=False)
     incarnation: int = 0
     now: float = 0.0  # It counts seconds of running, leaves out stalls, and never goes back.
     wall_ms: int = 0  # It is the date, for timestamps. It may be wrong, so no rule depends on it.
     stopping: bool = False
     is_cut_off: bool = False  # The cluster may have gone on without this node.
+
+    def __post_init__(self) -> None:
+        self.loads = Loads(self.effects)
