@@ -4,6 +4,7 @@ import random
 import shutil
 import signal
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
 import click
@@ -67,9 +68,10 @@ def verify(
     """Inject faults into a test cluster, and check for lost records.
 
     The command starts its own nodes on free loopback ports, and touches no other cluster. While
-    Kafka clients produce and consume, it kills, pauses and replaces nodes, partitions the network
-    between them, and damages their files. Then it checks what the clients saw, and exits 0 only if
-    no guarantee was violated.
+    Kafka clients produce and consume, it kills, pauses and replaces nodes, cuts the network between
+    them, stalls their disks, steps their dates, and damages their files. Then it reports the
+    longest gap in service for each kind of fault. It checks what the clients saw, and exits 0 only
+    if no guarantee was violated.
     """
     if duration_s > DURATION_MAX_S:
         raise click.BadParameter("at most 6h", param_hint="'--duration'")
@@ -113,9 +115,27 @@ def _print_verdict(verdict: Verdict) -> None:
         ]
     )
     print_line()
+    if verdict.faults:
+        _print_gaps(verdict)
+        print_line()
     if verdict.passed:
         print_line("PASSED: no record was lost, doubled, reordered or wrongly visible.")
     for violation, number in verdict.violations.items():
         print_line(f"FAILED: {violation.value} ({count(number, 'time')})")
         for example in verdict.examples[violation]:
             print_line(f"  {example}")
+
+
+def _print_gaps(verdict: Verdict) -> None:
+    rows: list[Sequence[object]] = []
+    for kind, number in sorted(verdict.faults.items()):
+        gaps = verdict.gaps.get(kind, [])
+        write = _longest([gap.write_s for gap in gaps])
+        read = _longest([gap.read_s for gap in gaps])
+        notes = "; ".join(sorted({note for gap in gaps for note in gap.notes}))
+        rows.append((kind, number, len(gaps), write, read, notes))
+    print_table([("FAULT", "COUNT", "MEASURED", "WRITE GAP", "READ GAP", "NOTES"), *rows])
+
+
+def _longest(gaps_s: list[float]) -> str | None:
+    return f"{max(gaps_s):.1f}s" if gaps_s else None

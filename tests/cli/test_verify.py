@@ -2,16 +2,17 @@ import signal
 
 import pytest
 
+from tinylog_cli.verify import _print_verdict
 from tinylog_raft.testing.checker import Violation, check
-from tinylog_raft.testing.history import FINAL_READER, Acknowledged, History, Read
+from tinylog_raft.testing.history import FINAL_READER, Acknowledged, Fault, Gap, History, Read
 
 
 @pytest.mark.parametrize(
     ("commit", "seed"),
     [
-        ("isr", 481),  # It opens with a lost tail and a replacement.
-        pytest.param("majority", 390, marks=pytest.mark.long),  # A flipped bit and a wipe.
-        pytest.param("isr", 4079653425, marks=pytest.mark.long),  # The node to drain is killed.
+        ("isr", 142),  # It opens with a lost tail and a replacement.
+        pytest.param("majority", 540, marks=pytest.mark.long),  # A flipped bit and a wipe.
+        pytest.param("isr", 9149, marks=pytest.mark.long),  # The node to drain is killed.
     ],
 )
 def test_a_short_run_passes_and_would_not_with_a_record_missing(tinylog, tmp_path, commit, seed):
@@ -28,6 +29,19 @@ def test_a_short_run_passes_and_would_not_with_a_record_missing(tinylog, tmp_pat
         if isinstance(event, Read) and event.reader == FINAL_READER and victim in event.records:
             event.records.remove(victim)
     assert check(events).examples[Violation.LOST][0].startswith(f"record {victim} ")
+
+
+def test_the_report_gives_the_longest_gaps_of_each_kind(capsys):
+    events = [
+        *(Fault("pause", "node1"), Gap("pause", 5.51, 6.0, ["a note"])),
+        *(Fault("pause", "node2"), Gap("pause", 2.0, 7.24, ["a note"])),
+        Fault("pause", "node3"),
+        Fault("kill", "node1"),
+    ]
+    _print_verdict(check(events))
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    table = lines.index("FAULT COUNT MEASURED WRITE GAP READ GAP NOTES")
+    assert lines[table + 1 : table + 3] == ["kill 1 0 - -", "pause 3 2 5.5s 7.2s a note"]
 
 
 def test_out_must_be_empty(tinylog, tmp_path):

@@ -5,7 +5,7 @@ import msgspec
 import pytest
 
 from tinylog_raft.supervisor.ports import reserve_ports
-from tinylog_raft.testing.proxy import CLIENTS, Proxy
+from tinylog_raft.testing.proxy import CLIENTS, RETRANSMIT_S, Proxy, retransmission_delay_s
 
 
 class Rig:
@@ -76,3 +76,21 @@ def test_a_reset_drops_what_was_held(rig):
     rig.proxy.reset_connections()
     rig.proxy.heal()
     assert from_second.recv(5) == b""
+
+
+@pytest.mark.parametrize(("losses", "timeouts"), [(0, 0), (1, 1), (2, 3), (3, 7)])
+def test_each_loss_in_a_row_doubles_the_retransmission_timeout(losses, timeouts):
+    draws = iter([0.19] * losses + [0.21])
+    assert retransmission_delay_s(0.2, draws.__next__) == timeouts * RETRANSMIT_S
+
+
+def test_a_lossy_link_holds_up_only_its_own_bytes(rig, monkeypatch):
+    monkeypatch.setattr("tinylog_raft.testing.proxy.retransmission_delay_s", lambda loss: 3600)
+    second, from_second = rig.connect(sender="second")
+    rig.proxy.lose([("second", rig.node)], 0.2)
+    second.sendall(b"late")
+    assert_flows(from_second, second)
+    assert_flows(*rig.connect(sender="third"))
+    assert_silent(from_second)
+    rig.proxy.heal()
+    assert_flows(*rig.connect(sender="second"))

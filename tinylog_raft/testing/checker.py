@@ -12,6 +12,7 @@ from tinylog_raft.testing.history import (
     Event,
     Failed,
     Fault,
+    Gap,
     Problem,
     Read,
     Recovered,
@@ -45,6 +46,7 @@ class Verdict:
     read: int = 0
     stored: int = 0
     faults: Counter[str] = field(default_factory=Counter)
+    gaps: dict[str, list[Gap]] = field(default_factory=dict)  # By the kind of fault.
     violations: Counter[Violation] = field(default_factory=Counter)
     examples: dict[Violation, list[str]] = field(default_factory=dict)
 
@@ -129,6 +131,8 @@ class _Checker:
                     self._judge_read(event.reader, event.partition, offset, record)
             case Fault():
                 self.verdict.faults[event.kind] += 1
+            case Gap():
+                self.verdict.gaps.setdefault(event.kind, []).append(event)
             case Problem():
                 self.verdict.flag(Violation.PROBLEM, event.detail)
 

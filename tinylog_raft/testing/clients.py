@@ -1,6 +1,5 @@
 """Kafka clients that record everything they do and see in the history."""
 
-import logging
 import random
 from collections import Counter
 from collections.abc import Mapping
@@ -11,7 +10,6 @@ from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartit
 
 from tinylog_raft.testing.history import Acknowledged, Failed, HistoryWriter, Problem, Read, Seek
 
-UNACKNOWLEDGED_MAX = 2000
 PADDING_BYTES_MAX = 200
 
 # A node answers with these only when it wrote nothing.
@@ -22,19 +20,6 @@ _NOT_WRITTEN = {
 }
 _DAMAGED = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION}
 _POSITION_GONE = {KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION}
-
-
-def client_config(brokers: str, logger: logging.Logger) -> dict[str, Any]:
-    """Return settings that give up on a node quickly, so that clients recover between faults."""
-    return {
-        "bootstrap.servers": brokers,
-        "logger": logger,
-        "socket.timeout.ms": 4000,
-        "socket.connection.setup.timeout.ms": 2000,
-        "reconnect.backoff.max.ms": 500,
-        "retry.backoff.max.ms": 300,
-        "topic.metadata.refresh.interval.ms": 2000,
-    }
 
 
 def value_of(record: int) -> bytes:
@@ -66,11 +51,12 @@ class RecordingProducer:
         self.idempotent = idempotent
         self.acknowledged = 0
         self.unanswered = 0
+        self.last_acknowledged: dict[int, int] = {}  # A record for each partition.
         self._topic = topic
         self._history = history
         self._producer = Producer(
             config
-            | {"client.id": name, "acks": "all", "request.timeout.ms": 3000, "linger.ms": 2}
+            | {"client.id": name, "acks": "all"}
             | (
                 {"enable.idempotence": True, "message.timeout.ms": 0}
                 if idempotent
@@ -78,16 +64,17 @@ class RecordingProducer:
             )
         )
 
-    def send(self, partition: int) -> None:
-        if self.unanswered < UNACKNOWLEDGED_MAX:
-            record = self._history.add_sent(self.name, partition, ordered=self.idempotent)
-            self._producer.produce(
-                self._topic,
-                value_of(record),
-                partition=partition,
-                on_delivery=partial(self._on_delivery, record, partition),
-            )
-            self.unanswered += 1
+    def send(self, partition: int) -> int:
+        """Send a record, and return its number."""
+        record = self._history.add_sent(self.name, partition, ordered=self.idempotent)
+        self._producer.produce(
+            self._topic,
+            value_of(record),
+            partition=partition,
+            on_delivery=partial(self._on_delivery, record, partition),
+        )
+        self.unanswered += 1
+        return record
 
     def poll(self) -> None:
         self._producer.poll(0)
@@ -102,6 +89,7 @@ class RecordingProducer:
         self.unanswered -= 1
         if error is None:
             self.acknowledged += 1
+            self.last_acknowledged[partition] = record
             offset = message.offset()
             known = offset if offset is not None and offset >= 0 else None
             self._history.add(Acknowledged(record, partition, known))
@@ -129,11 +117,6 @@ class RecordingReader:
                 "enable.auto.commit": False,
                 "auto.offset.reset": "error",
                 "check.crcs": True,
-                "fetch.wait.max.ms": 200,
-                "fetch.error.backoff.ms": 100,
-                "fetch.queue.backoff.ms": 50,
-                "max.partition.fetch.bytes": 1 << 16,
-                "queued.min.messages": 2000,
             }
         )
 
@@ -148,12 +131,11 @@ class RecordingReader:
         partition = rng.choice(list(ends))
         self.seek({partition: rng.randint(0, ends[partition])})
 
-    def poll(self, timeout_s: float) -> int:
-        """Read for up to `timeout_s`, and return the number of records read."""
+    def poll(self, timeout_s: float) -> list[Read]:
+        """Read for up to `timeout_s`, and return what was read."""
+        reads: list[Read] = []
         runs: dict[int, Read] = {}
-        messages = self._consumer.consume(500, timeout_s)
-        count = 0
-        for message in messages:
+        for message in self._consumer.consume(500, timeout_s):
             partition, offset = message.partition(), message.offset()
             if error := message.error():
                 if error.code() in _DAMAGED | _POSITION_GONE:
@@ -161,15 +143,14 @@ class RecordingReader:
                 continue
             if partition is None or offset is None:
                 continue
-            if partition in runs and offset != self.positions[partition]:
-                self._history.add(runs.pop(partition))
-            run = runs.setdefault(partition, Read(self.name, partition, offset, []))
-            run.records.append(record_in(message.value()))
+            if partition not in runs or offset != self.positions[partition]:
+                runs[partition] = Read(self.name, partition, offset, [])
+                reads.append(runs[partition])
+            runs[partition].records.append(record_in(message.value()))
             self.positions[partition] = offset + 1
-            count += 1
-        for run in runs.values():
-            self._history.add(run)
-        return count
+        for read in reads:
+            self._history.add(read)
+        return reads
 
     def close(self) -> None:
         self._consumer.close()

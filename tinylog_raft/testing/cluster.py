@@ -48,10 +48,12 @@ class Cluster:
         settings: Mapping[str, str] | None = None,
         advertise: Sequence[str] | None = None,
         credentials: Credentials = NO_CREDENTIALS,
+        with_launcher: bool = False,
     ) -> None:
         """Prepare the nodes, but start none.
 
-        `advertise` gives the addresses of proxies in front of the nodes.
+        `advertise` gives the addresses of proxies in front of the nodes. `Node.faulty` works only
+        `with_launcher`.
         """
         directory.mkdir(parents=True, exist_ok=True)
         with ExitStack() as resources:
@@ -77,6 +79,7 @@ class Cluster:
                 settings=settings or {},
                 process_group=reaper.pid,
                 credentials=credentials,
+                with_launcher=with_launcher,
             )
 
         self._new_node = new_node

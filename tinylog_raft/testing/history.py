@@ -58,6 +58,15 @@ class Fault(_Event):
     detail: str
 
 
+class Gap(_Event):
+    """The longest waits during the fault before this event, and during the recovery from it."""
+
+    kind: str
+    write_s: float
+    read_s: float
+    notes: list[str]  # These name anything besides the cluster's recovery that bears on them.
+
+
 class Problem(_Event):
     """Something that fails the run by itself, such as a node's crash."""
 
@@ -70,7 +79,7 @@ class Recovered(_Event):
     ends: list[int]
 
 
-Event = Sent | Acknowledged | Failed | Seek | Read | Fault | Problem | Recovered
+Event = Sent | Acknowledged | Failed | Seek | Read | Fault | Gap | Problem | Recovered
 
 
 class HistoryWriter:

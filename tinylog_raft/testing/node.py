@@ -4,12 +4,14 @@ import os
 import shutil
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.security.credentials import NO_CREDENTIALS, Credentials
 from tinylog_raft.supervisor.command import node_command
+from tinylog_raft.testing import launcher
 
 STOP_TIMEOUT_S = 60.0
 
@@ -28,6 +30,7 @@ class Node:
         settings: Mapping[str, str],
         process_group: int,
         credentials: Credentials = NO_CREDENTIALS,
+        with_launcher: bool = False,
     ) -> None:
         self.name = data_dir.name
         self.data_dir = data_dir
@@ -39,6 +42,7 @@ class Node:
         self.settings = dict(settings)
         self.admin = AdminClient([listen], 5.0, credentials)
         self.paused = False
+        self._control_path = data_dir.with_suffix(".faults") if with_launcher else None
         self._process_group = process_group
         self._process: subprocess.Popen[bytes] | None = None
 
@@ -71,9 +75,13 @@ class Node:
         environment = {k: v for k, v in os.environ.items() if not k.startswith("TINYLOG_")}
         environment["TINYLOG_RUNTIME_DIR"] = str(self.runtime_dir)
         environment |= {f"TINYLOG_{name.upper()}": value for name, value in self.settings.items()}
+        command = node_command(self.data_dir, self.listen, self.address, self.peers)
+        if self._control_path:
+            module = command.index("-m") + 1
+            command[module : module + 1] = [launcher.__name__, str(self._control_path)]
         with self.log_path.open("ab") as log:
             self._process = subprocess.Popen(
-                node_command(self.data_dir, self.listen, self.address, self.peers),
+                command,
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -112,6 +120,18 @@ class Node:
     def resume(self) -> None:
         self._started().send_signal(signal.SIGCONT)
         self.paused = False
+
+    @contextmanager
+    def faulty(self, control: launcher.Control, value: int) -> Iterator[None]:
+        """Give the node's disk or date a fault, for as long as the block runs."""
+        if self._control_path is None:
+            raise RuntimeError(f"{self} does not run with the launcher")
+        controls = launcher.open_controls(self._control_path)
+        controls[control] = value
+        try:
+            yield
+        finally:
+            controls[control] = 0
 
     def lose_power(self) -> None:
         """Kill the node and clear its tmpfs, as a reboot would. Its files keep every byte."""

@@ -2,11 +2,15 @@
 
 A cut link goes silent, as a real one does: bytes wait, and neither end is told. When the link
 heals, the bytes either arrive late or are dropped with their connection.
+
+The proxy relays streams, not packets. So a lossy link has the effect that loss has on a TCP stream:
+the bytes wait for a retransmission, and still arrive whole and in order.
 """
 
 import asyncio
+import random
 import threading
-from collections.abc import Coroutine, Iterable, Mapping
+from collections.abc import Callable, Coroutine, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
 from typing import Any, Self
@@ -21,6 +25,15 @@ Link = tuple[str, str]
 
 PEER_MAGIC = b"TLOG"
 CHUNK_BYTES = 1 << 16
+RETRANSMIT_S = 0.2  # This is Linux's shortest retransmission timeout.
+
+
+def retransmission_delay_s(loss: float, draw: Callable[[], float] = random.random) -> float:
+    """Return how long a send waits until one try gets through. Each loss doubles the timeout."""
+    losses = 0
+    while draw() < loss:
+        losses += 1
+    return RETRANSMIT_S * ((1 << losses) - 1)
 
 
 class _Hello(msgspec.Struct):
@@ -38,6 +51,7 @@ class Proxy:
         """`routes` maps each advertised address to the one on which its node listens."""
         self._routes = routes
         self._cut: frozenset[Link] = frozenset()
+        self._loss: dict[Link, float] = {}
         self._changed = asyncio.Condition()
         self._servers: list[asyncio.Server] = []
         self._connections: set[asyncio.Task[None]] = set()
@@ -59,7 +73,12 @@ class Proxy:
         """Stop the bytes that flow from the first endpoint of each link to the second."""
         self._run(self._set_cut(frozenset(links)))
 
+    def lose(self, links: Iterable[Link], loss: float) -> None:
+        """Delay the bytes on these links as if this fraction of the sends were lost."""
+        self._loss = dict.fromkeys(links, loss)
+
     def heal(self) -> None:
+        self._loss = {}
         self.cut([])
 
     def reset_connections(self) -> None:
@@ -130,6 +149,8 @@ class Proxy:
     ) -> None:
         with suppress(OSError):
             while chunk := await reader.read(CHUNK_BYTES):
+                if link in self._loss:
+                    await asyncio.sleep(retransmission_delay_s(self._loss[link]))
                 await self._wait_until_open(link)
                 writer.write(chunk)
                 await writer.drain()

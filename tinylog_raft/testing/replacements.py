@@ -1,4 +1,4 @@
-"""The faults of a verify run that change the cluster's members, each interrupted at a step."""
+"""The faults of a verify run that change the cluster's members."""
 
 import random
 import time
@@ -16,6 +16,7 @@ _STEP_WAIT_S = 5.0
 _POLL_S = 0.005
 _SETTLE_S = 120.0
 
+Interrupt = Callable[[], None] | None
 Step = Callable[[Json], bool]
 _STEPS: dict[str, Step] = {
     "the new node is admitted": lambda status: any(n["state"] != "up" for n in status["nodes"]),
@@ -33,7 +34,7 @@ _STEPS: dict[str, Step] = {
 
 
 class Replacements:
-    """Replaces or wipes a node, and injects another fault at a random step of the change."""
+    """Replaces or wipes a node, and can inject another fault at a random step of the change."""
 
     def __init__(
         self, cluster: Cluster, spare: tuple[str, str], announce: Callable[[Fault], None]
@@ -43,7 +44,7 @@ class Replacements:
         self._spare = spare
         self._announce = announce
 
-    def replace(self, old: Node, rng: random.Random, interrupt: Callable[[], None]) -> None:
+    def replace(self, old: Node, rng: random.Random, interrupt: Interrupt) -> None:
         """Add a new node and remove `old`, which is either running or dead."""
         cluster, old_id = self._cluster, self._cluster.node_id(old)
         is_dead, step = len(cluster.nodes) >= 3 and rng.random() < 0.4, rng.choice(list(_STEPS))
@@ -71,7 +72,7 @@ class Replacements:
             old.wipe()
         self._spare = old.listen, old.address
 
-    def wipe(self, node: Node, rng: random.Random, interrupt: Callable[[], None]) -> None:
+    def wipe(self, node: Node, rng: random.Random, interrupt: Interrupt) -> None:
         self._announce(Fault("wipe", node.name))
         node.wipe()
         node.start()
@@ -88,13 +89,13 @@ class Replacements:
         nodes = self._cluster.admin.status()["nodes"]
         return bool(nodes) and all(node["leaving"] for node in nodes if node["id"] == node_id)
 
-    def _interrupt_at(self, step: str, interrupt: Callable[[], None]) -> None:
-        """Call `interrupt` when the status shows this step.
+    def _interrupt_at(self, step: str, interrupt: Interrupt) -> None:
+        """Call `interrupt`, if there is one, when the status shows this step.
 
         Some steps last milliseconds, so the run just goes on if the step was missed.
         """
         deadline = time.monotonic() + _STEP_WAIT_S
-        while time.monotonic() < deadline:
+        while interrupt and time.monotonic() < deadline:
             if _STEPS[step](self._cluster.admin.status()):
                 self._announce(Fault("interruption", f"when {step}"))
                 interrupt()

@@ -1,32 +1,43 @@
 """One run of `tinylog verify`: real nodes, a load, faults, and then the checker."""
 
 import logging
+import random
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from tinylog_raft.errors import TinylogError, UnavailableError
 from tinylog_raft.supervisor.ports import HOST, reserve_ports
 from tinylog_raft.testing.checker import Verdict, check
-from tinylog_raft.testing.clients import client_config
 from tinylog_raft.testing.cluster import Cluster
-from tinylog_raft.testing.faults import Faults
-from tinylog_raft.testing.history import Fault, History, HistoryWriter, Problem, Recovered
+from tinylog_raft.testing.gaps import GapMeter
+from tinylog_raft.testing.history import Fault, Gap, History, HistoryWriter, Problem, Recovered
+from tinylog_raft.testing.injection import HOLD_MAX_S, Hold, Injection
 from tinylog_raft.testing.proxy import Proxy
 from tinylog_raft.testing.replacements import Replacements
+from tinylog_raft.testing.schedule import Kind, Turn, schedule
 from tinylog_raft.testing.waiting import wait_for
 from tinylog_raft.testing.workload import Workload
 
 TOPIC = "verify"
 PARTITIONS = 3
 SEGMENT_BYTES = 1 << 20  # Segments are small, so that a run crosses their boundaries.
+RETENTION = "7d"  # This is longer than any run, and shorter than a step of the date.
 RECOVERY_TIMEOUT_S = 60.0
+# librdkafka's default is 60 s, which is too long to wait for after each silent node.
+SOCKET_TIMEOUT_MS = 5000
 # The move rate scales with the run, as the logs do. Copying a log should take long enough to be
 # interrupted.
 MOVE_RATE_PER_S = 5000
+
+_NO_SERVICE = "includes the outage itself, and the clients' reconnect.backoff.max.ms"
+_SILENT = f"clients wait for socket.timeout.ms: {SOCKET_TIMEOUT_MS} here, 60000 by default"
+_RAN_OUT = f"clients were still waiting when the fault was undone after {HOLD_MAX_S:g}s"
+_MENDED = "an earlier flipped bit was mended meanwhile"
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +49,13 @@ class Plan:
     seed: int
 
 
-def verify(plan: Plan, directory: Path, report: Callable[[str], None]) -> Verdict:
-    """Run the plan and check it. The history, the logs and the nodes' data stay in `directory`."""
+def verify(
+    plan: Plan, directory: Path, report: Callable[[str], None], turns: Iterable[Turn] | None = None
+) -> Verdict:
+    """Run the plan and check it. The history, the logs and the nodes' data stay in `directory`.
+
+    The faults are `turns`, or else those that the plan's seed selects.
+    """
     history_path = directory / "history.jsonl"
     with ExitStack() as stack:
         history = stack.enter_context(HistoryWriter(history_path))
@@ -47,15 +63,17 @@ def verify(plan: Plan, directory: Path, report: Callable[[str], None]) -> Verdic
         ports = stack.enter_context(reserve_ports(plan.nodes + 2))
         spare_listen, spare, *addresses = (f"{HOST}:{port}" for port in ports)
         settings = {"move_rate": str(round(max(plan.duration_s, 30) * MOVE_RATE_PER_S))}
-        cluster = stack.enter_context(closing(Cluster(directory, plan.nodes, settings, addresses)))
+        cluster = Cluster(directory, plan.nodes, settings, addresses, with_launcher=True)
+        stack.callback(cluster.close)
         routes = {node.address: node.listen for node in cluster.nodes} | {spare: spare_listen}
         proxy = stack.enter_context(Proxy(routes))
         try:
             _set_up(plan, cluster)
-            config = client_config(",".join(routes), logger)
+            config = {"bootstrap.servers": ",".join(routes), "logger": logger}
             with Workload(TOPIC, PARTITIONS, config, history, plan.seed) as workload:
-                run = _Run(cluster, proxy, workload, history, report)
-                run.carry_out(plan, (spare_listen, spare))
+                run = _Run(cluster, proxy, workload, config, history, report)
+                turns = turns or schedule(plan.nodes, plan.fsync, plan.seed)
+                run.carry_out(turns, plan.duration_s, (spare_listen, spare))
         except (TinylogError, subprocess.TimeoutExpired) as error:
             history.add(Problem(str(error)))
         cluster.kill()
@@ -75,46 +93,48 @@ def _set_up(plan: Plan, cluster: Cluster) -> None:
         commit=plan.commit,
         fsync=plan.fsync,
         segment_bytes=SEGMENT_BYTES,
+        retention=RETENTION,
     )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class _Run:
     """Injects faults until the plan's time is up, lets the cluster recover, and reads it all."""
 
     cluster: Cluster
     proxy: Proxy
     workload: Workload
+    client_config: dict[str, Any]
     history: HistoryWriter
     report: Callable[[str], None]
+    started: float = 0.0
+    last_fault: Fault | None = None
 
-    def carry_out(self, plan: Plan, spare: tuple[str, str]) -> None:
+    def carry_out(self, turns: Iterable[Turn], duration_s: float, spare: tuple[str, str]) -> None:
         self._settle()
-        started = time.monotonic()
-
-        def announce(fault: Fault) -> None:
-            self.history.add(fault)
-            self.report(
-                f"{time.strftime('%H:%M:%S')} {time.monotonic() - started:5.0f}s "
-                f"{self.workload.acknowledged:9,} acknowledged  {fault.kind}: {fault.detail}"
-            )
-
-        replacements = Replacements(self.cluster, spare, announce)
-        faults = Faults(
+        self.started = time.monotonic()
+        common = Injection(
             self.cluster,
             self.proxy,
-            replacements,
+            Replacements(self.cluster, spare, self._announce),
             TOPIC,
-            PARTITIONS,
-            plan.fsync,
-            self._settle,
-            announce,
+            range(PARTITIONS),
+            flips=[],
+            settle=self._settle,
+            announce=self._announce,
+            rng=random.Random(),
         )
-        for strike in faults.schedule(plan.seed):
+        for turn in turns:
             self.cluster.check_no_node_exited()
-            strike()
-            if time.monotonic() - started >= plan.duration_s:
+            injection = replace(common, rng=random.Random(turn.seed))
+            if turn.is_measured:
+                self._measure(turn.kind, injection)
+            else:
+                turn.kind.inject(injection)
+            if time.monotonic() - self.started >= duration_s:
                 break
+            if turn.then_settle:
+                self._settle()
 
         self.report("Waiting for the cluster to recover, then reading everything.")
         self._settle()
@@ -123,6 +143,49 @@ class _Run:
         self.workload.read_everything(ends, RECOVERY_TIMEOUT_S)
         self.cluster.check_no_node_exited()
         self.history.add(Recovered(ends))
+
+    def _measure(self, kind: Kind, injection: Injection) -> None:
+        """Inject one fault between two settled states, so that any wait is due to that fault."""
+        # Fewer than three nodes cannot do without one of them.
+        can_serve = not kind.stops_service and len(self.cluster.nodes) >= 3
+        config = self.client_config | {"bootstrap.servers": self.cluster.brokers}
+        notes = [] if can_serve else [_NO_SERVICE]
+        if can_serve and kind.is_silent:
+            config["socket.timeout.ms"] = SOCKET_TIMEOUT_MS
+            notes.append(_SILENT)
+        with GapMeter(TOPIC, self._settle_fully(), config, self.history) as meter:
+            meter.begin(RECOVERY_TIMEOUT_S)
+            hold = Hold(kind.hold_s, meter.served_until) if can_serve else None
+            unfound = [flip for _, _, flip in injection.flips if not flip.is_mended()]
+            self.last_fault = None
+            kind.inject(replace(injection, is_measured=True, long_hold=hold))
+            self._settle_fully()
+            meter.catch_up(RECOVERY_TIMEOUT_S)
+        if hold and hold.ran_out:
+            notes.append(_RAN_OUT)
+        if any(flip.is_mended() for flip in unfound):
+            notes.append(_MENDED)
+        if fault := self.last_fault:  # A flipped bit is skipped if no replica is open to damage.
+            write_s, read_s = round(meter.writes.longest_s, 3), round(meter.reads.longest_s, 3)
+            self.history.add(Gap(fault.kind, write_s, read_s, notes))
+            self._report(f"{fault.kind}: write gap {write_s:.1f}s, read gap {read_s:.1f}s")
+
+    def _announce(self, fault: Fault) -> None:
+        self.history.add(fault)
+        self.last_fault = fault
+        self._report(f"{fault.kind}: {fault.detail}")
+
+    def _report(self, text: str) -> None:
+        self.report(
+            f"{time.strftime('%H:%M:%S')} {time.monotonic() - self.started:5.0f}s "
+            f"{self.workload.acknowledged:9,} acknowledged  {text}"
+        )
+
+    def _settle_fully(self) -> list[int]:
+        """Also wait for the preferred leaders, and return the ends of the partitions."""
+        self._settle()
+        self.cluster.wait_settled(RECOVERY_TIMEOUT_S)
+        return wait_for(self._ends_when_in_sync, "every replica to be in sync", RECOVERY_TIMEOUT_S)
 
     def _settle(self) -> None:
         self.cluster.wait_healthy(RECOVERY_TIMEOUT_S)

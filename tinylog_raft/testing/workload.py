@@ -16,6 +16,24 @@ TAILING_READERS = 2
 SEND_INTERVAL_S = 0.025
 BURST_RECORDS_MAX = 8
 REREAD_INTERVAL_S = 0.5
+UNACKNOWLEDGED_MAX = 2000
+
+# These clients give up on a node quickly, so that they recover between brief faults.
+_QUICK = {
+    "socket.timeout.ms": 4000,
+    "socket.connection.setup.timeout.ms": 2000,
+    "reconnect.backoff.max.ms": 500,
+    "retry.backoff.max.ms": 300,
+    "topic.metadata.refresh.interval.ms": 2000,
+}
+_PRODUCER = _QUICK | {"request.timeout.ms": 3000, "linger.ms": 2}
+_READER = _QUICK | {
+    "fetch.wait.max.ms": 200,
+    "fetch.error.backoff.ms": 100,
+    "fetch.queue.backoff.ms": 50,
+    "max.partition.fetch.bytes": 1 << 16,
+    "queued.min.messages": 2000,
+}
 
 
 class Workload:
@@ -30,24 +48,25 @@ class Workload:
     ) -> None:
         self._topic = topic
         self._partitions = range(partitions)
-        self._config = config
+        self._reading = reading = config | _READER
+        writing = config | _PRODUCER
         self._history = history
         self._seed = seed
         self._stop_sending = threading.Event()
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
         self._producers = [
-            RecordingProducer(f"producer{number}", topic, config, history, idempotent=True)
+            RecordingProducer(f"producer{number}", topic, writing, history, idempotent=True)
             for number in range(1, IDEMPOTENT_PRODUCERS + 1)
         ]
         self._producers.append(
-            RecordingProducer("one-try", topic, config, history, idempotent=False)
+            RecordingProducer("one-try", topic, writing, history, idempotent=False)
         )
         self._tailers = [
-            RecordingReader(f"reader{number}", topic, config, history)
+            RecordingReader(f"reader{number}", topic, reading, history)
             for number in range(1, TAILING_READERS + 1)
         ]
-        self._rereader = RecordingReader("rereader", topic, config, history)
+        self._rereader = RecordingReader("rereader", topic, reading, history)
 
     def __enter__(self) -> Self:
         for producer in self._producers:
@@ -87,7 +106,7 @@ class Workload:
         )
 
     def read_everything(self, ends: list[int], stall_timeout_s: float) -> None:
-        reader = RecordingReader(FINAL_READER, self._topic, self._config, self._history)
+        reader = RecordingReader(FINAL_READER, self._topic, self._reading, self._history)
         with closing(reader):
             reader.seek(dict.fromkeys(self._partitions, 0))
             progressed = time.monotonic()
@@ -118,7 +137,7 @@ class Workload:
     def _produce(self, producer: RecordingProducer) -> None:
         rng = random.Random(f"{self._seed} {producer.name}")
         while not self._stop.wait(rng.uniform(0, 2 * SEND_INTERVAL_S)):
-            if not self._stop_sending.is_set():
+            if not self._stop_sending.is_set() and producer.unanswered < UNACKNOWLEDGED_MAX:
                 partition = rng.choice(self._partitions)
                 for _ in range(rng.randint(1, BURST_RECORDS_MAX)):
                     producer.send(partition)
