@@ -32,7 +32,7 @@ MUTANTS = [
     ),
     Mutant(
         "partitions in use take their roles first",
-        [Edit(Replicas._rank, {"backlog.is_in_use(log)": "False"})],
+        [Edit(Replicas._rank, {"self.store.logs.get(partition_id)": "None"})],
         scenarios.test_a_partition_in_use_gets_its_new_leader_first,
         _IN_USE,
         ("isr",),

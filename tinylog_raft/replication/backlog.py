@@ -7,14 +7,17 @@ from tinylog_raft.replication.context import ReplicationHost
 from tinylog_raft.storage.log import Log
 
 PARTITIONS_PER_STEP = 64  # Each may cost the creation of a directory and of a file.
-_IN_USE_MS = 60_000
+_IN_USE_MS = 2000
+NEVER_USED = 64
 
-Rank = tuple[bool, int]
+Rank = tuple[int, int]
 
 
-def is_in_use(log: Log) -> bool:
-    """Whether it has had records lately, so that a client probably waits for it."""
-    return log.end.offset > 0 and log.age_ms(log.segments[-1]) < _IN_USE_MS
+def idleness(log: Log | None) -> int:
+    """Return 0 for a log that is in use, and one more each time that its idle time doubles."""
+    if log is None or not log.end.offset:
+        return NEVER_USED
+    return (log.age_ms(log.segments[-1]) // _IN_USE_MS).bit_length()
 
 
 class Backlog:

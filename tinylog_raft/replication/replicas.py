@@ -28,7 +28,7 @@ from tinylog_raft.storage.store import LogStore
 
 logger = logging.getLogger(__name__)
 
-IDLE_LEADERS_PER_BEAT = 400
+IDLE_LEADERS_PER_BEAT = 250
 
 
 class Replicas:
@@ -92,11 +92,10 @@ class Replicas:
 
     def _rank(self, partition_id: int) -> backlog.Rank:
         """Partitions in use come first. Then topics take turns, so a small one never waits long."""
-        log = self.store.logs.get(partition_id)
         partition = self._context.machine.state.partitions.get(partition_id)
         if partition is None:
-            return True, -1
-        return not (log and backlog.is_in_use(log)), partition.index
+            return backlog.NEVER_USED, -1
+        return backlog.idleness(self.store.logs.get(partition_id)), partition.index
 
     def _is_quick_to_update(self, partition_id: int) -> bool:
         """Whether it begins no role that writes to the disk, and belongs to no deleted topic."""
@@ -315,7 +314,7 @@ class Replicas:
             if is_steady and leader.is_quiescent and heard.issuperset(leader.partition.replicas):
                 continue
             has_waiters = not leader.is_drained or leader.read_index.waiting
-            is_awaited = has_waiters or leader.partition.target or backlog.is_in_use(leader.log)
+            is_awaited = has_waiters or leader.partition.target or not backlog.idleness(leader.log)
             (awaited if is_awaited else idle).append(partition_id)
         if len(idle) > IDLE_LEADERS_PER_BEAT:
             idle.sort(key=lambda key: (key <= self._last_idle_leader, key))
