@@ -23,6 +23,13 @@ groups:
         annotations:
           summary: "The disk of {{ $labels.instance }} does not finish its syncs. Check the disk."
 
+      - alert: TinylogDiskSlow
+        expr: tinylog_disk_slow == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "The disk of {{ $labels.instance }} is far slower than its peers'. Check it."
+
       - alert: TinylogNoController
         expr: tinylog_raft_has_leader == 0
         for: 30s

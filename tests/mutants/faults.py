@@ -221,7 +221,7 @@ _STUCK_DISKS = [
     ),
     Mutant(
         "nobody is replaced unless the other disks are quick",
-        [Edit(DiskCheck.others_are_quick, {">= QUICK_PROBES": ">= 0"})],
+        [Edit(DiskCheck.others_are_quick, {"< 2 * SLOW_S": "<= math.inf"})],
         disks.test_nobody_is_replaced_if_every_disk_is_stuck,
         "slow disks depose nobody",
     ),
@@ -250,10 +250,10 @@ _STUCK_DISKS = [
     ),
     Mutant(
         "nobody is replaced unless most nodes are well",
-        [Edit(DiskCheck.reconcile, {"2 * (len(alive) - stuck) > len(state.members)": "True"})],
+        [Edit(DiskCheck._worst_s, {", self._context.syncs.longest_s(self._context.now)": ""})],
         disks.test_nobody_is_replaced_if_only_the_raft_stores_are_quick,
         "slow disks depose nobody",
-        (1,),
+        (3,),
     ),
     Mutant(
         "a node stays down while its disk is stuck",

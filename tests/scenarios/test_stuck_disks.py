@@ -134,5 +134,7 @@ def test_a_node_stays_down_until_its_sync_ends(seed):
     sim.send(a, b"stuck")
     is_up = lambda: sim.checker.state.is_up(a.id)  # noqa: E731
     sim.run_until(lambda: not is_up(), "the node to be marked down")
+    for node in sim.replicas()[1:]:
+        node.sync_delay_s = 0.45  # It would not be marked down now.
     require(not sim.clock.run(3, is_up), "a node with a stuck disk stays down")
     sim.run_until(is_up, "the node to be marked up")

@@ -280,7 +280,7 @@ class Simulation:
             node.spare()
             node.resume()
             node.clock_rate, node.disk_delay_s = 1.0, 0.002
-            node.disk_is_hung = False
+            node.disk_is_hung, node.sync_delay_s, node.disk.write_delay_s = False, 0.0, 0.0
             node.disk.is_full, node.disk.failing_syncs = False, 0
             if node.store and node.store.failed:
                 node.crash()

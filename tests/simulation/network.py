@@ -14,6 +14,7 @@ from tinylog_raft.replication.messages import (
 )
 
 RECORDS = (ReplicaFetchRequest, ReplicaFetchResponse, SessionLost, WantCopy, Copy)
+NODE_LOSS = 0.2
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(PeerMessage).decode
@@ -51,6 +52,7 @@ class Network:
     def __init__(self, clock, rng, counts):
         self.barriers = []
         self.loss = self.duplication = self.jitter_s = 0.0
+        self.lossy = None  # This node loses `NODE_LOSS` of what it sends and receives.
         self.digest = 0  # Of all traffic, to show that a seed replays exactly.
         self._clock, self._rng, self._counts = clock, rng, counts
         self._arrivals = {}
@@ -65,22 +67,28 @@ class Network:
 
     def heal(self):
         self.barriers.clear()
+        self.lossy = None
         self.loss = self.duplication = self.jitter_s = 0.0
 
     def is_open(self, sender, receiver):
         return not any(b.catches(sender, receiver, Heartbeat(0, [])) for b in self.barriers)
 
-    def send(self, sender, receiver, message):
+    def send(self, sender, receiver, message, delay_s=0.0):
+        """`delay_s` is the time that the sender has spent in slow writes in this step."""
         data = _encode(message)
         self.digest = zlib.crc32(data, self.digest)
         for barrier in self.barriers:
             if barrier.catches(sender, receiver, message):
                 barrier.caught.append((sender, receiver, data))
                 return
-        if self.loss and self._rng.random() < self.loss:
+        loss = NODE_LOSS if self.lossy and self.lossy in (sender, receiver) else self.loss
+        if loss and self._rng.random() < loss:
             self._counts["messages lost"] += 1
             return
-        self.carry(sender, receiver, data)
+        if delay_s:
+            self._clock.after(delay_s, self.carry, sender, receiver, data)
+        else:
+            self.carry(sender, receiver, data)
         if self.duplication and self._rng.random() < self.duplication:
             self._counts["messages repeated"] += 1
             self._clock.after(self._rng.expovariate(3), self.carry, sender, receiver, data)

@@ -1,9 +1,11 @@
 """A simulated machine that hosts the production `Core`."""
 
 import random
+from collections import deque
 
 from tests.simulation.disk import SimulatedDisk
 from tinylog_raft.core.core import TICK_S, Core
+from tinylog_raft.replication.disk_times import DiskUse, Probe
 from tinylog_raft.storage.clock import MachineTime
 from tinylog_raft.storage.log_end_page import PAGE_BYTES
 from tinylog_raft.storage.store import LogStore
@@ -15,6 +17,20 @@ class _Killed(BaseException):
     """Unwinds the process from the middle of a change to its disk."""
 
 
+class _TimedDisk(SimulatedDisk):
+    """Adds up what is written, and the time for which that blocks the node."""
+
+    write_delay_s = blocked_s = longest_write_s = 0.0
+    written_bytes = 0
+
+    def write(self, path, at, data):
+        self.written_bytes += len(data)
+        if self.write_delay_s:
+            self.blocked_s += self.write_delay_s
+            self.longest_write_s = self.write_delay_s
+        super().write(path, at, data)
+
+
 class Node:
     def __init__(self, sim, node_id, raft_rows, address=None):
         """A joiner has no `raft_rows`, and cannot start, until a member has welcomed it."""
@@ -22,7 +38,7 @@ class Node:
         self.address = address or f"node{node_id}:9092"
         self.profile = sim.profile
         self.is_gone = False  # Removed, or destroyed.
-        self.disk = SimulatedDisk(random.Random(sim.rng.getrandbits(32)))
+        self.disk = _TimedDisk(random.Random(sim.rng.getrandbits(32)))
         self.disk.make_directory(ROOT)
         self.page = bytearray(PAGE_BYTES)
         self.raft_rows = dict(raft_rows)
@@ -31,12 +47,17 @@ class Node:
         self.clock_rate = 1.0
         self.date_error_s = 0.0
         self.disk_delay_s = 0.002
+        self.sync_delay_s = 0.0  # Each piece of work in the background takes this much longer.
+        self.cpu_wait_s = 0.0  # A probe waits this long for a CPU after each call.
         self.disk_is_hung = False  # No work in the background ends while it is.
         self.may_have_lost_data = False  # Since it last started.
         self._sim, self._clock = sim, sim.clock
         self.booted_at = -1000.0 * node_id
         self._life = 0
-        self._backlog = None  # A list while paused.
+        self.is_paused = False
+        self._is_blocked = False  # In slow writes.
+        self._backlog = deque()  # What has arrived while it was paused or blocked.
+        self._disk_use_taken_at = self._longest_sync_s = 0.0
         self._doom = None
 
     def __repr__(self):
@@ -67,6 +88,8 @@ class Node:
         self.core = Core(self.id, self.address, self.raft_rows, self.store, self, rng, self.profile)
         self._sim.checker.on_start(self)
         self.may_have_lost_data = False
+        self.disk.blocked_s = 0.0
+        self.take_disk_use()
         self._later(TICK_S * rng.random(), self._tick, self._clock.now)
         for other in self._sim.nodes:
             if other.core and other is not self and self._sim.network.is_open(other, self):
@@ -74,7 +97,9 @@ class Node:
 
     def crash(self):
         """SIGKILL: the kernel keeps its cache and the log-end page, and refuses connections."""
-        self.core = self.store = self._backlog = self._doom = self.disk.before_change = None
+        self.core = self.store = self._doom = self.disk.before_change = None
+        self.is_paused = self._is_blocked = False
+        self._backlog.clear()
         self._life += 1
         for other in self._sim.nodes:
             self._clock.after(0.001, other.notice_refusal, self)
@@ -114,13 +139,12 @@ class Node:
             self.step(self.core.begin_stopping)
 
     def pause(self):
-        if self.core and self._backlog is None:
-            self._backlog = []
+        self.is_paused = bool(self.core)
 
     def resume(self):
-        backlog, self._backlog = self._backlog or [], None
-        for action, args in backlog:
-            self._later(0, action, *args)
+        if self.is_paused:
+            self.is_paused = False
+            self._clock.after(0, self._catch_up)
 
     def notice_refusal(self, other):
         network = self._sim.network
@@ -130,14 +154,23 @@ class Node:
 
     # Running it.
 
-    @property
-    def is_paused(self):
-        return self._backlog is not None
-
     def step(self, action, *args):
-        if self._backlog is not None:
+        if self.is_paused or self._is_blocked or self._backlog:
             self._backlog.append((action, args))
-            return
+        else:
+            self._step(action, args)
+
+    def _catch_up(self):
+        if self._backlog and not (self.is_paused or self._is_blocked):
+            self._step(*self._backlog.popleft())
+            self._clock.after(0, self._catch_up)
+
+    def _unblock(self, life):
+        if life == self._life:
+            self._is_blocked = False
+            self._catch_up()
+
+    def _step(self, action, args):
         core, self._sim.stepping = self.core, self
         try:
             self.disk.on_loop(action, *args)
@@ -149,6 +182,9 @@ class Node:
                 if self.store.close():
                     self.page = bytearray(PAGE_BYTES)
                 self.crash()
+            elif self.disk.blocked_s:
+                self._clock.after(self.disk.blocked_s, self._unblock, self._life)
+                self._is_blocked, self.disk.blocked_s = True, 0.0
         except _Killed:
             self._sim.checker.after_step(self, completed=False)
             self._doom()
@@ -176,7 +212,7 @@ class Node:
     # What the core asks of its host.
 
     def send(self, to, message):
-        self._sim.network.send(self, self._sim.nodes[to - 1], message)
+        self._sim.network.send(self, self._sim.nodes[to - 1], message, self.disk.blocked_s)
 
     def after(self, delay_s, done):
         began = self._clock.now
@@ -186,6 +222,10 @@ class Node:
 
     def _disk_delay(self):
         return self.disk_delay_s * self._sim.rng.random()
+
+    def _sync_delay(self):
+        self._longest_sync_s = max(self._longest_sync_s, self.sync_delay_s)
+        return self._disk_delay() + self.sync_delay_s
 
     def _after_disk(self, action):
         if self.disk_is_hung:
@@ -202,7 +242,28 @@ class Node:
             else:
                 self._later(self._disk_delay(), done, None)
 
-        self._later(self._disk_delay(), self._after_disk, run)
+        self._later(self._sync_delay(), self._after_disk, run)
+
+    def take_disk_use(self):
+        disk, elapsed_s = self.disk, (self._clock.now - self._disk_use_taken_at) * self.clock_rate
+        use = DiskUse(elapsed_s, disk.written_bytes, disk.longest_write_s, self._longest_sync_s)
+        self._disk_use_taken_at, self._longest_sync_s = self._clock.now, 0.0
+        disk.written_bytes, disk.longest_write_s = 0, 0.0
+        return use
+
+    def probe_disk(self, done):
+        """It runs on a thread, so its times do not include any wait for the node."""
+        life, wait_s = self._life, self.cpu_wait_s
+        write_s = self.disk.write_delay_s + wait_s
+
+        def finish(sync_s):
+            if self.disk_is_hung:
+                self._clock.after(0.1, finish, sync_s + 0.1)
+            else:
+                self._step_in_life(life, done, [Probe(write_s, sync_s, wait_s)])
+
+        sync_s = self._disk_delay() + self._disk_delay() + self.sync_delay_s + wait_s
+        self._clock.after(write_s + sync_s + wait_s, finish, sync_s)
 
     def save_raft(self, writes, done):
         def commit():
@@ -213,4 +274,4 @@ class Node:
                     self.raft_rows[key] = value
             self._later(self._disk_delay(), done)
 
-        self._later(self._disk_delay(), self._after_disk, commit)
+        self._later(self._disk_delay() + self.sync_delay_s, self._after_disk, commit)

@@ -1,6 +1,7 @@
 """The asyncio host of a `Core`: its clock, its links to peers and its disk threads."""
 
 import asyncio
+import contextlib
 import logging
 import os
 import random
@@ -11,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar, TypeVarTuple
 
+from tinylog_raft.broker.disk_meter import TimedDisk
 from tinylog_raft.broker.metrics import Metrics
 from tinylog_raft.consensus.raft import Writes
 from tinylog_raft.consensus.store import RaftStore
@@ -20,6 +22,7 @@ from tinylog_raft.errors import NotLeaderError, StorageError, TinylogError, Unkn
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.peers.links import Links
 from tinylog_raft.replication.context import NodeSettings
+from tinylog_raft.replication.disk_times import DiskUse, Probe
 from tinylog_raft.security.policy import UNSECURED, Security
 from tinylog_raft.storage.store import LogStore
 
@@ -53,6 +56,7 @@ class Broker:
         self._raft_store = raft_store
         self._raft_thread = ThreadPoolExecutor(1, "raft")
         self._disk_threads = ThreadPoolExecutor(_DISK_THREADS, "disk")
+        self._timed_disk = logs.disk if isinstance(logs.disk, TimedDisk) else None
         self._after_step: dict[Callable[[], None], None] = {}
         self._is_stepping = False
         self._ended: asyncio.Future[None] = self._loop.create_future()
@@ -210,6 +214,17 @@ class Broker:
         self, job: Callable[[], None], done: Callable[[OSError | None], None]
     ) -> None:
         self._submit(self._disk_threads, job, done)
+
+    def take_disk_use(self) -> DiskUse:
+        return self._timed_disk.take_use() if self._timed_disk else DiskUse(0.0, 0, 0.0, 0.0)
+
+    def probe_disk(self, done: Callable[[Probe | None], None]) -> None:
+        def deliver(probe: Probe | None) -> None:
+            with contextlib.suppress(RuntimeError):  # The loop may have closed meanwhile.
+                self._loop.call_soon_threadsafe(self.step, done, probe)
+
+        if self._timed_disk:
+            self._timed_disk.prober.probe(deliver)
 
     def save_raft(self, writes: Writes, done: Callable[[], None]) -> None:
         def saved(error: OSError | None) -> None:

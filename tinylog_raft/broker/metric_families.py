@@ -128,6 +128,8 @@ def _disk(core: Core) -> Iterator[Family]:
     yield _gauge("damaged_replicas", "Replicas here with bytes that fail their checksum.", damaged)
     waited_s = core.context.syncs.longest_s(core.context.now)
     yield _gauge("disk_sync_wait_seconds", "The age of the oldest sync that is awaited.", waited_s)
+    is_slow = core.context.me in core.context.liveness.slow
+    yield _gauge("disk_slow", "1 while the disk is far slower than the other nodes'.", is_slow)
     failed = len(core.replicas.store.failed) if core.replicas else 0
     yield _gauge("failed_replicas", "Replicas here that a disk error has stopped.", failed)
     if logs:

@@ -41,6 +41,10 @@ def status(core: Core, is_external: bool = False) -> dict[str, object]:
         name = f"node {member.id} at {member.address}"
         if liveness.has_stuck_disk(member, now):
             problems.append(f"{name} has a disk that is stuck in a sync; check the disk")
+        elif liveness.disk(member, now).is_slow:
+            problems.append(
+                f"{name} has a disk that is far slower than the other nodes'; check the disk"
+            )
         elif liveness.is_cut_off(member, now):
             problems.append(
                 f"{name} is running, but cannot reach the controller; check the network"
@@ -94,8 +98,10 @@ def is_settled(core: Core) -> bool:
         return False
     if not all(member.incarnation for member in state.members.values()):
         return False
+    slow = core.context.liveness.slow
     return len(voters) == voters_wanted(len(state.members)) and all(
-        not p.target and (p.leader == p.replicas[0] or p.replicas[0] not in p.isr)
+        not p.target
+        and (p.leader == p.replicas[0] or p.replicas[0] not in p.isr or p.replicas[0] in slow)
         for p in state.partitions.values()
     )
 

@@ -101,6 +101,7 @@ class Isolation:
     def on_heartbeat(self, sender: NodeId, heartbeat: Heartbeat) -> None:
         self._peers[sender] = heartbeat
         self._context.liveness.reported(sender, heartbeat.is_cut_off, heartbeat.has_stuck_disk)
+        self._context.liveness.reported_disk(sender, heartbeat.disk)
         is_newer = heartbeat.metadata_index > self._leaders_index
         if self._context.is_cut_off and heartbeat.leaders and is_newer:
             self._leaders = {each.partition_id: each for each in heartbeat.leaders}
@@ -108,14 +109,16 @@ class Isolation:
 
     def fill_in(self, heartbeat: Heartbeat, to: NodeId, applied_index: int) -> Heartbeat:
         """Add this node's state to a heartbeat, and every leader if the recipient needs them."""
+        context, state = self._context, self._context.machine.state
         heartbeat.controller = self._raft.leader
-        heartbeat.is_cut_off, heartbeat.has_stuck_disk = self._context.is_cut_off, self._is_stuck
-        heartbeat.is_recipient_down = not self._context.machine.state.is_up(to)
+        heartbeat.is_cut_off, heartbeat.has_stuck_disk = context.is_cut_off, self._is_stuck
+        heartbeat.disk = context.liveness.disk(state.members[context.me], context.now)
+        heartbeat.is_recipient_down = not state.is_up(to)
         heartbeat.metadata_index = max(applied_index, self._leaders_index)
         peer = self._peers.get(to)
         if peer and peer.is_cut_off and peer.metadata_index < applied_index:
             # The list can be long, so it is sent again only if the peer's next heartbeat asks.
             self._peers[to] = replace(peer, metadata_index=applied_index)
-            partitions = self._context.machine.state.partitions.values()
+            partitions = state.partitions.values()
             heartbeat.leaders = tuple(LeaderEpoch(p.id, *self.leader_of(p)) for p in partitions)
         return heartbeat

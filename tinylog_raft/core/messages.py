@@ -4,6 +4,7 @@ import msgspec
 
 from tinylog_raft.consensus.messages import RaftMessage
 from tinylog_raft.metadata.commands import Register, Request
+from tinylog_raft.metadata.liveness import NO_REPORT, DiskReport
 from tinylog_raft.replication.messages import (
     Copy,
     GiveUp,
@@ -33,6 +34,7 @@ class Heartbeat(Message, tag="Heartbeat"):
     is_recipient_down: bool = False  # In the sender's metadata.
     metadata_index: int = 0  # The sender knows the leaders as of this entry of the metadata log.
     leaders: tuple[LeaderEpoch, ...] = ()  # Sent only to a node that is cut off.
+    disk: DiskReport = NO_REPORT
 
 
 class Propose(Message, tag="Propose"):

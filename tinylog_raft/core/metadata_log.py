@@ -76,10 +76,6 @@ class MetadataLog:
             self.raft.propose(commands.encode(commands.Decision(batch)), self._context.now)
             del decided[: len(batch)]
 
-    def probe(self) -> None:
-        """Propose an entry that changes nothing."""
-        self.raft.propose(commands.encode(commands.Decision([])), self._context.now)
-
     def rows_for_joiner(self) -> Writes | None:
         """A Raft store for a new node, with the state as applied here. None means to ask again."""
         return self.raft.rows_for_joiner(self.applied_index, self._context.machine.snapshot())

@@ -5,6 +5,8 @@ Safety does not depend on this. Taking a live node for dead costs a failover, bu
 
 import math
 
+import msgspec
+
 from tinylog_raft.metadata.state import NodeId, NodeInfo
 
 HEARTBEAT_S = 0.25
@@ -12,13 +14,27 @@ SILENCE_S = 1.5
 # For this long after a refused connection, heartbeats are ignored. A node whose port refuses while
 # its heartbeats still arrive then stays down, and does not flap.
 _REFUSAL_HOLDS_S = 0.6
+_DISK_REPORT_HOLDS_S = 10.0  # It is long because slow writes delay a node's heartbeats.
+
+
+class DiskReport(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """What a node says of its own disk."""
+
+    has_doubt: bool = False  # It asks every node to probe its disk.
+    is_slow: bool = False
+    cost_s: float | None = None  # This is the worst of its latest probes, if it has made enough.
+
+
+NO_REPORT = DiskReport()
 
 
 class Liveness:
     """One node's view of the others, from their heartbeats and from refused connections."""
 
     def __init__(self, me: NodeId) -> None:
+        self.slow: set[NodeId] = set()  # Each of these last said that its disk is slow.
         self._me = me
+        self._disks: dict[NodeId, DiskReport] = {}
         self._cut_off: dict[NodeId, bool] = {}
         self._stuck: dict[NodeId, bool] = {}
         self._heard_at: dict[NodeId, tuple[int, float]] = {}  # An incarnation, and a time.
@@ -31,6 +47,13 @@ class Liveness:
     def reported(self, node: NodeId, is_cut_off: bool, has_stuck_disk: bool) -> None:
         """Note what a node, which may be this one, says of itself."""
         self._cut_off[node], self._stuck[node] = is_cut_off, has_stuck_disk
+
+    def reported_disk(self, node: NodeId, report: DiskReport) -> None:
+        self._disks[node] = report
+        if report.is_slow:
+            self.slow.add(node)
+        else:
+            self.slow.discard(node)
 
     def refused(self, member: NodeInfo, now: float) -> None:
         self._refused_at[member.id] = member.incarnation, now
@@ -62,6 +85,12 @@ class Liveness:
 
     def has_stuck_disk(self, member: NodeInfo, now: float) -> bool:
         return self._stuck.get(member.id, False) and self.is_alive(member, now)
+
+    def disk(self, member: NodeInfo, now: float) -> DiskReport:
+        """Return its last report, unless that is old or the node is gone."""
+        if self.silent_for(member, now) > _DISK_REPORT_HOLDS_S or self.is_gone(member, now):
+            return NO_REPORT
+        return self._disks.get(member.id, NO_REPORT)
 
     def is_alive(self, member: NodeInfo, now: float) -> bool:
         if member.id == self._me:

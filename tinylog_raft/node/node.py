@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from tinylog_raft.broker import status
 from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
+from tinylog_raft.broker.disk_meter import TimedDisk
 from tinylog_raft.broker.groups import Groups
 from tinylog_raft.broker.join_handler import JoinHandler
 from tinylog_raft.consensus.store import RaftStore
@@ -37,7 +38,6 @@ from tinylog_raft.replication.context import NodeSettings
 from tinylog_raft.security.policy import load_security
 from tinylog_raft.storage import spare
 from tinylog_raft.storage.directory import DataDirectory
-from tinylog_raft.storage.disk import LocalDisk
 from tinylog_raft.storage.store import LogStore
 from tinylog_raft.util.address import split_address
 
@@ -223,7 +223,8 @@ class Node:
             wanted = min(_OPEN_FILES_WANTED, most if most > 0 else _OPEN_FILES_WANTED)
             resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
         start_writing = write_behind.system_call()
-        disk = LocalDisk(
+        disk = TimedDisk(
+            str(self._directory.root),
             open_files_max=resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4,
             on_write=write_behind.WriteBehind(start_writing).note if start_writing else None,
         )

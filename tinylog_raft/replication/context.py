@@ -8,6 +8,7 @@ from tinylog_raft.metadata.liveness import Liveness
 from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.requests import Requests
 from tinylog_raft.metadata.state import NodeId
+from tinylog_raft.replication.disk_times import DiskUse, Probe
 from tinylog_raft.replication.loads import Loads
 from tinylog_raft.replication.messages import Message
 from tinylog_raft.replication.probation import Probation
@@ -25,6 +26,10 @@ class ReplicationHost(Protocol):
 
     def after(self, delay_s: float, done: Callable[[float], None]) -> None:
         """Call `done` as a new input, with the time that passed. This is finer than a tick."""
+
+    def take_disk_use(self) -> DiskUse: ...
+    def probe_disk(self, done: Callable[[Probe | None], None]) -> None:
+        """Probe the disk elsewhere, then call `done` as a new input. None means that it failed."""
 
 
 @dataclass(frozen=True, slots=True)

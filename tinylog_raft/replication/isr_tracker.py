@@ -42,15 +42,27 @@ class IsrTracker:
         partition, responsive = self._state.partition, self._state.responsive()
         if self._pending and partition.version > self._pending.version:
             self._pending = None  # It was applied or refused, and no copy of it can apply now.
-        self.in_sync = in_sync = responsive.intersection(partition.isr)
+        self.in_sync = in_sync = self._without_slow(responsive.intersection(partition.isr))
         candidates = self._past_probation(responsive.difference(in_sync, self._state.learners))
         joiners, awaited = self._find_joiners(candidates)
         if self._pending is None and (joiners or len(in_sync) < len(partition.isr)):
             self._propose(joiners)
         self.joining = awaited | self._pending.joiners if self._pending else awaited
 
+    def _without_slow(self, in_sync: set[NodeId]) -> set[NodeId]:
+        """Leave out the followers whose disks are slow, as far as writes can do without them."""
+        context, partition = self._context, self._state.partition
+        if context.liveness.slow and not partition.former:
+            for node in sorted(in_sync & context.liveness.slow - {context.me}):
+                if len(in_sync) > partition.min_isr:
+                    in_sync.remove(node)
+        return in_sync
+
     def _past_probation(self, candidates: set[NodeId]) -> set[NodeId]:
-        """Return the candidates that have kept up for as long as their past drops demand."""
+        """Return the candidates that have kept up for as long as their past drops demand.
+
+        One whose disk is slow stays out, even if it keeps up.
+        """
         context, state = self._context, self._state
         partition, now, members = state.partition, context.now, context.machine.state.members
         self._steady_since = {
@@ -63,8 +75,11 @@ class IsrTracker:
             node
             for node in candidates
             if node in partition.suspects
-            or now - self._steady_since.get(node, now)
-            >= context.probation.duration_s(members[node])
+            or (
+                node not in context.liveness.slow
+                and now - self._steady_since.get(node, now)
+                >= context.probation.duration_s(members[node])
+            )
         }
 
     def _find_joiners(self, candidates: set[NodeId]) -> tuple[set[NodeId], set[NodeId]]:

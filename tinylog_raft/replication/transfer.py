@@ -7,7 +7,8 @@ A planned transfer goes through these states:
     RESIGNING -> DRAINING    A move began a new epoch, so the resignation no longer applies.
     either -> IDLE           `DRAIN_S` passed, the successor fell out of sync, or leadership ended.
 
-A leader that is stuck resigns in any state, and does not drain.
+A leader whose disk is slow does not wait for its successor to settle, and resigns even if the drain
+times out. A leader that is stuck resigns in any state, and does not drain.
 """
 
 from enum import Enum, auto
@@ -36,6 +37,7 @@ class TransferState(Enum):
 class LeadershipTransfer:
     """Resigns in favour of the preferred leader, or of a replica in a move's target.
 
+    A leader whose disk is slow resigns in favour of any replica that is in sync and not slow.
     It drains first, so that no write ends with an unknown outcome. It also resigns when this leader
     cannot commit and another replica could lead.
     """
@@ -74,7 +76,11 @@ class LeadershipTransfer:
             self._start_over()
         elif self.is_under_way:
             self.resign_if_drained()
-            if context.now - self._drain_began_at > DRAIN_S:
+            is_late = context.now - self._drain_began_at > DRAIN_S
+            if is_late and self._is_slow:
+                self.state = TransferState.RESIGNING
+                self._resign()
+            elif is_late:
                 self._start_over()
         elif self._has_waited_for(successor) and context.machine.state.is_up(successor):
             self.state, self._drain_began_at = TransferState.DRAINING, context.now
@@ -88,7 +94,7 @@ class LeadershipTransfer:
         if self._is_outgoing:
             is_preferred = successor == self._leader.partition.replicas[0]
             wait_s = MOVE_STEPS_WAIT_S if is_preferred else SUCCESSOR_WAIT_S
-        return self._context.now - self._waiting_since > wait_s
+        return self._is_slow or self._context.now - self._waiting_since > wait_s
 
     def resign_if_drained(self) -> None:
         """Resign if the drain is over. Each fetch may end it, and writes are refused until then."""
@@ -105,6 +111,10 @@ class LeadershipTransfer:
             self._resign()
 
     @property
+    def _is_slow(self) -> bool:
+        return self._context.me in self._context.liveness.slow
+
+    @property
     def _is_outgoing(self) -> bool:
         """Whether a joint move is about to remove this replica."""
         partition = self._leader.partition
@@ -113,9 +123,14 @@ class LeadershipTransfer:
     @property
     def _successor(self) -> NodeId:
         """The replica that should lead, which may be this one."""
-        partition, in_sync = self._leader.partition, self._isr.in_sync
-        candidates = partition.target if self._is_outgoing else ()
-        return next((node for node in candidates if node in in_sync), partition.replicas[0])
+        context, partition, in_sync = self._context, self._leader.partition, self._isr.in_sync
+        slow, preferred = context.liveness.slow, partition.replicas[0]
+        if self._is_outgoing:
+            return next((node for node in partition.target if node in in_sync), preferred)
+        if self._is_slow:
+            quick = (node for node in partition.replicas if node in in_sync and node not in slow)
+            return next(filter(context.machine.state.is_up, quick), context.me)
+        return context.me if preferred in slow else preferred
 
     def _is_stuck(self, disk_full_since: float | None) -> bool:
         """Whether the disk has been full, or too few followers have fetched, for `STUCK_S`."""
