@@ -141,6 +141,9 @@ class Node:
             await self._close_clients()
             for runner in runners:
                 await runner.cleanup()
+        if self._broker and not serving.cancelled():
+            # This comes last, since it can take long, and a connected client would wait for it.
+            self._close_logs(self._broker, serving.result())
 
     async def _http_runner(self, is_external: bool) -> web.AppRunner:
         config = self._config
@@ -165,14 +168,14 @@ class Node:
                 for client in clients:
                     await client.closed.wait()
 
-    def _stop(self, serving: asyncio.Task[None]) -> None:
+    def _stop(self, serving: asyncio.Task[LogStore]) -> None:
         logger.info("stopping")
         if self._broker:
             self._broker.stop()
         else:
             serving.cancel()
 
-    async def _serve(self, ports: list[Port]) -> None:
+    async def _serve(self, ports: list[Port]) -> LogStore:
         config = self._config
         me = await self._bootstrap.join_or_bootstrap()
         if self._bootstrap.is_alone:  # A lone node would be serving before any later check.
@@ -204,12 +207,15 @@ class Node:
         finally:
             checking.cancel()
             groups.close()
+        return logs
+
+    def _close_logs(self, broker: Broker, logs: LogStore) -> None:
         if logs.close():
             self._directory.remove_page()
         if broker.is_removed:
             if broker.core.replicas is None or not self._was_drained(broker):
                 raise self._bootstrap.removal()
-            logger.info("this node has left its cluster; %s can be deleted", config.data_dir)
+            logger.info("this node has left its cluster; %s can be deleted", self._config.data_dir)
         logger.info("stopped")
 
     @staticmethod
