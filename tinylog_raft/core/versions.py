@@ -9,7 +9,7 @@ from tinylog_raft.errors import ConflictError, UnavailableError
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.replication.context import Context
 
-PROTOCOL = 2  # It rises when a release adds a command or a record kind.
+PROTOCOL = 3  # It rises when a release adds a command or a record kind.
 VOTER_CHANGES_SINCE = 2
 
 
