@@ -5,7 +5,9 @@ from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_slow_disks as disks
 from tests.scenarios.test_slow_disks import DEPOSED, NOT_DEPOSED
 from tinylog_raft.core.disk_check import DiskCheck
+from tinylog_raft.metadata.elections import Elections
 from tinylog_raft.replication.isr_tracker import IsrTracker
+from tinylog_raft.replication.replicas import Replicas
 from tinylog_raft.replication.transfer import LeadershipTransfer
 
 _GIVES_UP = disks.test_a_slow_leader_gives_up_leading_until_its_disk_recovers
@@ -117,6 +119,18 @@ _ROLES = [
         [Edit(LeadershipTransfer._advance, {"is_late and self._is_slow": "False"})],
         disks.test_a_slow_leader_resigns_even_if_it_cannot_finish_its_writes,
         DEPOSED,
+    ),
+    Mutant(
+        "an idle leader whose disk is slow transfers its partition",
+        [Edit(Replicas._leaders_to_reconcile, {" - context.liveness.slow": ""})],
+        disks.test_a_slow_leader_gives_up_its_idle_partitions_too,
+        DEPOSED,
+    ),
+    Mutant(
+        "an election prefers a replica whose disk is not slow",
+        [Edit(Elections._elect, {", *self._slow": ""})],
+        disks.test_an_election_passes_over_a_slow_replica,
+        "a slow disk's node is not elected",
     ),
     Mutant(
         "a controller whose disk is slow transfers its role",

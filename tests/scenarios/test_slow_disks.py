@@ -92,6 +92,27 @@ def test_a_slow_leader_resigns_even_if_it_cannot_finish_its_writes(seed):
         require(sim.clock.run(NOTICE_S, lambda: sim.leader() is not a), DEPOSED)
 
 
+def test_a_slow_leader_gives_up_its_idle_partitions_too(seed):
+    sim = Stage(seed, nodes=3, partitions=3, fsync="always")
+    slow_syncs(idle_leader := sim.leader(1))
+    with sim.steady_writes(every=0.1):
+        require(sim.clock.run(NOTICE_S, lambda: sim.leader(1) is not idle_leader), DEPOSED)
+
+
+def test_an_election_passes_over_a_slow_replica(seed):
+    """B is as complete as C, and comes first."""
+    sim = Stage(seed, commit="majority")
+    a, b, c = sim.replicas()
+    slow_writes(b)
+    with sim.steady_writes(every=0.1):
+        sim.run_until(lambda: b.id not in sim.partition().isr, "B to leave the ISR")
+    sim.wait_for_copy(b)
+    sim.run(0.5)
+    a.crash()
+    sim.run_until(lambda: sim.leader() not in (None, a), "a new leader")
+    require(sim.leader() is c, "a slow disk's node is not elected")
+
+
 def test_commits_do_not_wait_for_a_slow_follower(seed):
     sim, a, _, c = begin(seed)
     slow_syncs(c)

@@ -21,7 +21,7 @@ class Controller:
     def __init__(self, machine: MetadataStateMachine, liveness: Liveness) -> None:
         self._machine = machine
         self._liveness = liveness
-        self.elections = Elections(machine)
+        self.elections = Elections(machine, liveness.slow)
         self._proposed_at: dict[Command, float] = {}
 
     def decide(self, now: float, other_disks_are_quick: bool = False) -> list[Command]:

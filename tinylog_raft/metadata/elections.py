@@ -1,6 +1,6 @@
 """Electing a partition's leader by comparing where its replicas' logs end."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import msgspec
 
@@ -56,8 +56,9 @@ class Elections:
     report their log ends to the controller, which compares them here.
     """
 
-    def __init__(self, machine: MetadataStateMachine) -> None:
+    def __init__(self, machine: MetadataStateMachine, slow: Collection[NodeId] = ()) -> None:
         self._machine = machine
+        self._slow = slow  # The nodes whose disks are slow. The caller keeps it current.
         self._elections: dict[int, _Election] = {}
         self._reported: dict[int, None] = {}  # These have had a new report since `decide`.
         self._recheck_at = 0.0
@@ -107,8 +108,9 @@ class Elections:
         if not proven and (is_complete or waited >= _UNCLEAN_WAIT_S):
             proven = _last_leader(partition, reports)
         if proven:
-            chosen = min(proven, key=lambda node: node == partition.shunned)
-            preferred = [n for n in partition.replicas if state.is_up(n) and n != partition.shunned]
+            avoided = {partition.shunned, *self._slow}
+            chosen = min(proven, key=lambda node: (node == partition.shunned, node in avoided))
+            preferred = [n for n in partition.replicas if state.is_up(n) and n not in avoided]
             could_do_better = preferred and preferred[0] not in reports
             return None if could_do_better and waited < _PREFERRED_WAIT_S else appoint(chosen)
         # No candidate is known to be safe. Once every replica has reported, the longest log has all

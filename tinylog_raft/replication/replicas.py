@@ -306,12 +306,12 @@ class Replicas:
         While a node is down, no leader that it follows is quiescent, and there may be thousands.
         """
         context = self._context
-        heard = {context.me, *self._server.active_nodes()}
+        well = {context.me, *self._server.active_nodes()} - context.liveness.slow
         is_steady = not (context.stopping or context.is_cut_off)
         awaited: list[int] = []
         idle: list[int] = []
         for partition_id, leader in self.leaders.items():
-            if is_steady and leader.is_quiescent and heard.issuperset(leader.partition.replicas):
+            if is_steady and leader.is_quiescent and well.issuperset(leader.partition.replicas):
                 continue
             has_waiters = not leader.is_drained or leader.read_index.waiting
             is_awaited = has_waiters or leader.partition.target or not backlog.idleness(leader.log)
