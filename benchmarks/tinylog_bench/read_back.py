@@ -15,8 +15,9 @@ def read_back(
     sent: int,
     starts: list[int] | None = None,
     unacknowledged: Collection[int] = (),
+    key: bytes | None = None,
 ) -> None:
-    """Check every record, except that those with an `unacknowledged` number may be missing.
+    """Check every record with this key. Those with an `unacknowledged` number may be missing.
 
     One counts as missing once nothing new has arrived for the load's timeout.
     """
@@ -42,7 +43,7 @@ def read_back(
             for message in consumer.consume(min(missing, 10_000), 0.05):
                 if error := message.error():
                     last_error = f"; the last error was: {error.str()}"
-                elif value := message.value():
+                elif (value := message.value()) and message.key() == key:
                     number = _tick_off(value, load, seen)
                     missing -= number is not None and number not in unacknowledged
             if missing < missing_before:

@@ -1,6 +1,7 @@
 """A producer on librdkafka's default settings, which shows how long a fault holds up writes."""
 
 import math
+import secrets
 import threading
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -38,6 +39,7 @@ class SteadyProducer:
         self._topic = topic
         self._rate = rate
         self._load = Load(_RECORD_BYTES, idempotence=bool(config.get("enable.idempotence")))
+        self._key = secrets.token_bytes(4)  # This tells its records from another producer's.
         self._producer = Producer(config)
         self._waits: list[float] = []  # A record's wait is OVER until it is acknowledged.
         self._failure: KafkaError | None = None
@@ -82,7 +84,7 @@ class SteadyProducer:
         """Check that every acknowledged record is stored. Call this after the producer's end."""
         self._writing.result()
         unacknowledged = {number for number, wait in enumerate(self._waits) if wait == OVER}
-        read_back(self._topic, self._load, len(self._waits), unacknowledged=unacknowledged)
+        read_back(self._topic, self._load, len(self._waits), None, unacknowledged, self._key)
 
     def _due(self, number: int) -> float:
         return self._zero + number / self._rate
@@ -99,7 +101,7 @@ class SteadyProducer:
         value = number.to_bytes(NUMBER_BYTES) + self._load.filler
         partition, report = number % self._topic.partitions, partial(self._note, number)
         try:
-            self._producer.produce(self._topic.name, value, None, partition, report)
+            self._producer.produce(self._topic.name, value, self._key, partition, report)
         except BufferError:
             return False
         self._waits.append(OVER)

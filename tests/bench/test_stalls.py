@@ -16,6 +16,7 @@ def test_a_quick_run_finishes_every_operation(tinylog, commit):
     assert {row[-1] for row in rows} <= {"met", "missed"}
 
 
+@pytest.mark.long
 def test_a_running_node_that_is_marked_down_is_named(cluster):
     operations = Operations(cluster, topic=None, clients=None, commit="isr")
     operations.begin(60)

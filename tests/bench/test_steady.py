@@ -8,7 +8,7 @@ from tinylog_bench.steady import OVER, SteadyProducer, seconds
 from tinylog_bench.topics import BenchError, Topic
 
 
-def test_a_wait_that_reaches_the_bound_is_over_and_a_later_answer_gives_its_length(make_cluster):
+def test_a_wait_that_reaches_the_bound_is_over_even_once_it_is_answered(make_cluster):
     cluster = make_cluster(1)
     [node] = cluster.nodes
     with SteadyProducer(Topic(cluster.brokers, "log", 1), rate=100) as producer:
@@ -16,7 +16,8 @@ def test_a_wait_that_reaches_the_bound_is_over_and_a_later_answer_gives_its_leng
         paused = perf_counter()
         assert producer.longest_wait_s(paused, paused + 0.1, bound_s=0.5) == OVER
         node.resume()
-        assert 0.5 <= producer.longest_wait_s(paused, paused + 0.1, bound_s=60) < OVER
+        assert producer.longest_wait_s(paused, paused + 0.1, bound_s=60) != OVER
+        assert producer.longest_wait_s(paused, paused + 0.1, bound_s=0.5) == OVER
     producer.read_back()
 
 

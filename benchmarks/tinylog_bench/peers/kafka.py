@@ -1,5 +1,6 @@
 """Runs three Apache Kafka nodes. Each is both a broker and a KRaft controller."""
 
+import json
 import os
 import re
 import secrets
@@ -13,9 +14,11 @@ from importlib.resources import files
 from pathlib import Path
 
 from tinylog_bench.peers.kafka_protocol import KafkaProtocolSystem
+from tinylog_bench.peers.kafka_proxy import KafkaProxy
 from tinylog_bench.peers.processes import Processes
 from tinylog_bench.peers.system import NODES, TIMEOUT_S, NotInstalledError
 from tinylog_bench.topics import BenchError, metadata
+from tinylog_raft.errors import UnavailableError
 from tinylog_raft.supervisor.ports import HOST, reserve_ports
 from tinylog_raft.testing.waiting import wait_for
 from tinylog_raft.util.address import split_address
@@ -54,13 +57,17 @@ class Kafka(KafkaProtocolSystem):
     name = "kafka"
     warm_up_s = 24.0
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, is_proxied: bool = False) -> None:
         super().__init__(directory)
         with ExitStack() as resources:
-            ports = resources.enter_context(reserve_ports(2 * NODES))
-            self.addresses = [f"{HOST}:{port}" for port in ports[:NODES]]
-            controllers = [f"{HOST}:{port}" for port in ports[NODES:]]
-            configs = [self._configure(node, controllers) for node in range(NODES)]
+            ports = resources.enter_context(reserve_ports((4 if is_proxied else 2) * NODES))
+            reserved = [f"{HOST}:{port}" for port in ports]
+            advertised, listens = reserved[: 2 * NODES], reserved[-2 * NODES :]
+            self.addresses, self._controllers = advertised[:NODES], advertised[NODES:]
+            self._listens = dict(zip(advertised, listens, strict=True))
+            if is_proxied:
+                self._proxy = resources.enter_context(KafkaProxy(self._listens, self.addresses))
+            configs = [self._configure(node) for node in range(NODES)]
             cluster_id = "c" + secrets.token_hex(10) + "A"  # Kafka wants 16 bytes in base64.
             with ThreadPoolExecutor() as pool:
                 list(pool.map(_format_storage, configs, [cluster_id] * NODES))
@@ -88,27 +95,42 @@ class Kafka(KafkaProtocolSystem):
     def pids(self) -> list[int]:
         return self._processes.pids()
 
+    def controller(self) -> int:
+        """Read the active controller from the quorum's state, since Metadata names any broker."""
+        state = self.directory / "node0" / "__cluster_metadata-0" / "quorum-state"
+        if (node := int(json.loads(state.read_text())["leaderId"])) < 0:
+            raise UnavailableError("Kafka has no active controller")
+        return node
+
+    def pause(self, node: int) -> None:
+        self._processes.pause(node)
+
     def kill(self, node: int) -> None:
         self._processes.kill(node)
 
     def close(self) -> None:
         self._resources.close()
 
+    def _endpoints(self, node: int) -> list[str]:
+        return [self.addresses[node], self._controllers[node]]
+
     def _all_serve(self) -> bool:
         self._processes.check_none_exited()
         # Check the ports first. Otherwise librdkafka's pause between attempts would count against
         # Kafka.
-        return all(map(_is_listening, self.addresses)) and all(
+        return all(_is_listening(self._listens[address]) for address in self.addresses) and all(
             len(metadata(address).brokers) == NODES for address in self.addresses
         )
 
-    def _configure(self, node: int, controllers: list[str]) -> str:
+    def _configure(self, node: int) -> str:
+        listeners = "PLAINTEXT://{},CONTROLLER://{}"
+        voters = [f"{voter}@{address}" for voter, address in enumerate(self._controllers)]
         settings = {
             "process.roles": "broker,controller",
             "node.id": node,
-            "controller.quorum.voters": ",".join(f"{n}@{a}" for n, a in enumerate(controllers)),
-            "listeners": f"PLAINTEXT://{self.addresses[node]},CONTROLLER://{controllers[node]}",
-            "advertised.listeners": f"PLAINTEXT://{self.addresses[node]}",
+            "controller.quorum.voters": ",".join(voters),
+            "listeners": listeners.format(*map(self._listens.get, self._endpoints(node))),
+            "advertised.listeners": listeners.format(*self._endpoints(node)),
             "controller.listener.names": "CONTROLLER",
             "log.dirs": self.directory / f"node{node}",
         } | _TUNING

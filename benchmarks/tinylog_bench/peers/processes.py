@@ -1,5 +1,6 @@
 """Runs the node processes of Kafka or JetStream."""
 
+import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
@@ -44,6 +45,9 @@ class Processes:
             if process.poll() is not None:
                 ending = " ".join(self._log(node).read_text(errors="replace").split())[-500:]
                 raise BenchError(f"a node exited with {process.returncode}: {ending}")
+
+    def pause(self, node: int) -> None:
+        self._running[node].send_signal(signal.SIGSTOP)
 
     def kill(self, node: int) -> None:
         process = self._running.pop(node)

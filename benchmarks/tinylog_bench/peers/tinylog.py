@@ -1,21 +1,31 @@
 """Runs three tinylog nodes, on default settings."""
 
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from importlib.metadata import version
 from pathlib import Path
 
 from tinylog_bench.peers.kafka_protocol import KafkaProtocolSystem
 from tinylog_bench.peers.system import NODES, TIMEOUT_S
+from tinylog_raft.supervisor.ports import HOST, reserve_ports
 from tinylog_raft.testing.cluster import Cluster
 from tinylog_raft.testing.node import Node
+from tinylog_raft.testing.proxy import Proxy
 
 
 class Tinylog(KafkaProtocolSystem):
     name = "tinylog"
 
-    def __init__(self, directory: Path) -> None:
+    def __init__(self, directory: Path, is_proxied: bool = False) -> None:
         super().__init__(directory)
-        self._cluster = Cluster(directory, NODES)
+        with ExitStack() as resources:
+            ports = resources.enter_context(reserve_ports(NODES)) if is_proxied else []
+            self._cluster = Cluster(directory, NODES, advertise=[f"{HOST}:{p}" for p in ports])
+            resources.callback(self._cluster.close)
+            if is_proxied:
+                routes = {node.address: node.listen for node in self._cluster.nodes}
+                self._proxy = resources.enter_context(Proxy(routes))
+            self._resources = resources.pop_all()
         self.addresses = self._cluster.addresses
 
     @classmethod
@@ -33,8 +43,14 @@ class Tinylog(KafkaProtocolSystem):
     def pids(self) -> list[int]:
         return [node.pid for node in self._cluster.nodes]
 
+    def controller(self) -> int:
+        return self._cluster.nodes.index(self._cluster.controller())
+
     def kill(self, node: int) -> None:
         self._cluster.nodes[node].kill()
 
+    def pause(self, node: int) -> None:
+        self._cluster.nodes[node].pause()
+
     def close(self) -> None:
-        self._cluster.close()
+        self._resources.close()

@@ -15,7 +15,7 @@ S = TypeVar("S", bound=System)
 
 
 @contextmanager
-def new_cluster(kind: type[S]) -> Iterator[S]:
+def new_cluster(kind: Callable[[Path], S]) -> Iterator[S]:
     """Yield an empty cluster that is not started."""
     with (
         tempfile.TemporaryDirectory(prefix="tinylog-bench-") as directory,

@@ -8,12 +8,12 @@ import signal
 import click
 
 from tinylog_cli.bench.comparisons import peers, quorum, report
-from tinylog_cli.bench.faults import stalls
+from tinylog_cli.bench.faults import failover, stalls
 from tinylog_cli.bench.features import clients, groups, moves, spark
 from tinylog_cli.bench.load import run
 
 
-@click.group(commands=[run, quorum, peers, report, clients, groups, moves, stalls, spark])
+@click.group(commands=[run, quorum, peers, report, failover, stalls, clients, groups, moves, spark])
 def bench() -> None:
     """Measure throughput and latency."""
     # Treat SIGTERM like Ctrl-C, so that the run still deletes its topic and stops its nodes.

@@ -1,0 +1,1 @@
+"""Measures how long writes stop when a leader fails, on tinylog and on Apache Kafka."""
