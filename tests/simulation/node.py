@@ -173,8 +173,10 @@ class Node:
     def _step(self, action, args):
         core, self._sim.stepping = self.core, self
         try:
-            self.disk.on_loop(action, *args)
-            self.disk.on_loop(core.flush)
+            # Until it is registered, it serves nobody, and may wait for its disk.
+            run = self.disk.on_loop if core.replicas else self.disk.off_loop
+            run(action, *args)
+            run(core.flush)
             self._sim.checker.after_step(self)
             if core.metadata_log.is_removed:
                 self.retire()

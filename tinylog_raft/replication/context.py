@@ -62,4 +62,4 @@ class Context:
     is_cut_off: bool = False  # The cluster may have gone on without this node.
 
     def __post_init__(self) -> None:
-        self.loads = Loads(self.effects)
+        self.loads = Loads(self.effects, self.syncs, lambda: self.now)

@@ -5,12 +5,14 @@ from collections.abc import Callable
 from functools import partial
 from typing import Protocol
 
+from tinylog_raft.replication.sync_timer import SyncTimer
 from tinylog_raft.storage.file_reader import Load
 
 RUNNING_MAX = 3  # A node has 8 disk threads, and a sync must never wait for one.
 KEPT_BYTES_MAX = 24 << 20
 _KEPT_AT_LEAST = 8  # However large they are, since one read may need several loads at once.
 _KEPT_S = 1.0
+OVERDUE_S = 3.0  # From then on a load is timed like a sync, so that a stuck disk is noticed.
 
 Wake = Callable[[], None]
 
@@ -26,11 +28,13 @@ class LoadHost(Protocol):
 class Loads:
     """Queues the loads of all the logs on a node, and bounds the memory that their bytes take."""
 
-    def __init__(self, host: LoadHost) -> None:
+    def __init__(self, host: LoadHost, syncs: SyncTimer, now: Callable[[], float]) -> None:
         self._host = host
+        self._syncs = syncs
+        self._now = now
         self._queue: deque[Load] = deque()
         self._waiters: dict[Load, dict[Wake, None]] = {}  # For each queued or running load.
-        self._running = 0
+        self._running: set[Load] = set()
         self._kept: deque[Load] = deque()  # The finished loads, oldest first.
         self._kept_bytes = 0
         self._finished = 0
@@ -53,13 +57,19 @@ class Loads:
         self._waiters.get(load, {}).pop(wake, None)
 
     def _run_next(self) -> None:
-        while self._queue and self._running < RUNNING_MAX:
+        while self._queue and len(self._running) < RUNNING_MAX:
             load = self._queue.popleft()
-            self._running += 1
+            self._running.add(load)
             self._host.in_background(load.run, partial(self._finish, load))
+            self._host.after(OVERDUE_S, partial(self._time_if_running, load))
+
+    def _time_if_running(self, load: Load, _: float) -> None:
+        if load in self._running:
+            self._syncs.begin(load, self._now())
 
     def _finish(self, load: Load, _: OSError | None) -> None:
-        self._running -= 1
+        self._running.remove(load)
+        self._syncs.end(load, self._now())
         self._finished += 1
         self._kept.append(load)
         self._kept_bytes += load.size
