@@ -35,6 +35,7 @@ _CONTROLLER_WAIT_S = 3.0
 _COMMIT_WAIT_S = 10.0
 _ANSWER_WAIT_S = 1.0
 _ROLL_CALL_S = 0.04
+_RECOVERY_WAIT_S = 5.0
 _PROGRESS_WAIT_S = 0.3
 _FAILOVER_WAIT_S = 0.5
 _FAILOVER_POLL_S = 0.005
@@ -164,8 +165,14 @@ class ClusterAdmin:
                 self._broker.step(self._core.receive, step.node, action)
             else:
                 self._broker.send(step.node, action)
-        if set(steps) & set(await self.plan_recovery(name)):
-            raise UnknownOutcomeError(f"the leader has not confirmed it; look at {name!r} again")
+        # A replica gives offsets up in the background, since that takes several syncs.
+        loop = asyncio.get_running_loop()
+        deadline = loop.time() + _RECOVERY_WAIT_S
+        while set(steps) & set(await self.plan_recovery(name)):
+            if loop.time() > deadline or self._broker.has_ended:
+                doubt = f"the leader has not confirmed it; look at {name!r} again"
+                raise UnknownOutcomeError(doubt)
+            await asyncio.sleep(TICK_S)
 
     async def wait_out_failover(self) -> None:
         """Delay a metadata request briefly while a new leader is about to be elected."""
