@@ -73,7 +73,8 @@ class Connection:
         return bool(self._process) and now < self._refresh_at
 
     def _refresh(self):
-        is_open = self._process and self.node.core is self._process
+        # A frozen node never finishes the greeting, so a client asks another.
+        is_open = self._process and self.node.core is self._process and not self.node.is_paused
         found = ask_for_leader(self._sim, self._partition_id, is_open and self.node)
         if found and found[1] >= self.epoch:  # Clients ignore an older epoch (KIP-320).
             self._sim.counts["metadata refreshes"] += 1
