@@ -12,12 +12,6 @@ from tinylog_raft.testing.history import Acknowledged, Failed, HistoryWriter, Pr
 
 PADDING_BYTES_MAX = 200
 
-# A node answers with these only when it wrote nothing.
-_NOT_WRITTEN = {
-    KafkaError.NOT_ENOUGH_REPLICAS,
-    KafkaError.NOT_LEADER_FOR_PARTITION,
-    KafkaError.MSG_SIZE_TOO_LARGE,
-}
 _DAMAGED = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION}
 _POSITION_GONE = {KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION}
 
@@ -34,39 +28,24 @@ def record_in(value: bytes | None) -> int | None:
 
 
 class RecordingProducer:
-    """Sends numbered records, and records each outcome.
-
-    An idempotent producer retries for ever. Any other tries once, so that it can see a refusal.
-    """
+    """Sends numbered records idempotently, retries them for ever, and records each outcome."""
 
     def __init__(
-        self,
-        name: str,
-        topic: str,
-        config: dict[str, Any],
-        history: HistoryWriter,
-        idempotent: bool,
+        self, name: str, topic: str, config: dict[str, Any], history: HistoryWriter
     ) -> None:
         self.name = name
-        self.idempotent = idempotent
         self.acknowledged = 0
         self.unanswered = 0
         self.last_acknowledged: dict[int, int] = {}  # A record for each partition.
         self._topic = topic
         self._history = history
         self._producer = Producer(
-            config
-            | {"client.id": name, "acks": "all"}
-            | (
-                {"enable.idempotence": True, "message.timeout.ms": 0}
-                if idempotent
-                else {"retries": 0, "message.timeout.ms": 5000}
-            )
+            config | {"client.id": name, "enable.idempotence": True, "message.timeout.ms": 0}
         )
 
     def send(self, partition: int) -> int:
         """Send a record, and return its number."""
-        record = self._history.add_sent(self.name, partition, ordered=self.idempotent)
+        record = self._history.add_sent(self.name, partition, ordered=True)
         self._producer.produce(
             self._topic,
             value_of(record),
@@ -95,8 +74,7 @@ class RecordingProducer:
             self._history.add(Acknowledged(record, partition, known))
         else:
             # After a retry, the last answer says nothing about the attempts before it.
-            definite = not self.idempotent and error.code() in _NOT_WRITTEN
-            self._history.add(Failed(record, error.name(), definite))
+            self._history.add(Failed(record, error.name(), definite=False))
 
 
 class RecordingReader:

@@ -57,7 +57,7 @@ class GapMeter:
         self.reads = Waits(len(ends))  # From the send until the consumer has the record.
         self._partitions = range(len(ends))
         self._history = history
-        self._producer = RecordingProducer("gap-producer", topic, config, history, idempotent=True)
+        self._producer = RecordingProducer("gap-producer", topic, config, history)
         self._reader = RecordingReader("gap-reader", topic, config, history)
         self._reader.seek(dict(enumerate(ends)))
         self._stop = threading.Event()

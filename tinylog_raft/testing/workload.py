@@ -9,6 +9,7 @@ from typing import Any, Self
 
 from tinylog_raft.testing.clients import RecordingProducer, RecordingReader
 from tinylog_raft.testing.history import FINAL_READER, HistoryWriter, Problem
+from tinylog_raft.testing.one_try import OneTryProducer
 from tinylog_raft.testing.waiting import WaitTimeoutError, wait_for
 
 IDEMPOTENT_PRODUCERS = 2
@@ -26,14 +27,16 @@ _QUICK = {
     "retry.backoff.max.ms": 300,
     "topic.metadata.refresh.interval.ms": 2000,
 }
-_PRODUCER = _QUICK | {"request.timeout.ms": 3000, "linger.ms": 2}
-_READER = _QUICK | {
+_WRITING = _QUICK | {"request.timeout.ms": 3000, "linger.ms": 2}
+_READING = _QUICK | {
     "fetch.wait.max.ms": 200,
     "fetch.error.backoff.ms": 100,
     "fetch.queue.backoff.ms": 50,
     "max.partition.fetch.bytes": 1 << 16,
     "queued.min.messages": 2000,
 }
+
+_Producer = RecordingProducer | OneTryProducer
 
 
 class Workload:
@@ -48,20 +51,19 @@ class Workload:
     ) -> None:
         self._topic = topic
         self._partitions = range(partitions)
-        self._reading = reading = config | _READER
-        writing = config | _PRODUCER
+        self._reading = reading = config | _READING
+        writing = config | _WRITING
         self._history = history
         self._seed = seed
         self._stop_sending = threading.Event()
         self._stop = threading.Event()
         self._threads: list[threading.Thread] = []
-        self._producers = [
-            RecordingProducer(f"producer{number}", topic, writing, history, idempotent=True)
+        self._producers: list[_Producer] = [
+            RecordingProducer(f"producer{number}", topic, writing, history)
             for number in range(1, IDEMPOTENT_PRODUCERS + 1)
         ]
-        self._producers.append(
-            RecordingProducer("one-try", topic, writing, history, idempotent=False)
-        )
+        brokers = config["bootstrap.servers"].split(",")
+        self._producers.append(OneTryProducer("one-try", topic, brokers, history))
         self._tailers = [
             RecordingReader(f"reader{number}", topic, reading, history)
             for number in range(1, TAILING_READERS + 1)
@@ -120,9 +122,7 @@ class Workload:
                         f"but cannot be read past {reader.positions[partition]}"
                     )
 
-    def _spawn(
-        self, work: Callable[[Any], None], client: RecordingProducer | RecordingReader
-    ) -> None:
+    def _spawn(self, work: Callable[[Any], None], client: _Producer | RecordingReader) -> None:
         def run() -> None:
             try:
                 with closing(client):
@@ -134,7 +134,7 @@ class Workload:
         self._threads.append(thread)
         thread.start()
 
-    def _produce(self, producer: RecordingProducer) -> None:
+    def _produce(self, producer: _Producer) -> None:
         rng = random.Random(f"{self._seed} {producer.name}")
         while not self._stop.wait(rng.uniform(0, 2 * SEND_INTERVAL_S)):
             if not self._stop_sending.is_set() and producer.unanswered < UNACKNOWLEDGED_MAX:
