@@ -50,7 +50,7 @@ MUTANTS = [
     ),
     Mutant(
         "compaction stops when it is turned off",
-        [Edit(Cleaner._advance, {"self._settings(partition) == running.settings": "True"})],
+        [Edit(Cleaner._is_wanted, {"self._settings(partition) == settings": "True"})],
         scenarios.test_a_pass_ends_when_compaction_is_turned_off,
         "no record is dropped unreplaced",
     ),

@@ -7,6 +7,8 @@ import errno
 import math
 import os
 
+from tests.simulation.history import require
+
 SECTOR = 512
 
 
@@ -109,11 +111,11 @@ class SimulatedDisk:
         _apply(file.cached, at, data)
         file.unsynced.append((at, data))
 
-    def cache(self, path, at, size):
-        pass  # Every read is instant here.
-
     def read(self, path, at, size):
-        return bytes(self._find(path).cached[at : at + size])
+        file = self._find(path)
+        is_stall = self._would_stall_loop(file, at, size)
+        require(not is_stall, "the event loop reads only what is in memory", path, at, size)
+        return bytes(file.cached[at : at + size])
 
     def read_cached(self, path, at, size):
         file = self._find(path)
@@ -149,6 +151,7 @@ class SimulatedDisk:
         self._change(self._find(path, create=True), size, None)
 
     def sync(self, path):
+        require(not self._is_on_loop, "the event loop never syncs", path)
         self._changing()
         target = self._find(path)
         if isinstance(target, _Directory):

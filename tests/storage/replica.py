@@ -7,6 +7,7 @@ from tinylog_raft.errors import UnreadableError
 from tinylog_raft.records.batch import stamp
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
 from tinylog_raft.storage import damage, scrub
+from tinylog_raft.storage.changes import run_now
 from tinylog_raft.storage.clock import MachineTime
 from tinylog_raft.storage.log_end_page import PAGE_BYTES
 from tinylog_raft.storage.position import START
@@ -122,7 +123,7 @@ class Replica:
 
     def give_up(self):
         for hole in self.log.holes:
-            damage.give_up(self.log, hole.start, hole.end.offset)
+            run_now(self.disk, damage.giving_up(self.log, hole.start, hole.end.offset))
 
 
 class Crash(BaseException):

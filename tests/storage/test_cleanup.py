@@ -37,6 +37,12 @@ def compact(replica, tombstone_age_ms=0):
     for step in compaction.Pass(replica.log, tombstone_age_ms, may_merge=True).steps():
         if isinstance(step, str):
             replica.disk.sync(step)
+        replica.log.changes.finish_now()
+
+
+def drop_before(replica, offset):
+    retention.drop_before(replica.log, offset)
+    replica.log.changes.finish_now()
 
 
 def read_all(replica):
@@ -254,11 +260,11 @@ def test_what_expires_follows_the_nodes_clock_and_the_size_limit():
 def test_retention_survives_a_power_loss_at_every_step(offset):
     def trimmed_once(**options):
         replica, values = numbered_log(**options)
-        retention.drop_before(replica.log, 5)
+        drop_before(replica, 5)
         return replica, values
 
     for replica, values in each_power_loss(
-        trimmed_once, lambda r: retention.drop_before(r.log, offset)
+        trimmed_once, lambda r: drop_before(r, offset)
     ):
         log = replica.log
         assert (replica.trusted, log.end) == (True, Position(3, 20))
@@ -268,7 +274,7 @@ def test_retention_survives_a_power_loss_at_every_step(offset):
 
 def test_a_producer_is_remembered_after_its_records_have_expired():
     replica, _ = numbered_log()
-    retention.drop_before(replica.log, 20)
+    drop_before(replica, 20)
     follower = Replica()
     retention.reset(follower.log, retention.snapshot_before(replica.log, replica.log.segments[0]))
     for each in replica, follower:
@@ -286,12 +292,12 @@ def test_a_producer_is_remembered_after_its_records_have_expired():
 
 def test_retention_frees_space_on_a_full_disk_and_survives_a_damaged_log_start_snapshot():
     replica, values = numbered_log()
-    retention.drop_before(replica.log, 5)
+    drop_before(replica, 5)
     [path] = replica.paths("base")
     replica.disk.truncate(path, 0)
     replica.disk.is_full = True
     before = replica.log.start_offset
-    retention.drop_before(replica.log, 15)
+    drop_before(replica, 15)
     start = replica.log.start_offset
     assert before < start <= 15
     replica.disk.is_full = False

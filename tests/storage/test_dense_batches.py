@@ -35,7 +35,11 @@ def stored(replica):
 
 def work_of_a_pass(replica):
     steps = compaction.Pass(replica.log, 0, may_merge=True).steps()
-    return [step for step in steps if isinstance(step, int)]
+    work = []
+    for step in steps:
+        replica.log.changes.finish_now()
+        work += [step] if isinstance(step, int) else []
+    return work
 
 
 keys = st.sampled_from([None, b"", b"a", b"b", b"c", b"long" * 20])

@@ -100,6 +100,7 @@ class LogAgainstList(RuleBasedStateMachine):
             crash_after(self.replica.disk, crash_point)
         try:
             self.log.truncate(limit)
+            self.log.changes.finish_now()
             if crash_point is not None:
                 self.replica.sync()
         except Crash:
@@ -128,6 +129,10 @@ class LogAgainstList(RuleBasedStateMachine):
     def finish_sync(self):
         self.log.durability.finish(self.sync_in_flight)
         self.sync_in_flight = None
+
+    @rule()
+    def finish_changes(self):
+        self.log.changes.finish_now()
 
     @rule()
     def checkpoint(self):

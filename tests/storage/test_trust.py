@@ -92,6 +92,9 @@ def test_a_log_that_stops_syncing_removes_its_synced_flag_first(replica):
         replica.sync()
     replica.log.durability.set_syncing(False)
     replica.append(b"c")
+    assert replica.log.durability.acknowledgeable_end.offset == 2
+    replica.log.changes.finish_now()
+    assert replica.log.durability.acknowledgeable_end.offset == 3
     replica.lose_power(0.0)
     replica.start()
     assert (replica.trusted, replica.values()) == (False, [b"a", b"b"])

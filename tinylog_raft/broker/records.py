@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
-from tinylog_raft.core.api.led_partition import Done, Found
+from tinylog_raft.core.api.led_partition import Done, Found, NotInMemoryError
 from tinylog_raft.core.api.partitions import COMMIT_WAIT_S
 from tinylog_raft.errors import TinylogError, UnknownOutcomeError
 from tinylog_raft.net.loop_budget import LoopBudget
@@ -84,9 +84,16 @@ class PartitionReader:
         if wait_s > 0 and partition.log_start <= start <= partition.log_end:
             await self._wait_for_commit(start, wait_s)
         await self._budget.yield_if_spent()  # All that wait for one commit wake together.
+        while True:
+            try:
+                return self._read_run(offset, most)
+            except NotInMemoryError as miss:
+                await self._wait_for_load(miss)
+
+    def _read_run(self, offset: int | None, most: int) -> Run:
+        partition = self._partition
         end = self._query(partition.committed_end)
-        if offset is None:
-            start = partition.log_start
+        start = partition.log_start if offset is None else offset
         data = self._read(start, min(most * _RECORD_BYTES_GUESS, _READ_BYTES_MAX))
         size, next_offset = 0, start
         for header, _ in batches_in(data):
@@ -108,8 +115,13 @@ class PartitionReader:
         while end > partition.log_start:
             offset = start = max(end - reach, partition.log_start)
             found: list[Record] = []
-            while offset < end:
-                for header, batch in batches_in(self._read(offset, 0)):
+            while (offset := max(offset, partition.log_start)) < end:
+                try:
+                    data = self._read(offset, 0)
+                except NotInMemoryError as miss:
+                    await self._wait_for_load(miss)
+                    continue
+                for header, batch in batches_in(data):
                     records = records_in(batch, offset, end - offset, on_node=True)
                     found += (record for record in records if record.offset < end)
                     offset = header.end_offset
@@ -122,6 +134,13 @@ class PartitionReader:
 
     def _read(self, offset: int, max_bytes: int) -> Buffer:
         return self._query(self._partition.read, offset, max_bytes).batches
+
+    async def _wait_for_load(self, miss: NotInMemoryError) -> None:
+        with contextlib.ExitStack() as waiting:
+            await self._broker.wait(
+                lambda done: waiting.callback(self._partition.wait_for_load(miss, done))
+            )
+        await self._budget.yield_if_spent()
 
     async def _wait_for_commit(self, offset: int, timeout_s: float) -> None:
         with contextlib.ExitStack() as waiting, contextlib.suppress(TimeoutError):
@@ -145,7 +164,13 @@ class PartitionReader:
 
     async def first_since(self, timestamp: int) -> Found | None:
         await self._budget.yield_if_spent()
-        return self._query(self._partition.first_since, timestamp)
+        searched_to = 0
+        while True:
+            try:
+                return self._query(self._partition.first_since, timestamp, searched_to)
+            except NotInMemoryError as miss:
+                searched_to = miss.searched_to
+                await self._wait_for_load(miss)
 
     async def with_max_timestamp(self) -> Found | None:
         """The first record that has the largest timestamp."""

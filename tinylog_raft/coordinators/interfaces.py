@@ -49,8 +49,11 @@ class CoordinatorLog(Protocol):
     def committed_range(self) -> range | None:
         """The log's offsets, or None until every record in it is known to be committed."""
 
-    def read(self, offset: int, max_bytes: int) -> Buffer:
-        """Committed batches. The first is returned even if it is too large."""
+    def read(self, offset: int, max_bytes: int, on_loaded: Callable[[], None]) -> Buffer | None:
+        """Committed batches. The first is returned even if it is too large.
+
+        If they are not in memory, it returns None, and calls `on_loaded` for another try.
+        """
 
     def append(self, batch: memoryview, done: Callable[[int | UnknownOutcomeError], None]) -> None:
         """Call `done` when the batch is committed or in doubt. Raises if nothing was written."""

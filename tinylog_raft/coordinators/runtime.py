@@ -5,7 +5,6 @@ from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import partial
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -180,8 +179,12 @@ class CoordinatorRuntime(Generic[M]):
         if self._state is _State.SETTLING and (offsets := self.log.committed_range()) is not None:
             self._state = _State.LOADING
             machine = self._new_machine()
-            steps = load(self.log, offsets, machine, self._gate, self._host)
-            self._host.soon(partial(self._load_some, machine, steps))
+
+            def resume() -> None:
+                self._load_some(machine, steps)
+
+            steps = load(self.log, offsets, machine, self._gate, self._host, resume)
+            self._host.soon(resume)
 
     def _load_some(self, machine: M, steps: Iterator[None]) -> None:
         if self._state is not _State.LOADING or not self.log.is_current:
@@ -199,7 +202,6 @@ class CoordinatorRuntime(Generic[M]):
             self._reload_after_bug(PAUSE_AFTER_READ_S)
             return
         else:
-            self._host.soon(partial(self._load_some, machine, steps))
             return
         self._serve(machine)
 

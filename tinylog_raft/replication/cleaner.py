@@ -5,6 +5,7 @@ own segments. Each replica compacts by itself, and a node compacts one log at a 
 """
 
 import logging
+from collections.abc import Callable
 from functools import partial
 
 from tinylog_raft.errors import StorageError
@@ -13,9 +14,9 @@ from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import Partition
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.replicas import Replicas
-from tinylog_raft.storage import ages, compaction, retention
+from tinylog_raft.storage import ages, compaction, retention, rewrite
+from tinylog_raft.storage.file_reader import Load, NotInMemoryError
 from tinylog_raft.storage.log import DISK_FULL, Log
-from tinylog_raft.storage.segment import DRAFT
 
 logger = logging.getLogger(__name__)
 
@@ -27,21 +28,23 @@ _WORK_WHEN_STARVED = 1500
 _STARVED_FOR_S = 5.0
 _RETRY_S = 5.0
 _AGES_SAVED_PER_REVIEW = 200  # After a reboot, a node learns the age of every segment at once.
+_AGES_SAVED_PER_LOAD = 10
 _COMPACT_WITHIN_MS = 3_600_000
 
 
 class _Running:
     """A compaction pass that is under way. It ends if the log or its settings change."""
 
-    def __init__(self, partition_id: int, log: Log, settings: Settings) -> None:
+    def __init__(
+        self, partition_id: int, log: Log, settings: Settings, is_wanted: Callable[[], bool]
+    ) -> None:
         self.partition_id = partition_id
         self.log = log
-        self.settings = settings
         # Merging would make old records as young as new ones, and they would never expire.
         may_merge = not settings.expires
-        self.steps = compaction.Pass(log, settings.tombstone_retention, may_merge).steps()
-        self.revision = log.revision
-        self.is_syncing = False
+        work = compaction.Pass(log, settings.tombstone_retention, may_merge, is_wanted)
+        self.steps, self.is_current = work.steps(), work.is_current
+        self.is_waiting = False  # For a sync of its draft, or for a load.
 
 
 class Cleaner:
@@ -58,6 +61,8 @@ class Cleaner:
         self._trimming: set[int] = set()  # A `Trim` command is pending for each of these.
         self._droppable: dict[int, None] = {}
         self._due: dict[int, None] = {}
+        self._loading_ages: set[Log] = set()
+        self._dropping: tuple[int, Log] | None = None
         self._running: _Running | None = None
         self._reconcile_at = self._compact_at = self._starved_until = 0.0
 
@@ -71,7 +76,7 @@ class Cleaner:
             self._drop_from_one()
         if self._running is None and self._due and self._context.now >= self._compact_at:
             self._begin_pass()
-        if self._running and not self._running.is_syncing:
+        if self._running and not self._running.is_waiting:
             self._advance(self._running)
 
     def _settings(self, partition: Partition) -> Settings:
@@ -85,10 +90,29 @@ class Cleaner:
             if partition := partitions.get(partition_id):
                 try:
                     log.set_time(now_ms)
-                    saves_left -= ages.save_learned(log, saves_left)
                     self._reconcile(partition, log, self._settings(partition))
                 except OSError as error:
                     self._replicas.fail(partition_id, error)
+                if log.backdated:
+                    saves_left -= self._save_ages(partition_id, log, saves_left)
+
+    def _save_ages(self, partition_id: int, log: Log, most: int) -> int:
+        """Save up to `most` write times, and return the work that this took."""
+        try:
+            if self._logs.get(partition_id) is log:
+                with log.reader:
+                    return ages.save_learned(log, most)
+        except NotInMemoryError as error:
+            if log not in self._loading_ages:
+                self._loading_ages.add(log)
+                self._context.loads.begin(error.load, partial(self._on_loaded, partition_id, log))
+        except OSError as error:
+            self._replicas.fail(partition_id, error)
+        return _AGES_SAVED_PER_LOAD
+
+    def _on_loaded(self, partition_id: int, log: Log) -> None:
+        self._loading_ages.remove(log)
+        self._save_ages(partition_id, log, _AGES_SAVED_PER_LOAD)
 
     def _reconcile(self, partition: Partition, log: Log, settings: Settings) -> None:
         if settings.expires or settings.compacts:
@@ -109,20 +133,28 @@ class Cleaner:
     def _drop_from_one(self) -> None:
         """Drop the expired segments of one log.
 
-        A tick does only one, because this syncs on the event loop and many logs expire together.
+        Many logs expire together, and a follower's truncation must not queue behind their syncs.
         """
+        if self._dropping and self._is_changing(*self._dropping):
+            return
+        self._dropping = None
         partition_id = next(iter(self._droppable))
         del self._droppable[partition_id]
         log = self._logs.get(partition_id)
         partition = self._context.machine.state.partitions.get(partition_id)
         try:
             if log and partition:
+                if not log.changes.queue:
+                    self._dropping = partition_id, log
                 retention.drop_before(log, partition.log_start)
                 self._replicas.syncer.consider(partition_id)
         except StorageError:
             return
         except OSError as error:
             self._replicas.fail(partition_id, error)
+
+    def _is_changing(self, partition_id: int, log: Log) -> bool:
+        return bool(log.changes.queue) and self._logs.get(partition_id) is log
 
     def _propose_trim(self, partition: Partition, log: Log, settings: Settings) -> None:
         offset = retention.expired_until(log, settings.retention, settings.retention_bytes)
@@ -139,39 +171,50 @@ class Cleaner:
         log = self._logs.get(partition_id)
         partition = self._context.machine.state.partitions.get(partition_id)
         if log and partition and _is_due(log, settings := self._settings(partition)):
-            self._running = _Running(partition_id, log, settings)
+            is_wanted = partial(self._is_wanted, partition_id, log, settings)
+            self._running = _Running(partition_id, log, settings, is_wanted)
+
+    def _is_wanted(self, partition_id: int, log: Log, settings: Settings) -> bool:
+        partition = self._context.machine.state.partitions.get(partition_id)
+        if partition is None or self._logs.get(partition_id) is not log:
+            return False
+        return self._settings(partition) == settings
 
     def _advance(self, running: _Running) -> None:
         log, work = running.log, 0
-        partition = self._context.machine.state.partitions.get(running.partition_id)
-        if (
-            self._logs.get(running.partition_id) is not log
-            or log.revision != running.revision
-            or not (partition and self._settings(partition) == running.settings)
-        ):
+        if self._is_changing(running.partition_id, log):
+            return
+        if not running.is_current():
             self._end(running)
             return
         is_starved = self._context.now < self._starved_until
         most = min(WORK_PER_TICK, _WORK_WHEN_STARVED) if is_starved else WORK_PER_TICK
         try:
-            while work < most:
-                step = next(running.steps)
-                if isinstance(step, str):
-                    running.is_syncing = True
-                    done = partial(self._on_synced, running)
-                    self._context.effects.in_background(partial(log.disk.sync, step), done)
-                    break
-                work += step
-            running.revision = log.revision
+            while work < most and not (running.is_waiting or log.changes.queue):
+                with log.reader:
+                    step = next(running.steps)
+                if isinstance(step, int):
+                    work += step
+                else:
+                    self._wait_for(running, step)
+            self._replicas.syncer.consider(running.partition_id)
         except (StopIteration, compaction.DamageFoundError):
             self._end(running)
         except OSError as error:
             self._end(running, error)
 
-    def _on_synced(self, running: _Running, error: OSError | None) -> None:
-        running.is_syncing = False
-        if error and running.log.revision == running.revision:
-            self._end(running, error)
+    def _wait_for(self, running: _Running, step: str | Load) -> None:
+        running.is_waiting = True
+        done = partial(self._resume, running)
+        if isinstance(step, Load):
+            self._context.loads.begin(step, done)
+        else:
+            self._context.effects.in_background(partial(running.log.disk.sync, step), done)
+
+    def _resume(self, running: _Running, error: OSError | None = None) -> None:
+        running.is_waiting = False
+        if error:
+            self._end(running, error if running.is_current() else None)
 
     def _end(self, running: _Running, error: OSError | None = None) -> None:
         self._running, log = None, running.log
@@ -180,9 +223,7 @@ class Cleaner:
         try:
             if error and error.errno not in DISK_FULL:
                 raise error
-            for name in log.disk.names(log.directory):
-                if name.endswith(DRAFT):
-                    log.disk.remove(f"{log.directory}/{name}")
+            log.changes.add(rewrite.remove_drafts(log))
         except OSError as failure:
             self._replicas.fail(running.partition_id, failure)
         if error:

@@ -5,13 +5,13 @@ from functools import partial
 
 from tinylog_raft.errors import UnreadableError
 from tinylog_raft.metadata.state import NodeId
-from tinylog_raft.replication import read_ahead
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.fetch_session import FetchSession
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.messages import FetchPartition, PartitionData, ReplicaFetchRequest
 from tinylog_raft.replication.throttle import Throttle
 from tinylog_raft.storage import ages, retention
+from tinylog_raft.storage.file_reader import Load, NotInMemoryError
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.segment import Run
@@ -37,6 +37,9 @@ class FetchServer:
         self._throttle = Throttle(context, self.wake)
         # This is empty between flushes, so no read in it can be out of date.
         self._reads: dict[tuple[Log, Position], Run] = {}
+        # For each node, the partitions that wait for the disk. Only the first is being loaded, so
+        # that a node that catches up on thousands does not keep consumers from the disk.
+        self._cold: dict[NodeId, dict[int, Load]] = {}
 
     def add_node(self, node: NodeId) -> None:
         answer = partial(self._answer, node)
@@ -98,16 +101,18 @@ class FetchServer:
             if leader.newest and leader.newest[0] == position:
                 data.batches = leader.newest[1]
             elif log.contains(position):
-                if learner:
-                    host, wake = self._context.effects, partial(self.wake, partition_id)
-                    if not read_ahead.is_ready(host, log, position, max_bytes, learner, wake):
-                        return None
-                run = self._read(log, position, max_bytes)
+                with log.reader:
+                    if learner:
+                        learner.backlog_bytes = _backlog_bytes(log, position)
+                    run = self._read(log, position, max_bytes)
                 data.batches, batch_count, end = run.data, len(run.headers), run.end
             elif position < log.start:
                 data.snapshot = retention.snapshot_before(log, log.segments[0])
             else:
                 data.diverged = log.epoch_end(position.epoch)
+        except NotInMemoryError as error:
+            self._wait_for_load(node, partition_id, error.load)
+            return None
         except UnreadableError:
             return None  # The fetch waits until the hole is repaired.
         except OSError as error:
@@ -130,9 +135,30 @@ class FetchServer:
             run = self._reads[key] = log.read_from(position, max_bytes)
         return run
 
+    def _wait_for_load(self, node: NodeId, partition_id: int, load: Load) -> None:
+        waiting = self._cold.setdefault(node, {})
+        if not waiting:
+            self._context.loads.begin(load, partial(self._on_loaded, node))
+        waiting.setdefault(partition_id, load)
+
+    def _on_loaded(self, node: NodeId) -> None:
+        waiting = self._cold[node]
+        partition_id = next(iter(waiting))
+        del waiting[partition_id]
+        if session := self.sessions.get(node):
+            session.wake(partition_id)
+        if waiting:
+            self._context.loads.begin(next(iter(waiting.values())), partial(self._on_loaded, node))
+
     def _high_watermark_update(self, fetch: FetchPartition) -> PartitionData | None:
         leader = self._leaders.get(fetch.partition_id)
         return _without_records(leader) if leader and leader.epoch == fetch.epoch else None
+
+
+def _backlog_bytes(log: Log, position: Position) -> int:
+    """Return a lower bound on the bytes after `position`."""
+    segment, at, _ = log.locate(position)
+    return segment.size - at + (0 if segment is log.segments[-1] else log.segments[-1].size)
 
 
 def _without_records(leader: Leader) -> PartitionData:

@@ -5,6 +5,8 @@ from enum import Enum, auto
 from tinylog_raft.errors import StorageError
 from tinylog_raft.replication.messages import FetchPartition, PartitionData
 from tinylog_raft.storage import ages, retention
+from tinylog_raft.storage.changes import Change
+from tinylog_raft.storage.file_reader import Load, NotInMemoryError
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import START, Position
@@ -33,6 +35,7 @@ class Follower:
         self._disk = _WRITABLE
         self._reported = START, 0  # The last fetch gave this match and this `compacted_to`.
         self._read_round = 0
+        self._is_loading = False  # A truncation needs bytes that are not in memory yet.
         self._wants_ages = True
         self._offers_ages = True  # The leader may have been down while this node was running.
 
@@ -58,7 +61,8 @@ class Follower:
     def next_fetch(self) -> FetchPartition:
         """Report this replica's match, and ask for more records if it can store them."""
         log = self.log
-        asks = not (self.is_fetching or self._disk is _FULL or log.durability.cut_pending)
+        is_blocked = self._disk is _FULL or log.durability.cut_pending or self._is_loading
+        asks = not (self.is_fetching or is_blocked)
         self.is_fetching |= asks
         self._reported = match, compacted_to = self.match, log.compacted_to
         position = log.end if asks else None
@@ -81,7 +85,8 @@ class Follower:
         if data.after == log.end:
             try:
                 self._apply(data)
-                self._disk = _WRITABLE
+                if data.snapshot is None:  # A reset has yet to write anything.
+                    self._disk = _WRITABLE
             except StorageError:
                 self._disk = _FULL
         # Only a log that ends in this epoch is known to be a prefix of the leader's.
@@ -93,7 +98,7 @@ class Follower:
     def _apply(self, data: PartitionData) -> None:
         log, limit = self.log, data.diverged
         if data.snapshot is not None:
-            retention.reset(log, data.snapshot)
+            retention.reset(log, data.snapshot, self._on_full_disk)
         elif limit is None:
             run = valid_run(data.batches, log.end)  # Bytes can be damaged on the way, too.
             if run.headers:
@@ -108,4 +113,17 @@ class Follower:
             retention.reset(log, LogStartSnapshot())  # Only a forced election goes back this far.
         else:
             # One answer may not be enough, because it may name an epoch that this log never saw.
-            log.truncate(limit)
+            try:
+                with log.reader:
+                    log.truncate(limit)
+            except NotInMemoryError as error:
+                self._is_loading = True
+                log.changes.add(self._fetch_again_after(error.load))
+
+    def _fetch_again_after(self, load: Load) -> Change[None]:
+        """The leader will repeat its answer, so a change of role meanwhile needs no care."""
+        yield load
+        self._is_loading = False
+
+    def _on_full_disk(self) -> None:
+        self._disk = _FULL

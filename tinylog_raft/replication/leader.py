@@ -73,6 +73,8 @@ class Leader:
         self._transfer = LeadershipTransfer(context, self.state, self._isr, self._pending)
         self._refusal: Refusal | None = None  # Only `reconcile` changes it, so appends stay cheap.
         self._disk_full_since: float | None = None
+        # It began with a truncation still to sync, which has to come before its epoch marker.
+        self._cut_pending_since = context.now if log.durability.cut_pending else None
         # This is the log end at the last `reconcile`, if that found nothing left to do.
         self._quiescent_at: Position | None = None
 
@@ -166,6 +168,8 @@ class Leader:
 
     def update_own_match(self) -> None:
         """Count what this replica holds, after an append or a sync."""
+        if self._cut_pending_since is not None and not self.log.durability.cut_pending:
+            self.reconcile()
         self._set_match(self._context.me, self.log.durability.acknowledgeable_end)
         if self.partition.min_isr == 1 or self.log.durability.syncing:
             self._commit()
@@ -230,6 +234,7 @@ class Leader:
         return self.log.high_watermark.offset
 
     def read(self, offset: int, max_bytes: int) -> Buffer:
+        """Return committed batches. Raises NotInMemoryError rather than wait for the disk."""
         log = self.log
         if not self.log_start <= offset <= log.end.offset:
             raise OffsetOutOfRangeError(
@@ -238,7 +243,8 @@ class Leader:
             )
         if self.newest and self.newest[0].offset == offset < log.high_watermark.offset:
             return self.newest[1]
-        return log.read_to_high_watermark(offset, max_bytes)
+        with log.reader:
+            return log.read_to_high_watermark(offset, max_bytes)
 
     def confirm(self, timeout_s: float, done: Confirmed) -> None:
         """Call `done` once enough replicas confirm that this node still leads.
@@ -276,7 +282,8 @@ class Leader:
     def reconcile(self) -> None:
         """Do the work that no append or fetch triggers. It runs at about every heartbeat."""
         self.newest = None
-        if self.log.end.epoch != self.epoch:
+        if self.log.end.epoch != self.epoch and not self.log.durability.cut_pending:
+            self._cut_pending_since = None
             self._append_epoch_marker()
         self._isr.reconcile()
         self._set_match(self._context.me, self.log.durability.acknowledgeable_end)
@@ -285,7 +292,8 @@ class Leader:
             self._confirm_reads()
             doubt = f"too few replicas confirm who leads {self.partition.name}; try again"
             self.read_index.abandon(NotEnoughReplicasError(doubt), self._context.now)
-        self._transfer.reconcile(self._disk_full_since)
+        blocked_since = self._cut_pending_since
+        self._transfer.reconcile(self._disk_full_since if blocked_since is None else blocked_since)
         self.reassignment.reconcile()
         if self.settings.compacts:
             # Every replica must have compacted past a tombstone, not only copied it. A power loss
@@ -322,6 +330,8 @@ class Leader:
             )
         if self._transfer.is_under_way or self._context.stopping:
             return Refusal(Cause.TRANSFERRING, f"{partition.name} is being handed to another node")
+        if self.log.durability.cut_pending:
+            return Refusal(Cause.NO_EPOCH_MARKER, f"{partition.name} is being synced; try again")
         if self.log.end.epoch != self.epoch:
             advice = "the disk is full; free some space or delete a topic"
             return Refusal(Cause.NO_EPOCH_MARKER, advice)

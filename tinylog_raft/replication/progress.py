@@ -38,15 +38,13 @@ class Progress:
 
 
 class Learner(Progress):
-    """Tracks a new replica that has a backlog to copy. `throttle` and `read_ahead` pace it."""
+    """Tracks a new replica that has a backlog to copy. `throttle` paces it."""
 
     __slots__ = (
         "backlog_bytes",
-        "cached",
         "cost_per_byte",
         "free_bytes",
         "has_turn",
-        "is_awaiting_disk",
         "is_paused",
     )
 
@@ -55,9 +53,7 @@ class Learner(Progress):
         self.free_bytes = 0  # Each append adds its cost, because only the backlog is throttled.
         # This is from the last read. Until there is one, it assumes the smallest batches.
         self.cost_per_byte = 64.0
-        self.cached = ("", 0, 0)  # This range of this file was last read ahead.
         self.backlog_bytes = 0  # At least this much was left after the last read.
-        # These three are independent of each other.
+        # These two are independent of each other.
         self.has_turn = False  # The throttle allows it one piece, whatever the allowance.
         self.is_paused = False  # It has caught up, and new writes are being collected for it.
-        self.is_awaiting_disk = False  # A read ahead is running.

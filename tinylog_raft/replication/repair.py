@@ -1,6 +1,7 @@
 """Finds damage before a reader does, and repairs it from other replicas."""
 
 import logging
+from functools import partial
 
 from tinylog_raft.errors import UnreadableError
 from tinylog_raft.metadata.state import NodeId
@@ -9,6 +10,8 @@ from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.messages import Copy, GiveUp, WantCopy
 from tinylog_raft.replication.replicas import Replicas
 from tinylog_raft.storage import damage, scrub
+from tinylog_raft.storage.changes import Change
+from tinylog_raft.storage.file_reader import NotInMemoryError
 from tinylog_raft.storage.log import DISK_FULL, Log
 from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.segment import Hole
@@ -35,6 +38,7 @@ class Repair:
         self._logs = replicas.store.logs
         self._turn = 0
         self._announced: set[tuple[int, Position]] = set()
+        self._loading: set[tuple[NodeId, int, Position]] = set()  # These requests await the disk.
         # This round has yet to scrub these logs, each up to where it ended when the round began.
         self._to_scrub: list[tuple[int, Position]] = []
         self._scrubbed_to = START
@@ -52,7 +56,11 @@ class Repair:
             reached, size = None, 0
             try:
                 if log := self._logs.get(partition_id):
-                    reached, size = scrub.check_from(log, self._scrubbed_to, _SCRUB_STEP_BYTES)
+                    with log.reader:
+                        reached, size = scrub.check_from(log, self._scrubbed_to, _SCRUB_STEP_BYTES)
+            except NotInMemoryError as error:
+                self._context.loads.begin(error.load)
+                return
             except OSError as error:
                 self._replicas.fail(partition_id, error)
             self._scrub_allowance -= max(size, 4096)
@@ -91,12 +99,16 @@ class Repair:
         if log is None:
             return
         try:
-            if isinstance(message, WantCopy):
-                self._send_copy(sender, log, message)
-            else:
-                self._fill(sender, log, message)
+            with log.reader:
+                if isinstance(message, WantCopy):
+                    self._send_copy(sender, log, message)
+                # A copy that is dropped here is asked for again.
+                elif isinstance(message, GiveUp) or len(log.changes.queue) < _HOLES_AT_ONCE:
+                    copy = b"" if isinstance(message, GiveUp) else bytes(message.batches)
+                    log.changes.add(self._fill(sender, log, message, copy))
+                    self._replicas.syncer.consider(message.partition_id)
         except OSError as error:
-            if error.errno not in DISK_FULL:  # After a full disk, the repair is tried again.
+            if error.errno not in DISK_FULL:
                 self._replicas.fail(message.partition_id, error)
 
     def _send_copy(self, to: NodeId, log: Log, request: WantCopy) -> None:
@@ -106,21 +118,38 @@ class Repair:
             return
         try:
             run = log.read_from(start, _COPY_BYTES)
+        except NotInMemoryError as error:
+            if (key := (to, request.partition_id, start)) not in self._loading:
+                self._loading.add(key)
+                self._context.loads.begin(error.load, partial(self._on_loaded, to, request))
+            return
         except UnreadableError:
             return
         size = sum(h.size for h in run.headers if h.base_offset < request.end_offset)
         self._context.effects.send(to, Copy(request.partition_id, start, run.data[:size]))
 
-    def _fill(self, sender: NodeId, log: Log, message: Copy | GiveUp) -> None:
+    def _on_loaded(self, to: NodeId, request: WantCopy) -> None:
+        self._loading.remove((to, request.partition_id, request.start))
+        self.on_message(to, request)
+
+    def _fill(self, sender: NodeId, log: Log, message: Copy | GiveUp, copy: bytes) -> Change[None]:
         key, start = message.partition_id, message.start
-        name = self._context.machine.state.partitions[key].name
-        if isinstance(message, GiveUp):
-            damage.give_up(log, start, message.end_offset)
-            logger.warning("%s: gave up offsets %d to %d", name, start[1], message.end_offset - 1)
-        elif damage.repair(log, start, message.batches):
-            logger.info("%s: mended from offset %d with node %d's copy", name, start[1], sender)
-            rest = next((hole for hole in log.holes if hole.start > start), None)
-            if rest and sender != self._context.me:
-                self._ask(sender, key, rest)
+        partition = self._context.machine.state.partitions.get(key)
+        if partition is None:
+            return
+        name = partition.name
+        try:
+            if isinstance(message, GiveUp):
+                if (yield from damage.giving_up(log, start, message.end_offset)):
+                    last = message.end_offset - 1
+                    logger.warning("%s: gave up offsets %d to %d", name, start[1], last)
+            elif (yield from damage.repairing(log, start, copy)):
+                logger.info("%s: mended from offset %d with node %d's copy", name, start[1], sender)
+                rest = next((hole for hole in log.holes if hole.start > start), None)
+                if rest and sender != self._context.me:
+                    self._ask(sender, key, rest)
+        except OSError as error:
+            if error.errno not in DISK_FULL:  # After a full disk, the repair is tried again.
+                raise
         self._announced.discard((key, start))
         self._replicas.wake_fetches(key)

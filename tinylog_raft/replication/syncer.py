@@ -1,10 +1,13 @@
-"""Syncs the logs in the background."""
+"""Syncs the logs in the background, and sees their changes through."""
 
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
 from tinylog_raft.replication.context import Context
+from tinylog_raft.storage.changes import Step
 from tinylog_raft.storage.durability import Sync
+from tinylog_raft.storage.file_reader import Load
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.store import LogStore
 
@@ -12,12 +15,14 @@ from tinylog_raft.storage.store import LogStore
 # most of the bytes anyway.
 CHECKPOINT_S = 60.0
 _CHECKPOINTS_AT_ONCE = 8
+CHANGE_SYNCS_MAX = 2  # At once. The syncs that commits wait for must find a free thread.
 
 
 class Syncer:
     """Runs one sync at a time for each log, so that writes that arrive meanwhile share the next.
 
-    It also checkpoints every log that has grown, once in `CHECKPOINT_S`.
+    It also checkpoints every log that has grown, once in `CHECKPOINT_S`, and does the steps that
+    each log's `Changes` wait for.
     """
 
     def __init__(
@@ -33,11 +38,14 @@ class Syncer:
         self._on_failed = on_failed
         self._touched: dict[int, None] = {}
         self._running: set[int] = set()
+        self._changing: set[Log] = set()  # A step of each is queued or running.
+        self._change_syncs: deque[tuple[int, Log, list[str]]] = deque()
+        self._change_syncs_running = 0
         self._to_checkpoint: list[int] = []
         self._round_began_at = context.now
 
     def consider(self, partition_id: int) -> None:
-        """Have the next flush start a sync of this log, if one is due."""
+        """Have the next flush start a sync of this log, or a step of its change, if one is due."""
         self._touched[partition_id] = None
 
     def flush(self) -> None:
@@ -46,13 +54,17 @@ class Syncer:
         touched, self._touched = self._touched, {}
         for partition_id in touched:
             log = self._store.logs.get(partition_id)
+            if log and log.changes.awaited is not None and log not in self._changing:
+                self._begin_step(partition_id, log, log.changes.awaited)
             if log and log.durability.is_due and partition_id not in self._running:
                 self._running.add(partition_id)
                 if self._is_awaited(partition_id, log):
                     self._context.syncs.begin(partition_id, self._context.now)
                 sync = log.durability.plan()
                 done = partial(self._finish, partition_id, log, sync)
-                self._context.effects.in_background(partial(_run, log, sync), done)
+                self._context.effects.in_background(partial(_run, log, sync.paths), done)
+        if self._change_syncs:
+            self._run_change_syncs()
 
     def _is_awaited(self, partition_id: int, log: Log) -> bool:
         """Whether commits wait for this log's syncs. Any other sync may be large, and take long."""
@@ -67,10 +79,53 @@ class Syncer:
             return
         if error is None:
             log.durability.finish(sync)
-            self._on_synced(partition_id)
+            self._report(partition_id)
         elif not (isinstance(error, FileNotFoundError) and log.durability.may_miss_files(sync)):
             self._on_failed(partition_id, error)
         self.consider(partition_id)
+
+    def _report(self, partition_id: int) -> None:
+        try:
+            self._on_synced(partition_id)
+        except OSError as error:  # A new leader may append its epoch marker now.
+            self._on_failed(partition_id, error)
+
+    def _begin_step(self, partition_id: int, log: Log, step: Step) -> None:
+        self._changing.add(log)
+        if isinstance(step, Load):
+            self._context.loads.begin(step, partial(self._end_step, partition_id, log, step, None))
+        else:
+            self._change_syncs.append((partition_id, log, step))
+
+    def _run_change_syncs(self) -> None:
+        while self._change_syncs and self._change_syncs_running < CHANGE_SYNCS_MAX:
+            self._change_syncs_running += 1
+            partition_id, log, paths = self._change_syncs.popleft()
+            done = partial(self._end_change_sync, partition_id, log, paths)
+            self._context.effects.in_background(partial(_run, log, paths), done)
+
+    def _end_change_sync(
+        self, partition_id: int, log: Log, paths: list[str], error: OSError | None
+    ) -> None:
+        self._change_syncs_running -= 1
+        self.consider(partition_id)  # The flush also starts the next in the queue.
+        self._end_step(partition_id, log, paths, error)
+
+    def _end_step(self, partition_id: int, log: Log, step: Step, error: OSError | None) -> None:
+        self._changing.discard(log)
+        if self._store.logs.get(partition_id) is not log:
+            return
+        self.consider(partition_id)
+        try:
+            if error:
+                raise error
+            if log.changes.awaited is step:
+                with log.reader:
+                    log.changes.advance()
+        except OSError as failure:
+            self._on_failed(partition_id, failure)
+        else:
+            self._report(partition_id)
 
     def checkpoint_some(self) -> None:
         logs = self._store.logs
@@ -87,6 +142,6 @@ class Syncer:
                 self._on_failed(partition_id, error)
 
 
-def _run(log: Log, sync: Sync) -> None:
-    for path in sync.paths:
+def _run(log: Log, paths: list[str]) -> None:
+    for path in paths:
         log.disk.sync(path)

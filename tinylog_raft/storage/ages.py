@@ -60,10 +60,10 @@ def save_learned(log: Log, most: int) -> int:
     """Save up to `most` of the write times that learning has changed. Return how many it saved."""
     count = 0
     while log.backdated and count < most:
-        segment = log.backdated.pop()
-        if segment in log.segments:
+        if (segment := log.backdated[-1]) in log.segments:
             checkpoint.refresh(segment)
             count += 1
+        log.backdated.pop()
     return count
 
 
@@ -77,5 +77,7 @@ def limit_write_times(log: Log, now_ms: int) -> None:
             segment.written_at = now_ms
             with contextlib.suppress(OSError):  # The next start would lower it again.
                 checkpoint.refresh(segment)
-                checkpoint.sync(segment)  # A start with no saved clock relies on the write times.
+                # A start with no saved clock relies on the write times.
+                for path in checkpoint.paths(segment):
+                    log.disk.sync(path)
     log.now_ms = now_ms

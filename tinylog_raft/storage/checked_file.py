@@ -6,6 +6,7 @@ import msgspec
 from crc32c import crc32c
 
 from tinylog_raft.storage.disk import Disk
+from tinylog_raft.storage.file_reader import FileReader
 
 T = TypeVar("T")
 
@@ -17,7 +18,7 @@ def save(disk: Disk, path: str, value: object) -> None:
     disk.truncate(path, 4 + len(body))
 
 
-def load(disk: Disk, path: str, kind: type[T]) -> T | None:
+def load(disk: Disk | FileReader, path: str, kind: type[T]) -> T | None:
     """Return the file's value, or None if the file is missing or damaged."""
     size = disk.size(path)
     if size <= 4:

@@ -14,7 +14,7 @@ from tinylog_raft.storage.epochs import EpochMarker
 from tinylog_raft.storage.index import Index
 from tinylog_raft.storage.position import Position, position_before
 from tinylog_raft.storage.producers import BatchMetadata, ProducerState
-from tinylog_raft.storage.segment import Hole, Segment
+from tinylog_raft.storage.segment import Hole, Segment, valid_run
 
 STATE = ".state"
 INDEX = ".index"
@@ -68,7 +68,7 @@ def describe(
 
 
 def load(segment: Segment) -> Checkpoint | None:
-    return checked_file.load(segment.disk, segment.stem + STATE, Checkpoint)
+    return checked_file.load(segment.reader, segment.stem + STATE, Checkpoint)
 
 
 def save(segment: Segment, checkpoint: Checkpoint) -> None:
@@ -99,10 +99,10 @@ def refresh(segment: Segment) -> None:
         save(segment, saved)
 
 
-def sync(segment: Segment) -> None:
-    for path in segment.stem + STATE, segment.stem + INDEX:
-        if segment.disk.size(path):
-            segment.disk.sync(path)
+def paths(segment: Segment) -> list[str]:
+    """Return those of the two files that exist."""
+    both = segment.stem + STATE, segment.stem + INDEX
+    return [path for path in both if segment.disk.size(path)]
 
 
 def stated_start(segment: Segment) -> Position | None:
@@ -112,18 +112,22 @@ def stated_start(segment: Segment) -> Position | None:
     size = segment.disk.size(segment.path)
     if size < HEADER_BYTES:
         return None
-    start = position_before(read_header(segment.rest(0, HEADER_BYTES)))
-    is_valid = start.offset == segment.start.offset and segment.read(0, start, 0, size).headers
-    return start if is_valid else None
+    header = read_header(segment.reader.read(segment.path, 0, HEADER_BYTES))
+    start = position_before(header)
+    if start.offset != segment.start.offset or not HEADER_BYTES <= header.size <= size:
+        return None
+    batch = memoryview(segment.reader.read(segment.path, 0, header.size))
+    return start if valid_run(batch, start).headers else None
 
 
 def remove(segment: Segment) -> None:
+    segment.reader.forget()
     segment.disk.remove(segment.stem + STATE)
     segment.disk.remove(segment.stem + INDEX)
 
 
 def load_index(segment: Segment) -> Index | None:
-    saved = checked_file.load(segment.disk, segment.stem + INDEX, _SavedIndex)
+    saved = checked_file.load(segment.reader, segment.stem + INDEX, _SavedIndex)
     return Index(saved.entries) if saved and saved.end == segment.end else None
 
 
@@ -132,5 +136,6 @@ def save_index(segment: Segment, end: Position, index: Index) -> None:
 
 
 def _save_if_possible(segment: Segment, suffix: str, value: object) -> None:
+    segment.reader.forget()
     with contextlib.suppress(OSError):  # Without the file, a start only takes longer.
         checked_file.save(segment.disk, segment.stem + suffix, value)

@@ -7,7 +7,7 @@ recognise a retry.
 """
 
 import hashlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from itertools import compress
 
 from tinylog_raft.records.batch import (
@@ -22,6 +22,8 @@ from tinylog_raft.records.batch import (
 from tinylog_raft.records.compression import compress_in_steps
 from tinylog_raft.records.slices import Slice, slices_of
 from tinylog_raft.storage import checkpoint
+from tinylog_raft.storage.changes import Change
+from tinylog_raft.storage.file_reader import Load, retrying
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.producers import IN_FLIGHT_MAX
 from tinylog_raft.storage.rewrite import Draft
@@ -35,9 +37,9 @@ _BATCH_COST = 8  # The work of handling one batch, counted in records.
 _BYTES_PER_RECORD = 512  # Handling this many bytes takes as long as handling one record.
 _GZIP_BYTES_PER_RECORD = 64
 
-# A pass yields either the work that it just did, counted in records, or a path that the caller must
-# sync before resuming it. The caller must abandon the pass if `Log.revision` changes in between.
-Steps = Generator[int | str, None, None]
+# A pass yields the work that it just did, counted in records, or a path to sync, or a load to run.
+# The caller resumes it only once the log has no unfinished change, and while it `is_current`.
+Steps = Generator[int | str | Load, None, None]
 
 
 def is_due(log: Log, tombstone_age_ms: int, patience_ms: int) -> bool:
@@ -118,8 +120,16 @@ class Pass:
     in.
     """
 
-    def __init__(self, log: Log, tombstone_age_ms: int, may_merge: bool) -> None:
+    def __init__(
+        self,
+        log: Log,
+        tombstone_age_ms: int,
+        may_merge: bool,
+        is_wanted: Callable[[], bool] = lambda: True,
+    ) -> None:
         self._log = log
+        self._revision = log.revision
+        self._is_wanted = is_wanted
         self._tombstone_age_ms = tombstone_age_ms
         self._may_merge = may_merge
         self._newest: dict[bytes, int] = {}  # The newest offset of each key.
@@ -127,11 +137,15 @@ class Pass:
         self._remembered: set[int] = set()  # Base offsets of the batches whose headers must stay.
         self._gap: Header | None = None  # The emptied batches that are not yet written as a gap.
 
+    def is_current(self) -> bool:
+        """Return whether the pass is still wanted, and only it has changed the segments."""
+        return self._revision == self._log.revision and self._is_wanted()
+
     def steps(self) -> Steps:
         log, sealed = self._log, _sealed(self._log)
         yield from self._find_newest(sealed)
         waiting = [segment for segment in sealed if segment.start.offset < self._until]
-        saved = checkpoint.load(waiting[-1]) if waiting else None
+        saved = (yield from retrying(checkpoint.load, waiting[-1])) if waiting else None
         histories = (saved.load_producers() if saved else log.producers).batches.values()
         self._remembered = {
             stored.base_offset
@@ -147,7 +161,12 @@ class Pass:
             draft.flush()
             yield draft.path
             draft.segment.compacted_to = self._until
-            draft.replace(olds)
+            log.changes.add(self._replace(draft, olds))
+            yield 0
+
+    def _replace(self, draft: Draft, olds: list[Segment]) -> Change[None]:
+        is_replaced = yield from draft.replace(olds, self.is_current)
+        self._revision = self._log.revision if is_replaced else -1
 
     def _can_merge_more(self, merged: Segment) -> bool:
         # A merged segment takes the age of its newest part. Merging one that has tombstones again
@@ -155,10 +174,10 @@ class Pass:
         is_small = 2 * merged.size < self._log.segment_bytes
         return self._may_merge and is_small and merged.first_tombstone is None
 
-    def _batches(self, segment: Segment) -> Iterator[tuple[Header, memoryview]]:
+    def _batches(self, segment: Segment) -> Iterator[tuple[Header, memoryview] | Load]:
         at, position = 0, segment.start
         while at < segment.size:
-            run = self._log.read_or_hole(segment, at, position, _READ_BYTES)
+            run = yield from retrying(self._log.read_or_hole, segment, at, position, _READ_BYTES)
             if isinstance(run, Hole):
                 raise DamageFoundError
             yield from run.batches()
@@ -167,7 +186,11 @@ class Pass:
     def _find_newest(self, sealed: list[Segment]) -> Steps:
         newest = self._newest
         for segment in sealed:
-            for header, batch in self._batches(segment) if segment.end.offset > self._until else ():
+            for found in self._batches(segment) if segment.end.offset > self._until else ():
+                if isinstance(found, Load):
+                    yield found
+                    continue
+                header, batch = found
                 for part in slices_of(header, batch) if header.end_offset > self._until else ():
                     if part.offsets[-1] >= self._until:
                         if len(newest) >= KEYS_MAX:
@@ -184,7 +207,11 @@ class Pass:
 
     def _copy(self, segment: Segment, draft: Draft) -> Steps:
         limit = min(self._until, _tombstone_limit(self._log, segment, self._tombstone_age_ms))
-        for header, batch in self._batches(segment):
+        for found in self._batches(segment):
+            if isinstance(found, Load):
+                yield found
+                continue
+            header, batch = found
             kept = _Kept()
             for part in slices_of(header, batch):
                 self._filter(part, limit, kept)

@@ -6,6 +6,8 @@ another replica's copy replaces them, or an operator gives them up.
 
 from tinylog_raft.records.batch import HEADER_BYTES, Buffer, gap
 from tinylog_raft.storage import checkpoint
+from tinylog_raft.storage.changes import Change, run_now
+from tinylog_raft.storage.file_reader import retrying
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.rewrite import Draft
@@ -15,9 +17,17 @@ SET_ASIDE = ".damaged"
 
 
 def repair(log: Log, start: Position, copy: Buffer) -> bool:
-    """Fill the hole at `start` with the valid batches of `copy`. Return False if none fits."""
+    """Do `repairing` at once, waiting for the disk."""
+    return run_now(log.disk, repairing(log, start, copy))
+
+
+def repairing(log: Log, start: Position, copy: Buffer) -> Change[bool]:
+    """Fill the hole at `start` with the valid batches of `copy`.
+
+    Return False if none fits, or if something else changed the segments meanwhile.
+    """
     located = _hole_starting(log, start)
-    if located is None:
+    if located is None or log.durability.cut_pending:  # Its sync would vouch for an uncut file.
         return False
     segment, hole = located
     run = _within(hole, valid_run(memoryview(copy), start))
@@ -28,13 +38,24 @@ def repair(log: Log, start: Position, copy: Buffer) -> bool:
             log.producers.add(header)
     segment.newest = max(segment.newest, *(header.max_timestamp for header in run.headers))
     segment.compacted_to = segment.start.offset  # The copy may be less compacted than this log.
-    checkpoint.refresh(segment)
     spare = hole.end_at - hole.at - len(run.data)
     if spare == 0 if run.end == hole.end else spare >= HEADER_BYTES:
-        _overwrite(log, segment, hole, run)
-    else:
-        _splice(log, segment, hole, run)
-    log.on_segments_changed()
+        return (yield from _unless_changed(log, _overwrite(log, segment, hole, run)))
+    if segment is log.segments[-1]:
+        log.roll()  # The draft would lack what is appended while it is written.
+    draft, revision = Draft(log, segment), log.revision
+    if not (yield from _unless_changed(log, _splice(log, draft, segment, hole, run))):
+        return False
+    return (yield from draft.replace([segment], lambda: log.revision == revision))
+
+
+def _unless_changed(log: Log, change: Change[None]) -> Change[bool]:
+    """Run the change, but abandon it, as a crash would, if the segments change while it waits."""
+    for step in change:
+        revision = log.revision
+        yield step
+        if log.revision != revision:
+            return False
     return True
 
 
@@ -51,35 +72,35 @@ def _within(hole: Hole, run: Run) -> Run:
     return valid_run(memoryview(kept), hole.start)
 
 
-def _overwrite(log: Log, segment: Segment, hole: Hole, run: Run) -> None:
+def _overwrite(log: Log, segment: Segment, hole: Hole, run: Run) -> Change[None]:
     """Write the copy over the damaged bytes, in place."""
     filled_to = hole.at + len(run.data)
-    index = log.index_of(segment)
-    _record_holes(log, segment)
+    yield from _record_holes(log, segment)
     log.disk.write(segment.path, hole.at, run.data)
-    log.disk.sync(segment.path)
+    yield [segment.path]
+    index = yield from retrying(log.index_of, segment)
     index.raise_times_after(hole.at, max(header.max_timestamp for header in run.headers))
     index.forget_inside(hole.at, hole.end_at)
     checkpoint.save_index(segment, segment.end, index)
-    checkpoint.sync(segment)
+    yield checkpoint.paths(segment)
     segment.holes.remove(hole)
     if run.end != hole.end:
         log.add_hole(segment, Hole(filled_to, hole.end_at, run.end, hole.end))
+    log.on_segments_changed()
 
 
-def _splice(log: Log, segment: Segment, hole: Hole, run: Run) -> None:
-    """Rewrite the segment with the copy in place of the hole.
+def _splice(log: Log, draft: Draft, segment: Segment, hole: Hole, run: Run) -> Change[None]:
+    """Write the segment to the draft, with the copy in place of the hole.
 
     Replicas compact independently, so the same offsets may take a different number of bytes in the
     copy.
     """
-    _record_holes(log, segment)
-    draft = Draft(log, segment)
-    draft.copy(segment, 0, hole.at)
+    yield from _record_holes(log, segment)
+    yield from draft.copy(segment, 0, hole.at)
     draft.add_bytes(run.data)
     resume_at = hole.end_at if run.end == hole.end else hole.at
     shift = draft.segment.size - resume_at
-    draft.copy(segment, resume_at, segment.size)
+    yield from draft.copy(segment, resume_at, segment.size)
     new = draft.segment
     new.newest, new.index = segment.newest, None
     for old in segment.holes:
@@ -93,40 +114,49 @@ def _splice(log: Log, segment: Segment, hole: Hole, run: Run) -> None:
         for marker in log.epochs.within(segment.start.offset)
     ]
     draft.flush()
-    log.disk.sync(draft.path)
-    draft.replace([segment])
+    yield [draft.path]
 
 
-def _record_holes(log: Log, segment: Segment) -> None:
+def _record_holes(log: Log, segment: Segment) -> Change[None]:
     """Sync a checkpoint that lists the segment's holes, before one of them is filled.
 
     The copy may have other batch boundaries than the bytes that it replaces, so no checkpoint or
     index may point inside it. After a crash, a start corrects the index for each hole that the
     checkpoint lists.
     """
+    yield from retrying(checkpoint.refresh, segment)
     if segment is log.segments[-1]:
         log.durability.checkpoint()
-    log.durability.sync_now()
-    checkpoint.sync(segment)
+    yield from log.durability.syncing_all()
+    yield checkpoint.paths(segment)
 
 
-def give_up(log: Log, start: Position, end_offset: int) -> None:
+def giving_up(log: Log, start: Position, end_offset: int) -> Change[bool]:
     """Save a hole's bytes in a file, and leave its offsets up to `end_offset` empty for good."""
-    located = _hole_starting(log, start)
-    if located:
+    while located := _hole_starting(log, start):
         segment, hole = located
-        set_aside(log, segment, hole.at, hole.end_at)
+        revision = log.revision
+        if not (yield from _unless_changed(log, _set_aside_hole(log, segment, hole))):
+            continue
         # Pad the gap to the size of the hole, so that the segment need not be rewritten.
         size = hole.end_at - hole.at if end_offset == hole.end.offset else HEADER_BYTES
-        repair(log, start, gap(start.offset, end_offset, start.epoch, size))
+        if (yield from repairing(log, start, gap(start.offset, end_offset, start.epoch, size))):
+            return True
+        if log.revision == revision:
+            break
+    return False
 
 
-def set_aside(log: Log, segment: Segment, at: int, end_at: int) -> None:
-    """Copy bytes of a segment to a `.damaged` file, and sync it."""
+def _set_aside_hole(log: Log, segment: Segment, hole: Hole) -> Change[None]:
+    data = yield from retrying(segment.rest, hole.at, hole.end_at)
+    yield from set_aside(log, segment, hole.at, data)
+
+
+def set_aside(log: Log, segment: Segment, at: int, data: Buffer) -> Change[None]:
+    """Save the bytes from `at` of a segment in a `.damaged` file, and sync it."""
     path = unused_name(log, f"{segment.stem}.{at}")
-    log.disk.write(path, 0, segment.rest(at, end_at))
-    log.disk.sync(path)
-    log.disk.sync(log.directory)
+    log.disk.write(path, 0, data)
+    yield [path, log.directory]
 
 
 def unused_name(log: Log, stem: str) -> str:

@@ -11,7 +11,6 @@ from weakref import WeakValueDictionary
 
 from tinylog_raft.records.batch import Buffer
 
-_CACHE_STEP_BYTES = 256 << 10
 _NO_WAIT: int = getattr(os, "RWF_NOWAIT", 0)  # Only Linux has it.
 
 
@@ -24,9 +23,6 @@ class Disk(Protocol):
 
     def load(self, path: str, at: int, size: int) -> bytes:
         """Like `read`, for another thread."""
-
-    def cache(self, path: str, at: int, size: int) -> None:
-        """Load those bytes into the page cache, so that a `read` soon after does not block."""
 
     def write(self, path: str, at: int, data: Buffer) -> None:
         """Write, creating the file if needed. After an error, any part may have been written."""
@@ -107,12 +103,6 @@ class LocalDisk:
         # Open a separate descriptor, since the event loop may close a cached one meanwhile.
         with open(path, "rb", buffering=0) as file:
             return os.pread(file.fileno(), size, at)
-
-    def cache(self, path: str, at: int, size: int) -> None:
-        with open(path, "rb", buffering=0) as file:
-            for start in range(at, at + size, _CACHE_STEP_BYTES):
-                if not os.pread(file.fileno(), min(_CACHE_STEP_BYTES, at + size - start), start):
-                    break
 
     def write(self, path: str, at: int, data: Buffer) -> None:
         descriptor = self._open(path, os.O_CREAT)

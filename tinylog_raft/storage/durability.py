@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from tinylog_raft.storage import checkpoint
+from tinylog_raft.storage.changes import Change, Changes, run_now
 from tinylog_raft.storage.checkpoint import Checkpoint
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.position import START, Position
@@ -50,14 +51,17 @@ class Durability:
         disk: Disk,
         directory: str,
         segments: list[Segment],
+        changes: Changes,
         describe_last: Callable[[], Checkpoint],
     ) -> None:
         self._disk = disk
         self._directory = directory
         self._segments = segments  # The log's own list, which only the log changes.
+        self._changes = changes
         self._describe_last = describe_last
         self.synced = START  # The log is on disk up to here. It is never past the log's end.
         self.syncing = False  # Whether only synced bytes count toward a commit.
+        self._should_sync = False  # Otherwise it syncs only until the synced flag is gone.
         self.has_synced_flag = False  # Whether the `synced` file may exist.
         self._may_create_flag = True
         self.cut_pending = False  # A truncation is not yet synced. No append may come before it is.
@@ -81,7 +85,9 @@ class Durability:
     @property
     def is_due(self) -> bool:
         """Whether the log needs a sync now."""
-        if self.cut_pending or (self._unsaved and (self._is_sync_requested or self.syncing)):
+        if self.cut_pending:
+            return not self._changes.queue  # The files may not be cut yet.
+        if self._unsaved and (self._is_sync_requested or self.syncing):
             return True
         return self.syncing and (self.synced != self._segments[-1].end or bool(self._dirty))
 
@@ -98,24 +104,36 @@ class Durability:
         """Set whether only synced bytes count toward a commit.
 
         Pass `may_create_flag=False` if that is temporary, as for a learner. The synced flag is then
-        not created, since removing it takes an fsync on the event loop.
+        not created, since removing it takes another sync.
         """
         self._may_create_flag = may_create_flag
         if syncing and not self.syncing:
             self._acknowledged_unsynced = self._segments[-1].end
-        if not syncing:
-            self.remove_synced_flag()
-        self.syncing = syncing
+        self._should_sync = syncing
+        # While the flag may be on disk, recovery would trust the log to have synced all along.
+        self.syncing = syncing or self.has_synced_flag
+        if self.syncing and not syncing:
+            self._changes.add(self._stop_syncing())
         self._create_synced_flag_if_due()
 
-    def remove_synced_flag(self) -> None:
+    def _stop_syncing(self) -> Change[None]:
+        if not self._should_sync:
+            yield from self.removing_synced_flag()
+            self._create_synced_flag_if_due()
+
+    def removing_synced_flag(self) -> Change[None]:
         if self.has_synced_flag:
             self._disk.remove(f"{self._directory}/{SYNCED_FLAG}")
-            self._disk.sync(self._directory)
-            self.has_synced_flag = False
+            yield [self._directory]
+            self.has_synced_flag, self.syncing = False, self._should_sync
+
+    def remove_synced_flag(self) -> None:
+        """Remove the flag, waiting for the disk. This is for a node that is not serving yet."""
+        run_now(self._disk, self.removing_synced_flag())
 
     def _create_synced_flag_if_due(self) -> None:
-        all_synced = self.syncing and self.synced >= self._acknowledged_unsynced
+        is_settled = self._should_sync and not self.cut_pending
+        all_synced = is_settled and self.synced >= self._acknowledged_unsynced
         if all_synced and self._may_create_flag and not self.has_synced_flag:
             self.has_synced_flag = True
             # A failure is safe: without the flag, recovery only trusts the replica less.
@@ -149,17 +167,10 @@ class Durability:
     def is_saved(self, segment: Segment) -> bool:
         """Return whether the segment is sealed, and has no checkpoint waiting for a sync."""
         waiting = any(unsaved.segment is segment for unsaved in self._unsaved)
-        return not waiting and segment is not self._segments[-1]
+        return not (waiting or segment.is_being_replaced) and segment is not self._segments[-1]
 
-    def prepare_cut(self, segment: Segment, at: int, dropped: list[Segment], end: Position) -> None:
-        """Remove the checkpoints that a truncation would outdate. Call this before truncating."""
-        saved = checkpoint.load(segment)
-        outdated = dropped if saved and saved.size <= at else [segment, *dropped]
-        if any(self._disk.size(old.stem + checkpoint.STATE) for old in outdated):
-            for old in outdated:
-                checkpoint.remove(old)
-            # Otherwise a power loss could bring back a checkpoint of bytes that were replaced.
-            self._disk.sync(self._directory)
+    def prepare_cut(self, segment: Segment, dropped: list[Segment], end: Position) -> None:
+        """Record that the log is about to be truncated."""
         self.forget(dropped)
         self._unsaved = [unsaved for unsaved in self._unsaved if unsaved.checkpoint.end <= end]
         self.mark_dirty(segment.path, self._directory)
@@ -217,8 +228,13 @@ class Durability:
         if self.is_saved(segment):
             segment.index = None
 
-    def sync_now(self) -> None:
+    def syncing_all(self) -> Change[None]:
+        """Sync the log as a step of a change, which no unfinished truncation may follow yet."""
         sync = self.plan()
-        for path in sync.paths:
-            self._disk.sync(path)
+        yield sync.paths
         self.finish(sync)
+
+    def sync_now(self) -> None:
+        """Finish the changes and sync the log, waiting for the disk."""
+        self._changes.finish_now()
+        run_now(self._disk, self.syncing_all())

@@ -4,9 +4,15 @@ A read of bytes that are not in memory raises NotInMemoryError, which carries a 
 has that run on a thread, and then tries again.
 """
 
+from collections.abc import Callable, Generator
+from typing import TypeVar, TypeVarTuple
+
 from tinylog_raft.errors import UnavailableError
 from tinylog_raft.records.batch import Buffer
 from tinylog_raft.storage.disk import Disk
+
+T = TypeVar("T")
+Args = TypeVarTuple("Args")
 
 AHEAD_BYTES = 1 << 20  # A load takes this much extra, which costs a hard disk about one seek.
 
@@ -101,3 +107,16 @@ class FileReader:
         """Drop all that was loaded. Call this after any change to the files but an append."""
         self.generation += 1
         self.loads.clear()
+
+
+Loading = Generator[Load, None, T]  # Its caller resumes it once the load that it yields has run.
+
+
+def retrying(read: Callable[[*Args], T], *args: *Args) -> Loading[T]:
+    """Return the result of `read`, after yielding each load that it needs."""
+    while True:
+        try:
+            return read(*args)
+        except NotInMemoryError as error:
+            load = error.load
+        yield load

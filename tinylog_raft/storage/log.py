@@ -2,13 +2,15 @@
 
 Every batch is checked before it is returned, and bad bytes become holes, which `damage` repairs. If
 an OSError escapes, the replica must stop. A full disk raises StorageError instead, and changes
-nothing.
+nothing. Inside `with log.reader:`, a read or a truncation may raise NotInMemoryError, and can be
+tried again.
 """
 
 import contextlib
 import errno
 from bisect import bisect_right, insort
 from collections.abc import Iterator
+from typing import Any, TypeVar
 
 import msgspec
 
@@ -23,10 +25,12 @@ from tinylog_raft.records.batch import (
     read_header,
     stamp,
 )
-from tinylog_raft.storage import checkpoint, log_start_snapshot, spare
+from tinylog_raft.storage import checkpoint, scans, spare
+from tinylog_raft.storage.changes import Change, Changes
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import Durability
 from tinylog_raft.storage.epochs import EpochMarker, Epochs
+from tinylog_raft.storage.file_reader import FileReader, Loading, NotInMemoryError
 from tinylog_raft.storage.index import INTERVAL_BYTES, Index
 from tinylog_raft.storage.log_end_page import Slot
 from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
@@ -34,6 +38,8 @@ from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.producers import ProducerState
 from tinylog_raft.storage.search import find_hole
 from tinylog_raft.storage.segment import DELETED, SCAN_BYTES, Hole, Run, Segment, valid_run
+
+T = TypeVar("T")
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _RECENT_PLACES_MAX = 64
@@ -59,21 +65,26 @@ class Log:
         # It is never empty, and each segment starts where the one before it ends. `durability`
         # shares this list, so change it only in place.
         self.segments: list[Segment] = []
-        self.durability = Durability(disk, directory, self.segments, self._describe_last_segment)
+        self.reader = FileReader(disk)
+        self.changes = Changes(disk)  # Until these finish, the files lag behind the segments.
+        self.durability = Durability(
+            disk, directory, self.segments, self.changes, self._describe_last_segment
+        )
         self.log_end_slot: Slot | None = None  # This log's slot in the log-end page.
         self.now_ms = 0  # A recent reading of the node's `AgeClock`.
-        self.backdated: list[Segment] = []  # Their checkpoints have a write time that is too late.
+        self.backdated: list[Segment] = []  # Their checkpoints have an outdated write time.
         self.garbage: list[str] = []  # Files that the log's owner must remove, off the event loop.
         self.revision = 0  # It rises whenever anything but an append changes the segments.
         # The segment and byte position of recent log positions. Readers nearly always continue
         # where an append or a read ended, so this saves a search of the index.
         self._recent_places: dict[Position, tuple[Segment, int]] = {}
         self._last_indexed: Segment | None = None
+        self._scans: dict[object, Loading[Any]] = {}  # Each is waiting for a load.
         self.start_at(LogStartSnapshot())
 
     def start_at(self, start: LogStartSnapshot) -> None:
         """Reset the state in memory to that of an empty log that begins at `start`."""
-        self.segments[:] = [Segment(self.disk, self.directory, start.start)]
+        self.segments[:] = [self.new_segment(start.start)]
         # `end` is the end of the last segment, and `high_watermark` is never past it.
         self.end = self.high_watermark = start.start
         self.epochs = Epochs()
@@ -84,6 +95,9 @@ class Log:
         self.tombstones_before = 0
         self.on_segments_changed()
 
+    def new_segment(self, start: Position) -> Segment:
+        return Segment(self.disk, self.directory, start, self.reader)
+
     def on_segments_changed(self) -> None:
         """Recompute what is derived from the segments. Call it after any change but an append."""
         invariant(self.end == self.segments[-1].end, "a log ends where its last segment ends")
@@ -91,6 +105,8 @@ class Log:
         self.damaged = bool(self.holes)
         self.compacted_to = min(segment.compacted_to for segment in self.segments)
         self._recent_places.clear()
+        self._scans.clear()
+        self.reader.forget()
 
     @property
     def start(self) -> Position:
@@ -116,10 +132,11 @@ class Log:
         """
         self.now_ms = now_ms
         for segment in self.segments:
+            segment.fresh_at, segment.next_fresh_at = segment.next_fresh_at, segment.size
             if segment.written_at is None:
                 segment.written_at = now_ms
                 if segment is not self.segments[-1]:
-                    checkpoint.refresh(segment)
+                    self.backdated.append(segment)
             if segment.learned_age_ms:
                 if segment.learned_age_ms > self.age_ms(segment) + _AGE_GAIN_MIN_MS:
                     segment.written_at = now_ms - segment.learned_age_ms
@@ -168,7 +185,7 @@ class Log:
 
     def extend(self, data: Buffer, headers: list[Header], end: Position) -> None:
         """Store batches that are known to continue this log."""
-        if self.durability.cut_pending:
+        if self.durability.cut_pending:  # A node that is serving waits for the sync instead.
             self.durability.sync_now()
         segment = self.segments[-1]
         if segment.size + len(data) > self.segment_bytes:
@@ -218,7 +235,7 @@ class Log:
         """Begin a new segment, unless the last has no offsets: the two would have the same name."""
         if self.end.offset > self.segments[-1].start.offset:
             self.durability.seal(self.segments[-1])
-            self.segments.append(Segment(self.disk, self.directory, self.end))
+            self.segments.append(self.new_segment(self.end))
 
     def _describe_last_segment(self) -> checkpoint.Checkpoint:
         segment = self.segments[-1]
@@ -253,18 +270,27 @@ class Log:
         segment, at, end = self.locate(Position(epoch, offset))
         if end == self.end:
             return
+        # All the reads come first, since any of them may have to be tried again.
+        index = self.index_of(segment)
+        count = self.segments.index(segment) + 1
+        saved = checkpoint.load(segment)
+        producers = self.producers.copy()
+        if not producers.cut(end.offset):
+            scan = scans.rebuild_producers(
+                self.read_or_hole, self.directory, self.segments[:count], at
+            )
+            producers = self._resume(end, scan)
         if self.log_end_slot:
             self.log_end_slot.note(end)
-        index = self.index_of(segment)
-        dropped = self.segments[self.segments.index(segment) + 1 :]
-        self.durability.prepare_cut(segment, at, dropped, end)
-        for later in reversed(dropped):
-            self.disk.remove(later.path)
-            self.segments.pop()
-        self.disk.truncate(segment.path, at)
+        dropped = self.segments[count:]
+        outdated = dropped if saved and saved.size <= at else [segment, *dropped]
+        self.durability.prepare_cut(segment, dropped, end)
+        del self.segments[count:]
+        self.producers = producers
         index.cut(at)
         segment.holes = [hole for hole in segment.holes if hole.at < at]
         segment.size = at
+        segment.fresh_at, segment.next_fresh_at = min(segment.fresh_at, at), at
         segment.end = self.end = end
         self.high_watermark = min(self.high_watermark, end)
         self.tombstones_before = min(self.tombstones_before, end.offset)
@@ -272,26 +298,30 @@ class Log:
             kept.compacted_to = min(kept.compacted_to, end.offset)
         self.epochs.cut(end.epoch)
         self.on_segments_changed()
-        if not self.producers.cut(end.offset):
-            self._rebuild_producers()
+        self.changes.add(self._cut_files(segment, at, dropped, outdated))
 
-    def _rebuild_producers(self) -> None:
-        names = self.disk.names(self.directory)
-        self.producers = ProducerState(
-            log_start_snapshot.load(self.disk, self.directory, names).producers
-        )
-        unread = []
-        for segment in reversed(self.segments):
-            saved = checkpoint.load(segment)
-            if saved:
-                self.producers = saved.load_producers()
-                unread.append((segment, saved.size, saved.end))
-                break
-            unread.append((segment, 0, segment.start))
-        for segment, at, position in reversed(unread):
-            for _, found in self.walk(segment, at, position):
-                if isinstance(found, Header) and found.producer_id >= 0:
-                    self.producers.add(found)
+    def _cut_files(
+        self, segment: Segment, at: int, dropped: list[Segment], outdated: list[Segment]
+    ) -> Change[None]:
+        if any(self.disk.size(old.stem + checkpoint.STATE) for old in outdated):
+            for old in outdated:
+                checkpoint.remove(old)
+            # Otherwise a power loss could bring back a checkpoint of bytes that were replaced.
+            yield [self.directory]
+        for later in reversed(dropped):
+            self.disk.remove(later.path)
+        self.disk.truncate(segment.path, at)
+
+    def _resume(self, key: object, scan: Loading[T]) -> T:
+        """Run the scan, or go on with the one that was begun for the same key."""
+        scan = self._scans.pop(key, scan)
+        try:
+            load = next(scan)
+        except StopIteration as end:
+            result: T = end.value
+            return result
+        self._scans[key] = scan
+        raise NotInMemoryError(load)
 
     def read_from(self, position: Position, max_bytes: int) -> Run:
         """Return the batches after `position`, epoch markers included, for another replica."""
@@ -331,20 +361,26 @@ class Log:
 
     def first_batch_since(self, timestamp: int, from_offset: int = 0) -> int | None:
         """Return the offset of the first batch with a record at least as new as `timestamp`."""
-        for segment in self.segments:
-            if segment.end.offset <= from_offset or (
-                segment.newest < timestamp and not segment.holes
-            ):
-                continue
-            index = self.index_of(segment)
-            entries = index.before_time(timestamp), index.before_offset(from_offset)
-            at, position = self._entry(segment, max(filter(None, entries), default=None))
-            for _, found in self.walk(segment, at, position, 2 * INTERVAL_BYTES):
-                if isinstance(found, Hole):
-                    if found.end.offset > from_offset:
-                        return found.start.offset  # The hole may have it. Reading it reports that.
-                elif found.end_offset > from_offset and found.max_timestamp >= max(timestamp, 0):
-                    return found.base_offset
+        try:
+            for segment in self.segments:
+                if segment.end.offset <= from_offset or (
+                    segment.newest < timestamp and not segment.holes
+                ):
+                    continue
+                index = self.index_of(segment)
+                entries = index.before_time(timestamp), index.before_offset(from_offset)
+                at, position = self._entry(segment, max(filter(None, entries), default=None))
+                for _, found in self.walk(segment, at, position, 2 * INTERVAL_BYTES):
+                    if isinstance(found, Hole):
+                        if found.end.offset > from_offset:  # It may have the record.
+                            return found.start.offset  # Reading it reports the damage.
+                    elif found.end_offset > from_offset:
+                        if found.max_timestamp >= max(timestamp, 0):
+                            return found.base_offset
+                        from_offset = found.end_offset
+        except NotInMemoryError as error:
+            error.searched_to = from_offset
+            raise
         return None
 
     def _read(self, segment: Segment, at: int, position: Position, max_bytes: int) -> Run:
@@ -370,13 +406,16 @@ class Log:
             batch = epoch_marker(marker.offset, marker.epoch, position.epoch)
             self.disk.write(segment.path, at, batch)
             self.durability.mark_dirty(segment.path)
-            run = segment.read(at, position, 0)
+            self.reader.forget()
+            run = valid_run(memoryview(self.disk.read(segment.path, at, len(batch))), position)
             if not run.headers:
                 raise OSError(errno.EIO, "a write did not take effect", segment.path)
             return run
+        saved = checkpoint.load(segment)
         hole = find_hole(segment, at, position, marker)
         self.add_hole(segment, hole)
-        checkpoint.refresh(segment)  # Save the hole, so that a restart does not forget it.
+        if saved:
+            checkpoint.save(segment, saved)  # Save the hole, so that a restart does not forget it.
         return hole
 
     def walk(
@@ -433,23 +472,14 @@ class Log:
 
     def index_of(self, segment: Segment) -> Index:
         if segment.index is None:
+            index = checkpoint.load_index(segment) or self._resume(
+                segment, scans.rebuild_index(self.read_or_hole, segment)
+            )
             # Only one old index stays in memory, so memory does not grow with the log.
             if self._last_indexed and self.durability.is_saved(self._last_indexed):
                 self._last_indexed.index = None
-            self._last_indexed = segment
-            segment.index = checkpoint.load_index(segment) or self._rebuild_index(segment)
+            self._last_indexed, segment.index = segment, index
         return segment.index
-
-    def _rebuild_index(self, segment: Segment) -> Index:
-        index = Index()
-        newest = -1
-        for at, found in self.walk(segment, 0, segment.start):
-            if isinstance(found, Header) and not found.is_epoch_marker:
-                if at >= index.due_at:
-                    index.add(found.base_offset, at, newest)
-                newest = max(newest, found.max_timestamp)
-        checkpoint.save_index(segment, segment.end, index)
-        return index
 
 
 def _base_offset(segment: Segment) -> int:

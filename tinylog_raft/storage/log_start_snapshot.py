@@ -4,6 +4,7 @@ import msgspec
 
 from tinylog_raft.storage import checked_file, checkpoint
 from tinylog_raft.storage.disk import Disk
+from tinylog_raft.storage.file_reader import FileReader
 from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.producers import BatchMetadata
 from tinylog_raft.storage.segment import Segment, segment_bases
@@ -16,14 +17,14 @@ class LogStartSnapshot(msgspec.Struct, frozen=True):
     producers: dict[int, list[BatchMetadata]] = {}
 
 
-def load(disk: Disk, directory: str, names: list[str]) -> LogStartSnapshot:
+def load(files: Disk | FileReader, directory: str, names: list[str]) -> LogStartSnapshot:
     if NAME not in names:
         return LogStartSnapshot()
-    if saved := checked_file.load(disk, f"{directory}/{NAME}", LogStartSnapshot):
+    reader = files if isinstance(files, FileReader) else FileReader(files)
+    if saved := checked_file.load(reader, f"{directory}/{NAME}", LogStartSnapshot):
         return saved
     # The file is torn, damaged, or was emptied on a full disk. Its existence still shows that the
     # earlier segments were removed on purpose, so the first segment gives the start.
     first = next(segment_bases(names, (".log", checkpoint.STATE)), 0)
-    return LogStartSnapshot(
-        checkpoint.stated_start(Segment(disk, directory, Position(0, first))) or START
-    )
+    segment = Segment(reader.disk, directory, Position(0, first), reader)
+    return LogStartSnapshot(checkpoint.stated_start(segment) or START)

@@ -83,6 +83,9 @@ class ProducerState:
             del self.batches[next(iter(self.batches))]
         return self.batches.setdefault(producer_id, history or [])
 
+    def copy(self) -> "ProducerState":
+        return ProducerState({key: list(history) for key, history in self.batches.items()})
+
     def before(self, offset: int) -> dict[int, list[BatchMetadata]]:
         older = {
             producer_id: [stored for stored in history if stored.base_offset < offset]

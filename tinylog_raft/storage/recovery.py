@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from tinylog_raft.records.batch import HEADER_BYTES, epoch_marker, read_header
 from tinylog_raft.storage import checkpoint, damage, log_start_snapshot
+from tinylog_raft.storage.changes import run_now
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import SYNCED_FLAG
 from tinylog_raft.storage.log import Log
@@ -77,7 +78,7 @@ class _Recovery:
                 log.discard([self._segment(unreached.pop(0))])
                 continue
             if unreached.pop(0) != log.segments[-1].start.offset:
-                log.segments.append(Segment(self.disk, log.directory, log.end))
+                log.segments.append(log.new_segment(log.end))
             saved = self._adopt_checkpoint(is_last=not unreached) or saved
             segment = log.segments[-1]
             if segment.size < self.disk.size(segment.path):
@@ -99,6 +100,9 @@ class _Recovery:
         for hole in log.holes:
             segment, at, _ = log.locate(hole.start)
             damage.repair(log, hole.start, segment.rest(at, hole.end_at))
+        log.index_of(log.segments[-1])  # An append needs it, and must not wait for the disk.
+        for segment in log.segments:
+            segment.fresh_at = segment.next_fresh_at = segment.size
         if log.damaged:
             self._suspect(log.holes[0].describe())
         return Recovered(log, self.suspicion)
@@ -186,7 +190,7 @@ class _Recovery:
     def _cut(self, segment: Segment, rest: memoryview) -> None:
         if not is_torn(rest, self.log.end):
             self._suspect(f"bad bytes after offset {self.log.end.offset} were set aside")
-            damage.set_aside(self.log, segment, segment.size, segment.size + len(rest))
+            run_now(self.disk, damage.set_aside(self.log, segment, segment.size, rest))
         self.disk.truncate(segment.path, segment.size)
 
     def _judge(self) -> None:

@@ -7,11 +7,13 @@ from tinylog_raft.records.batch import (
     HEADER_BYTES,
     LENGTH_PREFIX_BYTES,
     NO_TIMESTAMP,
+    Buffer,
     Header,
     intact_header,
     read_header,
 )
 from tinylog_raft.storage.disk import Disk
+from tinylog_raft.storage.file_reader import FileReader, Loading
 from tinylog_raft.storage.index import Index
 from tinylog_raft.storage.position import Position, position_after
 
@@ -63,12 +65,18 @@ def valid_run(data: memoryview, position: Position) -> Run:
 class Segment:
     """One file of a log, and what is known about it. The file is named by its first offset."""
 
-    def __init__(self, disk: Disk, directory: str, start: Position) -> None:
+    def __init__(
+        self, disk: Disk, directory: str, start: Position, reader: FileReader | None = None
+    ) -> None:
         self.disk = disk
+        self.reader = reader or FileReader(disk)  # The segments of a log share one.
         self.stem = f"{directory}/{start.offset:020d}"
         self.path = self.stem + ".log"
         self.start = self.end = start
         self.size = 0  # The bytes that belong to the log, holes included.
+        # The bytes from `fresh_at` on were appended in the last second or two. They are taken to be
+        # in memory, even on a system that cannot tell.
+        self.fresh_at = self.next_fresh_at = 0
         self.newest = NO_TIMESTAMP  # The largest record timestamp.
         self.holes: list[Hole] = []  # In order of byte position.
         self.index: Index | None = Index()  # It is None while the index is not in memory.
@@ -81,6 +89,7 @@ class Segment:
         # Compaction has dropped every record here that a record before this offset replaces.
         self.compacted_to = start.offset
         self.first_tombstone: int | None = None  # The first one that compaction had to keep.
+        self.is_being_replaced = False  # Its checkpoint is gone, so its index must stay in memory.
 
     @property
     def is_dated(self) -> bool:
@@ -90,17 +99,29 @@ class Segment:
     def read(self, at: int, position: Position, max_bytes: int, end_at: int | None = None) -> Run:
         """Return valid batches from byte `at`: at least one, however large, unless it is bad."""
         available = (self.size if end_at is None else end_at) - at
-        data = self.disk.read(self.path, at, min(max(max_bytes, HEADER_BYTES), available))
+        size = min(max(max_bytes, HEADER_BYTES), available)
+        data: Buffer
+        if at >= self.fresh_at:
+            data = self.disk.read(self.path, at, size)
+        else:
+            data = self.reader.read(self.path, at, size, self.size)
         run = valid_run(memoryview(data), position)
         if not run.headers and len(data) >= HEADER_BYTES:
             size = read_header(data).size
             if len(data) < size <= available:
-                return valid_run(memoryview(self.disk.read(self.path, at, size)), position)
+                return valid_run(self.rest(at, at + size), position)
         return run
 
     def rest(self, at: int, end_at: int) -> memoryview:
         """Return unchecked bytes, for searching past damage or copying it."""
-        return memoryview(self.disk.read(self.path, at, end_at - at))
+        if at >= self.fresh_at:
+            return memoryview(self.disk.read(self.path, at, end_at - at))
+        return memoryview(self.reader.read(self.path, at, end_at - at, self.size))
+
+    def pause_before(self, at: int, size: int) -> Loading[None]:
+        """Have a long scan give up the event loop, even if its next bytes are in memory."""
+        if not self.reader.may_wait:
+            yield self.reader.plan_load(self.path, at, size, self.size)
 
     def hole_at(self, at: int) -> Hole | None:
         return next((hole for hole in self.holes if hole.at <= at < hole.end_at), None)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tinylog_raft.core.api.led_partition import NotInMemoryError
 from tinylog_raft.core.api.partitions import COMMIT_WAIT_S, Partitions
 from tinylog_raft.core.versions import Versions
 from tinylog_raft.records.batch import Buffer
@@ -29,8 +30,12 @@ class InternalLog:
         is_settled = leader.knows_its_end and leader.log.high_watermark.offset == end
         return range(leader.log_start, end) if is_settled else None
 
-    def read(self, offset: int, max_bytes: int) -> Buffer:
-        return self._led.read(offset, max_bytes).batches
+    def read(self, offset: int, max_bytes: int, on_loaded: Callable[[], None]) -> Buffer | None:
+        try:
+            return self._led.read(offset, max_bytes).batches
+        except NotInMemoryError as miss:
+            self._led.wait_for_load(miss, lambda _: on_loaded())
+            return None
 
     def append(self, batch: memoryview, done: Acknowledge) -> None:
         self._led.check_current()

@@ -23,6 +23,7 @@ from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.refusal import CUT_OFF
 from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.storage.file_reader import NotInMemoryError as NotInMemoryError
 
 CONFIRM_WAIT_S = 2.0
 
@@ -100,11 +101,17 @@ class LedPartition:
         return self.committed_end()
 
     def read(self, offset: int, max_bytes: int) -> ReadResult:
-        """Committed batches from `offset` on. The first is returned even if it is too large."""
+        """Committed batches from `offset` on. The first is returned even if it is too large.
+
+        It never waits for the disk. After NotInMemoryError, call `wait_for_load` and try again.
+        """
         self.check_current()
         leader = self._leader
         try:
             batches = leader.read(offset, max_bytes)
+        except NotInMemoryError as error:
+            self._context.loads.begin(error.load)
+            raise
         except OffsetOutOfRangeError as error:
             error.log_start, error.high_watermark = leader.log_start, leader.committed_end()
             raise
@@ -114,23 +121,39 @@ class LedPartition:
         end = leader.log.high_watermark.offset if batches else self.latest_offset()
         return ReadResult(batches, leader.log_start, end)
 
+    def still_ends_at(self, offset: int) -> bool:
+        """Whether a read at `offset`, which was the high watermark, would still find nothing."""
+        leader = self._leader
+        is_unchanged = leader.log.high_watermark.offset == offset
+        return is_unchanged and self.is_current and not self._context.is_cut_off
+
     def earliest(self) -> Found:
         self.check_current()
         start = self.log_start
         return Found(start, -1, self._leader.log.epochs.position_before(start).epoch)
 
-    def first_since(self, timestamp: int) -> Found | None:
-        """The first committed record that is at least as new as `timestamp`."""
-        start, end = self.log_start, self.committed_end()
+    def first_since(self, timestamp: int, searched_to: int = 0) -> Found | None:
+        """The first committed record that is at least as new as `timestamp`.
+
+        After NotInMemoryError, pass its `searched_to`, so that the search need not start again.
+        """
+        start, end = max(self.log_start, searched_to), self.committed_end()
+        log = self._leader.log
         while True:
             try:
-                offset = self._leader.log.first_batch_since(timestamp, start)
+                with log.reader:
+                    offset = log.first_batch_since(timestamp, start)
+                if offset is None or max(offset, start) >= end:
+                    self.latest_offset()  # It raises if a new leader may have such a record.
+                    return None
+                start = max(offset, start)
+                data = memoryview(self.read(start, 0).batches)
+            except NotInMemoryError as error:
+                error.searched_to = max(error.searched_to, start)
+                self._context.loads.begin(error.load)
+                raise
             except OSError as error:
                 raise self._stop_replica(error) from error
-            if offset is None or max(offset, start) >= end:
-                self.latest_offset()  # It raises if a new leader may have such a record.
-                return None
-            data = memoryview(self.read(max(offset, start), 0).batches)
             header = read_header(data)
             if found := first_record_since(header, data[: header.size], timestamp, start):
                 return Found(*found, header.epoch)
@@ -178,6 +201,27 @@ class LedPartition:
             self.confirm_leadership(done)
         else:
             done(None)
+
+    def wait_for_load(self, miss: NotInMemoryError, done: Done) -> Cancel:
+        """Call `done` once the read can be tried again, or the leadership has ended."""
+        load, loads = miss.load, self._context.loads
+
+        def cancel() -> None:
+            self.unwatch(check)
+            loads.cancel(load, finish)
+
+        def finish() -> None:
+            cancel()
+            self._deferred.add(done, None)
+
+        def check() -> None:
+            if not self.is_current:  # The disk may be stuck, and another node can serve the read.
+                finish()
+
+        self.watch(check)
+        loads.begin(load, finish)
+        check()
+        return cancel
 
     def wait_for_commit(self, offset: int, timeout_s: float | None, done: Done) -> Cancel:
         """Call `done` once the record at `offset` is committed, or with why it was not."""
