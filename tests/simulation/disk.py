@@ -44,13 +44,14 @@ class SimulatedDisk:
         self.now = 0.0  # The time that its node has run.
         self.load_count = 0
         self._is_on_loop = False
-        self._written_s = self._loaded_s = math.inf
+        self._written_s = self._loaded_s = self._all_in_memory_until = math.inf
         self._root = _Directory()
         self._files = {}  # A cache of paths.
 
     def evict_pages(self, written_s, loaded_s):
         """From now on, a page stays in memory only so long after it is written, or loaded."""
         self._written_s, self._loaded_s = written_s, loaded_s
+        self._all_in_memory_until = self.now + written_s
 
     def on_loop(self, action, *args):
         return self._run(True, action, args)
@@ -72,7 +73,7 @@ class SimulatedDisk:
                 until[sector] = max(until.get(sector, 0), self.now + seconds)
 
     def _would_stall_loop(self, file, at, size):
-        if not self._is_on_loop or self._written_s == math.inf:
+        if not self._is_on_loop or self.now < self._all_in_memory_until:
             return False
         sectors = _sectors(at, min(size, len(file.cached) - at))
         return any(file.in_memory_until.get(sector, 0) <= self.now for sector in sectors)

@@ -263,9 +263,7 @@ def test_retention_survives_a_power_loss_at_every_step(offset):
         drop_before(replica, 5)
         return replica, values
 
-    for replica, values in each_power_loss(
-        trimmed_once, lambda r: drop_before(r, offset)
-    ):
+    for replica, values in each_power_loss(trimmed_once, lambda r: drop_before(r, offset)):
         log = replica.log
         assert (replica.trusted, log.end) == (True, Position(3, 20))
         assert read_all(replica) == {n: values[n] for n in range(log.start_offset, 20)}

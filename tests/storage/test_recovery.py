@@ -134,6 +134,7 @@ def test_a_power_loss_cannot_undo_a_truncation_and_mix_old_bytes_with_new(
         replica.checkpoint()
         replica.log.truncate(Position(1, cut))
         if restarts_after_the_cut:
+            replica.log.changes.finish_now()  # The files are cut, but that is not synced.
             replica.start()
         replica.log.begin_epoch(2)
         replica.append(b"N" * 600, b"M" * 600)

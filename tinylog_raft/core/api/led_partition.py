@@ -121,11 +121,15 @@ class LedPartition:
         end = leader.log.high_watermark.offset if batches else self.latest_offset()
         return ReadResult(batches, leader.log_start, end)
 
-    def still_ends_at(self, offset: int) -> bool:
-        """Whether a read at `offset`, which was the high watermark, would still find nothing."""
+    def has_nothing_since(self, empty: ReadResult) -> bool:
+        """Whether a read that found no batches would give the same result again."""
         leader = self._leader
-        is_unchanged = leader.log.high_watermark.offset == offset
-        return is_unchanged and self.is_current and not self._context.is_cut_off
+        return (
+            leader.log.high_watermark.offset == empty.high_watermark
+            and leader.log_start == empty.log_start
+            and self.is_current
+            and not self._context.is_cut_off
+        )
 
     def earliest(self) -> Found:
         self.check_current()
