@@ -72,20 +72,11 @@ def test_a_backlog_is_read_only_once_it_is_in_memory(seed):
     sim, a, b, _, d = begin(seed)
     for _ in range(30):
         sim.commit(bytes(100_000))
-    cached, cold, read = [], [], a.disk.read
-
-    def watched_read(path, at, size):
-        if not any(
-            path == name and start <= at and at + size <= end for name, start, end in cached
-        ):
-            cold.append(size)
-        return read(path, at, size)
-
-    a.disk.cache = lambda path, at, size: cached.append((path, at, at + size))
-    a.disk.read = watched_read
+    a.disk.evict_pages(written_s=2.5, loaded_s=0)
+    sim.run(3.0)
     sim.move(a, b, d)
-    wait_for_replicas(sim, a, b, d)
-    assert sum(cold) < 300_000  # The newest records are taken to be there.
+    wait_for_replicas(sim, a, b, d)  # The disk fails the run if the event loop waits for it.
+    assert a.disk.load_count
 
 
 @in_both_modes
