@@ -109,3 +109,38 @@ def test_epochs_can_be_asked_for_but_their_markers_are_never_seen(make_cluster):
         assert end_of(epochs[2] - 1) == ends[1]
         assert end_of(epochs[-1] + 1) == end_of(-1) == (0, -1, -1)
         assert end_of(epochs[0], current=epochs[0]) == (74, -1, -1)
+
+
+def test_a_poll_of_many_partitions_gets_the_one_that_is_written(single, kafka, topic_name):
+    """The node remembers which had nothing, and reads only the others again."""
+    single.create_topic(topic_name, 40)
+    request = wire.fetch(topic_name, partitions=range(40), min_bytes=1000, max_wait_ms=FOREVER_MS)
+    start_polling(kafka, request)
+    with Connection(single.brokers) as writer:
+        writer.write(topic_name, batch(b"small"), partition=20)
+        writer.write(topic_name, batch(bytes(1000)), partition=39)
+    found = kafka.receive(request).responses[0].partitions
+    assert [each.partition_index for each in found] == list(range(40))
+    news = {each.partition_index: records_in(each) for each in found if each.high_watermark}
+    assert news == {20: [(0, b"small")], 39: [(0, bytes(1000))]}
+
+
+def test_a_poll_of_many_partitions_ends_when_their_topic_is_deleted(single, kafka, topic):
+    request = wire.fetch(topic, partitions=[0] * 20_000, max_wait_ms=FOREVER_MS)
+    start_polling(kafka, request)
+    single.admin.delete_topic(topic)
+    assert kafka.receive(request).responses[0].partitions[-1].error_code in (3, 6)
+
+
+def test_other_requests_are_served_during_a_long_fetch(single, kafka, topic):
+    """Each entry searches the log, and the last can find its record only if it is written first."""
+    with Connection(single.brokers) as writer:
+        for _ in range(100):
+            writer.write(topic, batch(b"a", b"b"))
+        request = wire.fetch(topic, 199, partitions=[0] * 6000, each=1)
+        request.topics[0].partitions[-1].fetch_offset = 200
+        start_polling(kafka, request)
+        writer.write(topic, batch(b"meanwhile"))
+    *repeats, last = kafka.receive(request).responses[0].partitions
+    assert {records_in(each)[0] for each in repeats} == {(198, b"a")}
+    assert records_in(last) == [(200, b"meanwhile")]

@@ -104,7 +104,10 @@ def test_writes_go_on_while_many_cold_reads_wait(seed):
 @patch("tinylog_raft.replication.loads.KEPT_BYTES_MAX", 0)
 def test_each_of_many_readers_finishes_though_nothing_stays_in_memory(seed):
     """Each needs an index and then records, and the log keeps only one old index in memory."""
-    sim, a = with_cold_leader(seed, fsync="always", segment_bytes=2500)
+    sim = Stage(seed, fsync="always", segment_bytes=2500)
+    a = sim.leader()
+    sim.commit_everywhere(*VALUES, *[b"The log remembers where its last 64 batches are."] * 64)
+    go_cold(sim, a)
     readers = [read_at(a, offset) for offset in range(1, 60, 2)]
     for offset, data in zip(range(1, 60, 2), outcomes(sim, *readers), strict=True):
         require_batch(sim, data, offset)

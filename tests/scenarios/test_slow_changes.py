@@ -43,7 +43,7 @@ def test_writes_go_on_while_retention_waits_for_its_sync(seed):
     sim.commit(b"live")
     require(a.disk.size(first), "a segment stays until the log start is synced")
     release(a, held)
-    sim.run_until(lambda: not a.disk.size(first), "the removal")
+    sim.run_until(lambda: not any(n.disk.size(first) for n in sim.replicas()), "the removal")
     sim.ends_with(bytes(600), b"live")
 
 
@@ -117,7 +117,7 @@ def test_a_log_syncs_until_its_synced_flag_is_gone_for_good(seed):
     require(not write.is_answered, "a log with the synced flag acknowledges only synced records")
     release(b, held)
     assert sim.answer(write).offset == 1
-    assert not sim.log(b).durability.syncing
+    sim.run_until(lambda: not sim.log(b).durability.syncing, "the change")
 
 
 def test_changes_to_many_logs_leave_threads_for_the_syncs(seed):

@@ -1,6 +1,8 @@
 import errno
+import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import Mock
 
 import pytest
 
@@ -42,3 +44,26 @@ def test_a_tree_shrinks_by_so_much_at_a_time(tmp_path):
         sizes.append(sum(file.stat().st_size for file in doomed.iterdir()))
     assert sizes == [180, 80]
     assert not doomed.exists()
+
+
+def test_a_read_that_never_waits_gives_all_the_bytes_or_none(tmp_path):
+    disk, path = LocalDisk(), str(tmp_path / "segment")
+    disk.write(path, 0, b"record")
+    assert disk.read_cached(path, 1, 3) in (b"eco", None)  # Not every file system can tell.
+    assert disk.read_cached(path, 1, 30) is None
+    assert disk.load(path, 1, 30) == b"ecord"
+    disk.close()
+
+
+@pytest.mark.parametrize(("number", "calls"), [(errno.EAGAIN, 2), (errno.EOPNOTSUPP, 1)])
+def test_bytes_count_as_cold_if_the_kernel_says_so_or_cannot_tell(
+    tmp_path, monkeypatch, number, calls
+):
+    monkeypatch.setattr(disk_module, "_NO_WAIT", 8)
+    refuse = Mock(side_effect=OSError(number, "refused"))
+    monkeypatch.setattr(os, "preadv", refuse)
+    disk, path = LocalDisk(), str(tmp_path / "segment")
+    disk.write(path, 0, b"record")
+    assert [disk.read_cached(path, 0, 6), disk.read_cached(path, 0, 6)] == [None, None]
+    assert refuse.call_count == calls
+    disk.close()
