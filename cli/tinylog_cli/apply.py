@@ -9,6 +9,7 @@ from tinylog_cli.output import confirm, count, print_json, print_line, remark
 from tinylog_cli.topic_plan import Step, carry_out, make_plan, read_topics
 from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.errors import TinylogError
+from tinylog_raft.metadata.setting_text import as_text
 
 
 @click.command()
@@ -37,10 +38,13 @@ def apply(
 ) -> None:
     """Create and alter topics to match a TOML file.
 
-    The command prints the planned changes first. A setting that the file omits is reset to its
-    default, except for `partitions` and `commit`, which keep their values. An example file:
+    The command prints the planned changes first. A setting that the file omits is reset to the
+    cluster's default, except for `partitions` and `commit`, which keep their values. A table
+    [defaults] sets those defaults. An example file:
 
     \b
+      [defaults]
+      retention = "30d"
       [topics.orders]
       partitions = 6
       retention = "7d"
@@ -48,6 +52,8 @@ def apply(
     wanted = read_topics(path)
     admin = AdminClient(brokers, timeout)
     plan = make_plan(admin, wanted)
+    if prune and not wanted.topics:
+        raise click.UsageError(f"{path} has no topic, so --prune would delete them all.")
     unlisted = [step.topic for step in plan if step.action == "delete"]
     steps = [step for step in plan if prune or step.action != "delete"]
     if as_json:
@@ -71,22 +77,23 @@ def apply(
 def _carry_out_all(admin: AdminClient, steps: list[Step]) -> None:
     for done, step in enumerate(steps):
         try:
-            carry_out(admin, step)
+            if warning := carry_out(admin, step):
+                remark(f"Warning: {warning}.")
         except TinylogError as error:
             raise TinylogError(
-                f"stopped at {step.action} {step.topic}, after {count(done, 'change')}: {error}"
+                f"stopped at {_subject(step)}, after {count(done, 'change')}: {error}"
             ) from None
 
 
 def _describe(step: Step) -> str:
     changes = [
-        f"{key} {_text(step.before[key])} -> {_text(value)}"
+        f"{key} {as_text(step.before[key])} -> {as_text(value)}"
         if key in step.before
-        else f"{key}={_text(value)}"
+        else f"{key}={as_text(value)}"
         for key, value in step.after.items()
     ]
-    return f"{step.action} {step.topic}" + (f": {', '.join(changes)}" if changes else "")
+    return _subject(step) + (f": {', '.join(changes)}" if changes else "")
 
 
-def _text(value: object) -> str:
-    return str(value).lower() if isinstance(value, bool) else str(value)
+def _subject(step: Step) -> str:
+    return f"{step.action} {step.topic}".strip()

@@ -3,8 +3,16 @@
 import click
 
 from tinylog_cli.options import client_options, json_option
-from tinylog_cli.output import confirm, count, print_columns, print_json, print_line, print_table
-from tinylog_raft.client.admin import AdminClient
+from tinylog_cli.output import (
+    confirm,
+    count,
+    print_columns,
+    print_json,
+    print_line,
+    print_table,
+    remark,
+)
+from tinylog_raft.client.admin import AdminClient, Json
 
 PARTITION_COLUMNS = (
     "partition",
@@ -41,7 +49,7 @@ config_option = click.option(
     multiple=True,
     metavar="KEY=VALUE",
     help="A topic setting, such as retention=7d. Repeat the option for more settings. `tinylog "
-    "topic describe` lists them all.",
+    "topic describe` lists them all. The value 'default' resets one.",
 )
 force_option = click.option("--force", is_flag=True, help="Do not ask for confirmation.")
 
@@ -105,6 +113,7 @@ def create(
         f"{count(len(created[0]['replicas']), 'replica')}, "
         f"{description['config']['commit']} commits."
     )
+    _warn(description)
 
 
 @topic.command("list")
@@ -134,6 +143,7 @@ def describe(name: str, as_json: bool, brokers: list[str], timeout: float) -> No
     partitions = description["partitions"]
     unusual = [column for column in COLUMNS_SHOWN_WHEN_SET if any(p[column] for p in partitions)]
     print_columns(partitions, [*PARTITION_COLUMNS, *unusual])
+    _warn(description)
 
 
 @topic.command()
@@ -181,6 +191,32 @@ def alter(
         print_json(description)
     else:
         print_line(f"Changed {name}: {', '.join(map('='.join, config.items()))}.")
+        _warn(description)
+
+
+@topic.command()
+@config_option
+@json_option
+@client_options
+def defaults(
+    settings: tuple[tuple[str, str], ...], as_json: bool, brokers: list[str], timeout: float
+) -> None:
+    """Show or change the cluster's defaults for new topics and groups.
+
+    A change leaves the existing topics as they are.
+
+    \b
+      tinylog topic defaults
+      tinylog topic defaults -c partitions=6 -c retention=7d
+    """
+    admin, config = AdminClient(brokers, timeout), _config(*settings)
+    current = admin.alter_defaults(config) if config else admin.defaults()
+    if as_json:
+        print_json({"config": current})
+    elif config:
+        print_line(f"Changed the defaults: {', '.join(map('='.join, config.items()))}.")
+    else:
+        print_table(list(current.items()))
 
 
 @topic.command()
@@ -219,6 +255,11 @@ def recover(name: str, force: bool, brokers: list[str], timeout: float) -> None:
         confirm(f"recover {name} and accept that loss")
     admin.recover(name, steps)
     print_line(f"Recovered {count(len({step['partition'] for step in steps}), 'partition')}.")
+
+
+def _warn(description: Json) -> None:
+    if warning := description.get("warning"):
+        remark(f"Warning: {warning}.")
 
 
 def _config(*settings: tuple[str, str]) -> dict[str, str]:

@@ -107,7 +107,7 @@ def test_each_error_has_its_status(call, method, path, body, status, code):
 
 def test_a_wrong_method_is_told_the_right_ones(call):
     assert call("PUT", "/v1/topics")[0] == 405
-    assert call.response.headers["Allow"] == "GET,HEAD,POST"
+    assert call.response.headers["Allow"] == "GET,HEAD,PATCH,POST"
 
 
 def test_a_body_that_is_too_large_or_wrongly_encoded(call):

@@ -3,8 +3,11 @@
 import asyncio
 import contextlib
 import itertools
+import logging
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import asdict
 
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.core.api import recovery_plan
@@ -19,21 +22,28 @@ from tinylog_raft.errors import (
 )
 from tinylog_raft.metadata import commands
 from tinylog_raft.metadata.liveness import SILENCE_S
-from tinylog_raft.metadata.settings import (
+from tinylog_raft.metadata.setting_text import (
+    Change,
     Given,
-    Settings,
-    check_topic_name,
-    field_of,
-    is_internal,
+    parse_cluster_settings,
     parse_settings,
     show_settings,
+)
+from tinylog_raft.metadata.settings import (
+    Settings,
+    availability_warning,
+    check_topic_name,
+    is_internal,
 )
 from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.replication.messages import GiveUp, ReplicaReport
 
+logger = logging.getLogger(__name__)
+
 _CONTROLLER_WAIT_S = 3.0
 _COMMIT_WAIT_S = 10.0
 _ANSWER_WAIT_S = 1.0
+_TEXTS_SINCE = commands.PROTOCOLS[commands.Configure]
 _ROLL_CALL_S = 0.04
 _RECOVERY_WAIT_S = 5.0
 _PROGRESS_WAIT_S = 0.3
@@ -76,27 +86,61 @@ class ClusterAdmin:
 
     async def create_topic(self, name: str, given: Given, *, dry_run: bool = False) -> None:
         check_topic_name(name)
-        settings = Settings(**parse_settings(given))
+        change = await self._parse(name, given, (), exists=False)
+        settings = self._core.state.settings_for(name, change.fields)
         if dry_run:
             self._core.context.machine.check_new_topic(name, settings)
-        else:
-            await self.change(commands.CreateTopic(name, uuid.uuid4().bytes, settings))
+            return
+        await self.change(commands.creation(name, uuid.uuid4().bytes, settings, change.kept_texts))
+        if name in self._core.state.topics and (warning := self._warning(name)):
+            logger.warning(warning)
 
     async def alter_topic(
         self, name: str, given: Given, *, reset: Iterable[str] = (), dry_run: bool = False
     ) -> None:
-        """The settings named in `reset`, and not given, return to their defaults."""
+        """The settings named in `reset`, and not given, return to the cluster's defaults."""
         check_not_internal(name)
-        fields = {field: getattr(Settings(), field) for field in map(field_of, reset)}
-        fields |= parse_settings(given)
-        await self._wait_for_controller()
+        fields, texts, _ = await self._parse(name, given, list(reset), exists=True)
         topic = self._core.state.topic(name)
         if dry_run:
             self._core.context.machine.check_altered_topic(topic, fields)
-        elif fields.get("replicas", topic.settings.replicas) != topic.settings.replicas:
-            await self.change(commands.Reshape(name, topic.uuid, fields))
         else:
-            await self.change(commands.AlterTopic(name, topic.uuid, fields))
+            await self.change(commands.alteration(topic, fields, texts))
+
+    async def _parse(self, name: str, given: Given, reset: Sequence[str], exists: bool) -> Change:
+        """Parse a topic's settings, with the defaults that the cluster has for such a topic."""
+        parse_settings(given, Settings(), reset)  # Bad input is refused even with no controller.
+        await self._wait_for_controller()
+        await self._wait_for_versions(_TEXTS_SINCE)
+        state = self._core.state
+        change = parse_settings(given, state.settings.topic, reset)
+        if "min_isr" in change.resets:
+            # Its default depends on the topic's replicas and its commit mode.
+            others = (asdict(state.topic(name).settings) if exists else {}) | change.fields
+            del others["min_isr"]
+            change.fields["min_isr"] = state.settings_for(name, others).min_isr
+        # An older node cannot keep how a value was written, which is no reason to refuse the value.
+        return change if self._core.versions.allows(_TEXTS_SINCE) else change.with_hints_only()
+
+    def _warning(self, name: str) -> str | None:
+        state = self._core.state
+        partition = state.partitions[state.topic(name).partition_ids[0]]
+        replicas = len(partition.target or partition.replicas)
+        return availability_warning(name, replicas, partition.min_isr)
+
+    def describe_defaults(self) -> dict[str, object]:
+        settings = self._core.state.settings
+        return show_settings(settings.fields, settings.texts)
+
+    async def alter_defaults(
+        self, given: Given, *, reset: Iterable[str] = (), dry_run: bool = False
+    ) -> None:
+        change = parse_cluster_settings(given, reset)
+        command = commands.ConfigureCluster(change.fields, change.texts)
+        if dry_run:
+            self._core.context.machine.check_cluster_settings(command)
+        else:
+            await self.change(command)
 
     async def delete_topic(self, name: str) -> None:
         check_not_internal(name)
@@ -139,9 +183,11 @@ class ClusterAdmin:
         reports = await self._reports(name)
         topic = self._core.state.topic(name)
         partitions = self._core.state.partitions_of(topic)
+        fields = asdict(topic.settings) | {"min_isr": partitions[0].min_isr}
         return {
             "name": name,
-            "config": show_settings(topic.settings, partitions[0].min_isr),
+            "config": show_settings(fields, topic.texts),
+            "warning": self._warning(name),
             "partitions": [_describe(p, reports.get(p.id, {})) for p in partitions],
         }
 
@@ -195,6 +241,12 @@ class ClusterAdmin:
             "the cluster has no controller, since too few nodes are up; see `tinylog status`"
         )
 
+    async def _wait_for_versions(self, protocol: int) -> None:
+        for _ in range(round(SILENCE_S / TICK_S)):
+            if not self._core.versions.unheard(protocol):
+                break
+            await asyncio.sleep(TICK_S)  # This node has only just started.
+
     async def change(self, command: commands.Command) -> None:
         """Returns once the command is applied here, and on the other nodes that answer soon."""
         await self._agree(command)
@@ -202,10 +254,7 @@ class ClusterAdmin:
 
     async def _agree(self, command: commands.Command) -> None:
         await self._wait_for_controller()
-        for _ in range(round(SILENCE_S / TICK_S)):
-            if not self._core.versions.unheard(commands.protocol_of(command)):
-                break
-            await asyncio.sleep(TICK_S)  # This node has only just started.
+        await self._wait_for_versions(commands.protocol_of(command))
         try:
             async with asyncio.timeout(_COMMIT_WAIT_S):
                 await self._broker.wait(lambda done: self._core.cluster.submit(command, done))

@@ -82,6 +82,13 @@ class AdminClient:
     def delete_topic(self, name: str) -> None:
         self.request(*routes.delete_topic(_checked(name)))
 
+    def defaults(self) -> Json:
+        """Return the cluster's defaults for new topics and groups. An older release has none."""
+        return dict(self.request(*routes.LIST_TOPICS).get("defaults", {}))
+
+    def alter_defaults(self, config: Settings) -> Json:
+        return dict(self.request(*routes.ALTER_DEFAULTS, {"defaults": config})["defaults"])
+
     def plan_recovery(self, name: str) -> list[Json]:
         return list(self.request(*routes.plan_recovery(_checked(name)))["steps"])
 

@@ -31,6 +31,7 @@ def remove_node(node_id: int, accept_loss: bool) -> Route:
 
 LIST_TOPICS = Route("GET", "/v1/topics")
 CREATE_TOPIC = Route("POST", LIST_TOPICS.target)
+ALTER_DEFAULTS = Route("PATCH", LIST_TOPICS.target)
 
 
 def describe_topic(topic: str) -> Route:

@@ -24,6 +24,10 @@ class _Change(msgspec.Struct, forbid_unknown_fields=True):
     config: _Config
 
 
+class _Defaults(msgspec.Struct, forbid_unknown_fields=True):
+    defaults: _Config
+
+
 class _Recovery(msgspec.Struct, forbid_unknown_fields=True):
     steps: list[Step]
 
@@ -51,7 +55,13 @@ def routes_of(node: Node, is_external: bool) -> web.RouteTableDef:
 
     @routes.get("/v1/topics")
     async def list_topics(request: web.Request) -> web.Response:
-        return json_reply({"topics": node.admin().list_topics()})
+        admin = node.admin()
+        return json_reply({"topics": admin.list_topics(), "defaults": admin.describe_defaults()})
+
+    @routes.patch("/v1/topics")
+    async def alter_defaults(request: web.Request) -> web.Response:
+        await node.admin().alter_defaults((await read_json(request, _Defaults)).defaults)
+        return json_reply({"defaults": node.admin().describe_defaults()})
 
     @routes.post("/v1/topics")
     async def create_topic(request: web.Request) -> web.Response:

@@ -82,7 +82,8 @@ class Appending:
         topic = self._find(request)
         if topic is None:
             # Validate the body first, so that bad input creates no topic.
-            await plan(Settings().partitions, Settings())
+            defaults = self._node.broker().cluster.state.settings.topic
+            await plan(defaults.partitions, defaults)
             topic = await self._create(request)
         batches, places = await plan(len(topic.partition_ids), topic.settings)
         leader = None

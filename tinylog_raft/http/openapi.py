@@ -97,7 +97,12 @@ _SCHEMAS = {
         copied=_NUMBER,
         total=_NUMBER,
     ),
-    "Topic": _object(name=_TEXT, config=_ANY_OBJECT, partitions=_list(_named("Partition"))),
+    "Topic": _object(
+        name=_TEXT,
+        config=_ANY_OBJECT,
+        warning=_either(_TEXT, _NULL),
+        partitions=_list(_named("Partition")),
+    ),
     "Partition": _object(
         partition=_NUMBER,
         leader=_MAYBE_NUMBER,
@@ -249,7 +254,15 @@ _PATHS: dict[str, Json] = {
         )
     },
     "/v1/topics": {
-        "get": _operation("List topics", _json(_object(topics=_list(_SUMMARY)))),
+        "get": _operation(
+            "List topics, and the defaults for new ones",
+            _json(_object(topics=_list(_SUMMARY), defaults=_ANY_OBJECT)),
+        ),
+        "patch": _operation(
+            "Change the defaults for new topics and groups",
+            _json(_object(defaults=_ANY_OBJECT)),
+            _json(_closed(defaults=_CONFIG)),
+        ),
         "post": _operation("Create a topic", _TOPIC, _json(_NEW_TOPIC), status="201"),
     },
     "/v1/topics/{topic}": {

@@ -1,7 +1,9 @@
 """DescribeConfigs, AlterConfigs and IncrementalAlterConfigs: settings under Kafka's names."""
 
 from collections.abc import Awaitable, Callable, Iterable
-from typing import Any
+from typing import Any, NamedTuple
+
+from msgspec.structs import asdict
 
 from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.core.api.cluster_view import ClusterView
@@ -9,68 +11,39 @@ from tinylog_raft.errors import InvalidRequestError, InvalidSettingError, Tinylo
 from tinylog_raft.kafka import outcomes
 from tinylog_raft.kafka.apis import Fields, RequestContext
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
-from tinylog_raft.metadata.settings import (
-    Settings,
-    check_topic_name,
-    field_of,
-    is_internal,
-    kafka_settings,
-    show_settings,
-)
+from tinylog_raft.metadata.kafka_settings import BROKER_SETTINGS, KAFKA_SETTINGS, KafkaSetting
+from tinylog_raft.metadata.setting_text import kafka_settings, show_settings
+from tinylog_raft.metadata.settings import ClusterSettings, check_topic_name, is_internal
 
 _TOPIC, _BROKER = 2, 4
 _SET, _DELETE, _APPEND, _SUBTRACT = range(4)
-_FROM_TOPIC, _FROM_DEFAULT = 1, 5
+_FROM_TOPIC, _FROM_CLUSTER, _FROM_NODE, _FROM_DEFAULT = 1, 3, 4, 5
+_TYPES = {"boolean": 1, "string": 2, "int": 3, "long": 5, "double": 6, "list": 7}
 
-_DEFAULTS = Settings()
-_WITHOUT_KAFKA_NAME = ("commit", "fsync", "replica_lag")
-# These describe what tinylog always does, so any other value is rejected.
-_FIXED = {
-    "message.timestamp.type": "CreateTime",
-    "min.compaction.lag.ms": "0",
-    "max.compaction.lag.ms": str(2**63 - 1),
+_BUILT_IN = ClusterSettings().fields
+_WITHOUT_KAFKA_NAME = {
+    name: KafkaSetting("string", name, name) for name in ("commit", "fsync", "replica_lag")
 }
-# These tune Kafka's files and guarantee nothing to a client, so they are accepted and ignored.
-_HINTS = {
-    "compression.type",
-    "file.delete.delay.ms",
-    "index.interval.bytes",
-    "min.cleanable.dirty.ratio",
-    "preallocate",
-    "segment.index.bytes",
-    "segment.jitter.ms",
-}
-_BROKER_NAMES = {
-    "log.cleanup.policy": "cleanup.policy",
-    "log.retention.bytes": "retention.bytes",
-    "log.retention.ms": "retention.ms",
-    "log.segment.bytes": "segment.bytes",
-    "message.max.bytes": "max.message.bytes",
-    "min.insync.replicas": "min.insync.replicas",
-    "unclean.leader.election.enable": "unclean.leader.election.enable",
-}
+_OF_TOPIC = KAFKA_SETTINGS | _WITHOUT_KAFKA_NAME
+_OF_CLUSTER = {name: s for name, s in (_OF_TOPIC | BROKER_SETTINGS).items() if s.broker_name}
+
+
+class _Entry(NamedTuple):
+    value: str
+    kind: str
+    source: int
+    read_only: bool = False
 
 
 def given_settings(entries: Iterable[Any]) -> dict[str, str]:
-    """Return a request's settings by name, without those that only Kafka has."""
-    given = {}
     for entry in entries:
-        name, value = entry.name or "", entry.value
-        if value is None:
-            raise InvalidSettingError(f"{name[:80]} cannot be null")
-        if name in _FIXED:
-            if value != _FIXED[name]:
-                raise InvalidSettingError(f"in tinylog {name} is always {_FIXED[name]}")
-        elif name not in _HINTS:
-            given[name] = value
-    return given
+        if entry.value is None:
+            raise InvalidSettingError(f"{(entry.name or '')[:80]} cannot be null")
+    return {entry.name or "": entry.value for entry in entries}
 
 
 class Configs:
-    """Serves the three config requests, translating between Kafka's names and `Settings`.
-
-    A topic's settings can be read and changed. A broker's can only be read.
-    """
+    """Serves the three config requests, for topics and for the defaults of all brokers."""
 
     def __init__(self, cluster: ClusterView, admin: ClusterAdmin) -> None:
         self._cluster = cluster
@@ -89,99 +62,146 @@ class Configs:
 
     def _describe(self, resource: Any, with_synonyms: bool) -> Fields:
         name = resource.resource_name or ""
-        is_topic = resource.resource_type == _TOPIC
         try:
-            values, own = self._of_topic(name) if is_topic else (self._of_node(resource), set())
+            entries = self._entries(resource.resource_type, name)
         except TinylogError as error:
             return _about(resource) | outcomes.outcome(error)
 
-        def entry(key: str) -> Fields:
-            source = _FROM_TOPIC if key in own else _FROM_DEFAULT
-            setting = {"name": key, "value": values[key]}
+        def describe(key: str, entry: _Entry) -> Fields:
+            setting = {"name": key, "value": entry.value}
             return setting | {
-                "read_only": not is_topic or key in (*_FIXED, "commit"),
-                "config_source": source,
-                "synonyms": [setting | {"source": source}] if with_synonyms else [],
+                "read_only": entry.read_only,
+                "config_source": entry.source,
+                "config_type": _TYPES[entry.kind],
+                "synonyms": [setting | {"source": entry.source}] if with_synonyms else [],
                 "documentation": None,
             }
 
-        wanted = set(resource.configuration_keys or values)
-        entries = [entry(key) for key in values if key in wanted]
-        return _about(resource) | outcomes.outcome(None) | {"configs": entries}
+        wanted = set(resource.configuration_keys or entries)
+        configs = [describe(key, entry) for key, entry in entries.items() if key in wanted]
+        return _about(resource) | outcomes.outcome(None) | {"configs": configs}
 
-    def _of_topic(self, name: str) -> tuple[dict[str, str], set[str]]:
-        """Return a topic's settings, and the names of those that differ from their defaults."""
+    def _entries(self, kind: int, name: str) -> dict[str, _Entry]:
+        if kind == _TOPIC:
+            return self._of_topic(name)
+        if kind != _BROKER:
+            raise InvalidRequestError("tinylog has settings for topics and brokers only")
+        if name not in ("", str(self._cluster.me)):
+            raise InvalidRequestError(f"this is node {self._cluster.me}, not {name[:80]!r}")
+        entries = self._of_cluster()
+        if not name:  # An empty name asks for what was set for all brokers.
+            return {key: entry for key, entry in entries.items() if entry.source == _FROM_CLUSTER}
+        node_id = _Entry(name, "int", _FROM_NODE, read_only=True)
+        return entries | {"broker.id": node_id, "node.id": node_id}
+
+    def _of_topic(self, name: str) -> dict[str, _Entry]:
         if not is_internal(name):
             check_topic_name(name)
-        topic = self._cluster.topic(name)
-        min_isr = self._cluster.state.partitions[topic.partition_ids[0]].min_isr
-        shown = show_settings(topic.settings, min_isr)
-        values = kafka_settings(topic.settings, min_isr)
-        values |= {key: str(shown[key]) for key in _WITHOUT_KAFKA_NAME}
-        own = {key for key in values if _value(topic.settings, key) != _value(_DEFAULTS, key)}
-        return values | _FIXED | {"compression.type": "producer"}, own
+        topic, state = self._cluster.topic(name), self._cluster.state
+        fields, cluster = asdict(topic.settings), state.settings
+        shape = {"replicas": topic.settings.replicas, "commit": topic.settings.commit}
+        defaults = cluster.fields | {"min_isr": state.settings_for(name, shape).min_isr}
+        sources, texts = _default_sources(cluster), {}
+        for key, setting in _OF_TOPIC.items():
+            if key in topic.texts or fields.get(setting.field) != defaults.get(setting.field):
+                sources[key] = _FROM_TOPIC
+            elif key in cluster.texts and setting.field != "min_isr":
+                texts[key] = cluster.texts[key]
+        fields["min_isr"] = state.partitions[topic.partition_ids[0]].min_isr
+        values = _values(fields, texts | topic.texts)
+        return {
+            key: _Entry(values[key], setting.kind, sources[key], read_only=key == "commit")
+            for key, setting in _OF_TOPIC.items()
+        }
 
-    def _of_node(self, resource: Any) -> dict[str, str]:
-        name, me = resource.resource_name, self._cluster.me
-        if resource.resource_type != _BROKER:
-            raise InvalidRequestError("tinylog has settings for topics and brokers only")
-        if not name:  # An empty name asks for the dynamic defaults of all brokers. There are none.
-            return {}
-        if name != str(me):
-            raise InvalidRequestError(f"this is node {me}, not {name[:80]!r}")
-        replicas, min_isr = self._cluster.default_copies()
-        defaults = kafka_settings(_DEFAULTS, min_isr)
-        return {key: defaults[topic_key] for key, topic_key in _BROKER_NAMES.items()} | {
-            "broker.id": name,
-            "node.id": name,
-            "num.partitions": str(_DEFAULTS.partitions),
-            "default.replication.factor": str(replicas),
+    def _of_cluster(self) -> dict[str, _Entry]:
+        cluster = self._cluster.state.settings
+        replicas = self._cluster.state.copies_wanted("", cluster.topic)
+        fields = cluster.fields | {"min_isr": cluster.topic.min_isr or min(2, replicas)}
+        fields["replicas"] = replicas
+        values, sources = _values(fields, cluster.texts), _default_sources(cluster)
+        values |= {key: str(fields[setting.field]) for key, setting in BROKER_SETTINGS.items()}
+        return {
+            setting.broker_name: _Entry(values[key], setting.kind, sources[key])
+            for key, setting in _OF_CLUSTER.items()
         }
 
     async def replace(self, request: Any, version: int, client: RequestContext) -> Fields:
         return await _alter_each(request, client, self._replace)
 
-    async def _replace(self, name: str, entries: list[Any], dry_run: bool) -> None:
+    async def _replace(self, resource: Any, dry_run: bool) -> None:
         # Reset only Kafka's settings, so that a tool that does not know `fsync` cannot turn it off.
-        reset = kafka_settings(_DEFAULTS, 1)
-        await self._admin.alter_topic(name, given_settings(entries), reset=reset, dry_run=dry_run)
+        known = _OF_TOPIC if resource.resource_type == _TOPIC else _OF_CLUSTER
+        reset = [name for name in known if name not in _WITHOUT_KAFKA_NAME]
+        await self._alter(resource, given_settings(resource.configs), reset, dry_run)
 
     async def change(self, request: Any, version: int, client: RequestContext) -> Fields:
         return await _alter_each(request, client, self._change)
 
-    async def _change(self, name: str, entries: list[Any], dry_run: bool) -> None:
+    async def _change(self, resource: Any, dry_run: bool) -> None:
         given: dict[str, str] = {}
         reset = []
-        for entry in entries:
+        for entry in resource.configs:
             if entry.config_operation == _DELETE:
-                if entry.name not in _FIXED and entry.name not in _HINTS:
-                    reset.append(entry.name or "")
+                reset.append(entry.name or "")
             elif entry.value is None:
                 raise InvalidRequestError("a setting cannot be null; delete it instead")
             elif entry.config_operation == _SET:
-                given |= given_settings([entry])
-            elif entry.config_operation not in (_APPEND, _SUBTRACT):
-                raise InvalidRequestError(f"there is no operation {entry.config_operation}")
-            elif entry.name == "cleanup.policy":
-                old = set(self._cluster.topic(name).settings.cleanup.split(","))
-                named = {policy.strip() for policy in entry.value.split(",")}
-                new = old | named if entry.config_operation == _APPEND else old - named
-                given[entry.name] = ",".join(sorted(new))
+                given[entry.name or ""] = entry.value
+            elif entry.config_operation in (_APPEND, _SUBTRACT):
+                given[entry.name] = self._changed_list(resource, entry)
             else:
-                raise InvalidSettingError("only cleanup.policy is a list")
-        await self._admin.alter_topic(name, given, reset=reset, dry_run=dry_run)
+                raise InvalidRequestError(f"there is no operation {entry.config_operation}")
+        await self._alter(resource, given, reset, dry_run)
+
+    def _changed_list(self, resource: Any, entry: Any) -> str:
+        is_topic = resource.resource_type == _TOPIC
+        entries = self._of_topic(resource.resource_name or "") if is_topic else self._of_cluster()
+        if entry.name not in entries or entries[entry.name].kind != "list":
+            raise InvalidSettingError(f"{(entry.name or '')[:80]!r} is not a list")
+        old = [item for item in entries[entry.name].value.split(",") if item]
+        named = dict.fromkeys(item.strip() for item in entry.value.split(","))
+        if entry.config_operation == _APPEND:
+            return ",".join([*old, *named])
+        return ",".join(item for item in old if item not in named)
+
+    async def _alter(
+        self, resource: Any, given: dict[str, str], reset: list[str], dry_run: bool
+    ) -> None:
+        name = resource.resource_name or ""
+        if resource.resource_type == _TOPIC:
+            await self._admin.alter_topic(name, given, reset=reset, dry_run=dry_run)
+        elif resource.resource_type == _BROKER and not name:
+            await self._admin.alter_defaults(given, reset=reset, dry_run=dry_run)
+        elif resource.resource_type != _BROKER or given:  # One broker has nothing to reset.
+            raise InvalidRequestError(
+                "only a topic's settings and the defaults of all brokers can be changed; "
+                "for those, use --entity-default"
+            )
+
+
+def _values(fields: dict[str, Any], texts: dict[str, str]) -> dict[str, str]:
+    ours = show_settings({name: fields[name] for name in _WITHOUT_KAFKA_NAME}, {})
+    return kafka_settings(fields, texts) | ours
+
+
+def _default_sources(cluster: ClusterSettings) -> dict[str, int]:
+    """Return where the default of each setting comes from."""
+    changed = {field for field, value in cluster.fields.items() if value != _BUILT_IN[field]}
+    return {
+        name: _FROM_CLUSTER if name in cluster.texts or setting.field in changed else _FROM_DEFAULT
+        for name, setting in (_OF_TOPIC | BROKER_SETTINGS).items()
+    }
 
 
 async def _alter_each(
-    request: Any, client: RequestContext, alter: Callable[[str, list[Any], bool], Awaitable[None]]
+    request: Any, client: RequestContext, alter: Callable[[Any, bool], Awaitable[None]]
 ) -> Fields:
     async def alter_one(resource: Any) -> None:
         await client.budget.yield_if_spent()
-        if resource.resource_type != _TOPIC:
-            raise InvalidRequestError("only a topic's settings can be changed while tinylog runs")
         if len({entry.name for entry in resource.configs}) < len(resource.configs):
             raise InvalidRequestError("a setting is named twice")
-        await alter(resource.resource_name or "", resource.configs, request.validate_only)
+        await alter(resource, request.validate_only)
 
     return {
         "responses": [_about(r) | await outcomes.attempt(alter_one(r)) for r in request.resources]
@@ -190,7 +210,3 @@ async def _alter_each(
 
 def _about(resource: Any) -> Fields:
     return {"resource_type": resource.resource_type, "resource_name": resource.resource_name or ""}
-
-
-def _value(settings: Settings, name: str) -> object:
-    return getattr(settings, field_of(name))

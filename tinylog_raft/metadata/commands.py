@@ -8,8 +8,8 @@ from typing import Any, get_args
 
 import msgspec
 
-from tinylog_raft.metadata.settings import Settings
-from tinylog_raft.metadata.state import NodeId, NodeRole, Nodes
+from tinylog_raft.metadata.settings import FIELDS_OF_PROTOCOL_3, Settings, Texts
+from tinylog_raft.metadata.state import NodeId, NodeRole, Nodes, Topic
 
 
 class _Tagged(msgspec.Struct, frozen=True, array_like=True):
@@ -150,6 +150,23 @@ class Balanced(_Tagged, frozen=True, tag="Balanced"):
     over: tuple[tuple[NodeId, str], ...]  # What `ClusterState.usable` was.
 
 
+class CreateConfigured(CreateTopic, frozen=True, tag="CreateConfigured"):
+    """A creation with settings that an older node would ignore."""
+
+    texts: Texts
+
+
+class Configure(Reshape, frozen=True, tag="Configure"):
+    """An alteration with settings that an older node does not know."""
+
+    texts: dict[str, str | None]
+
+
+class ConfigureCluster(_Tagged, frozen=True, tag="ConfigureCluster"):
+    fields: dict[str, Any]
+    texts: dict[str, str | None]
+
+
 MemberCommand = Join | Describe | Leave | Forget | Balanced
 MoveCommand = Move | Admit | FinishMove | StartOver
 _Protocol1 = (
@@ -166,15 +183,43 @@ _Protocol1 = (
     | MarkUp
 )
 _Protocol2 = Reshape | MemberCommand | MoveCommand
-Command = _Protocol1 | _Protocol2
+_Protocol3 = CreateConfigured | Configure | ConfigureCluster
+Command = _Protocol1 | _Protocol2 | _Protocol3
 
 # A new command goes into a new protocol's union, since no released node can read it.
-PROTOCOLS = dict.fromkeys(get_args(_Protocol1), 1) | dict.fromkeys(get_args(_Protocol2), 2)
+PROTOCOLS = {
+    kind: protocol
+    for protocol, union in enumerate((_Protocol1, _Protocol2, _Protocol3), 1)
+    for kind in get_args(union)
+}
 
 
 def protocol_of(command: Command) -> int:
     """The protocol that a node must speak to read this command. `core.versions` enforces it."""
     return PROTOCOLS[type(command)]
+
+
+def creation(name: str, uuid: bytes, settings: Settings, texts: Texts) -> CreateTopic:
+    """Return the oldest kind of command with which every node creates the same topic."""
+    if texts or _is_beyond_protocol_2(msgspec.structs.asdict(settings), Settings()):
+        return CreateConfigured(name, uuid, settings, texts)
+    return CreateTopic(name, uuid, settings)
+
+
+def alteration(topic: Topic, fields: dict[str, Any], texts: dict[str, str | None]) -> AlterTopic:
+    """Return the oldest kind of command with which every node makes the same change."""
+    changes_texts = any(text != topic.texts.get(name) for name, text in texts.items())
+    if changes_texts or topic.texts or _is_beyond_protocol_2(fields, topic.settings):
+        return Configure(topic.name, topic.uuid, fields, texts)
+    fields = {name: value for name, value in fields.items() if name not in FIELDS_OF_PROTOCOL_3}
+    keeps_replicas = fields.get("replicas", topic.settings.replicas) == topic.settings.replicas
+    return (AlterTopic if keeps_replicas else Reshape)(topic.name, topic.uuid, fields)
+
+
+def _is_beyond_protocol_2(fields: dict[str, Any], before: Settings) -> bool:
+    return fields.get("cleanup") == "none" or any(
+        fields[name] != getattr(before, name) for name in FIELDS_OF_PROTOCOL_3 if name in fields
+    )
 
 
 class Register(_Tagged, frozen=True, tag="Register"):

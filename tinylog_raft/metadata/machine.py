@@ -20,7 +20,7 @@ from tinylog_raft.metadata.commands import Command, Entry
 from tinylog_raft.metadata.moves import fenced
 from tinylog_raft.metadata.placement import place
 from tinylog_raft.metadata.rule import CommitRule, Rules
-from tinylog_raft.metadata.settings import PARTITIONS_MAX, Settings
+from tinylog_raft.metadata.settings import PARTITIONS_MAX, ClusterSettings, Settings, texts_after
 from tinylog_raft.metadata.state import (
     ClusterState,
     NodeId,
@@ -34,6 +34,8 @@ from tinylog_raft.storage.position import Position
 DEFAULT_TOPIC = "log"
 
 Outcomes = list[TinylogError | None]
+
+_decode_snapshot = msgspec.msgpack.Decoder(ClusterState | tuple[ClusterState]).decode
 
 
 def bootstrap_state(
@@ -64,11 +66,14 @@ class MetadataStateMachine:
         return self._rules[self.state.topics[partition.topic].settings.commit]
 
     def snapshot(self) -> bytes:
-        return commands.encode(self.state)
+        # An older node ignores the fields that it does not know. It stops at a list instead, as it
+        # would have stopped at the command that set them.
+        return commands.encode(self.state if self.state.protocol < 3 else [self.state])
 
     def restore(self, snapshot: bytes) -> None:
         self._changed.update(self.state.partitions)
-        self.state = msgspec.msgpack.decode(snapshot, type=ClusterState)
+        state = _decode_snapshot(snapshot)
+        self.state = state if isinstance(state, ClusterState) else state[0]
         self._changed.update(self.state.partitions)
         self.leaderless = {p.id for p in self.state.partitions.values() if p.leader is None}
 
@@ -105,6 +110,8 @@ class MetadataStateMachine:
                     self._alter_topic(command)
                 case commands.DeleteTopic():
                     self._delete_topic(command)
+                case commands.ConfigureCluster():
+                    self.state.settings = self.check_cluster_settings(command)
                 case commands.ChangeIsr():
                     self._change_isr(command)
                 case commands.Suspect():
@@ -268,6 +275,7 @@ class MetadataStateMachine:
         """Check a new topic, and return the number of replicas and the `min_isr` it would get."""
         if name in self.state.topics:
             raise TopicExistsError(f"the topic {name!r} exists already")
+        settings.check()
         self._check_partition_limit(settings.partitions)
         replicas = self._check_copies(name, settings)
         return replicas, self._rules[settings.commit].min_isr(settings, replicas)
@@ -285,6 +293,7 @@ class MetadataStateMachine:
     def check_altered_topic(self, topic: Topic, fields: dict[str, Any]) -> Settings:
         """Check a change to a topic, and return the settings that the topic would have."""
         settings, before = replace(topic.settings, **fields), topic.settings
+        settings.check()
         if settings.commit != before.commit:
             raise InvalidSettingError("a topic's commit cannot be changed; create another")
         count = len(topic.partition_ids)
@@ -301,14 +310,23 @@ class MetadataStateMachine:
             self._check_copies(topic.name, settings)
         return settings
 
+    def check_cluster_settings(self, command: commands.ConfigureCluster) -> ClusterSettings:
+        """Check a change to the cluster's settings, and return what they would be."""
+        settings = self.state.settings.changed(command.fields, command.texts)
+        settings.topic.check()
+        if command.fields.get("replicas"):
+            self._check_copies(DEFAULT_TOPIC, Settings(replicas=settings.topic.replicas))
+        return settings
+
     def _check_partition_limit(self, partitions: int) -> None:
         if len(self.state.partitions) + partitions > PARTITIONS_MAX:
             raise InvalidPartitionsError(f"a cluster holds at most {PARTITIONS_MAX} partitions")
 
     def _create_topic(self, command: commands.CreateTopic) -> None:
         replicas, min_isr = self.check_new_topic(command.name, command.settings)
+        texts = command.texts if isinstance(command, commands.CreateConfigured) else {}
         self._add_partitions(
-            Topic(command.name, command.uuid, command.settings, ()), replicas, min_isr
+            Topic(command.name, command.uuid, command.settings, (), texts), replicas, min_isr
         )
 
     def _add_partitions(self, topic: Topic, replicas: int, min_isr: int) -> None:
@@ -340,9 +358,10 @@ class MetadataStateMachine:
         partitions = self.state.partitions_of(topic)
         rule, hosts = self._rules[settings.commit], self.state.hosts_of(topic.name)
         replicas = min(self.state.copies_wanted(topic.name, settings), len(hosts))
-        self._add_partitions(
-            replace(topic, settings=settings), replicas, rule.min_isr(settings, replicas)
-        )
+        given = command.texts if isinstance(command, commands.Configure) else {}
+        texts = texts_after(topic.texts, command.fields, given)
+        altered = replace(topic, settings=settings, texts=texts)
+        self._add_partitions(altered, replicas, rule.min_isr(settings, replicas))
         for partition in partitions:
             copies = len(partition.former or partition.replicas)
             # Do not raise `min_isr` above the number of existing copies. It rises further only when

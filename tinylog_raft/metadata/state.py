@@ -1,12 +1,12 @@
 """The cluster state that Raft agrees on. It is stored by field name, so only add fields."""
 
 from enum import Enum
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
 
 from tinylog_raft.errors import UnknownTopicError
-from tinylog_raft.metadata.settings import Settings, is_internal
+from tinylog_raft.metadata.settings import ClusterSettings, Settings, Texts, is_internal
 from tinylog_raft.storage.position import Position
 
 NodeId = int
@@ -47,6 +47,7 @@ class Topic(msgspec.Struct, frozen=True):
     uuid: bytes
     settings: Settings
     partition_ids: tuple[int, ...]
+    texts: Texts = {}
 
 
 class Partition(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -115,6 +116,7 @@ class ClusterState(msgspec.Struct):
     # The nodes or the replica counts changed since the last balancing.
     wants_balancing: bool = False
     protocol: int = 1  # The protocol version of the newest kind of command ever applied.
+    settings: ClusterSettings = ClusterSettings()
 
     def is_up(self, node: NodeId) -> bool:
         return node in self.members and self.members[node].state is NodeState.UP
@@ -148,6 +150,10 @@ class ClusterState(msgspec.Struct):
 
     def copies_wanted(self, topic: str, settings: Settings) -> int:
         return settings.replicas or max(1, min(_AUTO_REPLICAS, len(self.hosts_of(topic))))
+
+    def settings_for(self, topic: str, fields: dict[str, Any]) -> Settings:
+        """Return the settings of a topic that has these fields, and the defaults for the rest."""
+        return self.settings.for_topic(fields, self.copies_wanted(topic, Settings()))
 
     def was_deleted(self, partition_id: int) -> bool:
         """Return whether the partition's deletion is committed.

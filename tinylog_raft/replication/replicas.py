@@ -141,7 +141,7 @@ class Replicas:
         copies_to_be = len(partition.target or partition.replicas)
         min_isr_to_be = context.machine.rule(partition).min_isr(settings, copies_to_be)
         one_copy_commits = 1 in (partition.min_isr, min_isr_to_be)
-        syncs = settings.fsync == "always" or (settings.fsync == "auto" and one_copy_commits)
+        syncs = settings.syncs(one_copy_commits)
         # A learner always syncs, because the copy that it replaces has long been on disk.
         log.durability.set_syncing(syncs or context.me in partition.learners, may_create_flag=syncs)
         self.syncer.consider(partition.id)

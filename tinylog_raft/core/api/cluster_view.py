@@ -9,7 +9,6 @@ from tinylog_raft.core.isolation import Isolation
 from tinylog_raft.core.versions import Versions
 from tinylog_raft.errors import UnavailableError
 from tinylog_raft.metadata.commands import Command, protocol_of
-from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import ClusterState, NodeId, NodeInfo, NodeState, Partition, Topic
 from tinylog_raft.replication.context import Context
 
@@ -81,10 +80,6 @@ class ClusterView:
         leader, epoch = self._isolation.leader_of(partition)
         member = self.state.members.get(leader or 0)
         return leader if member and (member.state in _SERVING or leader == self.me) else None, epoch
-
-    def default_copies(self) -> tuple[int, int]:
-        """The replicas and the min_isr that a topic with the default settings would get now."""
-        return self._context.machine.check_new_topic("", Settings())
 
     def new_producer_id(self) -> int:
         """The id is unique without asking another node, because the incarnation is."""
