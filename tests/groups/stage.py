@@ -45,7 +45,7 @@ class Stage:
         return self.rules.find("g")
 
     def settle(self):
-        changes, answers = self.rules.take_effects()
+        changes, answers, _ = self.rules.take_effects()
         for key, value in changes.items():
             self.log[encode(key)] = value and encode(value)
         for ticket, answer in answers:

@@ -1,6 +1,6 @@
 """What the coordinator runtime needs from a state machine, from its log and from the node."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from tinylog_raft.errors import UnknownOutcomeError
@@ -17,6 +17,8 @@ class RecordKey(Protocol):
 class CoordinatorResult(NamedTuple):
     changes: Mapping[Any, object]  # The new value of each `RecordKey`. None deletes the key.
     answers: Sequence[tuple[Ticket, object]]  # They may leave once the changes are committed.
+    # A write may be committed in part. Each of these keys is committed with the change before it.
+    attached: Container[Any] = ()
 
 
 class StateMachine(Protocol):

@@ -1,6 +1,6 @@
 """Writing a state machine's changes, and holding answers until those are committed."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from tinylog_raft.coordinators.interfaces import CoordinatorHost, CoordinatorLog, StateMachine
@@ -79,9 +79,9 @@ class Writer:
             self._on_failed_write()
             return
         try:
-            changes, answers = self._machine.take_effects()
+            changes, answers, attached = self._machine.take_effects()
             invariant(self._gate.allows(map(type, changes)), "every node can read each record")
-            batches = self._batches_of(changes)
+            batches = self._batches_of(changes, attached)
         except Exception:
             self._on_bug()
             return
@@ -96,12 +96,14 @@ class Writer:
         except TinylogError:
             self._on_failed_write()
 
-    def _batches_of(self, changes: Mapping[Any, object]) -> list[memoryview]:
+    def _batches_of(
+        self, changes: Mapping[Any, object], attached: Container[Any]
+    ) -> list[memoryview]:
         encode, timestamp = self._machine.encode, self._host.wall_ms
         runs: list[list[Record]] = []
         size = BATCH_BYTES
         for key, value in changes.items():
-            if size >= BATCH_BYTES:
+            if size >= BATCH_BYTES and key not in attached:
                 runs.append([])
                 size = 0
             key_bytes, value_bytes = encode(key), None if value is None else encode(value)
