@@ -95,4 +95,4 @@ def test_clients_are_served_while_any_one_fault_lasts(tmp_path, kind):
     note = " ".join(measure(tmp_path, kind).notes)
     assert "still waiting" not in note
     assert ("socket.timeout.ms" in note) == kind.is_silent
-    assert ("the outage itself" in note) == kind.stops_service
+    assert ("an outage" in note) == kind.stops_service

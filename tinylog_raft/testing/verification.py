@@ -34,10 +34,11 @@ SOCKET_TIMEOUT_MS = 5000
 # interrupted.
 MOVE_RATE_PER_S = 5000
 
-_NO_SERVICE = "includes the outage itself, and the clients' reconnect.backoff.max.ms"
+_NO_SERVICE = "may include an outage, and the clients' reconnect.backoff.max.ms"
 _SILENT = f"clients wait for socket.timeout.ms: {SOCKET_TIMEOUT_MS} here, 60000 by default"
 _RAN_OUT = f"clients were still waiting when the fault was undone after {HOLD_MAX_S:g}s"
 _MENDED = "an earlier flipped bit was mended meanwhile"
+_UNFOUND = "the flipped bit had not been found yet"
 
 
 @dataclass(frozen=True, slots=True)
@@ -165,6 +166,8 @@ class _Run:
             notes.append(_RAN_OUT)
         if any(flip.is_mended() for flip in unfound):
             notes.append(_MENDED)
+        if any(flip not in unfound and not flip.is_mended() for _, _, flip in injection.flips):
+            notes.append(_UNFOUND)
         if fault := self.last_fault:  # A flipped bit is skipped if no replica is open to damage.
             write_s, read_s = round(meter.writes.longest_s, 3), round(meter.reads.longest_s, 3)
             self.history.add(Gap(fault.kind, write_s, read_s, notes))
