@@ -9,6 +9,7 @@ from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.core.api.led_partition import LedPartition
 from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.api.refusals import Refusals
+from tinylog_raft.core.api.restore import Restore
 
 _APPENDS = [
     Mutant(
@@ -173,13 +174,25 @@ _READS = [
 _ADMINISTRATION = [
     Mutant(
         "a restore is answered only once it is committed",
-        [Edit(Partitions.restore, {"reached - 1": "-1"})],
+        [Edit(Restore._advance, {"self._reached - 1": "-1"})],
         scenarios.test_a_restore_is_answered_once_it_is_committed,
         "a restore waits for its commit",
     ),
     Mutant(
+        "a restore stops if another client writes between its steps",
+        [Edit(Restore._steps, {"partition.log_end != self._reached": "False"})],
+        scenarios.test_a_long_restore_lets_other_work_in_and_moves_no_record,
+        "a restored record has its own offset",
+    ),
+    Mutant(
+        "a restore does a bounded amount of work in each step",
+        [Edit(Restore._advance, {">= WORK_PER_STEP": "< 0"})],
+        scenarios.test_a_long_restore_lets_other_work_in_and_moves_no_record,
+        "a step does a bounded amount of work",
+    ),
+    Mutant(
         "a restore that wrote something is not simply refused",
-        [Edit(Partitions.restore, {"if error and written:": "if False:"})],
+        [Edit(Restore._finish, {"if error and self._reached != self._start:": "if False:"})],
         scenarios.test_a_restore_that_is_cut_short_has_an_unknown_outcome,
         "a refused restore wrote nothing",
     ),

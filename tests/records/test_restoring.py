@@ -18,7 +18,9 @@ def stored(offset, keep=None):
 
 
 def test_every_offset_is_covered_and_no_producer_is_kept():
-    batches = continuing(2, stored(10) + stored(13, keep=[1]) + stored(16, keep=[]), 2**31 + 20)
+    batches = list(
+        continuing(2, stored(10) + stored(13, keep=[1]) + stored(16, keep=[]), 2**31 + 20)
+    )
     headers = list(map(read_header, batches))
     spans = [(header.last_offset_delta + 1, header.record_count) for header in headers]
     assert spans == [(8, 0), (3, 3), (3, 1), (3, 0), (2**31 - 1, 0), (2, 0)]
@@ -41,4 +43,4 @@ def test_every_offset_is_covered_and_no_producer_is_kept():
 )
 def test_what_no_read_returns_is_refused(run, end, refusal):
     with pytest.raises(refusal):
-        continuing(5, run, end)
+        list(continuing(5, run, end))

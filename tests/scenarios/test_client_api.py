@@ -311,6 +311,20 @@ def test_a_restore_is_answered_once_it_is_committed(seed):
     sim.ends_with(b"old")
 
 
+@patch("tinylog_raft.core.api.restore.WORK_PER_STEP", 1)
+def test_a_long_restore_lets_other_work_in_and_moves_no_record(seed):
+    sim = Stage(seed)
+    a, outcomes = sim.leader(), []
+    run = b"".join(n.to_bytes(8) + make_batch([b"%d" % n]).data[8:] for n in range(3))
+    a.step(a.core.partitions.restore, TOPIC, 0, run, None, outcomes.append)
+    sim.run_until(lambda: sim.log(a).end.offset, "the first append")
+    require(sim.log(a).end.offset == 1, "a step does a bounded amount of work")
+    sim.send(a, b"other")
+    sim.run_until(lambda: outcomes, "an answer")
+    require(sim.values(a) == [b"0", b"other"], "a restored record has its own offset")
+    assert isinstance(outcomes[0], UnknownOutcomeError)
+
+
 def test_a_restore_that_is_cut_short_has_an_unknown_outcome(seed):
     sim = Stage(seed)
     a, b, c = sim.replicas()

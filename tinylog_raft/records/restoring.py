@@ -22,17 +22,17 @@ _SPAN_MAX = 2**31 - 1  # One batch covers at most this many offsets.
 _GAP_MAX = 1024 * _SPAN_MAX
 
 
-def continuing(offset: int, run: Buffer, end: int | None) -> list[bytearray]:
+def continuing(offset: int, run: Buffer, end: int | None) -> Iterator[bytearray]:
     """Check the batches, and add gaps so that they cover every offset from `offset` on.
 
     If `end` is given, a last gap reaches up to it.
     """
-    batches: list[bytearray] = []
     for header, batch in batches_in(run):
-        batches += _gaps(offset, header.base_offset)
-        batches.append(_anonymous(batch))
+        yield from _gaps(offset, header.base_offset)
+        yield _anonymous(batch)
         offset = header.end_offset
-    return batches if end is None else batches + list(_gaps(offset, end))
+    if end is not None:
+        yield from _gaps(offset, end)
 
 
 def _gaps(start: int, end: int) -> Iterator[bytearray]:

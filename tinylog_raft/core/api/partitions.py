@@ -6,6 +6,7 @@ from functools import partial
 from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
 from tinylog_raft.core.api.led_partition import LedPartition
 from tinylog_raft.core.api.refusals import Refusals
+from tinylog_raft.core.api.restore import Restore
 from tinylog_raft.core.deferred import Deferred
 from tinylog_raft.errors import (
     CutOffError,
@@ -22,7 +23,6 @@ from tinylog_raft.errors import (
 from tinylog_raft.metadata.commands import Trim
 from tinylog_raft.metadata.settings import is_internal
 from tinylog_raft.records.batch import Buffer, Header, read_header
-from tinylog_raft.records.restoring import continuing
 from tinylog_raft.records.validate import check_batch
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.leader import Leader
@@ -171,27 +171,12 @@ class Partitions:
         `done` gets the log end once that is committed.
         """
         leader = self._writable(topic, index)
-        partition = self._led(leader)
-        start = partition.log_end
-        written = 0
 
-        def finish(error: TinylogError | None) -> None:
-            if error and written:
-                error = UnknownOutcomeError(f"some batches may be written; then, {error}")
-            done(error or reached)
+        def write(batch: memoryview) -> None:
+            self.write(leader, batch, read_header(batch), False, 0.0, lambda _: None)
 
-        try:
-            for batch in continuing(start, batches, end):
-                self.write(
-                    leader, memoryview(batch), read_header(batch), False, 0.0, lambda _: None
-                )
-                written += 1
-                partition.check_current()  # A disk error stops the replica.
-        except TinylogError as error:
-            finish(error)
-        else:
-            reached = partition.log_end
-            partition.wait_for_commit(reached - 1, COMMIT_WAIT_S, finish)
+        host = self._context.effects
+        Restore(host, self._led(leader), write, COMMIT_WAIT_S, done).begin(batches, end)
 
     def plan_trim(self, topic: str, index: int, before: int | None) -> Trim | int:
         """The command that deletes the records before an offset, or all committed ones for None.
