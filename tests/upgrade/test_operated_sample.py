@@ -59,7 +59,8 @@ def check_contents(client):
 def test_every_kind_of_entry_is_in_a_sample(saved):
     _, kinds = sample.stored_metadata(saved / "logged" / "node2")
     assert kinds >= MEMBERSHIP_KINDS
-    known = {sample.tag_of(kind) for kind in get_args(commands.Entry | commands.Command)}
+    released = [kind for kind, protocol in commands.PROTOCOLS.items() if protocol <= 2]
+    known = {sample.tag_of(kind) for kind in (*get_args(commands.Entry), *released)}
     assert known == RELEASED_KINDS | MEMBERSHIP_KINDS
     snapshot, kinds = sample.stored_metadata(saved / "snapshotted" / "node2")
     assert snapshot.index > 1
