@@ -8,13 +8,14 @@ from tinylog_cli.options import client_options, json_option
 from tinylog_cli.output import confirm, print_columns, print_json, print_line, print_table
 from tinylog_cli.streams.offsets import parse_selection
 from tinylog_cli.topic import force_option
+from tinylog_raft.client import routes
 from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.client.kafka import group_requests
 from tinylog_raft.client.kafka.coordinators import Coordinators, group_name
 from tinylog_raft.client.kafka.offsets import Between, Selection
 from tinylog_raft.client.kafka.reader import Reader
 from tinylog_raft.client.kafka.topic import DEFAULT_TOPIC, Topic
-from tinylog_raft.errors import TinylogError, UnknownTopicError
+from tinylog_raft.errors import TinylogError, UnknownGroupError, UnknownTopicError
 from tinylog_raft.protocol.groups import Caller, TopicPartition, group_lag
 
 name_argument = click.argument("name", metavar="GROUP", type=group_name)
@@ -30,14 +31,15 @@ def group() -> None:
 @client_options
 def list_groups(as_json: bool, brokers: list[str], timeout: float) -> None:
     """List the consumer groups and their lag."""
+    columns = ["name", "type", "state", "members", "lag"]
     rows = [
-        {"name": g["name"], "state": g["state"], "members": len(g["members"]), "lag": g["lag"]}
+        {column: g[column] for column in columns} | {"members": len(g["members"])}
         for g in _describe_groups(None, brokers, timeout)
     ]
     if as_json:
         print_json(rows)
     else:
-        print_columns(rows, ["name", "state", "members", "lag"])
+        print_columns(rows, columns)
 
 
 @group.command()
@@ -53,7 +55,7 @@ def describe(name: str, as_json: bool, brokers: list[str], timeout: float) -> No
     if as_json:
         print_json(found)
         return
-    print_table([field, found[field]] for field in ("name", "state", "assignor", "lag"))
+    print_table([field, found[field]] for field in ("name", "type", "state", "assignor", "lag"))
     if found["members"]:
         print_line()
         print_columns(found["members"], ["member", "client_id", "host"])
@@ -149,8 +151,21 @@ def _describe_groups(only: str | None, brokers: list[str], timeout: float) -> li
     # Fetch the end offsets last, so that none is older than the commit that it is compared with.
     topics = {place.topic for _, _, offsets in groups for place in offsets}
     topics |= {p.topic for _, found, _ in groups for m in found.members for p in m.partitions}
-    logs = _logs(topics, AdminClient(brokers, timeout))
-    return [_report(name, description, offsets, logs) for name, description, offsets in groups]
+    admin = AdminClient(brokers, timeout)
+    logs, types = _logs(topics, admin), _types(only, admin)
+    return [
+        {"name": name, "type": types.get(name) or "classic", **_report(description, offsets, logs)}
+        for name, description, offsets in groups
+    ]
+
+
+def _types(only: str | None, admin: AdminClient) -> dict[str, str | None]:
+    """A node of an earlier release gives no type, and has only classic groups."""
+    try:
+        answer = admin.request(*routes.describe_group(only) if only else routes.LIST_GROUPS)
+    except UnknownGroupError:
+        return {}
+    return {each["group"]: each.get("type") for each in ([answer] if only else answer["groups"])}
 
 
 def _logs(topics: set[str], admin: AdminClient) -> dict[TopicPartition, Json]:
@@ -163,7 +178,6 @@ def _logs(topics: set[str], admin: AdminClient) -> dict[TopicPartition, Json]:
 
 
 def _report(
-    name: str,
     description: group_requests.Description,
     offsets: dict[TopicPartition, int],
     logs: dict[TopicPartition, Json],
@@ -181,7 +195,6 @@ def _report(
     ]
     lags = [row["lag"] for row in partitions if row["committed"] is not None]
     return {
-        "name": name,
         "state": description.state,
         "assignor": description.assignor or None,
         "lag": sum(lags) if lags and None not in lags else None,

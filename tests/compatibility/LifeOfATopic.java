@@ -100,12 +100,6 @@ public class LifeOfATopic {
         } catch (KafkaException refusal) {
             say("transactions", refusal.getClass().getSimpleName());
         }
-        try (var consumer = consumer(config("group.id", topic, "group.protocol", "consumer"))) {
-            consumer.subscribe(List.of(topic));
-            consumer.poll(Duration.ofSeconds(60));
-        } catch (KafkaException refusal) {
-            say("newer group protocol", refusal.getClass().getSimpleName());
-        }
     }
 
     static Map<String, Object> config(String... pairs) {

@@ -41,7 +41,10 @@ def test_the_life_of_a_topic(shared_cluster, brokers, topic_name):
         )
     )
     configs = only(admin.describe_configs([ConfigResource("topic", topic)]))
-    assert {n: c.value for n, c in configs.items() if not c.is_default} == {"segment.ms": "60000"}
+    assert {n: c.value for n, c in configs.items() if not c.is_default} == {
+        "retention.ms": "-1",
+        "segment.ms": "60000",
+    }
 
     for codec in CODECS:
         producer = Producer(servers | {"compression.type": codec})
@@ -70,16 +73,6 @@ def test_the_life_of_a_topic(shared_cluster, brokers, topic_name):
     only(admin.delete_consumer_groups([group]))
     only(admin.delete_topics([topic]))
     wait_for(lambda: topic not in admin.list_topics(timeout=WAIT_S).topics, "the topic to go")
-
-
-def test_the_newer_group_protocol_is_reported_as_unsupported(brokers, topic_name):
-    config = {"bootstrap.servers": brokers, "group.id": topic_name, "group.protocol": "consumer"}
-    consumer = Consumer(config)
-    consumer.subscribe(["log"])
-    refusal = consumer.poll(WAIT_S).error()
-    consumer.close()
-    assert refusal.code() == KafkaError._FATAL
-    assert "API version not supported" in refusal.str()
 
 
 def test_an_idempotent_producer_outlives_its_topic(shared_cluster, brokers, topic_name):

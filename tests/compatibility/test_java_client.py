@@ -20,6 +20,5 @@ def test_the_life_of_a_topic(shared_cluster, brokers, java, topic_name):
         "internal topics are listed": "false",
         "offsets in a topic created twice": "[0, 0]",
         "transactions": "TransactionalIdAuthorizationException",
-        "newer group protocol": "UnsupportedVersionException",
     }
     assert records.stored_codecs(shared_cluster, topic_name) == CODECS

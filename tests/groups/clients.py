@@ -5,6 +5,7 @@ from kafka.protocol.consumer import JoinGroupRequest, OffsetCommitRequest, Offse
 from kafka.protocol.metadata import FindCoordinatorRequest
 
 from tests.kafka.wire import Connection, build
+from tinylog_raft.kafka.schemas import message_class
 from tinylog_raft.testing.waiting import wait_for
 
 LOOK_AGAIN = (14, 15, 16)
@@ -28,6 +29,26 @@ def join(group, *, version=3, **fields):
         "protocols": [{"name": "only", "metadata": b"subscription"}],
     }
     return build(JoinGroupRequest, version, group_id=group, **usual | fields)
+
+
+def _build_own(name, version, **fields):
+    """kafka-python has no such class. The comparison with Apache Kafka checks our schema."""
+    message_class(f"{name}Response")  # Building it lets the library find it.
+    return build(message_class(f"{name}Request"), version, **fields)
+
+
+def heartbeat(group, member_id, epoch, *, version=1, **fields):
+    known = {"group_id": group, "member_id": member_id, "member_epoch": epoch}
+    return _build_own("ConsumerGroupHeartbeat", version, **known | fields)
+
+
+def first_heartbeat(group, member_id, topics, **fields):
+    usual = {"rebalance_timeout_ms": 60_000, "topic_partitions": []}
+    return heartbeat(group, member_id, 0, subscribed_topic_names=topics, **usual | fields)
+
+
+def describe_consumer_group(group, version=1):
+    return _build_own("ConsumerGroupDescribe", version, group_ids=[group])
 
 
 def commit_error(response):

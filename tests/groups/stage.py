@@ -2,9 +2,11 @@
 
 import random
 import struct
+from types import SimpleNamespace
 
 import pytest
 
+from tinylog_raft.coordinators.groups.cluster import Topics
 from tinylog_raft.coordinators.groups.coordinator import Coordinator
 from tinylog_raft.coordinators.groups.stored import Offset, encode
 from tinylog_raft.protocol.codes import Code
@@ -38,7 +40,13 @@ class Stage:
         self.now = 0.0
         self.log = {}
         self.rng = random.Random(0)
-        self.rules = Coordinator(self.rng)
+        self.cluster = SimpleNamespace(initial_rebalance_delay_s=0.0)
+        self.set_topics(orders=4)
+        self.rules = Coordinator(self.rng, self.cluster)
+
+    def set_topics(self, id_suffix=b"", **sizes):
+        """A topic's id is its name, and the suffix."""
+        self.cluster.topics = Topics({name: name.encode() + id_suffix for name in sizes}, sizes)
 
     @property
     def group(self):
@@ -53,7 +61,7 @@ class Stage:
             ticket.answer = answer
 
     def fail_over(self):
-        self.rules = Coordinator(self.rng)
+        self.rules = Coordinator(self.rng, self.cluster)
         for key, value in self.log.items():
             if value is not None:
                 self.rules.replay(key, value, self.now)

@@ -22,7 +22,7 @@ def test_a_group_goes_on_after_the_last_record_printed(run, topic, group):
     assert len(numbers(first)) == 13
     described = run("group", "describe", group, "--json").json()
     assert (described["state"], described["lag"], described["members"]) == ("Empty", 27, [])
-    assert {"name": group, "state": "Empty", "members": 0, "lag": 27} in run(
+    assert {"name": group, "type": "classic", "state": "Empty", "members": 0, "lag": 27} in run(
         "group", "list", "--json"
     ).json()
     rest = run("consume", topic, "-g", group, "-e", "-o", "end").stdout

@@ -94,18 +94,6 @@ def test_kafka_python_goes_on_where_kcat_stopped(shared_cluster, group, topic, k
     admin.close()
 
 
-def test_the_newer_group_protocol_is_reported(shared_cluster, group, topic):
-    settings = {"bootstrap.servers": shared_cluster.brokers, "group.id": group}
-    reader = Consumer(settings | {"group.protocol": "consumer"})
-    reader.subscribe([topic])
-    try:
-        error = reader.poll(60).error()
-    except KafkaException as raised:
-        [error] = raised.args
-    reader.close()
-    assert "version not supported" in error.str()
-
-
 def test_transactions_are_reported(shared_cluster):
     producer = Producer({"bootstrap.servers": shared_cluster.brokers, "transactional.id": "t"})
     with pytest.raises(KafkaException, match="TRANSACTIONAL_ID_AUTHORIZATION_FAILED"):

@@ -34,22 +34,22 @@ def connect(cluster, group):
 
 
 def test_the_life_of_a_group_in_every_version(single):
-    for step in range(8):
+    for step in range(10):
         with connect(single, group := f"g{step}") as kafka:
 
             def send(kind, lowest, highest, step=step, **fields):
                 return kafka.ask(build(kind, max(lowest, min(step, highest)), **fields))
 
-            joined = kafka.ask(join(group, version=min(step, 5)))
+            joined = kafka.ask(join(group, version=step))
             if step >= 4:
                 assert joined.error_code == 79
-                joined = kafka.ask(join(group, version=min(step, 5), member_id=joined.member_id))
+                joined = kafka.ask(join(group, version=step, member_id=joined.member_id))
             assert [member.metadata for member in joined.members] == [b"subscription"]
             me = {"member_id": joined.member_id}
             now = {"group_id": group, "generation_id": 1} | me
             shares = [me | {"assignment": b"share"}]
-            assert send(SyncGroupRequest, 0, 3, assignments=shares, **now).assignment == b"share"
-            assert send(HeartbeatRequest, 0, 3, **now).error_code == 0
+            assert send(SyncGroupRequest, 0, 4, assignments=shares, **now).assignment == b"share"
+            assert send(HeartbeatRequest, 0, 4, **now).error_code == 0
             request = commit(
                 group,
                 "log",
@@ -60,17 +60,19 @@ def test_the_life_of_a_group_in_every_version(single):
             )
             assert [p.error_code for p in kafka.ask(request).topics[0].partitions] == [0, 3]
             wanted = [{"name": "log", "partition_indexes": [0, 1]}]
-            [found] = send(OffsetFetchRequest, 1, 7, group_id=group, topics=wanted).topics
+            asked = {"group_id": group, "topics": wanted}
+            fetched = send(OffsetFetchRequest, 1, 9, groups=[asked], **asked)
+            [found] = (fetched.groups[0] if step >= 8 else fetched).topics
             assert [p.committed_offset for p in found.partitions] == [5, -1]
-            [described] = send(DescribeGroupsRequest, 0, 4, groups=[group]).groups
+            [described] = send(DescribeGroupsRequest, 0, 6, groups=[group]).groups
             assert (described.group_state, described.members[0].client_id) == ("Stable", "test")
-            assert [g.group_id for g in send(ListGroupsRequest, 0, 4).groups] == [group]
-            assert send(LeaveGroupRequest, 0, 3, group_id=group, members=[me], **me).error_code == 0
+            assert [g.group_id for g in send(ListGroupsRequest, 0, 5).groups] == [group]
+            assert send(LeaveGroupRequest, 0, 5, group_id=group, members=[me], **me).error_code == 0
             places = [{"name": "log", "partitions": [{"partition_index": 0}]}]
             assert commit_error(send(OffsetDeleteRequest, 0, 0, group_id=group, topics=places)) == 0
             assert committed(single, group) == {}
             for expected in (0, 69):
-                [result] = send(DeleteGroupsRequest, 0, 1, groups_names=[group]).results
+                [result] = send(DeleteGroupsRequest, 0, 2, groups_names=[group]).results
                 assert result.error_code == expected
 
 

@@ -120,6 +120,41 @@ def test_a_static_member_restarts_with_no_rebalance_and_fences_its_old_self(stag
         stage.fail_over()
 
 
+def test_a_restarted_static_leader_hears_of_all_members_and_skips_the_assignment(stage):
+    _, other = stage.form("a", "b")
+    ticket = stage.join(instance_id="a", can_skip_assignment=True)
+    joined, leader = ticket.answer, ticket.caller("a")
+    assert (joined.leader, joined.skip_assignment) == (joined.member_id, True)
+    assert {member.instance_id for member in joined.members} == {"a", "b"}
+    assert stage.sync(leader).answer == b"\0"
+    assert stage.heartbeat(other) == Code.NONE
+    assert not stage.join(instance_id="b", can_skip_assignment=True).answer.skip_assignment
+    assert stage.join(leader).answer is None  # So it can ask for a rebalance.
+
+
+def test_with_an_initial_delay_members_that_start_together_share_one_generation(stage):
+    stage.cluster.initial_rebalance_delay_s = 3.0
+    first = stage.join()
+    stage.wait(2)
+    second = stage.join()
+    stage.wait(2)
+    assert first.answer is second.answer is None
+    stage.wait(1)
+    assert (first.answer.generation, len(first.answer.members)) == (1, 2)
+    later = [stage.join(), stage.join(first.caller()), stage.join(second.caller())]
+    assert [ticket.answer.generation for ticket in later] == [2, 2, 2]
+
+
+def test_the_initial_delay_ends_with_the_rebalance_timeout(stage):
+    stage.cluster.initial_rebalance_delay_s = 3.0
+    first = stage.join()
+    for _ in range(REBALANCE_S // 2):
+        assert first.answer is None
+        stage.join()
+        stage.wait(2)
+    assert first.answer.generation == 1
+
+
 def test_a_static_member_that_returns_for_other_topics_causes_a_rebalance(stage):
     stage.form("a", "b")
     assert stage.join(instance_id="b", protocols={"range": subscription("other")}).answer is None

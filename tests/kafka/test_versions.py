@@ -13,15 +13,15 @@ SERVED = {
     1: (4, 11),
     2: (1, 7),
     3: (0, 12),
-    8: (2, 7),
-    9: (1, 7),
-    10: (0, 2),
-    11: (0, 5),
-    12: (0, 3),
-    13: (0, 3),
-    14: (0, 3),
-    15: (0, 4),
-    16: (0, 4),
+    8: (2, 9),
+    9: (1, 9),
+    10: (0, 6),
+    11: (0, 9),
+    12: (0, 4),
+    13: (0, 5),
+    14: (0, 4),
+    15: (0, 6),
+    16: (0, 5),
     18: (0, 4),
     19: (2, 4),
     20: (1, 3),
@@ -31,11 +31,12 @@ SERVED = {
     32: (1, 4),
     33: (0, 2),
     37: (0, 3),
-    42: (0, 1),
+    42: (0, 2),
     44: (0, 1),
     47: (0, 0),
     60: (0, 1),
     68: (0, 1),
+    69: (0, 1),
 }
 
 
@@ -115,11 +116,18 @@ def test_metadata(single, kafka, topic):
 
 
 def test_find_coordinator(kafka):
+    def find(version, key, **fields):
+        names = {"key": key} if version < 4 else {"coordinator_keys": [key, "other"]}
+        response = kafka.ask(wire.build(FindCoordinatorRequest, version, **names, **fields))
+        if version < 4:
+            return response
+        assert [found.key for found in response.coordinators] == [key, "other"]
+        return response.coordinators[1]
+
     for version in versions(10):
-        assert kafka.ask(wire.build(FindCoordinatorRequest, version, key="g")).node_id == 1
+        assert find(version, "g").node_id == 1
         if version:
-            request = wire.build(FindCoordinatorRequest, version, key="t", key_type=1)
-            assert kafka.ask(request).error_message == "tinylog has no transactions"
+            assert find(version, "t", key_type=1).error_message == "tinylog has no transactions"
 
 
 def test_create_and_delete_topics(single, kafka, topic_name):

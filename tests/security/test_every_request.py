@@ -20,6 +20,7 @@ from tests.kafka import wire
 from tests.security.secured import PASSWORDS, handshake, log_in
 from tinylog_raft.core.messages import PeerMessage
 from tinylog_raft.http.app import create_app
+from tinylog_raft.kafka.schemas import message_class
 from tinylog_raft.peers.handshake import PREAMBLE, PROTOCOL, Answer, Hello, Lane, framed
 from tinylog_raft.peers.peering import connect_to_peer
 from tinylog_raft.security.policy import Security
@@ -30,7 +31,7 @@ ROLES = ["read", "write", "admin"]
 
 BEFORE_LOGIN = {17, 18, 36}
 KAFKA_ROLES = {
-    **dict.fromkeys([1, 2, 3, 8, 9, 10, 11, 12, 13, 14, 15, 16, 23, 32, 60, 68], "read"),
+    **dict.fromkeys([1, 2, 3, 8, 9, 10, 11, 12, 13, 14, 15, 16, 23, 32, 60, 68, 69], "read"),
     **dict.fromkeys([0, 22], "write"),
 }
 NOT_AUTHORIZED = re.compile(r"error_code=(29|30|31)\b")
@@ -40,6 +41,8 @@ REQUESTS = {
     for name, kind in vars(module).items()
     if name.endswith("Request") and hasattr(kind, "API_KEY")
 }
+for name in ("ConsumerGroupHeartbeat", "ConsumerGroupDescribe"):
+    REQUESTS[message_class(f"{name}Response").API_KEY] = message_class(f"{name}Request")
 
 
 def filled(kind):

@@ -10,6 +10,7 @@ from tinylog_raft.broker.broker import Broker
 from tinylog_raft.coordinators.groups.stored import Offset
 from tinylog_raft.coordinators.groups.views import (
     CommitResult,
+    ConsumerGroupDescription,
     GroupDescription,
     GroupListing,
     GroupProgress,
@@ -18,8 +19,10 @@ from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
     AbandonedError,
+    Assigned,
     Caller,
     Commit,
+    ConsumerHeartbeat,
     Join,
     Joined,
     NewId,
@@ -64,6 +67,9 @@ class Groups:
     async def heartbeat(self, group: str, caller: Caller) -> None:
         await self._ask(partial(self._api.heartbeat, group, caller))
 
+    async def consumer_heartbeat(self, group: str, beat: ConsumerHeartbeat) -> Assigned:
+        return await self._ask(partial(self._api.consumer_heartbeat, group, beat))
+
     async def leave(self, group: str, callers: list[Caller]) -> list[Code]:
         return await self._ask(partial(self._api.leave, group, callers))
 
@@ -76,8 +82,8 @@ class Groups:
         except RefusedError as refusal:
             return CommitResult(dict.fromkeys(commits, refusal.code), refusal)
 
-    async def fetch_offsets(self, group: str) -> dict[TopicPartition, Offset]:
-        return await self._ask(partial(self._api.fetch_offsets, group))
+    async def fetch_offsets(self, group: str, caller: Caller) -> dict[TopicPartition, Offset]:
+        return await self._ask(partial(self._api.fetch_offsets, group, caller=caller))
 
     async def delete_offsets(
         self, group: str, places: list[TopicPartition]
@@ -86,6 +92,9 @@ class Groups:
 
     async def describe(self, group: str) -> GroupDescription:
         return await self._ask(partial(self._api.describe, group))
+
+    async def describe_consumer_group(self, group: str) -> ConsumerGroupDescription:
+        return await self._ask(partial(self._api.describe_consumer_group, group))
 
     async def fetch_progress(self, group: str) -> GroupProgress | None:
         return await self._ask(partial(self._api.fetch_progress, group))

@@ -173,6 +173,7 @@ def _description(group: GroupProgress, bounds: dict[TopicPartition, _Bounds]) ->
     }
     return {
         "group": group.name,
+        "type": group.type,
         "state": group.state,
         "members": group.members,
         "lag": sum(lags.values()) if len(lags) == len(offsets) else None,

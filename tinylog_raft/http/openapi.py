@@ -52,7 +52,7 @@ _BINARY = {"schema": {"type": "string", "format": "binary"}}
 _PLAIN = {"text/plain": {"schema": _TEXT}}
 _INDEX, _OFFSET = _range(0, INT32_MAX), _range(0, INT64_MAX)
 _CONFIG = _ANY_OBJECT | {"additionalProperties": {"type": ["string", "number", "boolean"]}}
-_GROUP = {"group": _TEXT, "state": _TEXT, "members": _NUMBER, "lag": _MAYBE_NUMBER}
+_GROUP = {"group": _TEXT, "type": _TEXT, "state": _TEXT, "members": _NUMBER, "lag": _MAYBE_NUMBER}
 _STEPS = _closed(steps=_list(_ANY_OBJECT))
 _PATH_PARAMETERS = {
     "topic": _TEXT | {"pattern": "^[A-Za-z0-9._-]{1,249}$", "examples": ["log"]},

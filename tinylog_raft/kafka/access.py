@@ -12,7 +12,9 @@ _ROLES = {
     **dict.fromkeys(["Metadata", "DescribeCluster", "DescribeConfigs"], UserRole.READ),
     **dict.fromkeys(["Fetch", "ListOffsets", "OffsetForLeaderEpoch"], UserRole.READ),
     **dict.fromkeys(["FindCoordinator", "JoinGroup", "SyncGroup", "LeaveGroup"], UserRole.READ),
-    **dict.fromkeys(["Heartbeat", "ConsumerGroupHeartbeat"], UserRole.READ),
+    **dict.fromkeys(
+        ["Heartbeat", "ConsumerGroupHeartbeat", "ConsumerGroupDescribe"], UserRole.READ
+    ),
     **dict.fromkeys(["OffsetCommit", "OffsetFetch", "DescribeGroups", "ListGroups"], UserRole.READ),
     **dict.fromkeys(["Produce", "InitProducerId"], UserRole.WRITE),
 }

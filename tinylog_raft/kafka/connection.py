@@ -9,7 +9,7 @@ from typing import Any
 
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.errors import UnavailableError
-from tinylog_raft.kafka import access, fetch, groups, login, produce, schemas
+from tinylog_raft.kafka import access, fetch, login, produce, schemas
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.registry import ApiRegistry
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
@@ -102,8 +102,6 @@ class KafkaConnection(OrderedReplies):
                 return produce.handle(self, reply, version, frame, body_at, is_allowed=True)
             elif key == schemas.FETCH:
                 fetch.handle(self, reply, version, frame, body_at)
-            elif key == groups.CONSUMER_GROUP_HEARTBEAT:
-                self.answer(reply, [groups.refuse_newer_protocol(correlation_id)])
             elif self._login and key in login.REQUESTS:
                 self._begin(reply, self._login.api(key), version, frame)
             else:

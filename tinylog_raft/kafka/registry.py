@@ -6,7 +6,14 @@ from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.broker.groups import Groups
 from tinylog_raft.errors import UnavailableError
-from tinylog_raft.kafka import access, administration, login, offsets
+from tinylog_raft.kafka import (
+    access,
+    administration,
+    consumer_groups,
+    group_offsets,
+    login,
+    offsets,
+)
 from tinylog_raft.kafka import groups as group_requests
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.schemas import API_VERSIONS, FETCH, PRODUCE
@@ -18,7 +25,6 @@ from tinylog_raft.security.users import Users
 _WITHOUT_SCHEMA = {
     PRODUCE: ("Produce", (0, 8)),
     FETCH: ("Fetch", (4, 11)),
-    group_requests.CONSUMER_GROUP_HEARTBEAT: ("ConsumerGroupHeartbeat", (0, 1)),
 }
 
 
@@ -43,6 +49,8 @@ class ApiRegistry:
             Api(23, "OffsetForLeaderEpoch", 2, 3, self._offset_for_leader_epoch),
             *administration.apis(broker, admin),
             *group_requests.apis(groups),
+            *consumer_groups.apis(groups),
+            *group_offsets.apis(groups),
         ]
         self.apis = {api.key: api for api in apis}
         served = _WITHOUT_SCHEMA | {api.key: (api.name, (api.lowest, api.highest)) for api in apis}

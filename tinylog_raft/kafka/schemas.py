@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from kafka.protocol import admin, consumer, metadata, producer, sasl
+from kafka.protocol.api_message import ApiMessage
 
-from tinylog_raft.kafka import bounds_check
+from tinylog_raft.kafka import bounds_check, resources
 from tinylog_raft.kafka.apis import Fields as Fields
 from tinylog_raft.metadata.settings import PARTITIONS_MAX
 from tinylog_raft.net.loop_budget import LoopBudget
@@ -27,13 +28,17 @@ DECODED_GROWTH = 8  # A decoded request takes roughly this many times its size o
 
 
 @functools.cache
-def _class(name: str) -> Any:
-    modules = (metadata, consumer, producer, admin, sasl)
-    return next(getattr(module, name) for module in modules if hasattr(module, name))
+def message_class(name: str) -> Any:
+    """The library's class of this name, or else one that it builds from a schema in `resources`."""
+    for module in (metadata, consumer, producer, admin, sasl):
+        if hasattr(module, name):
+            return getattr(module, name)
+    metaclass: Any = ApiMessage.__class__
+    return metaclass(name, (ApiMessage,), {}, load_json=resources.__name__)
 
 
 def decode_request(name: str, version: int, frame: memoryview) -> Any:
-    kind = _class(name + "Request")
+    kind = message_class(name + "Request")
     if len(frame) > _REQUEST_BYTES_MAX:
         raise MalformedRequestError(f"it is over {_REQUEST_BYTES_MAX} bytes")
     data = bytes(frame)
@@ -46,12 +51,12 @@ def decode_request(name: str, version: int, frame: memoryview) -> Any:
 
 async def prepare_response(name: str, fields: Fields, budget: LoopBudget) -> None:
     """Do the slow part of `encode_response` in advance, yielding to the event loop as needed."""
-    for _ in _nest(_class(name + "Response"), fields):
+    for _ in _nest(message_class(name + "Response"), fields):
         await budget.yield_if_spent()
 
 
 def encode_response(name: str, version: int, correlation_id: int, fields: Fields) -> bytes:
-    kind = _class(name + "Response")
+    kind = message_class(name + "Response")
     for _ in _nest(kind, fields):
         pass
     response = kind(version=version, **fields)
@@ -60,9 +65,13 @@ def encode_response(name: str, version: int, correlation_id: int, fields: Fields
 
 
 def _nest(kind: Any, fields: Fields) -> Iterator[None]:
-    """Turn lists of dicts into the library's classes, yielding after each item."""
+    """Turn dicts and lists of dicts into the library's classes, yielding after each item."""
     for name, value in fields.items():
-        if isinstance(value, list) and value and isinstance(value[0], dict):
+        if isinstance(value, dict):
+            inner = kind.fields[name].data_class
+            yield from _nest(inner, value)
+            fields[name] = inner(**value)
+        elif isinstance(value, list) and value and isinstance(value[0], dict):
             inner, items = kind.fields[name].data_class, []
             for item in value:
                 yield from _nest(inner, item)

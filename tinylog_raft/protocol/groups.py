@@ -8,6 +8,11 @@ TOPIC = "__groups"  # The leader of a group's partition in this topic is its coo
 NAME_LENGTH_MAX = 1000
 MEMBERS_MAX = 2000
 
+# A heartbeat of the consumer protocol has one of these in place of the member's epoch.
+JOIN_EPOCH = 0
+LEAVE_EPOCH = -1
+STATIC_LEAVE_EPOCH = -2  # The static member expects to be back within its session.
+
 
 class RefusedError(Exception):
     def __init__(self, code: Code, reason: str = "") -> None:
@@ -21,6 +26,13 @@ class AbandonedError(RefusedError):
 
     def __init__(self) -> None:
         super().__init__(Code.NOT_COORDINATOR)
+
+
+class NoSuchGroupError(RefusedError):
+    """A member committed to a group that is gone. Newer requests have another code for that."""
+
+    def __init__(self) -> None:
+        super().__init__(Code.ILLEGAL_GENERATION)
 
 
 class TopicPartition(NamedTuple):
@@ -39,7 +51,7 @@ class Caller(NamedTuple):
 
     member_id: str = ""
     instance_id: str | None = None  # A static member's own name, which outlives its process.
-    generation: int = -1
+    generation: int = -1  # In the consumer protocol, this is the member's epoch.
 
 
 class Join(NamedTuple):
@@ -51,6 +63,7 @@ class Join(NamedTuple):
     protocol_type: str
     protocols: dict[str, bytes]  # In order of preference, each with the member's subscription.
     can_ask_twice: bool  # It understands MEMBER_ID_REQUIRED (KIP-394).
+    can_skip_assignment: bool = False  # It can be the leader without assigning (KIP-814).
 
 
 class Subscriber(NamedTuple):
@@ -64,13 +77,37 @@ class Joined(NamedTuple):
     generation: int
     protocol: str
     leader: str
-    members: list[Subscriber]  # Empty, except for the member that is to assign.
+    members: list[Subscriber]  # Empty, except for the leader.
+    skip_assignment: bool = False
 
 
 class NewId(NamedTuple):
     """Join again, under this id."""
 
     member_id: str
+
+
+class ConsumerHeartbeat(NamedTuple):
+    """The one request of the consumer protocol (KIP-848). None means that a field is unchanged."""
+
+    caller: Caller
+    client_id: str = ""
+    host: str = ""
+    rack: str | None = None
+    rebalance_ms: int | None = None
+    topics: tuple[str, ...] | None = None
+    pattern: str | None = None
+    assignor: str | None = None
+    owned: dict[bytes, list[int]] | None = None  # The partitions that it reads, by topic id.
+
+
+class Assigned(NamedTuple):
+    """The answer to a `ConsumerHeartbeat`."""
+
+    member_id: str
+    epoch: int
+    interval_ms: int = 0
+    partitions: dict[bytes, list[int]] | None = None  # By topic id. None if they are unchanged.
 
 
 Ticket = object  # Stands for a request that has to wait for other members.

@@ -1,9 +1,28 @@
-"""The one thing that a coordinator reads in a member's subscription: its topics."""
+"""The subscriptions and assignments that consumers exchange in the classic protocol.
+
+Each starts with its version, and a later version only adds fields at the end.
+"""
 
 import struct
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from tinylog_raft.protocol.fields import Reply, array, blob, string
+from tinylog_raft.protocol.groups import TopicPartition
 
 CONSUMER = "consumer"
-_TOPICS_MAX = 10_000
+TOPICS_MAX = 10_000
+_PARTITIONS_MAX = 40_000
+
+
+class Subscription(NamedTuple):
+    topics: set[str]
+    owned: set[TopicPartition]  # Empty unless the member keeps its partitions during a rebalance.
+
+
+class Assignment(NamedTuple):
+    partitions: list[TopicPartition]
+    has_user_data: bool
 
 
 def topics_in(protocol_type: str, subscription: bytes) -> set[str] | None:
@@ -13,7 +32,7 @@ def topics_in(protocol_type: str, subscription: bytes) -> set[str] | None:
     topics = set()
     try:
         _version, count = struct.unpack_from(">hI", subscription)
-        if count > _TOPICS_MAX:
+        if count > TOPICS_MAX:
             return None
         at = 6
         for _ in range(count):
@@ -23,3 +42,58 @@ def topics_in(protocol_type: str, subscription: bytes) -> set[str] | None:
     except struct.error:
         return None
     return topics if at <= len(subscription) else None
+
+
+def read_subscription(data: bytes) -> Subscription | None:
+    """None if it cannot be read."""
+    fields = Reply(data)
+    try:
+        (version,) = fields.numbers("h")
+        topics = {fields.text() for _ in _items(fields, TOPICS_MAX)}
+        if version < 1:
+            return Subscription(topics, set())
+        fields.blob()  # Skip the assignor's own data.
+        return Subscription(topics, set(_partitions(fields)))
+    except struct.error:
+        return None
+
+
+def read_assignment(data: bytes) -> Assignment | None:
+    """None if it cannot be read. A leader may give a member an assignment of no bytes."""
+    if not data:
+        return Assignment([], False)
+    fields = Reply(data)
+    try:
+        fields.numbers("h")
+        return Assignment(_partitions(fields), bool(fields.blob()))
+    except struct.error:
+        return None
+
+
+def encode_assignment(places: Iterable[TopicPartition]) -> bytes:
+    topics = [
+        string(topic) + struct.pack(f">i{len(indexes)}i", len(indexes), *indexes)
+        for topic, indexes in by_topic(places).items()
+    ]
+    return struct.pack(">h", 0) + array(topics) + blob(b"")
+
+
+def by_topic(places: Iterable[TopicPartition]) -> dict[str, list[int]]:
+    topics: dict[str, list[int]] = {}
+    for topic, index in sorted(places):
+        topics.setdefault(topic, []).append(index)
+    return topics
+
+
+def _partitions(fields: Reply) -> list[TopicPartition]:
+    places: list[TopicPartition] = []
+    for _ in _items(fields, TOPICS_MAX):
+        topic, count = fields.text(), len(_items(fields, _PARTITIONS_MAX - len(places)))
+        places += [TopicPartition(topic, index) for index in fields.numbers(f"{count}i")]
+    return places
+
+
+def _items(fields: Reply, most: int) -> range:
+    if len(items := fields.items()) > most:
+        raise struct.error("an array is too long")
+    return items

@@ -11,8 +11,8 @@ from typing import Generic, NamedTuple, TypeVar
 from tinylog_raft.client.kafka.requests import Answer
 from tinylog_raft.protocol.api_keys import ApiKey
 from tinylog_raft.protocol.fields import Message, Reply, array, blob, string
-from tinylog_raft.protocol.groups import Caller, Joined, Subscriber, TopicPartition
-from tinylog_raft.protocol.subscriptions import CONSUMER
+from tinylog_raft.protocol.groups import Caller, Commit, Joined, Subscriber, TopicPartition
+from tinylog_raft.protocol.subscriptions import CONSUMER, encode_assignment, read_assignment
 
 T = TypeVar("T")
 
@@ -79,14 +79,10 @@ def sync(
     def read(reply: Reply) -> tuple[int, list[TopicPartition]]:
         return reply.numbers("h")[0], _read_assignment(reply.blob())
 
-    def encoded(assignment: Mapping[str, range]) -> bytes:
-        topics = [
-            string(t) + array([struct.pack(">i", p) for p in assignment[t]]) for t in assignment
-        ]
-        return struct.pack(">h", 0) + array(topics) + blob(b"")
-
     items = [
-        string(member) + blob(encoded(assignment)) for member, assignment in assignments.items()
+        string(member)
+        + blob(encode_assignment(TopicPartition(t, p) for t in runs for p in runs[t]))
+        for member, runs in assignments.items()
     ]
     return GroupRequest(
         Message(ApiKey.SYNC_GROUP, 0, _from(group, caller) + array(items)), read, idle_s=1.0
@@ -94,16 +90,8 @@ def sync(
 
 
 def _read_assignment(data: memoryview) -> list[TopicPartition]:
-    assignment = Reply(bytes(data))
-    places = []
-    try:
-        assignment.numbers("h")
-        for _ in assignment.items():
-            topic = assignment.text()
-            places += [TopicPartition(topic, *assignment.numbers("i")) for _ in assignment.items()]
-    except struct.error:  # The group's leader may give a member an assignment of no bytes.
-        return []
-    return places
+    assignment = read_assignment(bytes(data))
+    return assignment.partitions if assignment else []
 
 
 def heartbeat(group: str, caller: Caller) -> GroupRequest[None]:
@@ -119,30 +107,50 @@ def leave(group: str, member_id: str) -> GroupRequest[None]:
 def commit(
     group: str, caller: Caller, topic: str, offsets: Mapping[int, int]
 ) -> GroupRequest[None]:
+    commits = {TopicPartition(topic, index): Commit(offset) for index, offset in offsets.items()}
+    return commit_all(group, caller, commits)
+
+
+def commit_all(
+    group: str, caller: Caller, commits: Mapping[TopicPartition, Commit]
+) -> GroupRequest[None]:
     def read(reply: Reply) -> tuple[int, None]:
         reply.numbers("i")
         return max((reply.numbers("ih")[1] for _ in reply.partitions()), default=0), None
 
-    items = [struct.pack(">iq", *item) + string("") for item in offsets.items()]
-    body = _from(group, caller) + array([string(topic) + array(items)])
+    topics: dict[str, list[bytes]] = {}
+    for (topic, index), at in commits.items():
+        topics.setdefault(topic, []).append(
+            struct.pack(">iq", index, at.offset) + string(at.metadata)
+        )
+    body = _from(group, caller) + array([string(t) + array(items) for t, items in topics.items()])
     return GroupRequest(Message(ApiKey.OFFSET_COMMIT, 5, body), read)
 
 
-def offsets(group: str) -> GroupRequest[dict[TopicPartition, int]]:
-    def read(reply: Reply) -> tuple[int, dict[TopicPartition, int]]:
+def commits(group: str) -> GroupRequest[dict[TopicPartition, Commit]]:
+    """All that the group has committed, including negative offsets."""
+
+    def read(reply: Reply) -> tuple[int, dict[TopicPartition, Commit]]:
         found = {}
         for _ in reply.items():
             topic = reply.text()
             for _ in reply.items():
                 partition, offset = reply.numbers("iq")
-                reply.text()  # Skip the offset's metadata.
+                found[TopicPartition(topic, partition)] = Commit(offset, metadata=reply.text())
                 reply.numbers("h")
-                if offset >= 0:
-                    found[TopicPartition(topic, partition)] = offset
         return reply.numbers("h")[0], found
 
     every_topic = struct.pack(">i", -1)
     return GroupRequest(Message(ApiKey.OFFSET_FETCH, 2, string(group) + every_topic), read)
+
+
+def offsets(group: str) -> GroupRequest[dict[TopicPartition, int]]:
+    def read(reply: Reply) -> tuple[int, dict[TopicPartition, int]]:
+        error, found = request.read(reply)
+        return error, {place: at.offset for place, at in found.items() if at.offset >= 0}
+
+    request = commits(group)
+    return GroupRequest(request.message, read)
 
 
 def describe(group: str) -> GroupRequest[Description]:

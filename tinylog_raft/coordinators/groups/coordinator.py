@@ -3,32 +3,44 @@
 import random
 from collections.abc import Callable, Iterable
 
-from tinylog_raft.coordinators.groups.group import Group, Phase
+from tinylog_raft.coordinators.groups import classic_members, conversion, heartbeats
+from tinylog_raft.coordinators.groups.cluster import Cluster
+from tinylog_raft.coordinators.groups.consumer_group import ConsumerGroup
+from tinylog_raft.coordinators.groups.consumer_member import ConsumerMember
+from tinylog_raft.coordinators.groups.group import Group
 from tinylog_raft.coordinators.groups.stored import (
     Changes,
+    ConsumerGroupKey,
+    ConsumerMemberKey,
     GroupMetadataKey,
     Key,
     Offset,
     OffsetKey,
     ProbeKey,
+    decode_consumer_group,
+    decode_consumer_member,
     decode_group,
     decode_key,
     decode_offset,
     encode,
 )
 from tinylog_raft.coordinators.groups.views import (
+    ConsumerGroupDescription,
     GroupDescription,
     GroupListing,
     GroupProgress,
-    MemberDescription,
 )
 from tinylog_raft.coordinators.interfaces import CoordinatorResult
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
+    JOIN_EPOCH,
     NAME_LENGTH_MAX,
     Answer,
+    Assigned,
     Caller,
+    ConsumerHeartbeat,
     Join,
+    NoSuchGroupError,
     RefusedError,
     Ticket,
     TopicPartition,
@@ -39,6 +51,9 @@ SESSION_MS_MAX = 30 * 60_000
 METADATA_LENGTH_MAX = 4096
 PROTOCOLS_MAX = 32
 GROUPS_MAX = 20_000
+WORK_PER_TICK = 20_000  # For all assignments together, in the units of `assignors`.
+
+AnyGroup = Group | ConsumerGroup
 
 
 class Coordinator:
@@ -48,12 +63,14 @@ class Coordinator:
     gives out any answer that came with or after them, and discards the state if that fails.
     """
 
-    def __init__(self, rng: random.Random) -> None:
+    def __init__(self, rng: random.Random, cluster: Cluster) -> None:
         self._rng = rng
-        self._groups: dict[str, Group] = {}
-        self._active: dict[str, Group] = {}  # These have members or unused ids, which can expire.
+        self._cluster = cluster
+        self._groups: dict[str, AnyGroup] = {}
+        self._active: dict[str, AnyGroup] = {}  # These have members or unused ids, which expire.
         self._offsets: dict[str, dict[TopicPartition, Offset]] = {}  # No inner dict is empty.
-        self._unstored: dict[str, Group] = {}  # These have changed since `take_effects`.
+        # The groups that have changed since `take_effects`, each with the keys that it has dropped.
+        self._unstored: dict[str, list[Key]] = {}
         self._changes: Changes = {}
         self._answers: list[tuple[Ticket, Answer]] = []
 
@@ -69,21 +86,47 @@ class Coordinator:
             group = Group(self._answer)
             group.restore(decode_group(value), now)
             self._reconcile(decoded.group, group)
+        elif isinstance(decoded, ConsumerGroupKey | ConsumerMemberKey):
+            self._replay_consumer(decoded, value, now)
         return decoded
+
+    def _replay_consumer(
+        self, key: ConsumerGroupKey | ConsumerMemberKey, value: bytes, now: float
+    ) -> None:
+        group = self._groups.setdefault(key.group, ConsumerGroup(self._cluster))
+        assert isinstance(group, ConsumerGroup)  # A conversion is committed as a whole.
+        if isinstance(key, ConsumerGroupKey):
+            group.epoch = decode_consumer_group(value).epoch
+        else:
+            stored = decode_consumer_member(value)
+            group.restore(ConsumerMember.restored(key.member_id, stored, now), now)
+            self._active[key.group] = group
 
     def tick(self, now: float) -> None:
         for name, group in list(self._active.items()):
             group.tick(now)
-            self._reconcile(name, group)
+            self._after_change(name, group, now)
+        work = WORK_PER_TICK
+        for name, group in list(self._active.items()):
+            if work > 0 and isinstance(group, ConsumerGroup) and group.needs_assigning:
+                work = group.assign(work)
+                del self._active[name]  # It goes to the end, so that the groups take turns.
+                self._reconcile(name, group)
 
     @property
     def has_effects(self) -> bool:
         return bool(self._unstored or self._changes or self._answers)
 
     def take_effects(self) -> CoordinatorResult:
-        for name, group in self._unstored.items():
-            self._changes[GroupMetadataKey(name)] = group.metadata()
-        effects = CoordinatorResult(self._changes, self._answers)
+        attached: set[Key] = set()
+        for name, obsolete in self._unstored.items():
+            changes: Changes = dict.fromkeys(obsolete)
+            if group := self._groups.get(name):
+                changes |= group.take_changes(name)
+            self._changes |= changes
+            # With only some of a group's records, a partition could have two owners.
+            attached.update(list(changes)[1:])
+        effects = CoordinatorResult(self._changes, self._answers, attached)
         self._unstored, self._changes, self._answers = {}, {}, []
         return effects
 
@@ -104,19 +147,50 @@ class Coordinator:
             raise RefusedError(Code.INVALID_REQUEST)
         self._check_place_for(name)
         join = join._replace(client_id=join.client_id[:NAME_LENGTH_MAX])
-        unique = _random_uuid(self._rng)
-        group.join(join, ticket, f"{instance_id or join.client_id}-{unique}", now)
-        self._reconcile(name, group)
+        unused_id = f"{instance_id or join.client_id}-{_random_uuid(self._rng)}"
+        if isinstance(group, ConsumerGroup) and group.is_idle:
+            group = conversion.to_classic(group, self._answer, now)
+        if isinstance(group, ConsumerGroup):
+            self._answer(ticket, classic_members.join(group, join, unused_id, now))
+        else:
+            group.join(join, ticket, unused_id, now, self._cluster.initial_rebalance_delay_s)
+        self._after_change(name, group, now)
 
     def sync(
         self, name: str, caller: Caller, assignments: dict[str, bytes], ticket: Ticket, now: float
     ) -> None:
         group = self._group(name)
-        group.sync(caller, assignments, ticket, now)
+        if isinstance(group, ConsumerGroup):
+            self._answer(ticket, classic_members.sync(group, caller, now))
+        else:
+            group.sync(caller, assignments, ticket, now)
         self._reconcile(name, group)
 
     def heartbeat(self, name: str, caller: Caller, now: float) -> None:
-        self._group(name).heartbeat(caller, now)
+        group = self._group(name)
+        if isinstance(group, ConsumerGroup):
+            classic_members.heartbeat(group, caller, now)
+        else:
+            group.heartbeat(caller, now)
+
+    def consumer_heartbeat(self, name: str, beat: ConsumerHeartbeat, now: float) -> Assigned:
+        is_joining = beat.caller.generation == JOIN_EPOCH
+        if is_joining and not beat.caller.member_id:
+            beat = beat._replace(caller=beat.caller._replace(member_id=_random_uuid(self._rng)))
+        heartbeats.check(name, beat)
+        found = self._group(name)
+        if isinstance(found, ConsumerGroup):
+            group = found
+        elif is_joining:
+            self._check_place_for(name)
+            group = conversion.to_consumer(found, self._cluster, now)
+        else:
+            raise RefusedError(Code.UNKNOWN_MEMBER_ID)
+        answer = heartbeats.serve(group, beat, now)
+        if isinstance(found, Group):
+            found.release_all(now)
+        self._after_change(name, group, now)
+        return answer
 
     def leave(self, name: str, callers: list[Caller], now: float) -> list[Code]:
         group = self._group(name)
@@ -127,10 +201,10 @@ class Coordinator:
                 codes.append(Code.NONE)
             except RefusedError as refusal:
                 codes.append(refusal.code)
-        self._reconcile(name, group)
+        self._after_change(name, group, now)
         return codes
 
-    def _group(self, name: str) -> Group:
+    def _group(self, name: str) -> AnyGroup:
         if not 0 < len(name) <= NAME_LENGTH_MAX:
             raise RefusedError(Code.INVALID_GROUP_ID)
         return self._groups.get(name) or Group(self._answer)
@@ -142,14 +216,26 @@ class Coordinator:
         if len(groups | offsets) >= GROUPS_MAX:
             raise RefusedError(Code.POLICY_VIOLATION)
 
-    def _reconcile(self, name: str, group: Group) -> None:
+    def _after_change(self, name: str, group: AnyGroup, now: float) -> None:
+        self._reconcile(name, group)
+        if (
+            isinstance(group, ConsumerGroup)
+            and group.members
+            and conversion.can_become_classic(group)
+        ):
+            self._reconcile(name, conversion.to_classic(group, self._answer, now))
+
+    def _reconcile(self, name: str, group: AnyGroup) -> None:
+        """Make `group` the group of this name, and note what has to be stored."""
+        if (replaced := self._groups.get(name, group)) is not group:
+            self._unstored.setdefault(name, []).extend(replaced.stored_keys(name))
         if group.must_be_stored:
             group.must_be_stored = False
-            self._unstored[name] = group
+            self._unstored.setdefault(name, [])
         self._groups[name] = self._active[name] = group
         if group.is_idle:
             del self._active[name]
-            if not group.generation:
+            if isinstance(group, Group) and not group.generation:
                 del self._groups[name]
 
     # Offsets.
@@ -161,9 +247,9 @@ class Coordinator:
         if len(name) > NAME_LENGTH_MAX:
             raise RefusedError(Code.INVALID_GROUP_ID)
         if group := self.find(name):
-            group.check_commit(caller, now)
+            group.check_commit(caller, offsets, now)
         elif caller.generation >= 0:
-            raise RefusedError(Code.ILLEGAL_GENERATION)
+            raise NoSuchGroupError
         self._check_place_for(name)
         refused = {}
         for place, offset in offsets.items():
@@ -174,7 +260,9 @@ class Coordinator:
                 self._changes[OffsetKey(name, *place)] = offset
         return refused
 
-    def offsets(self, name: str) -> dict[TopicPartition, Offset]:
+    def offsets(self, name: str, caller: Caller | None = None) -> dict[TopicPartition, Offset]:
+        if caller and isinstance(group := self._groups.get(name), ConsumerGroup):
+            group.check_fetch(caller)
         # Without a write, a coordinator that was replaced unawares would answer with old offsets.
         self._changes[ProbeKey()] = None
         return dict(self._offsets.get(name, {}))
@@ -204,7 +292,7 @@ class Coordinator:
     def names(self) -> list[str]:
         return sorted(self._groups.keys() | self._offsets.keys())
 
-    def find(self, name: str) -> Group | None:
+    def find(self, name: str) -> AnyGroup | None:
         """A group that only has offsets is an empty one."""
         if name in self._groups:
             return self._groups[name]
@@ -212,26 +300,18 @@ class Coordinator:
 
     def listings(self) -> list[GroupListing]:
         found = ((name, self._existing(name)) for name in self.names())
-        return [GroupListing(name, group.protocol_type, group.phase.value) for name, group in found]
+        return [GroupListing(name, g.protocol_type, g.state, g.type) for name, g in found]
 
     def describe(self, name: str) -> GroupDescription:
         group = self.find(name)
-        if group is None:
-            return GroupDescription("Dead", "", "", [])
-        is_stable = group.phase is Phase.STABLE
-        members = [
-            MemberDescription(
-                member.id,
-                member.instance_id,
-                member.client_id,
-                member.host,
-                member.protocols[group.protocol] if is_stable else b"",
-                member.assignment if is_stable else b"",
-            )
-            for member in group.members.values()
-        ]
-        protocol = group.protocol if is_stable else ""
-        return GroupDescription(group.phase.value, group.protocol_type, protocol, members)
+        return group.describe() if group else GroupDescription("Dead", "", "", [])
+
+    def describe_consumer_group(self, name: str) -> ConsumerGroupDescription:
+        group = self._group(name)
+        if isinstance(group, ConsumerGroup):
+            return group.describe_fully()
+        why = "it is a classic group" if self.find(name) else "there is no such group"
+        raise RefusedError(Code.GROUP_ID_NOT_FOUND, why)
 
     def progress(self, name: str) -> GroupProgress | None:
         """Like `offsets`, it writes a probe, even if there is no such group."""
@@ -242,18 +322,19 @@ class Coordinator:
         group = self.find(name)
         if group is None:
             return None
-        offsets = dict(self._offsets.get(name, {}))
-        return GroupProgress(name, group.phase.value, len(group.members), offsets)
+        # Clients take a negative offset to mean that there is none.
+        offsets = {place: at for place, at in self._offsets.get(name, {}).items() if at.offset >= 0}
+        return GroupProgress(name, group.type, group.state, len(group.members), offsets)
 
     def delete(self, name: str) -> None:
         if self._existing(name).members:
             raise RefusedError(Code.NON_EMPTY_GROUP)
         self._forget(name, list(self._offsets.get(name, ())))
-        for groups in (self._groups, self._active, self._unstored):
-            groups.pop(name, None)
-        self._changes[GroupMetadataKey(name)] = None
+        self._active.pop(name, None)
+        if group := self._groups.pop(name, None):
+            self._unstored.setdefault(name, []).extend(group.stored_keys(name))
 
-    def _existing(self, name: str) -> Group:
+    def _existing(self, name: str) -> AnyGroup:
         if group := self.find(name):
             return group
         raise RefusedError(Code.GROUP_ID_NOT_FOUND)

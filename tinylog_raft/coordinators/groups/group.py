@@ -5,11 +5,12 @@ each subscribes to. All then sync, and get the assignments that the leader sent 
 """
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from enum import Enum
 
 from tinylog_raft.coordinators.groups.member import GroupMember
-from tinylog_raft.coordinators.groups.stored import GroupMetadata
+from tinylog_raft.coordinators.groups.stored import Changes, GroupMetadata, GroupMetadataKey, Key
+from tinylog_raft.coordinators.groups.views import GroupDescription, MemberDescription
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
     MEMBERS_MAX,
@@ -21,6 +22,7 @@ from tinylog_raft.protocol.groups import (
     RefusedError,
     Subscriber,
     Ticket,
+    TopicPartition,
 )
 from tinylog_raft.protocol.subscriptions import topics_in
 
@@ -41,6 +43,8 @@ class Group:
     its ticket, and will not answer it.
     """
 
+    type = "classic"
+
     def __init__(self, answer: Callable[[Ticket, Answer], None]) -> None:
         self.phase = Phase.EMPTY
         self.generation = 0  # It only rises, and is stored before any member hears of it.
@@ -52,6 +56,7 @@ class Group:
         self._answer = answer
         self._invited: dict[str, float] = {}  # Ids given out and not yet used, with deadlines.
         self._round_ends_at = 0.0
+        self._delayed_until: float | None = None  # Set while an empty group waits for more members.
 
     def restore(self, stored: GroupMetadata, now: float) -> None:
         self.generation, self.leader = stored.generation, stored.leader
@@ -70,6 +75,32 @@ class Group:
             self.generation, is_stable, self.protocol_type, self.protocol, self.leader, members
         )
 
+    def take_changes(self, name: str) -> Changes:
+        return {GroupMetadataKey(name): self.metadata()}
+
+    def stored_keys(self, name: str) -> list[Key]:
+        return [GroupMetadataKey(name)]
+
+    def describe(self) -> GroupDescription:
+        is_stable = self.phase is Phase.STABLE
+        members = [
+            MemberDescription(
+                member.id,
+                member.instance_id,
+                member.client_id,
+                member.host,
+                member.protocols[self.protocol] if is_stable else b"",
+                member.assignment if is_stable else b"",
+            )
+            for member in self.members.values()
+        ]
+        protocol = self.protocol if is_stable else ""
+        return GroupDescription(self.state, self.protocol_type, protocol, members)
+
+    @property
+    def state(self) -> str:
+        return self.phase.value
+
     @property
     def is_idle(self) -> bool:
         return not self.members and not self._invited
@@ -86,7 +117,10 @@ class Group:
 
     # Joining.
 
-    def join(self, join: Join, ticket: Ticket, unused_id: str, now: float) -> None:
+    def join(
+        self, join: Join, ticket: Ticket, unused_id: str, now: float, delay_s: float = 0.0
+    ) -> None:
+        """An empty group waits until no new member has joined for `delay_s`."""
         member_id, instance_id, _ = join.caller
         if not member_id:
             previous = self._static(instance_id)
@@ -111,12 +145,19 @@ class Group:
             self._succeed(previous, member, now)
         self.members[member.id] = member
         if previous and self._changes_nothing(previous, member):
-            # A restarted leader is told its old id, or it would assign to no effect.
-            self._answer(ticket, self._joined(member, leader))
-        else:
-            self._rebalance(now)
-            member.waiting = ticket
-            self._end_joining_if_all_have(now)
+            if leader != self.leader and join.can_skip_assignment:
+                # A leader watches the topics of all members, and joins again when they change.
+                self._answer(ticket, self._joined(member, member.id)._replace(skip_assignment=True))
+            else:
+                # An older restarted leader is told its old id, or it would assign to no effect.
+                self._answer(ticket, self._joined(member, leader))
+            return
+        is_initial = self.phase is Phase.EMPTY or self._delayed_until is not None
+        self._rebalance(now)
+        if is_initial and delay_s and not previous:
+            self._delayed_until = min(now + delay_s, self._round_ends_at)
+        member.waiting = ticket
+        self._end_joining_if_all_have(now)
 
     def _check_fits(self, join: Join, previous: GroupMember | None) -> None:
         others = [member for member in self.members.values() if member is not previous]
@@ -162,8 +203,7 @@ class Group:
     def _rebalance(self, now: float) -> None:
         if self.phase is Phase.PREPARING:
             return
-        for member in self.members.values():
-            self._release(member, Code.REBALANCE_IN_PROGRESS, now)
+        self.release_all(now)
         self._begin_round(Phase.PREPARING, now)
 
     def _begin_round(self, phase: Phase, now: float) -> None:
@@ -172,11 +212,14 @@ class Group:
         self._round_ends_at = now + longest_ms / 1000
 
     def _end_joining_if_all_have(self, now: float) -> None:
+        if self.members and self._delayed_until is not None and now < self._delayed_until:
+            return
         if all(member.waiting is not None for member in self.members.values()):
             self._next_generation(now)
 
     def _next_generation(self, now: float) -> None:
         self.generation += 1
+        self._delayed_until = None
         self.must_be_stored = True
         if not self.members:
             self.phase, self.protocol, self.leader = Phase.EMPTY, "", ""
@@ -220,7 +263,7 @@ class Group:
     def heartbeat(self, caller: Caller, now: float) -> None:
         self._hear(caller, now, refused_in=Phase.PREPARING)
 
-    def check_commit(self, caller: Caller, now: float) -> None:
+    def check_commit(self, caller: Caller, places: Iterable[TopicPartition], now: float) -> None:
         """Members commit as they give up partitions, so that is allowed while preparing."""
         if caller.generation >= 0 or self.members:
             self._hear(caller, now, refused_in=Phase.COMPLETING)
@@ -251,6 +294,11 @@ class Group:
             self._answer(member.waiting, answer)
             member.waiting, member.heard_at = None, now
 
+    def release_all(self, now: float) -> None:
+        """Have the members that wait for an answer join again."""
+        for member in self.members.values():
+            self._release(member, Code.REBALANCE_IN_PROGRESS, now)
+
     # Leaving.
 
     def leave(self, caller: Caller, now: float) -> None:
@@ -263,6 +311,8 @@ class Group:
         if self._invited:
             self._invited = {name: until for name, until in self._invited.items() if until >= now}
         self._remove([member for member in self.members.values() if member.is_silent(now)], now)
+        if self._delayed_until is not None:
+            self._end_joining_if_all_have(now)
         if now <= self._round_ends_at:
             return
         if self.phase is not Phase.PREPARING:

@@ -33,6 +33,17 @@ class OffsetKey(_Array, frozen=True, tag=2):
     partition: int
 
 
+class ConsumerGroupKey(_Array, frozen=True, tag=3):
+    since: ClassVar[int] = 3
+    group: str
+
+
+class ConsumerMemberKey(_Array, frozen=True, tag=4):
+    since: ClassVar[int] = 3
+    group: str
+    member_id: str
+
+
 class MemberMetadata(_Array, frozen=True):
     member_id: str
     instance_id: str | None
@@ -60,10 +71,46 @@ class Offset(_Array, frozen=True, tag=1):
     metadata: str
 
 
-Key = ProbeKey | GroupMetadataKey | OffsetKey
-Changes = dict[Key, GroupMetadata | Offset | None]  # None deletes.
+class ConsumerGroupMetadata(_Array, frozen=True, tag=1):
+    epoch: int
+
+
+class MemberSettings(_Array, frozen=True):
+    """What a member of a consumer-protocol group has said about itself."""
+
+    instance_id: str | None = None
+    client_id: str = ""
+    host: str = ""
+    rack: str | None = None
+    rebalance_ms: int = 0
+    topics: tuple[str, ...] = ()  # Sorted.
+    pattern: str = ""
+    assignor: str | None = None
+    # Only a member that speaks the classic protocol has these two.
+    session_ms: int = 0
+    protocols: tuple[tuple[str, bytes], ...] = ()
+
+
+# For each topic, the partitions' numbers, each with the member's epoch when it got that partition.
+Holdings = dict[str, list[tuple[int, int]]]
+
+
+class ConsumerMemberMetadata(_Array, frozen=True, tag=1):
+    settings: MemberSettings
+    epoch: int
+    previous_epoch: int
+    is_away: bool
+    assigned: Holdings
+    revoking: Holdings
+
+
+Key = ProbeKey | GroupMetadataKey | OffsetKey | ConsumerGroupKey | ConsumerMemberKey
+Value = GroupMetadata | Offset | ConsumerGroupMetadata | ConsumerMemberMetadata
+Changes = dict[Key, Value | None]  # None deletes.
 
 encode = msgspec.msgpack.Encoder().encode
 decode_key: Callable[[bytes], Key] = msgspec.msgpack.Decoder(Key).decode
 decode_group = msgspec.msgpack.Decoder(GroupMetadata).decode
 decode_offset = msgspec.msgpack.Decoder(Offset).decode
+decode_consumer_group = msgspec.msgpack.Decoder(ConsumerGroupMetadata).decode
+decode_consumer_member = msgspec.msgpack.Decoder(ConsumerMemberMetadata).decode

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tinylog_raft.coordinators.groups.stored import Offset
+from tinylog_raft.coordinators.groups.stored import MemberSettings, Offset
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import RefusedError, TopicPartition
 
@@ -16,6 +16,7 @@ class GroupListing(NamedTuple):
     name: str
     protocol_type: str
     state: str
+    type: str  # "classic" or "consumer".
 
 
 class MemberDescription(NamedTuple):
@@ -32,10 +33,34 @@ class GroupDescription(NamedTuple):
     protocol_type: str
     protocol: str  # Empty unless the group is stable.
     members: list[MemberDescription]
+    type: str = "classic"
+
+
+class TopicAssignment(NamedTuple):
+    id: bytes
+    name: str
+    partitions: list[int]
+
+
+class ConsumerDescription(NamedTuple):
+    member_id: str
+    epoch: int
+    settings: MemberSettings
+    assigned: list[TopicAssignment]
+    target: list[TopicAssignment]
+
+
+class ConsumerGroupDescription(NamedTuple):
+    state: str
+    epoch: int
+    assignment_epoch: int
+    assignor: str
+    members: list[ConsumerDescription]
 
 
 class GroupProgress(NamedTuple):
     name: str
+    type: str
     state: str
     members: int
     offsets: dict[TopicPartition, Offset]

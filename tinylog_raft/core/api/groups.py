@@ -6,15 +6,24 @@ from functools import partial
 from typing import Any, TypeVar
 
 from tinylog_raft.coordinators.groups.coordinator import Coordinator
-from tinylog_raft.coordinators.groups.stored import GroupMetadataKey, Offset, OffsetKey, ProbeKey
+from tinylog_raft.coordinators.groups.stored import (
+    ConsumerGroupKey,
+    ConsumerMemberKey,
+    GroupMetadataKey,
+    Offset,
+    OffsetKey,
+    ProbeKey,
+)
 from tinylog_raft.coordinators.groups.views import (
     CommitResult,
+    ConsumerGroupDescription,
     GroupDescription,
     GroupListing,
     GroupProgress,
 )
 from tinylog_raft.coordinators.runtime import CoordinatorRuntime, Reply
 from tinylog_raft.coordinators.version_gate import Kinds
+from tinylog_raft.core.api.group_cluster import GroupCluster
 from tinylog_raft.core.api.internal_topic import InternalTopic
 from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.isolation import Isolation
@@ -24,8 +33,10 @@ from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
     TOPIC,
+    Assigned,
     Caller,
     Commit,
+    ConsumerHeartbeat,
     Join,
     Joined,
     NewId,
@@ -63,7 +74,7 @@ class Groups:
         rng: random.Random,
     ) -> None:
         self._context = context
-        new_machine = partial(Coordinator, rng)
+        new_machine = partial(Coordinator, rng, GroupCluster(context))
         self._topic = InternalTopic(
             TOPIC,
             SETTINGS,
@@ -122,6 +133,13 @@ class Groups:
         if runtime := self._runtime(group, done):
             runtime.run_now(lambda c, now: c.heartbeat(group, caller, now), _without_loading(done))
 
+    def consumer_heartbeat(
+        self, group: str, beat: ConsumerHeartbeat, done: Reply[Assigned]
+    ) -> None:
+        """Other requests write its kinds of record too, but only for a group that it has made."""
+        kinds: Kinds = [GroupMetadataKey, ConsumerGroupKey, ConsumerMemberKey]
+        self._run(group, lambda c, now: c.consumer_heartbeat(group, beat, now), kinds, done)
+
     def leave(self, group: str, callers: list[Caller], done: Reply[list[Code]]) -> None:
         self._run(group, lambda c, now: c.leave(group, callers, now), [GroupMetadataKey], done)
 
@@ -155,9 +173,11 @@ class Groups:
 
         self._run(group, commit, [OffsetKey], finish)
 
-    def fetch_offsets(self, group: str, done: Reply[dict[TopicPartition, Offset]]) -> None:
+    def fetch_offsets(
+        self, group: str, done: Reply[dict[TopicPartition, Offset]], caller: Caller | None = None
+    ) -> None:
         """The offsets are no older than any commit that was acknowledged before this call."""
-        self._run(group, lambda c, now: c.offsets(group), [ProbeKey], done)
+        self._run(group, lambda c, now: c.offsets(group, caller), [ProbeKey], done)
 
     def delete_offsets(
         self, group: str, places: list[TopicPartition], done: Reply[dict[TopicPartition, Code]]
@@ -173,6 +193,9 @@ class Groups:
 
     def describe(self, group: str, done: Reply[GroupDescription]) -> None:
         self._run(group, lambda c, now: c.describe(group), [], done)
+
+    def describe_consumer_group(self, group: str, done: Reply[ConsumerGroupDescription]) -> None:
+        self._run(group, lambda c, now: c.describe_consumer_group(group), [], done)
 
     def fetch_progress(self, group: str, done: Reply[GroupProgress | None]) -> None:
         """Its offsets are as new as those of `fetch_offsets`."""

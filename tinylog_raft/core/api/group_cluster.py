@@ -1,0 +1,27 @@
+"""The cluster's metadata, as the groups' coordinators see it."""
+
+from tinylog_raft.coordinators.groups.cluster import Topics
+from tinylog_raft.replication.context import Context
+
+
+class GroupCluster:
+    """One is shared by all coordinators of a node."""
+
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._topics = Topics({}, {})
+        self._topics_at = 0, 0
+
+    @property
+    def topics(self) -> Topics:
+        state = self._context.machine.state
+        # Partition ids only rise, so this pair differs after any creation or deletion.
+        if (at := (state.last_partition_id, len(state.partitions))) != self._topics_at:
+            ids = {name: topic.uuid for name, topic in state.topics.items()}
+            sizes = {name: len(topic.partition_ids) for name, topic in state.topics.items()}
+            self._topics, self._topics_at = Topics(ids, sizes), at
+        return self._topics
+
+    @property
+    def initial_rebalance_delay_s(self) -> float:
+        return self._context.machine.state.settings.initial_rebalance_delay / 1000

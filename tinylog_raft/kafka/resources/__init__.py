@@ -1,0 +1,1 @@
+"""Message schemas that kafka-python lacks, in the JSON form from which it builds its classes."""
