@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from tests.backup.clients import trim
+from tests.groups.clients import ask, commit, commit_error, fetch_offsets
 from tinylog_raft import Client
 from tinylog_raft.backup import files, restoring
 from tinylog_raft.backup.saving import save
@@ -155,3 +156,29 @@ def test_a_restore_outlives_its_leader(tinylog, source, backup, cluster):
     victims[0].start()
     cluster.wait_healthy()
     assert contents(cluster) == contents(source)
+
+
+def test_every_commit_that_kafka_allows_is_restored_as_it_was(tinylog, make_cluster, tmp_path):
+    long = "\N{WOOD}" * 4096
+    commits = {
+        "": {0: (3, "of the nameless group")},
+        "negative": {0: (-1, "none yet"), 1: (-5, ""), 2: (0, "")},
+        "verbose": dict.fromkeys(range(3), (1, long)),
+    }
+    old, new = make_cluster(size=1), make_cluster(size=1)
+    old.create_topic("t", 3)
+    for group, offsets in commits.items():
+        request = commit(group, "t", {index: offset for index, (offset, _) in offsets.items()})
+        for partition in request.topics[0].partitions:
+            partition.committed_metadata = offsets[partition.partition_index][1]
+        assert commit_error(ask(old, group, request, commit_error)) == 0
+    with Client(old.brokers) as log:
+        assert log.committed_offsets("negative", "t") == {2: 0}
+    assert len(tinylog("group", "list", "--json", "-b", old.brokers).json()) == len(commits)
+
+    tinylog("backup", tmp_path / "backup", "-b", old.brokers)
+    tinylog("restore", tmp_path / "backup", "-b", new.brokers)
+    for group, offsets in commits.items():
+        [topic] = ask(new, group, fetch_offsets(group)).topics
+        found = {p.partition_index: (p.committed_offset, p.metadata) for p in topic.partitions}
+        assert found == offsets

@@ -38,10 +38,11 @@ class SavedTopic(msgspec.Struct, frozen=True):
     partitions: list[SavedPartition]
 
 
-class Position(msgspec.Struct, frozen=True):
+class Position(msgspec.Struct, frozen=True, omit_defaults=True):
     topic: str
     partition: _Count
-    offset: _Count
+    offset: int  # A client may commit a negative one, which means that there is none.
+    metadata: str = ""
 
 
 class Manifest(msgspec.Struct, frozen=True):

@@ -1,21 +1,17 @@
 """The cluster that a backup is taken from, or restored into."""
 
-import msgspec
-
-from tinylog_raft.backup.files import Batch, Position
+from tinylog_raft.backup.files import Batch
 from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.client.api import ALL_RECORDS, Api, Page
 from tinylog_raft.client.transport import Transport
-from tinylog_raft.errors import UnknownGroupError
 from tinylog_raft.records.runs import batches_in
 from tinylog_raft.records.validate import check_frame
 
 CALLS_AT_ONCE = 8
-_POSITIONS_AT_ONCE = 5000
 
 
 class Remote:
-    """Reads a cluster's records and committed offsets in the forms that a backup stores."""
+    """Reads a cluster's records in the form that a backup stores."""
 
     def __init__(self, admin: AdminClient) -> None:
         self.admin = admin
@@ -32,14 +28,3 @@ class Remote:
             for header, batch in batches_in(page.batches)
             if header.record_count
         ]
-
-    async def positions(self, group: str) -> list[Position]:
-        try:
-            description = await self.api.describe_group(group)
-        except UnknownGroupError:
-            return []
-        return msgspec.convert(description["offsets"], list[Position])
-
-    async def commit(self, group: str, positions: list[Position]) -> None:
-        for first in range(0, len(positions), _POSITIONS_AT_ONCE):
-            await self.api.commit_offsets(group, positions[first : first + _POSITIONS_AT_ONCE])

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from pathlib import Path
 
-from tinylog_raft.backup import files
+from tinylog_raft.backup import files, offsets
 from tinylog_raft.backup.comparing import Target, not_empty, restored_until
 from tinylog_raft.backup.files import Manifest, Progress, SavedPartition, SavedTopic
 from tinylog_raft.backup.remote import CALLS_AT_ONCE, Remote
@@ -43,6 +43,8 @@ def restore(admin: AdminClient, directory: Path, trim: Trim, progress: Progress)
             await _Restoring(remote, directory, manifest, trim, progress).run()
 
     asyncio.run(run())
+    progress("Restoring groups")
+    offsets.restore(admin, manifest.groups)
     return manifest
 
 
@@ -50,7 +52,7 @@ class _Restoring:
     """One run of a restore.
 
     It checks the whole cluster before it changes anything. Then it restores each topic from where
-    an earlier run stopped, and last the groups' offsets.
+    an earlier run stopped.
     """
 
     def __init__(
@@ -79,8 +81,6 @@ class _Restoring:
             await self._survey(listed["name"])
         for topic in self._manifest.topics:
             await self._restore_topic(topic)
-        self._progress("Restoring groups")
-        await gather_limited(map(self._restore_group, self._manifest.groups), CALLS_AT_ONCE)
 
     def _check_node_count(self) -> None:
         nodes = self._admin.status()["nodes"]
@@ -163,16 +163,6 @@ class _Restoring:
                     raise
                 await asyncio.sleep(_CONFLICT_PAUSE_S)
                 offset = await restored_until(self._remote, target, offset)
-
-    async def _restore_group(self, group: str) -> None:
-        """Commit the saved offsets, but never move one back.
-
-        The group may have read further since an earlier run.
-        """
-        now = {(at.topic, at.partition): at.offset for at in await self._remote.positions(group)}
-        saved = self._manifest.groups[group]
-        ahead = [at for at in saved if at.offset > now.get((at.topic, at.partition), -1)]
-        await self._remote.commit(group, ahead)
 
 
 def _requests(target: Target, offset: int) -> Iterator[tuple[bytes, int]]:

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tinylog_raft.backup import files
+from tinylog_raft.backup import files, offsets
 from tinylog_raft.backup.files import Manifest, Position, Progress, SavedPartition, SavedTopic
 from tinylog_raft.backup.remote import CALLS_AT_ONCE, Remote
 from tinylog_raft.client.admin import AdminClient, Json
@@ -33,12 +33,15 @@ def save(admin: AdminClient, directory: Path, progress: Progress) -> Manifest:
         raise TinylogError(f"{directory} is not empty; give each backup a directory of its own")
     (directory / files.RECORDS).mkdir()  # If two backups start at once, the second fails here.
 
-    async def run() -> Manifest:
+    async def run(created: str, positions: dict[str, list[Position]]) -> Manifest:
         async with aclosing(Remote(admin)) as remote:
-            return await _Saving(remote, directory, progress).run(cluster_id)
+            return await _Saving(remote, directory, progress).run(cluster_id, created, positions)
 
     try:
-        return asyncio.run(run())
+        created = datetime.now(UTC).isoformat(timespec="seconds")
+        # Save the committed offsets first. A restored group may then read a record again, but it
+        # skips none.
+        return asyncio.run(run(created, offsets.save(admin)))
     except BaseException:
         for name in (files.CHECKSUMS, f"{files.CHECKSUMS}.new", files.MANIFEST):
             (directory / name).unlink(missing_ok=True)
@@ -47,7 +50,7 @@ def save(admin: AdminClient, directory: Path, progress: Progress) -> Manifest:
 
 
 class _Saving:
-    """One run of a backup. It saves the groups' offsets, then each topic, and last the manifest."""
+    """One run of a backup. It saves each topic, and last the manifest."""
 
     def __init__(self, remote: Remote, directory: Path, progress: Progress) -> None:
         self._remote = remote
@@ -56,11 +59,9 @@ class _Saving:
         self._checksums: dict[str, str] = {}
         self._bytes = 0
 
-    async def run(self, cluster_id: str) -> Manifest:
-        created = datetime.now(UTC).isoformat(timespec="seconds")
-        # Save the committed offsets first. A restored group may then read a record again, but it
-        # skips none.
-        positions = await self._positions()
+    async def run(
+        self, cluster_id: str, created: str, positions: dict[str, list[Position]]
+    ) -> Manifest:
         topics: list[SavedTopic] = []
         for listed in self._remote.admin.topics():
             try:
@@ -79,15 +80,6 @@ class _Saving:
         self._progress("Syncing")
         files.seal(self._directory, manifest, self._checksums)
         return manifest
-
-    async def _positions(self) -> dict[str, list[Position]]:
-        positions = {}
-
-        async def fetch(group: Json) -> None:
-            positions[group["group"]] = await self._remote.positions(group["group"])
-
-        await gather_limited(map(fetch, await self._remote.api.groups()), CALLS_AT_ONCE)
-        return positions
 
     async def _topic(self, number: int, name: str) -> SavedTopic:
         description = self._remote.admin.describe_topic(name)
