@@ -9,12 +9,14 @@ from hypothesis import strategies as st
 
 from tests.storage.replica import Crash, Replica, batch, crash_after
 from tinylog_raft.errors import OutOfSequenceError
-from tinylog_raft.records.batch import read_header
+from tinylog_raft.records.batch import gap, read_header
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
 from tinylog_raft.records.compression import COMPRESSIONS
-from tinylog_raft.storage import compaction, retention
+from tinylog_raft.storage import compaction, damage, retention
+from tinylog_raft.storage.checkpoint import INDEX
 from tinylog_raft.storage.inspection import Finding, StoredBatch, contents
-from tinylog_raft.storage.position import Position
+from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
+from tinylog_raft.storage.position import START, Position
 from tinylog_raft.storage.segment import valid_run
 
 
@@ -268,6 +270,36 @@ def test_retention_survives_a_power_loss_at_every_step(offset):
         assert (replica.trusted, log.end) == (True, Position(3, 20))
         assert read_all(replica) == {n: values[n] for n in range(log.start_offset, 20)}
         assert log.start_offset <= offset
+
+
+def test_a_log_that_is_reset_is_trusted_after_a_power_loss_only_if_it_is_still_whole():
+    snapshot = LogStartSnapshot(Position(4, 30))
+
+    def reset(replica):
+        retention.reset(replica.log, snapshot)
+        replica.log.changes.finish_now()
+
+    for replica, values in each_power_loss(numbered_log, reset):
+        assert not replica.trusted or read_all(replica) == values
+        assert replica.log.start in (START, snapshot.start)
+
+
+def test_a_rewritten_segment_gets_no_index_file_until_its_name_is_synced():
+    """The old bytes could come back under that name, with their batches at other places."""
+    replica, _ = numbered_log()
+    log, old = replica.log, replica.log.segments[0]
+    replica.disk.flip(old.path, old.size - 1)
+    replica.scrub()
+    [hole] = log.holes
+    copy = gap(hole.start.offset, hole.end.offset, hole.start.epoch)
+    for paths in damage.repairing(log, hole.start, copy):
+        if log.segments[0] is not old:
+            break
+        for path in paths:
+            replica.disk.sync(path)
+    assert len(read_all(replica)) == 19
+    assert log.segments[0].index
+    assert not replica.disk.size(old.stem + INDEX)
 
 
 def test_a_producer_is_remembered_after_its_records_have_expired():

@@ -4,7 +4,6 @@ A change is a generator. Its code runs on the event loop, and what it yields run
 changes of one log run one after another, so they reach the disk in the order of their making.
 """
 
-from collections import deque
 from collections.abc import Generator
 from typing import TypeVar
 
@@ -22,7 +21,7 @@ class Changes:
 
     def __init__(self, disk: Disk) -> None:
         self._disk = disk
-        self.queue: deque[Change[object]] = deque()
+        self.queue: list[Change[object]] = []
         self.awaited: Step | None = None  # It is None exactly while the queue is empty.
 
     def add(self, change: Change[object]) -> None:
@@ -38,7 +37,7 @@ class Changes:
                 self.awaited = next(self.queue[0])
                 return
             except StopIteration:
-                self.queue.popleft()
+                self.queue.pop(0)
             except BaseException:
                 self.queue.clear()  # A later change must not overtake the one that failed.
                 raise

@@ -87,7 +87,9 @@ class Draft:
         log.epochs.replace(olds[0].start.epoch, new.end.epoch, self.markers)
         log.on_segments_changed()
         revision, last = log.revision, saved[olds[-1]]
+        new.is_being_replaced = True
         yield [log.directory]
+        new.is_being_replaced = False
         log.discard(olds[1:])  # After a crash here, recovery sees that `new` covers them.
         if is_undisturbed := log.revision == revision:
             new.compacted_to = compacted_to

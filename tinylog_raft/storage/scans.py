@@ -28,7 +28,8 @@ def rebuild_index(read: ReadOrHole, segment: Segment) -> Loading[Index]:
             newest = max(newest, header.max_timestamp)
 
     yield from _scan(read, segment, 0, segment.start, None, visit)
-    checkpoint.save_index(segment, segment.end, index)
+    if not segment.is_being_replaced:  # A power loss could pair it with the other file's bytes.
+        checkpoint.save_index(segment, segment.end, index)
     return index
 
 

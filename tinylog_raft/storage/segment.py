@@ -89,7 +89,8 @@ class Segment:
         # Compaction has dropped every record here that a record before this offset replaces.
         self.compacted_to = start.offset
         self.first_tombstone: int | None = None  # The first one that compaction had to keep.
-        self.is_being_replaced = False  # Its checkpoint is gone, so its index must stay in memory.
+        # A draft is taking its file's name. Its index then stays in memory, and is not saved.
+        self.is_being_replaced = False
 
     @property
     def is_dated(self) -> bool:
