@@ -171,7 +171,13 @@ def test_group_offsets_through_every_node(topic):
     for offset, address in enumerate(topic.addresses):
         entry = {"topic": topic.name, "partition": 0, "offset": offset}
         assert call(address, "POST", f"{path}/offsets", {"offsets": [entry]}) == (200, {})
-        summary = {"group": name, "state": "Empty", "members": 0, "lag": 3 - offset}
+        summary = {
+            "group": name,
+            "type": "classic",
+            "state": "Empty",
+            "members": 0,
+            "lag": 3 - offset,
+        }
         assert summary in call(address, "GET", "/v1/groups")[1]["groups"]
         assert call(address, "GET", path)[1] == summary | {"offsets": [entry | {"lag": 3 - offset}]}
     wrong = {"offsets": [entry | {"offset": 0}, entry | {"partition": 1}]}
