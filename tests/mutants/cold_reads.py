@@ -31,6 +31,12 @@ def _waiting(reader, function, scenario, *arguments):
 
 
 MUTANTS = [
+    Mutant(
+        "a read makes do with what was loaded before the last appends",
+        [Edit(FileReader.loaded_bytes, {"if not self.loads:": "if True:"})],
+        scenarios.test_a_cold_read_to_the_end_of_the_log_finishes_while_the_log_grows,
+        _ENDLESS,
+    ),
     _waiting("a consumer's read", Leader.read, _MANY),
     _waiting("a search by time", LedPartition.first_since, _SEARCH),
     _waiting("a follower's fetch", FetchServer._answer, _CATCH_UP, "isr"),

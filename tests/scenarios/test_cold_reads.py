@@ -257,3 +257,12 @@ def test_the_scrub_finds_cold_damage_and_a_cold_copy_repairs_it(seed, segment_by
     sim.run_until(lambda: sim.log(b).damaged, "the scrub")
     assert sim.log(b).holes[0].start == Position(sim.partition().epoch, 2)
     sim.ends_with(*VALUES)
+
+
+def test_a_cold_read_to_the_end_of_the_log_finishes_while_the_log_grows(seed):
+    sim, a = with_cold_leader(seed)
+    a.disk_delay_s = 0.1
+    with sim.steady_writes(every=0.005):
+        reader = Reader(a, lambda partition, *_: partition.read(0, 1 << 20))
+        sim.run(1)
+        require(reader.outcome and reader.misses < 4, "a cold read ends", reader.misses)

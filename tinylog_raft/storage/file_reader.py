@@ -86,6 +86,17 @@ class FileReader:
             raise NotInMemoryError(self.plan_load(path, at, size, end_at))
         return data
 
+    def loaded_bytes(self, path: str, at: int) -> int:
+        """Return how many bytes from `at` on a finished load holds."""
+        if not self.loads:
+            return 0
+        ends = (
+            load.at + load.size
+            for load in self.loads
+            if load.outcome is not None and load.covers(path, at, 0)
+        )
+        return max(ends, default=at) - at
+
     def plan_load(self, path: str, at: int, size: int, end_at: int) -> Load:
         """Return a load that covers these bytes: one that is under way, or else a new one."""
         for load in self.loads:

@@ -105,6 +105,9 @@ class Segment:
         if at >= self.fresh_at:
             data = self.disk.read(self.path, at, size)
         else:
+            # Each append lengthens a read to the end, so a load might never cover the next try.
+            loaded = self.reader.loaded_bytes(self.path, at)
+            size = min(size, loaded) if loaded >= HEADER_BYTES else size
             data = self.reader.read(self.path, at, size, self.size)
         run = valid_run(memoryview(data), position)
         if not run.headers and len(data) >= HEADER_BYTES:
