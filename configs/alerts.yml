@@ -30,6 +30,13 @@ groups:
         annotations:
           summary: "The disk of {{ $labels.instance }} is far slower than its peers'. Check it."
 
+      - alert: TinylogNodeUnsteady
+        expr: tinylog_node_unsteady == 1
+        for: 1m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} keeps losing touch. Check its network and its CPU."
+
       - alert: TinylogNoController
         expr: tinylog_raft_has_leader == 0
         for: 30s

@@ -33,7 +33,7 @@ class Write(AppendRequest):
     """One append through the client API. It checks its own answer against the history."""
 
     def __init__(self, sim, index, batch, acks_all, on_answer, expect_offset, gap_is_fatal):
-        super().__init__(TOPIC, index, ACKS_ALL if acks_all else 1, timeout_s=3.0)
+        super().__init__(TOPIC, index, ACKS_ALL if acks_all else 1, sim.write_timeout_s)
         self.batch, self.gap_is_fatal = batch, gap_is_fatal
         self.offset = None  # Once it is acknowledged.
         self.error = None
@@ -101,6 +101,8 @@ class Simulation:
         self.rng = random.Random(seed)
         self.counts = Counter()
         self.stepping = None  # The node whose code is running, for its log lines.
+        self.write_timeout_s = 3.0
+        self.heals = 0
         self._producer_ids = set()
         self.clock = Clock()
         self.network = Network(self.clock, self.rng, self.counts)
@@ -275,6 +277,7 @@ class Simulation:
                 history.note_copies(self.partition(index))
 
     def heal(self):
+        self.heals += 1
         self.network.heal()
         for node in self.nodes:
             node.spare()

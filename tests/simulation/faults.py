@@ -142,6 +142,33 @@ def unreliable_network(sim, node):
     return calm
 
 
+def lossy_node(sim, node):
+    sim.network.lossy = node
+    return lambda: setattr(sim.network, "lossy", None)
+
+
+def flap(sim, node, period_s):
+    """Cut it from the others for `period_s`, and mend that for as long, over and over."""
+    is_over = False
+
+    def cut():
+        if not is_over and sim.heals == heals:
+            sim.clock.after(period_s, _end_barriers(sim, sim.network.cut([node], None)))
+            sim.clock.after(2 * period_s, cut)
+
+    def end():
+        nonlocal is_over
+        is_over = True
+
+    heals = sim.heals
+    cut()
+    return end
+
+
+def flapping_node(sim, node):
+    return flap(sim, node, sim.rng.choice([0.1, 0.4, 1.0]))
+
+
 def clock_drift(sim, node):
     node.clock_rate = sim.rng.choice([0.3, 0.7, 1.5, 3.0])
     return lambda: setattr(node, "clock_rate", 1.0)
@@ -161,6 +188,11 @@ def stepped_date(sim, node):
 def slow_disk(sim, node):
     node.disk_delay_s = sim.rng.choice([0.05, 0.4])
     return lambda: setattr(node, "disk_delay_s", 0.002)
+
+
+def slow_writes(sim, node):
+    node.disk.write_delay_s = sim.rng.choice([0.02, 0.05, 0.3])
+    return lambda: setattr(node.disk, "write_delay_s", 0.0)
 
 
 def hung_disk(sim, node):
@@ -318,9 +350,12 @@ FAULTS = MEMBERSHIP_FAULTS | {
         late_messages_of_one_kind,
         needless_failover,
         unreliable_network,
+        lossy_node,
+        flapping_node,
         clock_drift,
         stepped_date,
         slow_disk,
+        slow_writes,
         hung_disk,
         full_disk,
         failed_fsync,

@@ -57,7 +57,7 @@ class Node:
         self.is_paused = False
         self._is_blocked = False  # In slow writes.
         self._backlog = deque()  # What has arrived while it was paused or blocked.
-        self._disk_use_taken_at = self._longest_sync_s = 0.0
+        self._longest_sync_s = 0.0
         self._doom = None
 
     def __repr__(self):
@@ -246,11 +246,13 @@ class Node:
 
         self._later(self._sync_delay(), self._after_disk, run)
 
+    def clock_s(self):
+        return self._clock.now + self.disk.blocked_s
+
     def take_disk_use(self):
-        disk, elapsed_s = self.disk, (self._clock.now - self._disk_use_taken_at) * self.clock_rate
-        use = DiskUse(elapsed_s, disk.written_bytes, disk.longest_write_s, self._longest_sync_s)
-        self._disk_use_taken_at, self._longest_sync_s = self._clock.now, 0.0
-        disk.written_bytes, disk.longest_write_s = 0, 0.0
+        disk = self.disk
+        use = DiskUse(disk.written_bytes, disk.longest_write_s, self._longest_sync_s)
+        disk.written_bytes, disk.longest_write_s, self._longest_sync_s = 0, 0.0, 0.0
         return use
 
     def probe_disk(self, done):

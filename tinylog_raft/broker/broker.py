@@ -215,8 +215,11 @@ class Broker:
     ) -> None:
         self._submit(self._disk_threads, job, done)
 
+    def clock_s(self) -> float:
+        return time.monotonic()
+
     def take_disk_use(self) -> DiskUse:
-        return self._timed_disk.take_use() if self._timed_disk else DiskUse(0.0, 0, 0.0, 0.0)
+        return self._timed_disk.take_use() if self._timed_disk else DiskUse(0, 0.0, 0.0)
 
     def probe_disk(self, done: Callable[[Probe | None], None]) -> None:
         def deliver(probe: Probe | None) -> None:

@@ -24,7 +24,6 @@ class TimedDisk(LocalDisk):
     ) -> None:
         super().__init__(open_files_max, on_write=on_write)
         self.prober = Prober(directory)
-        self._taken_at = monotonic()
         self._written_bytes = 0
         self._longest_write_s = self._longest_sync_s = 0.0
 
@@ -43,9 +42,7 @@ class TimedDisk(LocalDisk):
         self._longest_sync_s = max(monotonic() - began, self._longest_sync_s)
 
     def take_use(self) -> DiskUse:
-        last, self._taken_at = self._taken_at, monotonic()
-        longest_s = self._longest_write_s, self._longest_sync_s
-        use = DiskUse(self._taken_at - last, self._written_bytes, *longest_s)
+        use = DiskUse(self._written_bytes, self._longest_write_s, self._longest_sync_s)
         self._written_bytes, self._longest_write_s, self._longest_sync_s = 0, 0.0, 0.0
         return use
 

@@ -72,6 +72,8 @@ def _cluster(core: Core) -> Iterator[Family]:
         for node, member in state.members.items()
     ]
     yield _gauge("member_up", "1 if the member is up, as this node sees it.", members)
+    is_unsteady = core.context.liveness.is_unsteady(core.metadata_log.member, core.context.now)
+    yield _gauge("node_unsteady", "1 while this node's heartbeats keep arriving late.", is_unsteady)
     yield _gauge("raft_has_leader", "1 if there is a controller.", raft.leader is not None)
     yield _gauge("raft_is_leader", "1 on the controller.", raft.is_leader)
     yield _gauge("raft_term", "Rises at each election of a controller.", raft.term)
@@ -128,7 +130,7 @@ def _disk(core: Core) -> Iterator[Family]:
     yield _gauge("damaged_replicas", "Replicas here with bytes that fail their checksum.", damaged)
     waited_s = core.context.syncs.longest_s(core.context.now)
     yield _gauge("disk_sync_wait_seconds", "The age of the oldest sync that is awaited.", waited_s)
-    is_slow = core.context.me in core.context.liveness.slow
+    is_slow = core.context.liveness.disk(core.metadata_log.member, core.context.now).is_slow
     yield _gauge("disk_slow", "1 while the disk is far slower than the other nodes'.", is_slow)
     failed = len(core.replicas.store.failed) if core.replicas else 0
     yield _gauge("failed_replicas", "Replicas here that a disk error has stopped.", failed)

@@ -49,6 +49,10 @@ def status(core: Core, is_external: bool = False) -> dict[str, object]:
             problems.append(
                 f"{name} is running, but cannot reach the controller; check the network"
             )
+        elif liveness.is_unsteady(member, now):
+            problems.append(
+                f"{name} keeps losing touch with the other nodes; check its network and its CPU"
+            )
         elif states[member.id] == "up":
             problems += [f"{name}: {line}" for line in core.troubles.get(member.id, [])]
         elif member.leaving:
@@ -130,7 +134,9 @@ def _partition_problems(partitions: list[Partition], is_up: Callable[[int], bool
         elif in_sync < partition.min_isr:
             what = "too few replicas in sync, so writes are refused until more return"
         elif in_sync < min(map(len, partition.replica_sets)):
-            what = "not every replica is in sync; writes go on"
+            behind = (n for n in partition.replicas if not (n in partition.isr and is_up(n)))
+            nodes = " and ".join(f"node {node}" for node in sorted(behind))
+            what = f"not every replica is in sync; writes go on without {nodes}"
         else:
             continue
         groups.setdefault(what, []).append(partition.name)

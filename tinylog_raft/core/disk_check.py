@@ -45,8 +45,8 @@ class DiskCheck:
     def __init__(self, context: Context, metadata_log: MetadataLog) -> None:
         self._context = context
         self._raft = metadata_log.raft
-        self._now = 0.0  # It includes stalls, because slow writes cause them.
-        self._doubt_until = 0.0
+        self._now = context.effects.clock_s()  # It includes stalls, since slow writes cause them.
+        self._doubt_until = -math.inf
         self._backlog_s = 0.0  # The time that the data written so far may still take.
         self._probe_began_at: float | None = None
         self._probe_ended_at = 0.0
@@ -81,13 +81,13 @@ class DiskCheck:
             self._costs.clear()
             self._slow_costs.clear()
         liveness.reported_disk(context.me, DiskReport(has_doubt, self._is_slow, self._worst_s()))
-        if self._is_slow and self._raft.is_leader:
+        if context.me in liveness.slow and self._raft.is_leader:
             self._raft.transfer_leadership(context.now, members.keys() - liveness.slow)
 
     def _note_use(self, use: DiskUse) -> None:
         context = self._context
-        self._now += use.elapsed_s
-        backlog_s = self._backlog_s + use.written_bytes / LEAST_RATE - use.elapsed_s
+        last, self._now = self._now, context.effects.clock_s()
+        backlog_s = self._backlog_s + use.written_bytes / LEAST_RATE - (self._now - last)
         self._backlog_s = min(max(backlog_s, 0.0), BACKLOG_MAX_S)
         sync_s = max(use.longest_sync_s, context.syncs.longest_s(context.now))
         is_late = _cost_s(use.longest_write_s, sync_s, self._backlog_s) > SLOW_S

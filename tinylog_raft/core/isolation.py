@@ -5,6 +5,7 @@ import logging
 from msgspec.structs import replace
 
 from tinylog_raft.consensus.raft import Raft
+from tinylog_raft.core.link_check import LinkCheck
 from tinylog_raft.core.messages import Heartbeat, LeaderEpoch
 from tinylog_raft.metadata.liveness import HEARTBEAT_S
 from tinylog_raft.metadata.state import NodeId, Partition
@@ -30,6 +31,7 @@ class Isolation:
     def __init__(self, context: Context, raft: Raft) -> None:
         self._context = context
         self._raft = raft
+        self._link_check = LinkCheck(context)
         self._had_controller_at = context.now
         self._is_stuck = False
         self._peers: dict[NodeId, Heartbeat] = {}  # The last from each.
@@ -62,6 +64,7 @@ class Isolation:
             self._leaders, self._leaders_index = {}, 0
         context.is_cut_off, self._is_stuck = is_cut_off, is_stuck
         context.liveness.reported(context.me, is_cut_off, is_stuck)
+        self._link_check.reconcile()
 
     def _log_changes(self, is_cut_off: bool, is_stuck: bool) -> None:
         if is_stuck and not self._is_stuck:
@@ -102,6 +105,7 @@ class Isolation:
         self._peers[sender] = heartbeat
         self._context.liveness.reported(sender, heartbeat.is_cut_off, heartbeat.has_stuck_disk)
         self._context.liveness.reported_disk(sender, heartbeat.disk)
+        self._link_check.on_heartbeat(sender, heartbeat)
         is_newer = heartbeat.metadata_index > self._leaders_index
         if self._context.is_cut_off and heartbeat.leaders and is_newer:
             self._leaders = {each.partition_id: each for each in heartbeat.leaders}
@@ -121,4 +125,5 @@ class Isolation:
             self._peers[to] = replace(peer, metadata_index=applied_index)
             partitions = state.partitions.values()
             heartbeat.leaders = tuple(LeaderEpoch(p.id, *self.leader_of(p)) for p in partitions)
+        self._link_check.fill_in(heartbeat, to)
         return heartbeat

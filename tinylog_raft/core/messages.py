@@ -1,5 +1,7 @@
 """Everything that members send each other, once a link is open."""
 
+import math
+
 import msgspec
 
 from tinylog_raft.consensus.messages import RaftMessage
@@ -35,6 +37,9 @@ class Heartbeat(Message, tag="Heartbeat"):
     metadata_index: int = 0  # The sender knows the leaders as of this entry of the metadata log.
     leaders: tuple[LeaderEpoch, ...] = ()  # Sent only to a node that is cut off.
     disk: DiskReport = NO_REPORT
+    interval_s: float = math.inf  # Since the sender's last heartbeat to the recipient.
+    gaps: int = 0  # The recent gaps in the recipient's heartbeats that seem to be its own fault.
+    is_unsteady: bool = False
 
 
 class Propose(Message, tag="Propose"):

@@ -32,9 +32,12 @@ class Liveness:
     """One node's view of the others, from their heartbeats and from refused connections."""
 
     def __init__(self, me: NodeId) -> None:
-        self.slow: set[NodeId] = set()  # Each of these last said that its disk is slow.
+        # Each of these last said that its disk is slow, or that it is unsteady. It is not to lead
+        # or to be waited for, as far as the other nodes can do without it.
+        self.slow: set[NodeId] = set()
         self._me = me
         self._disks: dict[NodeId, DiskReport] = {}
+        self._unsteady: dict[NodeId, bool] = {}
         self._cut_off: dict[NodeId, bool] = {}
         self._stuck: dict[NodeId, bool] = {}
         self._heard_at: dict[NodeId, tuple[int, float]] = {}  # An incarnation, and a time.
@@ -50,7 +53,14 @@ class Liveness:
 
     def reported_disk(self, node: NodeId, report: DiskReport) -> None:
         self._disks[node] = report
-        if report.is_slow:
+        self._update_slow(node)
+
+    def reported_unsteady(self, node: NodeId, is_unsteady: bool) -> None:
+        self._unsteady[node] = is_unsteady
+        self._update_slow(node)
+
+    def _update_slow(self, node: NodeId) -> None:
+        if self._disks.get(node, NO_REPORT).is_slow or self._unsteady.get(node):
             self.slow.add(node)
         else:
             self.slow.discard(node)
@@ -85,6 +95,9 @@ class Liveness:
 
     def has_stuck_disk(self, member: NodeInfo, now: float) -> bool:
         return self._stuck.get(member.id, False) and self.is_alive(member, now)
+
+    def is_unsteady(self, member: NodeInfo, now: float) -> bool:
+        return self._unsteady.get(member.id, False) and self.is_alive(member, now)
 
     def disk(self, member: NodeInfo, now: float) -> DiskReport:
         """Return its last report, unless that is old or the node is gone."""

@@ -27,6 +27,9 @@ class ReplicationHost(Protocol):
     def after(self, delay_s: float, done: Callable[[float], None]) -> None:
         """Call `done` as a new input, with the time that passed. This is finer than a tick."""
 
+    def clock_s(self) -> float:
+        """A monotonic time. Unlike `Context.now`, it is exact, and includes the node's stalls."""
+
     def take_disk_use(self) -> DiskUse: ...
     def probe_disk(self, done: Callable[[Probe | None], None]) -> None:
         """Probe the disk elsewhere, then call `done` as a new input. None means that it failed."""

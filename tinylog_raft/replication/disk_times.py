@@ -6,7 +6,6 @@ from typing import NamedTuple
 class DiskUse(NamedTuple):
     """The work of the logs since the host was last asked."""
 
-    elapsed_s: float  # Unlike the core's clock, this includes any stall of the node.
     written_bytes: int
     longest_write_s: float
     longest_sync_s: float

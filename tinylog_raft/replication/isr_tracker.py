@@ -50,7 +50,7 @@ class IsrTracker:
         self.joining = awaited | self._pending.joiners if self._pending else awaited
 
     def _without_slow(self, in_sync: set[NodeId]) -> set[NodeId]:
-        """Leave out the followers whose disks are slow, as far as writes can do without them."""
+        """Leave out the slow followers, as far as writes can do without them."""
         context, partition = self._context, self._state.partition
         if context.liveness.slow and not partition.former:
             for node in sorted(in_sync & context.liveness.slow - {context.me}):
@@ -61,7 +61,7 @@ class IsrTracker:
     def _past_probation(self, candidates: set[NodeId]) -> set[NodeId]:
         """Return the candidates that have kept up for as long as their past drops demand.
 
-        One whose disk is slow stays out, even if it keeps up.
+        A slow one stays out, even if it keeps up.
         """
         context, state = self._context, self._state
         partition, now, members = state.partition, context.now, context.machine.state.members

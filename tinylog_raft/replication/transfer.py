@@ -7,8 +7,8 @@ A planned transfer goes through these states:
     RESIGNING -> DRAINING    A move began a new epoch, so the resignation no longer applies.
     either -> IDLE           `DRAIN_S` passed, the successor fell out of sync, or leadership ended.
 
-A leader whose disk is slow does not wait for its successor to settle, and resigns even if the drain
-times out. A leader that is stuck resigns in any state, and does not drain.
+A slow leader does not wait for its successor to settle, and resigns even if the drain times out.
+A leader that is stuck resigns in any state, and does not drain.
 """
 
 from enum import Enum, auto
@@ -37,7 +37,7 @@ class TransferState(Enum):
 class LeadershipTransfer:
     """Resigns in favour of the preferred leader, or of a replica in a move's target.
 
-    A leader whose disk is slow resigns in favour of any replica that is in sync and not slow.
+    A leader in `Liveness.slow` resigns in favour of any replica that is in sync and not slow.
     It drains first, so that no write ends with an unknown outcome. It also resigns when this leader
     cannot commit and another replica could lead.
     """
@@ -72,7 +72,8 @@ class LeadershipTransfer:
 
     def _advance(self) -> None:
         context, successor = self._context, self._successor
-        if successor == context.me or successor not in self._isr.in_sync:
+        is_ready = successor in self._isr.in_sync and context.machine.state.is_up(successor)
+        if successor == context.me or not is_ready:
             self._start_over()
         elif self.is_under_way:
             self.resign_if_drained()
@@ -82,7 +83,7 @@ class LeadershipTransfer:
                 self._resign()
             elif is_late:
                 self._start_over()
-        elif self._has_waited_for(successor) and context.machine.state.is_up(successor):
+        elif self._has_waited_for(successor):
             self.state, self._drain_began_at = TransferState.DRAINING, context.now
             self.resign_if_drained()
 
