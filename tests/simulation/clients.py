@@ -17,9 +17,12 @@ _GAPS = (Code.OUT_OF_ORDER_SEQUENCE_NUMBER, Code.UNKNOWN_PRODUCER_ID)
 
 
 class _Client:
+    """One that `is_steady` has an even pace, and nothing but the nodes' answers disturbs it."""
+
     pace_s = 0.1
 
-    def __init__(self, sim, index):
+    def __init__(self, sim, index, is_steady=False):
+        self.is_steady = is_steady
         self.sim, self.index, self.rng = sim, index, sim.rng
         self.history = sim.history(index)
         self.is_running = True
@@ -27,7 +30,8 @@ class _Client:
         self._schedule()
 
     def _schedule(self):
-        self.sim.clock.after(self.rng.expovariate(1 / self.pace_s), self._act_and_repeat)
+        paces = self.rng.uniform(0.5, 1.5) if self.is_steady else self.rng.expovariate(1)
+        self.sim.clock.after(paces * self.pace_s, self._act_and_repeat)
 
     def _act_and_repeat(self):
         if self.is_running:
@@ -48,8 +52,8 @@ class _Client:
 
 
 class _KafkaClient(_Client):
-    def __init__(self, sim, index, metadata_age_s=DEFAULT_METADATA_AGE_S):
-        super().__init__(sim, index)
+    def __init__(self, sim, index, metadata_age_s=DEFAULT_METADATA_AGE_S, is_steady=False):
+        super().__init__(sim, index, is_steady)
         self.connection = Connection(sim, self.history.id, metadata_age_s)
 
     def produce(self, batch, on_answer, acks_all=True):
@@ -66,8 +70,8 @@ class IdempotentProducer(_KafkaClient):
     Like librdkafka, it takes a sequence gap at its oldest batch as the loss of earlier records.
     """
 
-    def __init__(self, sim, index, metadata_age_s=DEFAULT_METADATA_AGE_S):
-        super().__init__(sim, index, metadata_age_s)
+    def __init__(self, sim, index, metadata_age_s=DEFAULT_METADATA_AGE_S, is_steady=False):
+        super().__init__(sim, index, metadata_age_s, is_steady)
         self._start_anew()
 
     def _start_anew(self):
@@ -77,7 +81,7 @@ class IdempotentProducer(_KafkaClient):
 
     def act(self):
         connection = self.connection
-        if self.rng.random() < 0.03:
+        if not self.is_steady and self.rng.random() < 0.03:
             connection.close()  # Its answers are lost, while its requests may still be handled.
         if not connection.poll():
             return
@@ -126,13 +130,13 @@ class PlainProducer(_KafkaClient):
 class Consumer(_KafkaClient):
     pace_s = 0.2
 
-    def __init__(self, sim, index, metadata_age_s=DEFAULT_METADATA_AGE_S):
-        super().__init__(sim, index, metadata_age_s)
+    def __init__(self, sim, index, metadata_age_s=DEFAULT_METADATA_AGE_S, is_steady=False):
+        super().__init__(sim, index, metadata_age_s, is_steady)
         self._offset = 0
 
     def act(self):
         if self.connection.poll() and self.connection.is_idle:
-            if self.rng.random() < 0.2:
+            if not self.is_steady and self.rng.random() < 0.2:
                 self._offset = self.rng.randint(0, self.history.end.offset)
             fetch = partial(self._fetch, self.connection.epoch, self._offset)
             self.connection.send(lambda node, answer: node.step(fetch, node, answer), self._on_read)
@@ -140,14 +144,16 @@ class Consumer(_KafkaClient):
     def _fetch(self, epoch, offset, node, answer):
         try:
             partition = node.core.partitions.leading(TOPIC, self.index, epoch)
-            answer(None, checked_read(self.history, partition, offset, self.rng.choice([1, 4096])))
+            max_bytes = 1 << 20 if self.is_steady else self.rng.choice([1, 4096])
+            answer(None, checked_read(self.history, partition, offset, max_bytes))
         except TinylogError as error:
             answer(error, None)
 
     def _on_read(self, error, next_offset):
         if error is None:
+            # An empty answer from a leader that was replaced would otherwise pass for service.
+            self.successes += not self.is_steady or next_offset > self._offset
             self._offset = next_offset
-            self.successes += 1
         elif isinstance(error, OffsetOutOfRangeError):
             self._offset = error.log_start  # As with auto.offset.reset=earliest.
 

@@ -15,6 +15,7 @@ from tests.simulation.group_requests import (
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import Caller, NewId
 
+_DEFAULT_SESSION_S = 45.0
 _LOOK_AGAIN = (Code.NOT_COORDINATOR, Code.COORDINATOR_NOT_AVAILABLE)
 _FENCED = (Code.UNKNOWN_MEMBER_ID, Code.FENCED_INSTANCE_ID)
 _REJOIN = (Code.REBALANCE_IN_PROGRESS, Code.ILLEGAL_GENERATION, *_FENCED)
@@ -26,18 +27,20 @@ class CoordinatorConnection(Connection):
     def __init__(self, sim):
         super().__init__(sim, partition_id=None)
         self._lookup_ends_at = 0.0
+        self._unanswered_by = None  # After a lookup times out, the next goes to another node.
 
     def _refresh(self):
         sim = self._sim
-        asked = sim.rng.choice(sim.nodes)
+        asked = sim.rng.choice([n for n in sim.nodes if n is not self._unanswered_by] or sim.nodes)
         if sim.clock.now >= self._lookup_ends_at and asked.core:
+            self._unanswered_by = asked
             self._lookup_ends_at = ends_at = sim.clock.now + REQUEST_TIMEOUT_S
             lookup = GroupRequest("find_coordinator", GROUP)
             lookup.send(sim, asked, partial(self._on_found, ends_at))
 
     def _on_found(self, ends_at, refusal, member):
         if ends_at == self._lookup_ends_at:
-            self._lookup_ends_at = 0.0
+            self._lookup_ends_at, self._unanswered_by = 0.0, None
             if member:
                 self.node = self._sim.nodes[member.id - 1]
                 self._process, self._refresh_at = self.node.core, float("inf")
@@ -69,14 +72,16 @@ class _GroupClient:
 class Member(_GroupClient):
     """Joins, syncs, and then sends heartbeats and commits until it is told to join again.
 
-    While `is_erratic`, it may also stall for longer than its session, leave, or restart.
+    While `is_erratic`, it may also stall for longer than its session, leave, or restart. One that
+    `is_steady` never does, commits in three turns of four, and has Kafka's default session.
     """
 
-    def __init__(self, sim, instance_id=None):
-        self.is_erratic = True
+    def __init__(self, sim, instance_id=None, is_steady=False):
+        self.is_erratic, self._is_steady = not is_steady, is_steady
         self.caller = Caller("", instance_id)
         self.partition = None  # None unless it has an assignment.
         self._stalled_until = 0.0
+        self._turns = 0
         super().__init__(sim)
 
     def act(self):
@@ -91,7 +96,8 @@ class Member(_GroupClient):
         elif chance < 0.06:
             self._restart()
         elif self.partition is not None:
-            if self.rng.random() < 0.6:
+            self._turns += 1
+            if self._turns % 4 if self._is_steady else self.rng.random() < 0.6:
                 connection.ask(CommitRequest(self.caller, self.partition), self._on_committed)
             else:
                 connection.ask(GroupRequest("heartbeat", GROUP, self.caller), self._on_answer)
@@ -115,7 +121,9 @@ class Member(_GroupClient):
         self.partition = None
 
     def _join(self):
-        self.connection.ask(JoinRequest(self.caller, can_ask_twice=True), self._on_joined)
+        session_s = _DEFAULT_SESSION_S if self._is_steady else SESSION_S
+        join = JoinRequest(self.caller, session_s, can_ask_twice=True)
+        self.connection.ask(join, self._on_joined)
 
     def _on_joined(self, refusal, joined):
         if refusal:

@@ -12,6 +12,7 @@ from unittest.mock import patch
 import msgspec
 from hypothesis import HealthCheck, find, settings, strategies
 
+from tests.simulation import lasting
 from tests.simulation.checker import require
 from tests.simulation.clients import (
     ConditionalProducer,
@@ -34,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 FAULTS_BEGIN_WITHIN_S = 7.0
 RECOVERY_S = 25.0
+LASTING_ONE_IN = 11
 # Replicas and nodes. Two replicas on three nodes keep a controller while one is down.
 _SHAPES = [(1, 1), (1, 3), (2, 2), (2, 3), *[(3, 3)] * 5, (3, 4), (3, 5), (5, 5)]
 
@@ -43,7 +45,7 @@ class Fault:
     at: float
     kind: str
     target: str | int  # "leader", "controller", "coordinator", or a number
-    lasts: float
+    lasts: float  # It is infinite for the one fault of a run in `lasting.py`.
 
 
 @dataclass(frozen=True)
@@ -56,9 +58,23 @@ class Scenario:
     profile: NodeSettings | None = None
     has_group: bool = False
 
+    @property
+    def has_lasting_fault(self):
+        return any(fault.lasts == math.inf for fault in self.faults)
+
+    @classmethod
+    def with_lasting_fault(cls, seed, kind, target, commit="isr", fsync="auto"):
+        topic = {"commit": commit, "replicas": 3, "fsync": fsync}
+        return cls(seed, 3, topic, 1 << 20, (Fault(0.0, kind, target, math.inf),), has_group=True)
+
     @classmethod
     def from_seed(cls, seed):
         rng = random.Random(seed)
+        if seed % LASTING_ONE_IN == LASTING_ONE_IN - 1:
+            kind = sorted(lasting.LASTING)[seed // LASTING_ONE_IN % len(lasting.LASTING)]
+            target = rng.choice(["leader", "controller", "coordinator", rng.randrange(3)])
+            commit, fsync = ("isr", "majority")[seed % 2], rng.choice(["auto", "always"])
+            return cls.with_lasting_fault(seed, kind, target, commit, fsync)
         replicas, nodes = rng.choice(_SHAPES)
         topic = {
             "commit": ("isr", "majority")[seed % 2],
@@ -98,8 +114,12 @@ class Scenario:
 def _scaled_down(scenario):
     """Makes what takes minutes or megabytes happen within a run."""
     groups_topic = msgspec.structs.replace(
-        groups.SETTINGS, partitions=1, replica_lag=1000, segment_bytes=4096, tombstone_retention=0
+        groups.SETTINGS, partitions=1, segment_bytes=4096, tombstone_retention=0
     )
+    if not scenario.has_lasting_fault:
+        groups_topic = msgspec.structs.replace(groups_topic, replica_lag=1000)
+    # Safety must not depend on a node noticing that it is cut off, so in some runs none does.
+    is_unaware = scenario.seed % 5 < 2 and not scenario.has_lasting_fault
     with (
         patch("tinylog_raft.core.metadata_log.SNAPSHOT_EVERY", 8),
         patch("tinylog_raft.replication.syncer.CHECKPOINT_S", 2.0),
@@ -113,10 +133,7 @@ def _scaled_down(scenario):
         patch("tinylog_raft.storage.durability.UNSAVED_BYTES_MAX", 6000),
         patch("tinylog_raft.storage.index.INTERVAL_BYTES", 1024),
         patch("tinylog_raft.coordinators.loader.STEP_BYTES", 500),
-        # Safety must not depend on a node noticing that it is cut off, so in some runs none does.
-        patch.object(
-            isolation, "NO_CONTROLLER_S", math.inf if scenario.seed % 5 < 2 else NO_CONTROLLER_S
-        ),
+        patch.object(isolation, "NO_CONTROLLER_S", math.inf if is_unaware else NO_CONTROLLER_S),
         patch.object(groups, "SETTINGS", groups_topic),
     ):
         yield
@@ -139,19 +156,13 @@ def run(scenario, on_begin=None):
                 node.disk.evict_pages(written_s=0.7, loaded_s=scenario.seed % 7 * 0.2)
         if on_begin:
             on_begin(sim)
-        indexes = range(len(sim.partition_ids))
-        # Half of the runs have Kafka's default, with which only an error makes a client refresh.
-        age_s = sim.rng.choice([DEFAULT_METADATA_AGE_S, 1.0])
-        kafka = [kind(sim, i, age_s) for i in indexes for kind in (IdempotentProducer, Consumer)]
-        kinds = PlainProducer, LatestReader, ConditionalProducer
-        others = [kind(sim, index) for index in indexes for kind in kinds]
-        members = []
-        if scenario.has_group:
-            members = [Member(sim, name) for name in (None, None, "static")]
-            kafka += [*members, OffsetReader(sim)]
-        for fault in scenario.faults:
-            sim.clock.after(fault.at, _begin, sim, fault)
-        sim.run(max((min(f.at + f.lasts, f.at + 3) for f in scenario.faults), default=0) + 0.2)
+        if scenario.has_lasting_fault:
+            [fault] = scenario.faults
+            sim.counts[f"lasting fault: {fault.kind.replace('_', ' ')}"] += 1
+            kafka, members = lasting.run(sim, fault.kind, partial(_target, sim, fault))
+            others = []
+        else:
+            kafka, members, others = _run_faults(sim, scenario)
         sim.heal()
         _require_recovery(sim, kafka, members, [*kafka, *others])
         for history in sim.checker.histories.values():
@@ -162,15 +173,35 @@ def run(scenario, on_begin=None):
         return sim
 
 
-def _begin(sim, fault):
+def _run_faults(sim, scenario):
+    indexes = range(len(sim.partition_ids))
+    # Half of the runs have Kafka's default, with which only an error makes a client refresh.
+    age_s = sim.rng.choice([DEFAULT_METADATA_AGE_S, 1.0])
+    kafka = [kind(sim, i, age_s) for i in indexes for kind in (IdempotentProducer, Consumer)]
+    kinds = PlainProducer, LatestReader, ConditionalProducer
+    others = [kind(sim, index) for index in indexes for kind in kinds]
+    members = []
+    if scenario.has_group:
+        members = [Member(sim, name) for name in (None, None, "static")]
+        kafka += [*members, OffsetReader(sim)]
+    for fault in scenario.faults:
+        sim.clock.after(fault.at, _begin, sim, fault)
+    sim.run(max((min(f.at + f.lasts, f.at + 3) for f in scenario.faults), default=0) + 0.2)
+    return kafka, members, others
+
+
+def _target(sim, fault):
     roles = {"leader": sim.leader, "controller": sim.controller, "coordinator": sim.coordinator}
     chosen = roles.get(fault.target)
     number = 0 if chosen else fault.target
-    node = (chosen and chosen()) or sim.nodes[number % len(sim.nodes)]
-    sim.counts[f"fault: {fault.kind.replace('_', ' ')}"] += 1
-    sim.stepping = node
+    sim.stepping = node = (chosen and chosen()) or sim.nodes[number % len(sim.nodes)]
     logger.info("FAULT %s, for %s s", fault.kind, fault.lasts)
-    sim.clock.after(fault.lasts, FAULTS[fault.kind](sim, node))
+    return node
+
+
+def _begin(sim, fault):
+    sim.counts[f"fault: {fault.kind.replace('_', ' ')}"] += 1
+    sim.clock.after(fault.lasts, FAULTS[fault.kind](sim, _target(sim, fault)))
 
 
 def _require_recovery(sim, served, members, clients):

@@ -29,7 +29,9 @@ def test_no_invariant_breaks_under_random_faults(first):
 
 def test_the_quick_set_has_every_fault_and_every_shape():
     scenarios = [Scenario.from_seed(seed) for first in QUICK for seed in range(first, first + 20)]
-    assert {fault.kind for scenario in scenarios for fault in scenario.faults} == set(FAULTS)
+    passing = [scenario for scenario in scenarios if not scenario.has_lasting_fault]
+    assert {fault.kind for scenario in passing for fault in scenario.faults} == set(FAULTS)
+    assert len(passing) < len(scenarios)
     shapes = {(scenario.topic["commit"], scenario.topic["replicas"]) for scenario in scenarios}
     assert shapes == {(mode, count) for mode in ("isr", "majority") for count in (1, 2, 3, 5, None)}
 
