@@ -1,9 +1,11 @@
+import cramjam
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.records.strategies import compressions, quick, record_lists
 from tinylog_raft.errors import BadChecksumError, InvalidBatchError
+from tinylog_raft.records.arrow import columns_in
 from tinylog_raft.records.batch import (
     CONTROL,
     HEADER_BYTES,
@@ -15,7 +17,14 @@ from tinylog_raft.records.batch import (
 )
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
 from tinylog_raft.records.compression import COMPRESSIONS
-from tinylog_raft.records.validate import check_batch
+from tinylog_raft.records.runs import records_in
+from tinylog_raft.records.slices import first_record_since
+from tinylog_raft.records.validate import (
+    check_batch,
+    check_stored_batch,
+    measure_records,
+    set_append_time,
+)
 
 pytestmark = pytest.mark.usefixtures("each_codec")
 
@@ -67,6 +76,7 @@ def test_a_wrong_header_is_refused(fields, complaint):
         # length, attributes, timestamp delta, offset delta, key, value, header count, headers
         ("0c 00 00 02 01 01 00", "offset delta 1"),
         ("0e 00 00 00 01 01 00", "length does not fit"),
+        ("0c 80 00 00 01 01 00", "attributes byte"),
         ("01", "length does not fit"),
         ("0e 00 00 00 01 01 00 00", "longer than its fields"),
         ("0c 00 00 00 03 01 00", "does not fit in it"),
@@ -127,3 +137,51 @@ def test_a_damaged_body_is_refused_or_readable(compression, damage):
     records = decode_batch(batch)
     assert [record.offset for record in records] == [0, 1]
     assert header.max_timestamp == max(record.timestamp for record in records)
+
+
+def lz4_frame(data, linked=False, checksum=False):
+    frame = cramjam.lz4.Compressor(level=0, content_checksum=checksum, block_linked=linked)
+    frame.compress(bytes(data))
+    return bytes(frame.finish())
+
+
+PLAIN = encode_batch(RECORDS)[HEADER_BYTES:]
+SKIPPABLE = bytes.fromhex("502a4d18 00000000")
+
+
+def test_an_lz4_frame_may_have_a_checksum():
+    assert check(altered(lz4_frame(PLAIN, checksum=True), "lz4")).record_count == 2
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        altered(lz4_frame(PLAIN, linked=True), "lz4"),
+        altered(lz4_frame(PLAIN[:9]) + lz4_frame(PLAIN[9:]), "lz4"),
+        altered(lz4_frame(PLAIN) + SKIPPABLE, "lz4"),
+        altered(PLAIN[:1] + b"\xff" + PLAIN[2:]),
+    ],
+    ids=["linked", "two frames", "skippable frame", "attributes"],
+)
+def test_what_some_clients_cannot_read_is_refused_unless_it_was_stored(batch):
+    with pytest.raises(InvalidBatchError, match=r"lz4 data must be|attributes byte"):
+        check(batch)
+    check_stored_batch(memoryview(batch))
+    assert decode_batch(batch) == RECORDS
+
+
+@pytest.mark.parametrize("compression", ["none", "zstd"])
+def test_every_reader_sees_the_append_time(compression):
+    batch = memoryview(encode_batch(RECORDS, compression=compression))
+    set_append_time(batch, read_header(batch), 700)
+    check_stored_batch(batch)
+    assert [record.timestamp for record in decode_batch(batch)] == [700, 700]
+    assert [record.timestamp for record in records_in(batch, 1, 5)] == [700]
+    run = bytes(encode_batch(RECORDS)) + batch
+    assert columns_in(run, 0, 9)["timestamp"].cast("int64").to_pylist() == [500, 900, 700, 700]
+    assert first_record_since(read_header(batch), batch, 600, 0) == (0, 700)
+
+
+def test_a_record_without_a_timestamp_is_not_the_oldest():
+    batch = memoryview(encode_batch([Record(0, -1, None, bytes(100), []), *RECORDS]))
+    assert measure_records(read_header(batch), batch) == (500, 107)

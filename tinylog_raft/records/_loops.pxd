@@ -11,6 +11,7 @@ cdef int _INT_BITS, _LONG_BITS
 cdef class _Reader:
     cdef const unsigned char[::1] body
     cdef Py_ssize_t at, end, size, index
+    cdef unsigned char attributes
 
     cdef malformed(self, str what)
 
@@ -37,7 +38,13 @@ cdef class _Reader:
     reader=_Reader, index=Py_ssize_t, _header=Py_ssize_t, offset_delta=int64_t,
     timestamp=int64_t, max_timestamp=int64_t,
 )
-cpdef check_records(body, Py_ssize_t count, int64_t base_timestamp)
+cpdef check_records(body, Py_ssize_t count, int64_t base_timestamp, bint is_new=*)
+
+@cython.locals(
+    reader=_Reader, index=Py_ssize_t, start=Py_ssize_t, timestamp=int64_t, oldest=int64_t,
+    longest=int64_t,
+)
+cpdef tuple measure_records(body, Py_ssize_t count, int64_t base_timestamp)
 
 @cython.locals(reader=_Reader, index=Py_ssize_t, _header=Py_ssize_t, name_length=Py_ssize_t)
 cpdef list read_records(bytes body, Py_ssize_t count, base_offset, int64_t base_timestamp)

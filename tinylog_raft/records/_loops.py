@@ -30,6 +30,7 @@ class _Reader:
         self.at = 0
         self.end = self.size = len(body)
         self.index = 0
+        self.attributes = 0
 
     def malformed(self, what: str) -> InvalidBatchError:
         return InvalidBatchError(f"record {self.index} of the batch is malformed: {what}")
@@ -57,7 +58,8 @@ class _Reader:
         if length < 1 or length > self.size - self.at:
             raise self.malformed("its length does not fit the batch")
         self.end = self.at + length
-        self.at += 1  # The attributes byte is unused.
+        self.attributes = self.body[self.at]
+        self.at += 1
         delta = self.varint(_LONG_BITS)
         if (delta > 0 and base_timestamp > _INT64_MAX - delta) or (
             delta < 0 and base_timestamp < _INT64_MIN - delta
@@ -93,7 +95,7 @@ class _Reader:
             raise InvalidBatchError("the batch has bytes after its last record")
 
 
-def check_records(body: Buffer, count: int, base_timestamp: int) -> int:
+def check_records(body: Buffer, count: int, base_timestamp: int, is_new: bool = True) -> int:
     """Require exactly `count` sound records with dense offsets; return their highest timestamp."""
     reader = _Reader(body)
     max_timestamp = _INT64_MIN
@@ -101,6 +103,8 @@ def check_records(body: Buffer, count: int, base_timestamp: int) -> int:
         timestamp = reader.open_record(index, base_timestamp)
         if timestamp > max_timestamp:
             max_timestamp = timestamp
+        if reader.attributes >= 0x80 and is_new:  # Some clients read this byte as a varint.
+            raise reader.malformed("its unused attributes byte is 0x80 or more")
         offset_delta = reader.varint(_INT_BITS)
         if offset_delta != index:
             raise InvalidBatchError(
@@ -115,6 +119,22 @@ def check_records(body: Buffer, count: int, base_timestamp: int) -> int:
         reader.close_record()
     reader.close_batch()
     return max_timestamp
+
+
+def measure_records(body: Buffer, count: int, base_timestamp: int) -> tuple[int, int]:
+    """Return the lowest timestamp other than -1, and the length of the longest record."""
+    reader = _Reader(body)
+    oldest = _INT64_MAX
+    longest = 0
+    for index in range(count):
+        start = reader.at
+        timestamp = reader.open_record(index, base_timestamp)
+        if timestamp < oldest and timestamp != -1:
+            oldest = timestamp
+        reader.at = start
+        longest = max(longest, reader.varint(_INT_BITS))
+        reader.at = reader.end
+    return oldest, longest
 
 
 def read_records(body: bytes, count: int, base_offset: int, base_timestamp: int) -> list[Record]:

@@ -5,6 +5,7 @@ from typing import Any
 from tinylog_raft.records import _loops
 from tinylog_raft.records.batch import Buffer
 from tinylog_raft.records.runs import batches_in, integers, records_in, select
+from tinylog_raft.records.slices import apply_append_time
 
 try:
     import pyarrow as pa
@@ -38,6 +39,7 @@ def columns_in(run: Buffer, offset: int, most: int, with_headers: bool = True) -
         headers += _loops.index_records(
             body, count, header.base_offset, header.base_timestamp, shift, row, columns, edges
         )
+        apply_append_time(header, columns[rows + row : rows + row + count])
         row, shift = row + count, shift + len(body)
 
     all_but_first = b"\xfe" + b"\xff" * (rows // 2)

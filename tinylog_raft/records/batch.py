@@ -58,6 +58,11 @@ class Header(NamedTuple):
     def is_epoch_marker(self) -> bool:
         return self.last_offset_delta < 0
 
+    @property
+    def append_time(self) -> int | None:
+        """The leader's timestamp, which stands for those in the records, if the batch has one."""
+        return self.max_timestamp if self.attributes & LOG_APPEND_TIME else None
+
 
 def read_header(data: Buffer, at: int = 0) -> Header:
     return tuple.__new__(Header, HEADER.unpack_from(data, at))

@@ -7,7 +7,6 @@ from tinylog_raft.records import _loops
 from tinylog_raft.records.batch import (
     COMPRESSION_MASK,
     HEADER_BYTES,
-    LOG_APPEND_TIME,
     MAGIC,
     NO_PRODUCER,
     NO_TIMESTAMP,
@@ -71,10 +70,13 @@ def decode_batch(batch: Buffer) -> list[Record]:
     if header.record_count < 0:
         raise InvalidBatchError(f"the batch claims {header.record_count} records")
     body = bytes(decompress(header.attributes & COMPRESSION_MASK, view[HEADER_BYTES:]))
-    records = _loops.read_records(
-        body, header.record_count, header.base_offset, header.base_timestamp
-    )
-    if header.attributes & LOG_APPEND_TIME:
+    return read_records(header, body, header.record_count)
+
+
+def read_records(header: Header, body: bytes, count: int) -> list[Record]:
+    """Decode `count` records, which are all or part of the batch's decompressed body."""
+    records = _loops.read_records(body, count, header.base_offset, header.base_timestamp)
+    if (append_time := header.append_time) is not None:
         for record in records:
-            record.timestamp = header.max_timestamp
+            record.timestamp = append_time
     return records

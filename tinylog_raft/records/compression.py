@@ -19,6 +19,10 @@ _XERIAL_MAGIC = b"\x82SNAPPY\x00"
 _XERIAL_HEADER = _XERIAL_MAGIC + struct.pack(">ii", 1, 1)
 _XERIAL_BLOCK_BYTES = 32 << 10
 _GZIP_STEP_BYTES = 256 << 10
+_LZ4_MAGIC = b"\x04\x22\x4d\x18"
+_LZ4_DICTIONARY, _LZ4_CONTENT_CHECKSUM, _LZ4_CONTENT_SIZE = 0x01, 0x04, 0x08
+_LZ4_BLOCK_CHECKSUMS, _LZ4_INDEPENDENT_BLOCKS = 0x10, 0x20
+_LZ4_BLOCKS_MAX = 65_536  # The largest batch needs 1,024.
 
 
 def compress(compression: int, body: Buffer) -> Buffer:
@@ -73,6 +77,26 @@ def decompress(compression: int, body: memoryview) -> memoryview:
     except cramjam.DecompressionError as error:
         name = COMPRESSIONS[compression]
         raise InvalidBatchError(f"the batch's {name} data is broken: {error}") from None
+
+
+def check_lz4_framing(body: memoryview) -> None:
+    """Require one frame of independent blocks, which is all that some clients can read."""
+    flags = int.from_bytes(body[4:5])
+    if body[:4] != _LZ4_MAGIC or not flags & _LZ4_INDEPENDENT_BLOCKS:
+        raise InvalidBatchError("the batch's lz4 data must be a frame of independent blocks")
+    at = 7 + 8 * bool(flags & _LZ4_CONTENT_SIZE)
+    per_block = 4 + 4 * bool(flags & _LZ4_BLOCK_CHECKSUMS)
+    for _ in range(_LZ4_BLOCKS_MAX):
+        size = int.from_bytes(body[at : at + 4], "little")
+        if not size:
+            break
+        at += per_block + (size & 0x7FFFFFFF)  # The top bit marks a block that is not compressed.
+    end = at + 4 + 4 * bool(flags & _LZ4_CONTENT_CHECKSUM)
+    if size or end != len(body) or flags & _LZ4_DICTIONARY:
+        raise InvalidBatchError(
+            f"the batch's lz4 data must be exactly one frame, of under {_LZ4_BLOCKS_MAX:,} blocks "
+            "and with no dictionary"
+        )
 
 
 def _expands_too_far() -> BatchTooLargeError:

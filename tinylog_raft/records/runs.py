@@ -11,6 +11,7 @@ from tinylog_raft.records.batch import (
     Header,
     read_header,
 )
+from tinylog_raft.records.codec import read_records
 from tinylog_raft.records.compression import decompress
 from tinylog_raft.records.record import Record
 from tinylog_raft.records.slices import integers as integers
@@ -66,9 +67,7 @@ def records_in(run: Buffer, offset: int, most: int, *, on_node: bool = False) ->
             body, count = select(batch, offset, most - len(records))
             if on_node:
                 _check_header_count(body, count)
-            records += _loops.read_records(
-                bytes(body), count, header.base_offset, header.base_timestamp
-            )
+            records += read_records(header, bytes(body), count)
     return records
 
 

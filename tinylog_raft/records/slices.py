@@ -3,6 +3,7 @@
 A few compressed kilobytes can hold millions of either, so a node looks at stored records this way.
 """
 
+from array import array
 from collections.abc import Iterator, Sequence
 from itertools import groupby
 
@@ -15,6 +16,11 @@ SLICE_RECORDS = 4096
 
 def integers(count: int) -> memoryview:
     return memoryview(bytearray(8 * count)).cast("q")
+
+
+def apply_append_time(header: Header, timestamps: memoryview) -> None:
+    if header.append_time is not None:
+        timestamps[:] = memoryview(array("q", [header.append_time]) * len(timestamps))
 
 
 class Slice:
@@ -65,7 +71,9 @@ def slices_of(header: Header, batch: memoryview) -> Iterator[Slice]:
     """Yield the slices of a batch. The caller must have checked its checksum."""
     if header.record_count > 0:
         body = decompress(header.attributes & COMPRESSION_MASK, batch[HEADER_BYTES:])
-        yield from slices_in(body, header.record_count, header.base_offset, header.base_timestamp)
+        for part in slices_in(body, header.record_count, header.base_offset, header.base_timestamp):
+            apply_append_time(header, part.timestamps)
+            yield part
 
 
 def slices_in(body: memoryview, count: int, base_offset: int, timestamp: int) -> Iterator[Slice]:

@@ -19,7 +19,7 @@ from tinylog_raft.records.batch import (
     Header,
     read_header,
 )
-from tinylog_raft.records.compression import decompress
+from tinylog_raft.records.compression import LZ4, check_lz4_framing, decompress
 from tinylog_raft.records.slices import slices_in
 
 # These limits are about what 8 MiB can hold uncompressed. Without them, a few compressed kilobytes
@@ -36,12 +36,38 @@ def check_batch(batch: memoryview) -> Header:
     body = batch[HEADER_BYTES:]
     if compression := header.attributes & COMPRESSION_MASK:
         body = _expand(header, compression, body)
+        if compression == LZ4:
+            check_lz4_framing(batch[HEADER_BYTES:])
     max_timestamp = _loops.check_records(body, header.record_count, header.base_timestamp)
     # The time index trusts the header, and some clients, such as sarama, do not fill it in.
     if max_timestamp != header.max_timestamp or header.attributes & LOG_APPEND_TIME:
         attributes = header.attributes & ~LOG_APPEND_TIME
         return _rewrite(batch, header._replace(attributes=attributes, max_timestamp=max_timestamp))
     return header
+
+
+def check_stored_batch(batch: memoryview) -> None:
+    """Check a batch from another log. It may have an append time, or be from an earlier release."""
+    header = check_frame(batch)
+    _check_claims(header)
+    body = batch[HEADER_BYTES:]
+    if compression := header.attributes & COMPRESSION_MASK:
+        body = _expand(header, compression, body)
+    max_timestamp = _loops.check_records(body, header.record_count, header.base_timestamp, False)
+    if max_timestamp != header.max_timestamp and header.append_time is None:
+        _rewrite(batch, header._replace(max_timestamp=max_timestamp))
+
+
+def measure_records(header: Header, batch: memoryview) -> tuple[int, int]:
+    """Return a checked batch's lowest timestamp, and the length of its longest record."""
+    body = decompress(header.attributes & COMPRESSION_MASK, batch[HEADER_BYTES:])
+    return _loops.measure_records(body, header.record_count, header.base_timestamp)
+
+
+def set_append_time(batch: memoryview, header: Header, now_ms: int) -> None:
+    """Give every record of the batch this timestamp. As in Kafka, only the header changes."""
+    attributes = header.attributes | LOG_APPEND_TIME
+    _rewrite(batch, header._replace(attributes=attributes, max_timestamp=now_ms))
 
 
 def check_frame(batch: memoryview) -> Header:
