@@ -39,6 +39,10 @@ class BatchTooLargeError(InvalidBatchError):
     code = "batch_too_large"
 
 
+class InvalidTimestampError(InvalidBatchError):
+    """A timestamp is outside the topic's bounds. It has its base's code."""
+
+
 class OutOfSequenceError(InvalidRequestError):
     code = "out_of_sequence"
 

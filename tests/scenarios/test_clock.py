@@ -51,7 +51,7 @@ def test_a_step_of_the_date_neither_hastens_nor_stops_compaction(seed, direction
     sim.commit_everywhere(make_batch([(b"key", b"value")]), make_batch([(b"key", None)]))
     sim.run(2.0)
     step_date(direction, node)
-    for seconds, left in (2.0, [b"value", None]), (10.0, [None]), (5.0, []):
+    for seconds, left in (2.0, [b"value", None]), (10.0, [None]), (6.0, [None]), (5.0, []):
         sim.run(seconds)
         require(sim.values(node) == left, "compaction keeps to its times", sim.values(node))
 

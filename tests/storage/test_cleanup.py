@@ -12,6 +12,7 @@ from tinylog_raft.errors import OutOfSequenceError
 from tinylog_raft.records.batch import gap, read_header
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
 from tinylog_raft.records.compression import COMPRESSIONS
+from tinylog_raft.records.runs import batches_in
 from tinylog_raft.storage import compaction, damage, retention
 from tinylog_raft.storage.checkpoint import INDEX
 from tinylog_raft.storage.inspection import Finding, StoredBatch, contents
@@ -35,8 +36,8 @@ def seal(replica):
     commit(replica)
 
 
-def compact(replica, tombstone_age_ms=0):
-    for step in compaction.Pass(replica.log, tombstone_age_ms, may_merge=True).steps():
+def compact(replica, tombstone_age_ms=0, may_merge=True):
+    for step in compaction.Pass(replica.log, tombstone_age_ms, may_merge).steps():
         if isinstance(step, str):
             replica.disk.sync(step)
         replica.log.changes.finish_now()
@@ -164,11 +165,36 @@ def test_a_tombstone_stays_until_it_is_old_and_every_replica_has_compacted_past_
     put(replica, (b"k", b"v"), (b"k", None))
     seal(replica)
     replica.log.set_time(0)
-    for now_ms, everyone_at, left in [(50, 2, 1), (500, 1, 1), (500, 2, 0)]:
+    for now_ms, everyone_at, left in [(400, 2, 1), (500, 2, 1), (501, 1, 1), (501, 2, 0)]:
         replica.log.now_ms, replica.log.tombstones_before = now_ms, everyone_at
         compact(replica, tombstone_age_ms=100)
         assert len(read_all(replica)) == left
         assert not compaction.is_due(replica.log, 100, 0)
+
+
+def test_a_read_has_a_record_and_no_two_empty_batches_in_a_row():
+    replica = Replica()
+    log = replica.log
+    log.begin_epoch(1)
+    put(replica, (b"first", b"v"))
+    for sequence in range(5):
+        put(replica, (b"k", b"old"), producer_id=5, producer_epoch=0, base_sequence=sequence)
+        if sequence == 2:
+            seal(replica)
+            log.begin_epoch(2)
+    seal(replica)
+    put(replica, (b"k", b"new"))
+    seal(replica)
+    compact(replica, may_merge=False)
+
+    def read(offset):
+        found = batches_in(log.read_to_high_watermark(offset, 1 << 20))
+        return [(header.base_offset, header.end_offset, header.record_count) for header, _ in found]
+
+    assert read(0) == [(0, 1, 1), (1, 4, 0)]
+    assert read(2) == [(2, 6, 0), (6, 7, 1)]
+    log.high_watermark = log.segments[1].end
+    assert read(2) == [(2, 6, 0)]
 
 
 def test_a_copy_of_a_compacted_log_still_knows_a_retry():

@@ -371,7 +371,7 @@ def test_giving_up_keeps_the_bytes_and_leaves_the_offsets_empty(monkeypatch):
     for _ in range(2):
         assert replica.values() == readable
         assert replica.files(".damaged") == [b"\xee" * (10 * 174)]
-        assert len(replica.log.read_to_high_watermark(9, 1 << 20)) == HEADER_BYTES
+        assert read_header(replica.log.read_to_high_watermark(9, 1 << 20)).size == HEADER_BYTES
         rest = replica.log.read_from(Position(1, 9), 1)
         assert [(h.base_offset, h.record_count) for h in rest.headers] == [(9, 0)]
         follower = Replica()

@@ -172,7 +172,10 @@ class Configs:
         if resource.resource_type == _TOPIC:
             await self._admin.alter_topic(name, given, reset=reset, dry_run=dry_run)
         elif resource.resource_type == _BROKER and not name:
-            await self._admin.alter_defaults(given, reset=reset, dry_run=dry_run)
+            try:
+                await self._admin.alter_defaults(given, reset=reset, dry_run=dry_run)
+            except InvalidRequestError as error:  # Kafka has one code for any bad broker setting.
+                raise InvalidRequestError(str(error)) from None
         elif resource.resource_type != _BROKER or given:  # One broker has nothing to reset.
             raise InvalidRequestError(
                 "only a topic's settings and the defaults of all brokers can be changed; "

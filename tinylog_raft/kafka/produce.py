@@ -53,7 +53,7 @@ class _Response:
 
 
 class _Append(AppendRequest):
-    __slots__ = ("_began_at", "_head", "_is_refused", "_response", "_slot")
+    __slots__ = ("_append_time", "_began_at", "_head", "_is_refused", "_response", "_slot")
 
     gap_is_fatal = True
 
@@ -62,7 +62,7 @@ class _Append(AppendRequest):
     ) -> None:
         # It sets its base's fields itself, which saves a call for each batch.
         self.topic, self.index, self.acks = topic, index, response.acks
-        self.timeout_s, self.log_start = timeout_s, -1
+        self.timeout_s, self.log_start, self._append_time = timeout_s, -1, -1
         self._response = response
         self._slot = slot
         self._is_refused = False
@@ -77,6 +77,9 @@ class _Append(AppendRequest):
         if self._is_refused and not response.parts[self._slot]:
             response.connection.keep(response.reply, _WAITING_REFUSAL_BYTES)
 
+    def on_append_time(self, timestamp: int) -> None:
+        self._append_time = timestamp
+
     def on_written(self, outcome: int | UnknownOutcomeError) -> None:
         response, index = self._response, self.index
         connection = response.connection
@@ -85,7 +88,7 @@ class _Append(AppendRequest):
         outcome = connection.retries.outcome_to_tell(self.topic, index, self._head, outcome)
         if isinstance(outcome, int):
             part = layout.encode_partition(
-                response.version, index, 0, outcome, self.log_start, None
+                response.version, index, 0, outcome, self.log_start, None, self._append_time
             )
             response.parts[self._slot] = part
             response.count_down()

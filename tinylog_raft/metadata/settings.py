@@ -50,6 +50,11 @@ class Settings(msgspec.Struct, frozen=True):
     def expires(self) -> bool:
         return "delete" in self.cleanup and (self.retention, self.retention_bytes) != (None, None)
 
+    @property
+    def has_record_rules(self) -> bool:
+        limits = self.timestamp_before_max, self.timestamp_after_max, self.max_decompressed_bytes
+        return self.timestamp_type != "CreateTime" or limits != (None, None, None)
+
     def syncs(self, one_copy_commits: bool) -> bool:
         """Whether a write counts toward a commit only once it is on disk."""
         is_asked_for = self.fsync == "always" or self.flush_messages == 1

@@ -46,13 +46,21 @@ def decode_request(
 
 
 def encode_partition(
-    version: int, index: int, code: int, offset: int, log_start: int, message: str | None
+    version: int,
+    index: int,
+    code: int,
+    offset: int,
+    log_start: int,
+    message: str | None,
+    append_time: int = -1,
 ) -> bytes:
     if version < 5:
         return (
-            _OUTCOME_V2(index, code, offset, -1) if version >= 2 else _OUTCOME(index, code, offset)
+            _OUTCOME_V2(index, code, offset, append_time)
+            if version >= 2
+            else _OUTCOME(index, code, offset)
         )
-    part = _OUTCOME_V5(index, code, offset, -1, log_start)  # There is no log append time.
+    part = _OUTCOME_V5(index, code, offset, append_time, log_start)
     if version < 8:
         return part
     if not message:

@@ -42,7 +42,9 @@ class _Running:
         self.log = log
         # Merging would make old records as young as new ones, and they would never expire.
         may_merge = not settings.expires
-        work = compaction.Pass(log, settings.tombstone_retention, may_merge, is_wanted)
+        work = compaction.Pass(
+            log, settings.tombstone_retention, may_merge, is_wanted, settings.min_compaction_lag
+        )
         self.steps, self.is_current = work.steps(), work.is_current
         self.is_waiting = False  # For a sync of its draft, or for a load.
 
@@ -236,6 +238,14 @@ def _segment_age_ms(settings: Settings) -> int:
 
     Only sealed segments are cleaned, so even a slow topic has to seal one now and then.
     """
+    age = _usual_segment_age_ms(settings)
+    if settings.compacts and settings.max_compaction_lag:
+        # A record waits this long for its segment to be sealed, and as long again for a pass.
+        return min(age, settings.max_compaction_lag // 2)
+    return age
+
+
+def _usual_segment_age_ms(settings: Settings) -> int:
     if settings.segment_age is not None:
         return settings.segment_age
     if settings.expires and settings.retention is not None:
@@ -246,4 +256,6 @@ def _segment_age_ms(settings: Settings) -> int:
 
 def _is_due(log: Log, settings: Settings) -> bool:
     patience_ms = _segment_age_ms(settings)
-    return settings.compacts and compaction.is_due(log, settings.tombstone_retention, patience_ms)
+    return settings.compacts and compaction.is_due(
+        log, settings.tombstone_retention, patience_ms, settings.min_compaction_lag
+    )

@@ -58,6 +58,7 @@ class Leader:
         self.partition = partition  # Its leader is this node.
         self.epoch = partition.epoch
         self.settings = settings
+        self.has_record_rules = settings.has_record_rules  # Each append tests this.
         # Watchers are called at each commit, and when the leadership ends.
         self.watchers: dict[Callable[[], None], None] = {}
         self.read_index = ReadIndex()
@@ -271,6 +272,7 @@ class Leader:
         """Adopt the partition's new metadata."""
         invariant(partition.leader == self._context.me, "a deposed leader must not go on leading")
         self.partition, self.settings = partition, settings
+        self.has_record_rules = settings.has_record_rules
         self.state.update(partition, settings)
         if partition.epoch != self.epoch:
             self.epoch = partition.epoch

@@ -35,8 +35,9 @@ class Checkpoint(msgspec.Struct, frozen=True):
     written_at: int | None
     compacted_to: int
     first_tombstone: int | None
-    stored_at: int | None = None  # It and `opened_at` are by the node's `AgeClock`.
+    stored_at: int | None = None  # It and the times below are by the node's `AgeClock`.
     opened_at: int | None = None
+    compacted_at: int | None = None
 
     def load_producers(self) -> ProducerState:
         return ProducerState(
@@ -89,6 +90,7 @@ def save(segment: Segment, checkpoint: Checkpoint) -> None:
         written_at=written_at if is_dated else None,
         stored_at=None if is_dated else written_at,
         opened_at=segment.opened_at,
+        compacted_at=segment.compacted_at,
     )
     _save_if_possible(segment, STATE, current)
 

@@ -50,6 +50,10 @@ class AgeClock:
     def now_ms(self) -> int:
         return self._read_machine().uptime_ms + self._offset_ms
 
+    def date_ms(self) -> int:
+        """Return the machine's date, for timestamps. No record ages by it."""
+        return self._read_machine().date_ms
+
     def save_if_due(self) -> None:
         if self.now_ms() >= self._save_at_ms:
             self.save()

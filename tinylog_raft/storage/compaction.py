@@ -42,8 +42,8 @@ _GZIP_BYTES_PER_RECORD = 64
 Steps = Generator[int | str | Load, None, None]
 
 
-def is_due(log: Log, tombstone_age_ms: int, patience_ms: int) -> bool:
-    sealed = _sealed(log)
+def is_due(log: Log, tombstone_age_ms: int, patience_ms: int, min_lag_ms: int = 0) -> bool:
+    sealed = _sealed(log, min_lag_ms)
     if not sealed or log.damaged:
         return False
     dirty = [segment for segment in sealed if segment.end.offset > log.compacted_to]
@@ -56,16 +56,21 @@ def is_due(log: Log, tombstone_age_ms: int, patience_ms: int) -> bool:
         return True
     return any(
         segment.first_tombstone is not None
-        and segment.first_tombstone < _tombstone_limit(log, segment, tombstone_age_ms)
+        and (
+            segment.compacted_at is None  # An earlier release did not note the time.
+            or segment.first_tombstone < _tombstone_limit(log, segment, tombstone_age_ms)
+        )
         for segment in sealed
     )
 
 
-def _sealed(log: Log) -> list[Segment]:
-    """Return the leading segments that are committed, sealed and checkpointed."""
+def _sealed(log: Log, min_lag_ms: int) -> list[Segment]:
+    """Return the leading segments that are committed, sealed, checkpointed and old enough."""
     sealed = []
     for segment in log.segments:
         if segment.end > log.high_watermark or not log.durability.is_saved(segment):
+            break
+        if min_lag_ms and log.age_ms(segment) < min_lag_ms:
             break
         sealed.append(segment)
     return sealed
@@ -74,9 +79,16 @@ def _sealed(log: Log) -> list[Segment]:
 def _tombstone_limit(log: Log, segment: Segment, tombstone_age_ms: int) -> int:
     """Return the offset below which this segment's tombstones may be dropped.
 
-    A tombstone that is dropped too soon would never reach a replica that still has its key.
+    A tombstone that is dropped too soon would never reach a replica that still has its key. Nor
+    would it reach a client that has read the key, which it could until the first compaction.
     """
-    return log.tombstones_before if log.age_ms(segment) > tombstone_age_ms else 0
+    since = _compacted_at(segment)
+    is_old = since is not None and log.now_ms - since > tombstone_age_ms
+    return log.tombstones_before if is_old else 0
+
+
+def _compacted_at(segment: Segment) -> int | None:
+    return segment.compacted_at if segment.compacted_to >= segment.end.offset else None
 
 
 def _identity(key: bytes) -> bytes:
@@ -126,12 +138,14 @@ class Pass:
         tombstone_age_ms: int,
         may_merge: bool,
         is_wanted: Callable[[], bool] = lambda: True,
+        min_lag_ms: int = 0,
     ) -> None:
         self._log = log
         self._revision = log.revision
         self._is_wanted = is_wanted
         self._tombstone_age_ms = tombstone_age_ms
         self._may_merge = may_merge
+        self._min_lag_ms = min_lag_ms
         self._newest: dict[bytes, int] = {}  # The newest offset of each key.
         self._until = log.compacted_to  # `_newest` covers the records before this offset.
         self._remembered: set[int] = set()  # Base offsets of the batches whose headers must stay.
@@ -142,7 +156,7 @@ class Pass:
         return self._revision == self._log.revision and self._is_wanted()
 
     def steps(self) -> Steps:
-        log, sealed = self._log, _sealed(self._log)
+        log, sealed = self._log, _sealed(self._log, self._min_lag_ms)
         yield from self._find_newest(sealed)
         waiting = [segment for segment in sealed if segment.start.offset < self._until]
         saved = (yield from retrying(checkpoint.load, waiting[-1])) if waiting else None
@@ -165,6 +179,8 @@ class Pass:
             yield 0
 
     def _replace(self, draft: Draft, olds: list[Segment]) -> Change[None]:
+        since = _compacted_at(olds[-1])  # Only the last of them has tombstones left.
+        draft.segment.compacted_at = self._log.now_ms if since is None else since
         is_replaced = yield from draft.replace(olds, self.is_current)
         self._revision = self._log.revision if is_replaced else -1
 

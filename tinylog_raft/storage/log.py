@@ -16,7 +16,6 @@ import msgspec
 
 from tinylog_raft.errors import StorageError, UnreadableError, invariant
 from tinylog_raft.records.batch import (
-    HEADER_BYTES,
     LENGTH_PREFIX_BYTES,
     Buffer,
     Header,
@@ -31,6 +30,7 @@ from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import Durability
 from tinylog_raft.storage.epochs import EpochMarker, Epochs
 from tinylog_raft.storage.file_reader import FileReader, Loading, NotInMemoryError
+from tinylog_raft.storage.gaps import JoinedRead
 from tinylog_raft.storage.index import INTERVAL_BYTES, Index
 from tinylog_raft.storage.log_end_page import Slot
 from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
@@ -43,6 +43,7 @@ T = TypeVar("T")
 
 DISK_FULL = (errno.ENOSPC, errno.EDQUOT)
 _RECENT_PLACES_MAX = 64
+_READS_PAST_GAPS_MAX = 256
 # Replicas note the same write up to a second apart, which is not worth saving a checkpoint for.
 _AGE_GAIN_MIN_MS = 2000
 
@@ -349,15 +350,32 @@ class Log:
         run = self._read(segment, at, position, max_bytes)
         size = 0
         for header in run.headers:
-            is_padded = not header.record_count and header.size > HEADER_BYTES
-            if is_padded or header.last_offset_delta < 0 or header.base_offset >= limit:
+            if header.last_offset_delta < 0 or header.base_offset >= limit:
                 break
+            if not header.record_count:
+                return self._read_with_gaps(segment, at, run, max_bytes)
             size += header.size
             last = header
-        if not size:  # These offsets were given up. Clients do not expect a gap's padding.
-            return gap(position.offset, run.headers[0].end_offset, position.epoch)
         self._remember(Position(last.epoch, last.end_offset), segment, at + size)
         return run.data[:size]
+
+    def _read_with_gaps(self, segment: Segment, at: int, run: Run, max_bytes: int) -> Buffer:
+        """Return the run with its gaps joined. If it has no record, read on to find one."""
+        read = JoinedRead(self.high_watermark.offset)
+        for _ in range(_READS_PAST_GAPS_MAX):
+            if not read.add(run):
+                break
+            at += len(run.data)
+            self._remember(run.end, segment, at)
+            if read.has_records:
+                break
+            if at == segment.size:
+                segment, at = self._segment_of(run.end.offset), 0
+            found = self.read_or_hole(segment, at, run.end, max_bytes)
+            if isinstance(found, Hole):
+                break
+            run = found
+        return read.finish()
 
     def first_batch_since(self, timestamp: int, from_offset: int = 0) -> int | None:
         """Return the offset of the first batch with a record at least as new as `timestamp`."""

@@ -127,7 +127,7 @@ class _Recovery:
         log.end = segment.end = log.durability.checkpointed = saved.end
         segment.dated_at, segment.opened_at = saved.written_at, saved.opened_at
         segment.written_at = saved.stored_at if saved.written_at is None else saved.written_at
-        segment.first_tombstone = saved.first_tombstone
+        segment.first_tombstone, segment.compacted_at = saved.first_tombstone, saved.compacted_at
         segment.compacted_to = saved.compacted_to
         log.high_watermark = max(log.high_watermark, saved.high_watermark)
         log.epochs.markers += saved.markers

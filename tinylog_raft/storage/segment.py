@@ -89,6 +89,8 @@ class Segment:
         # Compaction has dropped every record here that a record before this offset replaces.
         self.compacted_to = start.offset
         self.first_tombstone: int | None = None  # The first one that compaction had to keep.
+        # When compaction first removed what its tombstones delete, by the node's `AgeClock`.
+        self.compacted_at: int | None = None
         # A draft is taking its file's name. Its index then stays in memory, and is not saved.
         self.is_being_replaced = False
 

@@ -31,6 +31,9 @@ class AppendRequest:
         """This request wrote nothing."""
         raise NotImplementedError
 
+    def on_append_time(self, timestamp: int) -> None:
+        """If this batch is written, the leader gives it this timestamp, unless that is -1."""
+
     def choose_error(self, error: TinylogError) -> TinylogError:
         """Sees each refusal as soon as it is decided, and may replace it.
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
 from tinylog_raft.core.api.led_partition import LedPartition
+from tinylog_raft.core.api.record_rules import apply_rules
 from tinylog_raft.core.api.refusals import Refusals
 from tinylog_raft.core.api.restore import Restore
 from tinylog_raft.core.deferred import Deferred
@@ -93,6 +94,12 @@ class Partitions:
         request.log_start = leader.log_start
         try:
             header = check_batch(batch)
+            if leader.has_record_rules:
+                assert self.replicas
+                now_ms = self.replicas.store.clock.date_ms()
+                request.on_append_time(
+                    apply_rules(leader.settings, leader.log, batch, header, now_ms)
+                )
             if expect_offset is None:
                 wait = request.acks == ACKS_ALL
                 self.write(leader, batch, header, wait, request.timeout_s, request.on_written)

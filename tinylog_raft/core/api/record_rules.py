@@ -1,0 +1,58 @@
+"""Applies a topic's rules for timestamps and record sizes to a producer's checked batch."""
+
+from tinylog_raft.errors import (
+    InvalidBatchError,
+    InvalidTimestampError,
+    TinylogError,
+    UnknownOutcomeError,
+)
+from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.records.batch import COMPRESSION_MASK, NO_TIMESTAMP, Header
+from tinylog_raft.records.validate import measure_records, set_append_time
+from tinylog_raft.storage.log import Log
+
+
+def apply_rules(
+    settings: Settings, log: Log, batch: memoryview, header: Header, now_ms: int
+) -> int:
+    """Raise if the batch breaks a rule. Return the append time that it was given, if any."""
+    is_idempotent = header.producer_id >= 0
+    # A batch that is already stored may have become too old since, or the rules may have changed.
+    # A refusal would tell its producer that it was not written.
+    if is_idempotent and not log.damaged and log.producers.find_duplicate(header):
+        return NO_TIMESTAMP
+    if refusal := _refusal(settings, batch, header, now_ms):
+        if is_idempotent and log.damaged:  # A hole can hide this very batch.
+            raise UnknownOutcomeError(f"the log is damaged, and {refusal}")
+        raise refusal
+    if settings.timestamp_type == "CreateTime":
+        return NO_TIMESTAMP
+    set_append_time(batch, header, now_ms)
+    return now_ms
+
+
+def _refusal(
+    settings: Settings, batch: memoryview, header: Header, now_ms: int
+) -> TinylogError | None:
+    before, after = settings.timestamp_before_max, settings.timestamp_after_max
+    if settings.timestamp_type == "LogAppendTime":
+        before = after = None
+    if after is not None and header.max_timestamp - now_ms > after:
+        return _out_of_range(header.max_timestamp, now_ms, f"timestamp_after_max={after}ms")
+    limit = settings.max_decompressed_bytes if header.attributes & COMPRESSION_MASK else None
+    if before is None and limit is None:
+        return None
+    oldest, largest = measure_records(header, batch)
+    if before is not None and now_ms - oldest > before:
+        return _out_of_range(oldest, now_ms, f"timestamp_before_max={before}ms")
+    if limit is not None and largest > limit:
+        return InvalidBatchError(
+            f"a record of {largest} bytes is over max_decompressed_bytes={limit}"
+        )
+    return None
+
+
+def _out_of_range(timestamp: int, now_ms: int, bound: str) -> InvalidTimestampError:
+    return InvalidTimestampError(
+        f"the timestamp {timestamp} is too far from the leader's time, {now_ms}, for {bound}"
+    )
