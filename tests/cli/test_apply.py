@@ -114,9 +114,42 @@ def test_what_cannot_be_done_is_refused_before_any_step(
         ("[topics.a]\npartition = 2", "did you mean partitions?"),
         ("[topics.a]\npartitions = 1.5", "topic 'a': partitions cannot be '1.5'"),
         ("[topics.a]\nretention = 7d", "line 2"),
+        ("[defaults]\nretension = 1", "defaults: there is no cluster setting"),
         ("[topics.__groups]", "reserved"),
     ],
 )
 def test_a_bad_file_is_refused(write, text, expected):
     with pytest.raises(InvalidRequestError, match=re.escape(expected)):
         read_topics(write(text))
+
+
+def test_defaults_and_hints(tinylog, make_cluster, write):
+    cluster = make_cluster(size=1)
+    tinylog.env["TINYLOG_BROKERS"] = cluster.brokers
+    tinylog("topic", "defaults", "-c", "fsync=always")
+    path = write(
+        "[defaults]\nlog.retention.ms = 6e4\npartitions = 2\n"
+        "[topics.a]\ncompression.type = 'zstd'\n[topics.log]"
+    )
+    assert tinylog("apply", "-f", path).stdout.splitlines() == [
+        "defaults: partitions 1 -> 2, fsync always -> auto, retention forever -> 1m",
+        "create a: compression.type=zstd",
+        "alter log: retention forever -> 1m",
+    ]
+    assert tinylog("apply", "-f", path, "--json").json() == {"steps": []}
+    assert tinylog("topic", "defaults", "--json").json()["config"]["retention"] == "1m"
+    changes = tinylog("apply", "-f", write("[topics.a]")).stdout
+    assert changes == "alter a: compression.type zstd -> default\n"
+    config = cluster.admin.describe_topic("a")["config"]
+    assert (config["partitions"], config["retention"]) == (2, "1m")
+    assert "compression.type" not in config
+    only_defaults = ("apply", "-f", write("[defaults]"), "--prune", "--force")
+    assert "would delete them all" in tinylog.fails(*only_defaults, returncode=2)
+
+
+def test_a_topic_with_two_replicas_comes_with_a_warning(tinylog, shared_cluster, topic_name, write):
+    tinylog.env["TINYLOG_BROKERS"] = shared_cluster.brokers
+    warning = "needs all 2 of its replicas"
+    assert warning in tinylog("apply", "-f", write(f"[topics.{topic_name}]\nreplicas = 2")).stderr
+    assert warning in tinylog("topic", "create", f"{topic_name}-b", "-r", 2).stderr
+    assert not tinylog("topic", "alter", topic_name, "-c", "min_isr=1").stderr

@@ -1,7 +1,9 @@
 """Requests for any one-node Kafka cluster. Each part yields (case, answer) pairs."""
 
 import struct
+from time import time_ns
 
+import cramjam
 from crc32c import crc32c
 from kafka import errors
 from kafka.protocol import admin, consumer, metadata
@@ -9,7 +11,51 @@ from kafka.protocol import admin, consumer, metadata
 from tests.compatibility.broker import APPEND, BROKER, DELETE, SET, SUBTRACT, said
 from tests.kafka import wire
 from tests.kafka.wire import batch, build
+from tinylog_raft.metadata.kafka_settings import KAFKA_SETTINGS
+from tinylog_raft.records.batch import HEADER_BYTES, read_header, seal
 from tinylog_raft.testing.waiting import wait_for
+
+OURS = ("commit", "fsync", "replica_lag")
+LONG_MAX = str(2**63 - 1)
+VALUES = {
+    "cleanup.policy": ["delete,compact", "delete", "", "shred"],
+    "compression.gzip.level": ["9", "0", "10"],
+    "compression.lz4.level": ["17", "0"],
+    "compression.type": ["zstd", "producer", "ZSTD"],
+    "compression.zstd.level": ["-5", "23"],
+    "delete.retention.ms": [LONG_MAX, "-1", "1000.0"],
+    "errors.deadletterqueue.group.enable": ["true"],
+    "file.delete.delay.ms": ["0", "-1"],
+    "flush.messages": ["1", "1000", "0"],
+    "flush.ms": ["0", "-1"],
+    "follower.replication.throttled.replicas": ["*", "x"],
+    "index.interval.bytes": ["100", str(2**31)],
+    "leader.replication.throttled.replicas": ["0:1, 1:1", ""],
+    "local.retention.bytes": ["5000", "-3"],
+    "local.retention.ms": ["5000"],
+    "max.compaction.lag.ms": ["5000", "0"],
+    "max.decompressed.message.bytes": ["5000", "0"],
+    "max.message.bytes": ["100", str(2**31 - 1), "-1"],
+    "message.timestamp.after.max.ms": ["0", LONG_MAX, "-1"],
+    "message.timestamp.before.max.ms": ["5000"],
+    "message.timestamp.type": ["LogAppendTime", "CreateTime", "Never"],
+    "min.cleanable.dirty.ratio": ["0.10", "1", "1.5"],
+    "min.compaction.lag.ms": ["1000", "0", "-1"],
+    "min.insync.replicas": ["1", "0"],
+    "preallocate": ["TRUE", "yes"],
+    "remote.copy.lag.bytes": ["0"],
+    "remote.copy.lag.ms": ["-1"],
+    "remote.log.copy.disable": ["true"],
+    "remote.log.delete.on.disable": ["true"],
+    "remote.storage.enable": ["false", "true"],
+    "retention.bytes": ["-5", LONG_MAX, "1000.0"],
+    "retention.ms": ["-1", "+5000", LONG_MAX, str(2**53 + 1), "86400000.0", "-2"],
+    "segment.bytes": [str(2**31 - 1), "1024"],
+    "segment.index.bytes": ["4096", "3"],
+    "segment.jitter.ms": ["10"],
+    "segment.ms": [LONG_MAX, "0"],
+    "unclean.leader.election.enable": ["True", "false"],
+}
 
 
 def patched(data, at, layout, value):
@@ -74,11 +120,9 @@ def settings(b):
     yield "describe a bad name", b.describe("a/b", "retention.ms")
     yield "list what was set", b.overrides(topic)
     plain = b.create("plain")
-    for name in (
-        *("cleanup.policy", "compression.type", "delete.retention.ms", "max.message.bytes"),
-        *("message.timestamp.type", "min.insync.replicas", "retention.bytes", "retention.ms"),
-        *("segment.bytes", "segment.ms", "unclean.leader.election.enable"),
-    ):
+    types = sorted((c.name, c.config_type) for c in b.configs(plain).configs if c.name not in OURS)
+    yield "the names and types of all settings", said(0, types)
+    for name in KAFKA_SETTINGS:
         yield f"the default {name}", b.describe(plain, name)
     for name in ("auto.create.topics.enable", "num.partitions", "node.id"):
         yield f"the broker's {name}", b.describe("1", name, kind=BROKER)
@@ -99,17 +143,114 @@ def settings(b):
     yield "set on a missing topic", b.alter("missing", (SET, "retention.ms", "1"))
     yield "replace all settings", b.replace(topic, {"max.message.bytes": "4096"})
     yield "list what is left", b.overrides(topic)
-    for name, value in [
-        ("compression.type", "producer"),
-        ("compression.type", "zstd"),
-        ("message.timestamp.type", "CreateTime"),
-        ("message.timestamp.type", "LogAppendTime"),
-        ("min.compaction.lag.ms", "0"),
-        ("min.compaction.lag.ms", "1000"),
-        ("min.cleanable.dirty.ratio", "0.1"),
-    ]:
-        yield f"set {name}={value}", b.alter(plain, (SET, name, value), dry_run=True)
     yield "set on a broker", b.alter("1", (SET, "num.io.threads", "9"), kind=BROKER, dry_run=True)
+
+
+def every_setting(b):
+    assert VALUES.keys() == KAFKA_SETTINGS.keys()
+    for name, values in VALUES.items():
+        for number, value in enumerate(values):
+            topic = f"{name}-{number}"
+            answer = b.try_create(topic, config={name: value})
+            if answer == "OK":
+                b.wait_for_partitions(topic, 1)
+                answer = b.overrides(topic)
+            yield f"create with {name}={value}", answer
+    lags = {"min.compaction.lag.ms": "2", "max.compaction.lag.ms": "1"}
+    yield "create with crossed compaction lags", b.try_create("crossed", config=lags)
+    topic, name = b.create("throttled"), "leader.replication.throttled.replicas"
+    for operation, value in [(APPEND, "0:1,0:2"), (APPEND, "0:2,0:3"), (SUBTRACT, "0:1")]:
+        b.alter(topic, (operation, name, value))
+    yield "append to and subtract from a hint", b.overrides(topic)
+    b.alter(topic, (DELETE, name, None))
+    yield "unset a hint", b.overrides(topic)
+
+
+def cluster_defaults(b):
+    def of(topic, name):
+        [found] = b.configs(topic, [name]).configs
+        return said(0, found.value, found.config_source)
+
+    before = b.create("before-defaults")
+    given = {"log.retention.ms": "5000000", "log.preallocate": "true"}
+    changes = [(SET, name, value) for name, value in given.items()]
+    yield "set defaults", b.alter("", *changes, kind=BROKER)
+    yield "read the defaults", b.describe("", *given, kind=BROKER)
+    yield "read a default from a broker", b.describe("1", "log.retention.ms", kind=BROKER)
+    yield "set a bad default", b.alter("", (SET, "log.retention.ms", "soon"), kind=BROKER)
+    topic = b.create("after-defaults")
+    yield "a new topic's default", of(topic, "retention.ms")
+    yield "a new topic's default hint", of(topic, "preallocate")
+    yield "an older topic after a new default", of(before, "retention.ms")
+    b.alter(topic, (SET, "retention.ms", "7"))
+    b.alter(topic, (DELETE, "retention.ms", None))
+    yield "unset to the cluster's default", of(topic, "retention.ms")
+    yield "unset defaults", b.alter("", *[(DELETE, name, None) for name in given], kind=BROKER)
+    yield "read the unset defaults", b.describe("", *given, kind=BROKER)
+
+
+def date_ms():
+    return time_ns() // 1_000_000
+
+
+def compressed(codec, body):
+    """A batch of two records, whose body is what the function makes of the plain one."""
+    plain = batch(b"a" * 100, b"b")
+    return bytes(seal(read_header(plain)._replace(attributes=codec), body(plain[HEADER_BYTES:])))
+
+
+def lz4(data, linked=False):
+    frame = cramjam.lz4.Compressor(level=0, content_checksum=False, block_linked=linked)
+    frame.compress(data)
+    return bytes(frame.finish())
+
+
+def record_rules(b):
+    topic = b.create("framed")
+    for what, data in {
+        "lz4": compressed(3, lz4),
+        "lz4 with linked blocks": compressed(3, lambda body: lz4(body, linked=True)),
+        "two lz4 frames": compressed(3, lambda body: lz4(body[:50]) + lz4(body[50:])),
+        "a record attributes byte of 0x80": patched(batch(b"a"), HEADER_BYTES + 1, "B", 0x80),
+    }.items():
+        yield f"produce {what}", b.produce(topic, data)
+    small = b.create("small", config={"max.decompressed.message.bytes": "106"})
+    yield "produce a record that expands too far", b.produce(small, compressed(3, lz4))
+    yield "produce that record uncompressed", b.produce(small, batch(b"a" * 100))
+    enough = b.create("enough", config={"max.decompressed.message.bytes": "107"})
+    yield "produce a record that just fits", b.produce(enough, compressed(3, lz4))
+
+    now, hour = date_ms(), 3_600_000
+    bounds = {f"message.timestamp.{side}.max.ms": str(hour) for side in ("before", "after")}
+    topic = b.create("bounded", config=bounds)
+    for what, times in {
+        "within the bounds": [now - hour // 2, now + hour // 2],
+        "with one too old": [now, now - 2 * hour, now],
+        "with one too new": [now, now + 2 * hour, now],
+        "of -1": [now, -1],
+    }.items():
+        data = batch(*[b"v"] * len(times), timestamps=times)
+        yield f"produce timestamps {what}", b.produce(topic, data)
+    topic = b.create("stamped", config=bounds | {"message.timestamp.type": "LogAppendTime"})
+    sent_at = date_ms()
+    written = b.write(topic, batch(b"a", b"b", timestamps=[10, 20]))
+    stamp = written.log_append_time_ms
+    yield "produce with LogAppendTime", said(written.error_code, sent_at <= stamp <= date_ms())
+    [stored] = wire.batches_in(b.read(topic))
+    yield (
+        "read the append time",
+        said(0, stored.timestamp_type, [r.timestamp - stamp for r in stored]),
+    )
+    for what, time in {
+        "the append time": stamp,
+        "a create time": 15,
+        "the newest time": -3,
+    }.items():
+        found = b.find(topic, time, version=7)
+        yield (
+            f"the offset for {what}",
+            said(found.error_code, found.offset, found.timestamp - stamp),
+        )
 
 
 def producing(b):
@@ -317,4 +458,7 @@ def the_rest(b):
     yield "find a transaction coordinator", wait_for(transactions, "a final answer")
 
 
-PARTS = [topics, settings, producing, idempotence, reading, trimming, offsets, membership, the_rest]
+PARTS = [
+    *(topics, settings, every_setting, cluster_defaults, record_rules, producing, idempotence),
+    *(reading, trimming, offsets, membership, the_rest),
+]

@@ -134,3 +134,56 @@ def test_deleted_records_stay_deleted_through_a_failover(cluster):
         leader.wait_for_partitions("t", 1)
         assert leader.offset_at("t", -2) == "OK 2 -1"
         assert leader.fetch("t", 1) == "OFFSET_OUT_OF_RANGE"
+
+
+def test_settings_are_read_back_as_given_with_their_types(single, broker, topic_name):
+    given = {
+        "cleanup.policy": ("delete,compact", 7),
+        "compression.type": ("zstd", 2),
+        "min.cleanable.dirty.ratio": ("0.1", 6),
+        "retention.ms": (str(2**63 - 1), 5),
+        "segment.bytes": (str(2**31 - 1), 3),
+        "unclean.leader.election.enable": ("false", 1),
+    }
+    broker.create(topic_name, config={name: value for name, (value, _) in given.items()})
+    assert {c.name: (c.value, c.config_type) for c in broker.own_configs(topic_name)} == given
+    config = single.admin.alter_topic(topic_name, {"retention": "1s", "cleanup": "default"})[
+        "config"
+    ]
+    assert (config["compression.type"], config["segment_bytes"]) == ("zstd", 1 << 30)
+    assert broker.describe(topic_name, "retention.ms", "cleanup.policy") == "OK 1000 delete"
+    assert broker.replace(topic_name, {}) == "OK"
+    assert broker.overrides(topic_name) == "OK"
+
+
+def test_a_fraction_of_milliseconds_is_refused_and_a_whole_float_is_not(single, broker, topic):
+    assert broker.alter(topic, (SET, "retention.ms", "86400000.0")) == "INVALID_CONFIG"
+    config = single.admin.alter_topic(topic, {"retention.ms": 86400000.0})["config"]
+    assert config["retention"] == "1d"
+
+
+def test_the_clusters_defaults_reach_new_topics_through_every_node(cluster):
+    given = {
+        "num.partitions": "2",
+        "default.replication.factor": "2",
+        "min.insync.replicas": "1",
+        "log.retention.ms": "60000",
+        "group.initial.rebalance.delay.ms": "3000",
+    }
+    first, second, _ = cluster.nodes
+    with Broker(first.address) as broker:
+        broker.catch_up = lambda: None  # Only Kafka answers before it applies a change.
+        too_many = (SET, "default.replication.factor", "4")
+        assert broker.alter("", too_many, kind=BROKER) == "INVALID_REQUEST"
+        assert broker.alter("", (SET, "num.io.threads", "4"), kind=BROKER) == "INVALID_REQUEST"
+        assert broker.alter("", *[(SET, *each) for each in given.items()], kind=BROKER) == "OK"
+    with Broker(second.address) as broker:
+        assert {c.name: c.value for c in broker.configs("", kind=BROKER).configs} == given
+        broker.look_up("new", create=True)
+    new, old = (second.admin.describe_topic(name) for name in ("new", "log"))
+    assert [len(partition["replicas"]) for partition in new["partitions"]] == [2, 2]
+    assert (new["config"]["retention"], new["warning"]) == ("1m", None)
+    assert (old["config"]["retention"], old["config"]["min_isr"]) == ("forever", 2)
+    cluster.followers("new")[0].kill()
+    with Broker(cluster.leader("new").address) as broker:
+        wait_for(lambda: broker.produce("new", batch(b"a")).startswith("OK"), "a write")

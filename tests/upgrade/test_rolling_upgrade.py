@@ -5,6 +5,7 @@ import pytest
 from tests.cluster.clients import Writer, topic_per_mode
 from tests.upgrade.release import RELEASES, Release, runs_release
 from tinylog_raft import Client
+from tinylog_raft.errors import ConflictError
 from tinylog_raft.records.codec import COMPILED
 
 
@@ -80,3 +81,28 @@ def test_replicas_move_while_nodes_of_the_last_release_still_run(make_cluster, k
             assert [len(cluster.partition(topic)["replicas"]) for topic in topics] == [replicas] * 2
             writer.wait_for_progress()
     writer.check(kcat)
+
+
+@pytest.mark.long
+def test_new_settings_wait_for_the_last_node_and_old_ones_do_not(make_cluster, tmp_path):
+    cluster, _ = partly_upgraded(make_cluster, tmp_path, RELEASES[-1])
+    upgraded, *older = cluster.nodes
+    admin = upgraded.admin
+    admin.create_topic("t", config={"retention.ms": 5000, "message.timestamp.type": "CreateTime"})
+    admin.alter_topic("t", {"segment.ms": 7000, "flush.messages": "default"})
+    config = older[0].admin.describe_topic("t")["config"]
+    assert (config["retention"], config["segment_age"]) == ("5s", "7s")
+    changes = [
+        lambda: admin.create_topic("new", config={"timestamp_type": "LogAppendTime"}),
+        lambda: admin.alter_topic("t", {"compression.type": "zstd"}),
+        lambda: admin.alter_defaults({"partitions": 2}),
+    ]
+    for change in changes:
+        with pytest.raises(ConflictError, match="finish the upgrade first"):
+            change()
+    for node in older:
+        node.restart()
+        cluster.wait_healthy()
+    for change in changes:
+        change()
+    assert older[0].admin.describe_topic("t")["config"]["compression.type"] == "zstd"
