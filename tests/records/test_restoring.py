@@ -5,6 +5,7 @@ from tinylog_raft.records import _loops
 from tinylog_raft.records.batch import epoch_marker, read_header, seal, stamp
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
 from tinylog_raft.records.restoring import continuing
+from tinylog_raft.records.validate import set_append_time
 
 
 def stored(offset, keep=None):
@@ -44,3 +45,10 @@ def test_every_offset_is_covered_and_no_producer_is_kept():
 def test_what_no_read_returns_is_refused(run, end, refusal):
     with pytest.raises(refusal):
         list(continuing(5, run, end))
+
+
+def test_an_append_time_is_kept():
+    batch = memoryview(bytearray(stored(0)))
+    set_append_time(batch, read_header(batch), 700)
+    [restored] = continuing(0, batch, None)
+    assert [record.timestamp for record in decode_batch(restored)] == [700] * 3

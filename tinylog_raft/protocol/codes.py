@@ -31,6 +31,7 @@ class Code(IntEnum):
     TOPIC_AUTHORIZATION_FAILED = 29
     GROUP_AUTHORIZATION_FAILED = 30
     CLUSTER_AUTHORIZATION_FAILED = 31
+    INVALID_TIMESTAMP = 32
     UNSUPPORTED_SASL_MECHANISM = 33
     ILLEGAL_SASL_STATE = 34
     UNSUPPORTED_VERSION = 35
@@ -88,6 +89,7 @@ _BY_ERROR: dict[type, Code] = {
     errors.StaleEpochError: Code.FENCED_LEADER_EPOCH,
     errors.FutureEpochError: Code.UNKNOWN_LEADER_EPOCH,
     errors.EndNotKnownError: Code.OFFSET_NOT_AVAILABLE,
+    errors.InvalidTimestampError: Code.INVALID_TIMESTAMP,
     errors.InvalidBatchError: Code.INVALID_RECORD,
     errors.TinylogError: Code.INVALID_REQUEST,
 }

@@ -16,7 +16,7 @@ from tinylog_raft.records.batch import (
 )
 from tinylog_raft.records.runs import batches_in
 from tinylog_raft.records.slices import slices_of
-from tinylog_raft.records.validate import COMPRESSED_RECORDS_MAX, check_batch, check_frame
+from tinylog_raft.records.validate import COMPRESSED_RECORDS_MAX, check_frame, check_stored_batch
 
 _SPAN_MAX = 2**31 - 1  # One batch covers at most this many offsets.
 _GAP_MAX = 1024 * _SPAN_MAX
@@ -55,7 +55,7 @@ def _anonymous(batch: memoryview) -> bytearray:
     header = header._replace(producer_id=NO_PRODUCER, producer_epoch=-1, base_sequence=-1)
     anonymous = seal(header, batch[HEADER_BYTES:])
     if header.record_count == span:
-        check_batch(memoryview(anonymous))
+        check_stored_batch(memoryview(anonymous))
     else:
         _check_compacted(header, memoryview(anonymous))
     return anonymous
