@@ -165,7 +165,7 @@ def _patterns(kafka):
 
 
 def _join(kafka, group, **fields):
-    offers = [{"name": "range", "metadata": subscription(TOPIC)}]
+    offers = [{"name": "range", "metadata": subscription(TOPIC) + bytes(4)}]
     return kafka.ask(
         clients.join(group, version=9, protocol_type="consumer", protocols=offers, **fields)
     )

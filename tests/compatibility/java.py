@@ -21,11 +21,11 @@ OPTIONS = [
 
 class Java(Program):
     def __init__(self):
-        path, *self._options = java_command(*OPTIONS)
+        path, *self.options = java_command(*OPTIONS)
         super().__init__(path)
 
     def __call__(self, *args, **options):
-        return super().__call__(*self._options, *args, **{"timeout": 150} | options)
+        return super().__call__(*self.options, *args, **{"timeout": 150} | options)
 
 
 @contextmanager

@@ -133,3 +133,12 @@ def test_odd_requests_get_answers(single):
     single.nodes[0].restart()
     single.wait_healthy()
     assert committed(single, "\x1b[2J\n") == {}
+
+
+def test_the_cluster_may_have_an_initial_rebalance_delay(single, tinylog):
+    tinylog("topic", "defaults", "-c", "initial_rebalance_delay=5m", "-b", single.brokers)
+    with connect(single, "g") as first, connect(single, "g") as second:
+        first.send(request := join("g", rebalance_timeout_ms=2000))
+        second.send(other := join("g", rebalance_timeout_ms=2000))
+        joined = first.receive(request), second.receive(other)
+    assert [each.generation_id for each in joined] == [1, 1]

@@ -142,7 +142,7 @@ _WRITING = [
     *(
         Mutant(
             f"{method} commits a probe",
-            [Edit(rule, {"self._changes[ProbeKey()] = None": "pass"})],
+            [Edit(rule, {"self._probe()": "pass"})],
             scenarios.test_a_replaced_coordinator_gives_out_no_offsets,
             "a replaced coordinator gives no old offsets",
             (method,),

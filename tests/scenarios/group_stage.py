@@ -27,7 +27,7 @@ class GroupStage(Stage):
     def __init__(self, seed, replica_lag=60_000):
         super().__init__(seed)
         settings = msgspec.structs.replace(SETTINGS, partitions=1, replica_lag=replica_lag)
-        self.command(CreateTopic(GROUPS_TOPIC, bytes(16), settings))
+        self.command(CreateTopic(GROUPS_TOPIC, b"g" * 16, settings))
         self.partition_ids = self.partition_ids[::-1]
         self.wait_until_quiet()
         self.move(*self.replicas(1))  # So the controller is on none of its replicas.

@@ -65,6 +65,12 @@ class ConsumerGroup:
     # Storing.
 
     def restore(self, member: ConsumerMember, now: float) -> None:
+        # These two steps change nothing unless some of the group's records were lost to damage.
+        self.epoch = max(self.epoch, member.epoch + bool(member.revoking))
+        for held in (member.assigned, member.revoking):
+            for place in held.keys() & self._held:
+                del held[place]
+                self.store(member)
         self.members[member.id] = member
         self._held.update(member.assigned, member.revoking)
         member.target = frozenset(member.assigned)
@@ -113,11 +119,10 @@ class ConsumerGroup:
             del self.members[member.id]
         member.id, member.is_away, member.told_among = member_id, False, None
         self.members[member_id] = member
-        # Without a write, a coordinator that was replaced unawares would give out old partitions.
         self.store(member)
         self._members_changed |= not previous
         epoch = self.epoch
-        self.assign(WORK_PER_REQUEST)
+        self.assign_briefly()
         if not previous and self.epoch == epoch:
             self._next_epoch()  # It may have had this epoch before it was removed.
         return member
@@ -193,6 +198,9 @@ class ConsumerGroup:
             else:
                 self._assigning = None
         return work
+
+    def assign_briefly(self) -> None:
+        self.assign(WORK_PER_REQUEST)
 
     def _assignment_steps(self) -> Generator[int, None, None]:
         members_changed, self._members_changed = self._members_changed, False

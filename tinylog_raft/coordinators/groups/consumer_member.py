@@ -10,6 +10,7 @@ from tinylog_raft.coordinators.groups.stored import ConsumerMemberMetadata, Hold
 from tinylog_raft.protocol.groups import TopicPartition
 
 SESSION_S = 45.0
+_NAME_OVERHEAD_BYTES = 16  # It bounds the number of names, which a description has to encode.
 
 Partitions = dict[TopicPartition, int]  # Each has the member's epoch when it got that partition.
 
@@ -62,7 +63,8 @@ class ConsumerMember:
 
 def subscription_bytes(settings: MemberSettings) -> int:
     offers = sum(len(name) + len(data) for name, data in settings.protocols)
-    return offers or len(settings.topics) + sum(map(len, settings.topics)) + len(settings.pattern)
+    names = _NAME_OVERHEAD_BYTES * len(settings.topics) + sum(map(len, settings.topics))
+    return offers + names + len(settings.pattern)
 
 
 def _holdings(partitions: Partitions) -> Holdings:

@@ -85,7 +85,10 @@ class Coordinator:
         elif isinstance(decoded, GroupMetadataKey):
             group = Group(self._answer)
             group.restore(decode_group(value), now)
-            self._reconcile(decoded.group, group)
+            if decoded.group in self._groups:  # Damage has taken a tombstone of a conversion.
+                self._unstored.setdefault(decoded.group, []).append(decoded)
+            else:
+                self._reconcile(decoded.group, group)
         elif isinstance(decoded, ConsumerGroupKey | ConsumerMemberKey):
             self._replay_consumer(decoded, value, now)
         return decoded
@@ -93,14 +96,15 @@ class Coordinator:
     def _replay_consumer(
         self, key: ConsumerGroupKey | ConsumerMemberKey, value: bytes, now: float
     ) -> None:
-        group = self._groups.setdefault(key.group, ConsumerGroup(self._cluster))
-        assert isinstance(group, ConsumerGroup)  # A conversion is committed as a whole.
+        group = self._groups.get(key.group)
+        if not isinstance(group, ConsumerGroup):
+            group = ConsumerGroup(self._cluster)
         if isinstance(key, ConsumerGroupKey):
-            group.epoch = decode_consumer_group(value).epoch
+            group.epoch = max(group.epoch, decode_consumer_group(value).epoch)
         else:
             stored = decode_consumer_member(value)
             group.restore(ConsumerMember.restored(key.member_id, stored, now), now)
-            self._active[key.group] = group
+        self._reconcile(key.group, group)
 
     def tick(self, now: float) -> None:
         for name, group in list(self._active.items()):
@@ -136,6 +140,10 @@ class Coordinator:
     def _answer(self, ticket: Ticket, answer: Answer) -> None:
         self._answers.append((ticket, answer))
 
+    def _probe(self) -> None:
+        """Without a write, a coordinator that was replaced unawares would give an old answer."""
+        self._changes[ProbeKey()] = None
+
     # Membership.
 
     def join(self, name: str, join: Join, ticket: Ticket, now: float) -> None:
@@ -162,6 +170,7 @@ class Coordinator:
         group = self._group(name)
         if isinstance(group, ConsumerGroup):
             self._answer(ticket, classic_members.sync(group, caller, now))
+            self._probe()
         else:
             group.sync(caller, assignments, ticket, now)
         self._reconcile(name, group)
@@ -189,6 +198,8 @@ class Coordinator:
         answer = heartbeats.serve(group, beat, now)
         if isinstance(found, Group):
             found.release_all(now)
+        if answer.partitions is not None:
+            self._probe()
         self._after_change(name, group, now)
         return answer
 
@@ -263,8 +274,7 @@ class Coordinator:
     def offsets(self, name: str, caller: Caller | None = None) -> dict[TopicPartition, Offset]:
         if caller and isinstance(group := self._groups.get(name), ConsumerGroup):
             group.check_fetch(caller)
-        # Without a write, a coordinator that was replaced unawares would answer with old offsets.
-        self._changes[ProbeKey()] = None
+        self._probe()
         return dict(self._offsets.get(name, {}))
 
     def delete_offsets(self, name: str, places: list[TopicPartition]) -> dict[TopicPartition, Code]:
@@ -315,7 +325,7 @@ class Coordinator:
 
     def progress(self, name: str) -> GroupProgress | None:
         """Like `offsets`, it writes a probe, even if there is no such group."""
-        self._changes[ProbeKey()] = None
+        self._probe()
         return self.progress_for_display(name)
 
     def progress_for_display(self, name: str) -> GroupProgress | None:

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tinylog_raft.coordinators.groups import patterns
 from tinylog_raft.coordinators.groups.assignors import ASSIGNORS
-from tinylog_raft.coordinators.groups.consumer_group import WORK_PER_REQUEST, ConsumerGroup
+from tinylog_raft.coordinators.groups.consumer_group import ConsumerGroup
 from tinylog_raft.coordinators.groups.consumer_member import ConsumerMember
 from tinylog_raft.coordinators.groups.stored import MemberSettings
 from tinylog_raft.protocol.codes import Code
@@ -78,7 +78,7 @@ def serve(group: ConsumerGroup, beat: ConsumerHeartbeat, now: float) -> Assigned
     if caller.generation != JOIN_EPOCH:
         _check_epoch(member, caller.generation, owned)
         group.configure(member, _updated(member.settings, beat))
-        group.assign(WORK_PER_REQUEST)
+        group.assign_briefly()
     member.heard_at, epoch = now, member.epoch
     group.reconcile(member, owned, now)
     if member.epoch != epoch:

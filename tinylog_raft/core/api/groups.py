@@ -137,7 +137,7 @@ class Groups:
         self, group: str, beat: ConsumerHeartbeat, done: Reply[Assigned]
     ) -> None:
         """Other requests write its kinds of record too, but only for a group that it has made."""
-        kinds: Kinds = [GroupMetadataKey, ConsumerGroupKey, ConsumerMemberKey]
+        kinds: Kinds = [ProbeKey, GroupMetadataKey, ConsumerGroupKey, ConsumerMemberKey]
         self._run(group, lambda c, now: c.consumer_heartbeat(group, beat, now), kinds, done)
 
     def leave(self, group: str, callers: list[Caller], done: Reply[list[Code]]) -> None:
@@ -256,7 +256,7 @@ class Groups:
             done(RefusedError(answer) if isinstance(answer, Code) else answer)
 
         if runtime := self._runtime(group, done):
-            runtime.run_deferred(rule, [GroupMetadataKey], finish)
+            runtime.run_deferred(rule, [ProbeKey, GroupMetadataKey], finish)
 
     def _runtime(self, group: str, done: Reply[Any]) -> CoordinatorRuntime[Coordinator] | None:
         """If this node is not the group's coordinator, this refuses the request."""
