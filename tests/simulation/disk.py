@@ -230,6 +230,8 @@ class SimulatedDisk:
         for name in sorted({*target.cached, *target.durable}):
             old, new = target.durable.get(name), target.cached.get(name)
             kept = new if old is new or self.rng.random() < survival else old
+            if any(kept is other for other in names.values()):
+                kept = old  # The rename was lost. It is atomic, so the file that it replaced stays.
             if kept is not None and all(kept is not other for other in names.values()):
                 names[name] = kept
                 self._settle(kept, survival, settled)
