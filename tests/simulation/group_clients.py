@@ -52,7 +52,7 @@ class CoordinatorConnection(Connection):
         self.send(partial(request.send, self._sim), on_answer)
 
 
-class _GroupClient:
+class GroupClient:
     pace_s = 0.25
 
     def __init__(self, sim):
@@ -69,7 +69,7 @@ class _GroupClient:
             self.sim.clock.after(self.pace_s * self.rng.uniform(0.1, 1.9), self._repeat)
 
 
-class Member(_GroupClient):
+class Member(GroupClient):
     """Joins, syncs, and then sends heartbeats and commits until it is told to join again.
 
     While `is_erratic`, it may also stall for longer than its session, leave, or restart. One that
@@ -152,7 +152,7 @@ class Member(_GroupClient):
                 self.caller = Caller("", self.caller.instance_id)
 
 
-class OffsetReader(_GroupClient):
+class OffsetReader(GroupClient):
     """It is often started anew, so it also asks nodes whose metadata is old."""
 
     pace_s = 0.4

@@ -4,8 +4,11 @@ Every commit that a simulated client sends has a higher offset than all before i
 names its request, and says which of two requests is older.
 """
 
+from tests.simulation.consumer_history import ConsumerHistory
 from tests.simulation.history import require
 from tinylog_raft.coordinators.groups.stored import (
+    ConsumerGroupKey,
+    ConsumerMemberKey,
     GroupMetadataKey,
     OffsetKey,
     decode_group,
@@ -34,6 +37,7 @@ class GroupHistory:
         self.offsets = {}  # place: the last committed offset.
         self.acknowledged = {}  # place: the highest acknowledged offset.
         self.losses = 0
+        self.consumers = ConsumerHistory()
         self._callers = {}  # offset: who sent it.
         self._written = set()  # Every offset that was ever committed.
         self._refused = set()
@@ -42,6 +46,7 @@ class GroupHistory:
         self._assignments = {}  # generation: the name of its assignment.
         self._generations = {}  # leader epoch: the highest generation that it answered.
         history.on_record, history.on_loss = self._on_record, self._on_loss
+        history.on_batch = self.consumers.check_owners
 
     def next_offset(self, caller):
         self._callers[offset := len(self._callers) + 1] = caller
@@ -52,7 +57,7 @@ class GroupHistory:
     def _on_loss(self):
         self.losses += 1
         self.offsets, self.acknowledged = {}, {}
-        self._stored_is_known = False
+        self._stored_is_known = self.consumers.is_known = False
         self._forget_generations()
 
     def _forget_generations(self):
@@ -62,6 +67,8 @@ class GroupHistory:
         key = decode_key(record.key)
         if isinstance(key, OffsetKey) and key.group == GROUP:
             self._on_offset(TopicPartition(key.topic, key.partition), record.value)
+        elif isinstance(key, ConsumerGroupKey | ConsumerMemberKey) and key.group == GROUP:
+            self.consumers.on_record(key, record.value)
         elif key == GroupMetadataKey(GROUP):
             stored = record.value and decode_group(record.value)
             if not (stored and self._stored_is_known):
@@ -83,7 +90,9 @@ class GroupHistory:
         self._written.add(offset)
         # In one write the offsets come before the group, so this is the group that accepted them.
         caller, stored = self._callers[offset], self.stored
-        if caller.generation >= 0 and self._stored_is_known:
+        if caller.generation >= 0 and self.consumers.epoch:
+            self.consumers.check_commit(caller, place)
+        elif caller.generation >= 0 and self._stored_is_known:
             members = [member.member_id for member in stored.members] if stored else []
             is_member = caller.member_id in members and caller.generation == stored.generation
             require(is_member, "a fenced member cannot commit", caller, stored)

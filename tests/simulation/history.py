@@ -68,7 +68,8 @@ class History:
         self.kept = {}  # node: how much of what is committed it was last seen to hold.
         self.furthest = {}  # node: the highest end that it ever had.
         self.replicas = partition.replicas
-        self.on_record = self.on_loss = lambda *_: None  # For a checker of what the records mean.
+        # These are for a checker of what the records mean.
+        self.on_record = self.on_batch = self.on_loss = lambda *_: None
         self._least_min_isr = {}  # By epoch.
         self._next_sequences = {}
 
@@ -108,6 +109,7 @@ class History:
                 self.records.append(record)
                 self._newest[record.key] = record.offset
                 self.on_record(record)
+            self.on_batch()
             offset += batch.count
 
     def roll_back(self, log, epoch):

@@ -23,8 +23,10 @@ from tests.simulation.clients import (
 )
 from tests.simulation.cluster import Simulation
 from tests.simulation.connection import DEFAULT_METADATA_AGE_S
+from tests.simulation.consumer_clients import GroupConsumer, share_all
 from tests.simulation.faults import FAULTS, MEMBERSHIP_FAULTS
 from tests.simulation.group_clients import Member, OffsetReader, is_stable
+from tests.simulation.group_requests import SESSION_S
 from tinylog_raft.coordinators.runtime import CoordinatorRuntime
 from tinylog_raft.core import isolation
 from tinylog_raft.core.api import groups
@@ -36,6 +38,7 @@ logger = logging.getLogger(__name__)
 FAULTS_BEGIN_WITHIN_S = 7.0
 RECOVERY_S = 25.0
 LASTING_ONE_IN = 11
+_GROUPS = "tinylog_raft.coordinators.groups"
 # Replicas and nodes. Two replicas on three nodes keep a controller while one is down.
 _SHAPES = [(1, 1), (1, 3), (2, 2), (2, 3), *[(3, 3)] * 5, (3, 4), (3, 5), (5, 5)]
 
@@ -133,6 +136,10 @@ def _scaled_down(scenario):
         patch("tinylog_raft.storage.durability.UNSAVED_BYTES_MAX", 6000),
         patch("tinylog_raft.storage.index.INTERVAL_BYTES", 1024),
         patch("tinylog_raft.coordinators.loader.STEP_BYTES", 500),
+        patch("tinylog_raft.coordinators.writer.BATCH_BYTES", 1 if scenario.seed % 5 < 2 else 1000),
+        patch(f"{_GROUPS}.consumer_member.SESSION_S", SESSION_S),
+        patch(f"{_GROUPS}.consumer_group.WORK_PER_REQUEST", 1 if scenario.seed % 7 < 3 else 1000),
+        patch(f"{_GROUPS}.coordinator.WORK_PER_TICK", 40),
         patch.object(isolation, "NO_CONTROLLER_S", math.inf if is_unaware else NO_CONTROLLER_S),
         patch.object(groups, "SETTINGS", groups_topic),
     ):
@@ -182,7 +189,8 @@ def _run_faults(sim, scenario):
     others = [kind(sim, index) for index in indexes for kind in kinds]
     members = []
     if scenario.has_group:
-        members = [Member(sim, name) for name in (None, None, "static")]
+        kind = Member if scenario.seed % 12 < 6 else GroupConsumer
+        members = [kind(sim, name) for name in (None, None, "static")]
         kafka += [*members, OffsetReader(sim)]
     for fault in scenario.faults:
         sim.clock.after(fault.at, _begin, sim, fault)
@@ -228,7 +236,8 @@ def _require_recovery(sim, served, members, clients):
         lambda: all(c.successes > count + 1 for c, count in zip(served, before, strict=True)),
         "writes, reads and commits resume",
     )
-    wait_for(lambda: not members or is_stable(sim, members), "the group becomes stable")
+    is_settled = is_stable if members and isinstance(members[0], Member) else share_all
+    wait_for(lambda: not members or is_settled(sim, members), "the group becomes stable")
     for client in clients:
         client.is_running = False
     wait_for(sim.membership.is_at_rest, "members and moves come to rest")
