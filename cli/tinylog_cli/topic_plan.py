@@ -106,10 +106,11 @@ def make_plan(admin: AdminClient, wanted: Wanted) -> list[Step]:
     defaults = ClusterSettings().changed(change.fields, change.texts)
     steps = [_difference("defaults", "", current, show_settings(defaults.fields, defaults.texts))]
     for name, change in wanted.topics.items():
+        its_defaults = defaults.applying_to(name)
         if name in existing:
-            steps.append(_alteration(admin.describe_topic(name), change, defaults, hosts))
+            steps.append(_alteration(admin.describe_topic(name), change, its_defaults, hosts))
         else:
-            settings = defaults.for_topic(change.fields, min(_AUTO_REPLICAS, hosts))
+            settings = its_defaults.for_topic(change.fields, min(_AUTO_REPLICAS, hosts))
             _check(name, settings, hosts)
             steps.append(Step("create", name, {}, show_settings(change.fields, change.kept_texts)))
     steps += [Step("delete", name, {}, {}) for name in existing if name not in wanted.topics]

@@ -12,6 +12,7 @@ from tinylog_raft.metadata import commands
 from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.settings import PARTITIONS_MAX, Settings
 from tinylog_raft.replication.rules import RULES
+from tinylog_raft.spark.options import OWN_TOPICS
 
 
 def test_a_repeated_request_cannot_bring_a_deleted_topic_back():
@@ -103,3 +104,10 @@ def test_the_largest_entries_fit_in_raft():
     assert 0 < len(batch) < len(ids)
     for entry in (registration, commands.Request(1, 1 << 40, 1 << 40, batch)):
         assert len(commands.encode(entry)) <= MAX_COMMAND_BYTES
+
+
+def test_tinylogs_own_topics_take_no_defaults():
+    machine = started(1)
+    decide(machine, commands.ConfigureCluster({"retention": 5}, {}))
+    names = ["orders", "__groups", f"{OWN_TOPICS}history"]
+    assert [machine.state.settings_for(name, {}).retention for name in names] == [5, None, None]

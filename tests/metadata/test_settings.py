@@ -60,6 +60,7 @@ def test_settings_are_read_under_our_names_and_kafkas(name, text, field, value):
         ({"retention.ms": float("inf")}, "not a duration"),
         ({"retention.bytes": "1e6"}, "whole number"),
         ({"retention.ms": 2**63}, "from -1 to"),
+        ({"min.insync.replicas": "auto"}, "whole number"),
         ({"flush.messages": 0}, "from 1 to"),
         ({"remote.storage.enable": True}, "no tiered storage"),
         ({"compression.type": "rar"}, "producer or uncompressed"),

@@ -104,6 +104,8 @@ class ClusterAdmin:
         topic = self._core.state.topic(name)
         if dry_run:
             self._core.context.machine.check_altered_topic(topic, fields)
+        elif self._core.versions.allows(_TEXTS_SINCE):
+            await self.change(commands.Configure(name, topic.uuid, fields, texts))
         else:
             await self.change(commands.alteration(topic, fields, texts))
 
@@ -113,7 +115,7 @@ class ClusterAdmin:
         await self._wait_for_controller()
         await self._wait_for_versions(_TEXTS_SINCE)
         state = self._core.state
-        change = parse_settings(given, state.settings.topic, reset)
+        change = parse_settings(given, state.settings.applying_to(name).topic, reset)
         if "min_isr" in change.resets:
             # Its default depends on the topic's replicas and its commit mode.
             others = (asdict(state.topic(name).settings) if exists else {}) | change.fields

@@ -98,7 +98,7 @@ class Configs:
         if not is_internal(name):
             check_topic_name(name)
         topic, state = self._cluster.topic(name), self._cluster.state
-        fields, cluster = asdict(topic.settings), state.settings
+        fields, cluster = asdict(topic.settings), state.settings.applying_to(name)
         shape = {"replicas": topic.settings.replicas, "commit": topic.settings.commit}
         defaults = cluster.fields | {"min_isr": state.settings_for(name, shape).min_isr}
         sources, texts = _default_sources(cluster), {}

@@ -209,7 +209,7 @@ def creation(name: str, uuid: bytes, settings: Settings, texts: Texts) -> Create
 def alteration(topic: Topic, fields: dict[str, Any], texts: dict[str, str | None]) -> AlterTopic:
     """Return the oldest kind of command with which every node makes the same change."""
     changes_texts = any(text != topic.texts.get(name) for name, text in texts.items())
-    if changes_texts or topic.texts or _is_beyond_protocol_2(fields, topic.settings):
+    if changes_texts or _is_beyond_protocol_2(fields, topic.settings):
         return Configure(topic.name, topic.uuid, fields, texts)
     fields = {name: value for name, value in fields.items() if name not in FIELDS_OF_PROTOCOL_3}
     keeps_replicas = fields.get("replicas", topic.settings.replicas) == topic.settings.replicas

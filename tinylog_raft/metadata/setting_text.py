@@ -200,7 +200,8 @@ def _parse_as_kafka(name: str, text: str) -> tuple[object, str]:
     """Return the value of the setting's field, if it has one, and the text to report."""
     setting = _OF_KAFKA[name]
     field, is_number = setting.field, setting.kind in ("int", "long")
-    if field and is_number and text[-1:].isalpha():  # It has a unit, or is a word like `forever`.
+    # A size or a duration may have a unit, or be a word such as `forever`.
+    if field and name.endswith((".ms", ".bytes")) and text[-1:].isalpha():
         value = _PARSERS[field](text)
         return value, _kafka_text(setting, value)
     text = setting.normalize(text)

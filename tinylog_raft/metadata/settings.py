@@ -13,6 +13,7 @@ from tinylog_raft.metadata.kafka_settings import BROKER_SETTINGS, KAFKA_SETTINGS
 BATCH_BYTES_MAX = 64 << 20
 PARTITIONS_MAX = 10_000
 _NAME_LENGTH_MAX = 249
+_SPARK_TOPICS = "_spark."  # The Spark sink and the pipeline keep their state in such topics.
 
 # Values by Kafka's names, as they were given. They are only reported, and never applied.
 Texts = dict[str, str]
@@ -82,6 +83,11 @@ class ClusterSettings(msgspec.Struct, frozen=True):
         of_topic = self.fields | fields
         delay = of_topic.pop("initial_rebalance_delay")
         return ClusterSettings(Settings(**of_topic), delay, texts_after(self.texts, fields, texts))
+
+    def applying_to(self, topic: str) -> "ClusterSettings":
+        """tinylog's own topics take no defaults, since a retention would delete their state."""
+        is_own = is_internal(topic) or topic.startswith(_SPARK_TOPICS)
+        return ClusterSettings() if is_own else self
 
     def for_topic(self, fields: Mapping[str, Any], auto_replicas: int) -> Settings:
         """Return a topic's settings, with the defaults for those that are not among `fields`."""

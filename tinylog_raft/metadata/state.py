@@ -153,7 +153,8 @@ class ClusterState(msgspec.Struct):
 
     def settings_for(self, topic: str, fields: dict[str, Any]) -> Settings:
         """Return the settings of a topic that has these fields, and the defaults for the rest."""
-        return self.settings.for_topic(fields, self.copies_wanted(topic, Settings()))
+        defaults = self.settings.applying_to(topic)
+        return defaults.for_topic(fields, self.copies_wanted(topic, Settings()))
 
     def was_deleted(self, partition_id: int) -> bool:
         """Return whether the partition's deletion is committed.
