@@ -11,6 +11,7 @@ from tests.simulation.cluster import TOPIC, make_batch
 from tests.simulation.connection import DEFAULT_METADATA_AGE_S, Connection, ask_for_leader
 from tinylog_raft.errors import OffsetConflictError, OffsetOutOfRangeError, TinylogError
 from tinylog_raft.protocol.codes import Code, code_of
+from tinylog_raft.storage.file_reader import NotInMemoryError
 from tinylog_raft.storage.producers import IN_FLIGHT_MAX
 
 _GAPS = (Code.OUT_OF_ORDER_SEQUENCE_NUMBER, Code.UNKNOWN_PRODUCER_ID)
@@ -146,6 +147,8 @@ class Consumer(_KafkaClient):
             partition = node.core.partitions.leading(TOPIC, self.index, epoch)
             max_bytes = 1 << 20 if self.is_steady else self.rng.choice([1, 4096])
             answer(None, checked_read(self.history, partition, offset, max_bytes))
+        except NotInMemoryError as miss:  # The front ends wait for the disk, and then try again.
+            partition.wait_for_load(miss, lambda _: self._fetch(epoch, offset, node, answer))
         except TinylogError as error:
             answer(error, None)
 
