@@ -81,7 +81,7 @@ class DiskCheck:
             self._costs.clear()
             self._slow_costs.clear()
         liveness.reported_disk(context.me, DiskReport(has_doubt, self._is_slow, self._worst_s()))
-        if context.me in liveness.slow and self._raft.is_leader:
+        if context.me in liveness.slow and self._raft.is_leader:  # An unsteady node does so too.
             self._raft.transfer_leadership(context.now, members.keys() - liveness.slow)
 
     def _note_use(self, use: DiskUse) -> None:
