@@ -20,6 +20,7 @@ from tinylog_raft.testing.waiting import wait_for
 
 TOPIC = "shared"
 ALL = [0, 1, 2, 3]
+READ_DELETE_DESCRIBE = {3, 6, 8}
 
 
 class Member:
@@ -131,6 +132,9 @@ def _two_members(kafka):
     for assignment in (member.assignment, member.target_assignment):
         [topic] = assignment.topic_partitions
         assert (topic.topic_name, sorted(topic.partitions)) == (TOPIC, a.partitions)
+    assert group.authorized_operations is None
+    [group] = kafka.ask(describe_consumer_group("two", include_authorized_operations=True)).groups
+    assert group.authorized_operations >= READ_DELETE_DESCRIBE
     assert _listed(kafka, "two", types_filter=["Consumer"])
     assert not _listed(kafka, "two", types_filter=["classic"])
     assert kafka.ask(build(DescribeGroupsRequest, 6, groups=["two"])).groups[0].error_code == 69
@@ -214,3 +218,5 @@ def _static_leader(kafka):
     assert (old.skip_assignment, new.skip_assignment) == (False, True)
     assert (new.generation_id, new.leader) == (old.generation_id, new.member_id)
     assert [member.member_id for member in new.members] == [new.member_id]
+    request = build(DescribeGroupsRequest, 6, groups=["led"], include_authorized_operations=True)
+    assert kafka.ask(request).groups[0].authorized_operations >= READ_DELETE_DESCRIBE

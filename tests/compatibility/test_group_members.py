@@ -5,6 +5,7 @@ from itertools import count
 from pathlib import Path
 
 import pytest
+from confluent_kafka.admin import AdminClient
 
 from tests.groups.clients import ask, committed, coordinator, describe_consumer_group
 from tests.http.calls import call
@@ -183,3 +184,30 @@ def test_a_restarted_static_leader_picks_up_new_partitions(application, shared_c
     app.shares_among(leader := app.start(static))
     shared_cluster.admin.alter_topic(app.name, {"partitions": PARTITIONS + 1})
     wait_for(lambda: PARTITIONS in leader.partitions, "the new partition")
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("client", ["librdkafka"])
+def test_the_tools_describe_a_group_that_tinylog_consume_shares(
+    application, shared_cluster, tinylog, java
+):
+    app, brokers = application(shared_cluster), shared_cluster.brokers
+    app.shares_among(member := app.start(CONSUMER))
+    tinylog.start("consume", app.name, "-g", app.name, "-b", brokers)
+    wait_for(
+        lambda: len(member.partitions) == 3 and app.describe().group_state == "Stable", "halves"
+    )
+
+    tool = (
+        "org.apache.kafka.tools.consumer.group.ConsumerGroupCommand",
+        "--bootstrap-server",
+        brokers,
+    )
+    listed = java(*tool, "--list", "--type", "consumer").stdout
+    assert [app.name, "Consumer"] in [line.split() for line in listed.splitlines()]
+    described = java(*tool, "--describe", "--group", app.name, "--members").stdout
+    assert [line.split()[-1] for line in described.splitlines() if app.name in line] == ["3", "3"]
+    admin = AdminClient({"bootstrap.servers": brokers})
+    group = admin.describe_consumer_groups([app.name])[app.name].result(60)
+    assert (group.type.name, group.partition_assignor) == ("CONSUMER", "uniform")
+    assert [len(each.assignment.topic_partitions) for each in group.members] == [3, 3]

@@ -47,8 +47,8 @@ def first_heartbeat(group, member_id, topics, **fields):
     return heartbeat(group, member_id, 0, subscribed_topic_names=topics, **usual | fields)
 
 
-def describe_consumer_group(group, version=1):
-    return _build_own("ConsumerGroupDescribe", version, group_ids=[group])
+def describe_consumer_group(group, **fields):
+    return _build_own("ConsumerGroupDescribe", 1, group_ids=[group], **fields)
 
 
 def commit_error(response):

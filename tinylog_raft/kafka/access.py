@@ -18,10 +18,20 @@ _ROLES = {
     **dict.fromkeys(["OffsetCommit", "OffsetFetch", "DescribeGroups", "ListGroups"], UserRole.READ),
     **dict.fromkeys(["Produce", "InitProducerId"], UserRole.WRITE),
 }
+# Kafka's numbers for the operations READ, DELETE and DESCRIBE, each with a request that needs it.
+_GROUP_OPERATIONS = {3: "OffsetCommit", 6: "DeleteGroups", 8: "DescribeGroups"}
 
 
 def role_for(api_name: str) -> UserRole:
     return _ROLES.get(api_name, UserRole.ADMIN)
+
+
+def group_operations(request: Any, role: UserRole) -> Fields:
+    """What the client may do to a group, if its request asks for that."""
+    if not request.include_authorized_operations:
+        return {}
+    allowed = {code for code, name in _GROUP_OPERATIONS.items() if role >= role_for(name)}
+    return {"authorized_operations": allowed}
 
 
 def why_denied(api_name: str) -> str:

@@ -6,6 +6,7 @@ from uuid import UUID
 
 from tinylog_raft.broker.groups import Groups
 from tinylog_raft.coordinators.groups.views import ConsumerDescription, TopicAssignment
+from tinylog_raft.kafka.access import group_operations
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.groups import few
 from tinylog_raft.protocol.codes import Code
@@ -79,6 +80,7 @@ async def _describe(groups: Groups, request: Any, version: int, client: RequestC
             "assignment_epoch": group.assignment_epoch,
             "assignor_name": group.assignor,
             "members": list(map(_member, group.members)),
+            **group_operations(request, client.role),
         }
 
     return {"groups": [await describe(n or "") for n in dict.fromkeys(few(request.group_ids))]}

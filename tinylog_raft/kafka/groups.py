@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from tinylog_raft.broker.groups import Groups
 from tinylog_raft.coordinators.groups.views import GroupDescription
+from tinylog_raft.kafka.access import group_operations
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
 from tinylog_raft.protocol.codes import Code
@@ -176,7 +177,7 @@ async def _describe(groups: Groups, request: Any, version: int, client: RequestC
         if version >= 6 and (group.state == "Dead" or group.type != "classic"):
             refused = {"error_code": Code.GROUP_ID_NOT_FOUND, "group_state": "Dead"}
             return {"group_id": name, "error_message": "there is no such classic group"} | refused
-        return _description(name, group)
+        return _description(name, group) | group_operations(request, client.role)
 
     return {"groups": [await describe(name or "") for name in dict.fromkeys(few(request.groups))]}
 
