@@ -164,7 +164,7 @@ class Scripted(Member):
         return self.drain()
 
     def stand(self):
-        self.now += 1.1
+        self.now += 1.5
         self.raft.tick(self.now)
         term = self.raft.term
         for voter in self.raft.voters:

@@ -46,9 +46,9 @@ def test_a_silent_leader_is_replaced_after_the_election_timeout():
     cluster = Cluster()
     old, *_ = cluster.elect()
     cluster.kill(old)
-    cluster.run(0.4)
+    cluster.run(0.9)
     assert cluster.settled_leaders() == []
-    cluster.run_until(cluster.settled_leaders, seconds=0.7)
+    cluster.run_until(cluster.settled_leaders, seconds=0.6)
 
 
 @pytest.mark.parametrize("size", [3, 5])
@@ -101,7 +101,7 @@ def test_a_leader_that_restarts_need_not_wait_for_its_followers_to_time_out():
 def test_a_pre_vote_needs_an_up_to_date_log_and_changes_nothing():
     member = Scripted()
     member.hear(2, Append(1, 1, 0, 1, entries(2, 1)))
-    member.now += 0.6
+    member.now += 1.1
     rows = dict(member.rows)
     assert member.hear(3, PreVote(1, 1, 0)) == []
     assert member.hear(3, PreVote(1, 2, 1)) == [(3, PreVoteGranted(1))]
@@ -124,7 +124,7 @@ def test_a_leader_cut_off_from_the_majority_resigns():
     cluster.start(4)
     cluster[leader].set_learners([4])
     cluster.drops = lambda sender, to, message: to == leader and sender != 4
-    cluster.run(0.8)
+    cluster.run(1.2)
     assert cluster[leader].is_leader
     cluster.run(0.35)
     assert cluster[leader].leader is None

@@ -233,8 +233,8 @@ _STUCK_DISKS = [
                 {" and not context.liveness.is_alive(member, context.now)": ""},
             )
         ],
-        disks.test_slow_disks_stop_no_write_that_needs_no_sync,
-        "slow disks refuse no write",
+        disks.test_a_node_that_hears_the_controller_is_not_cut_off_while_raft_is_late,
+        "it is not cut off",
     ),
     Mutant(
         "a sync is timed only once it is the oldest",

@@ -62,7 +62,7 @@ class Mutant:
 
     @property
     def scenario_name(self):
-        names = [getattr(argument, "__name__", argument) for argument in self.arguments]
+        names = [getattr(argument, "__name__", str(argument)) for argument in self.arguments]
         return self.scenario.__name__ + (f"[{'-'.join(names)}]" if names else "")
 
     @contextmanager

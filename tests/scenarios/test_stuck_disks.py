@@ -64,6 +64,21 @@ def test_nobody_is_replaced_if_every_disk_is_stuck(seed):
     assert write.offset == 0
 
 
+@pytest.mark.parametrize("slow", ["controller", "followers", "all"])
+def test_a_slow_save_of_the_metadata_causes_no_election(seed, slow):
+    """Raft's messages wait for the save, for longer than any election timeout."""
+    sim, a = begin(seed, is_controller=True)
+    raft = a.core.metadata_log.raft
+    term, outcomes = raft.term, []
+    for node in sim.nodes:
+        node.disk_is_hung = slow in ("all", "controller" if node is a else "followers")
+    sim.submit(a, commands.CreateTopic("new", bytes(16), Settings()), outcomes.append)
+    has_changed = sim.clock.run(6 if slow == "all" else 1.8, lambda: not raft.is_leader)
+    sim.heal()
+    sim.run_until(lambda: outcomes, "the command")
+    require(not has_changed and raft.term == term, "a slow sync causes no election")
+
+
 @pytest.mark.parametrize("delay_s", [1, 4])
 def test_nobody_is_replaced_if_every_disk_is_slow(seed, delay_s):
     sim, _ = begin(seed)
@@ -76,8 +91,14 @@ def test_nobody_is_replaced_if_every_disk_is_slow(seed, delay_s):
         sim.heal()
 
 
+def test_a_node_that_hears_the_controller_is_not_cut_off_while_raft_is_late(seed):
+    sim, a = begin(seed)
+    sim.hide_metadata_from(a)
+    sim.run_until(lambda: a.core.metadata_log.raft.leader is None, "an election timeout")
+    require(not sim.clock.run(3, lambda: a.core.context.is_cut_off), "it is not cut off")
+
+
 def test_slow_disks_stop_no_write_that_needs_no_sync(seed):
-    """Raft keeps losing its leader, whose messages wait for its syncs."""
     sim = Stage(seed, nodes=3, fsync="never")
     for node in sim.nodes:
         node.disk_delay_s = 1

@@ -144,6 +144,9 @@ class Library(syncobj.SyncObj):  # type: ignore[misc]
         self._call(self.doTick, 0)
         self._SyncObj__connectedNodes.clear()
 
+    def count_as_answering(self, peer: int) -> None:
+        self._SyncObj__lastResponseTime[peer] = self.now
+
     def match_index(self, peer: int) -> int:
         return int(self._SyncObj__raftMatchIndex[peer])
 

@@ -51,14 +51,16 @@ __all__ = [
 ]
 
 HEARTBEAT_S = 0.09  # This is every second tick of 50 ms, even if that tick comes a little early.
-ELECTION_MIN_S = 0.5
-ELECTION_MAX_S = 1.0
+# A busy leader may stall for this long. A silent one is still replaced before it is marked down.
+ELECTION_MIN_S = 1.0
+ELECTION_MAX_S = 1.4
 # After a start, or when the leader's port refuses a connection, there is probably no leader. For
 # FAST_ELECTIONS_FOR_S, election timeouts are then drawn from these shorter ranges.
 FAST_ELECTION_FIRST_S = (0.0, 0.1)
 FAST_ELECTION_RETRY_S = (0.05, 0.15)
 FAST_ELECTIONS_FOR_S = 1.0
 RESEND_S = 0.3
+RESPONSIVE_S = 0.5
 TRANSFER_S = 0.5
 
 
@@ -224,6 +226,19 @@ class Raft:
         if peer == self.leader and not self.is_leader:
             self._library.forget_leader()
             self._begin_fast_elections()
+
+    def excuse_silence(self, peer: int, now: float) -> None:
+        """Restart the timeout for a peer that has the same leader, and whose messages are held up.
+
+        A leader then does not step down for that peer's silence, nor a follower begin an election.
+        """
+        library = self._library
+        library.now = now
+        if self.is_leader and peer in self._followers:
+            library.count_as_answering(peer)
+        elif peer == self.leader:
+            self._heard_leader_at = now
+            library.schedule_election(self._election_timeout())
 
     def ready(self) -> Ready | None:
         """Take the work that has built up since the last call, if there is any."""
@@ -532,7 +547,7 @@ class Raft:
         follower = self._followers.get(node)
         if follower is None:
             return node == self._me
-        return self._library.now < follower.answered_at + ELECTION_MIN_S
+        return self._library.now < follower.answered_at + RESPONSIVE_S
 
     def _may_append(self) -> bool:
         """Refuse during a transfer, since a successor that fell behind would lose its election."""

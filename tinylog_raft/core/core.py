@@ -132,6 +132,7 @@ class Core:
             case Heartbeat():
                 context.liveness.heard(sender, message.incarnation, context.now)
                 self._isolation.on_heartbeat(sender, message)
+                self.metadata_log.on_heartbeat(sender, message, self._disk_check.others_are_quick)
                 self.troubles[sender] = message.troubles
                 self.versions.heard(sender, message.protocol)
             case Propose():
@@ -215,6 +216,7 @@ class Core:
         for node in self.state.members:
             if node != context.me:
                 heartbeat = Heartbeat(context.incarnation, troubles, self.versions.own)
+                heartbeat.is_saving = self.metadata_log.is_saving
                 self._host.send(node, self._isolation.fill_in(heartbeat, node, index))
 
     def _reconcile_membership(self) -> None:

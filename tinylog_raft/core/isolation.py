@@ -14,7 +14,7 @@ from tinylog_raft.replication.sync_timer import STUCK_S
 
 logger = logging.getLogger(__name__)
 
-NO_CONTROLLER_S = 1.0  # An ordinary election of a controller takes less.
+NO_CONTROLLER_S = 0.6  # An ordinary election of a controller takes less.
 
 
 class Isolation:

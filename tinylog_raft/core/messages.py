@@ -40,6 +40,7 @@ class Heartbeat(Message, tag="Heartbeat"):
     interval_s: float = math.inf  # Since the sender's last heartbeat to the recipient.
     gaps: int = 0  # The recent gaps in the recipient's heartbeats that seem to be its own fault.
     is_unsteady: bool = False
+    is_saving: bool = False  # Its Raft messages wait for a sync.
 
 
 class Propose(Message, tag="Propose"):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from tinylog_raft.consensus.raft import Committed, Raft, Ready, Writes
 from tinylog_raft.core.host import Host
-from tinylog_raft.core.messages import Propose
+from tinylog_raft.core.messages import Heartbeat, Propose
 from tinylog_raft.core.versions import Versions
 from tinylog_raft.errors import invariant
 from tinylog_raft.metadata import commands
@@ -62,6 +62,17 @@ class MetadataLog:
     @property
     def is_busy(self) -> bool:
         return self._was_released or not self._context.requests.is_idle
+
+    @property
+    def is_saving(self) -> bool:
+        return bool(self._saving)
+
+    def on_heartbeat(self, sender: NodeId, heartbeat: Heartbeat, others_are_quick: bool) -> None:
+        """Keep a slow save at either end from causing an election, unless that would help."""
+        is_held_up = heartbeat.is_saving or self.is_saving
+        is_to_be_replaced = heartbeat.has_stuck_disk and others_are_quick
+        if is_held_up and heartbeat.controller == self.raft.leader and not is_to_be_replaced:
+            self.raft.excuse_silence(sender, self._context.now)
 
     def on_propose(self, sender: NodeId, entry: Register | Request) -> None:
         if entry.node == sender:
