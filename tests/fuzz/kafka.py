@@ -24,6 +24,7 @@ _INPUTS_MAX = 5000
 _PATIENCE_S = 0.02  # A Fetch or a JoinGroup may rightly wait for much longer.
 _LAST = wire.encode(wire.api_versions())
 _SIMPLE = {"string": "log", "bool": False, "bytes": b"\0\0", "uuid": None, "float64": 0.0}
+_OWN_SCHEMAS = {68: "ConsumerGroupHeartbeatRequest", 69: "ConsumerGroupDescribeRequest"}
 _NUMBERS = {"resource_type": 2, "session_timeout_ms": 1000, "endpoint_type": 1, "count": 2}
 
 
@@ -51,6 +52,8 @@ def _with_a_null(request):
 
 
 def _request_class(key):
+    if key in _OWN_SCHEMAS:
+        return schemas.message_class(_OWN_SCHEMAS[key])
     for module in (schemas.metadata, schemas.consumer, schemas.producer, schemas.admin):
         for name, kind in vars(module).items():
             if name.endswith("Request") and key > schemas.FETCH and key == kind.API_KEY:
