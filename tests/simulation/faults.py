@@ -221,7 +221,7 @@ def flipped_bit(sim, node):
     logs = "/data/logs"
     paths = [
         f"{logs}/{directory}/{name}"
-        for directory in node.disk.names(logs)
+        for directory in (node.disk.names(logs) if "logs" in node.disk.names("/data") else ())
         for name in node.disk.names(f"{logs}/{directory}")
         if node.disk.size(f"{logs}/{directory}/{name}")
     ]
