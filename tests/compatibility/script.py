@@ -300,7 +300,9 @@ def idempotence(b):
     yield "a new epoch that does not start at 0", send(1, 3)
     yield "a new epoch", send(1, 0)
     yield "the old epoch", send(0, 8)
-    yield "an unknown producer that does not start at 0", send(0, 4, new_producer().producer_id)
+    unknown = new_producer().producer_id
+    yield "an unknown producer that does not start at 0", send(0, 4, unknown)
+    yield "that producer's retry", send(0, 4, unknown)
 
 
 def reading(b):

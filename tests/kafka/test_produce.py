@@ -82,7 +82,7 @@ def test_an_idempotent_producer_may_repeat_but_not_skip(kafka, topic):
         outcome = kafka.write(topic, batch(b"a", b"b", producer=(producer, epoch, sequence)))
         return outcome.error_code, outcome.base_offset
 
-    assert write(2) == (59, -1)
+    assert write(2) == (19, -1)
     written = [(0, sequence) for sequence in range(0, 10, 2)]
     assert [write(sequence) for _, sequence in written] == written
     assert [write(sequence) for _, sequence in written] == written
@@ -95,8 +95,13 @@ def test_an_idempotent_producer_may_repeat_but_not_skip(kafka, topic):
 def test_a_producer_whose_records_may_have_been_lost_hears_of_a_gap(kafka, topic):
     data = batch(b"a", producer=(kafka.ask(wire.init_producer_id()).producer_id, 0, 2))
     assert kafka.write(topic, data, acks=1).error_code == 45
-    stranger = kafka.write(topic, data)
-    assert (stranger.error_code, stranger.log_start_offset) == (59, 0)
+
+
+def test_an_unknown_producer_goes_on_with_its_retry(kafka, topic):
+    producer = kafka.ask(wire.init_producer_id()).producer_id
+    batches = [batch(b"a", producer=(producer, 0, sequence)) for sequence in (4, 5)]
+    assert [kafka.write(topic, data).error_code for data in batches] == [19, 19]
+    assert [kafka.write(topic, data).base_offset for data in batches * 2] == [0, 1] * 2
 
 
 def test_a_repeat_of_an_uncommitted_batch_gets_its_offset(kafka, topic):
@@ -118,6 +123,5 @@ def test_batches_sent_behind_a_passing_refusal_share_it(single, kafka, topic_nam
     single.create_topic(topic_name)
     # Out of sequence, 45, would make librdkafka renumber batches that may be written already.
     assert [write(2), write(4)] == [3, 3]
-    # A producer that really dropped a batch must still hear of it.
-    assert write(2) == 59
+    assert write(2) == 19  # It must not overtake the first.
     assert [write(0), write(2), write(4)] == [0, 0, 0]

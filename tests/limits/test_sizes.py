@@ -181,7 +181,8 @@ def test_the_producers_that_a_partition_remembers(single, topic):
         for at in range(0, len(writes), 500):
             kafka.send(*writes[at : at + 500])
             assert all(kafka.read_frame() for _ in writes[at : at + 500])
-        assert kafka.write(topic, batch(b"b", producer=(0, 0, 1))).error_code == 59
+        doubtful = batch(b"b", producer=(0, 0, 1))  # Its timestamp is that of a forgotten batch.
+        assert [kafka.write(topic, doubtful).error_code for _ in range(2)] == [19, 59]
         assert kafka.write(topic, batch(b"b", producer=(1, 0, 1))).base_offset == 4097
 
 

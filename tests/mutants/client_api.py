@@ -4,7 +4,6 @@ from tests.mutants.guards import FALSE_ACKNOWLEDGEMENT
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_client_api as scenarios
 from tests.scenarios import test_producers
-from tinylog_raft.core.api import refusals
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.core.api.led_partition import LedPartition
 from tinylog_raft.core.api.partitions import Partitions
@@ -29,25 +28,6 @@ _APPENDS = [
         scenarios.test_only_the_real_leader_reports_a_sequence_gap,
         "a false gap is not reported",
         ("isr", 1, None),
-    ),
-    Mutant(
-        "a leader confirms that it leads before it reports an unknown producer",
-        [Edit(Refusals.refuse, {" | UnknownProducerError": ""})],
-        scenarios.test_only_the_real_leader_reports_a_sequence_gap,
-        "a false gap is not reported",
-        ("majority", 0, None),
-    ),
-    Mutant(
-        "a producer that was never seen is reported as unknown",
-        [Edit(refusals._is_unknown_producer, {"return read_header": "return 0 and read_header"})],
-        scenarios.test_a_producer_that_the_partition_has_never_seen_is_told_so,
-        "the producer can start anew",
-    ),
-    Mutant(
-        "a gap is reported as a gap after an unclean election",
-        [Edit(refusals._is_unknown_producer, {" or leader.partition.forced": ""})],
-        scenarios.test_a_gap_is_not_disguised_after_an_unclean_election,
-        "a producer hears of its loss",
     ),
     Mutant(
         "a refusal is held during a leadership transfer",

@@ -2,7 +2,11 @@
 
 from tests.mutants.guards import FALSE_ACKNOWLEDGEMENT
 from tests.mutants.mutant import Edit, Mutant
+from tests.scenarios import test_client_api, test_unknown_producers
 from tests.scenarios import test_producers as scenarios
+from tinylog_raft.core.api import unknown_producers
+from tinylog_raft.core.api.refusals import Refusals
+from tinylog_raft.core.api.unknown_producers import UnknownProducers
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.pending import PendingWrites
 from tinylog_raft.replication.read_index import ReadIndex
@@ -66,5 +70,56 @@ MUTANTS = [
         scenarios.test_uncommitted_bytes_are_capped,
         "writes past the second cap fail",
         ("majority",),
+    ),
+]
+
+MUTANTS += [
+    Mutant(
+        "an unknown producer's oldest batch is taken when it comes again",
+        [Edit(UnknownProducers.admit, {"admitted = header": "admitted = None"})],
+        test_unknown_producers.test_an_unknown_producer_goes_on_from_its_oldest_batch,
+        "the producer goes on",
+    ),
+    Mutant(
+        "an unknown producer's batch is refused the first time",
+        [Edit(UnknownProducers.admit, {"!= header.base_sequence": "== -1"})],
+        test_unknown_producers.test_an_unknown_producer_goes_on_from_its_oldest_batch,
+        "a batch overtakes none",
+    ),
+    Mutant(
+        "only the lowest sequence that was refused is taken",
+        [Edit(UnknownProducers.on_retriable_refusal, {"lowest - sequence": "sequence - lowest"})],
+        test_unknown_producers.test_an_unknown_producer_goes_on_from_its_oldest_batch,
+        "a batch overtakes none",
+    ),
+    Mutant(
+        "a producer's first batch holds up the later ones while it fails",
+        [Edit(UnknownProducers.on_retriable_refusal, {"producer_id < 0": "base_sequence <= 0"})],
+        test_unknown_producers.test_an_unknown_producer_cannot_overtake_a_batch_that_keeps_failing,
+        "a batch overtakes none",
+    ),
+    Mutant(
+        "a batch that is never retried does not hold up its producer for good",
+        [Edit(UnknownProducers._lowest, {"self._context.now < until": "True"})],
+        test_unknown_producers.test_a_batch_that_is_never_retried_is_not_awaited_for_good,
+        "the producer goes on",
+    ),
+    Mutant(
+        "a forgotten producer's batch is not taken if the log may have it",
+        [Edit(unknown_producers._may_be_stored, {"found is not None and": "False and"})],
+        test_unknown_producers.test_a_forgotten_producer_goes_on_but_is_never_stored_twice,
+        "a forgotten batch is not stored twice",
+    ),
+    Mutant(
+        "a leader confirms that it leads before it reports an unknown producer",
+        [Edit(Refusals.refuse, {" | UnknownProducerError": ""})],
+        test_unknown_producers.test_only_the_real_leader_reports_a_forgotten_producer,
+        "a false gap is not reported",
+    ),
+    Mutant(
+        "a gap is reported as a gap after an unclean election",
+        [Edit(UnknownProducers.admit, {"leader.partition.forced and": "False and"})],
+        test_client_api.test_a_gap_is_not_disguised_after_an_unclean_election,
+        "a producer hears of its loss",
     ),
 ]

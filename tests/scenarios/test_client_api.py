@@ -22,7 +22,6 @@ from tinylog_raft.errors import (
     TinylogError,
     UnavailableError,
     UnknownOutcomeError,
-    UnknownProducerError,
     UnknownTopicError,
 )
 from tinylog_raft.metadata import commands
@@ -91,15 +90,6 @@ def test_only_the_real_leader_reports_a_sequence_gap(seed, commit, known_batches
     require(isinstance(stale.error, NotEnoughReplicasError), "a false gap is not reported", stale)
     real = sim.answer(sim.send(b, numbered(99), **options))
     require(isinstance(real.error, OutOfSequenceError), "a real gap is reported", real)
-
-
-def test_a_producer_that_the_partition_has_never_seen_is_told_so(seed):
-    """Its topic may have been recreated. A Kafka client recovers from this, but not from a gap."""
-    sim = Stage(seed)
-    kafka = sim.answer(sim.send(sim.leader(), numbered(5), gap_is_fatal=True))
-    require(isinstance(kafka.error, UnknownProducerError), "the producer can start anew", kafka)
-    http = sim.answer(sim.send(sim.leader(), numbered(5)))
-    assert isinstance(http.error, OutOfSequenceError)
 
 
 def test_a_gap_is_not_disguised_after_an_unclean_election(seed):

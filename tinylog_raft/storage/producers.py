@@ -21,12 +21,14 @@ class BatchMetadata(NamedTuple):
 class ProducerState:
     """The last few batches of each idempotent producer that wrote to one log."""
 
-    __slots__ = ("_last_written", "batches")
+    __slots__ = ("_last_written", "admitted", "batches")
 
     def __init__(self, batches: dict[int, list[BatchMetadata]] | None = None) -> None:
         # Each producer id maps to at most REMEMBERED batches, in offset order. The producer that
         # wrote most recently comes last.
         self.batches = batches or {}
+        # This one header may have any sequence. The leader knows that it overtakes no batch.
+        self.admitted: Header | None = None
         self._last_written: list[BatchMetadata] | None = None  # It need not move to the end again.
 
     def find_duplicate(self, header: Header) -> BatchMetadata | None:
@@ -52,7 +54,7 @@ class ProducerState:
                     return stored
             if header.producer_epoch < last.producer_epoch:
                 raise StaleProducerError(f"producer {header.producer_id} has a newer epoch")
-        if header.base_sequence == expected:
+        if header.base_sequence == expected or header is self.admitted:
             return None
         if not history and len(self.batches) >= PRODUCERS_MAX:
             raise UnknownProducerError(f"producer {header.producer_id} was idle and is forgotten")

@@ -94,6 +94,13 @@ class Partitions:
         request.log_start = leader.log_start
         try:
             header = check_batch(batch)
+            if (
+                header.base_sequence > 0
+                and header.producer_id not in leader.log.producers.batches
+                and header.producer_id >= 0
+                and expect_offset is None
+            ):
+                self._refusals.unknown_producers.admit(request, header, self._led(leader), leader)
             if leader.has_record_rules:
                 assert self.replicas
                 now_ms = self.replicas.store.clock.date_ms()

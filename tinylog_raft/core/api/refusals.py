@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from functools import partial
 
-from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
+from tinylog_raft.core.api.append_request import AppendRequest
 from tinylog_raft.core.api.led_partition import LedPartition
+from tinylog_raft.core.api.unknown_producers import UnknownProducers
 from tinylog_raft.errors import (
     NotLeaderError,
     OutOfSequenceError,
     TinylogError,
+    UnavailableError,
+    UnknownOutcomeError,
     UnknownProducerError,
 )
 from tinylog_raft.records.batch import Buffer, read_header
@@ -20,6 +23,7 @@ TRANSFER_WAIT_S = 0.1  # It is short because the connection's later answers wait
 
 class Refusals:
     def __init__(self, context: Context) -> None:
+        self.unknown_producers = UnknownProducers(context)
         self._context = context
         self._held: dict[Leader, list[Callable[[], None]]] = {}
 
@@ -33,10 +37,8 @@ class Refusals:
     ) -> None:
         # The traceback's frames would keep the whole request in memory while the answer waits.
         error = request.choose_error(error.with_traceback(None))
-        if isinstance(error, OutOfSequenceError) and _is_unknown_producer(request, batch, leader):
-            error = UnknownProducerError(
-                f"{partition.name} has nothing from producer {read_header(batch).producer_id}"
-            )
+        if isinstance(error, UnavailableError | UnknownOutcomeError):
+            self.unknown_producers.on_retriable_refusal(read_header(batch), leader)
         if not request.acks:
             request.on_refused(error)
         elif isinstance(error, OutOfSequenceError | UnknownProducerError):
@@ -74,14 +76,3 @@ class Refusals:
 
 def _report_gap(request: AppendRequest, gap: TinylogError, doubt: TinylogError | None) -> None:
     request.on_refused(request.choose_error(doubt) if doubt else gap)
-
-
-def _is_unknown_producer(request: AppendRequest, batch: Buffer, leader: Leader) -> bool:
-    """Whether to report a sequence gap as an unknown producer, from which librdkafka recovers.
-
-    That is right if the partition has never seen the producer, as after its topic was recreated.
-    After an unclean election the gap is reported as it is, because records may have been lost.
-    """
-    if not (request.gap_is_fatal and request.acks == ACKS_ALL) or leader.partition.forced:
-        return False
-    return read_header(batch).producer_id not in leader.log.producers.batches
