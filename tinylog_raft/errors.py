@@ -27,6 +27,14 @@ class InvalidReplicasError(InvalidRequestError):
     code = "invalid_replicas"
 
 
+class InvalidAssignmentError(InvalidRequestError):
+    code = "invalid_assignment"
+
+
+class NoReassignmentError(InvalidRequestError):
+    code = "no_reassignment"
+
+
 class InvalidBatchError(InvalidRequestError):
     code = "invalid_batch"
 

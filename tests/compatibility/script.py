@@ -8,6 +8,7 @@ from crc32c import crc32c
 from kafka import errors
 from kafka.protocol import admin, consumer, metadata
 
+from tests.compatibility import operations
 from tests.compatibility.broker import APPEND, BROKER, DELETE, SET, SUBTRACT, said
 from tests.kafka import wire
 from tests.kafka.wire import batch, build
@@ -463,4 +464,5 @@ def the_rest(b):
 PARTS = [
     *(topics, settings, every_setting, cluster_defaults, record_rules, producing, idempotence),
     *(reading, trimming, offsets, membership, the_rest),
+    *operations.PARTS,
 ]

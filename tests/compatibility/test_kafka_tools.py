@@ -2,8 +2,13 @@
 
 import json
 import re
+from pathlib import Path
 
 import pytest
+
+from tests.compatibility import operations
+from tests.kafka.wire import Connection, batch
+from tinylog_raft.testing.waiting import wait_for
 
 
 @pytest.fixture
@@ -92,3 +97,64 @@ def test_verifiable_producer_and_consumer(shared_cluster, tool, topic_name):
     output = tool("VerifiableConsumer", *load, "--group-id", topic_name, "--verbose")
     assert places(events("record_data", output)) == places(sent)
     assert {commit["success"] for commit in events("offsets_committed", output)} == {True}
+
+
+def replicas_of(cluster, topic):
+    return [each["replicas"] for each in cluster.admin.describe_topic(topic)["partitions"]]
+
+
+@pytest.mark.long
+def test_reassignment_and_election(shared_cluster, tool, topic_name, tmp_path):
+    topic = ("TopicCommand", "--topic", topic_name)
+    tool(*topic, "--create", "--replica-assignment", "1:2")
+    tool(*topic, "--alter", "--partitions", 2, "--replica-assignment", "1:2,2:1")
+    assert replicas_of(shared_cluster, topic_name) == [[1, 2], [2, 1]]
+    with Connection(shared_cluster.nodes[0].address) as kafka:
+        assert kafka.write(topic_name, batch(b"moved")).error_code == 0
+
+    command, plan = "reassign.ReassignPartitionsCommand", tmp_path / "plan.json"
+    plan.write_text(json.dumps({"version": 1, "topics": [{"topic": topic_name}]}))
+    generate = ("--generate", "--topics-to-move-json-file", plan, "--broker-list", "2,3")
+    plan.write_text(tool(command, *generate).splitlines()[-1])
+    proposed = [each["replicas"] for each in json.loads(plan.read_text())["partitions"]]
+    assert list(map(set, proposed)) == [{2, 3}, {2, 3}]
+    with_plan = (command, "--reassignment-json-file", plan)
+    assert "Successfully started" in tool(*with_plan, "--execute", "--additional")
+    wait_for(lambda: replicas_of(shared_cluster, topic_name) == proposed, "the reassignment")
+    assert tool(*with_plan, "--verify").count("is completed") == 2
+    assert topic_name not in tool(command, "--list")
+
+    second = proposed[0][1]
+    with Connection(shared_cluster.nodes[second - 1].address) as kafka:
+        assert operations.reassign(kafka, topic_name, proposed[0][::-1]) == "OK"
+        election = ("--election-type", "preferred", "--topic", topic_name, "--partition", 0)
+        tool("LeaderElectionCommand", *election)
+        assert kafka.end(topic_name) == 1  # Only the leader answers this.
+
+
+@pytest.mark.long
+def test_log_directories(shared_cluster, tool, topic_name):
+    shared_cluster.create_topic(topic_name)
+    described = tool("LogDirsCommand", "--describe", "--topic-list", topic_name).splitlines()[-1]
+    directories = {each["broker"]: each["logDirs"] for each in json.loads(described)["brokers"]}
+    assert sorted(directories) == [1, 2, 3]
+    for [directory] in directories.values():
+        assert [each["partition"] for each in directory["partitions"]] == [f"{topic_name}-0"]
+        assert list(Path(directory["logDir"]).glob(f"{topic_name}-0.*"))
+
+
+@pytest.mark.long
+def test_features_and_the_quorum(shared_cluster, java, brokers):
+    def tool(name, *arguments):
+        return java(f"org.apache.kafka.tools.{name}", "--bootstrap-server", brokers, *arguments)
+
+    features = tool("FeatureCommand", "describe").stdout
+    levels = re.findall(r"Feature: (\S+).*FinalizedVersionLevel: (\d)", features)
+    assert levels == [("eligible.leader.replicas.version", "1"), ("group.version", "1")]
+    status = tool("MetadataQuorumCommand", "describe", "--status").stdout
+    leader = int(re.search(r"LeaderId: +(\d)", status)[1])
+    assert shared_cluster.nodes[leader - 1] is shared_cluster.controller()
+    voters = json.loads(re.search(r"CurrentVoters: +(.*)", status)[1])
+    assert [voter["id"] for voter in voters] == [1, 2, 3]
+    _, *rows = tool("MetadataQuorumCommand", "describe", "--replication").stdout.splitlines()
+    assert [row.split()[-1] for row in rows] == ["Leader", "Follower", "Follower"]

@@ -67,6 +67,8 @@ def _example(kind):
     def value(name, field):
         if field.is_struct_array():
             return [field.data_class(**_example(field.data_class))]
+        if field.is_struct():
+            return field.data_class(**_example(field.data_class))
         type_name = field._json["type"]
         item = _SIMPLE.get(type_name.removeprefix("[]"), _NUMBERS.get(name, 0))
         return [item] if field.is_array() else item

@@ -3,6 +3,7 @@ import uuid
 import pytest
 from kafka.protocol.metadata import MetadataRequest
 
+from tests.compatibility.operations import placed
 from tests.kafka import wire
 from tests.kafka.wire import Connection
 
@@ -32,7 +33,12 @@ def setting(name, value):
         (["new"], setting("min.insync.replica", "1"), 40, "did you mean min.insync.replicas?"),
         (["new"], setting("min.insync.replicas", "2"), 40, "could never be met"),
         (["new"], setting("cleanup.policy", "shred"), 40, "cannot be 'shred'"),
-        (["new"], {"assignments": [{"partition_index": 0, "broker_ids": [1]}]}, 39, "itself"),
+        (["new"], {"assignments": placed([1], [2])}, 39, "node 2 cannot hold 'new'"),
+        (["new"], {"assignments": placed([1, 1])}, 39, "only one replica"),
+        (["new"], {"assignments": placed([1], [])}, 39, "at least one replica"),
+        (["new"], {"assignments": placed([1], [1])[1:]}, 39, "numbered from 0"),
+        (["new"], {"assignments": placed(*[[1] * 9] * 9000)}, 39, "too many replicas at once"),
+        (["new", 1], {"assignments": placed([1])}, 42, "both counts must be -1"),
     ],
 )
 def test_a_bad_topic_is_refused(single, kafka, arguments, fields, code, reason, dry_run):

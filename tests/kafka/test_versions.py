@@ -23,20 +23,27 @@ SERVED = {
     15: (0, 6),
     16: (0, 5),
     18: (0, 4),
-    19: (2, 4),
-    20: (1, 3),
+    19: (2, 7),
+    20: (1, 6),
     21: (0, 2),
-    22: (0, 4),
+    22: (0, 5),
     23: (2, 3),
     32: (1, 4),
     33: (0, 2),
+    35: (1, 5),
     37: (0, 3),
     42: (0, 2),
+    43: (0, 2),
     44: (0, 1),
+    45: (0, 1),
+    46: (0, 0),
     47: (0, 0),
-    60: (0, 1),
+    55: (0, 2),
+    60: (0, 2),
     68: (0, 1),
     69: (0, 1),
+    74: (0, 1),
+    75: (0, 0),
 }
 
 
@@ -132,7 +139,8 @@ def test_find_coordinator(kafka):
 
 def test_create_and_delete_topics(single, kafka, topic_name):
     for create, delete in zip(versions(19), versions(20), strict=True):
-        assert kafka.ask(wire.create_topic(topic_name, 2, 1, version=create)).topics[0][1] == 0
+        [made] = kafka.ask(wire.create_topic(topic_name, 2, 1, version=create)).topics
+        assert made.error_code == 0
         assert len(single.admin.describe_topic(topic_name)["partitions"]) == 2
         for code in (0, 3):
             [outcome] = kafka.ask(wire.delete_topic(topic_name, version=delete)).responses

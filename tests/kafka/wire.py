@@ -81,7 +81,8 @@ def create_topic(name, partitions=-1, replicas=-1, *, version=4, dry_run=False, 
 
 
 def delete_topic(name, *, version=3):
-    return build(DeleteTopicsRequest, version, topic_names=[name])
+    named = {"topics": [{"name": name}]} if version >= 6 else {"topic_names": [name]}
+    return build(DeleteTopicsRequest, version, **named)
 
 
 def init_producer_id(*, version=4, transactional_id=None):

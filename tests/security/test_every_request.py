@@ -16,6 +16,7 @@ import pytest
 from kafka.protocol import admin, consumer, metadata, producer, sasl
 from msgspec import inspect
 
+from tests.compatibility.operations import describe_partitions
 from tests.kafka import wire
 from tests.security.secured import PASSWORDS, handshake, log_in
 from tinylog_raft.core.messages import PeerMessage
@@ -32,6 +33,7 @@ ROLES = ["read", "write", "admin"]
 BEFORE_LOGIN = {17, 18, 36}
 KAFKA_ROLES = {
     **dict.fromkeys([1, 2, 3, 8, 9, 10, 11, 12, 13, 14, 15, 16, 23, 32, 60, 68, 69], "read"),
+    **dict.fromkeys([35, 46, 55, 74, 75], "read"),
     **dict.fromkeys([0, 22], "write"),
 }
 NOT_AUTHORIZED = re.compile(r"error_code=(29|30|31)\b")
@@ -53,6 +55,8 @@ def filled(kind):
             fields[name] = [filled(field)]
         elif field.type_str in ("string", "[]string"):
             fields[name] = "some" if field.type_str == "string" else ["some"]
+        elif field.type_str == "[]int32":
+            fields[name] = [0]
     return fields | ({"acks": 1} if "acks" in kind.fields else {})
 
 
@@ -105,6 +109,22 @@ def test_each_kafka_request_needs_its_role(secured, apis, role):
             is_allowed = ROLES.index(role) >= ROLES.index(KAFKA_ROLES.get(key, "admin"))
             expected = "served" if is_allowed else "denied"
             assert outcome(secured.connect(role), key, version) == expected, (key, version)
+
+
+@pytest.mark.parametrize(
+    ("role", "on_topic", "on_cluster"),
+    [
+        ("read", {3, 8, 10}, {8, 10}),
+        ("write", {3, 4, 8, 10}, {8, 10, 12}),
+        ("admin", {3, 4, 5, 6, 7, 8, 10, 11}, {5, 7, 8, 9, 10, 11, 12}),
+    ],
+)
+def test_authorized_operations_follow_the_role(secured, role, on_topic, on_cluster):
+    with secured.connect(role) as connection:
+        [topic] = describe_partitions(connection, "log").topics
+        assert topic.topic_authorized_operations == sum(1 << bit for bit in on_topic)
+        request = admin.DescribeClusterRequest[2](include_cluster_authorized_operations=True)
+        assert connection.ask(request).authorized_operations == on_cluster
 
 
 # HTTP.

@@ -6,6 +6,7 @@ import itertools
 import logging
 import uuid
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from msgspec.structs import asdict
 
@@ -17,6 +18,8 @@ from tinylog_raft.core.core import TICK_S
 from tinylog_raft.core.messages import Inspect, Inspection
 from tinylog_raft.errors import (
     ConflictError,
+    InvalidAssignmentError,
+    TinylogError,
     UnavailableError,
     UnknownOutcomeError,
 )
@@ -35,7 +38,7 @@ from tinylog_raft.metadata.settings import (
     check_topic_name,
     is_internal,
 )
-from tinylog_raft.metadata.state import NodeId, Partition
+from tinylog_raft.metadata.state import NodeId, Nodes, Partition, Topic
 from tinylog_raft.replication.messages import GiveUp, ReplicaReport
 
 logger = logging.getLogger(__name__)
@@ -44,6 +47,7 @@ _CONTROLLER_WAIT_S = 3.0
 _COMMIT_WAIT_S = 10.0
 _ANSWER_WAIT_S = 1.0
 _TEXTS_SINCE = commands.PROTOCOLS[commands.Configure]
+_COMMANDS_AT_ONCE = 250
 _ROLL_CALL_S = 0.04
 _RECOVERY_WAIT_S = 5.0
 _PROGRESS_WAIT_S = 0.3
@@ -51,6 +55,12 @@ _FAILOVER_WAIT_S = 0.5
 _FAILOVER_POLL_S = 0.005
 
 _Reports = dict[int, dict[NodeId, ReplicaReport]]
+
+
+class NewTopic(NamedTuple):
+    topic: Topic  # It has no partition ids.
+    replicas: int
+    min_isr: int
 
 
 class ClusterAdmin:
@@ -84,16 +94,43 @@ class ClusterAdmin:
             if not is_internal(name)
         ]
 
-    async def create_topic(self, name: str, given: Given, *, dry_run: bool = False) -> None:
+    async def create_topic(
+        self, name: str, given: Given, *, chosen: tuple[Nodes, ...] = (), dry_run: bool = False
+    ) -> NewTopic:
+        """`chosen` has the replicas of each partition, unless the cluster is to choose them."""
         check_topic_name(name)
         change = await self._parse(name, given, (), exists=False)
         settings = self._core.state.settings_for(name, change.fields)
+        topic = Topic(name, uuid.uuid4().bytes, settings, (), change.kept_texts)
+        command = commands.creation(name, topic.uuid, settings, topic.texts)
+        if chosen:
+            command = commands.CreateAssigned(name, topic.uuid, settings, topic.texts, chosen)
+            _check_size(command)
         if dry_run:
-            self._core.context.machine.check_new_topic(name, settings)
-            return
-        await self.change(commands.creation(name, uuid.uuid4().bytes, settings, change.kept_texts))
-        if name in self._core.state.topics and (warning := self._warning(name)):
+            machine = self._core.context.machine
+            return NewTopic(topic, *machine.check_new_topic(name, settings, chosen))
+        await self.change(command)
+        state = self._core.state
+        if name not in state.topics:
+            raise ConflictError(f"the topic {name!r} was created, and has been deleted since")
+        if warning := self._warning(name):
             logger.warning(warning)
+        first = state.partitions[state.topics[name].partition_ids[0]]
+        return NewTopic(topic, len(first.replicas), first.min_isr)
+
+    async def add_partitions(
+        self, name: str, count: int, chosen: tuple[Nodes, ...], *, dry_run: bool = False
+    ) -> None:
+        """Grow a topic to `count` partitions. `chosen` has the replicas of each new one."""
+        check_not_internal(name)
+        fields = (await self._parse(name, {"partitions": count}, (), exists=True)).fields
+        topic = self._core.state.topic(name)
+        command = commands.AddAssigned(name, topic.uuid, fields, chosen)
+        _check_size(command)
+        if dry_run:
+            self._core.context.machine.check_altered_topic(topic, fields, chosen)
+        else:
+            await self.change(command)
 
     async def alter_topic(
         self, name: str, given: Given, *, reset: Iterable[str] = (), dry_run: bool = False
@@ -144,10 +181,10 @@ class ClusterAdmin:
         else:
             await self.change(command)
 
-    async def delete_topic(self, name: str) -> None:
+    async def delete_topic(self, name: str, topic_id: bytes | None = None) -> None:
         check_not_internal(name)
         await self._wait_for_controller()
-        await self.change(commands.DeleteTopic(name, self._core.state.topic(name).uuid))
+        await self.change(commands.DeleteTopic(name, topic_id or self._core.state.topic(name).uuid))
 
     async def remove_node(self, node: NodeId, accept_loss: bool) -> None:
         """Returns once the node is leaving."""
@@ -252,7 +289,27 @@ class ClusterAdmin:
     async def change(self, command: commands.Command) -> None:
         """Returns once the command is applied here, and on the other nodes that answer soon."""
         await self._agree(command)
-        await self._spread(self._core.metadata_log.applied_index)
+        await self.spread(self._core.metadata_log.applied_index)
+
+    async def change_all(self, changes: Sequence[commands.Command]) -> list[TinylogError | None]:
+        """Like `change`, for commands that may share entries. Returns each one's refusal."""
+
+        async def attempt(command: commands.Command) -> TinylogError | None:
+            try:
+                await self._agree(command)
+            except TinylogError as refusal:
+                return refusal
+            return None
+
+        outcomes: list[TinylogError | None] = []
+        while some := changes[len(outcomes) : len(outcomes) + _COMMANDS_AT_ONCE]:
+            outcomes += await asyncio.gather(*map(attempt, some))
+            if isinstance(outcomes[-1], UnavailableError | UnknownOutcomeError):
+                untried = UnavailableError("the cluster takes no changes now; see `tinylog status`")
+                outcomes += [untried] * (len(changes) - len(outcomes))
+        if None in outcomes:
+            await self.spread(self.applied_index)
+        return outcomes
 
     async def _agree(self, command: commands.Command) -> None:
         await self._wait_for_controller()
@@ -265,7 +322,7 @@ class ClusterAdmin:
                 "the cluster did not agree in time, and may still do so; see `tinylog status`"
             ) from None
 
-    async def _spread(self, index: int) -> None:
+    async def spread(self, index: int) -> None:
         """Give the other nodes a moment to apply it, since the caller may go to one next."""
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_ANSWER_WAIT_S):
@@ -273,7 +330,10 @@ class ClusterAdmin:
                     await asyncio.sleep(0.002)
 
     async def _reports(self, name: str) -> _Reports:
-        return _by_partition(await self.inspect(self._core.cluster.topic(name).partition_ids))
+        return await self.reports(self._core.cluster.topic(name).partition_ids)
+
+    async def reports(self, partition_ids: Iterable[int]) -> _Reports:
+        return _by_partition(await self.inspect(partition_ids))
 
     async def roll_call(self) -> None:
         """Returns once the other nodes have answered, or a dead one has had time to be noticed."""
@@ -305,6 +365,11 @@ class ClusterAdmin:
     def _on_inspection(self, node: NodeId, answer: Inspection) -> None:
         if future := self._asked.pop((node, answer.number), None):
             future.set_result(answer)
+
+
+def _check_size(command: commands.CreateAssigned | commands.AddAssigned) -> None:
+    if not commands.first_entry_of([command]):
+        raise InvalidAssignmentError("that is too many replicas at once; add partitions in steps")
 
 
 def _by_partition(answers: dict[NodeId, Inspection]) -> _Reports:

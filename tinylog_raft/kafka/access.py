@@ -1,4 +1,4 @@
-"""The role that each request needs, and the response to a user who lacks it."""
+"""The role that each request needs, what each role may do, and the response that denies it."""
 
 from typing import Any
 
@@ -10,6 +10,8 @@ from tinylog_raft.security.roles import UserRole
 _ROLES = {
     **dict.fromkeys(["ApiVersions", "SaslHandshake", "SaslAuthenticate"], UserRole.ANYONE),
     **dict.fromkeys(["Metadata", "DescribeCluster", "DescribeConfigs"], UserRole.READ),
+    **dict.fromkeys(["DescribeTopicPartitions", "ListPartitionReassignments"], UserRole.READ),
+    **dict.fromkeys(["DescribeLogDirs", "DescribeQuorum", "ListConfigResources"], UserRole.READ),
     **dict.fromkeys(["Fetch", "ListOffsets", "OffsetForLeaderEpoch"], UserRole.READ),
     **dict.fromkeys(["FindCoordinator", "JoinGroup", "SyncGroup", "LeaveGroup"], UserRole.READ),
     **dict.fromkeys(
@@ -18,8 +20,32 @@ _ROLES = {
     **dict.fromkeys(["OffsetCommit", "OffsetFetch", "DescribeGroups", "ListGroups"], UserRole.READ),
     **dict.fromkeys(["Produce", "InitProducerId"], UserRole.WRITE),
 }
-# Kafka's numbers for the operations READ, DELETE and DESCRIBE, each with a request that needs it.
-_GROUP_OPERATIONS = {3: "OffsetCommit", 6: "DeleteGroups", 8: "DescribeGroups"}
+
+_READ, _WRITE, _CREATE, _DELETE, _ALTER, _DESCRIBE, _CLUSTER_ACTION = range(3, 10)
+_DESCRIBE_CONFIGS, _ALTER_CONFIGS, _IDEMPOTENT_WRITE = range(10, 13)
+# Kafka's operations on each kind of resource, by the lowest role that may do them.
+_OPERATIONS = {
+    "topic": {
+        UserRole.READ: (_READ, _DESCRIBE, _DESCRIBE_CONFIGS),
+        UserRole.WRITE: (_WRITE,),
+        UserRole.ADMIN: (_CREATE, _DELETE, _ALTER, _ALTER_CONFIGS),
+    },
+    "group": {UserRole.READ: (_READ, _DESCRIBE), UserRole.ADMIN: (_DELETE,)},
+    "cluster": {
+        UserRole.READ: (_DESCRIBE, _DESCRIBE_CONFIGS),
+        UserRole.WRITE: (_IDEMPOTENT_WRITE,),
+        UserRole.ADMIN: (_CREATE, _ALTER, _ALTER_CONFIGS, _CLUSTER_ACTION),
+    },
+}
+
+
+def operations(resource: str, role: UserRole) -> set[int]:
+    """Return what the role may do to a "topic", a "group" or the "cluster"."""
+    return {op for needed, ops in _OPERATIONS[resource].items() if role >= needed for op in ops}
+
+
+def operation_bits(resource: str, role: UserRole) -> int:
+    return sum(1 << operation for operation in operations(resource, role))
 
 
 def role_for(api_name: str) -> UserRole:
@@ -30,8 +56,7 @@ def group_operations(request: Any, role: UserRole) -> Fields:
     """What the client may do to a group, if its request asks for that."""
     if not request.include_authorized_operations:
         return {}
-    allowed = {code for code, name in _GROUP_OPERATIONS.items() if role >= role_for(name)}
-    return {"authorized_operations": allowed}
+    return {"authorized_operations": operations("group", role)}
 
 
 def why_denied(api_name: str) -> str:
@@ -54,7 +79,21 @@ async def deny(api_name: str, request: Any, version: int, client: RequestContext
         case "CreatePartitions":
             return {"results": [told | {"name": topic.name} for topic in request.topics]}
         case "DeleteTopics":
-            return {"responses": [code | {"name": name} for name in request.topic_names]}
+            named = [{"name": name} for name in request.topic_names]
+            named += [{"name": t.name, "topic_id": t.topic_id} for t in request.topics]
+            return {"responses": [told | topic for topic in named]}
+        case "AlterPartitionReassignments":
+            return told | {"error_code": Code.CLUSTER_AUTHORIZATION_FAILED}
+        case "ElectLeaders":  # Version 0 has a code only for each partition.
+            code["error_code"] = told["error_code"] = Code.CLUSTER_AUTHORIZATION_FAILED
+            results = [
+                {
+                    "topic": topic.topic,
+                    "partition_result": [told | {"partition_id": p} for p in topic.partitions],
+                }
+                for topic in request.topic_partitions or ()
+            ]
+            return code | {"replica_election_results": results}
         case "DeleteRecords":
             code["low_watermark"] = -1
             topics = [

@@ -1,4 +1,4 @@
-"""The requests of admin clients, other than those for creating topics and for groups."""
+"""DescribeCluster, CreatePartitions and DeleteRecords, listed with the config requests."""
 
 import asyncio
 from itertools import islice
@@ -7,13 +7,19 @@ from typing import Any
 from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.core.api.cluster_view import ClusterView
-from tinylog_raft.errors import EndNotKnownError, InvalidPartitionsError, TinylogError
-from tinylog_raft.kafka import metadata, outcomes, topics
+from tinylog_raft.errors import (
+    EndNotKnownError,
+    InvalidAssignmentError,
+    InvalidPartitionsError,
+    TinylogError,
+)
+from tinylog_raft.kafka import access, metadata, outcomes
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.configs import Configs
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
 from tinylog_raft.metadata.settings import is_internal
 from tinylog_raft.protocol.codes import Code, code_of
+from tinylog_raft.util.address import split_address
 
 _BROKERS = 1  # The endpoint type for brokers. Kafka's controllers have a type of their own.
 _TO_THE_END = -1
@@ -29,7 +35,8 @@ def apis(broker: Broker, admin: ClusterAdmin) -> list[Api]:
         Api(33, "AlterConfigs", 0, 2, configs.replace),
         Api(37, "CreatePartitions", 0, 3, rest.create_partitions),
         Api(44, "IncrementalAlterConfigs", 0, 1, configs.change),
-        Api(60, "DescribeCluster", 0, 1, rest.describe_cluster),
+        Api(60, "DescribeCluster", 0, 2, rest.describe_cluster),
+        Api(74, "ListConfigResources", 0, 1, configs.list_resources),
     ]
 
 
@@ -43,11 +50,17 @@ class _Administration:
             message = "tinylog's controller has no listener of its own; connect as to a broker"
             return {"error_code": Code.MISMATCHED_ENDPOINT_TYPE, "error_message": message}
         cluster = self._cluster
-        brokers = [
-            {"broker_id": node, "host": host, "port": port, "rack": rack}
-            for node, host, port, rack in metadata.brokers(cluster, client)
-        ]
+        serving, brokers = cluster.brokers(), []
+        for node, member in sorted(cluster.state.members.items()):
+            if node in serving or request.include_fenced_brokers:
+                host, port = split_address(member.address_for(client.is_external))
+                place = {"host": host, "port": port, "rack": member.rack or None}
+                brokers.append({"broker_id": node, "is_fenced": node not in serving} | place)
+        is_asked = request.include_cluster_authorized_operations
         return {
+            "authorized_operations": access.operations("cluster", client.role)
+            if is_asked
+            else None,
             "brokers": brokers,
             "cluster_id": cluster.state.cluster_id,
             "controller_id": metadata.controller_id(cluster),
@@ -56,18 +69,20 @@ class _Administration:
     async def create_partitions(self, request: Any, version: int, client: RequestContext) -> Fields:
         async def answer(topic: Any) -> Fields:
             await client.budget.yield_if_spent()
-            if topic.assignments:
-                return topics.NO_ASSIGNMENTS
-            return await outcomes.attempt(
-                self._grow(topic.name, topic.count, request.validate_only)
-            )
+            return await outcomes.attempt(self._grow(topic, request.validate_only))
 
         return {"results": [{"name": t.name} | await answer(t) for t in request.topics]}
 
-    async def _grow(self, name: str, count: int, dry_run: bool) -> None:
+    async def _grow(self, topic: Any, dry_run: bool) -> None:
+        name, count = topic.name, topic.count
         if count == self._cluster.topic(name).settings.partitions:
             raise InvalidPartitionsError(f"{name!r} has {count} partitions already")
-        await self._admin.alter_topic(name, {"partitions": count}, dry_run=dry_run)
+        if topic.assignments is None:
+            await self._admin.alter_topic(name, {"partitions": count}, dry_run=dry_run)
+        elif chosen := tuple(tuple(each.broker_ids or ()) for each in topic.assignments):
+            await self._admin.add_partitions(name, count, chosen, dry_run=dry_run)
+        else:
+            raise InvalidAssignmentError("the list of replicas is empty; fill it, or send null")
 
     async def delete_records(self, request: Any, version: int, client: RequestContext) -> Fields:
         async def answer(topic: Any) -> Fields:

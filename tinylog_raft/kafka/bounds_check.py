@@ -5,6 +5,7 @@ another topic's name.
 """
 
 import functools
+from dataclasses import dataclass
 from typing import Any
 
 from tinylog_raft.protocol.layout import MalformedRequestError
@@ -18,10 +19,17 @@ TAGS_MAX = 100
 _FIXED_BYTES = {"bool": 1, "int8": 1, "int16": 2, "int32": 4, "int64": 8, "uuid": 16}
 _LENGTH_BYTES = {"string": 2, "bytes": 4}
 _CLIENT_ID_AT = 8
+_NULL = b"\xff"
 
-# A step is a number of bytes to skip, the name of a type that has a length, or the steps for each
-# item of an array.
-_Step = int | str | tuple["_Step", ...]
+
+@dataclass(frozen=True)
+class _Nullable:
+    steps: tuple["_Step", ...]
+
+
+# A step is a number of bytes to skip, the name of a type that has a length, a structure that may be
+# null, or the steps for each item of an array.
+_Step = int | str | _Nullable | tuple["_Step", ...]
 
 
 def check(kind: Any, version: int, frame: bytes) -> None:
@@ -46,6 +54,8 @@ def _steps_of(kind: Any, version: int) -> tuple[_Step, ...]:
             return steps(field.fields)
         if field.is_array():
             return (step(field.array_of),)
+        if field.is_struct():
+            return _Nullable(steps(field.fields))
         name: str = "int32" if field.type_str == "bitfield" else field.type_str
         return name if name in _LENGTH_BYTES else _FIXED_BYTES[name]
 
@@ -65,6 +75,10 @@ class _Walk:
                 self._at += step
             elif isinstance(step, tuple):
                 self._skip_array(step)
+            elif isinstance(step, _Nullable):
+                self._at += 1
+                if self._frame[self._at - 1 : self._at] != _NULL:
+                    self.skip(step.steps)
             elif step == "tags":
                 self._skip_tags()
             else:

@@ -1,11 +1,11 @@
-"""DescribeConfigs, AlterConfigs and IncrementalAlterConfigs: settings under Kafka's names."""
+"""The requests that list, describe and alter settings, under Kafka's names."""
 
 from collections.abc import Awaitable, Callable, Iterable
 from typing import Any, NamedTuple
 
 from msgspec.structs import asdict
 
-from tinylog_raft.broker.admin import ClusterAdmin
+from tinylog_raft.broker.admin import ClusterAdmin, NewTopic
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import InvalidRequestError, InvalidSettingError, TinylogError
 from tinylog_raft.kafka import outcomes
@@ -14,8 +14,10 @@ from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
 from tinylog_raft.metadata.kafka_settings import BROKER_SETTINGS, KAFKA_SETTINGS, KafkaSetting
 from tinylog_raft.metadata.setting_text import kafka_settings, show_settings
 from tinylog_raft.metadata.settings import ClusterSettings, check_topic_name, is_internal
+from tinylog_raft.metadata.state import Topic
+from tinylog_raft.protocol.codes import Code
 
-_TOPIC, _BROKER = 2, 4
+_TOPIC, _BROKER, _BROKER_LOGGER, _CLIENT_METRICS, _GROUP = 2, 4, 8, 16, 32
 _SET, _DELETE, _APPEND, _SUBTRACT = range(4)
 _FROM_TOPIC, _FROM_CLUSTER, _FROM_NODE, _FROM_DEFAULT = 1, 3, 4, 5
 _TYPES = {"boolean": 1, "string": 2, "int": 3, "long": 5, "double": 6, "list": 7}
@@ -43,11 +45,35 @@ def given_settings(entries: Iterable[Any]) -> dict[str, str]:
 
 
 class Configs:
-    """Serves the three config requests, for topics and for the defaults of all brokers."""
+    """Serves the config requests, for topics and for the defaults of all brokers."""
 
     def __init__(self, cluster: ClusterView, admin: ClusterAdmin) -> None:
         self._cluster = cluster
         self._admin = admin
+
+    async def list_resources(self, request: Any, version: int, client: RequestContext) -> Fields:
+        names: dict[int, Iterable[object]] = {
+            _TOPIC: self._cluster.state.topics,
+            _BROKER: self._cluster.brokers(),
+            **dict.fromkeys([_BROKER_LOGGER, _CLIENT_METRICS, _GROUP], ()),
+        }
+        kinds = set(request.resource_types or names) if version else {_CLIENT_METRICS}
+        if not kinds <= names.keys():
+            return {"error_code": Code.UNSUPPORTED_VERSION}
+        return {
+            "config_resources": [
+                {"resource_name": str(name), "resource_type": kind}
+                for kind in sorted(kinds)
+                for name in names[kind]
+            ]
+        }
+
+    def of_new_topic(self, new: NewTopic) -> list[Fields]:
+        """Return a topic's settings as CreateTopics reports them."""
+        return [
+            {"name": key, "value": value, "config_source": source, "read_only": read_only}
+            for key, (value, _, source, read_only) in self._shown(new.topic, new.min_isr).items()
+        ]
 
     async def describe(self, request: Any, version: int, client: RequestContext) -> Fields:
         if len(request.resources) > ENTRIES_MAX:
@@ -97,7 +123,11 @@ class Configs:
     def _of_topic(self, name: str) -> dict[str, _Entry]:
         if not is_internal(name):
             check_topic_name(name)
-        topic, state = self._cluster.topic(name), self._cluster.state
+        topic = self._cluster.topic(name)
+        return self._shown(topic, self._cluster.state.partitions[topic.partition_ids[0]].min_isr)
+
+    def _shown(self, topic: Topic, min_isr: int) -> dict[str, _Entry]:
+        name, state = topic.name, self._cluster.state
         fields, cluster = asdict(topic.settings), state.settings.applying_to(name)
         shape = {"replicas": topic.settings.replicas, "commit": topic.settings.commit}
         defaults = cluster.fields | {"min_isr": state.settings_for(name, shape).min_isr}
@@ -107,7 +137,7 @@ class Configs:
                 sources[key] = _FROM_TOPIC
             elif key in cluster.texts and setting.field != "min_isr":
                 texts[key] = cluster.texts[key]
-        fields["min_isr"] = state.partitions[topic.partition_ids[0]].min_isr
+        fields["min_isr"] = min_isr
         values = _values(fields, texts | topic.texts)
         return {
             key: _Entry(values[key], setting.kind, sources[key], read_only=key == "commit")

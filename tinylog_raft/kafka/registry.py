@@ -5,14 +5,18 @@ from typing import Any
 from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.broker.groups import Groups
+from tinylog_raft.broker.inventory import FEATURES, finalized_features
 from tinylog_raft.errors import UnavailableError
 from tinylog_raft.kafka import (
     access,
     administration,
     consumer_groups,
+    descriptions,
+    elections,
     group_offsets,
     login,
     offsets,
+    reassignments,
 )
 from tinylog_raft.kafka import groups as group_requests
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
@@ -43,11 +47,14 @@ class ApiRegistry:
             Api(2, "ListOffsets", 1, 7, self._list_offsets),
             Api(3, "Metadata", 0, 12, topics.metadata),
             Api(API_VERSIONS, "ApiVersions", 0, 4, self._api_versions),
-            Api(19, "CreateTopics", 2, 4, topics.create),
-            Api(20, "DeleteTopics", 1, 3, topics.delete),
-            Api(22, "InitProducerId", 0, 4, self._init_producer_id),
+            Api(19, "CreateTopics", 2, 7, topics.create),
+            Api(20, "DeleteTopics", 1, 6, topics.delete),
+            Api(22, "InitProducerId", 0, 5, self._init_producer_id),
             Api(23, "OffsetForLeaderEpoch", 2, 3, self._offset_for_leader_epoch),
             *administration.apis(broker, admin),
+            *descriptions.apis(broker, admin),
+            *reassignments.apis(broker.cluster, admin),
+            *elections.apis(broker, admin),
             *group_requests.apis(groups),
             *consumer_groups.apis(groups),
             *group_offsets.apis(groups),
@@ -67,7 +74,16 @@ class ApiRegistry:
         return {"error_code": code, "api_keys": served}
 
     async def _api_versions(self, request: Any, version: int, client: RequestContext) -> Fields:
-        return self.advertisement(Code.NONE)
+        epoch, finalized = finalized_features(self._broker.core)
+        return self.advertisement(Code.NONE) | {
+            "supported_features": [
+                {"name": name, "min_version": 1, "max_version": 1} for name in FEATURES
+            ],
+            "finalized_features_epoch": epoch,
+            "finalized_features": [
+                {"name": name, "min_version_level": 1, "max_version_level": 1} for name in finalized
+            ],
+        }
 
     async def _list_offsets(self, request: Any, version: int, client: RequestContext) -> Fields:
         return await offsets.list_offsets(self._broker, request, version, client)

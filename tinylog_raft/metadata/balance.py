@@ -1,7 +1,8 @@
 """Plans moves that spread replicas over racks, and even out replicas and leaders to within one.
 
 The goals rank in that order. Each move improves one goal and worsens none of the earlier ones, so
-balancing always ends. Only a partition whose replicas are all in sync is moved.
+balancing always ends. A partition is moved only if its replicas are all in sync, and no operator
+chose them.
 """
 
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ def _movable(state: ClusterState, load: Load) -> _Movable:
         key: partition
         for key, partition in state.partitions.items()
         if partition.leader is not None
-        and not partition.target
+        and not (partition.target or partition.requested or partition.pinned)
         and partition.isr == partition.replicas
         and all(node in load.racks for node in partition.replicas)
     }

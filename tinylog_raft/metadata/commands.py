@@ -167,6 +167,25 @@ class ConfigureCluster(_Tagged, frozen=True, tag="ConfigureCluster"):
     texts: dict[str, str | None]
 
 
+class CreateAssigned(CreateConfigured, frozen=True, tag="CreateAssigned"):
+    """A creation with the replicas of each partition."""
+
+    chosen: tuple[Nodes, ...]
+
+
+class AddAssigned(AlterTopic, frozen=True, tag="AddAssigned"):
+    """An alteration that adds partitions, with the replicas of each."""
+
+    chosen: tuple[Nodes, ...]
+
+
+class Reassign(_Tagged, frozen=True, tag="Reassign"):
+    """Asks for a partition to have these replicas. None cancels its reassignment."""
+
+    partition_id: int
+    target: Nodes | None
+
+
 MemberCommand = Join | Describe | Leave | Forget | Balanced
 MoveCommand = Move | Admit | FinishMove | StartOver
 _Protocol1 = (
@@ -183,7 +202,9 @@ _Protocol1 = (
     | MarkUp
 )
 _Protocol2 = Reshape | MemberCommand | MoveCommand
-_Protocol3 = CreateConfigured | Configure | ConfigureCluster
+_Protocol3 = (
+    CreateConfigured | Configure | ConfigureCluster | CreateAssigned | AddAssigned | Reassign
+)
 Command = _Protocol1 | _Protocol2 | _Protocol3
 
 # A new command goes into a new protocol's union, since no released node can read it.

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from tinylog_raft.errors import (
     ConflictError,
+    InvalidAssignmentError,
     InvalidPartitionsError,
     InvalidReplicasError,
     InvalidSettingError,
@@ -15,7 +16,7 @@ from tinylog_raft.errors import (
     TopicExistsError,
     invariant,
 )
-from tinylog_raft.metadata import commands, membership, moves
+from tinylog_raft.metadata import assignments, commands, membership, moves
 from tinylog_raft.metadata.commands import Command, Entry
 from tinylog_raft.metadata.moves import fenced
 from tinylog_raft.metadata.placement import place
@@ -25,6 +26,7 @@ from tinylog_raft.metadata.state import (
     ClusterState,
     NodeId,
     NodeInfo,
+    Nodes,
     NodeState,
     Partition,
     Topic,
@@ -124,6 +126,8 @@ class MetadataStateMachine:
                     self._appoint(command)
                 case commands.Trim():
                     self._trim(command)
+                case commands.Reassign():
+                    self._reassign(command)
                 case commands.Stop():
                     self._stop(command)
                 case commands.MarkDown():
@@ -132,7 +136,8 @@ class MetadataStateMachine:
                     self._mark_up(command)
                 case _ if isinstance(command, commands.MoveCommand):
                     rule = self.rule(self._partition(command.partition_id))
-                    self._store(moves.after(self.state, rule, command))
+                    moved = moves.after(self.state, rule, command)
+                    self._store_placed(assignments.pinned_if_done(moved))
                 case _:
                     membership.apply(self.state, command)
         except TinylogError as refusal:  # A command raises only before it changes anything.
@@ -235,6 +240,19 @@ class MetadataStateMachine:
         if command.offset > partition.log_start and command.version in (None, partition.version):
             self._store(replace(partition, log_start=command.offset))
 
+    def _reassign(self, command: commands.Reassign) -> None:
+        partition = self._partition(command.partition_id)
+        self._store_placed(assignments.after(self.state, self.rule(partition), partition, command))
+
+    def _store_placed(self, partition: Partition) -> None:
+        """Store a partition whose replicas may have changed, and have its topic follow its pin."""
+        state, pinned = self.state, partition.pinned
+        is_news = pinned not in (0, state.partitions[partition.id].pinned)
+        self._store(partition)
+        if is_news:
+            topic = state.topics[partition.topic]
+            state.topics[topic.name] = assignments.with_pinned_replicas(state, topic, pinned)
+
     def _suspected(self, partition: Partition, node: NodeId) -> Partition:
         partition = self.rule(partition).with_suspect(partition, node)
         return fenced(partition) if partition.leader == node else partition
@@ -271,14 +289,26 @@ class MetadataStateMachine:
 
     # Topics.
 
-    def check_new_topic(self, name: str, settings: Settings) -> tuple[int, int]:
+    def check_new_topic(
+        self, name: str, settings: Settings, chosen: tuple[Nodes, ...] = ()
+    ) -> tuple[int, int]:
         """Check a new topic, and return the number of replicas and the `min_isr` it would get."""
         if name in self.state.topics:
             raise TopicExistsError(f"the topic {name!r} exists already")
         settings.check()
         self._check_partition_limit(settings.partitions)
+        self._check_chosen(name, settings, chosen, settings.partitions)
         replicas = self._check_copies(name, settings)
         return replicas, self._rules[settings.commit].min_isr(settings, replicas)
+
+    def _check_chosen(
+        self, name: str, settings: Settings, chosen: tuple[Nodes, ...], added: int
+    ) -> None:
+        if not chosen:
+            return
+        if len(chosen) != added:
+            raise InvalidAssignmentError(f"{added} partitions are new, not {len(chosen)}")
+        assignments.check_new(self.state, name, chosen, self.state.copies_wanted(name, settings))
 
     def _check_copies(self, name: str, settings: Settings) -> int:
         hosts, replicas = len(self.state.hosts_of(name)), self.state.copies_wanted(name, settings)
@@ -290,7 +320,9 @@ class MetadataStateMachine:
         self._rules[settings.commit].check_min_isr(settings, replicas)
         return replicas
 
-    def check_altered_topic(self, topic: Topic, fields: dict[str, Any]) -> Settings:
+    def check_altered_topic(
+        self, topic: Topic, fields: dict[str, Any], chosen: tuple[Nodes, ...] = ()
+    ) -> Settings:
         """Check a change to a topic, and return the settings that the topic would have."""
         settings, before = replace(topic.settings, **fields), topic.settings
         settings.check()
@@ -302,6 +334,11 @@ class MetadataStateMachine:
                 f"{topic.name!r} has {count} partitions, and a topic cannot lose any"
             )
         self._check_partition_limit(settings.partitions - count)
+        self._check_chosen(topic.name, settings, chosen, settings.partitions - count)
+        if settings.min_isr != before.min_isr and settings.replicas == before.replicas:
+            partitions = self.state.partitions_of(topic)
+            for copies in sorted({len(p.requested) or p.pinned for p in partitions} - {0}):
+                self._rules[settings.commit].check_min_isr(settings, copies)
         has_no_hosts = settings.partitions > count and not self.state.hosts_of(topic.name)
         if has_no_hosts or (settings.replicas, settings.min_isr) != (
             before.replicas,
@@ -323,23 +360,28 @@ class MetadataStateMachine:
             raise InvalidPartitionsError(f"a cluster holds at most {PARTITIONS_MAX} partitions")
 
     def _create_topic(self, command: commands.CreateTopic) -> None:
-        replicas, min_isr = self.check_new_topic(command.name, command.settings)
+        chosen = command.chosen if isinstance(command, commands.CreateAssigned) else ()
+        replicas, min_isr = self.check_new_topic(command.name, command.settings, chosen)
         texts = command.texts if isinstance(command, commands.CreateConfigured) else {}
-        self._add_partitions(
-            Topic(command.name, command.uuid, command.settings, (), texts), replicas, min_isr
-        )
+        topic = Topic(command.name, command.uuid, command.settings, (), texts)
+        self._add_partitions(topic, replicas, min_isr, chosen)
 
-    def _add_partitions(self, topic: Topic, replicas: int, min_isr: int) -> None:
+    def _add_partitions(
+        self, topic: Topic, replicas: int, min_isr: int, chosen: tuple[Nodes, ...]
+    ) -> None:
         """Store the topic, and add partitions until it has as many as its settings say."""
         state, count = self.state, len(topic.partition_ids)
-        placed = place(state, topic.name, topic.settings.partitions - count, replicas)
+        placed = chosen or place(state, topic.name, topic.settings.partitions - count, replicas)
         ids = range(state.last_partition_id + 1, state.last_partition_id + 1 + len(placed))
         state.last_partition_id += len(placed)
         state.topics[topic.name] = replace(topic, partition_ids=(*topic.partition_ids, *ids))
         expected = (NodeState.UP, NodeState.NEW)
         for index, (partition_id, nodes) in enumerate(zip(ids, placed, strict=True), count):
             isr = tuple(node for node in nodes if state.members[node].state in expected)
-            self._store(Partition(partition_id, topic.name, index, nodes, min_isr, isr))
+            pinned = len(nodes) if chosen else 0
+            self._store(
+                Partition(partition_id, topic.name, index, nodes, min_isr, isr, pinned=pinned)
+            )
 
     def _topic(self, command: commands.AlterTopic | commands.DeleteTopic) -> Topic:
         topic = self.state.topic(command.name)
@@ -349,19 +391,21 @@ class MetadataStateMachine:
 
     def _alter_topic(self, command: commands.AlterTopic) -> None:
         topic = self._topic(command)
-        settings = self.check_altered_topic(topic, command.fields)
+        chosen = command.chosen if isinstance(command, commands.AddAssigned) else ()
+        settings = self.check_altered_topic(topic, command.fields, chosen)
+        partitions = self.state.partitions_of(topic)
         if settings.replicas != topic.settings.replicas:
             # Stored logs have such commands, and replaying them must refuse them again.
             if not isinstance(command, commands.Reshape):
                 raise ConflictError(f"the replicas of {topic.name!r} were changed meanwhile")
             self.state.wants_balancing = True
-        partitions = self.state.partitions_of(topic)
+            partitions = [replace(partition, requested=(), pinned=0) for partition in partitions]
         rule, hosts = self._rules[settings.commit], self.state.hosts_of(topic.name)
         replicas = min(self.state.copies_wanted(topic.name, settings), len(hosts))
         given = command.texts if isinstance(command, commands.Configure) else {}
         texts = texts_after(topic.texts, command.fields, given)
         altered = replace(topic, settings=settings, texts=texts)
-        self._add_partitions(altered, replicas, rule.min_isr(settings, replicas))
+        self._add_partitions(altered, replicas, rule.min_isr(settings, replicas), chosen)
         for partition in partitions:
             copies = len(partition.former or partition.replicas)
             # Do not raise `min_isr` above the number of existing copies. It rises further only when

@@ -117,4 +117,10 @@ def _too_few_hosts(state: ClusterState, member: NodeInfo) -> str | None:
                     f"the topic {name!r} has {setting}={needed}, which the {len(hosts) - 1} other "
                     "nodes cannot meet; add a node first, or alter the topic"
                 )
+        for partition in state.partitions_of(topic):
+            if partition.pinned >= len(hosts) and member in hosts:
+                return (
+                    f"{partition.name} was assigned {partition.pinned} replicas, which the other "
+                    "nodes cannot hold; add a node first, or reassign it"
+                )
     return None

@@ -32,7 +32,7 @@ def after(state: ClusterState, rule: CommitRule, command: commands.MoveCommand) 
         case commands.Move() if set(command.target) == set(partition.replicas):
             if partition.target:
                 return _settle(rule, partition, command.target)
-            return _with_replicas(partition, command.target)
+            return with_replicas(partition, command.target)
         case commands.Move():
             _require_usable(state, *(n for n in command.target if n not in partition.replicas))
             return _begin(partition, command.target)
@@ -57,6 +57,11 @@ def alone(
     partition = replace(partition, isr=(node,), elr=(), min_isr=rule.min_isr(settings, 1))
     partition = _settle(rule, partition, (node,))
     return partition if is_complete else rule.with_suspect(partition, node)
+
+
+def called_off(rule: CommitRule, partition: Partition) -> Partition:
+    """Return the partition without its move, which must not be joint yet."""
+    return _settle(rule, partition, partition.replicas)
 
 
 def fenced(partition: Partition) -> Partition:
@@ -89,15 +94,15 @@ def _begin(partition: Partition, target: Nodes) -> Partition:
 def _admit(partition: Partition) -> Partition:
     outgoing = (node for node in partition.replicas if node not in partition.target)
     joint = replace(partition, former=partition.replicas)
-    return _next_epoch(_with_replicas(joint, (*partition.target, *outgoing)))
+    return _next_epoch(with_replicas(joint, (*partition.target, *outgoing)))
 
 
 def _settle(rule: CommitRule, partition: Partition, replicas: Nodes) -> Partition:
-    partition = _with_replicas(replace(partition, target=(), former=(), move_epoch=0), replicas)
+    partition = with_replicas(replace(partition, target=(), former=(), move_epoch=0), replicas)
     return _next_epoch(rule.with_isr(partition, set(partition.isr)))
 
 
-def _with_replicas(partition: Partition, replicas: Nodes) -> Partition:
+def with_replicas(partition: Partition, replicas: Nodes) -> Partition:
     partition = replace(partition, replicas=replicas)
     return replace(
         partition,

@@ -1,6 +1,7 @@
 """Plans the moves that empty departing nodes, give each topic its copies, and balance the load.
 
-It reads only the agreed state, so a new controller carries on where the last one stopped.
+It also plans the reassignments that operators request. It reads only the agreed state, so a new
+controller carries on where the last one stopped.
 """
 
 from collections.abc import Collection, Iterator
@@ -88,23 +89,37 @@ class Plan:
     def _needed(self) -> Iterator[Move | StartOver]:
         state, wrong = self._state, []
         for name, topic in state.topics.items():
-            wanted = state.copies_wanted(name, topic.settings)
+            copies = state.copies_wanted(name, topic.settings)
             for partition in state.partitions_of(topic):
-                if len(partition.replicas) != wanted or self._going.intersection(
-                    partition.replicas
-                ):
-                    wrong.append((partition, wanted))
-        # Begin with the partitions that have the fewest in-sync replicas.
-        for partition, wanted in sorted(wrong, key=lambda pair: len(pair[0].isr)):
+                wanted, nodes = partition.pinned or copies, partition.replicas
+                is_sound = len(nodes) == wanted and self._going.isdisjoint(nodes)
+                if partition.requested or not is_sound:
+                    wrong.append((partition, wanted, is_sound))
+        # Repair first, and begin with the partitions that have the fewest in-sync replicas.
+        wrong.sort(key=lambda each: (each[2], len(each[0].isr)))
+        for partition, wanted, is_sound in wrong:
             if self._lost.issuperset(partition.replicas):
                 node = next(iter(partition.learners), None) or self._load.best_host(partition, [])
                 if node:
                     self._load.assign(partition, (node,))
                     yield StartOver(partition.id, partition.version, node)
             elif partition.leader is not None and not partition.target:
-                target = self._target_for(partition, wanted)
-                if set(target) != set(partition.replicas) and self._could_finish(partition, target):
-                    yield self._load.move(partition, target)
+                if self._can_reassign(partition):
+                    yield self._load.move(partition, partition.requested)
+                elif not is_sound:  # A reassignment that has to wait does not delay a repair.
+                    target = self._target_for(partition, wanted)
+                    is_new = set(target) != set(partition.replicas)
+                    if is_new and self._could_finish(partition, target):
+                        yield self._load.move(partition, target)
+
+    def _can_reassign(self, partition: Partition) -> bool:
+        target = partition.requested
+        return (
+            bool(target)
+            and self._going.isdisjoint(target)
+            and all(node in partition.replicas or node in self._load.racks for node in target)
+            and self._could_finish(partition, target)
+        )
 
     def _target_for(self, partition: Partition, wanted: int) -> Nodes:
         load = self._load

@@ -73,6 +73,9 @@ class Partition(msgspec.Struct, frozen=True, omit_defaults=True):
     # The epoch of the last election that had no safe candidate, and the winner's end offset.
     forced: Position | None = None
     log_start: int = 0  # It is kept here so that deleted records stay deleted after a failover.
+    # The next two fields are an operator's choices. See `assignments`.
+    requested: Nodes = ()  # The replicas that a reassignment asks for, until it has them.
+    pinned: int = 0  # How many replicas were chosen for it, or 0 if the planner chooses.
     # The remaining fields describe a move. See `moves`.
     target: Nodes = ()  # The replicas after the move.
     former: Nodes = ()  # The replicas before the move, once `replicas` has both sets.

@@ -54,8 +54,12 @@ class Code(IntEnum):
     UNKNOWN_LEADER_EPOCH = 75
     OFFSET_NOT_AVAILABLE = 78
     MEMBER_ID_REQUIRED = 79
+    PREFERRED_LEADER_NOT_AVAILABLE = 80
     GROUP_MAX_SIZE_REACHED = 81
     FENCED_INSTANCE_ID = 82
+    ELIGIBLE_LEADERS_NOT_AVAILABLE = 83
+    ELECTION_NOT_NEEDED = 84
+    NO_REASSIGNMENT_IN_PROGRESS = 85
     GROUP_SUBSCRIBED_TO_TOPIC = 86
     INVALID_RECORD = 87
     UNKNOWN_TOPIC_ID = 100
@@ -80,6 +84,8 @@ _BY_ERROR: dict[type, Code] = {
     errors.TopicExistsError: Code.TOPIC_ALREADY_EXISTS,
     errors.InvalidPartitionsError: Code.INVALID_PARTITIONS,
     errors.InvalidReplicasError: Code.INVALID_REPLICATION_FACTOR,
+    errors.InvalidAssignmentError: Code.INVALID_REPLICA_ASSIGNMENT,
+    errors.NoReassignmentError: Code.NO_REASSIGNMENT_IN_PROGRESS,
     errors.InvalidSettingError: Code.INVALID_CONFIG,
     errors.UnavailableError: Code.REQUEST_TIMED_OUT,
     errors.OutOfSequenceError: Code.OUT_OF_ORDER_SEQUENCE_NUMBER,

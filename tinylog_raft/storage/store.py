@@ -81,6 +81,11 @@ class LogStore:
         disk.sync(root)
         self._watch_trusted()
 
+    @property
+    def directory(self) -> str:
+        """The directory that holds the logs."""
+        return self._directory
+
     def _recover(self, partition_id: int, name: str, noted: Position | None) -> None:
         self._paths[partition_id] = path = f"{self._directory}/{name}"
         try:

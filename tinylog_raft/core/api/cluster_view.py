@@ -7,7 +7,7 @@ from tinylog_raft.core.api.led_partition import Done
 from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.isolation import Isolation
 from tinylog_raft.core.versions import Versions
-from tinylog_raft.errors import UnavailableError
+from tinylog_raft.errors import UnavailableError, UnknownTopicError
 from tinylog_raft.metadata.commands import Command, protocol_of
 from tinylog_raft.metadata.state import ClusterState, NodeId, NodeInfo, NodeState, Partition, Topic
 from tinylog_raft.replication.context import Context
@@ -69,6 +69,12 @@ class ClusterView:
                 f"this node {why} the others, so it cannot tell whether {name!r} exists"
             )
         return self.state.topic(name)
+
+    def partition(self, topic: str, index: int) -> Partition:
+        ids = self.topic(topic).partition_ids
+        if not 0 <= index < len(ids):
+            raise UnknownTopicError(f"{topic!r} has no partition {index}")
+        return self.state.partitions[ids[index]]
 
     def brokers(self) -> dict[NodeId, NodeInfo]:
         """The nodes that clients should connect to."""

@@ -1,0 +1,41 @@
+"""Mutants of the rules for replicas that an operator chooses."""
+
+from tests.mutants.guards import STALL
+from tests.mutants.mutant import Edit, Mutant
+from tests.scenarios import test_reassignments as scenarios
+from tinylog_raft.metadata import assignments, balance
+from tinylog_raft.metadata.planner import Plan
+
+MUTANTS = [
+    Mutant(
+        "balancing leaves chosen replicas alone",
+        [Edit(balance._movable, {" or partition.pinned": ""})],
+        scenarios.test_the_planner_leaves_chosen_replicas_alone,
+        "chosen replicas stay",
+    ),
+    Mutant(
+        "chosen replicas leave a node that leaves",
+        [Edit(Plan._needed, {"or not is_sound:\n": "or not (is_sound or partition.pinned):\n"})],
+        scenarios.test_chosen_replicas_still_leave_a_node_that_leaves,
+        STALL,
+        ("isr",),
+    ),
+    Mutant(
+        "a reassignment that waits delays no repair",
+        [Edit(Plan._needed, {"elif not is_sound:": "elif not partition.requested:"})],
+        scenarios.test_a_reassignment_that_waits_for_a_node_delays_no_repair,
+        STALL,
+    ),
+    Mutant(
+        "a joint move is not cancelled",
+        [Edit(assignments._may_call_off, {"not partition.former and ": ""})],
+        scenarios.test_a_joint_move_cannot_be_cancelled,
+        "a joint move is not cancelled",
+    ),
+    Mutant(
+        "a move without a leader is not cancelled",
+        [Edit(assignments._may_call_off, {" and partition.leader is not None": ""})],
+        scenarios.test_a_cancellation_does_not_drop_what_may_be_the_last_copy,
+        "the last copy is kept",
+    ),
+]

@@ -1,0 +1,61 @@
+"""What a node reports of its features, its log directory and the metadata quorum."""
+
+import asyncio
+import os
+import shutil
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from tinylog_raft.broker.admin import ClusterAdmin
+from tinylog_raft.core.core import Core
+from tinylog_raft.errors import StorageError, UnavailableError
+from tinylog_raft.metadata.state import NodeId, Partition
+
+# Those of Kafka's features whose level 1 is served, each with the protocol that introduced it.
+FEATURES = {"eligible.leader.replicas.version": 1, "group.version": 3}
+_ANSWER_WAIT_S = 0.5
+
+
+def finalized_features(core: Core) -> tuple[int, list[str]]:
+    """Return the metadata index, and the features that every member is known to have."""
+    names = [name for name, protocol in FEATURES.items() if core.versions.allows(protocol)]
+    return core.metadata_log.applied_index, names
+
+
+class LogDirectory(NamedTuple):
+    path: str
+    total_bytes: int
+    free_bytes: int
+
+
+async def log_directory(core: Core) -> LogDirectory:
+    if not core.replicas:
+        raise UnavailableError("this node has not joined the others yet")
+    path = os.path.abspath(core.replicas.store.directory)
+    try:
+        usage = await asyncio.to_thread(shutil.disk_usage, path)
+    except OSError as error:
+        raise StorageError(f"cannot read {path}: {error.strerror}") from None
+    return LogDirectory(path, usage.total, usage.free)
+
+
+def log_sizes(core: Core) -> Iterator[tuple[Partition, int]]:
+    """Yield the bytes of each log on this node. The caller may let the core run in between."""
+    logs = core.replicas.store.logs if core.replicas else {}
+    for key in sorted(logs):
+        if (log := logs.get(key)) and (partition := core.state.partitions.get(key)):
+            yield partition, sum(segment.size for segment in log.segments)
+
+
+class Quorum(NamedTuple):
+    leader: NodeId | None
+    term: int
+    voters: frozenset[NodeId]
+    applied: dict[NodeId, int]  # The index of the last applied entry, on each node that answered.
+
+
+async def quorum(core: Core, admin: ClusterAdmin) -> Quorum:
+    answers = await admin.inspect([], _ANSWER_WAIT_S)
+    applied = {node: answer.applied_index for node, answer in answers.items()}
+    raft = core.metadata_log.raft
+    return Quorum(raft.leader, raft.term, raft.voters, applied)
