@@ -284,7 +284,13 @@ def needless_move(sim, node):
     partition, members = _some_partition(sim), list(sim.checker.state.members)
     target = sim.rng.sample(members, min(len(partition.former or partition.replicas), len(members)))
     target = partition.former if partition.former and sim.rng.random() < 0.5 else tuple(target)
-    sim.submit(node, commands.Move(partition.id, partition.version, target))
+    if sim.rng.random() < 0.6:
+        sim.submit(node, commands.Move(partition.id, partition.version, target))
+    else:  # An operator asks for it, and may soon cancel it.
+        sim.submit(node, commands.Reassign(partition.id, target))
+        if sim.rng.random() < 0.5:
+            cancellation = commands.Reassign(partition.id, None)
+            sim.clock.after(sim.rng.random() / 2, sim.submit, node, cancellation)
     return lambda: None
 
 

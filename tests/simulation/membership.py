@@ -114,7 +114,7 @@ class Membership:
             return False
         holds = Counter(node for p in state.partitions.values() for node in p.replicas)
         for partition in state.partitions.values():
-            wanted = state.topics[partition.topic].settings.replicas or 3
+            wanted = partition.pinned or state.topics[partition.topic].settings.replicas or 3
             if len(partition.replicas) != min(wanted, len(members)):
                 return False
         return all(len(node.store.partition_ids) == holds[node.id] for node in members)
