@@ -12,6 +12,7 @@ from tinylog_raft.replication.loads import Loads
 from tinylog_raft.replication.repair import Repair
 from tinylog_raft.storage.file_reader import FileReader
 from tinylog_raft.storage.log import Log
+from tinylog_raft.storage.segment import Segment
 
 _WAITS = "the event loop reads only what is in memory"
 _ENDLESS = "a cold read ends"
@@ -36,6 +37,18 @@ MUTANTS = [
         [Edit(FileReader.loaded_bytes, {"if not self.loads:": "if True:"})],
         scenarios.test_a_cold_read_to_the_end_of_the_log_finishes_while_the_log_grows,
         _ENDLESS,
+    ),
+    Mutant(
+        "a search past damage adds the last appends to what was loaded",
+        [Edit(Segment.rest, {"self.reader.loaded_bytes(self.path, at) or ": ""})],
+        scenarios.test_a_reader_finds_cold_damage_while_the_log_grows,
+        _ENDLESS,
+    ),
+    Mutant(
+        "a read that has grown waits for the load of its earlier try",
+        [Edit(FileReader.plan_load, {"if is_earlier_try or ": "if "})],
+        scenarios.test_the_scrub_loads_a_growing_segment_once_to_find_the_end_of_a_hole,
+        "bytes are not loaded twice at once",
     ),
     _waiting("a consumer's read", Leader.read, _MANY),
     _waiting("a search by time", LedPartition.first_since, _SEARCH),

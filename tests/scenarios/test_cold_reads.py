@@ -8,7 +8,7 @@ from tests.scenarios.group_stage import GroupStage
 from tests.scenarios.stage import Stage, in_both_modes
 from tests.simulation.checker import require
 from tests.simulation.cluster import TOPIC, make_batch
-from tinylog_raft.errors import NotLeaderError, StorageError, TinylogError
+from tinylog_raft.errors import NotLeaderError, StorageError, TinylogError, UnreadableError
 from tinylog_raft.records.codec import Record, encode_batch
 from tinylog_raft.records.runs import batches_in
 from tinylog_raft.replication.loads import RUNNING_MAX
@@ -266,3 +266,37 @@ def test_a_cold_read_to_the_end_of_the_log_finishes_while_the_log_grows(seed):
         reader = Reader(a, lambda partition, *_: partition.read(0, 1 << 20))
         sim.run(1)
         require(reader.outcome and reader.misses < 4, "a cold read ends", reader.misses)
+
+
+def with_cold_damage(seed):
+    """Each load takes several ticks, and the damage is in the segment that takes the appends."""
+    sim, a = with_cold_leader(seed)
+    sim.flip_bit(a, sim.log(a).segments[0].path, 3000)
+    a.sync_delay_s = 0.2
+    return sim, a
+
+
+@no_scrub
+@small_loads
+def test_a_reader_finds_cold_damage_while_the_log_grows(seed):
+    sim, a = with_cold_damage(seed)
+    with sim.steady_writes(every=0.02):
+        reader = read_at(a, 2)
+        sim.run(2.0)
+        require(isinstance(reader.outcome, UnreadableError), "a cold read ends", reader.misses)
+
+
+@small_loads
+@patch("tinylog_raft.replication.repair.SCRUB_REST_S", 0.0)
+def test_the_scrub_loads_a_growing_segment_once_to_find_the_end_of_a_hole(seed):
+    with no_scrub:
+        sim, a = with_cold_damage(seed)
+    log = sim.log(a)
+
+    def is_found():
+        running = [load.at for load in log.reader.loads if load.outcome is None]
+        require(len(running) == len(set(running)), "bytes are not loaded twice at once", running)
+        return log.damaged
+
+    with sim.steady_writes(every=0.02):
+        require(sim.clock.run(3.0, is_found), "a cold read ends", a.disk.load_count)

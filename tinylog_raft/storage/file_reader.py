@@ -98,9 +98,11 @@ class FileReader:
         return max(ends, default=at) - at
 
     def plan_load(self, path: str, at: int, size: int, end_at: int) -> Load:
-        """Return a load that covers these bytes: one that is under way, or else a new one."""
+        """Return a load for these bytes, or their first part: one under way, or else a new one."""
         for load in self.loads:
-            if load.covers(path, at, size):
+            # A read to the end of a growing log would otherwise begin another load at each try.
+            is_earlier_try = load.outcome is None and (load.path, load.at) == (path, at)
+            if is_earlier_try or load.covers(path, at, size):
                 return load
         return Load(self, path, at, max(size, min(size + AHEAD_BYTES, end_at - at)))
 

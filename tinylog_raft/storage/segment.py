@@ -122,7 +122,12 @@ class Segment:
         """Return unchecked bytes, for searching past damage or copying it."""
         if at >= self.fresh_at:
             return memoryview(self.disk.read(self.path, at, end_at - at))
-        return memoryview(self.reader.read(self.path, at, end_at - at, self.size))
+        # If appends have moved `end_at` since the load, only the bytes after that are still needed.
+        size = min(end_at - at, self.reader.loaded_bytes(self.path, at) or end_at - at)
+        data = self.reader.read(self.path, at, size, self.size)
+        if len(data) == size < end_at - at:
+            data = b"".join((data, self.rest(at + size, end_at)))
+        return memoryview(data)
 
     def pause_before(self, at: int, size: int) -> Loading[None]:
         """Have a long scan give up the event loop, even if its next bytes are in memory."""
