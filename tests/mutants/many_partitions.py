@@ -3,6 +3,7 @@
 from tests.mutants.guards import STALL
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_many_partitions as scenarios
+from tinylog_raft.core.api.internal_topic import InternalTopic
 from tinylog_raft.replication.fetch_session import FetchSession
 from tinylog_raft.replication.replicas import Replicas
 
@@ -23,6 +24,12 @@ MUTANTS = [
         [Edit(Replicas.update, {"self._leave_role(partition_id)": "pass"})],
         _deletion,
         "only a new role may wait",
+    ),
+    Mutant(
+        "groups are not listed while one of their partitions is in the backlog",
+        [Edit(InternalTopic.awaits_a_runtime, {"return any(": "return False and any("})],
+        scenarios.test_groups_are_not_listed_while_their_coordinator_waits_for_its_role,
+        "an incomplete list is refused",
     ),
     Mutant(
         "a deleted log is out of use before it is removed",

@@ -4,11 +4,14 @@ from contextlib import contextmanager
 from itertools import pairwise
 from unittest.mock import patch
 
+from tests.scenarios.group_stage import GroupStage
 from tests.scenarios.stage import Stage, in_both_modes
 from tests.simulation.checker import require
 from tests.simulation.cluster import TOPIC
+from tests.simulation.group_requests import GroupRequest
 from tinylog_raft.metadata.commands import CreateTopic, DeleteTopic
 from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.protocol.codes import Code
 from tinylog_raft.replication.messages import ReplicaFetchResponse
 
 PARTITIONS = 30
@@ -96,3 +99,19 @@ def test_a_follower_gets_records_for_a_few_partitions_in_each_response(seed):
         writes = [sim.send(sim.leader(index), b"x", index) for index in range(PARTITIONS)]
         require(all(sim.answer(write).error is None for write in writes), "all are acknowledged")
         require(max(sizes) <= FEW, "a step does a bounded amount of work", sizes)
+
+
+def test_groups_are_not_listed_while_their_coordinator_waits_for_its_role(seed):
+    """An empty answer would pass for complete, and a backup would leave their offsets out."""
+    sim = GroupStage(seed)
+    old, new, _ = sim.replicas()
+    sim.commit_offset()
+    with patch("tinylog_raft.replication.backlog.PARTITIONS_PER_STEP", 0):
+        old.crash()
+        partition_id = sim.partition().id
+        sim.run_until(lambda: new.core.state.partitions[partition_id].leader == new.id)
+        listing = sim.begin(GroupRequest("list_here"), new)
+    is_refused = sim.finish(listing).code is Code.COORDINATOR_LOAD_IN_PROGRESS
+    require(is_refused, "an incomplete list is refused", listing.result)
+    sim.run(1.0)
+    assert sim.succeed(GroupRequest("list_here"), new).result

@@ -232,8 +232,9 @@ class Groups:
 
         def ask(all_are_led: bool) -> None:
             runtimes = self._topic.runtimes()
-            if not (all_are_led and runtimes):
-                done([] if all_are_led else refusal)
+            is_complete = all_are_led and not self._topic.awaits_a_runtime()
+            if not (is_complete and runtimes):
+                done([] if is_complete else refusal)
                 return
             for number, runtime in enumerate(runtimes):
                 reply = partial(collect, len(runtimes), number)

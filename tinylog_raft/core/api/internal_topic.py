@@ -78,6 +78,14 @@ class InternalTopic(Generic[M]):
     def runtimes(self) -> list[CoordinatorRuntime[M]]:
         return [runtime for runtime in map(self._runtime, self._partition_ids()) if runtime]
 
+    def awaits_a_runtime(self) -> bool:
+        """Whether the metadata has this node lead a partition that it does not serve yet."""
+        context = self._context
+        return any(
+            context.machine.state.partitions[key].leader == context.me and not self._runtime(key)
+            for key in self._partition_ids()
+        )
+
     def _runtime(self, partition_id: int) -> CoordinatorRuntime[M] | None:
         is_cut_off = self._context.is_cut_off  # It would keep the members from a new coordinator.
         if runtime := self._runtimes.get(partition_id):
