@@ -39,8 +39,9 @@ def test_every_offset_is_covered_and_no_producer_is_kept():
         (stored(5)[:-1] + b"!", None, InvalidBatchError),
         (stored(5, keep=[2, 0]), None, InvalidBatchError),
         (bytes(epoch_marker(5, 9, 1)), None, InvalidBatchError),
+        (stored(2**40) + stored(2**41) + stored(3 * 2**40), None, InvalidBatchError),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_what_no_read_returns_is_refused(run, end, refusal):
     with pytest.raises(refusal):

@@ -27,18 +27,20 @@ def continuing(offset: int, run: Buffer, end: int | None) -> Iterator[bytearray]
 
     If `end` is given, a last gap reaches up to it.
     """
+    may_skip = _GAP_MAX  # For all the gaps together, since a short run can ask for very many.
     for header, batch in batches_in(run):
-        yield from _gaps(offset, header.base_offset)
+        yield from _gaps(offset, header.base_offset, may_skip)
+        may_skip -= header.base_offset - offset
         yield _anonymous(batch)
         offset = header.end_offset
     if end is not None:
-        yield from _gaps(offset, end)
+        yield from _gaps(offset, end, may_skip)
 
 
-def _gaps(start: int, end: int) -> Iterator[bytearray]:
+def _gaps(start: int, end: int, may_skip: int) -> Iterator[bytearray]:
     if end < start:
         raise OffsetConflictError(f"offset {end} is taken, up to {start}; nothing was appended")
-    if end - start > _GAP_MAX:
+    if end - start > may_skip:
         raise InvalidBatchError(f"a request may skip at most {_GAP_MAX:,} offsets at once")
     for first in range(start, end, _SPAN_MAX):
         yield gap(first, min(first + _SPAN_MAX, end), 0)
