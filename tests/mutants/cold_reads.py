@@ -50,6 +50,18 @@ MUTANTS = [
         scenarios.test_the_scrub_loads_a_growing_segment_once_to_find_the_end_of_a_hole,
         "bytes are not loaded twice at once",
     ),
+    Mutant(
+        "saving a checkpoint leaves the loads of other files alone",
+        [Edit(FileReader.forget_file, {"load.path != path": "False"})],
+        scenarios.test_a_cold_read_finishes_while_the_log_saves_checkpoints,
+        _ENDLESS,
+    ),
+    Mutant(
+        "what was loaded of a checkpoint is dropped when it is saved again",
+        [Edit(FileReader.forget_file, {"load.path != path": "True"})],
+        scenarios.test_a_loaded_checkpoint_is_not_used_once_it_is_saved_again,
+        "loaded bytes are those of the file",
+    ),
     _waiting("a consumer's read", Leader.read, _MANY),
     _waiting("a search by time", LedPartition.first_since, _SEARCH),
     _waiting("a follower's fetch", FetchServer._answer, _CATCH_UP, "isr"),

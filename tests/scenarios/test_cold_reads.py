@@ -12,6 +12,7 @@ from tinylog_raft.errors import NotLeaderError, StorageError, TinylogError, Unre
 from tinylog_raft.records.codec import Record, encode_batch
 from tinylog_raft.records.runs import batches_in
 from tinylog_raft.replication.loads import RUNNING_MAX
+from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.checkpoint import INDEX
 from tinylog_raft.storage.file_reader import NotInMemoryError
 from tinylog_raft.storage.position import Position
@@ -300,3 +301,36 @@ def test_the_scrub_loads_a_growing_segment_once_to_find_the_end_of_a_hole(seed):
 
     with sim.steady_writes(every=0.02):
         require(sim.clock.run(3.0, is_found), "a cold read ends", a.disk.load_count)
+
+
+@no_scrub
+def test_a_cold_read_finishes_while_the_log_saves_checkpoints(seed):
+    """A segment fills, and is synced and checkpointed, in less time than a load takes."""
+    sim, a = with_cold_leader(seed, fsync="always", segment_bytes=1024)
+    held = hold_loads(a)
+    reader = read_at(a, 0)
+    for _ in range(5):
+        sim.commit_everywhere(bytes(600), bytes(600))
+        while held:
+            held.pop()()
+        sim.run(0.1)
+    require(reader.outcome, "a cold read ends", reader.misses)
+    require_batch(sim, reader.outcome, 0)
+
+
+@no_scrub
+def test_a_loaded_checkpoint_is_not_used_once_it_is_saved_again(seed):
+    sim, a = with_cold_leader(seed, fsync="always", segment_bytes=4000)
+    sim.run(3.0)  # Its write time was saved a little later.
+    segment = sim.log(a).segments[0]
+
+    def read_checkpoint(*_):
+        with segment.reader:
+            return checkpoint.load(segment)
+
+    [saved] = outcomes(sim, reader := Reader(a, read_checkpoint))
+    assert reader.misses
+    segment.compacted_to += 1
+    checkpoint.save(segment, saved)
+    [again] = outcomes(sim, Reader(a, read_checkpoint))
+    require(again.compacted_to == segment.compacted_to, "loaded bytes are those of the file")

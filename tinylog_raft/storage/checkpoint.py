@@ -138,6 +138,7 @@ def save_index(segment: Segment, end: Position, index: Index) -> None:
 
 
 def _save_if_possible(segment: Segment, suffix: str, value: object) -> None:
-    segment.reader.forget()
+    # A busy log saves these often, and its cold reads must outlast that.
+    segment.reader.forget_file(segment.stem + suffix)
     with contextlib.suppress(OSError):  # Without the file, a start only takes longer.
         checked_file.save(segment.disk, segment.stem + suffix, value)

@@ -121,6 +121,10 @@ class FileReader:
         self.generation += 1
         self.loads.clear()
 
+    def forget_file(self, path: str) -> None:
+        """Drop what was loaded of one file. This is enough only if it is never appended to."""
+        self.loads = [load for load in self.loads if load.path != path]
+
 
 Loading = Generator[Load, None, T]  # Its caller resumes it once the load that it yields has run.
 
