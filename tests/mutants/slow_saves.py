@@ -29,4 +29,11 @@ MUTANTS = [
         "clients are served during one fault",
         ("isr", True),
     ),
+    Mutant(
+        "a save is excused only for a while",
+        [Edit(MetadataLog.is_saving, {"< _SAVE_EXCUSED_S": "< 1e9"})],
+        scenarios.test_a_controller_whose_save_never_ends_is_replaced,
+        "a stuck controller is not waited for without end",
+        ("unprobed",),
+    ),
 ]

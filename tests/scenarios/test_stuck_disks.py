@@ -79,6 +79,22 @@ def test_a_slow_save_of_the_metadata_causes_no_election(seed, slow):
     require(not has_changed and raft.term == term, "a slow sync causes no election")
 
 
+@pytest.mark.parametrize("other", ["slow", "unprobed"])
+def test_a_controller_whose_save_never_ends_is_replaced(seed, other):
+    """A node reports no probes if it runs an older release, or if its disk has no room for them."""
+    sim = Stage(seed, nodes=3, fsync="always", replica_lag=2000)
+    a, b, c = sim.replicas()
+    sim.move_controller(c)
+    if other == "slow":
+        b.sync_delay_s = 0.45
+    else:
+        b.probe_disk = lambda done: done(None)
+    c.disk_is_hung = True
+    sim.send(a, b"waits for C")
+    is_served = sim.clock.run(20, lambda: sim.log(a).high_watermark.offset == 1)
+    require(is_served, "a stuck controller is not waited for without end")
+
+
 @pytest.mark.parametrize("delay_s", [1, 4])
 def test_nobody_is_replaced_if_every_disk_is_slow(seed, delay_s):
     sim, _ = begin(seed)

@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 SNAPSHOT_EVERY = 500
 _RESEND_S = 0.3
+_SAVE_EXCUSED_S = 8.0  # A save that takes longer may never end, however slow the other disks are.
 
 
 class MetadataLog:
@@ -47,6 +48,7 @@ class MetadataLog:
         self._address = address
         self._unsaved: list[Ready] = []
         self._saving: list[Ready] = []
+        self._save_began_at = 0.0
         self._was_released = False
         self._last_sent: tuple[Entry, NodeId, float] | None = None
         self._take_ready()
@@ -65,7 +67,8 @@ class MetadataLog:
 
     @property
     def is_saving(self) -> bool:
-        return bool(self._saving)
+        """Whether Raft's messages wait for a save that can still be expected to end."""
+        return bool(self._saving) and self._context.now - self._save_began_at < _SAVE_EXCUSED_S
 
     def on_heartbeat(self, sender: NodeId, heartbeat: Heartbeat, others_are_quick: bool) -> None:
         """Keep a slow save at either end from causing an election, unless that would help."""
@@ -106,6 +109,7 @@ class MetadataLog:
             for ready in self._saving:
                 writes.update(ready.writes)
             if writes:
+                self._save_began_at = self._context.now
                 self._context.syncs.begin(self, self._context.now)
                 self._host.save_raft(writes, self._release)
             else:
