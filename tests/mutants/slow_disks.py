@@ -115,6 +115,13 @@ _ROLES = [
         ("majority", disks.slow_syncs),
     ),
     Mutant(
+        "a slow leader does not resign if that would elect another slow replica",
+        [Edit(LeadershipTransfer._successor, {"self._next_eligible() in slow": "False"})],
+        disks.test_two_slow_nodes_do_not_pass_a_partition_back_and_forth,
+        "a partition settles on one leader",
+        (3,),
+    ),
+    Mutant(
         "a leader whose disk is slow resigns when its drain times out",
         [Edit(LeadershipTransfer._advance, {"is_late and self._is_slow": "False"})],
         disks.test_a_slow_leader_resigns_even_if_it_cannot_finish_its_writes,

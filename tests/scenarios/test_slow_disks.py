@@ -139,6 +139,21 @@ def test_a_slow_follower_rejoins_if_writes_need_it_but_does_not_lead(seed, commi
     require(len(sim.acknowledged(writes)) == len(writes), "a slow disk serves if it is needed")
 
 
+@pytest.mark.parametrize("min_isr", [2, 3])
+def test_two_slow_nodes_do_not_pass_a_partition_back_and_forth(seed, min_isr):
+    """If the ISR needs all three, A's resignation elects B, and B's elects A."""
+    sim, a, b, c = begin(seed, nodes=5, min_isr=min_isr)
+    slow_syncs(a)
+    slow_syncs(b)
+    with sim.steady_writes(every=0.1):
+        sim.run_until(lambda: is_slow(a) and is_slow(b), "two slow disks")
+        sim.run(NOTICE_S)
+        epoch = sim.partition().epoch
+        sim.run(NOTICE_S)
+    require(sim.partition().epoch == epoch, "a partition settles on one leader", sim.partition())
+    assert min_isr == 3 or sim.leader() is c
+
+
 def test_a_slow_node_goes_on_leading_what_no_other_node_has(seed):
     sim, a = begin(seed, replicas=1)
     slow_writes(a)

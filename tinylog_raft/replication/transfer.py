@@ -129,9 +129,17 @@ class LeadershipTransfer:
         if self._is_outgoing:
             return next((node for node in partition.target if node in in_sync), preferred)
         if self._is_slow:
+            if self._next_eligible() in slow:  # It would be elected, and resign in its turn.
+                return context.me
             quick = (node for node in partition.replicas if node in in_sync and node not in slow)
             return next(filter(context.machine.state.is_up, quick), context.me)
         return context.me if preferred in slow else preferred
+
+    def _next_eligible(self) -> NodeId | None:
+        """The replica that a resignation would elect, unless logs have to be compared."""
+        context, leader = self._context, self._leader
+        others = (n for n in leader.rule.eligible_leaders(leader.partition) if n != context.me)
+        return next(filter(context.machine.state.is_up, others), None)
 
     def _is_stuck(self, disk_full_since: float | None) -> bool:
         """Whether the disk has been full, or too few followers have fetched, for `STUCK_S`."""
