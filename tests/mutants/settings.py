@@ -3,6 +3,7 @@
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_settings as scenarios
 from tinylog_raft.core.api import record_rules
+from tinylog_raft.core.api.refusals import Refusals
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.storage import compaction
 
@@ -12,6 +13,13 @@ MUTANTS = [
         [Edit(record_rules.apply_rules, {"log.producers.find_duplicate(header)": "False"})],
         scenarios.test_a_retry_that_has_become_too_old_gets_its_offset,
         "a stored batch is not refused",
+    ),
+    Mutant(
+        "only a confirmed leader refuses an idempotent batch for its timestamps",
+        [Edit(Refusals.refuse, {"isinstance(error, InvalidTimestampError)": "False"})],
+        scenarios.test_a_deposed_leader_does_not_refuse_an_old_batch_that_its_successor_has,
+        "a stored batch is not refused",
+        ("isr",),
     ),
     Mutant(
         "flush_messages=1 syncs every write",

@@ -1,6 +1,6 @@
 """Topic settings that bear on what a producer is told, and on what a reader can miss."""
 
-from tests.scenarios.stage import Stage
+from tests.scenarios.stage import Stage, in_both_modes
 from tests.simulation.checker import require
 from tests.simulation.cluster import TOPIC, make_batch
 from tinylog_raft.errors import InvalidTimestampError
@@ -32,6 +32,23 @@ def test_a_retry_that_has_become_too_old_gets_its_offset(seed):
     retry, new = (sim.answer(sim.send(node, each)) for each in (first, second))
     require(retry.offset == 0, "a stored batch is not refused", retry.error)
     require(isinstance(new.error, InvalidTimestampError), "an old batch is refused", new.error)
+    sim.ends_with(b"0")
+
+
+@in_both_modes
+def test_a_deposed_leader_does_not_refuse_an_old_batch_that_its_successor_has(seed, commit):
+    sim = Stage(seed, commit=commit)
+    a, b, _ = sim.replicas()
+    batch = make_batch([b"0"], PRODUCER, 0)
+    configure(sim, timestamp_before_max=1 << 41)
+    sim.keep_unaware(a)
+    sim.isolate(a)
+    sim.wait_for_leader(b)
+    sim.commit(batch)
+    a.date_error_s = 1 << 32  # The batch is too old by the time that it is retried here.
+    retry = sim.answer(sim.send(a, batch))
+    require(not isinstance(retry.error, InvalidTimestampError), "a stored batch is not refused")
+    a.date_error_s = 0
     sim.ends_with(b"0")
 
 

@@ -7,6 +7,7 @@ from tinylog_raft.core.api.append_request import AppendRequest
 from tinylog_raft.core.api.led_partition import LedPartition
 from tinylog_raft.core.api.unknown_producers import UnknownProducers
 from tinylog_raft.errors import (
+    InvalidTimestampError,
     NotLeaderError,
     OutOfSequenceError,
     TinylogError,
@@ -43,7 +44,10 @@ class Refusals:
             request.on_refused(error)
         elif isinstance(error, OutOfSequenceError | UnknownProducerError):
             # A leader that was replaced unawares lacks the batches that its successor took.
-            partition.confirm_leadership(partial(_report_gap, request, error))
+            partition.confirm_leadership(partial(_report, request, error))
+        elif isinstance(error, InvalidTimestampError) and read_header(batch).producer_id >= 0:
+            # Its successor may have taken this very batch, before the batch became too old.
+            partition.confirm_leadership(partial(_report, request, error))
         elif isinstance(error, NotLeaderError) and leader.is_transferring:
             self._hold(leader, partial(request.on_refused, error))
         else:
@@ -74,5 +78,5 @@ class Refusals:
         self._context.effects.after(TRANSFER_WAIT_S, release)
 
 
-def _report_gap(request: AppendRequest, gap: TinylogError, doubt: TinylogError | None) -> None:
-    request.on_refused(request.choose_error(doubt) if doubt else gap)
+def _report(request: AppendRequest, error: TinylogError, doubt: TinylogError | None) -> None:
+    request.on_refused(request.choose_error(doubt) if doubt else error)
