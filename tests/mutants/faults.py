@@ -221,9 +221,15 @@ _STUCK_DISKS = [
     ),
     Mutant(
         "nobody is replaced unless the other disks are quick",
-        [Edit(DiskCheck.others_are_quick, {"< 2 * SLOW_S": "<= math.inf"})],
+        [Edit(DiskCheck.others_are_quick, {"< max(": "<= math.inf + max("})],
         disks.test_nobody_is_replaced_if_every_disk_is_stuck,
         "slow disks depose nobody",
+    ),
+    Mutant(
+        "the longer a disk is stuck, the slower the others may be",
+        [Edit(DiskCheck.others_are_quick, {"stuck_s / RATIO": "0.0"})],
+        disks.test_a_stuck_leader_is_replaced_in_time_even_if_another_disk_is_slow,
+        "a slow disk is preferred to a stuck one",
     ),
     Mutant(
         "a controller that is only slow does not make a node cut off",

@@ -31,7 +31,7 @@ MUTANTS = [
     ),
     _mutant(
         "a node with a stuck disk is replaced",
-        Edit(DiskCheck.others_are_quick, {"< 2 * SLOW_S": "< 0"}),
+        Edit(DiskCheck.others_are_quick, {"< max(": "< 0 * max("}),
         UNSERVED,
         "hung_disk",
     ),

@@ -35,6 +35,16 @@ def test_clients_leave_a_leader_whose_disk_is_stuck(seed, commit, is_controller)
     sim.settle()
 
 
+def test_a_stuck_leader_is_replaced_in_time_even_if_another_disk_is_slow(seed):
+    sim, a = begin(seed)
+    sim.replicas()[2].disk.write_delay_s = 0.05
+    a.disk_is_hung = True
+    sim.send(a, b"stuck")
+    is_replaced = sim.clock.run(15, lambda: sim.leader() not in (None, a))
+    require(is_replaced, "a slow disk is preferred to a stuck one")
+    sim.commit(b"served")
+
+
 def test_a_new_topic_is_not_left_with_a_leader_whose_disk_is_stuck(seed):
     """The node cannot save the entry that creates the topic, so it never takes its roles."""
     sim, a = begin(seed)

@@ -57,11 +57,17 @@ class DiskCheck:
         self._recovery_s = 0.0
         self._recovery_left_s = 0.0  # The disk is slow for as long as this is positive.
         self._recovered_at = -math.inf
+        self._stuck_since: dict[NodeId, float] = {}  # When each began to report a stuck disk.
 
     @property
     def others_are_quick(self) -> bool:
-        """Whether replacing a node whose disk is stuck would help."""
-        return self._majority_cost_s() < 2 * SLOW_S
+        """Whether replacing a node whose disk is stuck would help.
+
+        The longer that disk is stuck, the slower the others may be.
+        """
+        now = self._context.now
+        stuck_s = now - max(self._stuck_since.values(), default=now)
+        return self._majority_cost_s() < max(2 * SLOW_S, stuck_s / RATIO)
 
     @property
     def _is_slow(self) -> bool:
@@ -71,6 +77,8 @@ class DiskCheck:
         context = self._context
         liveness, members = context.liveness, context.machine.state.members
         self._note_use(context.effects.take_disk_use())
+        stuck = (node for node in members if liveness.has_stuck_disk(members[node], context.now))
+        self._stuck_since = {node: self._stuck_since.get(node, context.now) for node in stuck}
         has_doubt = self._is_slow or (len(members) > 2 and self._now < self._doubt_until)
         peers = (member for member in members.values() if member.id != context.me)
         if has_doubt or any(liveness.disk(peer, context.now).has_doubt for peer in peers):
