@@ -128,6 +128,7 @@ def _scaled_down(scenario):
         patch("tinylog_raft.replication.syncer.CHECKPOINT_S", 2.0),
         patch("tinylog_raft.replication.repair.SCRUB_REST_S", 2.0),
         patch("tinylog_raft.replication.fetch_session.REPLY_BYTES", scenario.reply_bytes),
+        patch("tinylog_raft.replication.backlog.PARTITIONS_PER_STEP", 1),
         patch("tinylog_raft.replication.throttle.PIECE_BYTES", 2000),
         patch("tinylog_raft.core.reconciler.JOINT_PATIENCE_S", 1.0),
         patch("tinylog_raft.replication.cleaner.REVIEW_S", 0.2),
