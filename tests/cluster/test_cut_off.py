@@ -15,7 +15,9 @@ from confluent_kafka import Consumer, Producer
 
 from tests.cluster.clients import settled_leader
 from tests.compatibility.conftest import java, kafka_jars  # noqa: F401
-from tests.kafka.wire import Connection, batch
+from tests.kafka.test_fetch import start_polling
+from tests.kafka.test_fetch_sessions import Session, news_in
+from tests.kafka.wire import FOREVER_MS, Connection, batch
 from tinylog_raft import Client
 from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.supervisor.ports import HOST, reserve_ports
@@ -113,7 +115,7 @@ def test_librdkafka_writes_reads_and_commits_again(cuttable, cut, idempotence):
 def test_java_writes_again(cuttable, cut, java):  # noqa: F811
     options = "--topic", cuttable.topic, "--bootstrap-server", cuttable.leader.address
     producer = java.start(
-        *java._options, "org.apache.kafka.tools.VerifiableProducer", *options, "--throughput", 20
+        *java.options, "org.apache.kafka.tools.VerifiableProducer", *options, "--throughput", 20
     )
     events = []
     threading.Thread(target=lambda: events.extend(map(json.loads, producer.stdout))).start()
@@ -135,6 +137,16 @@ def test_a_node_that_is_cut_from_the_controller_passes_on_the_new_leader(cuttabl
     controller = cuttable.cluster.controller()
     [bystander] = [node for node in cuttable.others if node is not controller]
     cuttable.wait_until_seen_by(bystander)
+
+
+@pytest.mark.long
+def test_an_idle_fetch_session_is_sent_elsewhere(cuttable):
+    with Connection(cuttable.leader.listen) as kafka:
+        session = Session(kafka, cuttable.topic, 18, [0])
+        start_polling(kafka, poll := session.request(max_wait_ms=FOREVER_MS))
+        cuttable.cut("both ways")
+        assert news_in(kafka.receive(poll)) == {0: 6}
+        assert kafka.read_frame() is None
 
 
 def test_a_node_that_is_cut_off_still_serves_what_is_committed(cuttable, kcat):

@@ -1,6 +1,8 @@
 """Requests for any one-node Kafka cluster. Each part yields (case, answer) pairs."""
 
+import itertools
 import struct
+import uuid
 from time import time_ns
 
 import cramjam
@@ -326,6 +328,17 @@ def reading(b):
         "open a fetch session",
         said(opened.error_code, "with" if opened.session_id else "without", "a session"),
     )
+    for name, session, epoch in [
+        ("go on with a fetch session", opened.session_id, 1),
+        ("skip an epoch of a fetch session", opened.session_id, 5),
+        ("fetch in an unknown session", opened.session_id ^ 1, 1),
+    ]:
+        answer = b.ask(wire.fetch(topic, 6, session_id=session, session_epoch=epoch))
+        yield name, said(answer.error_code, len(answer.responses))
+    yield "fetch by topic id", b.fetch(b.id_of(topic), 0, version=18)
+    yield "fetch by an unknown topic id", b.fetch(uuid.UUID(int=7), 0, version=18)
+    for time, version in itertools.product((-4, -5, -6, -7), (7, 11)):
+        yield f"time {time} in version {version}", b.offset_at(topic, time, version=version)
     for time in (-3, -2, -1, 0, 20, 35, 50, 51):
         yield f"the offset for time {time}", b.offset_at(topic, time)
     yield "the newest record in version 6", b.offset_at(topic, -3, version=6)

@@ -7,6 +7,7 @@ import asyncio
 import re
 import socket
 import tempfile
+import uuid
 from contextlib import ExitStack, contextmanager, suppress
 from unittest.mock import patch
 
@@ -31,10 +32,14 @@ _NUMBERS = {"resource_type": 2, "session_timeout_ms": 1000, "endpoint_type": 1, 
 def seeds():
     with checker() as check:
         apis = check.apis()
-    for version in (3, 8):
+    for version in (3, 8, 12):
         yield wire.encode(wire.produce("log", wire.batch(b"a"), version=version, timeout_ms=10))
-    for version in (4, 7, 11):
+    for version in (4, 7, 11, 12):
         yield wire.encode(wire.fetch("log", version=version))
+    yield wire.encode(wire.produce(uuid.UUID(int=1), wire.batch(b"a"), version=13))
+    for topic, version in ("log", 12), (uuid.UUID(int=1), 18):
+        polls = (wire.fetch(topic, version=version, session_epoch=epoch) for epoch in (0, 1))
+        yield NEXT.join(map(wire.encode, polls))
     yield wire.encode(wire.create_topic("new")) + NEXT + wire.encode(wire.delete_topic("new"))
     for key, lowest, highest in apis:
         with suppress(LookupError):

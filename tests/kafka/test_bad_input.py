@@ -155,7 +155,7 @@ def test_any_numbers_in_a_read_get_an_answer(kafka, topic):
             assert found.error_code in (0, 1, 3, 74, 75)
             if found.error_code == 0 and offset < 3:
                 assert records_in(found)[0] == (offset, b"a")
-        assert kafka.find(topic, offset).error_code in (0, 42)
+        assert kafka.find(topic, offset).error_code in (0, 35)
         assert kafka.ask(wire.epoch_end(topic, epoch)).topics[0].partitions[0].error_code == 0
 
     check()

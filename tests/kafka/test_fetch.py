@@ -37,6 +37,13 @@ def test_a_full_reply_does_not_wait_for_min_bytes(kafka, topic):
     assert len(records_in(found)) == 1
 
 
+def test_a_backlog_does_not_wait_for_min_bytes_that_whole_batches_cannot_fill(kafka, topic):
+    for _ in range(4):
+        kafka.write(topic, batch(bytes(300_000)))
+    found = kafka.read(topic, each=1 << 20, min_bytes=1 << 20, max_wait_ms=FOREVER_MS)
+    assert len(records_in(found)) == 3
+
+
 def test_a_poll_ends_empty_when_its_time_is_up(kafka, topic):
     found = kafka.read(topic, max_wait_ms=20)
     assert (found.error_code, found.high_watermark, records_in(found)) == (0, 0, [])
@@ -76,7 +83,11 @@ def test_an_offset_by_time_is_the_first_record_that_is_new_enough(kafka, topic):
         found = kafka.find(topic, time)
         assert (found.error_code, found.offset, found.timestamp) == (0, *place)
     assert kafka.find(topic, -3).error_code == 35
-    assert kafka.find(topic, -4).error_code == 42
+    for time, since, offset in [(-4, 8, 0), (-5, 9, -1), (-6, 11, -1)]:
+        assert kafka.find(topic, time, version=since - 1).error_code == 35
+        found = kafka.find(topic, time, version=since)
+        assert (found.error_code, found.offset) == (0, offset)
+    assert kafka.find(topic, -7, version=11).error_code == 35
     assert kafka.find("missing", -1).error_code == 3
 
 

@@ -12,7 +12,7 @@ _PARTITION_FIELDS = (
 )
 
 
-@pytest.mark.parametrize("version", range(13))
+@pytest.mark.parametrize("version", range(14))
 def test_every_version_is_packed_as_the_library_packs_it(version):
     brokers = [layout.BrokerEntry(1, "host", 9092, None), layout.BrokerEntry(2, "::1", 1, "zöne")]
     partitions = [(5, 0, -1, 3, (1, 2), (), (2,))]

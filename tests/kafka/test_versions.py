@@ -9,10 +9,10 @@ from tests.kafka import wire
 from tests.kafka.wire import batch, records_in
 
 SERVED = {
-    0: (0, 8),
-    1: (4, 11),
-    2: (1, 7),
-    3: (0, 12),
+    0: (0, 13),
+    1: (4, 18),
+    2: (1, 11),
+    3: (0, 13),
     8: (2, 9),
     9: (1, 9),
     10: (0, 6),
@@ -27,7 +27,7 @@ SERVED = {
     20: (1, 6),
     21: (0, 2),
     22: (0, 5),
-    23: (2, 3),
+    23: (2, 4),
     32: (1, 4),
     33: (0, 2),
     35: (1, 5),
@@ -69,7 +69,7 @@ def test_a_too_new_api_versions_is_answered_in_version_0(kafka):
     assert kafka.ask(wire.api_versions()).error_code == 0
 
 
-@pytest.mark.parametrize(("key", "version"), [(0, 9), (1, 3), (1, 12), (3, -1), (25, 0), (-1, 0)])
+@pytest.mark.parametrize(("key", "version"), [(0, 14), (1, 3), (1, 19), (3, -1), (25, 0), (-1, 0)])
 def test_any_other_unserved_request_closes_the_connection(kafka, key, version):
     kafka.socket.sendall(wire.framed(struct.pack(">hhih", key, version, 1, -1) + bytes(40)))
     assert kafka.read_frame() is None
@@ -77,18 +77,20 @@ def test_any_other_unserved_request_closes_the_connection(kafka, key, version):
 
 def test_produce(kafka, topic):
     for version in versions(0):
-        outcome = kafka.write(topic, batch(b"%d" % version), version=version)
+        key = topic if version < 13 else kafka.id_of(topic)
+        outcome = kafka.write(key, batch(b"%d" % version), version=version)
         expected = (35, -1) if version < 3 else (0, version - 3)
         assert (outcome.error_code, outcome.base_offset) == expected
-        refusal = kafka.write(topic, batch(b"x"), version=version, partition=1)
+        refusal = kafka.write(key, batch(b"x"), version=version, partition=1)
         assert refusal.error_code == (35 if version < 3 else 3)
-    assert records_in(kafka.read(topic)) == [(n - 3, b"%d" % n) for n in range(3, 9)]
+    assert records_in(kafka.read(topic)) == [(n - 3, b"%d" % n) for n in range(3, 14)]
 
 
 def test_fetch(kafka, topic):
     kafka.write(topic, batch(b"a", b"b"))
     for version in versions(1):
-        request = wire.fetch(topic, version=version, partitions=(0, 1))
+        key = topic if version < 13 else kafka.id_of(topic)
+        request = wire.fetch(key, version=version, partitions=(0, 1))
         found, missing = kafka.ask(request).responses[0].partitions
         assert records_in(found) == [(0, b"a"), (1, b"b")]
         assert (found.error_code, found.high_watermark, found.last_stable_offset) == (0, 2, 2)

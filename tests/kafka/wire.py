@@ -48,14 +48,22 @@ def build(kind, version, **fields):
     return kind(version=version, **nested(kind, fields))
 
 
+def named(topic, field):
+    """The field that names a topic, which is given by its name or by its id."""
+    return {field if isinstance(topic, str) else "topic_id": topic}
+
+
 def produce(topic, data, *, partition=0, acks=-1, version=8, timeout_ms=FOREVER_MS):
-    topics = [{"name": topic, "partition_data": [{"index": partition, "records": data}]}]
+    topics = [named(topic, "name") | {"partition_data": [{"index": partition, "records": data}]}]
     return build(ProduceRequest, version, acks=acks, timeout_ms=timeout_ms, topic_data=topics)
 
 
 def fetch(topic, offset=0, *, partitions=(0,), version=11, epoch=-1, each=1 << 20, **options):
     wanted = {"fetch_offset": offset, "partition_max_bytes": each, "current_leader_epoch": epoch}
-    topics = [{"topic": topic, "partitions": [wanted | {"partition": p} for p in partitions]}]
+    topics = [
+        named(topic, "topic") | {"partitions": [wanted | {"partition": p} for p in partitions]}
+    ]
+    topics = topics if partitions else []
     return build(FetchRequest, version, topics=topics, **{"min_bytes": 1} | options)
 
 
@@ -146,6 +154,9 @@ class Connection:
     def ask(self, request):
         self.send(request)
         return self.receive(request)
+
+    def id_of(self, topic):
+        return self.ask(metadata(topic)).topics[0].topic_id
 
     def write(self, topic, data, **options):
         return self.ask(produce(topic, data, **options)).responses[0].partition_responses[0]

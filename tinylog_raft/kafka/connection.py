@@ -11,6 +11,7 @@ from tinylog_raft.broker.broker import Broker
 from tinylog_raft.errors import UnavailableError
 from tinylog_raft.kafka import access, fetch, login, produce, schemas
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
+from tinylog_raft.kafka.fetch_sessions import FetchSession
 from tinylog_raft.kafka.registry import ApiRegistry
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.schemas import MalformedRequestError
@@ -36,10 +37,10 @@ class KafkaConnection(OrderedReplies):
     def __init__(
         self, broker: Broker, registry: ApiRegistry, pool: MemoryPool, is_external: bool
     ) -> None:
-        super().__init__(broker, pool)
+        super().__init__(broker, pool, registry.routing, is_external)
         self._tasks = 0
         self._registry = registry
-        self._is_external = is_external
+        self._session = FetchSession(registry.session_quota)
         self._login = login.Login(registry.users) if registry.users else None
         if self._login:
             self.frame_bytes_max = _LOGIN_BYTES_MAX
@@ -73,6 +74,10 @@ class KafkaConnection(OrderedReplies):
             logger.warning("closing the connection from %s after %s", self._host, what)
         self.close()
 
+    def connection_lost(self, exc: Exception | None) -> None:
+        super().connection_lost(exc)
+        self._session.close()
+
     def on_frame(self, frame: memoryview) -> None:
         if self.budget.is_spent():
             self.defer(self._handle_later(memoryview(bytearray(frame))))
@@ -101,7 +106,7 @@ class KafkaConnection(OrderedReplies):
             elif key == schemas.PRODUCE:
                 return produce.handle(self, reply, version, frame, body_at, is_allowed=True)
             elif key == schemas.FETCH:
-                fetch.handle(self, reply, version, frame, body_at)
+                fetch.handle(self, reply, version, frame, body_at, self._session)
             elif self._login and key in login.REQUESTS:
                 self._begin(reply, self._login.api(key), version, frame)
             else:
@@ -145,7 +150,7 @@ class KafkaConnection(OrderedReplies):
             if not self.broker.has_ended:  # Once the broker has ended, its logs are closed.
                 name, role = request.header.client_id or "", self._role
                 client = RequestContext(
-                    name, self._host, role, self._is_external, self.budget, self.send_elsewhere
+                    name, self._host, role, self.is_external, self.budget, self.send_elsewhere
                 )
                 response = await api.handle(request, version, client)
                 if isinstance(response, bytes):

@@ -2,17 +2,20 @@
 
 import asyncio
 from collections.abc import Iterator
+from itertools import chain
 from time import monotonic
 
 from tinylog_raft.core.api.led_partition import Cancel, LedPartition, NotInMemoryError, ReadResult
 from tinylog_raft.errors import TinylogError
+from tinylog_raft.kafka.fetch_sessions import FetchSession, SessionPartition
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
+from tinylog_raft.kafka.routing import code_for
 from tinylog_raft.kafka.schemas import DECODED_GROWTH, ENTRIES_MAX
 from tinylog_raft.net.memory_pool import SMALL_BYTES
 from tinylog_raft.protocol import fetch as layout
-from tinylog_raft.protocol.codes import Code, code_of
-from tinylog_raft.protocol.fetch import FetchPosition
-from tinylog_raft.protocol.layout import INT32
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.fetch import FetchPosition, FetchRequest
+from tinylog_raft.protocol.layout import TopicKey
 from tinylog_raft.records.batch import Buffer
 
 # A larger response would only hold up the event loop. A single batch may still be larger.
@@ -31,24 +34,25 @@ class _Fetch:
     over the partitions pauses when the loop budget is spent, and to load records from the disk.
     """
 
+    _session_id = 0
+
     def __init__(
-        self, connection: OrderedReplies, reply: Reply, version: int, frame: memoryview, at: int
+        self, connection: OrderedReplies, reply: Reply, version: int, request: FetchRequest
     ) -> None:
-        request = layout.decode_request(version, frame, at, ENTRIES_MAX)
-        self._wait_ms, self._min_bytes, max_bytes, self._topics = request
-        self._max_bytes = min(max(max_bytes, 1), _REPLY_BYTES_MAX)
-        self._bytes_left = 0  # Negative once a batch has passed the limit.
-        self._is_short = self._is_woken = self._is_put_off = False
-        self._request_bytes = len(frame)
+        self._wait_ms, self._min_bytes, max_bytes, _, _, self._topics, _ = request
+        self._max_bytes = max(max_bytes, 1) if max_bytes < _REPLY_BYTES_MAX else _REPLY_BYTES_MAX
+        self._is_put_off = False
+        self._request_bytes = reply.size
         self._counted_bytes = 0  # What the connection has counted for records and for `_idle`.
         self._connection = connection
         self._reply = reply
         self._version = version
+        self._tags = layout.encode_tags(version)
         self._pass: Iterator[bool] | None = None
         self._to_watch: list[LedPartition] = []
         self._watched: dict[str, LedPartition] = {}
         # The partitions that had nothing, by their place in the request, each with its answer.
-        self._idle: dict[int, tuple[LedPartition, ReadResult, bytes]] = {}
+        self._idle: dict[int, tuple[LedPartition, ReadResult, Buffer]] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._cancel_load: Cancel | None = None
         self._first_load_at: float | None = None
@@ -74,66 +78,102 @@ class _Fetch:
 
     def _read_all(self) -> Iterator[bool]:
         """Read each partition once, and answer if that is enough. It yields True to pause."""
-        connection, version, idle = self._connection, self._version, self._idle
-        parts: list[Buffer] = [b"", INT32.pack(len(self._topics))]
-        total = place = 0
-        self._is_woken = has_error = False
-        self._set_limit(total)
+        budget, idle = self._connection.budget, self._idle
+        parts: list[Buffer] = [b""]
+        place = 0
+        self._begin_pass()
         for header, topic, positions in self._topics:
             parts.append(header)
             for position in positions:
-                if place and connection.budget.is_spent():
+                if place and budget.is_spent():
                     self._put_off()
-                    yield from self._pause(total)
+                    yield from self._pause()
                 place += 1
                 if idle and (known := idle.get(place)) and known[0].has_nothing_since(known[1]):
                     parts.append(known[2])
                     continue
-                code: int = 0
-                try:
-                    partition = connection.broker.partitions.leading(
-                        topic, position.partition, position.epoch
-                    )
-                    self._to_watch.append(partition)
-                    while (result := self._read(partition, position, total)) is None:
-                        yield from self._pause(total)
-                except TinylogError as error:
-                    result, code = _NOTHING, code_of(error)
-                    if code == Code.OFFSET_NOT_AVAILABLE:
-                        code = Code.NOT_LEADER_OR_FOLLOWER  # It soon passes, and clients retry it.
-                    else:
-                        has_error = True
-                data, start, end = result
-                total += len(data)
-                index = position.partition
-                head = layout.encode_partition(version, index, code, end, start, len(data))
-                parts += head, data
-                if place > _IDLE_FROM and position.offset == end and not code:
-                    idle[place] = partition, result, head
-        is_starved = self._is_short and self._bytes_left < 0 and not total
-        is_full = self._bytes_left <= 0 and not is_starved
-        if has_error or is_full or self._wait_ms <= 0 or total >= self._min_bytes:
-            self._answer(parts, total)
-        elif is_starved:
-            connection.pool.wait_to_answer(self._wake)
-        elif idle:
-            self._count(0)
+                while (result := self._add(parts, topic, position)) is None:
+                    yield from self._pause()
+                if place > _IDLE_FROM and position.offset == result.high_watermark >= 0:
+                    idle[place] = self._to_watch[-1], result, parts[-1]
+            parts.append(self._tags)
+        if self._is_enough():
+            self._answer(parts, len(self._topics))
 
-    def _set_limit(self, taken: int) -> None:
+    def _begin_pass(self) -> None:
+        self._is_woken = self._has_error = False
+        self._taken = 0  # The bytes of batches in the response.
+        self._left_out = 0  # The bytes that count toward `min_bytes`, but did not fit.
+        self._leaders: tuple[int, ...] = ()  # The nodes that the response's errors name.
+        self._set_limit()
+
+    def _add(
+        self, parts: list[Buffer], topic: TopicKey, position: FetchPosition
+    ) -> ReadResult | None:
+        """Read a partition, and add its answer. Return None if the pass must pause for a load."""
+        connection, version, index = self._connection, self._version, position.partition
+        try:
+            name = topic if isinstance(topic, str) else connection.routing.name_of(topic)
+            partition = connection.broker.partitions.leading(name, index, position.epoch)
+            self._to_watch.append(partition)
+            result = self._read(partition, position)
+        except TinylogError as error:
+            parts.append(self._refusal(topic, index, code_for(error)))
+            return _NOTHING
+        if result is None:
+            return None
+        data, start, end = result
+        size = len(data)
+        head = layout.encode_partition(version, index, 0, end, start, size)
+        if not size:
+            parts.append(head + self._tags)
+            return result
+        parts += head, data, self._tags
+        self._taken += size
+        # Whole batches seldom fill a partition's limit, so a backlog counts as the whole limit.
+        if self._taken + self._left_out < self._min_bytes and result.has_more():
+            self._left_out += max(position.max_bytes - size, 0)
+        return result
+
+    def _refusal(self, topic: TopicKey, index: int, code: Code) -> bytes:
+        if code == Code.OFFSET_NOT_AVAILABLE:
+            code = Code.NOT_LEADER_OR_FOLLOWER  # It soon passes, and clients retry it.
+        else:
+            self._has_error = True
+        version, leader = self._version, None
+        if version >= layout.LEADERS_SINCE:
+            leader = self._connection.routing.leader_to_tell(topic, index, code)
+        if leader and leader[0] not in self._leaders:
+            self._leaders += (leader[0],)
+        head = layout.encode_partition(version, index, code, -1, -1, 0)
+        return head + layout.encode_tags(version, leader)
+
+    def _is_enough(self) -> bool:
+        """Whether to answer with what this pass found. If not, this prepares to wait."""
+        if self._taken + self._left_out >= self._min_bytes or self._has_error or self._wait_ms <= 0:
+            return True
+        is_starved = self._is_short and self._bytes_left < 0 and not self._taken
+        if self._bytes_left <= 0 and not is_starved:
+            return True
+        if is_starved:
+            self._connection.pool.wait_to_answer(self._wake)
+        elif self._idle:
+            self._count(0)
+        return False
+
+    def _set_limit(self) -> None:
         """Pipelined polls all wake at one commit, and must not each read a response into memory."""
-        connection = self._connection
+        connection, taken = self._connection, self._taken
         if not taken:
-            self._bytes_left = self._max_bytes
+            self._bytes_left = self._max_bytes  # Negative once a batch has passed the limit.
         self._is_short = connection.pool.is_short
         if not connection.is_within_limit:
             self._bytes_left = min(self._bytes_left, 0)
         elif self._is_short:
             self._bytes_left = min(self._bytes_left, SMALL_BYTES - taken)
 
-    def _read(
-        self, partition: LedPartition, position: FetchPosition, taken: int
-    ) -> ReadResult | None:
-        """Return None if the pass has to pause for a load."""
+    def _read(self, partition: LedPartition, position: FetchPosition) -> ReadResult | None:
+        taken = self._taken
         if self._bytes_left > 0:
             try:
                 result = partition.read(position.offset, min(position.max_bytes, self._bytes_left))
@@ -152,12 +192,12 @@ class _Fetch:
                     return result
         return ReadResult(b"", partition.log_start, partition.committed_end())
 
-    def _pause(self, taken: int) -> Iterator[bool]:
-        self._count(taken)
+    def _pause(self) -> Iterator[bool]:
+        self._count(self._taken)
         bytes_left = self._bytes_left
         yield True
         if bytes_left > 0:
-            self._set_limit(taken)
+            self._set_limit()
 
     def _count(self, taken: int) -> None:
         size = taken + _IDLE_BYTES * len(self._idle)
@@ -165,16 +205,22 @@ class _Fetch:
             self._connection.keep(self._reply, size - self._counted_bytes)
             self._counted_bytes = size
 
-    def _answer(self, parts: list[Buffer], total: int) -> None:
-        connection = self._connection
+    def _answer(self, parts: list[Buffer], topic_count: int) -> None:
+        connection, tags = self._connection, self._tags
         self._stop_waiting()
         self._reply.cancel = None
-        if not total:
+        if not self._taken:
             connection.send_elsewhere()
-        connection.broker.metrics.kafka.sent_bytes += total
+        connection.broker.metrics.kafka.sent_bytes += self._taken
+        if self._leaders:
+            tags = connection.routing.endpoints(self._leaders, connection.is_external)
+        parts.append(tags)
         size = sum(map(len, parts))
-        parts[0] = layout.encode_head(self._version, self._reply.correlation_id, size)
-        connection.answer(self._reply, parts, max(size + len(parts[0]) - self._counted_bytes, 0))
+        parts[0] = layout.encode_head(
+            self._version, self._reply.correlation_id, 0, self._session_id, topic_count, size
+        )
+        uncounted = size + len(parts[0]) - self._counted_bytes
+        connection.answer(self._reply, parts, uncounted if uncounted > 0 else 0)
 
     def _wake(self) -> None:
         self._is_woken = True
@@ -214,7 +260,77 @@ class _Fetch:
                 self._cancel_load()
 
 
+class _SessionFetch(_Fetch):
+    """A request in a session. It reads the partitions that are due, and tells only what is new."""
+
+    def __init__(
+        self,
+        connection: OrderedReplies,
+        reply: Reply,
+        version: int,
+        request: FetchRequest,
+        session: FetchSession,
+    ) -> None:
+        super().__init__(connection, reply, version, request)
+        self._session, self._session_id = session, session.id
+        session.wake = self._wake
+
+    def _read_all(self) -> Iterator[bool]:
+        connection, session = self._connection, self._session
+        if connection.broker.cluster.is_cut_off:  # No partition may seem to be at its end.
+            session.read_all_again()
+        news: list[tuple[SessionPartition, ReadResult]] = []
+        topics: dict[TopicKey, list[list[Buffer]]] = {}
+        self._begin_pass()
+        for place, due in enumerate(list(session.due)):
+            if place and connection.budget.is_spent():
+                self._put_off()
+                yield from self._pause()
+            answer: list[Buffer] = []
+            while (result := self._add(answer, due.topic, due.position)) is None:
+                self._to_watch.clear()
+                yield from self._pause()
+            if self._to_watch:
+                due.watch(self._to_watch.pop())
+            if result.batches or result is _NOTHING or result[1:] != due.told:
+                news.append((due, result))
+                topics.setdefault(due.topic, []).append(answer)
+            elif due.position.offset >= result.high_watermark:
+                del session.due[due]
+        if not self._is_enough():
+            return
+        for due, result in news:
+            due.told = result[1:]
+            if result.batches:  # It goes last, so that a full response starves no other partition.
+                session.due[due] = session.due.pop(due)
+        parts: list[Buffer] = [b""]
+        for topic, answers in topics.items():
+            parts.append(layout.encode_topic(self._version, topic, len(answers)))
+            parts += chain.from_iterable(answers)
+            parts.append(self._tags)
+        self._answer(parts, len(topics))
+
+    def _stop_waiting(self) -> None:
+        self._session.wake = None
+        super()._stop_waiting()
+
+
 def handle(
-    connection: OrderedReplies, reply: Reply, version: int, frame: memoryview, at: int
+    connection: OrderedReplies,
+    reply: Reply,
+    version: int,
+    frame: memoryview,
+    at: int,
+    session: FetchSession,
 ) -> None:
-    _Fetch(connection, reply, version, frame, at).attempt()
+    request = layout.decode_request(version, frame, at, ENTRIES_MAX)
+    has_no_session = request.session_epoch == layout.NO_SESSION and not request.session_id
+    code = None if has_no_session else session.accept(request, version)
+    if code is None:
+        _Fetch(connection, reply, version, request).attempt()
+    elif code == Code.NONE:
+        _SessionFetch(connection, reply, version, request, session).attempt()
+    else:
+        tags = layout.encode_tags(version)
+        head = layout.encode_head(version, reply.correlation_id, code, 0, 0, len(tags))
+        connection.answer(reply, [head + tags])

@@ -117,9 +117,13 @@ class Metadata:
 
 
 def brokers(cluster: ClusterView, client: RequestContext) -> list[layout.BrokerEntry]:
+    return broker_entries(cluster, client.is_external)
+
+
+def broker_entries(cluster: ClusterView, is_external: bool) -> list[layout.BrokerEntry]:
     return [
         layout.BrokerEntry(
-            node, *split_address(member.address_for(client.is_external)), member.rack or None
+            node, *split_address(member.address_for(is_external)), member.rack or None
         )
         for node, member in cluster.brokers().items()
     ]

@@ -5,7 +5,7 @@ from typing import Any
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.broker.records import PartitionReader
 from tinylog_raft.core.api.led_partition import Found
-from tinylog_raft.errors import InvalidRequestError, TinylogError
+from tinylog_raft.errors import TinylogError
 from tinylog_raft.kafka.apis import RequestContext
 from tinylog_raft.kafka.schemas import Fields
 from tinylog_raft.net.loop_budget import LoopBudget
@@ -13,7 +13,10 @@ from tinylog_raft.protocol.codes import Code, code_of
 
 _LATEST = -1
 _EARLIEST = -2
-_MAX_TIMESTAMP = -3  # From version 7.
+_MAX_TIMESTAMP = -3
+_EARLIEST_LOCAL = -4
+# The version that introduced each special timestamp. The last two ask about tiered storage.
+_SINCE = {_LATEST: 0, _EARLIEST: 0, _MAX_TIMESTAMP: 7, _EARLIEST_LOCAL: 8, -5: 9, -6: 11}
 _NOTHING = Found(-1, -1, -1)
 
 
@@ -37,7 +40,7 @@ async def list_offsets(
         except TinylogError as error:
             client.send_elsewhere()
             code = code_of(error)
-        if asked.timestamp == _MAX_TIMESTAMP and version < 7:
+        if asked.timestamp < 0 and version < _SINCE.get(asked.timestamp, version + 1):
             code, found = Code.UNSUPPORTED_VERSION, _NOTHING
         elif code == Code.OFFSET_NOT_AVAILABLE and version < 5:
             code = Code.LEADER_NOT_AVAILABLE
@@ -63,13 +66,11 @@ async def list_offsets(
 async def _find(reader: PartitionReader, timestamp: int) -> Found | None:
     if timestamp == _LATEST:
         return reader.end()
-    if timestamp == _EARLIEST:
+    if timestamp in (_EARLIEST, _EARLIEST_LOCAL):
         return reader.earliest()
     if timestamp == _MAX_TIMESTAMP:
         return await reader.with_max_timestamp()
-    if timestamp < 0:
-        raise InvalidRequestError(f"{timestamp} is not a time")
-    return await reader.first_since(timestamp)
+    return await reader.first_since(timestamp) if timestamp >= 0 else None
 
 
 async def offset_for_leader_epoch(broker: Broker, request: Any, budget: LoopBudget) -> Fields:

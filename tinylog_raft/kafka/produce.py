@@ -9,10 +9,11 @@ from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
 from tinylog_raft.errors import TinylogError, UnknownOutcomeError
 from tinylog_raft.kafka import access
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
+from tinylog_raft.kafka.routing import code_for
 from tinylog_raft.kafka.schemas import ENTRIES_MAX
 from tinylog_raft.protocol import produce as layout
-from tinylog_raft.protocol.codes import Code, code_of
-from tinylog_raft.protocol.layout import INT32
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.layout import INT32, NO_TAGS, TopicKey, varint
 from tinylog_raft.records.batch import HEADER_BYTES
 
 _FIRST_SLOT = 2  # After the topic count and the first topic's header.
@@ -23,7 +24,7 @@ _WAITING_REFUSAL_BYTES = 1024  # What a refusal counts for in the memory pool wh
 class _Response:
     """The response to one request, which has a slot for each batch's outcome."""
 
-    __slots__ = ("acks", "connection", "parts", "reply", "unanswered", "version")
+    __slots__ = ("acks", "connection", "leaders", "parts", "reply", "unanswered", "version")
 
     def __init__(self, connection: OrderedReplies, reply: Reply, version: int, acks: int) -> None:
         self.connection = connection
@@ -31,37 +32,51 @@ class _Response:
         self.version = version
         self.acks = acks
         self.parts: list[bytes] = []
+        self.leaders: tuple[int, ...] = ()  # The nodes that its refusals name.
         self.unanswered = 1  # One more than the open slots, until the whole request is read.
 
     def fail(
-        self, slot: int, index: int, code: Code, message: str | None, log_start: int = -1
+        self,
+        slot: int,
+        index: int,
+        code: Code,
+        message: str | None,
+        log_start: int = -1,
+        leader: tuple[int, int] | None = None,
     ) -> None:
         self.connection.broker.metrics.kafka.failed_appends += 1
         if not self.acks:
             self.connection.close()  # The only way to tell a client that awaits no answer.
-        part = layout.encode_partition(self.version, index, code, -1, log_start, message)
+        part = layout.encode_partition(
+            self.version, index, code, -1, log_start, message, -1, leader
+        )
         self.parts[slot] = part
+        if leader and leader[0] not in self.leaders:
+            self.leaders += (leader[0],)
         self.count_down()
 
     def count_down(self) -> None:
         self.unanswered -= 1
         if self.unanswered:
             return
-        data = layout.encode_response(self.version, self.reply.correlation_id, self.parts)
+        connection, tags = self.connection, NO_TAGS
+        if self.leaders:
+            tags = connection.routing.endpoints(self.leaders, connection.is_external)
+        data = layout.encode_response(self.version, self.reply.correlation_id, self.parts, tags)
         large = len(data) if len(data) > _UNCOUNTED_BYTES else 0
-        self.connection.answer(self.reply, [data] if self.acks else [], large)
+        connection.answer(self.reply, [data] if self.acks else [], large)
 
 
 class _Append(AppendRequest):
-    __slots__ = ("_append_time", "_began_at", "_head", "_is_refused", "_response", "_slot")
+    __slots__ = ("_append_time", "_began_at", "_head", "_is_refused", "_key", "_response", "_slot")
 
     gap_is_fatal = True
 
     def __init__(
-        self, response: _Response, slot: int, topic: str, index: int, timeout_s: float
+        self, response: _Response, slot: int, key: TopicKey, index: int, timeout_s: float
     ) -> None:
         # It sets its base's fields itself, which saves a call for each batch.
-        self.topic, self.index, self.acks = topic, index, response.acks
+        self._key, self.index, self.acks = key, index, response.acks
         self.timeout_s, self.log_start, self._append_time = timeout_s, -1, -1
         self._response = response
         self._slot = slot
@@ -73,6 +88,12 @@ class _Append(AppendRequest):
         is_timed = broker.metrics.kafka.appends % TIMED_ONE_IN == 1 and self.acks == ACKS_ALL
         self._began_at = perf_counter() if is_timed else None
         self._head = batch[:HEADER_BYTES].tobytes()
+        key = self._key
+        try:
+            self.topic = key if isinstance(key, str) else response.connection.routing.name_of(key)
+        except TinylogError as error:
+            self.on_refused(self.choose_error(error))
+            return
         broker.partitions.append(self, batch)
         if self._is_refused and not response.parts[self._slot]:
             response.connection.keep(response.reply, _WAITING_REFUSAL_BYTES)
@@ -85,7 +106,7 @@ class _Append(AppendRequest):
         connection = response.connection
         if self._began_at is not None and isinstance(outcome, int):
             connection.broker.metrics.kafka.commits.add(perf_counter() - self._began_at)
-        outcome = connection.retries.outcome_to_tell(self.topic, index, self._head, outcome)
+        outcome = connection.retries.outcome_to_tell(self._key, index, self._head, outcome)
         if isinstance(outcome, int):
             part = layout.encode_partition(
                 response.version, index, 0, outcome, self.log_start, None, self._append_time
@@ -98,12 +119,15 @@ class _Append(AppendRequest):
 
     def choose_error(self, error: TinylogError) -> TinylogError:
         self._is_refused = True
-        return self._response.connection.retries.to_tell(self.topic, self.index, self._head, error)
+        return self._response.connection.retries.to_tell(self._key, self.index, self._head, error)
 
     def on_refused(self, error: TinylogError) -> None:
-        self._response.connection.send_elsewhere()
+        response, code, leader = self._response, code_for(error), None
+        response.connection.send_elsewhere()
+        if response.version >= layout.LEADERS_SINCE:
+            leader = response.connection.routing.leader_to_tell(self._key, self.index, code)
         # Without the log start, Java retries after UNKNOWN_PRODUCER_ID until it times out.
-        self._response.fail(self._slot, self.index, code_of(error), str(error), self.log_start)
+        response.fail(self._slot, self.index, code, str(error), self.log_start, leader)
 
 
 def handle(
@@ -121,7 +145,8 @@ def handle(
     response = _Response(connection, reply, version, acks)
     left: list[tuple[_Append, memoryview]] = []
     parts = response.parts
-    parts.append(INT32.pack(len(topics)))
+    is_flexible = version >= layout.FLEXIBLE_SINCE
+    parts.append(varint(len(topics) + 1) if is_flexible else INT32.pack(len(topics)))
     for header, topic, batches in topics:
         parts.append(header)
         for index, batch in batches:
@@ -142,6 +167,8 @@ def handle(
                     left.append((append, memoryview(bytearray(batch))))
                 else:
                     append.start(batch)
+        if is_flexible:
+            parts.append(NO_TAGS)
     response.count_down()
     if not left:
         return None

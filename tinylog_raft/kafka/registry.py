@@ -20,6 +20,8 @@ from tinylog_raft.kafka import (
 )
 from tinylog_raft.kafka import groups as group_requests
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
+from tinylog_raft.kafka.fetch_sessions import SessionQuota
+from tinylog_raft.kafka.routing import Routing
 from tinylog_raft.kafka.schemas import API_VERSIONS, FETCH, PRODUCE
 from tinylog_raft.kafka.topics import Topics
 from tinylog_raft.protocol.codes import Code
@@ -27,8 +29,8 @@ from tinylog_raft.security.users import Users
 
 # librdkafka stops compressing unless it sees Produce 0, FindCoordinator and Fetch 10.
 _WITHOUT_SCHEMA = {
-    PRODUCE: ("Produce", (0, 8)),
-    FETCH: ("Fetch", (4, 11)),
+    PRODUCE: ("Produce", (0, 13)),
+    FETCH: ("Fetch", (4, 18)),
 }
 
 
@@ -43,14 +45,16 @@ class ApiRegistry:
     ) -> None:
         self._broker = broker
         self.users = users
+        self.routing = Routing(broker.cluster)
+        self.session_quota = SessionQuota()
         apis = [
-            Api(2, "ListOffsets", 1, 7, self._list_offsets),
-            Api(3, "Metadata", 0, 12, topics.metadata),
+            Api(2, "ListOffsets", 1, 11, self._list_offsets),
+            Api(3, "Metadata", 0, 13, topics.metadata),
             Api(API_VERSIONS, "ApiVersions", 0, 4, self._api_versions),
             Api(19, "CreateTopics", 2, 7, topics.create),
             Api(20, "DeleteTopics", 1, 6, topics.delete),
             Api(22, "InitProducerId", 0, 5, self._init_producer_id),
-            Api(23, "OffsetForLeaderEpoch", 2, 3, self._offset_for_leader_epoch),
+            Api(23, "OffsetForLeaderEpoch", 2, 4, self._offset_for_leader_epoch),
             *administration.apis(broker, admin),
             *descriptions.apis(broker, admin),
             *reassignments.apis(broker.cluster, admin),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.kafka.retry_tracker import RetryTracker
+from tinylog_raft.kafka.routing import Routing
 from tinylog_raft.net.framing import FIRST_BUFFER_BYTES, FramedProtocol
 from tinylog_raft.net.memory_pool import SMALL_BYTES, STEP_BYTES, MemoryPool, evict
 from tinylog_raft.records.batch import Buffer
@@ -34,12 +35,16 @@ class OrderedReplies(FramedProtocol):
     too much is unanswered, or while earlier work waits for time on the event loop.
     """
 
-    def __init__(self, broker: Broker, pool: MemoryPool) -> None:
+    def __init__(
+        self, broker: Broker, pool: MemoryPool, routing: Routing, is_external: bool
+    ) -> None:
         super().__init__()
         self.broker = broker
         self.step = broker.step
         self.pool = pool
         self.budget = pool.budget
+        self.routing = routing
+        self.is_external = is_external
         self.retries = RetryTracker()
         self.held_bytes = 0
         self.closed = asyncio.Event()

@@ -22,6 +22,7 @@ from tinylog_raft.errors import (
     UnknownTopicError,
 )
 from tinylog_raft.kafka.schemas import ENTRIES_MAX
+from tinylog_raft.protocol.layout import TopicKey
 from tinylog_raft.records.batch import HEADER_BYTES, Header, next_sequence, read_header
 
 _WHY = "the batch before this one must be sent again first"
@@ -44,7 +45,9 @@ class RetryTracker:
         known = self._behind_a_retry
         return sys.getsizeof(known) + _KEY_BYTES * len(known) if known else 0
 
-    def to_tell(self, topic: str, index: int, head: bytes, error: TinylogError) -> TinylogError:
+    def to_tell(
+        self, topic: TopicKey, index: int, head: bytes, error: TinylogError
+    ) -> TinylogError:
         """Return the error to send for a batch that is rejected on arrival. `head` is its start."""
         header = read_header(head) if len(head) >= HEADER_BYTES else None
         if header is None or header.producer_id < 0:
@@ -58,7 +61,7 @@ class RetryTracker:
         return error
 
     def outcome_to_tell(
-        self, topic: str, index: int, head: bytes, outcome: int | UnknownOutcomeError
+        self, topic: TopicKey, index: int, head: bytes, outcome: int | UnknownOutcomeError
     ) -> int | UnknownOutcomeError:
         """Return the outcome to send for a batch that was appended to the log.
 
@@ -91,7 +94,7 @@ class RetryTracker:
         return told
 
 
-def _keys(topic: str, index: int, header: Header) -> tuple[int, int]:
+def _keys(topic: TopicKey, index: int, header: Header) -> tuple[int, int]:
     """Return the keys of this batch and of the producer's next one.
 
     They are hashes, which are small. A collision costs only a retry.

@@ -1,19 +1,44 @@
-"""The server's side of the layout of Fetch, versions 4 to 11, without fetch sessions."""
+"""The server's side of the layout of Fetch, versions 4 to 18."""
 
 import struct
 from typing import NamedTuple
 
-from tinylog_raft.protocol.layout import INT32, UINT32, MalformedRequestError, read_topic
+from tinylog_raft.protocol.layout import (
+    INT16,
+    INT32,
+    NO_TAGS,
+    UINT32,
+    MalformedRequestError,
+    TopicKey,
+    leader_tags,
+    read_flexible_topic,
+    read_length,
+    read_topic,
+    skip_tags,
+    varint,
+)
 
-_OPTIONS = struct.Struct(">4xiii").unpack_from
+FLEXIBLE_SINCE = 12
+TOPIC_IDS_SINCE = 13
+LEADERS_SINCE = 16
+# A request's session epoch is one of these, or else counts the requests of its session.
+NO_SESSION, NEW_SESSION = -1, 0
+
+_OPTIONS_V4 = struct.Struct(">iii").unpack_from
+_OPTIONS_V7 = struct.Struct(">iiixii").unpack_from
 _PARTITION_V4 = struct.Struct(">iqi")
 _PARTITION_V5 = struct.Struct(">iq8xi")
 _PARTITION_V9 = struct.Struct(">iiq8xi")
-_OUTCOME = struct.Struct(">ihqq").pack
-_INT64 = struct.Struct(">q").pack
-_HEAD = struct.Struct(">ii").pack
-_NO_ABORTED = bytes(4)
-_NO_ABORTED_OR_PREFERRED_REPLICA = _NO_ABORTED + INT32.pack(-1)
+_PARTITION_V12 = struct.Struct(">iiq12xi")
+# The padding stands for an empty list of aborted transactions.
+_OUTCOME_V4 = struct.Struct(">ihqq4xi").pack
+_OUTCOME_V5 = struct.Struct(">ihqqq4xi").pack
+_OUTCOME_V11 = struct.Struct(">ihqqq4xii").pack
+_OUTCOME_V12 = struct.Struct(">ihqqqBi").pack
+_HEAD_V4 = struct.Struct(">ii4xi").pack
+_HEAD_V7 = struct.Struct(">ii4xhii").pack
+_HEAD_V12 = struct.Struct(">ii5xhi").pack
+_LEADER_TAG = 1
 
 
 class FetchPosition(NamedTuple):
@@ -27,18 +52,45 @@ class FetchRequest(NamedTuple):
     wait_ms: int
     min_bytes: int
     max_bytes: int
-    topics: list[tuple[bytes, str, list[FetchPosition]]]  # Each with its header and its name.
+    session_id: int
+    session_epoch: int
+    topics: list[tuple[bytes, TopicKey, list[FetchPosition]]]  # Each begins with its header.
+    forgotten: list[tuple[TopicKey, tuple[int, ...]]]  # The partitions that leave the session.
 
 
 def decode_request(version: int, frame: memoryview, at: int, entries_max: int) -> FetchRequest:
-    wait_ms, min_bytes, max_bytes = _OPTIONS(frame, at)
-    at += 25 if version >= 7 else 17
-    layout = _PARTITION_V9 if version >= 9 else _PARTITION_V5 if version >= 5 else _PARTITION_V4
+    try:
+        return _decode(version, frame, at, entries_max)
+    except IndexError:
+        raise MalformedRequestError("it is cut short") from None
+
+
+def _decode(version: int, frame: memoryview, at: int, entries_max: int) -> FetchRequest:
+    is_flexible = version >= FLEXIBLE_SINCE
+    if is_flexible:
+        at = skip_tags(frame, at) if frame[at] else at + 1
+        at += 4 if version < 15 else 0  # The replica id.
+        options, layout = _OPTIONS_V7(frame, at), _PARTITION_V12
+        entries, at = read_length(frame, at + 21)
+    else:
+        if version >= 7:
+            options, layout = (
+                _OPTIONS_V7(frame, at + 4),
+                _PARTITION_V9 if version >= 9 else _PARTITION_V5,
+            )
+            at += 29
+        else:
+            options = *_OPTIONS_V4(frame, at + 4), 0, NO_SESSION
+            layout = _PARTITION_V5 if version >= 5 else _PARTITION_V4
+            at += 21
+        (entries,) = UINT32.unpack_from(frame, at - 4)
     topics = []
-    entries = topic_count = UINT32.unpack_from(frame, at)[0]
-    at += 4
-    for _ in range(topic_count):
-        header, name, count = read_topic(frame, at)
+    for _ in range(entries):
+        header, topic, count = (
+            read_flexible_topic(frame, at, version >= TOPIC_IDS_SINCE)
+            if is_flexible
+            else read_topic(frame, at)
+        )
         at += len(header)
         entries += count
         if entries > entries_max:
@@ -47,24 +99,75 @@ def decode_request(version: int, frame: memoryview, at: int, entries_max: int) -
         for _ in range(count):
             fields = layout.unpack_from(frame, at)
             epoch = fields[1] if version >= 9 and fields[1] >= 0 else None
-            positions.append(FetchPosition(fields[0], epoch, fields[-2], max(fields[-1], 0)))
+            position = fields[0], epoch, fields[-2], fields[-1] if fields[-1] > 0 else 0
+            positions.append(tuple.__new__(FetchPosition, position))
             at += layout.size
-        topics.append((header, name, positions))
-    return FetchRequest(wait_ms, min_bytes, max_bytes, topics)
+            if is_flexible:
+                at = skip_tags(frame, at) if frame[at] else at + 1
+        topics.append((header, topic, positions))
+        if is_flexible:
+            at = skip_tags(frame, at) if frame[at] else at + 1
+    forgotten = _forgotten(version, frame, at, entries_max) if options[4] > NEW_SESSION else []
+    return tuple.__new__(FetchRequest, (*options, topics, forgotten))
 
 
-def encode_partition(
-    version: int, index: int, code: int, high_watermark: int, log_start: int, size: int
+def _forgotten(
+    version: int, frame: memoryview, at: int, entries_max: int
+) -> list[tuple[TopicKey, tuple[int, ...]]]:
+    is_flexible, forgotten = version >= FLEXIBLE_SINCE, []
+    entries, at = (
+        read_length(frame, at) if is_flexible else (UINT32.unpack_from(frame, at)[0], at + 4)
+    )
+    for _ in range(entries):
+        header, topic, count = (
+            read_flexible_topic(frame, at, version >= TOPIC_IDS_SINCE)
+            if is_flexible
+            else read_topic(frame, at)
+        )
+        at += len(header)
+        entries += count
+        if entries > entries_max:
+            raise MalformedRequestError("it names too many partitions")
+        forgotten.append((topic, struct.unpack_from(f">{count}i", frame, at)))
+        at = skip_tags(frame, at + 4 * count) if is_flexible else at + 4 * count
+    return forgotten
+
+
+def encode_head(
+    version: int, correlation_id: int, code: int, session_id: int, topic_count: int, rest_bytes: int
 ) -> bytes:
-    """What comes before a partition's `size` bytes of batches."""
-    # With no transactions, the last stable offset is the high watermark.
-    head = _OUTCOME(index, code, high_watermark, high_watermark)
-    head += _INT64(log_start) if version >= 5 else b""
-    head += _NO_ABORTED_OR_PREFERRED_REPLICA if version >= 11 else _NO_ABORTED
-    return head + INT32.pack(size)
+    """What comes before the first topic."""
+    if version >= FLEXIBLE_SINCE:
+        count = varint(topic_count + 1)
+        return _HEAD_V12(15 + len(count) + rest_bytes, correlation_id, code, session_id) + count
+    if version >= 7:
+        return _HEAD_V7(18 + rest_bytes, correlation_id, code, session_id, topic_count)
+    return _HEAD_V4(12 + rest_bytes, correlation_id, topic_count)
 
 
-def encode_head(version: int, correlation_id: int, body_bytes: int) -> bytes:
-    """What comes before the topic count."""
-    top = bytes(10 if version >= 7 else 4)  # The throttle time, error code and session id.
-    return _HEAD(4 + len(top) + body_bytes, correlation_id) + top
+def encode_topic(version: int, topic: TopicKey, partition_count: int) -> bytes:
+    """What comes before a topic's partitions. In a flexible version, tags come after them."""
+    if isinstance(topic, bytes):
+        return topic + varint(partition_count + 1)
+    name = topic.encode()
+    if version >= FLEXIBLE_SINCE:
+        return varint(len(name) + 1) + name + varint(partition_count + 1)
+    return INT16.pack(len(name)) + name + INT32.pack(partition_count)
+
+
+def encode_partition(version: int, index: int, code: int, end: int, start: int, size: int) -> bytes:
+    """What comes before a partition's `size` bytes of batches. `encode_tags` comes after them."""
+    # With no transactions, the last stable offset is the high watermark. No replica is preferred.
+    if version >= FLEXIBLE_SINCE:
+        return _OUTCOME_V12(index, code, end, end, start, 1, -1) + varint(size + 1)
+    if version >= 11:
+        return _OUTCOME_V11(index, code, end, end, start, -1, size)
+    if version >= 5:
+        return _OUTCOME_V5(index, code, end, end, start, size)
+    return _OUTCOME_V4(index, code, end, end, size)
+
+
+def encode_tags(version: int, leader: tuple[int, int] | None = None) -> bytes:
+    if leader:
+        return leader_tags(_LEADER_TAG, *leader)
+    return NO_TAGS if version >= FLEXIBLE_SINCE else b""

@@ -1,4 +1,4 @@
-"""The layout of Metadata responses, versions 0 to 12.
+"""The layout of Metadata responses, versions 0 to 13.
 
 A response may list every partition, and each client asks again at every failover. So it is packed
 with `struct`, in parts that can be kept for the next client.
@@ -9,7 +9,7 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tinylog_raft.protocol.layout import INT16, INT32
+from tinylog_raft.protocol.layout import INT16, INT32, varint
 
 _FLEXIBLE_SINCE = 9  # From here on, lengths are varints and each structure ends with tagged fields.
 _EPOCH_SINCE = 7
@@ -42,17 +42,29 @@ def encode_response(
     parts = [INT32.pack(correlation_id), _tags(version)]
     if version >= 3:
         parts.append(INT32.pack(0))  # The throttle time.
-    parts.append(_length(version, len(brokers), INT32))
-    for broker in brokers:
-        parts += INT32.pack(broker.node_id), _string(version, broker.host), INT32.pack(broker.port)
-        parts += _string(version, broker.rack) if version >= 1 else b"", _tags(version)
+    parts.append(_brokers(version, brokers))
     if version >= 2:
         parts.append(_string(version, cluster_id))
     if version >= 1:
         parts.append(INT32.pack(controller))
     parts += _length(version, len(topics), INT32), *topics
-    parts += _OPERATIONS_NOT_GIVEN if 8 <= version <= 10 else b"", _tags(version)
+    parts.append(_OPERATIONS_NOT_GIVEN if 8 <= version <= 10 else b"")
+    parts += INT16.pack(0) if version >= 13 else b"", _tags(version)  # There is no error.
     return b"".join([INT32.pack(sum(map(len, parts))), *parts])
+
+
+def encode_endpoints(brokers: Sequence[BrokerEntry]) -> bytes:
+    """The tagged fields of a Produce or Fetch response that lists brokers, as their tag 0."""
+    listed = _brokers(_FLEXIBLE_SINCE, brokers)
+    return b"\1\0" + varint(len(listed)) + listed
+
+
+def _brokers(version: int, brokers: Sequence[BrokerEntry]) -> bytes:
+    parts = [_length(version, len(brokers), INT32)]
+    for broker in brokers:
+        parts += INT32.pack(broker.node_id), _string(version, broker.host), INT32.pack(broker.port)
+        parts += _string(version, broker.rack) if version >= 1 else b"", _tags(version)
+    return b"".join(parts)
 
 
 def encode_topic(
@@ -98,13 +110,7 @@ def _string(version: int, text: str | None) -> bytes:
 
 
 def _length(version: int, length: int, fixed: struct.Struct) -> bytes:
-    if version < _FLEXIBLE_SINCE:
-        return fixed.pack(length)
-    varint, rest = bytearray(), length + 1
-    while rest > 0x7F:
-        varint.append(rest & 0x7F | 0x80)
-        rest >>= 7
-    return bytes([*varint, rest])
+    return fixed.pack(length) if version < _FLEXIBLE_SINCE else varint(length + 1)
 
 
 def _tags(version: int) -> bytes:

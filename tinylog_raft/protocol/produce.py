@@ -1,31 +1,57 @@
-"""The server's side of the layout of Produce, versions 0 to 8."""
+"""The server's side of the layout of Produce, versions 0 to 13."""
 
 import struct
 
-from tinylog_raft.protocol.layout import INT16, MalformedRequestError, read_topic
+from tinylog_raft.protocol.layout import (
+    INT16,
+    INT32,
+    NO_TAGS,
+    MalformedRequestError,
+    TopicKey,
+    leader_tags,
+    read_flexible_topic,
+    read_length,
+    read_topic,
+    skip_tags,
+    varint,
+)
+
+FLEXIBLE_SINCE = 9
+LEADERS_SINCE = 10
+_TOPIC_IDS_SINCE = 13
 
 _OPTIONS = struct.Struct(">hiI").unpack_from
+_OPTIONS_V9 = struct.Struct(">hi").unpack_from
 _PARTITION = struct.Struct(">ii").unpack_from
 _OUTCOME = struct.Struct(">ihq").pack
 _OUTCOME_V2 = struct.Struct(">ihqq").pack
 _OUTCOME_V5 = struct.Struct(">ihqqq").pack
 _HEAD = struct.Struct(">ii").pack
+_HEAD_V9 = struct.Struct(">iix").pack
 _ZERO = bytes(4)
 _NO_MESSAGE = _ZERO + b"\xff\xff"
+_NO_MESSAGE_V9 = b"\1\0" + NO_TAGS
+_LEADER_TAG = 0
 
-# Its header, its name, and each partition's index and batch.
-Topic = tuple[bytes, str, list[tuple[int, memoryview]]]
+# Its header, its name or id, and each partition's index and batch.
+Topic = tuple[bytes, TopicKey, list[tuple[int, memoryview]]]
 
 
 def decode_request(
     version: int, frame: memoryview, at: int, entries_max: int
 ) -> tuple[int, int, list[Topic]]:
     """The acks, the timeout in milliseconds, and the topics. The batches are views of `frame`."""
+    if version >= FLEXIBLE_SINCE:
+        try:
+            return _decode_flexible(version >= _TOPIC_IDS_SINCE, frame, at, entries_max)
+        except IndexError:
+            raise MalformedRequestError("it is cut short") from None
     if version >= 3:
-        at += 2 + max(INT16.unpack_from(frame, at)[0], 0)  # The transactional id.
+        (size,) = INT16.unpack_from(frame, at)  # The transactional id.
+        at += 2 + size if size > 0 else 2
     acks, timeout_ms, topic_count = _OPTIONS(frame, at)
     at += 10
-    topics = []
+    topics: list[Topic] = []
     entries = topic_count
     for _ in range(topic_count):
         header, name, batch_count = read_topic(frame, at)
@@ -37,10 +63,42 @@ def decode_request(
         for _ in range(batch_count):
             index, size = _PARTITION(frame, at)
             start = at + 8
-            at = start + max(size, 0)
+            at = start + size if size > 0 else start
             batches.append((index, frame[start:at]))
         topics.append((header, name, batches))
     if at != len(frame):
+        raise MalformedRequestError("its length does not match its contents")
+    return acks, timeout_ms, topics
+
+
+def _decode_flexible(
+    has_ids: bool, frame: memoryview, at: int, entries_max: int
+) -> tuple[int, int, list[Topic]]:
+    at = skip_tags(frame, at) if frame[at] else at + 1
+    if frame[at]:  # The transactional id.
+        size, at = read_length(frame, at)
+        at += max(size, 0)
+    else:
+        at += 1
+    acks, timeout_ms = _OPTIONS_V9(frame, at)
+    topic_count, at = read_length(frame, at + 6)
+    topics = []
+    entries = topic_count
+    for _ in range(topic_count):
+        header, topic, batch_count = read_flexible_topic(frame, at, has_ids)
+        at += len(header)
+        entries += batch_count
+        if entries > entries_max:
+            raise MalformedRequestError("it names too many partitions")
+        batches = []
+        for _ in range(batch_count):
+            size, start = read_length(frame, at + 4)
+            end = start + size if size > 0 else start
+            batches.append((INT32.unpack_from(frame, at)[0], frame[start:end]))
+            at = skip_tags(frame, end) if frame[end] else end + 1
+        topics.append((header, topic, batches))
+        at = skip_tags(frame, at) if frame[at] else at + 1
+    if (skip_tags(frame, at) if frame[at] else at + 1) != len(frame):
         raise MalformedRequestError("its length does not match its contents")
     return acks, timeout_ms, topics
 
@@ -53,6 +111,7 @@ def encode_partition(
     log_start: int,
     message: str | None,
     append_time: int = -1,
+    leader: tuple[int, int] | None = None,
 ) -> bytes:
     if version < 5:
         return (
@@ -64,12 +123,17 @@ def encode_partition(
     if version < 8:
         return part
     if not message:
-        return part + _NO_MESSAGE
+        return part + (_NO_MESSAGE if version < FLEXIBLE_SINCE else _NO_MESSAGE_V9)
     text = message[:1000].encode()
-    return part + _ZERO + INT16.pack(len(text)) + text
+    if version < FLEXIBLE_SINCE:
+        return part + _ZERO + INT16.pack(len(text)) + text
+    tags = leader_tags(_LEADER_TAG, *leader) if leader else NO_TAGS
+    return part + b"\1" + varint(len(text) + 1) + text + tags
 
 
-def encode_response(version: int, correlation_id: int, parts: list[bytes]) -> bytes:
-    """`parts` are the topic count, then each topic's header followed by its partitions."""
+def encode_response(version: int, correlation_id: int, parts: list[bytes], tags: bytes) -> bytes:
+    """`parts` are the topic count, and then each topic's header, partitions and tags."""
     body = b"".join(parts) + (_ZERO if version else b"")  # The throttle time.
-    return _HEAD(len(body) + 4, correlation_id) + body
+    if version < FLEXIBLE_SINCE:
+        return _HEAD(len(body) + 4, correlation_id) + body
+    return _HEAD_V9(len(body) + len(tags) + 5, correlation_id) + body + tags

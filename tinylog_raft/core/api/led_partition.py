@@ -36,6 +36,13 @@ class ReadResult(NamedTuple):
     log_start: int
     high_watermark: int
 
+    def has_more(self) -> bool:
+        """Whether committed records follow these batches, of which there must be at least one."""
+        at, header = 0, read_header(self.batches)
+        while (at := at + header.size) < len(self.batches):
+            header = read_header(self.batches, at)
+        return header.end_offset < self.high_watermark
+
 
 class Found(NamedTuple):
     offset: int
@@ -119,7 +126,7 @@ class LedPartition:
             raise self._stop_replica(error) from error
         # With no batches, a high watermark that is too low would look like the end of the log.
         end = leader.log.high_watermark.offset if batches else self.latest_offset()
-        return ReadResult(batches, leader.log_start, end)
+        return tuple.__new__(ReadResult, (batches, leader.log_start, end))
 
     def has_nothing_since(self, empty: ReadResult) -> bool:
         """Whether a read that found no batches would give the same result again."""
