@@ -6,6 +6,7 @@ from tests.compatibility import operations
 from tests.compatibility.broker import Broker
 from tests.compatibility.operations import PREFERRED, UNCLEAN, elect, reassign, reassignments
 from tests.kafka import wire
+from tinylog_raft.kafka import schemas
 from tinylog_raft.testing.waiting import wait_for
 
 
@@ -47,6 +48,22 @@ def test_only_served_features_are_claimed(kafka):
     served = {"eligible.leader.replicas.version": 1, "group.version": 1}
     assert {f.name: f.max_version for f in response.supported_features} == served
     assert {f.name: f.max_version_level for f in response.finalized_features} == served
+
+
+@pytest.mark.parametrize("count", [0, 1, 200])
+@pytest.mark.parametrize(
+    ("name", "field", "versions"),
+    [("CreateTopics", "topics", range(2, 8)), ("DescribeConfigs", "results", range(1, 5))],
+)
+def test_a_list_encoded_in_parts_is_what_the_library_encodes(name, field, versions, count):
+    def items():
+        return [{"error_code": n, "configs": [{"name": "x" * n}]} for n in range(count)]
+
+    for version in versions:
+        response = schemas.ListResponse(name, field, version, 77)
+        for item in items():
+            response.add(item)
+        assert response.frame() == schemas.encode_response(name, version, 77, {field: items()})
 
 
 def partition_of(kafka, topic):

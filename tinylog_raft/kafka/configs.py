@@ -10,7 +10,7 @@ from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import InvalidRequestError, InvalidSettingError, TinylogError
 from tinylog_raft.kafka import outcomes
 from tinylog_raft.kafka.apis import Fields, RequestContext
-from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
+from tinylog_raft.kafka.schemas import ENTRIES_MAX, ListResponse, MalformedRequestError
 from tinylog_raft.metadata.kafka_settings import BROKER_SETTINGS, KAFKA_SETTINGS, KafkaSetting
 from tinylog_raft.metadata.setting_text import kafka_settings, show_settings
 from tinylog_raft.metadata.settings import ClusterSettings, check_topic_name, is_internal
@@ -75,16 +75,16 @@ class Configs:
             for key, (value, _, source, read_only) in self._shown(new.topic, new.min_isr).items()
         ]
 
-    async def describe(self, request: Any, version: int, client: RequestContext) -> Fields:
+    async def describe(self, request: Any, version: int, client: RequestContext) -> bytes:
         if len(request.resources) > ENTRIES_MAX:
             raise MalformedRequestError("it names too many topics")
         # Describe each resource once, or a small request could ask for a very large response.
         resources = {(r.resource_type, r.resource_name): r for r in request.resources}
-        results = []
+        results = ListResponse("DescribeConfigs", "results", version, request.header.correlation_id)
         for resource in resources.values():
             await client.budget.yield_if_spent()
-            results.append(self._describe(resource, request.include_synonyms))
-        return {"results": results}
+            results.add(self._describe(resource, request.include_synonyms))
+        return results.frame()
 
     def _describe(self, resource: Any, with_synonyms: bool) -> Fields:
         name = resource.resource_name or ""

@@ -9,6 +9,7 @@ from typing import Any
 
 from kafka.protocol import admin, consumer, metadata, producer, sasl
 from kafka.protocol.api_message import ApiMessage
+from kafka.protocol.schemas.fields.codecs import UnsignedVarInt32
 
 from tinylog_raft.kafka import bounds_check, resources
 from tinylog_raft.kafka.apis import Fields as Fields
@@ -62,6 +63,34 @@ def encode_response(name: str, version: int, correlation_id: int, fields: Fields
     response = kind(version=version, **fields)
     response.with_header(correlation_id=correlation_id)
     return bytes(response.encode(header=True, framed=True))
+
+
+class ListResponse:
+    """A response that ends with one list of large items, each of which is encoded as it is added.
+
+    The settings of every topic would hold the event loop for seconds if encoded in one call.
+    """
+
+    def __init__(self, name: str, field: str, version: int, correlation_id: int) -> None:
+        self._encode = functools.partial(encode_response, name, version, correlation_id)
+        self._field = field
+        self._is_flexible = message_class(name + "Response").flexible_version_q(version)
+        self._tags = b"\0" if self._is_flexible else b""
+        empty = self._encode({field: []})
+        self._items_at = len(empty) - len(self._tags)
+        self._head = empty[4 : self._items_at - len(self._count(0))]
+        self._items: list[bytes] = []
+
+    def _count(self, items: int) -> bytes:
+        return bytes(UnsignedVarInt32.encode(items + 1)) if self._is_flexible else items.to_bytes(4)
+
+    def add(self, item: Fields) -> None:
+        alone = self._encode({self._field: [item]})
+        self._items.append(alone[self._items_at : len(alone) - len(self._tags)])
+
+    def frame(self) -> bytes:
+        parts = [self._head, self._count(len(self._items)), *self._items, self._tags]
+        return b"".join([sum(map(len, parts)).to_bytes(4), *parts])
 
 
 def _nest(kind: Any, fields: Fields) -> Iterator[None]:

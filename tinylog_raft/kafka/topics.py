@@ -16,12 +16,9 @@ from tinylog_raft.kafka import outcomes
 from tinylog_raft.kafka.apis import RequestContext
 from tinylog_raft.kafka.configs import Configs, given_settings
 from tinylog_raft.kafka.metadata import Metadata
-from tinylog_raft.kafka.schemas import Fields
+from tinylog_raft.kafka.schemas import Fields, ListResponse
 from tinylog_raft.metadata.state import Nodes
 from tinylog_raft.protocol.codes import Code
-
-# A response for more topics than this omits their settings, which would take too long to encode.
-_DESCRIBED_MAX = 500
 
 
 class Topics:
@@ -31,7 +28,7 @@ class Topics:
         self._admin = admin
         self._configs = Configs(cluster, admin)
 
-    async def create(self, request: Any, version: int, client: RequestContext) -> Fields:
+    async def create(self, request: Any, version: int, client: RequestContext) -> bytes:
         async def answer(topic: Any) -> Fields:
             await client.budget.yield_if_spent()
             if mentions[topic.name] > 1:
@@ -40,18 +37,19 @@ class Topics:
                 new = await self._create(topic, request.validate_only)
             except TinylogError as error:
                 return outcomes.outcome(error)
-            fields = outcomes.outcome(None) | {
+            return outcomes.outcome(None) | {
                 "topic_id": None if request.validate_only else UUID(bytes=new.topic.uuid),
                 "num_partitions": new.topic.settings.partitions,
                 "replication_factor": new.replicas,
+                "configs": self._configs.of_new_topic(new) if version >= 5 else [],
             }
-            if len(wanted) > _DESCRIBED_MAX:
-                return fields | {"topic_config_error_code": Code.INVALID_REQUEST}
-            return fields | {"configs": self._configs.of_new_topic(new) if version >= 5 else []}
 
         mentions = Counter(topic.name for topic in request.topics)
         wanted = {topic.name: topic for topic in request.topics}
-        return {"topics": [{"name": name} | await answer(t) for name, t in wanted.items()]}
+        results = ListResponse("CreateTopics", "topics", version, request.header.correlation_id)
+        for name, topic in wanted.items():
+            results.add({"name": name} | await answer(topic))
+        return results.frame()
 
     async def _create(self, topic: Any, dry_run: bool) -> NewTopic:
         counts = {"partitions": topic.num_partitions, "replicas": topic.replication_factor}
