@@ -13,7 +13,8 @@ RELEASED = [
         Command,
         "CreateTopic AlterTopic DeleteTopic ChangeIsr Suspect Resign Appoint Trim Stop MarkDown "
         "MarkUp Reshape Join Describe Leave Forget Balanced Move Admit FinishMove StartOver "
-        "CreateConfigured Configure ConfigureCluster CreateAssigned AddAssigned Reassign",
+        "CreateConfigured Configure ConfigureCluster CreateAssigned AddAssigned Reassign "
+        "DeleteKeepingEpoch",
     ),
     (
         PeerMessage,

@@ -3,8 +3,9 @@
 import asyncio
 import itertools
 
+import pytest
 from aiokafka import AIOKafkaProducer
-from confluent_kafka import Producer
+from confluent_kafka import Consumer, Producer
 
 from tinylog_raft import Client
 from tinylog_raft.testing.waiting import wait_for
@@ -55,3 +56,34 @@ def test_an_idempotent_aiokafka_producer_goes_on(shared_cluster, brokers, topic_
     shared_cluster.create_topic(topic_name)
     asyncio.run(write())
     assert numbers_in(brokers, topic_name) == [1, 2]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("protocol", ["classic", "consumer"])
+def test_librdkafka_follows_a_topic_that_had_a_failover(make_cluster, protocol):
+    cluster = make_cluster(size=3)
+    cluster.create_topic("t")
+    cluster.leader("t").restart()
+    cluster.wait_healthy()
+    assert cluster.partition("t")["epoch"] > 1
+    settings = {"bootstrap.servers": cluster.brokers, "allow.auto.create.topics": False}
+    producer = Producer(settings)
+    group = {"group.id": "g", "group.protocol": protocol, "auto.offset.reset": "earliest"}
+    consumer = Consumer(settings | group)
+    consumer.subscribe(["t"])
+
+    def next_value():
+        message = consumer.poll(0.1)
+        return message is not None and not message.error() and message.value()
+
+    def pass_on(*values):
+        for value in values:
+            producer.produce("t", value)
+        assert producer.flush(20) == 0
+        assert tuple(wait_for(next_value, "a record", 20) for _ in values) == values
+
+    pass_on(b"a", b"b", b"c")
+    recreate(cluster, "t")
+    pass_on(b"d")
+    pass_on(b"e")
+    consumer.close()

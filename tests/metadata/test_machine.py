@@ -9,7 +9,7 @@ from tinylog_raft.errors import (
     InvalidSettingError,
 )
 from tinylog_raft.metadata import commands
-from tinylog_raft.metadata.machine import MetadataStateMachine
+from tinylog_raft.metadata.machine import DELETED_EPOCHS_MAX, MetadataStateMachine
 from tinylog_raft.metadata.settings import PARTITIONS_MAX, Settings
 from tinylog_raft.replication.rules import RULES
 from tinylog_raft.spark.options import OWN_TOPICS
@@ -23,6 +23,16 @@ def test_a_repeated_request_cannot_bring_a_deleted_topic_back():
     decide(machine, commands.DeleteTopic("t", UUID))
     assert machine.apply(creation) is None
     assert "t" not in machine.state.topics
+
+
+def test_the_epochs_of_the_last_deleted_topics_are_kept_in_a_snapshot():
+    machine = started(1)
+    for name in ["t", *map(str, range(DELETED_EPOCHS_MAX - 1)), "t", "last"]:
+        create(machine, name)
+        decide(machine, commands.DeleteKeepingEpoch(name, UUID))
+    restored = MetadataStateMachine(RULES)
+    restored.restore(machine.snapshot())
+    assert [create(restored, name)[0].epoch for name in ("t", "0", "1", "new")] == [3, 1, 2, 1]
 
 
 def test_a_late_registration_cannot_unseat_a_newer_start():

@@ -3,12 +3,13 @@
 from tests.mutants.guards import FALSE_ACKNOWLEDGEMENT
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_client_api as scenarios
-from tests.scenarios import test_producers
+from tests.scenarios import test_producers, test_recreated_topics
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.core.api.led_partition import LedPartition
 from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.api.refusals import Refusals
 from tinylog_raft.core.api.restore import Restore
+from tinylog_raft.metadata.machine import MetadataStateMachine
 
 _APPENDS = [
     Mutant(
@@ -28,6 +29,13 @@ _APPENDS = [
         scenarios.test_only_the_real_leader_reports_a_sequence_gap,
         "a false gap is not reported",
         ("isr", 1, None),
+    ),
+    Mutant(
+        "a recreated topic goes on from the epochs of the deleted one",
+        [Edit(MetadataStateMachine._led_by, {"partition.epoch or ": "partition.epoch or 0 * "})],
+        test_recreated_topics.test_a_recreated_topic_goes_on_from_the_deleted_epochs,
+        "the epochs under one name never fall",
+        ("isr",),
     ),
     Mutant(
         "a refusal is held during a leadership transfer",

@@ -184,7 +184,9 @@ class ClusterAdmin:
     async def delete_topic(self, name: str, topic_id: bytes | None = None) -> None:
         check_not_internal(name)
         await self._wait_for_controller()
-        await self.change(commands.DeleteTopic(name, topic_id or self._core.state.topic(name).uuid))
+        keeps_epoch = self._core.versions.allows(commands.PROTOCOLS[commands.DeleteKeepingEpoch])
+        kind = commands.DeleteKeepingEpoch if keeps_epoch else commands.DeleteTopic
+        await self.change(kind(name, topic_id or self._core.state.topic(name).uuid))
 
     async def remove_node(self, node: NodeId, accept_loss: bool) -> None:
         """Returns once the node is leaving."""

@@ -33,6 +33,10 @@ class DeleteTopic(_Tagged, frozen=True, tag="DeleteTopic"):
     uuid: bytes
 
 
+class DeleteKeepingEpoch(DeleteTopic, frozen=True, tag="DeleteKeepingEpoch"):
+    """Delete a topic, and have the next one of its name go on from its highest leader epoch."""
+
+
 class ChangeIsr(_Tagged, frozen=True, tag="ChangeIsr"):
     partition_id: int
     version: int
@@ -203,7 +207,13 @@ _Protocol1 = (
 )
 _Protocol2 = Reshape | MemberCommand | MoveCommand
 _Protocol3 = (
-    CreateConfigured | Configure | ConfigureCluster | CreateAssigned | AddAssigned | Reassign
+    CreateConfigured
+    | Configure
+    | ConfigureCluster
+    | CreateAssigned
+    | AddAssigned
+    | Reassign
+    | DeleteKeepingEpoch
 )
 Command = _Protocol1 | _Protocol2 | _Protocol3
 

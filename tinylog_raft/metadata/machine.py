@@ -39,6 +39,8 @@ Outcomes = list[TinylogError | None]
 
 _decode_snapshot = msgspec.msgpack.Decoder(ClusterState | tuple[ClusterState]).decode
 
+DELETED_EPOCHS_MAX = 1000
+
 
 def bootstrap_state(
     cluster_id: str, members: Iterable[NodeInfo], uuid: bytes, rules: Rules
@@ -263,7 +265,9 @@ class MetadataStateMachine:
 
     def _led_by(self, partition: Partition, node: NodeId) -> Partition:
         partition = self.rule(partition).with_isr(partition, {*partition.isr, node})
-        return replace(partition, leader=node, epoch=partition.epoch + 1, shunned=None)
+        # librdkafka ignores a leader whose epoch is below one that it has seen under this name.
+        before = partition.epoch or self.state.deleted_epochs.get(partition.topic, 0)
+        return replace(partition, leader=node, epoch=before + 1, shunned=None)
 
     def _successor(self, partition: Partition) -> NodeId | None:
         if partition.epoch:
@@ -415,6 +419,11 @@ class MetadataStateMachine:
 
     def _delete_topic(self, command: commands.DeleteTopic) -> None:
         topic = self._topic(command)
+        if isinstance(command, commands.DeleteKeepingEpoch):
+            kept, partitions = self.state.deleted_epochs, self.state.partitions_of(topic)
+            kept[topic.name] = max(kept.pop(topic.name, 0), *(each.epoch for each in partitions))
+            if len(kept) > DELETED_EPOCHS_MAX:
+                del kept[next(iter(kept))]
         del self.state.topics[topic.name]
         for partition_id in topic.partition_ids:
             del self.state.partitions[partition_id]

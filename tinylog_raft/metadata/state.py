@@ -120,6 +120,8 @@ class ClusterState(msgspec.Struct):
     wants_balancing: bool = False
     protocol: int = 1  # The protocol version of the newest kind of command ever applied.
     settings: ClusterSettings = ClusterSettings()
+    # The highest leader epoch of each recently deleted topic, by name, with the oldest first.
+    deleted_epochs: dict[str, int] = {}
 
     def is_up(self, node: NodeId) -> bool:
         return node in self.members and self.members[node].state is NodeState.UP
