@@ -61,6 +61,14 @@ def page(b, *names, **options):
     return said(0, topics, cursor and (cursor.topic_name, cursor.partition_index))
 
 
+def operations_in_metadata(b, topic):
+    request = wire.metadata(topic, version=10)
+    request.include_topic_authorized_operations = True
+    request.include_cluster_authorized_operations = True
+    response = b.ask(request)
+    return [response.topics[0].authorized_operations, response.authorized_operations]
+
+
 def delete_by_id(b, topic_id, name=None):
     topics = [{"name": name, "topic_id": topic_id}]
     [found] = b.ask(
@@ -131,6 +139,7 @@ def descriptions(b):
     yield "describe the partitions of a bad name", page(b, "a/b")
     allowed = describe_partitions(b, "page-a").topics[0].topic_authorized_operations
     yield "the operations on a topic", said(0, allowed)
+    yield "the operations in a look-up", said(0, *map(sorted, operations_in_metadata(b, "page-a")))
     request = build(admin.DescribeClusterRequest, 2, include_cluster_authorized_operations=True)
     yield "the operations on the cluster", said(0, sorted(b.ask(request).authorized_operations))
     request = build(admin.DescribeGroupsRequest, 5, groups=["allowed"])

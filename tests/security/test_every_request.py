@@ -16,7 +16,7 @@ import pytest
 from kafka.protocol import admin, consumer, metadata, producer, sasl
 from msgspec import inspect
 
-from tests.compatibility.operations import describe_partitions
+from tests.compatibility.operations import describe_partitions, operations_in_metadata
 from tests.kafka import wire
 from tests.security.secured import PASSWORDS, handshake, log_in
 from tinylog_raft.core.messages import PeerMessage
@@ -125,6 +125,8 @@ def test_authorized_operations_follow_the_role(secured, role, on_topic, on_clust
         assert topic.topic_authorized_operations == sum(1 << bit for bit in on_topic)
         request = admin.DescribeClusterRequest[2](include_cluster_authorized_operations=True)
         assert connection.ask(request).authorized_operations == on_cluster
+        assert operations_in_metadata(connection, "log") == [on_topic, on_cluster]
+        assert connection.ask(wire.metadata("log")).topics[0].authorized_operations is None
 
 
 # HTTP.

@@ -57,10 +57,9 @@ class _Administration:
                 place = {"host": host, "port": port, "rack": member.rack or None}
                 brokers.append({"broker_id": node, "is_fenced": node not in serving} | place)
         is_asked = request.include_cluster_authorized_operations
+        allowed = access.operations("cluster", client.role) if is_asked else None
         return {
-            "authorized_operations": access.operations("cluster", client.role)
-            if is_asked
-            else None,
+            "authorized_operations": allowed,
             "brokers": brokers,
             "cluster_id": cluster.state.cluster_id,
             "controller_id": metadata.controller_id(cluster),

@@ -6,6 +6,7 @@ from typing import Any
 from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import InvalidTopicError, TinylogError, TopicExistsError
+from tinylog_raft.kafka import access
 from tinylog_raft.kafka.apis import RequestContext
 from tinylog_raft.metadata.settings import check_topic_name, is_internal
 from tinylog_raft.metadata.state import Nodes, Partition, Topic
@@ -25,7 +26,7 @@ class Metadata:
         self._cluster = cluster
         self._admin = admin
         self._auto_create = auto_create
-        self._encoded: dict[tuple[str, int], bytes] = {}  # By topic and version.
+        self._encoded: dict[tuple[str, int, int], bytes] = {}  # By topic, version and operations.
         self._encoded_for: int | None = None
 
     async def serve(self, request: Any, version: int, client: RequestContext) -> bytes:
@@ -49,14 +50,15 @@ class Metadata:
         index = None if cluster.is_cut_off else self._admin.applied_index
         if index is None or index != self._encoded_for:
             self._encoded, self._encoded_for = {}, index
+        allowed = _operations("topic", request.include_topic_authorized_operations, client)
         if asked is None:
-            topics = [self._describe(topic, version) for topic in cluster.state.topics.values()]
+            topics = [self._describe(t, version, allowed) for t in cluster.state.topics.values()]
         else:
             has_ids = any(not wanted.name for wanted in asked)
             by_id = (
                 {topic.uuid: topic for topic in cluster.state.topics.values()} if has_ids else {}
             )
-            topics = [self._look_up(wanted, version, refusals, by_id) for wanted in asked]
+            topics = [self._look_up(wanted, version, allowed, refusals, by_id) for wanted in asked]
         return layout.encode_response(
             version,
             request.header.correlation_id,
@@ -64,6 +66,7 @@ class Metadata:
             cluster.state.cluster_id,
             controller_id(cluster),
             topics,
+            _operations("cluster", request.include_cluster_authorized_operations, client),
         )
 
     async def _missing(self, name: str, may_create: bool) -> Code:
@@ -85,7 +88,12 @@ class Metadata:
         )
 
     def _look_up(
-        self, wanted: Any, version: int, refusals: dict[str, Code], by_id: dict[bytes, Topic]
+        self,
+        wanted: Any,
+        version: int,
+        allowed: int,
+        refusals: dict[str, Code],
+        by_id: dict[bytes, Topic],
     ) -> bytes:
         topic_id = wanted.topic_id.bytes if wanted.topic_id else layout.NO_TOPIC_ID
         if wanted.name is None or (wanted.topic_id and not wanted.name):
@@ -95,18 +103,25 @@ class Metadata:
             topic = self._cluster.state.topics.get(wanted.name)
             code = refusals.get(wanted.name, Code.UNKNOWN_TOPIC_OR_PARTITION)
         if topic:
-            return self._describe(topic, version)
+            return self._describe(topic, version, allowed)
         return layout.encode_topic(version, code, wanted.name or "", topic_id)
 
-    def _describe(self, topic: Topic, version: int) -> bytes:
-        if (topic.name, version) not in self._encoded:
+    def _describe(self, topic: Topic, version: int, allowed: int) -> bytes:
+        key = topic.name, version, allowed
+        if key not in self._encoded:
             state = self._cluster.state
             absent = state.members.keys() - self._cluster.brokers().keys()
             entries = (self._entry(partition, absent) for partition in state.partitions_of(topic))
-            self._encoded[topic.name, version] = layout.encode_topic(
-                version, Code.NONE, topic.name, topic.uuid, is_internal(topic.name), entries
+            self._encoded[key] = layout.encode_topic(
+                version,
+                Code.NONE,
+                topic.name,
+                topic.uuid,
+                is_internal(topic.name),
+                entries,
+                allowed,
             )
-        return self._encoded[topic.name, version]
+        return self._encoded[key]
 
     def _entry(self, partition: Partition, absent: set[int]) -> layout.PartitionEntry:
         leader, epoch = self._cluster.leader_of(partition)
@@ -114,6 +129,10 @@ class Metadata:
         offline: Nodes = tuple(filter(absent.__contains__, replicas)) if absent else ()
         code = 0 if leader else Code.LEADER_NOT_AVAILABLE
         return code, partition.index, leader or -1, epoch, replicas, partition.isr, offline
+
+
+def _operations(resource: str, is_asked: bool, client: RequestContext) -> int:
+    return access.operation_bits(resource, client.role) if is_asked else layout.NOT_ASKED
 
 
 def brokers(cluster: ClusterView, client: RequestContext) -> list[layout.BrokerEntry]:

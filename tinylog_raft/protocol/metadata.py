@@ -13,7 +13,7 @@ from tinylog_raft.protocol.layout import INT16, INT32, varint
 
 _FLEXIBLE_SINCE = 9  # From here on, lengths are varints and each structure ends with tagged fields.
 _EPOCH_SINCE = 7
-_OPERATIONS_NOT_GIVEN = INT32.pack(-(1 << 31))
+NOT_ASKED = -(1 << 31)  # This stands for authorized operations that were not asked for.
 NO_TOPIC_ID = bytes(16)
 
 Nodes = tuple[int, ...]
@@ -37,6 +37,7 @@ def encode_response(
     cluster_id: str,
     controller: int,
     topics: Sequence[bytes],
+    operations: int = NOT_ASKED,
 ) -> bytes:
     """Return the whole frame. Each of the `topics` is from `encode_topic`."""
     parts = [INT32.pack(correlation_id), _tags(version)]
@@ -48,7 +49,7 @@ def encode_response(
     if version >= 1:
         parts.append(INT32.pack(controller))
     parts += _length(version, len(topics), INT32), *topics
-    parts.append(_OPERATIONS_NOT_GIVEN if 8 <= version <= 10 else b"")
+    parts.append(INT32.pack(operations) if 8 <= version <= 10 else b"")
     parts += INT16.pack(0) if version >= 13 else b"", _tags(version)  # There is no error.
     return b"".join([INT32.pack(sum(map(len, parts))), *parts])
 
@@ -74,6 +75,7 @@ def encode_topic(
     topic_id: bytes,
     is_internal: bool = False,
     partitions: Iterable[PartitionEntry] = (),
+    operations: int = NOT_ASKED,
 ) -> bytes:
     pack = struct.Struct(">hiii").pack
     head_bytes = 14 if version >= _EPOCH_SINCE else 10
@@ -89,7 +91,7 @@ def encode_topic(
             bytes([is_internal]) if version >= 1 else b"",
             _length(version, len(encoded), INT32),
             *encoded,
-            _OPERATIONS_NOT_GIVEN if version >= 8 else b"",
+            INT32.pack(operations) if version >= 8 else b"",
             _tags(version),
         ]
     )
