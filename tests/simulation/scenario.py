@@ -241,11 +241,18 @@ def _require_recovery(sim, served, members, clients):
     wait_for(lambda: not members or is_settled(sim, members), "the group becomes stable")
     for client in clients:
         client.is_running = False
+    deadline += _longest_probation_s(sim)  # It delays a replica's return, and must delay no client.
     wait_for(sim.membership.is_at_rest, "members and moves come to rest")
     wait_for(lambda: sim.is_healthy() and sim.disks_are_sound(), "all replicas are whole again")
     wait_for(
         lambda: all(map(partial(_all_know_the_end, sim), indexes())), "followers hear of commits"
     )
+
+
+def _longest_probation_s(sim):
+    contexts = [node.core.context for node in sim.nodes if node.core]
+    members = sim.checker.state.members.values()
+    return max((c.probation.duration_s(member) for c in contexts for member in members), default=0)
 
 
 def _all_know_the_end(sim, index):
