@@ -6,7 +6,7 @@ import msgspec
 
 from tinylog_raft.consensus.messages import RaftMessage
 from tinylog_raft.metadata.commands import Register, Request
-from tinylog_raft.metadata.liveness import NO_REPORT, DiskReport
+from tinylog_raft.metadata.liveness import NO_REPORT, DiskReport, Seconds
 from tinylog_raft.replication.messages import (
     Copy,
     GiveUp,
@@ -37,7 +37,7 @@ class Heartbeat(Message, tag="Heartbeat"):
     metadata_index: int = 0  # The sender knows the leaders as of this entry of the metadata log.
     leaders: tuple[LeaderEpoch, ...] = ()  # Sent only to a node that is cut off.
     disk: DiskReport = NO_REPORT
-    interval_s: float = math.inf  # Since the sender's last heartbeat to the recipient.
+    interval_s: Seconds = math.inf  # Since the sender's last heartbeat to the recipient.
     gaps: int = 0  # The recent gaps in the recipient's heartbeats that seem to be its own fault.
     is_unsteady: bool = False
     is_saving: bool = False  # Its Raft messages wait for a sync.

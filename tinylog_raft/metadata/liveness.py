@@ -4,6 +4,7 @@ Safety does not depend on this. Taking a live node for dead costs a failover, bu
 """
 
 import math
+from typing import Annotated
 
 import msgspec
 
@@ -16,13 +17,15 @@ SILENCE_S = 1.5
 _REFUSAL_HOLDS_S = 0.6
 _DISK_REPORT_HOLDS_S = 10.0  # It is long because slow writes delay a node's heartbeats.
 
+Seconds = Annotated[float, msgspec.Meta(ge=0)]  # Decoding also refuses NaN, which has no order.
+
 
 class DiskReport(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """What a node says of its own disk."""
 
     has_doubt: bool = False  # It asks every node to probe its disk.
     is_slow: bool = False
-    cost_s: float | None = None  # This is the worst of its latest probes, if it has made enough.
+    cost_s: Seconds | None = None  # This is the worst of its latest probes, if it has made enough.
 
 
 NO_REPORT = DiskReport()
