@@ -10,6 +10,7 @@ from tinylog_raft.coordinators.groups.coordinator import Coordinator
 from tinylog_raft.core.api.groups import Groups
 
 _moves = scenarios.test_a_partition_moves_only_after_its_owner_has_given_it_up
+_deleted = scenarios.test_a_member_is_not_removed_for_keeping_a_topic_that_it_never_hears_of_again
 
 MUTANTS = [
     Mutant(
@@ -102,6 +103,20 @@ MUTANTS = [
         [Edit(ConsumerGroup.needs_assigning, {"is not self.cluster.topics": "is None"})],
         scenarios.test_the_targets_follow_the_topics,
         "a new topic is assigned",
+    ),
+    Mutant(
+        "a member may give up a deleted topic before its target changes",
+        [Edit(ConsumerGroup.reconcile, {"self._release_deleted(member, owned)": "pass"})],
+        _deleted,
+        "a deleted topic costs no membership",
+        (True,),
+    ),
+    Mutant(
+        "a member gets no partition of a deleted topic",
+        [Edit(ConsumerGroup.reconcile, {" if p.topic in existing": ""})],
+        _deleted,
+        "a deleted topic costs no membership",
+        (False,),
     ),
     Mutant(
         "a conversion keeps the classic assignment",

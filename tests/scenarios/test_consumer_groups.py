@@ -196,6 +196,33 @@ def test_the_targets_follow_the_topics(seed):
     require(len(answer.partitions or ()) == 2, "a new topic is assigned", answer)
 
 
+@pytest.mark.parametrize("had_it", [True, False])
+def test_a_member_is_not_removed_for_keeping_a_topic_that_it_never_hears_of_again(seed, had_it):
+    """The answers leave the deleted topic out before the targets do, as in a large group.
+
+    A client names its partitions only when an answer changes them, so it would confirm nothing.
+    """
+    sim = GroupStage(seed)
+    member, name, topic_id = Member(sim, "a"), f"{TOPIC}2", b"2" * 16
+    member.beat(topics=(TOPIC, name))
+    sim.command(commands.CreateTopic(name, topic_id, sim.checker.state.topics[TOPIC].settings))
+    sim.run(0.3)
+    if had_it:
+        assert topic_id in member.beat().result.partitions
+    with (
+        patch.object(consumer_group, "WORK_PER_REQUEST", 0),
+        patch.object(coordinator, "WORK_PER_TICK", 0),
+    ):
+        sim.command(commands.DeleteTopic(name, topic_id))
+        sim.run(0.3)
+        assert topic_id not in member.beat().result.partitions
+        if had_it:
+            member.beat({PLACE}, topics=None)
+    assert member.beat().places in (None, {PLACE})
+    sim.run(REBALANCE_S + 0.3)
+    require(not member.beat().refusal, "a deleted topic costs no membership")
+
+
 def test_a_classic_member_keeps_its_partitions_until_it_joins_without_them(seed):
     sim = GroupStage(seed)
     classic = classic_leader(sim)

@@ -225,6 +225,8 @@ class ConsumerGroup:
                 owned is None or not owned.isdisjoint(member.revoking)
             )
 
+        if owned is not None:
+            self._release_deleted(member, owned)
         if self.has_reached_target(member) or may_still_read():
             return
         self._release(member)
@@ -239,11 +241,24 @@ class ConsumerGroup:
         if member.epoch != self.epoch:
             member.epoch = self.epoch
             self.store(member)
-        if gained := sorted(member.target - self._held):
+        existing = self.cluster.topics.sizes
+        if gained := sorted(p for p in member.target - self._held if p.topic in existing):
             member.assigned.update(dict.fromkeys(gained, self.epoch))
             self._held.update(gained)
             member.told_among = None
             self.store(member)
+
+    def _release_deleted(self, member: ConsumerMember, owned: Set[TopicPartition]) -> None:
+        """Take away the partitions of deleted topics that the member no longer reads.
+
+        Answers leave such topics out, even while the target has them. To revoke them later would
+        change no answer, and a client confirms only an answer that has changed.
+        """
+        for place in sorted(member.assigned.keys() - owned):
+            if place.topic not in self.cluster.topics.sizes:
+                del member.assigned[place]
+                self._held.remove(place)
+                self.store(member)
 
     def _release(self, member: ConsumerMember) -> None:
         member.deadline = inf
