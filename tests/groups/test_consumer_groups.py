@@ -1,5 +1,7 @@
 """The state machine's groups of the consumer protocol."""
 
+import weakref
+
 import msgspec
 import pytest
 
@@ -139,6 +141,17 @@ def test_a_member_that_still_names_a_deleted_topic_has_not_given_up_its_successo
         assert new.beat() == {}
     old.beat()
     assert len(new.beat()[b"orders2"]) == 2
+
+
+@pytest.mark.parametrize("partitions", [1, 10_000])
+def test_an_empty_group_keeps_no_old_list_of_the_topics_in_memory(stage, partitions):
+    stage.set_topics(orders=partitions)
+    old_topics = weakref.ref(stage.cluster.topics)
+    stage.leave(Member(stage, "a", pattern="o.*").caller)
+    stage.set_topics(orders=partitions, bills=1)
+    assert old_topics() is None
+    member = Member(stage, "b", topics=(), pattern="b.*")
+    assert member.owned == {b"bills": [0]}
 
 
 def test_a_refused_first_heartbeat_leaves_a_classic_group_as_it_was(stage, monkeypatch):

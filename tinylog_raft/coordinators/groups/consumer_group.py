@@ -162,6 +162,9 @@ class ConsumerGroup:
         del self.members[member.id]
         self._members_changed = True
         self.store(member)
+        if not self.members:
+            # An empty group stays for good, and each of these refers to a list of all topics.
+            self._assigned_among, self._assigning, self._matches = None, None, {}
 
     def check_commit(self, caller: Caller, places: Iterable[TopicPartition], now: float) -> None:
         """An older epoch will do for partitions that the member has had since then (KIP-1251)."""
