@@ -1,5 +1,6 @@
 """The state machine's groups of the consumer protocol."""
 
+import struct
 import weakref
 
 import msgspec
@@ -10,6 +11,7 @@ from tinylog_raft.coordinators.groups import consumer_group, patterns, targets
 from tinylog_raft.coordinators.groups.coordinator import WORK_PER_TICK
 from tinylog_raft.coordinators.groups.stored import ConsumerGroupKey, ConsumerMemberKey, encode
 from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.fields import array, blob
 from tinylog_raft.protocol.groups import (
     TOPIC,
     Caller,
@@ -165,6 +167,18 @@ def test_a_refused_first_heartbeat_leaves_a_classic_group_as_it_was(stage, monke
     monkeypatch.setattr(consumer_group, "MEMBERS_MAX", 1)
     assert refusal(Member, stage, "a") == Code.GROUP_MAX_SIZE_REACHED
     assert (stage.group.type, stage.heartbeat(member)) == ("classic", Code.NONE)
+
+
+@pytest.mark.parametrize("place", ["assignment", "subscription"])
+def test_a_group_is_not_converted_with_a_name_that_could_not_be_encoded_again(stage, place):
+    # Each of these bytes is read as a character of three bytes.
+    partitions = array([struct.pack(">h", 20_000) + b"\xff" * 20_000 + array([bytes(4)])])
+    offer = b"\0\1" + subscription("orders")[2:] + blob(b"")
+    offer += partitions if place == "subscription" else array([])
+    member = stage.join(protocols={"range": offer}).caller()
+    assignment = b"\0\0" + partitions + blob(b"") if place == "assignment" else b""
+    stage.sync(member, {member.member_id: assignment})
+    assert refusal(Member, stage, "a") == Code.GROUP_ID_NOT_FOUND
 
 
 def test_a_conversion_sends_waiting_members_back_to_join(stage):

@@ -13,6 +13,7 @@ from tinylog_raft.protocol.groups import TopicPartition
 CONSUMER = "consumer"
 TOPICS_MAX = 10_000
 _PARTITIONS_MAX = 40_000
+_STRING_BYTES_MAX = 32_767
 
 
 class Subscription(NamedTuple):
@@ -49,7 +50,7 @@ def read_subscription(data: bytes) -> Subscription | None:
     fields = Reply(data)
     try:
         (version,) = fields.numbers("h")
-        topics = {fields.text() for _ in _items(fields, TOPICS_MAX)}
+        topics = {_topic(fields) for _ in _items(fields, TOPICS_MAX)}
         if version < 1:
             return Subscription(topics, set())
         fields.blob()  # Skip the assignor's own data.
@@ -88,9 +89,16 @@ def by_topic(places: Iterable[TopicPartition]) -> dict[str, list[int]]:
 def _partitions(fields: Reply) -> list[TopicPartition]:
     places: list[TopicPartition] = []
     for _ in _items(fields, TOPICS_MAX):
-        topic, count = fields.text(), len(_items(fields, _PARTITIONS_MAX - len(places)))
+        topic, count = _topic(fields), len(_items(fields, _PARTITIONS_MAX - len(places)))
         places += [TopicPartition(topic, index) for index in fields.numbers(f"{count}i")]
     return places
+
+
+def _topic(fields: Reply) -> str:
+    """A name that is not UTF-8 grows when it is read, and has to fit in a string again."""
+    if len((name := fields.text()).encode()) > _STRING_BYTES_MAX:
+        raise struct.error("a name is too long")
+    return name
 
 
 def _items(fields: Reply, most: int) -> range:
