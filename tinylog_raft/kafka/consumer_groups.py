@@ -9,6 +9,7 @@ from tinylog_raft.coordinators.groups.views import ConsumerDescription, TopicAss
 from tinylog_raft.kafka.access import group_operations
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.groups import few
+from tinylog_raft.kafka.schemas import ListResponse
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import Caller, ConsumerHeartbeat, RefusedError
 
@@ -66,7 +67,7 @@ def _owned(topics: list[Any]) -> dict[bytes, list[int]]:
     return owned
 
 
-async def _describe(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
+async def _describe(groups: Groups, request: Any, version: int, client: RequestContext) -> bytes:
     async def describe(name: str) -> Fields:
         await client.budget.yield_if_spent()
         try:
@@ -83,7 +84,12 @@ async def _describe(groups: Groups, request: Any, version: int, client: RequestC
             **group_operations(request, client.role),
         }
 
-    return {"groups": [await describe(n or "") for n in dict.fromkeys(few(request.group_ids))]}
+    response = ListResponse(
+        "ConsumerGroupDescribe", "groups", version, request.header.correlation_id
+    )
+    for name in dict.fromkeys(few(request.group_ids)):
+        response.add(await describe(name or ""))
+    return response.frame()
 
 
 def _member(member: ConsumerDescription) -> Fields:

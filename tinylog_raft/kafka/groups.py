@@ -12,7 +12,7 @@ from tinylog_raft.broker.groups import Groups
 from tinylog_raft.coordinators.groups.views import GroupDescription
 from tinylog_raft.kafka.access import group_operations
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
-from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
+from tinylog_raft.kafka.schemas import ENTRIES_MAX, ListResponse, MalformedRequestError
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
     MEMBERS_MAX,
@@ -166,7 +166,7 @@ async def _leave(groups: Groups, request: Any, version: int, client: RequestCont
 # Administration.
 
 
-async def _describe(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
+async def _describe(groups: Groups, request: Any, version: int, client: RequestContext) -> bytes:
     async def describe(name: str) -> Fields:
         await client.budget.yield_if_spent()
         try:
@@ -179,7 +179,10 @@ async def _describe(groups: Groups, request: Any, version: int, client: RequestC
             return {"group_id": name, "error_message": "there is no such classic group"} | refused
         return _description(name, group) | group_operations(request, client.role)
 
-    return {"groups": [await describe(name or "") for name in dict.fromkeys(few(request.groups))]}
+    response = ListResponse("DescribeGroups", "groups", version, request.header.correlation_id)
+    for name in dict.fromkeys(few(request.groups)):
+        response.add(await describe(name or ""))
+    return response.frame()
 
 
 def _description(name: str, group: GroupDescription) -> Fields:
