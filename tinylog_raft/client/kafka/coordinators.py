@@ -3,6 +3,7 @@
 import threading
 import time
 from contextlib import suppress
+from itertools import count
 from typing import TypeVar
 
 from tinylog_raft import errors
@@ -54,8 +55,7 @@ class Coordinators(Topic):
         super().__init__(TOPIC, brokers, timeout_s, create=create)
 
     def ask(self, group: str, request: GroupRequest[T]) -> Answer[T]:
-        partition = partition_for_key(group.encode(), self.partition_count)
-        return next(iter(Exchange(self, request, [partition])))
+        return next(iter(Exchange(self, request, [self._partition_of(group)])))
 
     def get(self, group: str, request: GroupRequest[T]) -> T:
         _, error, value = self.ask(group, request)
@@ -64,8 +64,24 @@ class Coordinators(Topic):
         return value
 
     def names(self) -> list[str]:
-        listed = ask_once(self, group_requests.names(), list(range(self.partition_count)))
-        return sorted(set().union(*listed.values()))
+        """A node lists only the groups that it coordinates, and does not say if it has lost some.
+
+        So the lists are complete only if the nodes that were asked still lead afterwards.
+        """
+        partitions = list(range(self.partition_count))
+        while True:
+            leaders = list(map(self.leaders.of, partitions))
+            listed = ask_once(self, group_requests.names(), partitions)
+            for group in map(self._any_name_in, partitions):
+                self.get(group, group_requests.describe(group))  # It finds a new leader, if any.
+            if leaders == list(map(self.leaders.of, partitions)):
+                return sorted(set().union(*listed.values()))
+
+    def _any_name_in(self, partition: int) -> str:
+        return next(name for name in map(str, count()) if self._partition_of(name) == partition)
+
+    def _partition_of(self, group: str) -> int:
+        return partition_for_key(group.encode(), self.partition_count)
 
     def timed_out(self, partition: int, trouble: str) -> errors.UnavailableError:
         return errors.UnavailableError(
