@@ -106,3 +106,12 @@ def test_a_node_holds_a_limited_number_of_partitions_in_sessions(monkeypatch):
     assert accept(first, 1, [2, 3]) == 70
     assert led.unwatch.call_args == led.watch.call_args
     assert (accept(second, 0, [0, 1]), quota.left) == (0, 1)
+
+
+def test_an_offset_past_the_end_is_refused_once_a_response_has_room(single, kafka, topic_name):
+    single.create_topic(topic_name, 2)
+    session = Session(kafka, topic_name, 18, [0, 1])
+    assert session.poll() == {}
+    kafka.write(topic_name, batch(b"a"))
+    assert session.poll(5, [1], max_bytes=1) == {0: [(0, b"a")]}
+    assert session.poll(1, [0]) == {1: 1}

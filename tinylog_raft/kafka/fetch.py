@@ -295,7 +295,7 @@ class _SessionFetch(_Fetch):
             if result.batches or result is _NOTHING or result[1:] != due.told:
                 news.append((due, result))
                 topics.setdefault(due.topic, []).append(answer)
-            elif due.position.offset >= result.high_watermark:
+            elif due.position.offset == result.high_watermark:  # A higher one may be out of range.
                 del session.due[due]
         if not self._is_enough():
             return
