@@ -57,6 +57,16 @@ def test_no_reassignment_leaves_fewer_replicas_than_min_isr():
         decide(machine, commands.AlterTopic("t", UUID, {"min_isr": 3}))
 
 
+def test_min_isr_cannot_count_on_a_reassignment_that_may_yet_be_cancelled():
+    machine = started(3)
+    [partition, _] = create(machine, "t", partitions=2, replicas=2)
+    decide(machine, commands.Reshape("t", UUID, {"replicas": 3}))
+    decide(machine, commands.Reassign(partition.id, partition.replicas))
+    decide(machine, commands.Reassign(partition.id, (1, 2, 3)))
+    with pytest.raises(InvalidSettingError, match="could never be met by 2"):
+        decide(machine, commands.AlterTopic("t", UUID, {"min_isr": 3}))
+
+
 def test_changing_the_replicas_setting_returns_the_partitions_to_the_planner():
     machine = started(3)
     assigned(machine, (1, 2))

@@ -27,6 +27,12 @@ MUTANTS = [
         STALL,
     ),
     Mutant(
+        "a cancellation pins no partition below its min_isr",
+        [Edit(assignments._cancelled, {"pinned != partition.pinned": "False"})],
+        scenarios.test_a_cancellation_pins_no_partition_below_min_isr,
+        "the topic gets its min_isr",
+    ),
+    Mutant(
         "a joint move is not cancelled",
         [Edit(assignments._may_call_off, {"not partition.former and ": ""})],
         scenarios.test_a_joint_move_cannot_be_cancelled,

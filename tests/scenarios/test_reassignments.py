@@ -7,7 +7,7 @@ from tests.scenarios.test_moves import STEPS, begin, hold, wait_for_replicas
 from tests.simulation.checker import require
 from tests.simulation.cluster import TOPIC
 from tinylog_raft.errors import ConflictError, TinylogError
-from tinylog_raft.metadata.commands import Admit, FinishMove, Leave, Reassign
+from tinylog_raft.metadata.commands import Admit, FinishMove, Leave, Reassign, Reshape
 
 
 def reassign(sim, *nodes, index=0):
@@ -105,6 +105,21 @@ def test_a_cancelled_reassignment_leaves_the_replicas_as_they_were(seed, commit)
     sim.run(1)
     assert (sim.replicas(), sim.partition().pinned) == ([a, b, c], 0)
     sim.ends_with(b"shared")
+
+
+def test_a_cancellation_pins_no_partition_below_min_isr(seed):
+    """It would commit with one copy for good, and refuse every write after its next move."""
+    sim = Stage(seed, replicas=1, commit="isr")
+    sim.commit_everywhere(b"only")
+    admission = hold(sim, Admit)
+    uuid = sim.checker.state.topic(TOPIC).uuid
+    sim.command(Reshape(TOPIC, uuid, {"replicas": 3, "min_isr": 2}))
+    sim.run_until(lambda: admission.caught, "the learners to catch up")
+    cancel(sim)
+    admission.release()
+    sim.run(2)
+    require(sim.partition().min_isr == 2, "the topic gets its min_isr", sim.partition())
+    sim.ends_with(b"only")
 
 
 def test_a_joint_move_cannot_be_cancelled(seed):

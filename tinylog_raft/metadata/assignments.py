@@ -48,7 +48,7 @@ def after(
 ) -> Partition:
     """Return the partition as it is after the command, or raise the reason to refuse it."""
     if command.target is None:
-        return _cancelled(rule, partition)
+        return _cancelled(state, rule, partition)
     check_target(state, rule, partition, command.target)
     if partition.target not in ((), command.target) and _may_call_off(partition):
         partition = moves.called_off(rule, partition)
@@ -63,7 +63,7 @@ def _may_call_off(partition: Partition) -> bool:
     return not partition.former and partition.leader is not None
 
 
-def _cancelled(rule: CommitRule, partition: Partition) -> Partition:
+def _cancelled(state: ClusterState, rule: CommitRule, partition: Partition) -> Partition:
     if not (partition.requested or partition.target):
         raise NoReassignmentError(f"{partition.name} is not being reassigned")
     if partition.target:
@@ -73,6 +73,8 @@ def _cancelled(rule: CommitRule, partition: Partition) -> Partition:
         partition = moves.called_off(rule, partition)
     # Without a pin, the planner would begin its own move again.
     pinned = partition.pinned or (0 if partition.requested else len(partition.replicas))
+    if pinned != partition.pinned:
+        rule.check_min_isr(state.topics[partition.topic].settings, pinned)
     return replace(partition, requested=(), pinned=pinned)
 
 

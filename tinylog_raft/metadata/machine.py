@@ -341,7 +341,9 @@ class MetadataStateMachine:
         self._check_chosen(topic.name, settings, chosen, settings.partitions - count)
         if settings.min_isr != before.min_isr and settings.replicas == before.replicas:
             partitions = self.state.partitions_of(topic)
-            for copies in sorted({len(p.requested) or p.pinned for p in partitions} - {0}):
+            # A pin still counts during a reassignment, which may wait or be cancelled.
+            counts = {count for p in partitions for count in (len(p.requested), p.pinned)}
+            for copies in sorted(counts - {0}):
                 self._rules[settings.commit].check_min_isr(settings, copies)
         has_no_hosts = settings.partitions > count and not self.state.hosts_of(topic.name)
         if has_no_hosts or (settings.replicas, settings.min_isr) != (
