@@ -33,6 +33,12 @@ MUTANTS = [
         "the topic gets its min_isr",
     ),
     Mutant(
+        "min_isr is raised after a move that ended with both sets",
+        [Edit(Plan._min_isr_raises, {"if are_ready and": "if False and"})],
+        scenarios.test_a_growth_that_ends_early_still_raises_min_isr,
+        "the topic gets its min_isr",
+    ),
+    Mutant(
         "a joint move is not cancelled",
         [Edit(assignments._may_call_off, {"not partition.former and ": ""})],
         scenarios.test_a_joint_move_cannot_be_cancelled,

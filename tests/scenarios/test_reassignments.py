@@ -122,6 +122,24 @@ def test_a_cancellation_pins_no_partition_below_min_isr(seed):
     sim.ends_with(b"only")
 
 
+def test_a_growth_that_ends_early_still_raises_min_isr(seed):
+    """The leader dies in the joint step, so that ends with both sets. Those are the wanted ones."""
+    sim = Stage(seed, replicas=1, commit="isr")
+    [a] = sim.replicas()
+    sim.commit_everywhere(b"only")
+    reassign(sim, a, *sim.bystanders[1:3])
+    sim.run_until(lambda: sim.partition().former, "the joint step")
+    a.lose_power()
+    sim.run_until(lambda: not sim.partition().target, "the move to end")
+    sim.run(1)
+    assert sim.partition().min_isr == 1  # The new replicas are not in sync yet.
+    a.start()
+    sim.wait_until_quiet()
+    sim.run(2)
+    require(sim.partition().min_isr == 2, "the topic gets its min_isr", sim.partition())
+    sim.ends_with(b"only")
+
+
 def test_a_joint_move_cannot_be_cancelled(seed):
     sim, a, b, c, d = begin(seed)
     finish = hold(sim, FinishMove)

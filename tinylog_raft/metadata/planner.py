@@ -9,7 +9,7 @@ from functools import cached_property
 from itertools import islice
 
 from tinylog_raft.metadata import balance
-from tinylog_raft.metadata.commands import Balanced, Command, Forget, Move, StartOver
+from tinylog_raft.metadata.commands import AlterTopic, Balanced, Command, Forget, Move, StartOver
 from tinylog_raft.metadata.load import Load
 from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.metadata.state import NodeId, Nodes, Partition
@@ -49,6 +49,7 @@ class Plan:
         state = self._state
         free_slots = max(MOVES_AT_ONCE - sum(p.leader is not None for p in self._moving), 0)
         found: list[Command] = [*self._cancellations(slow), *islice(self._needed(), free_slots)]
+        found += islice(self._min_isr_raises(), MOVES_AT_ONCE)
         if state.wants_balancing and not found:
             found += islice(balance.replicas(state, self._load), free_slots)
             if not (found or self._moving):
@@ -85,6 +86,24 @@ class Plan:
                 and not self._load.racks.keys() >= set(partition.learners)
             ):
                 yield Move(partition.id, partition.version, partition.replicas)
+
+    def _min_isr_raises(self) -> Iterator[AlterTopic]:
+        """A move that ends with both sets keeps its old `min_isr`, even if they are all wanted.
+
+        Any alteration of the topic sets it anew. This one waits until that would stop no write.
+        """
+        state = self._state
+        for name, topic in state.topics.items():
+            partitions, settings = state.partitions_of(topic), topic.settings
+            rule, copies = self._machine.rule(partitions[0]), state.copies_wanted(name, settings)
+            are_ready = []
+            for partition in partitions:
+                held = len(partition.former or partition.replicas)
+                if partition.min_isr < (due := min(rule.min_isr(settings, held), held)):
+                    is_settled = not partition.target and held == (partition.pinned or copies)
+                    are_ready.append(is_settled and len(partition.isr) >= due)
+            if are_ready and all(are_ready):
+                yield AlterTopic(name, topic.uuid, {})
 
     def _needed(self) -> Iterator[Move | StartOver]:
         state, wrong = self._state, []
