@@ -35,6 +35,18 @@ def test_the_epochs_of_the_last_deleted_topics_are_kept_in_a_snapshot():
     assert [create(restored, name)[0].epoch for name in ("t", "0", "1", "new")] == [3, 1, 2, 1]
 
 
+def test_a_forced_first_election_of_a_recreated_topic_names_its_epoch():
+    machine = started(1)
+    create(machine, "t")
+    decide(machine, commands.DeleteKeepingEpoch("t", UUID))
+    decide(machine, commands.Join("identity2", "node2:1", ("logs",), ""))
+    decide(machine, commands.CreateAssigned("t", UUID, Settings(), {}, ((2, 1),)))
+    [waiting] = machine.state.partitions.values()
+    incarnation = machine.state.members[1].incarnation
+    decide(machine, commands.Appoint(waiting.id, waiting.version, 1, incarnation, 0))
+    assert machine.state.partitions[waiting.id].is_led_by_force
+
+
 def test_a_late_registration_cannot_unseat_a_newer_start():
     machine = started(3)
     member = machine.state.members[1]

@@ -32,7 +32,11 @@ _APPENDS = [
     ),
     Mutant(
         "a recreated topic goes on from the epochs of the deleted one",
-        [Edit(MetadataStateMachine._led_by, {"partition.epoch or ": "partition.epoch or 0 * "})],
+        [
+            Edit(
+                MetadataStateMachine._next_epoch, {"partition.epoch or ": "partition.epoch or 0 * "}
+            )
+        ],
         test_recreated_topics.test_a_recreated_topic_goes_on_from_the_deleted_epochs,
         "the epochs under one name never fall",
         ("isr",),

@@ -226,7 +226,7 @@ class MetadataStateMachine:
             raise ConflictError(f"{partition.name} has changed since; look again")
         if command.forced_at is not None:
             # The logs may diverge here, so no other replica is known to match the new leader.
-            forced = Position(partition.epoch + 1, command.forced_at)
+            forced = Position(self._next_epoch(partition), command.forced_at)
             log_start = min(partition.log_start, command.forced_at)
             partition = replace(partition, isr=(), elr=(), forced=forced, log_start=log_start)
         self._store(self._led_by(partition, command.node))
@@ -265,9 +265,11 @@ class MetadataStateMachine:
 
     def _led_by(self, partition: Partition, node: NodeId) -> Partition:
         partition = self.rule(partition).with_isr(partition, {*partition.isr, node})
+        return replace(partition, leader=node, epoch=self._next_epoch(partition), shunned=None)
+
+    def _next_epoch(self, partition: Partition) -> int:
         # librdkafka ignores a leader whose epoch is below one that it has seen under this name.
-        before = partition.epoch or self.state.deleted_epochs.get(partition.topic, 0)
-        return replace(partition, leader=node, epoch=before + 1, shunned=None)
+        return (partition.epoch or self.state.deleted_epochs.get(partition.topic, 0)) + 1
 
     def _successor(self, partition: Partition) -> NodeId | None:
         if partition.epoch:
