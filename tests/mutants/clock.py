@@ -12,7 +12,7 @@ from tinylog_raft.storage.store import LogStore
 EARLY = "nothing expires before it is due"
 LATE = "records expire when they are due"
 YOUNG_COPY = "a copy is as old as its original"
-_BY_THE_DATE = Edit(Cleaner._reconcile_all, {"clock.now_ms()": "self._context.wall_ms"})
+_BY_THE_DATE = Edit(Cleaner._reconcile_some, {"clock.now_ms()": "self._context.wall_ms"})
 
 MUTANTS = [
     Mutant(

@@ -6,6 +6,7 @@ from tests.scenarios import test_many_partitions as scenarios
 from tinylog_raft.core.api.internal_topic import InternalTopic
 from tinylog_raft.replication.fetch_session import FetchSession
 from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.replication.sweep import LeaderSweep, Sweep
 
 _UNBOUNDED = "a step does a bounded amount of work"
 _IN_USE = "partitions in use come first"
@@ -46,19 +47,19 @@ MUTANTS = [
     ),
     Mutant(
         "a leader that a client waits for is reconciled at every heartbeat",
-        [Edit(Replicas._leaders_to_reconcile, {"if is_awaited": "if False"})],
+        [Edit(LeaderSweep.take, {"in_turn | self._awaited": "in_turn"})],
         _turns,
         _IN_USE,
     ),
     Mutant(
         "only a few idle leaders are reconciled at each heartbeat",
-        [Edit(Replicas._leaders_to_reconcile, {"len(idle) > IDLE_LEADERS_PER_BEAT": "False"})],
+        [Edit(Sweep.take, {"len(partition_ids) <= most": "True"})],
         _turns,
         _UNBOUNDED,
     ),
     Mutant(
         "the idle leaders take turns",
-        [Edit(Replicas._leaders_to_reconcile, {"self._last_idle_leader = idle[-1]": "pass"})],
+        [Edit(Sweep.take, {"self._left = left[most:]": "pass"})],
         _turns,
         STALL,
     ),

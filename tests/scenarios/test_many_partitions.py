@@ -23,7 +23,7 @@ FEW = 2
 def many_partitions(seed, commit="isr", **settings):
     with (
         patch("tinylog_raft.replication.backlog.PARTITIONS_PER_STEP", FEW),
-        patch("tinylog_raft.replication.replicas.IDLE_LEADERS_PER_BEAT", FEW),
+        patch("tinylog_raft.replication.sweep.PARTITIONS_PER_BEAT", FEW),
         patch("tinylog_raft.replication.fetch_session.REPLY_PARTITIONS", FEW),
     ):
         yield Stage(seed, nodes=3, partitions=PARTITIONS, commit=commit, **settings)
@@ -79,6 +79,7 @@ def test_idle_leaders_take_turns_to_drop_a_dead_follower_and_a_write_does_not_wa
         def waiting():
             return [index for index in own if follower.id in sim.partition(index).isr]
 
+        sim.run(1)
         write = sim.send(leader, b"awaited", LAST)
         follower.crash()
         sim.run_until(lambda: len(waiting()) < len(own), "a smaller ISR")

@@ -101,8 +101,9 @@ def serve(config: str | None, **flags: object) -> None:
 
     import uvloop
 
-    from tinylog_raft.node.allocator import keep_freed_buffers
+    from tinylog_raft.node.allocator import keep_freed_buffers, space_out_full_collections
     from tinylog_raft.node.node import Node
 
     keep_freed_buffers()
+    space_out_full_collections()
     uvloop.run(Node(settings).run())

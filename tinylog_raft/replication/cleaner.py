@@ -14,6 +14,7 @@ from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import Partition
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.replication.sweep import Sweep
 from tinylog_raft.storage import ages, compaction, retention, rewrite
 from tinylog_raft.storage.file_reader import Load, NotInMemoryError
 from tinylog_raft.storage.log import DISK_FULL, Log
@@ -21,6 +22,7 @@ from tinylog_raft.storage.log import DISK_FULL, Log
 logger = logging.getLogger(__name__)
 
 REVIEW_S = 1.0
+_LOGS_PER_REVIEW = 2000
 WORK_PER_TICK = 6000  # This many records take a few milliseconds.
 # A node that is short of CPU does less. It waits for a core in proportion to what it uses, and its
 # heartbeats wait with it.
@@ -66,6 +68,7 @@ class Cleaner:
         self._loading_ages: set[Log] = set()
         self._dropping: tuple[int, Log] | None = None
         self._running: _Running | None = None
+        self._sweep = Sweep()
         self._reconcile_at = self._compact_at = self._starved_until = 0.0
 
     def tick(self, is_late: bool) -> None:
@@ -73,7 +76,7 @@ class Cleaner:
             self._starved_until = self._context.now + _STARVED_FOR_S
         if self._context.now >= self._reconcile_at:
             self._reconcile_at = self._context.now + REVIEW_S
-            self._reconcile_all()
+            self._reconcile_some()
         if self._droppable:
             self._drop_from_one()
         if self._running is None and self._due and self._context.now >= self._compact_at:
@@ -84,11 +87,12 @@ class Cleaner:
     def _settings(self, partition: Partition) -> Settings:
         return self._context.machine.state.topics[partition.topic].settings
 
-    def _reconcile_all(self) -> None:
+    def _reconcile_some(self) -> None:
         partitions, clock = self._context.machine.state.partitions, self._replicas.store.clock
         clock.save_if_due()
         now_ms, saves_left = clock.now_ms(), _AGES_SAVED_PER_REVIEW
-        for partition_id, log in list(self._logs.items()):
+        for partition_id in self._sweep.take(self._logs, _LOGS_PER_REVIEW):
+            log = self._logs[partition_id]
             if partition := partitions.get(partition_id):
                 try:
                     log.set_time(now_ms)

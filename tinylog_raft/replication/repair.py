@@ -73,8 +73,8 @@ class Repair:
     def ask_for_copies(self) -> None:
         state = self._context.machine.state
         self._turn += 1
-        for partition_id, log in list(self._logs.items()):
-            if not log.damaged or partition_id not in state.partitions:
+        for partition_id, log in [(key, log) for key, log in self._logs.items() if log.damaged]:
+            if partition_id not in state.partitions:
                 continue
             partition = state.partitions[partition_id]
             peers = [n for n in partition.replicas if n != self._context.me and state.is_up(n)]

@@ -10,7 +10,7 @@ from tinylog_raft.errors import StorageError, invariant
 from tinylog_raft.metadata.commands import Suspect
 from tinylog_raft.metadata.elections import LogEndReport
 from tinylog_raft.metadata.state import NodeId, Partition
-from tinylog_raft.replication import backlog
+from tinylog_raft.replication import backlog, sweep
 from tinylog_raft.replication.admissions import Admissions
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.deleter import Deleter, ThrottledDeleter
@@ -27,8 +27,6 @@ from tinylog_raft.storage.position import START
 from tinylog_raft.storage.store import LogStore
 
 logger = logging.getLogger(__name__)
-
-IDLE_LEADERS_PER_BEAT = 250
 
 
 class Replicas:
@@ -62,7 +60,7 @@ class Replicas:
         self.remove_in_background = Deleter(context.effects, store.disk).add
         # These partitions have left their old role, and wait for their new one or their deletion.
         self.backlog = backlog.Backlog(context.effects, self._update)
-        self._last_idle_leader = 0  # The idle leaders take turns, in the order of their ids.
+        self._leader_sweep, self._follower_sweep = sweep.LeaderSweep(self.leaders), sweep.Sweep()
         self._learning: dict[int, int] = {}  # It gives the move that each learner was reset for.
         self._reporting: set[int] = set()  # A `Suspect` command is pending for each of these.
         self.update(sorted({*store.partition_ids, *context.machine.state.partitions}))
@@ -278,16 +276,21 @@ class Replicas:
             fetcher.tick()
 
     def reconcile(self) -> None:
-        """Do the periodic work of every replica. It runs at each heartbeat, not at each tick."""
+        """Do the periodic work of the replicas. It runs at each heartbeat, not at each tick."""
         partitions = self._context.machine.state.partitions
-        for partition_id in self._leaders_to_reconcile():
+        leaders = self._leaders_to_reconcile()
+        for leader in leaders:
+            end = leader.log.end
             try:
-                self.leaders[partition_id].reconcile()
-                self.syncer.consider(partition_id)
+                leader.reconcile()
+                if leader.log.end != end:
+                    self.syncer.consider(leader.partition.id)
             except OSError as error:
-                self.fail(partition_id, error)
-        self._admissions.reconcile(leader.reassignment for leader in self.leaders.values())
-        for follower in self.followers.values():
+                self.fail(leader.partition.id, error)
+        running = (leader for leader in leaders if leader.partition.id in self.leaders)
+        self._admissions.reconcile(leader.reassignment for leader in running)
+        for partition_id in self._follower_sweep.take(self.followers, sweep.PARTITIONS_PER_BEAT):
+            follower = self.followers[partition_id]
             if follower.should_report:
                 follower.retry_full_disk()
                 self._fetchers[follower.leader].report(follower)
@@ -300,27 +303,14 @@ class Replicas:
         self.update(sorted(self.without_disk_space))
         self.syncer.checkpoint_some()
 
-    def _leaders_to_reconcile(self) -> list[int]:
-        """Return every leader that a client may be waiting for, and the next few of the others.
-
-        While a node is down, no leader that it follows is quiescent, and there may be thousands.
-        """
-        context = self._context
+    def _leaders_to_reconcile(self) -> list[Leader]:
+        context, leaders = self._context, self._leader_sweep.take(self.syncer.take_considered())
+        if context.stopping or context.is_cut_off:
+            return leaders
         well = {context.me, *self._server.active_nodes()} - context.liveness.slow
-        is_steady = not (context.stopping or context.is_cut_off)
-        awaited: list[int] = []
-        idle: list[int] = []
-        for partition_id, leader in self.leaders.items():
-            if is_steady and leader.is_quiescent and well.issuperset(leader.partition.replicas):
-                continue
-            has_waiters = not leader.is_drained or leader.read_index.waiting
-            is_awaited = has_waiters or leader.partition.target or not backlog.idleness(leader.log)
-            (awaited if is_awaited else idle).append(partition_id)
-        if len(idle) > IDLE_LEADERS_PER_BEAT:
-            idle.sort(key=lambda key: (key <= self._last_idle_leader, key))
-            del idle[IDLE_LEADERS_PER_BEAT:]
-            self._last_idle_leader = idle[-1]
-        return awaited + idle
+        return [
+            x for x in leaders if not (x.is_quiescent and well.issuperset(x.partition.replicas))
+        ]
 
     def flush(self) -> None:
         self._server.flush()

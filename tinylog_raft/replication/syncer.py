@@ -37,6 +37,7 @@ class Syncer:
         self._on_synced = on_synced
         self._on_failed = on_failed
         self._touched: dict[int, None] = {}
+        self._considered: dict[int, None] = {}  # Those that were flushed since `take_considered`.
         self._running: set[int] = set()
         self._changing: set[Log] = set()  # A step of each is queued or running.
         self._change_syncs: deque[tuple[int, Log, list[str]]] = deque()
@@ -48,10 +49,16 @@ class Syncer:
         """Have the next flush start a sync of this log, or a step of its change, if one is due."""
         self._touched[partition_id] = None
 
+    def take_considered(self) -> dict[int, None]:
+        """Return the partitions that were considered since the last call, as each write is."""
+        considered, self._considered = self._considered | self._touched, {}
+        return considered
+
     def flush(self) -> None:
         if not self._touched:
             return
         touched, self._touched = self._touched, {}
+        self._considered |= touched
         for partition_id in touched:
             log = self._store.logs.get(partition_id)
             if log and log.changes.awaited is not None and log not in self._changing:
