@@ -138,6 +138,9 @@ class OrderedReplies(FramedProtocol):
 
     def _run_deferred_in_step(self) -> None:
         self.broker.step(self._run_deferred, False)
+        if not self.is_paused:
+            # The next requests share this turn. A busy node would otherwise serve one in each.
+            self.buffer_updated(0)
 
     def _run_deferred(self, is_urgent: bool) -> None:
         if self._deferred is None:
