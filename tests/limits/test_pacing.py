@@ -1,5 +1,6 @@
 import asyncio
 import time
+from unittest.mock import patch
 
 import uvloop
 
@@ -30,3 +31,17 @@ def test_slow_steps_keep_their_order_and_let_timers_fire_between_them():
     events = uvloop.run(run())
     assert [event for event in events if event is not None] == list(range(8))
     assert "sss" not in "".join("t" if event is None else "s" for event in events)
+
+
+def test_only_small_requests_get_overtime_and_only_once_in_a_slice():
+    async def run():
+        budget = LoopBudget()
+
+        def admitted_at(now):
+            with patch("tinylog_raft.net.loop_budget.monotonic", lambda: now):
+                return budget.admits(100_000), budget.admits(100)
+
+        return [admitted_at(now) for now in (1.0, 1.5, 1.505, 1.52, 2.0)]
+
+    both, small, neither = (True, True), (False, True), (False, False)
+    assert uvloop.run(run()) == [both, small, small, neither, neither]

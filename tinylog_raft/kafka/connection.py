@@ -79,7 +79,7 @@ class KafkaConnection(OrderedReplies):
         self._session.close()
 
     def on_frame(self, frame: memoryview) -> None:
-        if self.budget.is_spent():
+        if not self.budget.admits(len(frame)):
             self.defer(self._handle_later(memoryview(bytearray(frame))))
         elif rest := self._handle(frame):
             self.defer(rest)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from time import monotonic
 
 _SLICE_S = 0.04
+_OVERTIME_S = 0.01
+_SMALL_BYTES = 2048
 _ACTIONS_PER_TURN = 64
 
 
@@ -16,7 +18,7 @@ class LoopBudget:
     """
 
     def __init__(self) -> None:
-        self._until = 0.0
+        self._until = self._overtime_until = 0.0
         self._loop_has_turned = True
         self._queue: deque[Callable[[], object]] = deque()
         self._woken_too_early: list[Callable[[], object]] = []
@@ -32,6 +34,21 @@ class LoopBudget:
         self._until, self._loop_has_turned = now + _SLICE_S, False
         asyncio.get_running_loop().call_later(_SLICE_S / 2, self._on_turned)
         return False
+
+    def admits(self, request_bytes: int) -> bool:
+        """Return whether a new request may begin now.
+
+        Small requests get some overtime in each slice. Behind large ones, a client that sends many
+        would fall further and further behind.
+        """
+        if not self.is_spent():
+            return True
+        if request_bytes > _SMALL_BYTES:
+            return False
+        now = monotonic()
+        if self._overtime_until < self._until:
+            self._overtime_until = now + _OVERTIME_S
+        return now < self._overtime_until
 
     def later(self, action: Callable[[], object]) -> None:
         """Queue `action` to run when a slice has time left, after the actions already queued."""
