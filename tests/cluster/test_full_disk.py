@@ -116,6 +116,8 @@ def test_with_every_disk_full_only_writes_stop(on_small_disks, kcat, size, kind)
         stop()
         fill(*cluster.nodes)
         cluster.start()
+        for node in cluster.nodes:
+            wait_for(node.admin.status, f"the port of {node}")
         for topic in topics:
             wait_for(lambda t=topic: cluster.partition(t)["high_watermark"] == 2, "a leader")
             check_refuses(cluster, topic)

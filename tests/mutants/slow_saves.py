@@ -1,6 +1,7 @@
 """Mutants of the rules that keep a slow save of the metadata from causing an election."""
 
 from tests.mutants.mutant import Edit, Mutant
+from tests.scenarios import test_slow_disks
 from tests.scenarios import test_stuck_disks as scenarios
 from tinylog_raft.core.metadata_log import MetadataLog
 
@@ -8,6 +9,12 @@ _SLOW_SAVE = scenarios.test_a_slow_save_of_the_metadata_causes_no_election
 _ELECTION = "a slow sync causes no election"
 
 MUTANTS = [
+    Mutant(
+        "the silence of a controller whose disk is slow is not excused",
+        [Edit(MetadataLog.on_heartbeat, {"heartbeat.disk.is_slow or ": ""})],
+        test_slow_disks.test_a_controller_too_slow_to_transfer_its_role_is_replaced,
+        test_slow_disks.DEPOSED,
+    ),
     Mutant(
         "a peer's silence is excused while it saves the metadata",
         [Edit(MetadataLog.on_heartbeat, {"heartbeat.is_saving or ": ""})],

@@ -4,8 +4,10 @@ import pytest
 
 from tests.scenarios.stage import Stage, in_both_modes
 from tests.simulation.checker import require
+from tests.simulation.cluster import TOPIC
 from tinylog_raft.broker.status import status
 from tinylog_raft.core.disk_check import LEAST_RATE, RECOVERY_S
+from tinylog_raft.metadata.commands import AlterTopic
 
 NOTICE_S = 6.0
 DEPOSED = "a slow disk's node gives up leading"
@@ -246,3 +248,18 @@ def test_a_disk_does_not_recover_while_it_is_near_the_limit_or_often_slow(seed, 
         for delay_s in (quick_s, quick_s or 0.3):
             slow_syncs(a, delay_s)
             require(not sim.clock.run(1.5, lambda: not is_slow(a)), "a slow disk does not flap")
+
+
+def test_a_controller_too_slow_to_transfer_its_role_is_replaced(seed):
+    """No answer reaches it in time for a transfer, because its own messages wait for its saves."""
+    sim, a, b, _ = begin(seed, "majority")
+    sim.move_controller(a)
+    slow_syncs(a, 1.5)
+    sim.send(a, b"slow")
+
+    def keep_it_saving(_=None):
+        b.core.context.requests.add(AlterTopic(TOPIC, bytes(16), {}), keep_it_saving)
+
+    b.step(keep_it_saving)
+    sim.run_until(lambda: is_slow(a), "a slow disk")
+    require(sim.clock.run(3, lambda: sim.controller() not in (None, a)), DEPOSED)

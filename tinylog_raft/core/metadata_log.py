@@ -73,7 +73,8 @@ class MetadataLog:
     def on_heartbeat(self, sender: NodeId, heartbeat: Heartbeat, others_are_quick: bool) -> None:
         """Keep a slow save at either end from causing an election, unless that would help."""
         is_held_up = heartbeat.is_saving or self.is_saving
-        is_to_be_replaced = heartbeat.has_stuck_disk and others_are_quick
+        is_stuck_alone = heartbeat.has_stuck_disk and others_are_quick
+        is_to_be_replaced = heartbeat.disk.is_slow or is_stuck_alone
         if is_held_up and heartbeat.controller == self.raft.leader and not is_to_be_replaced:
             self.raft.excuse_silence(sender, self._context.now)
 
