@@ -214,7 +214,9 @@ class Node:
     # What the core asks of its host.
 
     def send(self, to, message):
-        self._sim.network.send(self, self._sim.nodes[to - 1], message, self.disk.blocked_s)
+        # A node may know of a joiner before the simulation does, if it crashed as it applied that.
+        if to <= len(self._sim.nodes):
+            self._sim.network.send(self, self._sim.nodes[to - 1], message, self.disk.blocked_s)
 
     def after(self, delay_s, done):
         began = self._clock.now
