@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tinylog_raft.broker.admin import ClusterAdmin
-from tinylog_raft.core.core import Core
+from tinylog_raft.broker.broker import Broker
 from tinylog_raft.errors import StorageError, UnavailableError
 from tinylog_raft.metadata.state import NodeId, Partition
 
@@ -16,8 +16,9 @@ FEATURES = {"eligible.leader.replicas.version": 1, "group.version": 3}
 _ANSWER_WAIT_S = 0.5
 
 
-def finalized_features(core: Core) -> tuple[int, list[str]]:
+def finalized_features(broker: Broker) -> tuple[int, list[str]]:
     """Return the metadata index, and the features that every member is known to have."""
+    core = broker.core
     names = [name for name, protocol in FEATURES.items() if core.versions.allows(protocol)]
     return core.metadata_log.applied_index, names
 
@@ -28,10 +29,10 @@ class LogDirectory(NamedTuple):
     free_bytes: int
 
 
-async def log_directory(core: Core) -> LogDirectory:
-    if not core.replicas:
+async def log_directory(broker: Broker) -> LogDirectory:
+    if not (replicas := broker.core.replicas):
         raise UnavailableError("this node has not joined the others yet")
-    path = os.path.abspath(core.replicas.store.directory)
+    path = os.path.abspath(replicas.store.directory)
     try:
         usage = await asyncio.to_thread(shutil.disk_usage, path)
     except OSError as error:
@@ -39,8 +40,9 @@ async def log_directory(core: Core) -> LogDirectory:
     return LogDirectory(path, usage.total, usage.free)
 
 
-def log_sizes(core: Core) -> Iterator[tuple[Partition, int]]:
+def log_sizes(broker: Broker) -> Iterator[tuple[Partition, int]]:
     """Yield the bytes of each log on this node. The caller may let the core run in between."""
+    core = broker.core
     logs = core.replicas.store.logs if core.replicas else {}
     for key in sorted(logs):
         if (log := logs.get(key)) and (partition := core.state.partitions.get(key)):
@@ -54,8 +56,8 @@ class Quorum(NamedTuple):
     applied: dict[NodeId, int]  # The index of the last applied entry, on each node that answered.
 
 
-async def quorum(core: Core, admin: ClusterAdmin) -> Quorum:
+async def quorum(broker: Broker, admin: ClusterAdmin) -> Quorum:
     answers = await admin.inspect([], _ANSWER_WAIT_S)
     applied = {node: answer.applied_index for node, answer in answers.items()}
-    raft = core.metadata_log.raft
+    raft = broker.core.metadata_log.raft
     return Quorum(raft.leader, raft.term, raft.voters, applied)

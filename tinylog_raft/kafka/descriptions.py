@@ -30,18 +30,18 @@ def apis(broker: Broker, admin: ClusterAdmin) -> list[Api]:
 
 class _Descriptions:
     def __init__(self, broker: Broker, admin: ClusterAdmin) -> None:
-        self._core = broker.core
+        self._broker = broker
         self._cluster = broker.cluster
         self._admin = admin
 
     async def log_dirs(self, request: Any, version: int, client: RequestContext) -> Fields:
         try:
-            directory = await inventory.log_directory(self._core)
+            directory = await inventory.log_directory(self._broker)
         except TinylogError as error:
             return {"error_code": code_of(error)}
         wanted = {(t.topic, index) for t in request.topics or () for index in t.partitions or ()}
         topics: dict[str, list[Fields]] = {}
-        for partition, size in inventory.log_sizes(self._core):
+        for partition, size in inventory.log_sizes(self._broker):
             if request.topics is None or (partition.topic, partition.index) in wanted:
                 # Kafka's lag is from the replica's own high watermark, which is never past its end.
                 entry = {"partition_index": partition.index, "partition_size": size}
@@ -60,7 +60,7 @@ class _Descriptions:
         if asked != [(_METADATA_LOG, 0)]:
             message = f"only partition 0 of {_METADATA_LOG} has a quorum"
             return {"error_code": Code.UNKNOWN_TOPIC_OR_PARTITION, "error_message": message}
-        quorum = await inventory.quorum(self._core, self._admin)
+        quorum = await inventory.quorum(self._broker, self._admin)
         if quorum.leader is None:
             message = "the cluster has no controller; see `tinylog status`"
             return {"error_code": Code.LEADER_NOT_AVAILABLE, "error_message": message}

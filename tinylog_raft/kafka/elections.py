@@ -58,9 +58,9 @@ async def _elect(
         except TinylogError as error:
             results[key] = outcomes.outcome(error)
     if due and kind == _UNCLEAN:
-        await elections.elect_unclean(broker.core, admin, list(due), client.budget)
+        await elections.elect_unclean(broker, admin, list(due), client.budget)
     elif due:
-        await elections.elect_preferred(broker.core, admin, list(due), request.timeout_ms / 1000)
+        await elections.elect_preferred(broker, admin, list(due), request.timeout_ms / 1000)
     for partition_id, key in due.items():
         found = cluster.state.partitions.get(partition_id)
         results[key] = outcomes.outcome(None) if found and is_led(found) else _FAILURES[kind]

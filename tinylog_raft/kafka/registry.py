@@ -78,7 +78,7 @@ class ApiRegistry:
         return {"error_code": code, "api_keys": served}
 
     async def _api_versions(self, request: Any, version: int, client: RequestContext) -> Fields:
-        epoch, finalized = finalized_features(self._broker.core)
+        epoch, finalized = finalized_features(self._broker)
         return self.advertisement(Code.NONE) | {
             "supported_features": [
                 {"name": name, "min_version": 1, "max_version": 1} for name in FEATURES
