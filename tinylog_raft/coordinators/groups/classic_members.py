@@ -15,7 +15,7 @@ from tinylog_raft.protocol.subscriptions import CONSUMER, encode_assignment, rea
 
 
 def join(group: ConsumerGroup, join: Join, unused_id: str, now: float) -> Joined | NewId:
-    member_id, instance_id, _ = join.caller
+    member_id, instance_id, *_ = join.caller
     protocol, offer = next(iter(join.protocols.items()), ("", b""))
     subscription = read_subscription(offer)
     if subscription is None or join.protocol_type != CONSUMER:

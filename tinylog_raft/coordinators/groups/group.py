@@ -121,7 +121,7 @@ class Group:
         self, join: Join, ticket: Ticket, unused_id: str, now: float, delay_s: float = 0.0
     ) -> None:
         """An empty group waits until no new member has joined for `delay_s`."""
-        member_id, instance_id, _ = join.caller
+        member_id, instance_id, *_ = join.caller
         if not member_id:
             previous = self._static(instance_id)
         elif member_id in self._invited and instance_id is None:

@@ -39,7 +39,7 @@ def check(name: str, beat: ConsumerHeartbeat) -> None:
 
 
 def _flaw(name: str, beat: ConsumerHeartbeat) -> str | None:
-    member_id, instance_id, epoch = beat.caller
+    member_id, instance_id, epoch, *_ = beat.caller
     names = {
         "group id": name,
         "member id": member_id,
@@ -96,7 +96,7 @@ def serve(group: ConsumerGroup, beat: ConsumerHeartbeat, now: float) -> Assigned
 
 
 def _join(group: ConsumerGroup, beat: ConsumerHeartbeat) -> ConsumerMember:
-    member_id, instance_id, _ = beat.caller
+    member_id, instance_id, *_ = beat.caller
     previous, static = group.members.get(member_id), group.static(instance_id)
     if previous and previous.settings.instance_id != instance_id:
         raise RefusedError(Code.FENCED_INSTANCE_ID, "this member has another instance id")
