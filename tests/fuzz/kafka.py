@@ -62,7 +62,7 @@ def _request_class(key):
     for module in (schemas.metadata, schemas.consumer, schemas.producer, schemas.admin):
         for name, kind in vars(module).items():
             if name.endswith("Request") and key > schemas.FETCH and key == kind.API_KEY:
-                return kind
+                return schemas.message_class(name)
     raise LookupError(key)
 
 

@@ -5,6 +5,7 @@ No other module of the node uses that library.
 
 import functools
 from collections.abc import Iterator
+from importlib.resources import files
 from typing import Any
 
 from kafka.protocol import admin, consumer, metadata, producer, sasl
@@ -30,12 +31,13 @@ DECODED_GROWTH = 8  # A decoded request takes roughly this many times its size o
 
 @functools.cache
 def message_class(name: str) -> Any:
-    """The library's class of this name, or else one that it builds from a schema in `resources`."""
-    for module in (metadata, consumer, producer, admin, sasl):
-        if hasattr(module, name):
-            return getattr(module, name)
+    """The library's class of this name. If `resources` has a schema for it, that one is used."""
+    modules = metadata, consumer, producer, admin, sasl
+    kind = next((getattr(each, name) for each in modules if hasattr(each, name)), ApiMessage)
+    if kind is not ApiMessage and not (files(resources) / f"{name}.json").is_file():
+        return kind
     metaclass: Any = ApiMessage.__class__
-    return metaclass(name, (ApiMessage,), {}, load_json=resources.__name__)
+    return metaclass(name, (kind,), {}, load_json=resources.__name__)
 
 
 def decode_request(name: str, version: int, frame: memoryview) -> Any:

@@ -52,6 +52,13 @@ class Caller(NamedTuple):
     member_id: str = ""
     instance_id: str | None = None  # A static member's own name, which outlives its process.
     generation: int = -1  # In the consumer protocol, this is the member's epoch.
+    protocol_type: str | None = None  # A sync may say what the member was told when it joined.
+    protocol: str | None = None
+
+    def check_protocol(self, protocol_type: str, protocol: str) -> None:
+        """A member must not get an assignment that was made in another protocol (KIP-559)."""
+        if self.protocol_type not in (None, protocol_type) or self.protocol not in (None, protocol):
+            raise RefusedError(Code.INCONSISTENT_GROUP_PROTOCOL)
 
 
 class Join(NamedTuple):

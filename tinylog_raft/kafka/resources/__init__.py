@@ -1,1 +1,1 @@
-"""Message schemas that kafka-python lacks, in the JSON form from which it builds its classes."""
+"""The messages and versions that kafka-python lacks, as schemas from which it builds classes."""
