@@ -138,14 +138,19 @@ class Broker(Connection):
         return said(left.error_code or left.members[0].error_code)
 
     def commit(self, group, topic, offset, member="", generation=-1, partition=0, note=""):
-        entry = {"partition_index": partition, "committed_offset": offset}
+        entry = {
+            "partition_index": partition,
+            "committed_offset": offset,
+            "committed_metadata": note,
+        }
         fields = {
             "group_id": group,
             "member_id": member,
             "generation_id_or_member_epoch": generation,
-            "topics": [{"name": topic, "partitions": [entry | {"committed_metadata": note}]}],
+            "topics": [wire.named(topic, "name") | {"partitions": [entry]}],
         }
-        response = self.ask(build(consumer.OffsetCommitRequest, 7, **fields))
+        version = 7 if isinstance(topic, str) else 10
+        response = self.ask(build(consumer.OffsetCommitRequest, version, **fields))
         return said(response.topics[0].partitions[0].error_code)
 
     def committed(self, group, topic=None):
@@ -158,6 +163,18 @@ class Broker(Connection):
         ]
         return said(response.error_code, found)
 
+    def committed_by_id(self, group, topic_id, only=True):
+        """Without `only`, it asks for all of the group's offsets."""
+        topics = [{"topic_id": topic_id, "partition_indexes": [0, 1]}] if only else None
+        asked = {"group_id": group, "topics": topics}
+        [answer] = self.ask(build(consumer.OffsetFetchRequest, 10, groups=[asked])).groups
+        found = [
+            (t.topic_id == topic_id, p.error_code, p.committed_offset, p.metadata)
+            for t in answer.topics
+            for p in t.partitions
+        ]
+        return said(answer.error_code, found)
+
     def describe_group(self, group):
         [found] = self.ask(build(admin.DescribeGroupsRequest, 4, groups=[group])).groups
         members = [(m.client_id, m.client_host, bytes(m.member_assignment)) for m in found.members]
@@ -165,8 +182,8 @@ class Broker(Connection):
         return said(found.error_code, found.group_state, protocol, members)
 
     def delete_group(self, group):
-        response = self.ask(build(admin.DeleteGroupsRequest, 1, groups_names=[group]))
-        return said(response.results[0].error_code)
+        [result] = self.ask(wire.build_own("DeleteGroups", 3, groups_names=[group])).results
+        return said(result.error_code, result.error_message)
 
     def delete_offset(self, group, topic):
         topics = [{"name": topic, "partitions": [{"partition_index": 0}]}]

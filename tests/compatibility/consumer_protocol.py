@@ -175,9 +175,9 @@ def _join(kafka, group, **fields):
     )
 
 
-def _as(kind, group, joined, **fields):
+def _as(kind, group, joined, version=4, **fields):
     me = {"member_id": joined.member_id, "generation_id": joined.generation_id}
-    return build(kind, 4, group_id=group, **me | fields)
+    return build(kind, version, group_id=group, **me | fields)
 
 
 def _moving(kafka):
@@ -197,6 +197,9 @@ def _moving(kafka):
     wait_for(is_told_to_join, "a rebalance")
     joined = _join(kafka, "moving", member_id=joined.member_id)
     assert (joined.error_code, joined.leader, joined.protocol_name) == (0, "", "range")
+    for protocol, code in (("other", 23), ("range", 0)):
+        told = {"protocol_type": "consumer", "protocol_name": protocol}
+        assert kafka.ask(_as(SyncGroupRequest, "moving", joined, 5, **told)).error_code == code
     share = read_assignment(kafka.ask(_as(SyncGroupRequest, "moving", joined)).assignment)
     assert sorted([p.partition for p in share.partitions] + newer.reach(2).partitions) == ALL
     members = kafka.ask(describe_consumer_group("moving")).groups[0].members

@@ -2,10 +2,11 @@
 
 import uuid
 
-from kafka.protocol import admin, metadata
+from kafka.protocol import admin
 
 from tests.compatibility.broker import SOON_MS, said
 from tests.kafka import wire
+from tests.kafka.test_versions import SERVED, ranges
 from tests.kafka.wire import batch, build
 from tinylog_raft.testing.waiting import wait_for
 
@@ -159,11 +160,29 @@ def descriptions(b):
         response = b.ask(build(admin.ListConfigResourcesRequest, 1, resource_types=kinds))
         listed = {each.resource_name for each in response.config_resources} & {"1", *names}
         yield f"list the configs of {what}", said(response.error_code, sorted(listed))
-    software = {"client_software_name": "test", "client_software_version": "1"}
-    finalized = b.ask(build(metadata.ApiVersionsRequest, 4, **software)).finalized_features
+    finalized = b.ask(wire.api_versions(5)).finalized_features
     features = {feature.name: feature.max_version_level for feature in finalized}
     for name in ("group.version", "eligible.leader.replicas.version", "transaction.version"):
         yield f"the feature {name}", said(0, features.get(name))
 
 
-PARTS = [chosen_replicas, topic_ids, descriptions]
+def versions(b):
+    served = ranges(b.ask(wire.api_versions(5)))
+    for key in SERVED:
+        yield (
+            f"the versions of API {key}",
+            said(0, served[key]),
+        )
+    cluster_id = b.ask(wire.metadata()).cluster_id
+    for what, (cluster, node) in {
+        "this node": (cluster_id, 1),
+        "another node": (cluster_id, 2),
+        "another cluster": ("other", 1),
+        "a cluster but no node": (cluster_id, -1),
+        "a node but no cluster": (None, 1),
+    }.items():
+        response = b.ask(wire.api_versions(5, cluster_id=cluster, node_id=node))
+        yield f"connect expecting {what}", said(response.error_code)
+
+
+PARTS = [chosen_replicas, topic_ids, descriptions, versions]

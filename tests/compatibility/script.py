@@ -384,6 +384,14 @@ def offsets(b):
     yield "commit to a missing partition", b.commit("solo", topic, 1, partition=1)
     yield "commit a long note", b.commit("solo", topic, 1, note="x" * 5000)
     yield "the offset in a missing topic", b.committed("solo", "missing")
+    topic_id, unknown_id = b.id_of(topic), uuid.UUID(int=7)
+    yield "commit by topic id", b.commit("solo", topic_id, 3)
+    yield "commit by id to a missing partition", b.commit("solo", topic_id, 1, partition=1)
+    yield "commit by an unknown id", b.commit("solo", unknown_id, 1)
+    yield "commit by an id of zeros", b.commit("solo", None, 1)
+    yield "read an offset by topic id", b.committed_by_id("solo", topic_id)
+    yield "read all offsets with topic ids", b.committed_by_id("solo", topic_id, only=False)
+    yield "read an offset by an unknown id", b.committed_by_id("solo", unknown_id)
     yield "describe a group with only offsets", b.describe_group("solo")
     listed = b.ask(build(admin.ListGroupsRequest, 4, states_filter=["Empty"]))
     yield (
@@ -420,8 +428,16 @@ def membership(b):
     )
     yield "commit before the assignment", b.commit("team", topic, 1, me, generation)
     shares = [{"member_id": me, "assignment": b"mine"}]
-    synced = b.as_member(consumer.SyncGroupRequest, 3, "team", me, generation, assignments=shares)
-    yield "sync", said(synced.error_code, bytes(synced.assignment))
+    for case, (kind, protocol) in {
+        "sync with another protocol type": ("other", "range"),
+        "sync with another protocol": ("test", "other"),
+        "sync with no protocol": (None, None),
+        "sync": ("test", "range"),
+    }.items():
+        fields = {"assignments": shares, "protocol_type": kind, "protocol_name": protocol}
+        synced = b.as_member(consumer.SyncGroupRequest, 5, "team", me, generation, **fields)
+        told = synced.protocol_type, synced.protocol_name
+        yield case, said(synced.error_code, told, bytes(synced.assignment))
     yield "describe a stable group", b.describe_group("team")
     yield "heartbeat", b.heartbeat("team", me, generation)
     yield "heartbeat in another generation", b.heartbeat("team", me, generation + 1)

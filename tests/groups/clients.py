@@ -4,8 +4,7 @@ from kafka.protocol.admin import DescribeGroupsRequest
 from kafka.protocol.consumer import JoinGroupRequest, OffsetCommitRequest, OffsetFetchRequest
 from kafka.protocol.metadata import FindCoordinatorRequest
 
-from tests.kafka.wire import Connection, build
-from tinylog_raft.kafka.schemas import message_class
+from tests.kafka.wire import Connection, build, build_own, named
 from tinylog_raft.testing.waiting import wait_for
 
 LOOK_AGAIN = (14, 15, 16)
@@ -13,7 +12,7 @@ LOOK_AGAIN = (14, 15, 16)
 
 def commit(group, topic, offsets, *, version=7, **fields):
     partitions = [{"partition_index": p, "committed_offset": at} for p, at in offsets.items()]
-    topics = [{"name": topic, "partitions": partitions}]
+    topics = [named(topic, "name") | {"partitions": partitions}]
     return build(OffsetCommitRequest, version, group_id=group, topics=topics, **fields)
 
 
@@ -31,15 +30,9 @@ def join(group, *, version=3, **fields):
     return build(JoinGroupRequest, version, group_id=group, **usual | fields)
 
 
-def _build_own(name, version, **fields):
-    """kafka-python has no such class. The comparison with Apache Kafka checks our schema."""
-    message_class(f"{name}Response")  # Building it lets the library find it.
-    return build(message_class(f"{name}Request"), version, **fields)
-
-
 def heartbeat(group, member_id, epoch, *, version=1, **fields):
     known = {"group_id": group, "member_id": member_id, "member_epoch": epoch}
-    return _build_own("ConsumerGroupHeartbeat", version, **known | fields)
+    return build_own("ConsumerGroupHeartbeat", version, **known | fields)
 
 
 def first_heartbeat(group, member_id, topics, **fields):
@@ -48,7 +41,7 @@ def first_heartbeat(group, member_id, topics, **fields):
 
 
 def describe_consumer_group(group, **fields):
-    return _build_own("ConsumerGroupDescribe", 1, group_ids=[group], **fields)
+    return build_own("ConsumerGroupDescribe", 1, group_ids=[group], **fields)
 
 
 def commit_error(response):

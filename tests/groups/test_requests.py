@@ -1,5 +1,5 @@
 import pytest
-from kafka.protocol.admin import DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest
+from kafka.protocol.admin import DescribeGroupsRequest, ListGroupsRequest
 from kafka.protocol.consumer import (
     HeartbeatRequest,
     LeaveGroupRequest,
@@ -17,7 +17,7 @@ from tests.groups.clients import (
     fetch_offsets,
     join,
 )
-from tests.kafka.wire import Connection, batch, build, delete_topic, metadata
+from tests.kafka.wire import Connection, batch, build, build_own, delete_topic, metadata, named
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.protocol.groups import TOPIC
 from tinylog_raft.testing.waiting import wait_for
@@ -34,34 +34,36 @@ def connect(cluster, group):
 
 
 def test_the_life_of_a_group_in_every_version(single):
-    for step in range(10):
+    for step in range(11):
         with connect(single, group := f"g{step}") as kafka:
 
             def send(kind, lowest, highest, step=step, **fields):
                 return kafka.ask(build(kind, max(lowest, min(step, highest)), **fields))
 
-            joined = kafka.ask(join(group, version=step))
+            joined = kafka.ask(join(group, version=min(step, 9)))
             if step >= 4:
                 assert joined.error_code == 79
-                joined = kafka.ask(join(group, version=step, member_id=joined.member_id))
+                joined = kafka.ask(join(group, version=min(step, 9), member_id=joined.member_id))
             assert [member.metadata for member in joined.members] == [b"subscription"]
             me = {"member_id": joined.member_id}
             now = {"group_id": group, "generation_id": 1} | me
-            shares = [me | {"assignment": b"share"}]
-            assert send(SyncGroupRequest, 0, 4, assignments=shares, **now).assignment == b"share"
+            shares = [me | {"assignment": b"a"}]
+            told = {"protocol_type": "test", "protocol_name": "only"}
+            assert send(SyncGroupRequest, 0, 5, assignments=shares, **now | told).assignment == b"a"
             assert send(HeartbeatRequest, 0, 4, **now).error_code == 0
+            topic = "log" if step < 10 else kafka.id_of("log")
             request = commit(
                 group,
-                "log",
+                topic,
                 {0: 5, 1: 5},
                 version=max(step, 2),
                 generation_id_or_member_epoch=1,
                 **me,
             )
             assert [p.error_code for p in kafka.ask(request).topics[0].partitions] == [0, 3]
-            wanted = [{"name": "log", "partition_indexes": [0, 1]}]
+            wanted = [named(topic, "name") | {"partition_indexes": [0, 1]}]
             asked = {"group_id": group, "topics": wanted}
-            fetched = send(OffsetFetchRequest, 1, 9, groups=[asked], **asked)
+            fetched = send(OffsetFetchRequest, 1, 10, **{"groups": [asked]} if step >= 8 else asked)
             [found] = (fetched.groups[0] if step >= 8 else fetched).topics
             assert [p.committed_offset for p in found.partitions] == [5, -1]
             [described] = send(DescribeGroupsRequest, 0, 6, groups=[group]).groups
@@ -72,8 +74,23 @@ def test_the_life_of_a_group_in_every_version(single):
             assert commit_error(send(OffsetDeleteRequest, 0, 0, group_id=group, topics=places)) == 0
             assert committed(single, group) == {}
             for expected in (0, 69):
-                [result] = send(DeleteGroupsRequest, 0, 2, groups_names=[group]).results
-                assert result.error_code == expected
+                request = build_own("DeleteGroups", min(step, 3), groups_names=[group])
+                assert kafka.ask(request).results[0].error_code == expected
+
+
+def test_a_sync_must_name_the_protocol_that_the_group_chose(shared_cluster, group):
+    with connect(shared_cluster, group) as kafka:
+        me = {"group_id": group, "member_id": kafka.ask(join(group)).member_id, "generation_id": 1}
+
+        def sync(kind, name):
+            request = build(SyncGroupRequest, 5, protocol_type=kind, protocol_name=name, **me)
+            synced = kafka.ask(request)
+            return synced.error_code, synced.protocol_type, synced.protocol_name
+
+        assert (
+            sync("other", "only") == sync("test", "other") == sync(None, None) == (23, None, None)
+        )
+        assert sync("test", "only") == (0, "test", "only")
 
 
 def test_only_the_coordinator_answers(shared_cluster, group):
@@ -103,8 +120,13 @@ def test_a_recreated_topic_starts_with_no_offsets(shared_cluster, group, topic_n
     shared_cluster.create_topic(topic_name)
     ask(shared_cluster, group, commit(group, topic_name, {0: 5}), commit_error)
     assert committed(shared_cluster, group) == {0: 5}
-    shared_cluster.admin.delete_topic(topic_name)
-    shared_cluster.create_topic(topic_name)
+    with connect(shared_cluster, group) as kafka:
+        old_id = kafka.id_of(topic_name)
+        shared_cluster.admin.delete_topic(topic_name)
+        shared_cluster.create_topic(topic_name)
+        assert committed(shared_cluster, group) == {}
+        late = commit(group, old_id, {0: 6}, version=10)
+        assert commit_error(kafka.ask(late)) == 100
     assert committed(shared_cluster, group) == {}
 
 

@@ -13,16 +13,16 @@ SERVED = {
     1: (4, 18),
     2: (1, 11),
     3: (0, 13),
-    8: (2, 9),
-    9: (1, 9),
+    8: (2, 10),
+    9: (1, 10),
     10: (0, 6),
     11: (0, 9),
     12: (0, 4),
     13: (0, 5),
-    14: (0, 4),
+    14: (0, 5),
     15: (0, 6),
     16: (0, 5),
-    18: (0, 4),
+    18: (0, 5),
     19: (2, 7),
     20: (1, 6),
     21: (0, 2),
@@ -32,7 +32,7 @@ SERVED = {
     33: (0, 2),
     35: (1, 5),
     37: (0, 3),
-    42: (0, 2),
+    42: (0, 3),
     43: (0, 2),
     44: (0, 1),
     45: (0, 1),
@@ -59,6 +59,15 @@ def test_api_versions(kafka):
     for version in versions(18):
         response = kafka.ask(wire.api_versions(version))
         assert (response.error_code, ranges(response)) == (0, SERVED)
+
+
+def test_a_client_that_expects_another_node_is_told_to_start_over(single, kafka):
+    def code(cluster_id, node_id):
+        return kafka.ask(wire.api_versions(5, cluster_id=cluster_id, node_id=node_id)).error_code
+
+    ours = single.admin.status()["cluster_id"]
+    assert [code(ours, 1), code(ours, 2), code("other", 1)] == [0, 129, 129]
+    assert [code(ours, -1), code(None, 1)] == [42, 42]
 
 
 def test_a_too_new_api_versions_is_answered_in_version_0(kafka):

@@ -5,12 +5,14 @@ import socket
 
 from kafka.protocol.admin import CreateTopicsRequest, DeleteTopicsRequest
 from kafka.protocol.api_header import ResponseClassRegistry
+from kafka.protocol.api_message import ApiMessage
 from kafka.protocol.consumer import FetchRequest, ListOffsetsRequest, OffsetForLeaderEpochRequest
-from kafka.protocol.metadata import ApiVersionsRequest, MetadataRequest
+from kafka.protocol.metadata import MetadataRequest
 from kafka.protocol.producer import InitProducerIdRequest, ProduceRequest
 from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.memory_records import MemoryRecords
 
+from tinylog_raft.kafka.schemas import message_class
 from tinylog_raft.testing.waiting import wait_for
 from tinylog_raft.util.address import split_address
 
@@ -46,6 +48,12 @@ def build(kind, version, **fields):
         }
 
     return kind(version=version, **nested(kind, fields))
+
+
+def build_own(name, version, **fields):
+    """kafka-python lacks the request or a version. The comparison with Kafka checks our schema."""
+    message_class(f"{name}Response")  # Building it lets the library find it.
+    return build(message_class(f"{name}Request"), version, **fields)
 
 
 def named(topic, field):
@@ -97,8 +105,9 @@ def init_producer_id(*, version=4, transactional_id=None):
     return build(InitProducerIdRequest, version, transactional_id=transactional_id)
 
 
-def api_versions(version=0):
-    return build(ApiVersionsRequest, version)
+def api_versions(version=0, **fields):
+    software = {"client_software_name": "test", "client_software_version": "1"}
+    return build_own("ApiVersions", version, **software | fields)
 
 
 def encode(request, correlation_id=1):
@@ -145,7 +154,8 @@ class Connection:
         frame = self.read_frame()
         assert frame is not None, "the node closed the connection"
         kind = ResponseClassRegistry.get_response_class(request.header)
-        response = kind.decode(frame, header=True)
+        # The library's own class reads an ApiVersions response with any error as version 0.
+        response = ApiMessage.decode.__func__(kind, frame, header=True)
         assert response.header.correlation_id == request.header.correlation_id
         # The library's reader forgives missing and surplus bytes.
         assert bytes(response.encode(header=True)) == frame

@@ -1,12 +1,15 @@
 """The requests that commit, fetch and delete a group's offsets."""
 
-from functools import partial
 from typing import Any
+from uuid import UUID
 
 from tinylog_raft.broker.groups import Groups
 from tinylog_raft.coordinators.groups.stored import Offset
+from tinylog_raft.core.api.cluster_view import ClusterView
+from tinylog_raft.errors import TinylogError
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.groups import caller_of, few
+from tinylog_raft.kafka.routing import Routing
 from tinylog_raft.kafka.schemas import MalformedRequestError
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
@@ -19,97 +22,150 @@ from tinylog_raft.protocol.groups import (
 
 _FETCHED_MAX = 100_000  # A response is encoded in one step.
 _NO_OFFSET = Offset(0, -1, -1, "")
+_TOPIC_IDS_SINCE = 10
+
+# A partition as a request names it: its topic's name or id, and its index. The library gives None
+# for the id that is all zeros.
+_Named = tuple[str | UUID | None, int]
 
 
-def apis(groups: Groups) -> list[Api]:
+def apis(groups: Groups, cluster: ClusterView, routing: Routing) -> list[Api]:
+    offsets = _GroupOffsets(groups, cluster, routing)
     return [
-        Api(8, "OffsetCommit", 2, 9, partial(_commit, groups)),
-        Api(9, "OffsetFetch", 1, 9, partial(_fetch_offsets, groups)),
-        Api(47, "OffsetDelete", 0, 0, partial(_delete_offsets, groups)),
+        Api(8, "OffsetCommit", 2, 10, offsets.commit),
+        Api(9, "OffsetFetch", 1, 10, offsets.fetch),
+        Api(47, "OffsetDelete", 0, 0, offsets.delete),
     ]
 
 
-def _named(request: Any) -> list[tuple[TopicPartition, Any]]:
+class _GroupOffsets:
+    """The core knows topics by name, so this translates the ids of the newer requests."""
+
+    def __init__(self, groups: Groups, cluster: ClusterView, routing: Routing) -> None:
+        self._groups = groups
+        self._cluster = cluster
+        self._routing = routing
+
+    async def commit(self, request: Any, version: int, client: RequestContext) -> Fields:
+        name = request.group_id or ""
+        caller = caller_of(request, request.generation_id_or_member_epoch)
+        entries = _entries(request, version)
+        places = self._places([named for named, _ in entries])
+        commits = {
+            places[named]: Commit(
+                at.committed_offset, at.committed_leader_epoch, at.committed_metadata or ""
+            )
+            for named, at in entries
+            if named in places
+        }
+        codes, refusal = await self._groups.commit_offsets(name, caller, commits)
+        if version >= 9 and isinstance(refusal, NoSuchGroupError):
+            codes |= {at: Code.GROUP_ID_NOT_FOUND for at in codes if codes[at] is refusal.code}
+        # A node that is not the coordinator may not know every topic.
+        is_elsewhere = refusal is not None and refusal.code is Code.NOT_COORDINATOR
+        unknown = Code.NOT_COORDINATOR if is_elsewhere else Code.UNKNOWN_TOPIC_ID
+        return _outcomes(
+            {named: codes[places[named]] if named in places else unknown for named, _ in entries}
+        )
+
+    async def fetch(self, request: Any, version: int, client: RequestContext) -> Fields:
+        if version < 8:
+            return await self._offsets_of(request, Caller(), version)
+        answers, entries = [], 0
+        for name, asked in {each.group_id or "": each for each in few(request.groups)}.items():
+            await client.budget.yield_if_spent()
+            caller = Caller(asked.member_id or "", None, asked.member_epoch)
+            answers.append({"group_id": name, **await self._offsets_of(asked, caller, version)})
+            entries += sum(len(topic["partitions"]) for topic in answers[-1]["topics"])
+            if entries > _FETCHED_MAX:
+                raise MalformedRequestError(
+                    f"its groups have over {_FETCHED_MAX} offsets; split it"
+                )
+        return {"groups": answers}
+
+    async def _offsets_of(self, request: Any, caller: Caller, version: int) -> Fields:
+        name, code = request.group_id or "", Code.NONE
+        try:
+            offsets = await self._groups.fetch_offsets(name, caller)
+        except RefusedError as refusal:
+            offsets, code = {}, refusal.code
+        # A topic may have been recreated during the wait, and its new id has no offsets.
+        state = self._cluster.state
+        offsets = {p: at for p, at in offsets.items() if not state.was_deleted(at.partition_id)}
+        wanted: list[_Named]
+        if request.topics is None and version >= _TOPIC_IDS_SINCE:
+            known = (place for place in sorted(offsets) if place.topic in state.topics)
+            wanted = [(UUID(bytes=state.topics[topic].uuid), index) for topic, index in known]
+        elif request.topics is None:
+            wanted = [*sorted(offsets)]
+        elif code and version >= 2:  # The error has a field of its own.
+            wanted = []
+        else:
+            wanted = few(
+                (_key_of(topic, version), index)
+                for topic in request.topics
+                for index in topic.partition_indexes
+            )
+        places = self._places(wanted)
+
+        def describe(place: TopicPartition | None) -> Fields:
+            at = offsets.get(place, _NO_OFFSET) if place else _NO_OFFSET
+            return {
+                "committed_offset": at.offset,
+                "committed_leader_epoch": at.epoch,
+                "metadata": at.metadata,
+                "error_code": code if place else Code.UNKNOWN_TOPIC_ID,
+            }
+
+        entries = {named: describe(places.get(named)) for named in wanted}
+        return {"error_code": code, "topics": _by_topic(entries)}
+
+    async def delete(self, request: Any, version: int, client: RequestContext) -> Fields:
+        places = self._places([named for named, _ in _entries(request, version)])
+        try:
+            codes = await self._groups.delete_offsets(request.group_id or "", [*places.values()])
+        except RefusedError as refusal:
+            return {"error_code": refusal.code}
+        return _outcomes({named: codes[place] for named, place in places.items()})
+
+    def _places(self, partitions: list[_Named]) -> dict[_Named, TopicPartition]:
+        """It leaves out the partitions whose topic id is unknown."""
+        names = {key: self._name_of(key) for key in {key for key, _ in partitions}}
+        return {
+            (key, index): TopicPartition(name, index)
+            for key, index in partitions
+            if (name := names[key]) is not None
+        }
+
+    def _name_of(self, key: str | UUID | None) -> str | None:
+        try:
+            return self._routing.name_of(key.bytes) if isinstance(key, UUID) else key
+        except TinylogError:
+            return None
+
+
+def _key_of(topic: Any, version: int) -> str | UUID | None:
+    key: str | UUID | None = topic.topic_id if version >= _TOPIC_IDS_SINCE else topic.name or ""
+    return key
+
+
+def _entries(request: Any, version: int) -> list[tuple[_Named, Any]]:
     return few(
-        (TopicPartition(topic.name or "", entry.partition_index), entry)
+        ((_key_of(topic, version), entry.partition_index), entry)
         for topic in request.topics
         for entry in topic.partitions
     )
 
 
-def _by_topic(entries: dict[TopicPartition, Fields]) -> list[Fields]:
-    topics: dict[str, list[Fields]] = {}
-    for place, fields in entries.items():
-        topics.setdefault(place.topic, []).append({"partition_index": place.partition, **fields})
-    return [{"name": name, "partitions": partitions} for name, partitions in topics.items()]
+def _by_topic(entries: dict[_Named, Fields]) -> list[Fields]:
+    topics: dict[str | UUID | None, list[Fields]] = {}
+    for (key, index), fields in entries.items():
+        topics.setdefault(key, []).append({"partition_index": index, **fields})
+    return [
+        {"name" if isinstance(key, str) else "topic_id": key, "partitions": partitions}
+        for key, partitions in topics.items()
+    ]
 
 
-def _outcomes(outcomes: dict[TopicPartition, Code]) -> Fields:
-    return {"topics": _by_topic({place: {"error_code": code} for place, code in outcomes.items()})}
-
-
-async def _commit(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
-    name, caller = request.group_id or "", caller_of(request, request.generation_id_or_member_epoch)
-    commits = {
-        place: Commit(at.committed_offset, at.committed_leader_epoch, at.committed_metadata or "")
-        for place, at in _named(request)
-    }
-    codes, refusal = await groups.commit_offsets(name, caller, commits)
-    if version >= 9 and isinstance(refusal, NoSuchGroupError):
-        codes |= {place: Code.GROUP_ID_NOT_FOUND for place in codes if codes[place] is refusal.code}
-    return _outcomes(codes)
-
-
-async def _fetch_offsets(
-    groups: Groups, request: Any, version: int, client: RequestContext
-) -> Fields:
-    if version < 8:
-        return await _offsets_of(groups, request, Caller(), version)
-    answers, entries = [], 0
-    for name, asked in {each.group_id or "": each for each in few(request.groups)}.items():
-        await client.budget.yield_if_spent()
-        caller = Caller(asked.member_id or "", None, asked.member_epoch)
-        answers.append({"group_id": name, **await _offsets_of(groups, asked, caller, version)})
-        entries += sum(len(topic["partitions"]) for topic in answers[-1]["topics"])
-        if entries > _FETCHED_MAX:
-            raise MalformedRequestError(f"its groups have over {_FETCHED_MAX} offsets; split it")
-    return {"groups": answers}
-
-
-async def _offsets_of(groups: Groups, request: Any, caller: Caller, version: int) -> Fields:
-    name, code = request.group_id or "", Code.NONE
-    try:
-        offsets = await groups.fetch_offsets(name, caller)
-    except RefusedError as refusal:
-        offsets, code = {}, refusal.code
-    if request.topics is None:
-        wanted = sorted(offsets)
-    elif code and version >= 2:  # The error has a field of its own.
-        wanted = []
-    else:
-        wanted = few(
-            TopicPartition(topic.name or "", index)
-            for topic in request.topics
-            for index in topic.partition_indexes
-        )
-
-    def describe(at: Offset) -> Fields:
-        return {
-            "committed_offset": at.offset,
-            "committed_leader_epoch": at.epoch,
-            "metadata": at.metadata,
-            "error_code": code,
-        }
-
-    entries = {place: describe(offsets.get(place, _NO_OFFSET)) for place in wanted}
-    return {"error_code": code, "topics": _by_topic(entries)}
-
-
-async def _delete_offsets(
-    groups: Groups, request: Any, version: int, client: RequestContext
-) -> Fields:
-    name, places = request.group_id or "", [place for place, _ in _named(request)]
-    try:
-        return _outcomes(await groups.delete_offsets(name, places))
-    except RefusedError as refusal:
-        return {"error_code": refusal.code}
+def _outcomes(outcomes: dict[_Named, Code]) -> Fields:
+    return {"topics": _by_topic({named: {"error_code": code} for named, code in outcomes.items()})}

@@ -35,10 +35,10 @@ def apis(groups: Groups) -> list[Api]:
         Api(11, "JoinGroup", 0, 9, partial(_join, groups)),
         Api(12, "Heartbeat", 0, 4, partial(_heartbeat, groups)),
         Api(13, "LeaveGroup", 0, 5, partial(_leave, groups)),
-        Api(14, "SyncGroup", 0, 4, partial(_sync, groups)),
+        Api(14, "SyncGroup", 0, 5, partial(_sync, groups)),
         Api(15, "DescribeGroups", 0, 6, partial(_describe, groups)),
         Api(16, "ListGroups", 0, 5, partial(_list, groups)),
-        Api(42, "DeleteGroups", 0, 2, partial(_delete, groups)),
+        Api(42, "DeleteGroups", 0, 3, partial(_delete, groups)),
     ]
 
 
@@ -52,6 +52,10 @@ def few(items: Iterable[T], most: int = ENTRIES_MAX) -> list[T]:
 
 def caller_of(request: Any, generation: int = -1) -> Caller:
     return Caller(request.member_id or "", request.group_instance_id, generation)
+
+
+def refused(refusal: RefusedError) -> Fields:
+    return {"error_code": refusal.code, "error_message": refusal.reason or None}
 
 
 async def _find_coordinators(
@@ -126,9 +130,13 @@ async def _join(groups: Groups, request: Any, version: int, client: RequestConte
 
 async def _sync(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     name, caller = request.group_id or "", caller_of(request, request.generation_id)
+    told = {"protocol_type": request.protocol_type, "protocol_name": request.protocol_name}
+    if version >= 5 and None in told.values():
+        return {"error_code": Code.INCONSISTENT_GROUP_PROTOCOL}
+    caller = caller._replace(protocol_type=request.protocol_type, protocol=request.protocol_name)
     assignments = {each.member_id: bytes(each.assignment or b"") for each in request.assignments}
     try:
-        return {"assignment": await groups.sync(name, caller, assignments)}
+        return told | {"assignment": await groups.sync(name, caller, assignments)}
     except RefusedError as refusal:
         return {"error_code": refusal.code}
 
@@ -175,8 +183,8 @@ async def _describe(groups: Groups, request: Any, version: int, client: RequestC
             return {"group_id": name, "error_code": refusal.code}
         # An older client cannot ask for a consumer-protocol group in any other way.
         if version >= 6 and (group.state == "Dead" or group.type != "classic"):
-            refused = {"error_code": Code.GROUP_ID_NOT_FOUND, "group_state": "Dead"}
-            return {"group_id": name, "error_message": "there is no such classic group"} | refused
+            missing = RefusedError(Code.GROUP_ID_NOT_FOUND, "there is no such classic group")
+            return {"group_id": name, "group_state": "Dead"} | refused(missing)
         return _description(name, group) | group_operations(request, client.role)
 
     response = ListResponse("DescribeGroups", "groups", version, request.header.correlation_id)
@@ -232,7 +240,7 @@ async def _delete(groups: Groups, request: Any, version: int, client: RequestCon
         try:
             await groups.delete(name)
         except RefusedError as refusal:
-            return {"group_id": name, "error_code": refusal.code}
+            return {"group_id": name} | refused(refusal)
         return {"group_id": name}
 
     return {

@@ -50,7 +50,7 @@ class ApiRegistry:
         apis = [
             Api(2, "ListOffsets", 1, 11, self._list_offsets),
             Api(3, "Metadata", 0, 13, topics.metadata),
-            Api(API_VERSIONS, "ApiVersions", 0, 4, self._api_versions),
+            Api(API_VERSIONS, "ApiVersions", 0, 5, self._api_versions),
             Api(19, "CreateTopics", 2, 7, topics.create),
             Api(20, "DeleteTopics", 1, 6, topics.delete),
             Api(22, "InitProducerId", 0, 5, self._init_producer_id),
@@ -61,7 +61,7 @@ class ApiRegistry:
             *elections.apis(broker, admin),
             *group_requests.apis(groups),
             *consumer_groups.apis(groups),
-            *group_offsets.apis(groups),
+            *group_offsets.apis(groups, broker.cluster, self.routing),
         ]
         self.apis = {api.key: api for api in apis}
         served = _WITHOUT_SCHEMA | {api.key: (api.name, (api.lowest, api.highest)) for api in apis}
@@ -78,6 +78,13 @@ class ApiRegistry:
         return {"error_code": code, "api_keys": served}
 
     async def _api_versions(self, request: Any, version: int, client: RequestContext) -> Fields:
+        if (request.cluster_id is None) != (request.node_id == -1):
+            return {"error_code": Code.INVALID_REQUEST}
+        # The client says which node it expects, since another may have got its address (KIP-1242).
+        cluster = self._broker.cluster
+        expected = request.cluster_id, request.node_id
+        if request.cluster_id is not None and expected != (cluster.state.cluster_id, cluster.me):
+            return {"error_code": Code.REBOOTSTRAP_REQUIRED}
         epoch, finalized = finalized_features(self._broker)
         return self.advertisement(Code.NONE) | {
             "supported_features": [

@@ -67,6 +67,7 @@ def _hear(group: ConsumerGroup, caller: Caller, now: float) -> ConsumerMember:
     member = _identify(group, caller)
     if caller.generation != member.epoch:
         raise RefusedError(Code.ILLEGAL_GENERATION)
+    caller.check_protocol(CONSUMER, member.settings.protocols[0][0])
     member.heard_at = now
     return member
 

@@ -272,6 +272,7 @@ class Group:
         member = self._identify(caller)
         if caller.generation != self.generation:
             raise RefusedError(Code.ILLEGAL_GENERATION)
+        caller.check_protocol(self.protocol_type, self.protocol)
         member.heard_at = now
         if self.phase is refused_in:
             raise RefusedError(Code.REBALANCE_IN_PROGRESS)
