@@ -1,5 +1,6 @@
 """`tinylog produce`"""
 
+import itertools
 import os
 import sys
 import time
@@ -11,6 +12,7 @@ import click
 
 from tinylog_cli.options import client_options
 from tinylog_cli.output import remark
+from tinylog_cli.streams.encoding import UndecodableError, marked_encoding, text_encoding
 from tinylog_cli.streams.escapes import unescape
 from tinylog_cli.streams.flags import refuse_together
 from tinylog_cli.streams.intake import Intake
@@ -87,6 +89,13 @@ def _delimiter(text: str) -> bytes:
     "--repartition", is_flag=True, help="With --json, ignore each line's `partition` field."
 )
 @click.option(
+    "--encoding",
+    type=text_encoding,
+    metavar="NAME",
+    help="Read the input as text in this encoding, such as utf-16, and store it as UTF-8 with no "
+    "byte order mark.  [default: store the bytes as they are]",
+)
+@click.option(
     "--file",
     type=click.File("rb"),
     metavar="F",
@@ -103,6 +112,7 @@ def produce(
     compression: str,
     as_json: bool,
     repartition: bool,
+    encoding: str | None,
     file: BinaryIO | None,
     brokers: list[str],
     timeout: float,
@@ -121,6 +131,7 @@ def produce(
     refuse_together("as_json", "delimiter", "file")
     refuse_together("as_json", "delimiter", "key")
     refuse_together("as_json", "headers")
+    refuse_together("encoding", "file")
     refuse_together("partition", "repartition")
     if repartition and not as_json:
         raise click.UsageError("--repartition needs --json")
@@ -137,7 +148,10 @@ def produce(
         return
     if sys.stdin.isatty():
         remark(f"Each line you type is appended to {name}. Ctrl-D ends.")
-    with closing(_showing_progress(read_lines(0, intake.longest_line), writer)) as groups:
+    lines = read_lines(0, intake.longest_line, encoding)
+    if not (encoding or as_json):
+        lines = _warning_of_a_mark(lines)
+    with closing(_showing_progress(lines, writer)) as groups:
         _send_lines(groups, intake, writer, "sent" if acks == "0" else "acknowledged")
 
 
@@ -169,7 +183,20 @@ def _send_lines(groups: Iterable[list[bytes]], intake: Intake, writer: Writer, d
         if isinstance(error, UnavailableError):
             tally += "; the last ones sent may be stored as well"
         why = f"cannot read the input: {error.strerror}" if isinstance(error, OSError) else error
+        if isinstance(error, UndecodableError):
+            why = f"line {lines_done + 1}: {error}"
         raise TinylogError(f"{why} ({tally})") from None
+
+
+def _warning_of_a_mark(groups: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
+    for lines in itertools.islice(groups, 1):
+        if encoding := marked_encoding(lines[0]):
+            remark(
+                f"tinylog: warning: the input starts with a {encoding.upper()} byte order mark, "
+                f"and is stored byte for byte; to store its text, use --encoding {encoding}"
+            )
+        yield lines
+    yield from groups
 
 
 def _showing_progress(

@@ -179,3 +179,20 @@ def test_no_reachable_node_does_not_wait_for_the_timeout(tinylog, command):
 )
 def test_bad_usage_exits_2(tinylog, flags):
     assert "tinylog produce --help" in tinylog.fails("produce", *flags, returncode=2)
+
+
+def test_a_byte_order_mark_is_kept_with_a_warning_unless_the_encoding_is_given(stream):
+    run = ("produce", stream.topic, "-b", stream.cluster.brokers, "-K", ":")
+    warning = stream.tinylog(*run, input="a:1\n".encode("utf-8-sig")).error_line(0)
+    assert "--encoding utf-8" in warning
+    stream.produce("é:2\r\n".encode("utf-16"), "-K", ":", "--encoding", "utf-16")
+    refusal = stream.fails("produce", "--encoding", "utf-8", input=b"\xef\xbb\xbf3\n\xe9\n4\n")
+    assert "line 2: not utf-8" in refusal
+    assert stream.consume("-f", "%k=%s,").decode() == "\ufeffa=1,é=2,=3,"
+    assert "--encoding utf-16" in stream.tinylog(*run, input="x".encode("utf-16")).error_line(0)
+
+
+def test_json_says_how_to_write_an_object_as_a_value(stream):
+    advice = stream.fails("produce", "--json", input='{"value": {"n": 1}}').split("like ")[1]
+    stream.produce("{" + advice.partition(" (")[0] + "}", "--json")
+    assert stream.consume() == b'{"n": 1}\n'

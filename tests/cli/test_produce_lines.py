@@ -1,15 +1,17 @@
 import os
+from itertools import chain
 
 import pytest
 
 from tinylog_cli.streams import lines
+from tinylog_cli.streams.encoding import UndecodableError
 from tinylog_cli.streams.lines import read_lines
 
 
-def split(tmp_path, data, longest=100):
+def split(tmp_path, data, longest=100, encoding=None):
     (tmp_path / "input").write_bytes(data)
     with (tmp_path / "input").open("rb") as file:
-        return [line for group in read_lines(file.fileno(), longest) for line in group]
+        return [line for group in read_lines(file.fileno(), longest, encoding) for line in group]
 
 
 @pytest.mark.parametrize("chunk_bytes", [1, 2, 3, 100])
@@ -47,3 +49,29 @@ def test_a_line_is_handed_over_before_more_input_comes():
     with open(read_end, "rb"), open(write_end, "wb", buffering=0) as writer:
         writer.write(b"one\ntw")
         assert next(read_lines(read_end, 100)) == [b"one"]
+
+
+TEXT = "é:\N{WOOD}\r\nĊ:\ufeff\nlast"  # In UTF-16, the second key has the byte of a newline.
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 3, 100])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le"])
+def test_text_is_converted_to_utf8(tmp_path, monkeypatch, chunk_bytes, mark, encoding):
+    monkeypatch.setattr(lines, "CHUNK_BYTES", chunk_bytes)
+    found = split(tmp_path, (mark + TEXT).encode(encoding), encoding=encoding)
+    assert found == TEXT.encode().splitlines()
+
+
+@pytest.mark.parametrize("chunk_bytes", [1, 3, 100])
+@pytest.mark.parametrize(
+    ("encoding", "bad"),
+    [("utf-8", b"\xc3(\n"), ("utf-8-sig", b"\xff"), ("utf-16", b"\xdc\xdc"), ("utf-16", b"x")],
+)
+def test_the_lines_before_a_bad_byte_are_kept(tmp_path, monkeypatch, chunk_bytes, encoding, bad):
+    monkeypatch.setattr(lines, "CHUNK_BYTES", chunk_bytes)
+    (tmp_path / "input").write_bytes("a\né\nc".encode(encoding) + bad)
+    found = []
+    with (tmp_path / "input").open("rb") as file, pytest.raises(UndecodableError, match=encoding):
+        found.extend(chain.from_iterable(read_lines(file.fileno(), 100, encoding)))
+    assert found == [b"a", "é".encode()]

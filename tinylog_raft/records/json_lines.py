@@ -1,5 +1,6 @@
 """A record as one line of JSON. Bytes are a string if valid UTF-8, else {"base64": "..."}."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Annotated
 
@@ -25,6 +26,7 @@ class _Line(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     headers: list[tuple[str | _Binary, str | _Binary | None]] | None = None
 
 
+_BAD_FIELD = re.compile(r" - at `\$\.(key|value)`$")
 _ENCODER = msgspec.json.Encoder()
 _DECODER = msgspec.json.Decoder(_Line)
 
@@ -57,6 +59,11 @@ def parse_line(text: bytes, now_ms: int) -> tuple[Record, int | None]:
     try:
         line = _DECODER.decode(text)
     except msgspec.ValidationError as error:
+        if field := _BAD_FIELD.search(str(error)):
+            raise InvalidRequestError(
+                f'the {field[1]} must be a string, null or {{"base64": "..."}} ({error}); to store '
+                f'JSON, write it as a string, like "{field[1]}": "{{\\"n\\": 1}}"'
+            ) from None
         example = '{"key": "k", "value": "text", "headers": [["name", "text"]]}'
         raise InvalidRequestError(f"not a record ({error}); write it like {example}") from None
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:

@@ -7,6 +7,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
+from tinylog_cli.streams.encoding import marked_encoding
 from tinylog_raft.client.kafka.topic import Topic
 from tinylog_raft.errors import BatchTooLargeError, InvalidRequestError
 from tinylog_raft.records.codec import Record, encode_batch
@@ -87,8 +88,8 @@ class Intake:
             line = line.removeprefix(codecs.BOM_UTF8)
             if not line.strip():
                 return None, None
-            if line.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                raise InvalidRequestError("the input is UTF-16; convert it with `iconv -f utf-16`")
+            if name := marked_encoding(line):
+                raise InvalidRequestError(f"the input is {name.upper()}; use --encoding {name}")
         record, partition = parse_line(line, now_ms)
         if partition is None or self.repartition or self.partition is not None:
             return record, None

@@ -4,17 +4,20 @@ import os
 import select
 from collections.abc import Iterator
 
+from tinylog_cli.streams.encoding import as_utf8
+
 CHUNK_BYTES = 256 << 10
 
 
-def read_lines(descriptor: int, longest: int) -> Iterator[list[bytes]]:
-    """Yield groups of lines, without their LF or CRLF.
+def read_lines(descriptor: int, longest: int, encoding: str | None = None) -> Iterator[list[bytes]]:
+    """Yield groups of lines, without their LF or CRLF. With an `encoding`, convert them to UTF-8.
 
     If a line grows past `longest` before it ends, yield the part that was read, and stop. The
     caller refuses that line, so an endless line cannot fill the memory.
     """
     unfinished = bytearray()
-    for chunk in _chunks(descriptor):
+    chunks = _chunks(descriptor)
+    for chunk in as_utf8(chunks, encoding) if encoding else chunks:
         finished, newline, rest = chunk.rpartition(b"\n")
         if newline:
             text = b"".join([unfinished, finished, newline])
