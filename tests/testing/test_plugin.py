@@ -66,6 +66,30 @@ def test_each_test_gets_an_empty_node_and_nothing_is_left(pytester, scratch):
     assert list(scratch.glob("tinylog-*")) == []
 
 
+def test_a_bare_client_or_command_goes_to_the_fixture(pytester, monkeypatch, shared_cluster):
+    monkeypatch.setenv("TINYLOG_BROKERS", shared_cluster.brokers)
+    monkeypatch.setenv("TINYLOG_TLS_CA", "missing.pem")
+    pytester.makepyfile(
+        f"""
+        import os, subprocess, sys
+        from tinylog_raft import Client
+
+        def test_during(tinylog):
+            command = [sys.executable, "-m", "tinylog_cli", "produce", "bare"]
+            subprocess.run(command, input=b"command", check=True)
+            with Client() as bare, Client(tinylog.brokers) as named:
+                bare.append("bare", "client")
+                assert [record.value for record in named.read("bare")] == [b"command", b"client"]
+
+        def test_after():
+            assert os.environ["TINYLOG_BROKERS"] == {shared_cluster.brokers!r}
+            assert os.environ["TINYLOG_TLS_CA"] == "missing.pem"
+        """
+    )
+    pytester.runpytest_subprocess().assert_outcomes(passed=2)
+    assert "bare" not in [topic["name"] for topic in shared_cluster.admin.topics()]
+
+
 @pytest.mark.long
 def test_records_outlive_a_kill_a_stop_and_a_restart_of_all(pytester):
     pytester.makepyfile(

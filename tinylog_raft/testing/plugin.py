@@ -20,7 +20,11 @@ def tinylog_cluster(request: pytest.FixtureRequest) -> Iterator["testing.LocalCl
 
 
 def _run(request: pytest.FixtureRequest, nodes: int) -> Iterator["testing.LocalCluster"]:
-    with testing.LocalCluster(nodes) as cluster:
+    with testing.LocalCluster(nodes) as cluster, pytest.MonkeyPatch.context() as patch:
+        # A bare `Client()` or command must not reach the cluster that the developer's shell names.
+        patch.setenv("TINYLOG_BROKERS", cluster.brokers)
+        for name in ("TINYLOG_TLS_CA", "TINYLOG_USER", "TINYLOG_PASSWORD"):
+            patch.delenv(name, raising=False)
         yield cluster
         # pytest shows this section if the test failed.
         request.node.add_report_section("teardown", "tinylog", cluster.logs())
