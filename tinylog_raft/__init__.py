@@ -21,6 +21,7 @@ if TYPE_CHECKING:
         UnknownOutcomeError,
         UnknownTopicError,
     )
+    from tinylog_raft.node.embedded import EmbeddedNode
     from tinylog_raft.records.record import Record
 
 __all__ = [
@@ -30,6 +31,7 @@ __all__ = [
     "BatchTooLargeError",
     "Client",
     "ConflictError",
+    "EmbeddedNode",
     "InvalidRequestError",
     "NewRecord",
     "OffsetConflictError",
@@ -48,6 +50,7 @@ _HOMES = {
     "Client": "client.blocking",
     "Ack": "client.values",
     "NewRecord": "client.values",
+    "EmbeddedNode": "node.embedded",
     "Record": "records.record",
 }
 

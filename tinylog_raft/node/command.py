@@ -1,10 +1,12 @@
 """The `serve` command. It lives here so that `python -m tinylog_raft.node` can run it too."""
 
 import os
+from collections.abc import Callable, Coroutine
+from typing import Any
 
 import click
 
-from tinylog_raft.node.config import load_config
+from tinylog_raft.node.config import Config, load_config
 from tinylog_raft.node.lines import log_to_stderr
 from tinylog_raft.node.signals import stop_signals
 
@@ -96,14 +98,23 @@ def serve(config: str | None, **flags: object) -> None:
     --config file. A flag overrides a variable, and a variable overrides the file.
     """
     stop_signals.catch()
-    settings = load_config(flags, os.environ, config)
+    run(load_config(flags, os.environ, config), _run_node)
+
+
+def run(settings: Config, main: Callable[[Config], Coroutine[Any, Any, None]]) -> None:
+    """Prepare this process for a node, and run `main` on its event loop."""
     log_to_stderr(settings.log_level)
 
     import uvloop
 
     from tinylog_raft.node.allocator import keep_freed_buffers, space_out_full_collections
-    from tinylog_raft.node.node import Node
 
     keep_freed_buffers()
     space_out_full_collections()
-    uvloop.run(Node(settings).run())
+    uvloop.run(main(settings))
+
+
+def _run_node(settings: Config) -> Coroutine[Any, Any, None]:
+    from tinylog_raft.node.node import Node
+
+    return Node(settings).run()
