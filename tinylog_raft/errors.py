@@ -63,6 +63,18 @@ class UnknownProducerError(InvalidRequestError):
     code = "unknown_producer"
 
 
+class InvalidTransactionStateError(InvalidRequestError):
+    """Only Kafka's clients get this and the next two. They have their base's code."""
+
+
+class UnknownTransactionalIdError(InvalidRequestError):
+    pass
+
+
+class TransactionLimitError(InvalidRequestError):
+    pass
+
+
 class OffsetOutOfRangeError(InvalidRequestError):
     code = "offset_out_of_range"
     log_start: int | None = None
@@ -100,6 +112,18 @@ class OffsetConflictError(ConflictError):
 
     code = "offset_conflict"
     high_watermark: int | None = None
+
+
+class TransactionAbortedError(ConflictError):
+    """Nothing of the transaction took effect, and the producer may begin another."""
+
+    code = "transaction_aborted"
+
+
+class ProducerFencedError(ConflictError):
+    """A newer producer has taken over the transactional id, so this one has to stop."""
+
+    code = "producer_fenced"
 
 
 class UnavailableError(TinylogError):

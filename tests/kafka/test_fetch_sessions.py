@@ -96,7 +96,7 @@ def test_a_request_that_does_not_fit_its_session_is_refused(single, kafka, topic
 def test_a_node_holds_a_limited_number_of_partitions_in_sessions(monkeypatch):
     def accept(session, epoch, indexes):
         topics = [(b"", "t", [FetchPosition(index, None, 0, 1) for index in indexes])]
-        return session.accept(FetchRequest(0, 1, 1, session.id, epoch, topics, []), 12)
+        return session.accept(FetchRequest(0, 1, 1, 0, session.id, epoch, topics, []), 12)
 
     monkeypatch.setattr(fetch_sessions, "PARTITIONS_MAX", 3)
     quota, led = SessionQuota(), Mock()

@@ -45,7 +45,7 @@ def test_a_log_directory_has_the_size_of_each_log(kafka, topic):
 
 def test_only_served_features_are_claimed(kafka):
     response = kafka.ask(wire.api_versions(3))
-    served = {"eligible.leader.replicas.version": 1, "group.version": 1}
+    served = {"eligible.leader.replicas.version": 1, "group.version": 1, "transaction.version": 2}
     assert {f.name: f.max_version for f in response.supported_features} == served
     assert {f.name: f.max_version_level for f in response.finalized_features} == served
 

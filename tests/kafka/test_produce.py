@@ -36,7 +36,7 @@ def test_a_refused_write_with_acks_0_closes_the_connection(kafka):
         pytest.param(GOOD + GOOD, 87, "one whole batch", id="two"),
         pytest.param(patched(16, b"\1"), 87, "format 1", id="old format"),
         pytest.param(patched(22, b"\x20"), 87, "control", id="control"),
-        pytest.param(patched(22, b"\x10"), 87, "transactions", id="transaction"),
+        pytest.param(patched(22, b"\x10"), 87, "producer id", id="transaction"),
         pytest.param(patched(22, b"\1"), 87, "gzip", id="not gzip"),
         pytest.param(patched(22, b"\7"), 87, "unknown compression", id="compression"),
         pytest.param(patched(60, b"\3"), 87, "3 records", id="count"),

@@ -28,6 +28,10 @@ SERVED = {
     21: (0, 2),
     22: (0, 5),
     23: (2, 4),
+    24: (0, 3),
+    25: (0, 4),
+    26: (0, 5),
+    28: (0, 5),
     32: (1, 4),
     33: (0, 2),
     35: (1, 5),
@@ -40,6 +44,9 @@ SERVED = {
     47: (0, 0),
     55: (0, 2),
     60: (0, 2),
+    61: (0, 0),
+    65: (0, 0),
+    66: (0, 2),
     68: (0, 1),
     69: (0, 1),
     74: (0, 1),
@@ -78,7 +85,7 @@ def test_a_too_new_api_versions_is_answered_in_version_0(kafka):
     assert kafka.ask(wire.api_versions()).error_code == 0
 
 
-@pytest.mark.parametrize(("key", "version"), [(0, 14), (1, 3), (1, 19), (3, -1), (25, 0), (-1, 0)])
+@pytest.mark.parametrize(("key", "version"), [(0, 14), (1, 3), (1, 19), (3, -1), (27, 0), (-1, 0)])
 def test_any_other_unserved_request_closes_the_connection(kafka, key, version):
     kafka.socket.sendall(wire.framed(struct.pack(">hhih", key, version, 1, -1) + bytes(40)))
     assert kafka.read_frame() is None
@@ -145,7 +152,7 @@ def test_find_coordinator(kafka):
     for version in versions(10):
         assert find(version, "g").node_id == 1
         if version:
-            assert find(version, "t", key_type=1).error_message == "tinylog has no transactions"
+            assert find(version, "t", key_type=1).node_id == 1
 
 
 def test_create_and_delete_topics(single, kafka, topic_name):
@@ -162,7 +169,7 @@ def test_init_producer_id(kafka):
     named = [kafka.ask(wire.init_producer_id(version=version)) for version in versions(22)]
     assert {(response.error_code, response.producer_epoch) for response in named} == {(0, 0)}
     assert len({response.producer_id for response in named}) == len(named)
-    assert kafka.ask(wire.init_producer_id(transactional_id="t")).error_code == 53
+    assert kafka.ask(wire.init_producer_id(transactional_id="")).error_code == 42
 
 
 def test_offset_for_leader_epoch(kafka, topic):

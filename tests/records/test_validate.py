@@ -54,7 +54,7 @@ def test_a_sound_batch_passes_unchanged(records, compression):
     [
         ({"magic": 1}, "format 1 is not supported"),
         ({"attributes": CONTROL}, "control batch"),
-        ({"attributes": TRANSACTIONAL}, "transactions are not supported"),
+        ({"attributes": TRANSACTIONAL}, "needs a producer id"),
         ({"attributes": 5}, "unknown compression 5"),
         ({"record_count": 0, "last_offset_delta": -1}, "no records"),
         ({"last_offset_delta": 2}, "last offset delta is 2"),

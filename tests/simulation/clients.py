@@ -166,7 +166,7 @@ def checked_read(history, partition, offset, max_bytes):
     if partition.epoch < history.lost_before_epoch:
         return offset
     try:
-        batches, _, high_watermark = partition.read(offset, max_bytes)
+        batches, _, high_watermark, *_ = partition.read(offset, max_bytes)
     except OffsetOutOfRangeError:
         is_stale = partition.epoch < history.end.epoch or offset < history.log_start
         require(is_stale or offset > history.end.offset, "committed offsets are in range")

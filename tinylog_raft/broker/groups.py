@@ -1,12 +1,12 @@
 """The core's requests for consumer groups, as coroutines."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import partial
 from itertools import islice
-from typing import Any, TypeVar
 
 from tinylog_raft.broker.broker import Broker
+from tinylog_raft.broker.coordinator_requests import CoordinatorRequests
 from tinylog_raft.coordinators.groups.stored import Offset
 from tinylog_raft.coordinators.groups.views import (
     CommitResult,
@@ -18,7 +18,6 @@ from tinylog_raft.coordinators.groups.views import (
 from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
-    AbandonedError,
     Assigned,
     Caller,
     Commit,
@@ -29,8 +28,6 @@ from tinylog_raft.protocol.groups import (
     RefusedError,
     TopicPartition,
 )
-
-T = TypeVar("T")
 
 GROUPS_AT_ONCE = 500  # Work on more groups than this lets the event loop run in between.
 
@@ -44,12 +41,8 @@ class Groups:
     def __init__(self, broker: Broker) -> None:
         self._broker = broker
         self._api = broker.core.groups
-        self._unanswered: set[asyncio.Future[Any]] = set()
-
-    def close(self) -> None:
-        """The core takes no more steps, so refuse the requests that wait for it."""
-        for future in self._unanswered:
-            _settle(future, AbandonedError())
+        self.requests = CoordinatorRequests(broker)
+        self._ask, self.close = self.requests.ask, self.requests.close
 
     async def find_coordinator(self, group: str) -> NodeInfo:
         ask = partial(self._api.find_coordinator, group)
@@ -82,7 +75,11 @@ class Groups:
         except RefusedError as refusal:
             return CommitResult(dict.fromkeys(commits, refusal.code), refusal)
 
-    async def fetch_offsets(self, group: str, caller: Caller) -> dict[TopicPartition, Offset]:
+    async def fetch_offsets(
+        self, group: str, caller: Caller, require_stable: bool
+    ) -> Mapping[TopicPartition, Offset | None]:
+        if require_stable:
+            return await self._ask(partial(self._api.fetch_stable_offsets, group, caller=caller))
         return await self._ask(partial(self._api.fetch_offsets, group, caller=caller))
 
     async def delete_offsets(
@@ -113,29 +110,3 @@ class Groups:
             found += self._broker.query(self._api.progress_for_display, some)
             await asyncio.sleep(0)
         return found
-
-    async def _ask(
-        self,
-        action: Callable[[Callable[[T | RefusedError], None]], None],
-        if_stopped: Code = Code.NOT_COORDINATOR,
-    ) -> T:
-        if self._broker.has_ended:
-            raise RefusedError(if_stopped)
-        future: asyncio.Future[T | RefusedError] = asyncio.get_running_loop().create_future()
-        self._unanswered.add(future)
-        try:
-            self._broker.step(action, partial(_settle, future))
-            outcome = await future
-        finally:
-            self._unanswered.discard(future)
-        # The error is a new one, since a cycle through its traceback would keep the request.
-        if isinstance(outcome, AbandonedError):
-            raise AbandonedError() if if_stopped is outcome.code else RefusedError(if_stopped)
-        if isinstance(outcome, RefusedError):
-            raise RefusedError(outcome.code, outcome.reason)
-        return outcome
-
-
-def _settle(future: asyncio.Future[T], outcome: T) -> None:
-    if not future.done():  # The request may have been cancelled.
-        future.set_result(outcome)

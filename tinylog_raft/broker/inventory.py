@@ -11,16 +11,22 @@ from tinylog_raft.broker.broker import Broker
 from tinylog_raft.errors import StorageError, UnavailableError
 from tinylog_raft.metadata.state import NodeId, Partition
 
-# Those of Kafka's features whose level 1 is served, each with the protocol that introduced it.
-FEATURES = {"eligible.leader.replicas.version": 1, "group.version": 3}
+# The level of each of Kafka's features that is served, and the protocol that introduced it.
+FEATURES = {
+    "eligible.leader.replicas.version": (1, 1),
+    "group.version": (1, 3),
+    "transaction.version": (2, 3),
+}
 _ANSWER_WAIT_S = 0.5
 
 
-def finalized_features(broker: Broker) -> tuple[int, list[str]]:
+def finalized_features(broker: Broker) -> tuple[int, dict[str, int]]:
     """Return the metadata index, and the features that every member is known to have."""
     core = broker.core
-    names = [name for name, protocol in FEATURES.items() if core.versions.allows(protocol)]
-    return core.metadata_log.applied_index, names
+    levels = {
+        name: level for name, (level, since) in FEATURES.items() if core.versions.allows(since)
+    }
+    return core.metadata_log.applied_index, levels
 
 
 class LogDirectory(NamedTuple):

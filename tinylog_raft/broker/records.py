@@ -56,18 +56,25 @@ class Run(NamedTuple):
     data: Buffer
     offset: int
     next_offset: int
-    high_watermark: int
+    high_watermark: int  # For `read_committed`, it is the last stable offset.
 
 
 class PartitionReader:
     """Serves one request from a partition that this node leads, and shares the event loop.
 
-    Its methods raise NotLeaderError once the leadership has ended.
+    It never returns a marker. Its methods raise NotLeaderError once the leadership has ended.
     """
 
     def __init__(
-        self, broker: Broker, budget: LoopBudget, topic: str, index: int, epoch: int | None = None
+        self,
+        broker: Broker,
+        budget: LoopBudget,
+        topic: str,
+        index: int,
+        epoch: int | None = None,
+        read_committed: bool = True,
     ) -> None:
+        self._read_committed = read_committed
         self._broker = broker
         self._budget = budget
         self._query = broker.query
@@ -92,7 +99,7 @@ class PartitionReader:
 
     def _read_run(self, offset: int | None, most: int) -> Run:
         partition = self._partition
-        end = self._query(partition.committed_end)
+        end = self._end(partition.committed_end)
         start = partition.log_start if offset is None else offset
         data = self._read(start, min(most * _RECORD_BYTES_GUESS, _READ_BYTES_MAX))
         size, next_offset = 0, start
@@ -110,7 +117,7 @@ class PartitionReader:
         partition = self._partition
         await self._broker.wait(partition.confirm_leadership)
         await self._budget.yield_if_spent()
-        end, reach = self._query(partition.latest_offset), 1
+        end, reach = self._end(partition.latest_offset), 1
         # Compaction can leave the last offsets without records.
         while end > partition.log_start:
             offset = start = max(end - reach, partition.log_start)
@@ -132,8 +139,15 @@ class PartitionReader:
             self._query(partition.check_current)
         return None
 
+    def _end(self, high_watermark: Callable[[], int]) -> int:
+        end = self._query(high_watermark)
+        return self._partition.stable_end(end) if self._read_committed else end
+
     def _read(self, offset: int, max_bytes: int) -> Buffer:
-        return self._query(self._partition.read, offset, max_bytes).batches
+        partition = self._partition
+        read = partition.read_committed if self._read_committed else partition.read
+        result = self._query(read, offset, max_bytes)
+        return result.visible() if partition.has_transactions else result.batches
 
     async def _wait_for_load(self, miss: NotInMemoryError) -> None:
         with contextlib.ExitStack() as waiting:
@@ -146,7 +160,9 @@ class PartitionReader:
         with contextlib.ExitStack() as waiting, contextlib.suppress(TimeoutError):
 
             def wait(done: Done) -> None:
-                waiting.callback(self._partition.wait_for_commit(offset, None, done))
+                waiting.callback(
+                    self._partition.wait_for_commit(offset, None, done, self._read_committed)
+                )
 
             async with asyncio.timeout(timeout_s):
                 await self._broker.wait(wait)
@@ -157,7 +173,7 @@ class PartitionReader:
         return self._query(self._partition.earliest)
 
     def end(self) -> Found:
-        return Found(self._query(self._partition.latest_offset), -1, self._partition.epoch)
+        return Found(self._end(self._partition.latest_offset), -1, self._partition.epoch)
 
     def epoch_end(self, epoch: int) -> tuple[int, int] | None:
         return self._query(self._partition.epoch_end, epoch)
@@ -167,7 +183,9 @@ class PartitionReader:
         searched_to = 0
         while True:
             try:
-                return self._query(self._partition.first_since, timestamp, searched_to)
+                found = self._query(self._partition.first_since, timestamp, searched_to)
+                is_readable = found and found.offset < self._end(self._partition.committed_end)
+                return found if is_readable else None
             except NotInMemoryError as miss:
                 searched_to = miss.searched_to
                 await self._wait_for_load(miss)

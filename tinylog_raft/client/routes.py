@@ -56,6 +56,8 @@ def recover(topic: str) -> Route:
 
 # Records.
 
+_UNCOMMITTED = "isolation=read_uncommitted"
+
 
 def new_producer(topic: str) -> Route:
     return Route("POST", f"{_topic(topic)}/producers")
@@ -66,13 +68,22 @@ def append(topic: str, partition: int, expect_offset: int | None) -> Route:
     return Route("POST", f"{_topic(topic)}/records?partition={partition}{expectation}")
 
 
-def fetch(topic: str, partition: int, offset: int | None, most: int, wait_s: float) -> Route:
+def fetch(
+    topic: str,
+    partition: int,
+    offset: int | None,
+    most: int,
+    wait_s: float,
+    uncommitted: bool = False,
+) -> Route:
     query = f"max={most}&wait={wait_s:.3f}" + ("" if offset is None else f"&offset={offset}")
+    query += f"&{_UNCOMMITTED}" if uncommitted else ""
     return Route("GET", f"{_partition(topic, partition)}/records?{query}")
 
 
-def latest(topic: str, partition: int) -> Route:
-    return Route("GET", f"{_partition(topic, partition)}/latest")
+def latest(topic: str, partition: int, uncommitted: bool = False) -> Route:
+    query = f"?{_UNCOMMITTED}" if uncommitted else ""
+    return Route("GET", f"{_partition(topic, partition)}/latest{query}")
 
 
 def restore(topic: str, partition: int, end: int) -> Route:

@@ -27,7 +27,7 @@ PATIENCE_S = 1.0  # A short wait in the node spares the client a longer back-off
 PAUSE_AFTER_WRITE_S = 0.25
 PAUSE_AFTER_READ_S = 5.0
 _TICK_S = 0.1
-_UPGRADE_FIRST = "a node may run an older release, which cannot read this; finish the upgrade first"
+UPGRADE_FIRST = "a node may run an older release, which cannot read this; finish the upgrade first"
 
 
 class _State(Enum):
@@ -128,7 +128,7 @@ class CoordinatorRuntime(Generic[M]):
 
     def _run(self, request: _Request, machine: M, writer: Writer) -> None:
         if not self._gate.allows(request.kinds):
-            request.done(RefusedError(Code.COORDINATOR_NOT_AVAILABLE, _UPGRADE_FIRST))
+            request.done(RefusedError(Code.COORDINATOR_NOT_AVAILABLE, UPGRADE_FIRST))
             return
         ticket = object()  # Not the request, whose rule may hold megabytes that a client sent.
         tickets = (ticket,) if request.answered is _Answered.BY_TICKET else ()

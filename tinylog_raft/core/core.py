@@ -8,12 +8,21 @@ from tinylog_raft.core import reports
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.core.api.groups import Groups
 from tinylog_raft.core.api.partitions import Partitions
+from tinylog_raft.core.api.transactions import Transactions
 from tinylog_raft.core.deferred import Deferred
 from tinylog_raft.core.disk_check import DiskCheck
 from tinylog_raft.core.events import Events
 from tinylog_raft.core.host import Host
 from tinylog_raft.core.isolation import Isolation
-from tinylog_raft.core.messages import Heartbeat, Inspect, Inspection, PeerMessage, Propose
+from tinylog_raft.core.messages import (
+    Call,
+    CallAnswer,
+    Heartbeat,
+    Inspect,
+    Inspection,
+    PeerMessage,
+    Propose,
+)
 from tinylog_raft.core.metadata_log import MetadataLog
 from tinylog_raft.core.reconciler import Reconciler
 from tinylog_raft.core.shutdown import ControlledShutdown
@@ -53,8 +62,8 @@ class Core:
     """One node as a deterministic state machine. It acts on the world only through its `Host`.
 
     Its inputs are peers' messages, ticks, finished disk work, and calls to the client API
-    (`partitions`, `groups` and `cluster`). One step of the host gives it any number of inputs and
-    then calls `flush`, so that what they caused leaves in as few messages and syncs as possible.
+    (`partitions`, `groups`, `transactions` and `cluster`). One step of the host gives it any number
+    of inputs and then calls `flush`, so that what they caused leaves in few messages and syncs.
     """
 
     def __init__(
@@ -81,6 +90,16 @@ class Core:
             self.context, self.metadata_log.raft, self.partitions, self.versions, self._isolation
         )
         self.groups = Groups(self.context, self.partitions, self.versions, self._isolation, rng)
+        self.transactions = Transactions(
+            self.context,
+            self._deferred,
+            self.cluster,
+            self.partitions,
+            self.groups,
+            self.versions,
+            self._isolation,
+            rng,
+        )
         self.replicas: Replicas | None = None  # None until this start is registered.
         self.troubles: dict[NodeId, list[str]] = {}
         self.on_inspection: Callable[[NodeId, Inspection], None] | None = None
@@ -116,6 +135,8 @@ class Core:
         elif type(message) is ReplicaFetchResponse:
             if replicas:
                 replicas.on_fetched(sender, message)
+        elif isinstance(message, Call | CallAnswer):
+            self.transactions.calls.receive(sender, message)
         else:
             self._receive_other(sender, message)
 
@@ -198,6 +219,7 @@ class Core:
             self._repair.scrub_some()
             self._cleaner.tick(is_late=elapsed_s > 2 * TICK_S)
             self.groups.tick()
+            self.transactions.tick()
         if context.now >= self._heartbeat_at:
             self._heartbeat_at = context.now + HEARTBEAT_S - TICK_S / 2
             self._beat()
@@ -270,6 +292,7 @@ class Core:
             # An operator gave this node up as lost. Its logs stay as they are.
             self.replicas = self.partitions.replicas = None
             self.groups.on_metadata()
+            self.transactions.on_metadata()
             return
         changed = self.context.machine.take_changed()
         self.events.on_changed(changed, is_replay=self.replicas is None)
@@ -284,6 +307,7 @@ class Core:
         if self.replicas:
             self.replicas.flush()
             self.groups.on_metadata()
+            self.transactions.on_metadata()
             for node, member in self.state.members.items():
                 if self._seen_states.setdefault(node, member.state) is not member.state:
                     self._seen_states[node] = member.state

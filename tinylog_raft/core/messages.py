@@ -7,6 +7,8 @@ import msgspec
 from tinylog_raft.consensus.messages import RaftMessage
 from tinylog_raft.metadata.commands import Register, Request
 from tinylog_raft.metadata.liveness import NO_REPORT, DiskReport, Seconds
+from tinylog_raft.protocol.transactions import Decision, Producer, Sender
+from tinylog_raft.records.markers import Serial
 from tinylog_raft.replication.messages import (
     Copy,
     GiveUp,
@@ -61,6 +63,50 @@ class Inspection(Message, tag="Inspection"):
     matches: dict[int, dict[int, int]] = msgspec.field(default_factory=dict)
 
 
+class Verify(msgspec.Struct, array_like=True, tag="Verify"):
+    """Asks a transaction coordinator which open transaction includes a partition."""
+
+    sender: Sender
+    partition_id: int
+    must_confirm: bool = False  # The coordinator first proves that it has not been replaced.
+
+
+class Resolve(msgspec.Struct, array_like=True, tag="Resolve"):
+    """Asks a transaction coordinator what became of a transaction that a partition holds open."""
+
+    producer: Producer
+    partition_id: int
+    is_in_doubt: bool
+
+
+class WriteMarker(msgspec.Struct, array_like=True, tag="WriteMarker"):
+    decision: Decision
+    coordinator_epoch: int
+
+
+CallRequest = Verify | Resolve | WriteMarker
+
+
+class CallResult(msgspec.Struct, array_like=True, frozen=True):
+    code: int = 0  # One of Kafka's.
+    reason: str = ""
+    serial: Serial | None = None  # It answers `Verify`.
+    # One of these answers `Resolve`, unless the transaction's marker is still to come.
+    decision: Decision | None = None
+    is_unknown: bool = False
+
+
+class Call(Message, tag="Call"):
+    number: tuple[int, int]  # It is the caller's incarnation, and a count of its calls.
+    partition_id: int  # The call is for this partition's leader.
+    request: CallRequest
+
+
+class CallAnswer(Message, tag="CallAnswer"):
+    number: tuple[int, int]
+    result: CallResult
+
+
 PeerMessage = (
     RaftMessage
     | Heartbeat
@@ -68,6 +114,8 @@ PeerMessage = (
     | LogEndReports
     | Inspect
     | Inspection
+    | Call
+    | CallAnswer
     | ReplicaFetchRequest
     | ReplicaFetchResponse
     | SessionLost

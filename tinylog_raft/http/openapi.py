@@ -184,6 +184,11 @@ _APPEND = _operation(
         ),
     ],
 )
+_ISOLATION = _query(
+    "isolation",
+    {"type": "string", "enum": ["read_committed", "read_uncommitted"], "default": "read_committed"},
+    "Whether to show the records of open and aborted transactions too.",
+)
 _READ = _operation(
     "Read committed records",
     _json(_object(records=_list(_named("Record")), next_offset=_NUMBER, high_watermark=_NUMBER))
@@ -202,6 +207,7 @@ _READ = _operation(
             {"type": "number", "minimum": 0, "maximum": WAIT_S_MAX, "default": 0},
             "How many seconds to wait for the first record.",
         ),
+        _ISOLATION,
     ],
 )
 _NEW_TOPIC = _closed(
@@ -238,7 +244,10 @@ _PATHS: dict[str, Json] = {
     "/v1/topics/{topic}/partitions/{partition}/records": {"get": _READ},
     "/v1/topics/{topic}/partitions/{partition}/latest": {
         "get": _operation(
-            "Get the newest committed record, or 404 if there is none", _json(_named("Record"))
+            "Get the newest committed record, or 404 if there is none",
+            _json(_named("Record")),
+            None,
+            [_ISOLATION],
         )
     },
     "/v1/topics/{topic}/partitions/{partition}/restore": {

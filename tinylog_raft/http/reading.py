@@ -8,7 +8,7 @@ from functools import partial
 from aiohttp import web
 
 from tinylog_raft.broker.records import PartitionReader, Run
-from tinylog_raft.errors import NoRecordError
+from tinylog_raft.errors import InvalidRequestError, NoRecordError
 from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.http.exchange import INT32_MAX, Node, Query, json_reply, parse_integer
 from tinylog_raft.http.forwarding import Answer, Forwarder
@@ -22,6 +22,7 @@ WAIT_S_MAX = 60
 RECORDS_DEFAULT = 100
 _JSON_RECORDS_MAX = 10_000
 _JSON_BYTES_ENOUGH = 4 << 20
+_UNCOMMITTED = "isolation=read_uncommitted"
 _HEADER_WEIGHT = 32  # Even an empty record header takes time to encode.
 
 
@@ -40,7 +41,8 @@ class Reading:
 
     async def _read(self, request: web.Request) -> web.Response:
         topic, index = _partition(request)
-        query = Query(request, "offset", "max", "wait")
+        query = Query(request, "offset", "max", "wait", "isolation")
+        is_committed = _is_read_committed(request)
         offset, most = query.integer("offset"), query.integer("max", 1, INT32_MAX)
         most = most or RECORDS_DEFAULT
         deadline = time.monotonic() + query.seconds("wait", WAIT_S_MAX)
@@ -50,7 +52,9 @@ class Reading:
         async def here() -> web.Response:
             start, limit = offset, most if is_raw else min(most, _JSON_RECORDS_MAX)
             while True:
-                reader = PartitionReader(self._node.broker(), budget, topic, index)
+                reader = PartitionReader(
+                    self._node.broker(), budget, topic, index, None, is_committed
+                )
                 run = await reader.read(start, limit, deadline - time.monotonic())
                 if not run.data or any(header.record_count for header, _ in batches_in(run.data)):
                     if is_raw:
@@ -58,7 +62,7 @@ class Reading:
                     page = _page(topic, index, run, limit)
                     if page["records"] or not run.data:
                         return json_reply(page)
-                start = run.next_offset  # Compaction has emptied these batches, so read on.
+                start = run.next_offset  # These batches have no record to show, so read on.
                 await asyncio.sleep(0)
 
         async def there(leader: NodeInfo) -> web.Response:
@@ -66,6 +70,8 @@ class Reading:
             target = f"/v1/topics/{topic}/partitions/{index}/records?max={most}&wait={wait_s:.3f}"
             if offset is not None:
                 target += f"&offset={offset}"
+            if not is_committed:
+                target += f"&{_UNCOMMITTED}"
             headers = {"Accept": MEDIA_TYPE} if is_raw else None
             return await self._forwarder.send(leader, "GET", target, headers, wait_s=wait_s)
 
@@ -73,17 +79,22 @@ class Reading:
 
     async def _latest(self, request: web.Request) -> web.Response:
         topic, index = _partition(request)
-        Query(request)
+        Query(request, "isolation")
+        is_committed = _is_read_committed(request)
         budget = HttpConnection.of(request).pool.budget
 
         async def here() -> web.Response:
-            record = await PartitionReader(self._node.broker(), budget, topic, index).latest()
+            record = await PartitionReader(
+                self._node.broker(), budget, topic, index, None, is_committed
+            ).latest()
             if record is None:
                 raise NoRecordError(f"{topic}-{index} has no records")
             return json_reply(next(as_json(topic, index, [record])))
 
         async def there(leader: NodeInfo) -> web.Response:
             target = f"/v1/topics/{topic}/partitions/{index}/latest"
+            if not is_committed:
+                target += f"?{_UNCOMMITTED}"
             return await self._forwarder.send(leader, "GET", target)
 
         return await self._answer(request, topic, index, here, there)
@@ -110,6 +121,13 @@ class Reading:
 def _partition(request: web.Request) -> tuple[str, int]:
     path = request.match_info
     return path["topic"], parse_integer("partition", path["partition"], 0, INT32_MAX)
+
+
+def _is_read_committed(request: web.Request) -> bool:
+    level = request.query.get("isolation", "read_committed")
+    if level not in ("read_committed", "read_uncommitted"):
+        raise InvalidRequestError(f"isolation is read_committed or read_uncommitted, not {level!r}")
+    return level == "read_committed"
 
 
 def _raw(run: Run) -> web.Response:

@@ -18,7 +18,11 @@ _ROLES = {
         ["Heartbeat", "ConsumerGroupHeartbeat", "ConsumerGroupDescribe"], UserRole.READ
     ),
     **dict.fromkeys(["OffsetCommit", "OffsetFetch", "DescribeGroups", "ListGroups"], UserRole.READ),
-    **dict.fromkeys(["Produce", "InitProducerId"], UserRole.WRITE),
+    **dict.fromkeys(["Produce", "InitProducerId", "EndTxn"], UserRole.WRITE),
+    **dict.fromkeys(["AddPartitionsToTxn", "AddOffsetsToTxn", "TxnOffsetCommit"], UserRole.WRITE),
+    **dict.fromkeys(
+        ["DescribeProducers", "DescribeTransactions", "ListTransactions"], UserRole.READ
+    ),
 }
 
 _READ, _WRITE, _CREATE, _DELETE, _ALTER, _DESCRIBE, _CLUSTER_ACTION = range(3, 10)
@@ -71,9 +75,35 @@ async def deny(api_name: str, request: Any, version: int, client: RequestContext
     code: Fields = {"error_code": Code.TOPIC_AUTHORIZATION_FAILED}
     told = code | {"error_message": why_denied(api_name)}
     of_group: Fields = {"error_code": Code.GROUP_AUTHORIZATION_FAILED}
+    of_id: Fields = {"error_code": Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED}
     match api_name:
         case "InitProducerId":
             return {"error_code": Code.CLUSTER_AUTHORIZATION_FAILED, "producer_epoch": -1}
+        case "AddOffsetsToTxn" | "EndTxn":
+            return of_id
+        case "AddPartitionsToTxn":
+            refused = {"partition_error_code": of_id["error_code"]}
+            results = [
+                {
+                    "name": t.name,
+                    "results_by_partition": [
+                        refused | {"partition_index": p} for p in t.partitions
+                    ],
+                }
+                for t in request.v3_and_below_topics
+            ]
+            return {"results_by_topic_v3_and_below": results}
+        case "TxnOffsetCommit":
+            results = [
+                {
+                    "name": t.name,
+                    "partitions": [
+                        of_id | {"partition_index": p.partition_index} for p in t.partitions
+                    ],
+                }
+                for t in request.topics
+            ]
+            return {"topics": results}
         case "CreateTopics":
             return {"topics": [told | {"name": topic.name} for topic in request.topics]}
         case "CreatePartitions":

@@ -18,6 +18,7 @@ class RequestContext(NamedTuple):
     is_external: bool
     budget: LoopBudget
     send_elsewhere: Callable[[], None]  # See `OrderedReplies.send_elsewhere`.
+    connection: int  # A connection that was accepted later has a higher number.
 
 
 class Api(NamedTuple):

@@ -39,6 +39,7 @@ class KafkaConnection(OrderedReplies):
     ) -> None:
         super().__init__(broker, pool, registry.routing, is_external)
         self._tasks = 0
+        self._number = next(registry.connection_numbers)
         self._registry = registry
         self._session = FetchSession(registry.session_quota)
         self._login = login.Login(registry.users) if registry.users else None
@@ -150,7 +151,13 @@ class KafkaConnection(OrderedReplies):
             if not self.broker.has_ended:  # Once the broker has ended, its logs are closed.
                 name, role = request.header.client_id or "", self._role
                 client = RequestContext(
-                    name, self._host, role, self.is_external, self.budget, self.send_elsewhere
+                    name,
+                    self._host,
+                    role,
+                    self.is_external,
+                    self.budget,
+                    self.send_elsewhere,
+                    self._number,
                 )
                 response = await api.handle(request, version, client)
                 if isinstance(response, bytes):

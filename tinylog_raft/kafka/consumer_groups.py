@@ -8,7 +8,7 @@ from tinylog_raft.broker.groups import Groups
 from tinylog_raft.coordinators.groups.views import ConsumerDescription, TopicAssignment
 from tinylog_raft.kafka.access import group_operations
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
-from tinylog_raft.kafka.groups import few
+from tinylog_raft.kafka.groups import few, refused
 from tinylog_raft.kafka.schemas import ListResponse
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import Caller, ConsumerHeartbeat, RefusedError
@@ -23,13 +23,9 @@ def apis(groups: Groups) -> list[Api]:
     ]
 
 
-def _refused(refusal: RefusedError) -> Fields:
-    return {"error_code": refusal.code, "error_message": refusal.reason or None}
-
-
 async def _heartbeat(groups: Groups, request: Any, version: int, client: RequestContext) -> Fields:
     if version >= 1 and not request.member_id:
-        return _refused(RefusedError(Code.INVALID_REQUEST, "a member must choose its own id"))
+        return refused(RefusedError(Code.INVALID_REQUEST, "a member must choose its own id"))
     names = request.subscribed_topic_names
     beat = ConsumerHeartbeat(
         Caller(request.member_id or "", request.instance_id, request.member_epoch),
@@ -45,7 +41,7 @@ async def _heartbeat(groups: Groups, request: Any, version: int, client: Request
     try:
         answer = await groups.consumer_heartbeat(request.group_id or "", beat)
     except RefusedError as refusal:
-        return _refused(refusal)
+        return refused(refusal)
     fields: Fields = {
         "member_id": answer.member_id,
         "member_epoch": answer.epoch,
@@ -73,7 +69,7 @@ async def _describe(groups: Groups, request: Any, version: int, client: RequestC
         try:
             group = await groups.describe_consumer_group(name)
         except RefusedError as refusal:
-            return {"group_id": name} | _refused(refusal)
+            return {"group_id": name} | refused(refusal)
         return {
             "group_id": name,
             "group_state": group.state,

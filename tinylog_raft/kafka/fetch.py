@@ -1,11 +1,17 @@
 """Fetch, with a long poll."""
 
 import asyncio
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain
 from time import monotonic
 
-from tinylog_raft.core.api.led_partition import Cancel, LedPartition, NotInMemoryError, ReadResult
+from tinylog_raft.core.api.led_partition import (
+    Aborted,
+    Cancel,
+    LedPartition,
+    NotInMemoryError,
+    ReadResult,
+)
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.kafka.fetch_sessions import FetchSession, SessionPartition
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
@@ -24,7 +30,7 @@ _WAITING_BYTES = 1024  # What a waiting fetch costs, however little it asks for.
 _IDLE_BYTES = 256  # What it costs to remember that a partition had nothing.
 _IDLE_FROM = 16  # The first partitions of a request are simply read again.
 _DISK_PATIENCE_S = 0.5  # After this long, a response that has records waits for no further load.
-_NOTHING = ReadResult(b"", -1, -1)
+_NOTHING = ReadResult(b"", -1, -1, -1)
 
 
 class _Fetch:
@@ -39,7 +45,8 @@ class _Fetch:
     def __init__(
         self, connection: OrderedReplies, reply: Reply, version: int, request: FetchRequest
     ) -> None:
-        self._wait_ms, self._min_bytes, max_bytes, _, _, self._topics, _ = request
+        self._wait_ms, self._min_bytes, max_bytes, level, _, _, self._topics, _ = request
+        self._is_read_committed = level == layout.READ_COMMITTED
         self._max_bytes = max(max_bytes, 1) if max_bytes < _REPLY_BYTES_MAX else _REPLY_BYTES_MAX
         self._is_put_off = False
         self._request_bytes = reply.size
@@ -122,16 +129,18 @@ class _Fetch:
             return _NOTHING
         if result is None:
             return None
-        data, start, end = result
+        data, start, end, stable, aborted = result
         size = len(data)
-        head = layout.encode_partition(version, index, 0, end, start, size)
+        listed = _listed(aborted.values()) if aborted else ()
+        head = layout.encode_partition(version, index, 0, end, stable, start, size, listed)
         if not size:
             parts.append(head + self._tags)
             return result
         parts += head, data, self._tags
         self._taken += size
         # Whole batches seldom fill a partition's limit, so a backlog counts as the whole limit.
-        if self._taken + self._left_out < self._min_bytes and result.has_more():
+        readable = stable if self._is_read_committed else end
+        if self._taken + self._left_out < self._min_bytes and result.has_more(readable):
             self._left_out += max(position.max_bytes - size, 0)
         return result
 
@@ -145,7 +154,7 @@ class _Fetch:
             leader = self._connection.routing.leader_to_tell(topic, index, code)
         if leader and leader[0] not in self._leaders:
             self._leaders += (leader[0],)
-        head = layout.encode_partition(version, index, code, -1, -1, 0)
+        head = layout.encode_partition(version, index, code, -1, -1, -1, 0)
         return head + layout.encode_tags(version, leader)
 
     def _is_enough(self) -> bool:
@@ -175,8 +184,9 @@ class _Fetch:
     def _read(self, partition: LedPartition, position: FetchPosition) -> ReadResult | None:
         taken = self._taken
         if self._bytes_left > 0:
+            read = partition.read_committed if self._is_read_committed else partition.read
             try:
-                result = partition.read(position.offset, min(position.max_bytes, self._bytes_left))
+                result = read(position.offset, min(position.max_bytes, self._bytes_left))
             except NotInMemoryError as miss:
                 self._first_load_at = self._first_load_at or monotonic()
                 if not taken or monotonic() - self._first_load_at < _DISK_PATIENCE_S:
@@ -190,7 +200,8 @@ class _Fetch:
                 # Only the first batch of the response may pass the limit.
                 if self._bytes_left >= 0 or not (taken or (self._is_short and size > SMALL_BYTES)):
                     return result
-        return ReadResult(b"", partition.log_start, partition.committed_end())
+        end = partition.committed_end()
+        return ReadResult(b"", partition.log_start, end, partition.stable_end(end))
 
     def _pause(self) -> Iterator[bool]:
         self._count(self._taken)
@@ -292,7 +303,7 @@ class _SessionFetch(_Fetch):
                 yield from self._pause()
             if self._to_watch:
                 due.watch(self._to_watch.pop())
-            if result.batches or result is _NOTHING or result[1:] != due.told:
+            if result.batches or result is _NOTHING or result[1:4] != due.told:
                 news.append((due, result))
                 topics.setdefault(due.topic, []).append(answer)
             elif due.position.offset == result.high_watermark:  # A higher one may be out of range.
@@ -300,7 +311,7 @@ class _SessionFetch(_Fetch):
         if not self._is_enough():
             return
         for due, result in news:
-            due.told = result[1:]
+            due.told = result[1:4]
             if result.batches:  # It goes last, so that a full response starves no other partition.
                 session.due[due] = session.due.pop(due)
         parts: list[Buffer] = [b""]
@@ -313,6 +324,10 @@ class _SessionFetch(_Fetch):
     def _stop_waiting(self) -> None:
         self._session.wake = None
         super()._stop_waiting()
+
+
+def _listed(aborted: Iterable[Aborted]) -> list[tuple[int, int]]:
+    return [(each.producer_id, each.first_offset) for each in sorted(set(aborted))]
 
 
 def handle(

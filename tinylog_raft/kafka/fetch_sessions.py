@@ -38,7 +38,7 @@ class SessionPartition:
     def __init__(self, session: "FetchSession", topic: TopicKey, position: FetchPosition) -> None:
         self.topic = topic
         self.position = position
-        self.told: tuple[int, int] | None = None  # The log start and the high watermark.
+        self.told: tuple[int, int, int] | None = None  # The log start and the high watermark.
         self._session = session
         self._watched: LedPartition | None = None
 

@@ -1,9 +1,11 @@
 """The requests that commit, fetch and delete a group's offsets."""
 
+from functools import partial
 from typing import Any
 from uuid import UUID
 
 from tinylog_raft.broker.groups import Groups
+from tinylog_raft.broker.transactions import Transactions
 from tinylog_raft.coordinators.groups.stored import Offset
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import TinylogError
@@ -11,6 +13,7 @@ from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.groups import caller_of, few
 from tinylog_raft.kafka.routing import Routing
 from tinylog_raft.kafka.schemas import MalformedRequestError
+from tinylog_raft.kafka.transactions import V2_SINCE, sender_of
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
     Caller,
@@ -29,11 +32,14 @@ _TOPIC_IDS_SINCE = 10
 _Named = tuple[str | UUID | None, int]
 
 
-def apis(groups: Groups, cluster: ClusterView, routing: Routing) -> list[Api]:
-    offsets = _GroupOffsets(groups, cluster, routing)
+def apis(
+    groups: Groups, transactions: Transactions, cluster: ClusterView, routing: Routing
+) -> list[Api]:
+    offsets = _GroupOffsets(groups, transactions, cluster, routing)
     return [
         Api(8, "OffsetCommit", 2, 10, offsets.commit),
         Api(9, "OffsetFetch", 1, 10, offsets.fetch),
+        Api(28, "TxnOffsetCommit", 0, 5, offsets.commit_in_transaction),
         Api(47, "OffsetDelete", 0, 0, offsets.delete),
     ]
 
@@ -41,8 +47,11 @@ def apis(groups: Groups, cluster: ClusterView, routing: Routing) -> list[Api]:
 class _GroupOffsets:
     """The core knows topics by name, so this translates the ids of the newer requests."""
 
-    def __init__(self, groups: Groups, cluster: ClusterView, routing: Routing) -> None:
+    def __init__(
+        self, groups: Groups, transactions: Transactions, cluster: ClusterView, routing: Routing
+    ) -> None:
         self._groups = groups
+        self._transactions = transactions
         self._cluster = cluster
         self._routing = routing
 
@@ -51,13 +60,7 @@ class _GroupOffsets:
         caller = caller_of(request, request.generation_id_or_member_epoch)
         entries = _entries(request, version)
         places = self._places([named for named, _ in entries])
-        commits = {
-            places[named]: Commit(
-                at.committed_offset, at.committed_leader_epoch, at.committed_metadata or ""
-            )
-            for named, at in entries
-            if named in places
-        }
+        commits = {places[named]: _commit_of(at) for named, at in entries if named in places}
         codes, refusal = await self._groups.commit_offsets(name, caller, commits)
         if version >= 9 and isinstance(refusal, NoSuchGroupError):
             codes |= {at: Code.GROUP_ID_NOT_FOUND for at in codes if codes[at] is refusal.code}
@@ -68,14 +71,27 @@ class _GroupOffsets:
             {named: codes[places[named]] if named in places else unknown for named, _ in entries}
         )
 
+    async def commit_in_transaction(
+        self, request: Any, version: int, client: RequestContext
+    ) -> Fields:
+        sender = sender_of(request, client, version >= V2_SINCE)
+        caller = caller_of(request, request.generation_id)
+        entries = _entries(request, 0)
+        places = self._places([named for named, _ in entries])
+        commits = {places[named]: _commit_of(at) for named, at in entries}
+        name = request.group_id or ""
+        codes, _ = await self._transactions.commit_offsets(sender, name, caller, commits)
+        return _outcomes({named: codes[place] for named, place in places.items()})
+
     async def fetch(self, request: Any, version: int, client: RequestContext) -> Fields:
+        offsets_of = partial(self._offsets_of, version, request.require_stable)
         if version < 8:
-            return await self._offsets_of(request, Caller(), version)
+            return await offsets_of(request, Caller())
         answers, entries = [], 0
         for name, asked in {each.group_id or "": each for each in few(request.groups)}.items():
             await client.budget.yield_if_spent()
             caller = Caller(asked.member_id or "", None, asked.member_epoch)
-            answers.append({"group_id": name, **await self._offsets_of(asked, caller, version)})
+            answers.append({"group_id": name, **await offsets_of(asked, caller)})
             entries += sum(len(topic["partitions"]) for topic in answers[-1]["topics"])
             if entries > _FETCHED_MAX:
                 raise MalformedRequestError(
@@ -83,15 +99,19 @@ class _GroupOffsets:
                 )
         return {"groups": answers}
 
-    async def _offsets_of(self, request: Any, caller: Caller, version: int) -> Fields:
+    async def _offsets_of(
+        self, version: int, require_stable: bool, request: Any, caller: Caller
+    ) -> Fields:
         name, code = request.group_id or "", Code.NONE
         try:
-            offsets = await self._groups.fetch_offsets(name, caller)
+            offsets = await self._groups.fetch_offsets(name, caller, require_stable)
         except RefusedError as refusal:
             offsets, code = {}, refusal.code
         # A topic may have been recreated during the wait, and its new id has no offsets.
         state = self._cluster.state
-        offsets = {p: at for p, at in offsets.items() if not state.was_deleted(at.partition_id)}
+        offsets = {
+            p: at for p, at in offsets.items() if not (at and state.was_deleted(at.partition_id))
+        }
         wanted: list[_Named]
         if request.topics is None and version >= _TOPIC_IDS_SINCE:
             known = (place for place in sorted(offsets) if place.topic in state.topics)
@@ -110,11 +130,12 @@ class _GroupOffsets:
 
         def describe(place: TopicPartition | None) -> Fields:
             at = offsets.get(place, _NO_OFFSET) if place else _NO_OFFSET
+            at, own_code = (at, code) if at else (_NO_OFFSET, Code.UNSTABLE_OFFSET_COMMIT)
             return {
                 "committed_offset": at.offset,
                 "committed_leader_epoch": at.epoch,
                 "metadata": at.metadata,
-                "error_code": code if place else Code.UNKNOWN_TOPIC_ID,
+                "error_code": own_code if place else Code.UNKNOWN_TOPIC_ID,
             }
 
         entries = {named: describe(places.get(named)) for named in wanted}
@@ -142,6 +163,10 @@ class _GroupOffsets:
             return self._routing.name_of(key.bytes) if isinstance(key, UUID) else key
         except TinylogError:
             return None
+
+
+def _commit_of(at: Any) -> Commit:
+    return Commit(at.committed_offset, at.committed_leader_epoch, at.committed_metadata or "")
 
 
 def _key_of(topic: Any, version: int) -> str | UUID | None:

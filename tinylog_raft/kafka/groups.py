@@ -3,16 +3,18 @@
 The library lets any string or bytes be null, so each null is replaced before the core sees it.
 """
 
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import partial
 from itertools import islice
 from typing import Any, TypeVar
 
 from tinylog_raft.broker.groups import Groups
+from tinylog_raft.broker.transactions import Transactions
 from tinylog_raft.coordinators.groups.views import GroupDescription
 from tinylog_raft.kafka.access import group_operations
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, ListResponse, MalformedRequestError
+from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
     MEMBERS_MAX,
@@ -28,10 +30,13 @@ T = TypeVar("T")
 _GROUP_KEY = 0
 _TRANSACTION_KEY = 1
 
+_Finders = Mapping[int, Callable[[str], Awaitable[NodeInfo]]]  # By the kind of key.
 
-def apis(groups: Groups) -> list[Api]:
+
+def apis(groups: Groups, transactions: Transactions) -> list[Api]:
+    finders = {_GROUP_KEY: groups.find_coordinator, _TRANSACTION_KEY: transactions.find_coordinator}
     return [
-        Api(10, "FindCoordinator", 0, 6, partial(_find_coordinators, groups)),
+        Api(10, "FindCoordinator", 0, 6, partial(_find_coordinators, finders)),
         Api(11, "JoinGroup", 0, 9, partial(_join, groups)),
         Api(12, "Heartbeat", 0, 4, partial(_heartbeat, groups)),
         Api(13, "LeaveGroup", 0, 5, partial(_leave, groups)),
@@ -59,29 +64,29 @@ def refused(refusal: RefusedError) -> Fields:
 
 
 async def _find_coordinators(
-    groups: Groups, request: Any, version: int, client: RequestContext
+    finders: _Finders, request: Any, version: int, client: RequestContext
 ) -> Fields:
     if version < 4:
-        return await _find_coordinator(groups, request.key_type, request.key or "", client)
+        return await _find_coordinator(finders, request.key_type, request.key or "", client)
     found: dict[str, Fields] = {}
     refusal: Fields = {}  # It answers the remaining keys too, since each could wait for a second.
     for key in few(key or "" for key in request.coordinator_keys):
         await client.budget.yield_if_spent()
-        found[key] = refusal or await _find_coordinator(groups, request.key_type, key, client)
+        found[key] = refusal or await _find_coordinator(finders, request.key_type, key, client)
         if "error_code" in found[key]:
             refusal = found[key]
     return {"coordinators": [{"key": key, **fields} for key, fields in found.items()]}
 
 
-async def _find_coordinator(groups: Groups, kind: int, key: str, client: RequestContext) -> Fields:
+async def _find_coordinator(
+    finders: _Finders, kind: int, key: str, client: RequestContext
+) -> Fields:
     code: int
-    if kind == _TRANSACTION_KEY:  # The one refusal that clients do not retry.
-        code, message = Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED, "tinylog has no transactions"
-    elif kind != _GROUP_KEY:
-        code, message = Code.INVALID_REQUEST, "tinylog coordinates only consumer groups"
+    if kind not in finders:
+        code, message = Code.INVALID_REQUEST, "tinylog coordinates only groups and transactions"
     else:
         try:
-            member = await groups.find_coordinator(key)
+            member = await finders[kind](key)
         except RefusedError as refusal:
             client.send_elsewhere()
             code = refusal.code

@@ -10,6 +10,7 @@ from tinylog_raft.kafka.apis import RequestContext
 from tinylog_raft.kafka.schemas import Fields
 from tinylog_raft.net.loop_budget import LoopBudget
 from tinylog_raft.protocol.codes import Code, code_of
+from tinylog_raft.protocol.fetch import READ_COMMITTED
 
 _LATEST = -1
 _EARLIEST = -2
@@ -21,21 +22,30 @@ _NOTHING = Found(-1, -1, -1)
 
 
 async def _reader(
-    broker: Broker, budget: LoopBudget, topic: str, index: int, epoch: int
+    broker: Broker,
+    budget: LoopBudget,
+    topic: str,
+    index: int,
+    epoch: int,
+    read_committed: bool = False,
 ) -> PartitionReader:
     await budget.yield_if_spent()
-    return PartitionReader(broker, budget, topic, index, None if epoch < 0 else epoch)
+    return PartitionReader(
+        broker, budget, topic, index, None if epoch < 0 else epoch, read_committed
+    )
 
 
 async def list_offsets(
     broker: Broker, request: Any, version: int, client: RequestContext
 ) -> Fields:
-    budget = client.budget
+    budget, read_committed = client.budget, request.isolation_level == READ_COMMITTED
 
     async def answer(topic: str, asked: Any) -> Fields:
         code, found, index = Code.NONE, _NOTHING, asked.partition_index
         try:
-            reader = await _reader(broker, budget, topic, index, asked.current_leader_epoch)
+            reader = await _reader(
+                broker, budget, topic, index, asked.current_leader_epoch, read_committed
+            )
             found = await _find(reader, asked.timestamp) or _NOTHING
         except TinylogError as error:
             client.send_elsewhere()

@@ -14,6 +14,7 @@ from tinylog_raft.kafka.schemas import ENTRIES_MAX
 from tinylog_raft.protocol import produce as layout
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.layout import INT32, NO_TAGS, TopicKey, varint
+from tinylog_raft.protocol.transactions import Producer, Sender
 from tinylog_raft.records.batch import HEADER_BYTES
 
 _FIRST_SLOT = 2  # After the topic count and the first topic's header.
@@ -24,13 +25,30 @@ _WAITING_REFUSAL_BYTES = 1024  # What a refusal counts for in the memory pool wh
 class _Response:
     """The response to one request, which has a slot for each batch's outcome."""
 
-    __slots__ = ("acks", "connection", "leaders", "parts", "reply", "unanswered", "version")
+    __slots__ = (
+        "acks",
+        "connection",
+        "leaders",
+        "parts",
+        "reply",
+        "transactional_id",
+        "unanswered",
+        "version",
+    )
 
-    def __init__(self, connection: OrderedReplies, reply: Reply, version: int, acks: int) -> None:
+    def __init__(
+        self,
+        connection: OrderedReplies,
+        reply: Reply,
+        version: int,
+        acks: int,
+        transactional_id: str | None,
+    ) -> None:
         self.connection = connection
         self.reply = reply
         self.version = version
         self.acks = acks
+        self.transactional_id = transactional_id
         self.parts: list[bytes] = []
         self.leaders: tuple[int, ...] = ()  # The nodes that its refusals name.
         self.unanswered = 1  # One more than the open slots, until the whole request is read.
@@ -98,6 +116,14 @@ class _Append(AppendRequest):
         if self._is_refused and not response.parts[self._slot]:
             response.connection.keep(response.reply, _WAITING_REFUSAL_BYTES)
 
+    def sender(self, producer: Producer) -> Sender | None:
+        response = self._response
+        name, is_v2 = response.transactional_id, response.version >= layout.TRANSACTIONS_V2_SINCE
+        return Sender(name, producer, is_v2) if name else None
+
+    def on_held(self, size: int) -> None:
+        self._response.connection.keep(self._response.reply, size + _WAITING_REFUSAL_BYTES)
+
     def on_append_time(self, timestamp: int) -> None:
         self._append_time = timestamp
 
@@ -140,9 +166,11 @@ def handle(
 ) -> Iterator[None] | None:
     """Returns the appends that there was no time for. Checking a compressed batch can be slow."""
     # The whole request is decoded first, so that a malformed one writes nothing.
-    acks, timeout_ms, topics = layout.decode_request(version, frame, at, ENTRIES_MAX)
+    transactional_id, acks, timeout_ms, topics = layout.decode_request(
+        version, frame, at, ENTRIES_MAX
+    )
     traffic = connection.broker.metrics.kafka
-    response = _Response(connection, reply, version, acks)
+    response = _Response(connection, reply, version, acks, transactional_id)
     left: list[tuple[_Append, memoryview]] = []
     parts = response.parts
     is_flexible = version >= layout.FLEXIBLE_SINCE

@@ -1,12 +1,13 @@
 """Every request that a node serves, and in which versions."""
 
+import itertools
 from typing import Any
 
 from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.broker.groups import Groups
 from tinylog_raft.broker.inventory import FEATURES, finalized_features
-from tinylog_raft.errors import UnavailableError
+from tinylog_raft.broker.transactions import Transactions
 from tinylog_raft.kafka import (
     access,
     administration,
@@ -17,8 +18,10 @@ from tinylog_raft.kafka import (
     login,
     offsets,
     reassignments,
+    transaction_listings,
 )
 from tinylog_raft.kafka import groups as group_requests
+from tinylog_raft.kafka import transactions as transaction_requests
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.fetch_sessions import SessionQuota
 from tinylog_raft.kafka.routing import Routing
@@ -47,21 +50,24 @@ class ApiRegistry:
         self.users = users
         self.routing = Routing(broker.cluster)
         self.session_quota = SessionQuota()
+        self.connection_numbers = itertools.count(1)
+        transactions = Transactions(broker, groups.requests)
         apis = [
             Api(2, "ListOffsets", 1, 11, self._list_offsets),
             Api(3, "Metadata", 0, 13, topics.metadata),
             Api(API_VERSIONS, "ApiVersions", 0, 5, self._api_versions),
             Api(19, "CreateTopics", 2, 7, topics.create),
             Api(20, "DeleteTopics", 1, 6, topics.delete),
-            Api(22, "InitProducerId", 0, 5, self._init_producer_id),
             Api(23, "OffsetForLeaderEpoch", 2, 4, self._offset_for_leader_epoch),
             *administration.apis(broker, admin),
             *descriptions.apis(broker, admin),
             *reassignments.apis(broker.cluster, admin),
             *elections.apis(broker, admin),
-            *group_requests.apis(groups),
+            *group_requests.apis(groups, transactions),
             *consumer_groups.apis(groups),
-            *group_offsets.apis(groups, broker.cluster, self.routing),
+            *group_offsets.apis(groups, transactions, broker.cluster, self.routing),
+            *transaction_requests.apis(transactions, broker.cluster),
+            *transaction_listings.apis(broker, transactions),
         ]
         self.apis = {api.key: api for api in apis}
         served = _WITHOUT_SCHEMA | {api.key: (api.name, (api.lowest, api.highest)) for api in apis}
@@ -88,11 +94,13 @@ class ApiRegistry:
         epoch, finalized = finalized_features(self._broker)
         return self.advertisement(Code.NONE) | {
             "supported_features": [
-                {"name": name, "min_version": 1, "max_version": 1} for name in FEATURES
+                {"name": name, "min_version": 1, "max_version": level}
+                for name, (level, _) in FEATURES.items()
             ],
             "finalized_features_epoch": epoch,
             "finalized_features": [
-                {"name": name, "min_version_level": 1, "max_version_level": 1} for name in finalized
+                {"name": name, "min_version_level": level, "max_version_level": level}
+                for name, level in finalized.items()
             ],
         }
 
@@ -103,13 +111,3 @@ class ApiRegistry:
         self, request: Any, version: int, client: RequestContext
     ) -> Fields:
         return await offsets.offset_for_leader_epoch(self._broker, request, client.budget)
-
-    async def _init_producer_id(self, request: Any, version: int, client: RequestContext) -> Fields:
-        if request.transactional_id is not None:
-            code = Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED
-        else:
-            try:
-                return {"producer_id": self._broker.cluster.new_producer_id(), "producer_epoch": 0}
-            except UnavailableError:
-                code = Code.COORDINATOR_LOAD_IN_PROGRESS
-        return {"error_code": code, "producer_id": -1, "producer_epoch": -1}

@@ -1,6 +1,8 @@
 """The server's side of the layout of Fetch, versions 4 to 18."""
 
 import struct
+from collections.abc import Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 from tinylog_raft.protocol.layout import (
@@ -23,18 +25,19 @@ TOPIC_IDS_SINCE = 13
 LEADERS_SINCE = 16
 # A request's session epoch is one of these, or else counts the requests of its session.
 NO_SESSION, NEW_SESSION = -1, 0
+READ_COMMITTED = 1
 
-_OPTIONS_V4 = struct.Struct(">iii").unpack_from
-_OPTIONS_V7 = struct.Struct(">iiixii").unpack_from
+_OPTIONS_V4 = struct.Struct(">iiib").unpack_from
+_OPTIONS_V7 = struct.Struct(">iiibii").unpack_from
 _PARTITION_V4 = struct.Struct(">iqi")
 _PARTITION_V5 = struct.Struct(">iq8xi")
 _PARTITION_V9 = struct.Struct(">iiq8xi")
 _PARTITION_V12 = struct.Struct(">iiq12xi")
-# The padding stands for an empty list of aborted transactions.
-_OUTCOME_V4 = struct.Struct(">ihqq4xi").pack
-_OUTCOME_V5 = struct.Struct(">ihqqq4xi").pack
-_OUTCOME_V11 = struct.Struct(">ihqqq4xii").pack
-_OUTCOME_V12 = struct.Struct(">ihqqqBi").pack
+_OUTCOME_V4 = struct.Struct(">ihqq").pack
+_OUTCOME_V5 = struct.Struct(">ihqqq").pack
+_ABORTED = struct.Struct(">qq").pack
+_NO_REPLICA = INT32.pack(-1)  # No replica is preferred for reading.
+_NONE_ABORTED_V12 = b"\1" + _NO_REPLICA
 _HEAD_V4 = struct.Struct(">ii4xi").pack
 _HEAD_V7 = struct.Struct(">ii4xhii").pack
 _HEAD_V12 = struct.Struct(">ii5xhi").pack
@@ -52,6 +55,7 @@ class FetchRequest(NamedTuple):
     wait_ms: int
     min_bytes: int
     max_bytes: int
+    isolation_level: int
     session_id: int
     session_epoch: int
     topics: list[tuple[bytes, TopicKey, list[FetchPosition]]]  # Each begins with its header.
@@ -86,11 +90,7 @@ def _decode(version: int, frame: memoryview, at: int, entries_max: int) -> Fetch
         (entries,) = UINT32.unpack_from(frame, at - 4)
     topics = []
     for _ in range(entries):
-        header, topic, count = (
-            read_flexible_topic(frame, at, version >= TOPIC_IDS_SINCE)
-            if is_flexible
-            else read_topic(frame, at)
-        )
+        header, topic, count = _read_topic(version, frame, at)
         at += len(header)
         entries += count
         if entries > entries_max:
@@ -107,8 +107,14 @@ def _decode(version: int, frame: memoryview, at: int, entries_max: int) -> Fetch
         topics.append((header, topic, positions))
         if is_flexible:
             at = skip_tags(frame, at) if frame[at] else at + 1
-    forgotten = _forgotten(version, frame, at, entries_max) if options[4] > NEW_SESSION else []
+    forgotten = _forgotten(version, frame, at, entries_max) if options[5] > NEW_SESSION else []
     return tuple.__new__(FetchRequest, (*options, topics, forgotten))
+
+
+def _read_topic(version: int, frame: memoryview, at: int) -> tuple[bytes, TopicKey, int]:
+    if version >= FLEXIBLE_SINCE:
+        return read_flexible_topic(frame, at, version >= TOPIC_IDS_SINCE)
+    return read_topic(frame, at)
 
 
 def _forgotten(
@@ -119,11 +125,7 @@ def _forgotten(
         read_length(frame, at) if is_flexible else (UINT32.unpack_from(frame, at)[0], at + 4)
     )
     for _ in range(entries):
-        header, topic, count = (
-            read_flexible_topic(frame, at, version >= TOPIC_IDS_SINCE)
-            if is_flexible
-            else read_topic(frame, at)
-        )
+        header, topic, count = _read_topic(version, frame, at)
         at += len(header)
         entries += count
         if entries > entries_max:
@@ -155,16 +157,31 @@ def encode_topic(version: int, topic: TopicKey, partition_count: int) -> bytes:
     return INT16.pack(len(name)) + name + INT32.pack(partition_count)
 
 
-def encode_partition(version: int, index: int, code: int, end: int, start: int, size: int) -> bytes:
-    """What comes before a partition's `size` bytes of batches. `encode_tags` comes after them."""
-    # With no transactions, the last stable offset is the high watermark. No replica is preferred.
+def encode_partition(
+    version: int,
+    index: int,
+    code: int,
+    end: int,
+    last_stable: int,
+    start: int,
+    size: int,
+    aborted: Sequence[tuple[int, int]] = (),
+) -> bytes:
+    """What comes before a partition's `size` bytes of batches. `encode_tags` comes after them.
+
+    `aborted` has the producer id and the first offset of each aborted transaction among them.
+    """
     if version >= FLEXIBLE_SINCE:
-        return _OUTCOME_V12(index, code, end, end, start, 1, -1) + varint(size + 1)
-    if version >= 11:
-        return _OUTCOME_V11(index, code, end, end, start, -1, size)
+        rest = _NONE_ABORTED_V12
+        if aborted:
+            entries = b"".join(_ABORTED(*each) + NO_TAGS for each in aborted)
+            rest = varint(len(aborted) + 1) + entries + _NO_REPLICA
+        return _OUTCOME_V5(index, code, end, last_stable, start) + rest + varint(size + 1)
+    rest = INT32.pack(len(aborted)) + b"".join(starmap(_ABORTED, aborted))
+    rest += (_NO_REPLICA if version >= 11 else b"") + INT32.pack(size)
     if version >= 5:
-        return _OUTCOME_V5(index, code, end, end, start, size)
-    return _OUTCOME_V4(index, code, end, end, size)
+        return _OUTCOME_V5(index, code, end, last_stable, start) + rest
+    return _OUTCOME_V4(index, code, end, last_stable) + rest
 
 
 def encode_tags(version: int, leader: tuple[int, int] | None = None) -> bytes:

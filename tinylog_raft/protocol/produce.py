@@ -18,6 +18,7 @@ from tinylog_raft.protocol.layout import (
 
 FLEXIBLE_SINCE = 9
 LEADERS_SINCE = 10
+TRANSACTIONS_V2_SINCE = 12
 _TOPIC_IDS_SINCE = 13
 
 _OPTIONS = struct.Struct(">hiI").unpack_from
@@ -32,23 +33,27 @@ _ZERO = bytes(4)
 _NO_MESSAGE = _ZERO + b"\xff\xff"
 _NO_MESSAGE_V9 = b"\1\0" + NO_TAGS
 _LEADER_TAG = 0
+_ID_BYTES_MAX = 2**15 - 1
 
 # Its header, its name or id, and each partition's index and batch.
 Topic = tuple[bytes, TopicKey, list[tuple[int, memoryview]]]
+# The transactional id, the acks, the timeout in milliseconds, and the topics.
+Request = tuple[str | None, int, int, list[Topic]]
 
 
-def decode_request(
-    version: int, frame: memoryview, at: int, entries_max: int
-) -> tuple[int, int, list[Topic]]:
-    """The acks, the timeout in milliseconds, and the topics. The batches are views of `frame`."""
+def decode_request(version: int, frame: memoryview, at: int, entries_max: int) -> Request:
+    """The batches are views of `frame`."""
     if version >= FLEXIBLE_SINCE:
         try:
             return _decode_flexible(version >= _TOPIC_IDS_SINCE, frame, at, entries_max)
         except IndexError:
             raise MalformedRequestError("it is cut short") from None
+    name = None
     if version >= 3:
-        (size,) = INT16.unpack_from(frame, at)  # The transactional id.
-        at += 2 + size if size > 0 else 2
+        (size,) = INT16.unpack_from(frame, at)
+        at += 2
+        if size > 0:
+            name, at = _text(frame, at, size), at + size
     acks, timeout_ms, topic_count = _OPTIONS(frame, at)
     at += 10
     topics: list[Topic] = []
@@ -68,16 +73,22 @@ def decode_request(
         topics.append((header, name, batches))
     if at != len(frame):
         raise MalformedRequestError("its length does not match its contents")
-    return acks, timeout_ms, topics
+    return name, acks, timeout_ms, topics
 
 
-def _decode_flexible(
-    has_ids: bool, frame: memoryview, at: int, entries_max: int
-) -> tuple[int, int, list[Topic]]:
+def _text(frame: memoryview, at: int, size: int) -> str:
+    if size > _ID_BYTES_MAX:
+        raise MalformedRequestError("its transactional id is too long")
+    return str(frame[at : at + size], "utf-8", "replace")
+
+
+def _decode_flexible(has_ids: bool, frame: memoryview, at: int, entries_max: int) -> Request:
     at = skip_tags(frame, at) if frame[at] else at + 1
-    if frame[at]:  # The transactional id.
+    name = None
+    if frame[at]:
         size, at = read_length(frame, at)
-        at += max(size, 0)
+        if size > 0:
+            name, at = _text(frame, at, size), at + size
     else:
         at += 1
     acks, timeout_ms = _OPTIONS_V9(frame, at)
@@ -100,7 +111,7 @@ def _decode_flexible(
         at = skip_tags(frame, at) if frame[at] else at + 1
     if (skip_tags(frame, at) if frame[at] else at + 1) != len(frame):
         raise MalformedRequestError("its length does not match its contents")
-    return acks, timeout_ms, topics
+    return name, acks, timeout_ms, topics
 
 
 def encode_partition(

@@ -95,7 +95,8 @@ def _check_claims(header: Header) -> None:
     if header.attributes & (CONTROL | TRANSACTIONAL):
         if header.attributes & CONTROL:
             raise InvalidBatchError("a producer may not write a control batch")
-        raise InvalidBatchError("transactions are not supported; unset transactional.id")
+        if header.producer_id == NO_PRODUCER:
+            raise InvalidBatchError("a transactional batch needs a producer id")
     if header.record_count < 1:
         raise InvalidBatchError("the batch has no records")
     if header.record_count != header.last_offset_delta + 1:

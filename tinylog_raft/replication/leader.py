@@ -14,7 +14,7 @@ from tinylog_raft.errors import (
 )
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import NodeId, Partition
-from tinylog_raft.records.batch import Buffer, Header
+from tinylog_raft.records.batch import CONTROL, Buffer, Header
 from tinylog_raft.replication import throttle
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.fetch_session import FetchSession
@@ -98,7 +98,7 @@ class Leader:
         If this raises, the call wrote nothing.
         """
         log, state = self.log, self.state
-        if header.producer_id >= 0:
+        if header.producer_id >= 0 and not header.attributes & CONTROL:
             if log.damaged and self.partition.replicas[1:]:
                 # A hole can hide this very batch, which would be there twice after the repair.
                 raise UnknownOutcomeError(self._damage)
@@ -106,7 +106,7 @@ class Leader:
                 self._answer_retry(original.base_offset, original.end_offset, timeout_s, done)
                 return
         size = len(batch)
-        if size > self.settings.max_batch_bytes:
+        if size > self.settings.max_batch_bytes and not header.attributes & CONTROL:
             raise BatchTooLargeError(
                 f"a batch of {size} bytes is over max_batch_bytes={self.settings.max_batch_bytes}"
             )

@@ -10,11 +10,13 @@ import msgspec
 
 from tinylog_raft.records.batch import HEADER_BYTES, read_header
 from tinylog_raft.storage import checked_file
+from tinylog_raft.storage.aborted import AbortedIndex
 from tinylog_raft.storage.epochs import EpochMarker
 from tinylog_raft.storage.index import Index
 from tinylog_raft.storage.position import Position, position_before
 from tinylog_raft.storage.producers import BatchMetadata, ProducerState
 from tinylog_raft.storage.segment import Hole, Segment, valid_run
+from tinylog_raft.storage.transactions import SavedTransactions
 
 STATE = ".state"
 INDEX = ".index"
@@ -38,10 +40,14 @@ class Checkpoint(msgspec.Struct, frozen=True):
     stored_at: int | None = None  # It and the times below are by the node's `AgeClock`.
     opened_at: int | None = None
     compacted_at: int | None = None
+    transactions: bytes = b""  # Encoded separately, like `producers`.
+    aborted: tuple[bytes, int | None, int] = (b"", None, 0)  # The fields of an `AbortedIndex`.
 
     def load_producers(self) -> ProducerState:
+        decode = msgspec.msgpack.decode
         return ProducerState(
-            msgspec.msgpack.decode(self.producers, type=dict[int, list[BatchMetadata]])
+            decode(self.producers, type=dict[int, list[BatchMetadata]]),
+            decode(self.transactions, type=SavedTransactions) if self.transactions else None,
         )
 
 
@@ -50,8 +56,18 @@ class _SavedIndex(msgspec.Struct, frozen=True):
     entries: bytes
 
 
+def encode_producers(producers: ProducerState) -> tuple[bytes, bytes]:
+    """Return a checkpoint's `producers` and `transactions`."""
+    encode, transactions = msgspec.msgpack.encode, producers.transactions.save()
+    return encode(producers.batches), encode(transactions) if transactions else b""
+
+
 def describe(
-    segment: Segment, markers: list[EpochMarker], high_watermark: Position, producers: bytes
+    segment: Segment,
+    markers: list[EpochMarker],
+    high_watermark: Position,
+    producers: bytes,
+    transactions: bytes,
 ) -> Checkpoint:
     return Checkpoint(
         start=segment.start,
@@ -62,7 +78,8 @@ def describe(
         holes=list(segment.holes),
         high_watermark=high_watermark,
         producers=producers,
-        written_at=None,  # `save` fills in the times.
+        transactions=transactions,
+        written_at=None,  # `save` fills in the times, and the aborted transactions.
         compacted_to=segment.compacted_to,
         first_tombstone=segment.first_tombstone,
     )
@@ -83,8 +100,13 @@ def save(segment: Segment, checkpoint: Checkpoint) -> None:
         if hole.end_at <= checkpoint.size and (not holes or holes[-1].end_at <= hole.at):
             holes.append(hole)
     written_at, is_dated = segment.written_at, segment.is_dated
+    aborted = checkpoint.aborted
+    if segment.aborted.entries is not None:
+        index = segment.aborted.before(checkpoint.end.offset)
+        aborted = bytes(index.entries or b""), index.lowest, index.longest
     current = msgspec.structs.replace(
         checkpoint,
+        aborted=aborted,
         holes=holes,
         compacted_to=segment.compacted_to,
         written_at=written_at if is_dated else None,
@@ -131,6 +153,11 @@ def remove(segment: Segment) -> None:
 def load_index(segment: Segment) -> Index | None:
     saved = checked_file.load(segment.reader, segment.stem + INDEX, _SavedIndex)
     return Index(saved.entries) if saved and saved.end == segment.end else None
+
+
+def load_aborted(segment: Segment) -> AbortedIndex | None:
+    saved = load(segment)
+    return AbortedIndex(*saved.aborted) if saved and saved.end == segment.end else None
 
 
 def save_index(segment: Segment, end: Position, index: Index) -> None:

@@ -4,6 +4,9 @@ It reads only committed records in sealed segments. Offsets never change, batche
 and epoch markers stay. Adjacent batches that lose every record become one gap batch. The exception
 is each producer's last five batches: their headers stay, because another replica needs them to
 recognise a retry.
+
+It stops at the last stable offset. It removes aborted records, and turns committed ones into plain
+records. A marker is then needed only by the replicas that have not compacted that far.
 """
 
 import hashlib
@@ -20,8 +23,9 @@ from tinylog_raft.records.batch import (
     seal,
 )
 from tinylog_raft.records.compression import compress_in_steps
+from tinylog_raft.records.markers import is_marker, settled
 from tinylog_raft.records.slices import Slice, slices_of
-from tinylog_raft.storage import checkpoint
+from tinylog_raft.storage import checkpoint, isolation
 from tinylog_raft.storage.changes import Change
 from tinylog_raft.storage.file_reader import Load, retrying
 from tinylog_raft.storage.log import Log
@@ -65,10 +69,13 @@ def is_due(log: Log, tombstone_age_ms: int, patience_ms: int, min_lag_ms: int = 
 
 
 def _sealed(log: Log, min_lag_ms: int) -> list[Segment]:
-    """Return the leading segments that are committed, sealed, checkpointed and old enough."""
+    """Return the leading segments that are stable, sealed, checkpointed and old enough."""
     sealed = []
+    stable = isolation.last_stable(log)
     for segment in log.segments:
         if segment.end > log.high_watermark or not log.durability.is_saved(segment):
+            break
+        if segment.end.offset > stable:
             break
         if min_lag_ms and log.age_ms(segment) < min_lag_ms:
             break
@@ -160,12 +167,13 @@ class Pass:
         yield from self._find_newest(sealed)
         waiting = [segment for segment in sealed if segment.start.offset < self._until]
         saved = (yield from retrying(checkpoint.load, waiting[-1])) if waiting else None
-        histories = (saved.load_producers() if saved else log.producers).batches.values()
+        producers = saved.load_producers() if saved else log.producers
         self._remembered = {
             stored.base_offset
-            for history in histories
+            for history in producers.batches.values()
             for stored in (history[-IN_FLIGHT_MAX:] if saved else history)
         }
+        self._remembered.update(last.offset for last in producers.transactions.markers.values())
         while waiting:
             draft, olds = Draft(log, waiting[0]), list[Segment]()
             while waiting and (not olds or self._can_merge_more(draft.segment)):
@@ -187,16 +195,22 @@ class Pass:
     def _can_merge_more(self, merged: Segment) -> bool:
         # A merged segment takes the age of its newest part. Merging one that has tombstones again
         # and again would keep them for ever.
-        is_small = 2 * merged.size < self._log.segment_bytes
+        is_small = 2 * merged.size < self._log.segment_bytes and not merged.aborted.is_full
         return self._may_merge and is_small and merged.first_tombstone is None
 
     def _batches(self, segment: Segment) -> Iterator[tuple[Header, memoryview] | Load]:
-        at, position = 0, segment.start
+        """Yield each batch, with aborted ones emptied and committed ones made plain."""
+        log, at, position = self._log, 0, segment.start
         while at < segment.size:
-            run = yield from retrying(self._log.read_or_hole, segment, at, position, _READ_BYTES)
+            run = yield from retrying(log.read_or_hole, segment, at, position, _READ_BYTES)
             if isinstance(run, Hole):
                 raise DamageFoundError
-            yield from run.batches()
+            aborted = yield from retrying(isolation.aborted_among, log, run.headers)
+            if aborted is None:
+                raise DamageFoundError
+            for header, batch in run.batches():
+                plain = settled(header, batch, header.base_offset in aborted)
+                yield header if plain is batch else read_header(plain), plain
             at, position = at + len(run.data), run.end
 
     def _find_newest(self, sealed: list[Segment]) -> Steps:
@@ -207,7 +221,8 @@ class Pass:
                     yield found
                     continue
                 header, batch = found
-                for part in slices_of(header, batch) if header.end_offset > self._until else ():
+                has_news = header.end_offset > self._until and not is_marker(header)
+                for part in slices_of(header, batch) if has_news else ():
                     if part.offsets[-1] >= self._until:
                         if len(newest) >= KEYS_MAX:
                             return  # This may be within a batch. The next pass resumes here.
@@ -229,7 +244,9 @@ class Pass:
                 continue
             header, batch = found
             kept = _Kept()
-            for part in slices_of(header, batch):
+            if is_marker(header):
+                kept.count = int(self._needs_marker(header))
+            for part in () if is_marker(header) else slices_of(header, batch):
                 self._filter(part, limit, kept)
                 yield _cost(part)
             if kept.count or header.is_epoch_marker or header.base_offset in self._remembered:
@@ -242,6 +259,11 @@ class Pass:
             else:
                 self._widen_gap(draft, header)
             yield _BATCH_COST
+
+    def _needs_marker(self, header: Header) -> bool:
+        """A replica that has not compacted past a marker may still have its records."""
+        offset = header.base_offset
+        return offset >= self._log.tombstones_before or offset in self._remembered
 
     def _filter(self, part: Slice, tombstone_limit: int, kept: _Kept) -> None:
         keeps = []

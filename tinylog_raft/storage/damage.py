@@ -5,6 +5,7 @@ another replica's copy replaces them, or an operator gives them up.
 """
 
 from tinylog_raft.records.batch import HEADER_BYTES, Buffer, gap
+from tinylog_raft.records.markers import aborted_from
 from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.changes import Change, run_now
 from tinylog_raft.storage.file_reader import retrying
@@ -33,9 +34,13 @@ def repairing(log: Log, start: Position, copy: Buffer) -> Change[bool]:
     run = _within(hole, valid_run(memoryview(copy), start))
     if not run.headers:
         return False
+    has_aborts = any(aborted_from(header) is not None for header in run.headers)
+    if has_aborts and not (yield from _unless_changed(log, _pin_aborted(log, segment))):
+        return False
     for header in run.headers:
         if header.producer_id >= 0:
             log.producers.add(header)
+            segment.aborted.add(header)
     segment.newest = max(segment.newest, *(header.max_timestamp for header in run.headers))
     segment.compacted_to = segment.start.offset  # The copy may be less compacted than this log.
     spare = hole.end_at - hole.at - len(run.data)
@@ -47,6 +52,11 @@ def repairing(log: Log, start: Position, copy: Buffer) -> Change[bool]:
     if not (yield from _unless_changed(log, _splice(log, draft, segment, hole, run))):
         return False
     return (yield from draft.replace([segment], lambda: log.revision == revision))
+
+
+def _pin_aborted(log: Log, segment: Segment) -> Change[None]:
+    segment.aborted = yield from retrying(log.aborted_of, segment)
+    segment.aborted.is_pinned = True
 
 
 def _unless_changed(log: Log, change: Change[None]) -> Change[bool]:
@@ -95,6 +105,7 @@ def _splice(log: Log, draft: Draft, segment: Segment, hole: Hole, run: Run) -> C
     Replicas compact independently, so the same offsets may take a different number of bytes in the
     copy.
     """
+    yield from _pin_aborted(log, segment)  # The new segment has no checkpoint to load them from.
     yield from _record_holes(log, segment)
     yield from draft.copy(segment, 0, hole.at)
     draft.add_bytes(run.data)
@@ -102,7 +113,7 @@ def _splice(log: Log, draft: Draft, segment: Segment, hole: Hole, run: Run) -> C
     shift = draft.segment.size - resume_at
     yield from draft.copy(segment, resume_at, segment.size)
     new = draft.segment
-    new.newest, new.index = segment.newest, None
+    new.newest, new.index, new.aborted = segment.newest, None, segment.aborted
     for old in segment.holes:
         if old.at < hole.at:
             new.holes.append(old)
@@ -125,8 +136,8 @@ def _record_holes(log: Log, segment: Segment) -> Change[None]:
     checkpoint lists.
     """
     yield from retrying(checkpoint.refresh, segment)
-    if segment is log.segments[-1]:
-        log.durability.checkpoint()
+    if segment is log.segments[-1] or log.producers.transactions.is_used:
+        log.durability.checkpoint()  # It has what the copy adds to the producer state.
     yield from log.durability.syncing_all()
     yield checkpoint.paths(segment)
 

@@ -227,6 +227,7 @@ class Durability:
         checkpoint.save(segment, state)
         if self.is_saved(segment):
             segment.index = None
+            segment.aborted.unload()
 
     def syncing_all(self) -> Change[None]:
         """Sync the log as a step of a change, which no unfinished truncation may follow yet."""

@@ -12,10 +12,9 @@ from bisect import bisect_right, insort
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
-import msgspec
-
 from tinylog_raft.errors import StorageError, UnreadableError, invariant
 from tinylog_raft.records.batch import (
+    CONTROL,
     LENGTH_PREFIX_BYTES,
     Buffer,
     Header,
@@ -25,6 +24,7 @@ from tinylog_raft.records.batch import (
     stamp,
 )
 from tinylog_raft.storage import checkpoint, scans, spare
+from tinylog_raft.storage.aborted import AbortedIndex
 from tinylog_raft.storage.changes import Change, Changes
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import Durability
@@ -35,7 +35,6 @@ from tinylog_raft.storage.index import INTERVAL_BYTES, Index
 from tinylog_raft.storage.log_end_page import Slot
 from tinylog_raft.storage.log_start_snapshot import LogStartSnapshot
 from tinylog_raft.storage.position import Position
-from tinylog_raft.storage.producers import ProducerState
 from tinylog_raft.storage.search import find_hole
 from tinylog_raft.storage.segment import DELETED, SCAN_BYTES, Hole, Run, Segment, valid_run
 
@@ -90,7 +89,7 @@ class Log:
         self.end = self.high_watermark = start.start
         self.epochs = Epochs()
         self.epochs.start_at(start.start)
-        self.producers = ProducerState({key: list(kept) for key, kept in start.producers.items()})
+        self.producers = start.load_producers()
         self.durability.start_at(start.start)
         # Below this offset, every replica has dropped what a tombstone deletes.
         self.tombstones_before = 0
@@ -192,6 +191,10 @@ class Log:
         if segment.size + len(data) > self.segment_bytes:
             self.roll()
             segment = self.segments[-1]
+        elif segment.aborted.entries and segment.aborted.is_full:
+            self.roll()
+            self.durability.request_sync()  # The entries leave memory once they are saved.
+            segment = self.segments[-1]
         try:
             self.disk.write(segment.path, segment.size, data)
         except OSError as error:
@@ -228,6 +231,8 @@ class Log:
                     segment.newest = header.max_timestamp
                 if header.producer_id >= 0:
                     self.producers.add(header)
+                    if header.attributes & CONTROL:
+                        segment.aborted.add(header)
             at += LENGTH_PREFIX_BYTES + header.length
         segment.size = at
         segment.end = self.end = end
@@ -241,8 +246,8 @@ class Log:
     def _describe_last_segment(self) -> checkpoint.Checkpoint:
         segment = self.segments[-1]
         markers = self.epochs.within(segment.start.offset)
-        producers = msgspec.msgpack.encode(self.producers.batches)
-        return checkpoint.describe(segment, markers, self.high_watermark, producers)
+        producers = checkpoint.encode_producers(self.producers)
+        return checkpoint.describe(segment, markers, self.high_watermark, *producers)
 
     def epoch_end(self, epoch: int) -> Position:
         """Return the log's largest epoch that is not above `epoch`, and that epoch's end offset."""
@@ -273,6 +278,7 @@ class Log:
             return
         # All the reads come first, since any of them may have to be tried again.
         index = self.index_of(segment)
+        aborted = self.aborted_of(segment).before(end.offset)
         count = self.segments.index(segment) + 1
         saved = checkpoint.load(segment)
         producers = self.producers.copy()
@@ -289,6 +295,7 @@ class Log:
         del self.segments[count:]
         self.producers = producers
         index.cut(at)
+        segment.aborted = aborted
         segment.holes = [hole for hole in segment.holes if hole.at < at]
         segment.size = at
         segment.fresh_at, segment.next_fresh_at = min(segment.fresh_at, at), at
@@ -498,6 +505,15 @@ class Log:
                 self._last_indexed.index = None
             self._last_indexed, segment.index = segment, index
         return segment.index
+
+    def aborted_of(self, segment: Segment) -> AbortedIndex:
+        """Return the segment's aborted transactions. What is read from a checkpoint is not kept."""
+        if segment.aborted.entries is None:
+            if saved := checkpoint.load_aborted(segment):
+                return saved
+            scan = scans.rebuild_aborted(self.read_or_hole, segment)
+            segment.aborted = self._resume((segment, AbortedIndex), scan)
+        return segment.aborted
 
 
 def _base_offset(segment: Segment) -> int:

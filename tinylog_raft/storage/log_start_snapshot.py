@@ -6,8 +6,9 @@ from tinylog_raft.storage import checked_file, checkpoint
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.file_reader import FileReader
 from tinylog_raft.storage.position import START, Position
-from tinylog_raft.storage.producers import BatchMetadata
+from tinylog_raft.storage.producers import BatchMetadata, ProducerState
 from tinylog_raft.storage.segment import Segment, segment_bases
+from tinylog_raft.storage.transactions import SavedTransactions
 
 NAME = "base"  # The name of the file.
 
@@ -15,6 +16,11 @@ NAME = "base"  # The name of the file.
 class LogStartSnapshot(msgspec.Struct, frozen=True):
     start: Position = START
     producers: dict[int, list[BatchMetadata]] = {}
+    transactions: SavedTransactions | None = None
+
+    def load_producers(self) -> ProducerState:
+        batches = {key: list(history) for key, history in self.producers.items()}
+        return ProducerState(batches, self.transactions)
 
 
 def load(files: Disk | FileReader, directory: str, names: list[str]) -> LogStartSnapshot:

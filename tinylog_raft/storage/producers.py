@@ -4,7 +4,8 @@ from bisect import insort
 from typing import NamedTuple
 
 from tinylog_raft.errors import OutOfSequenceError, StaleProducerError, UnknownProducerError
-from tinylog_raft.records.batch import SEQUENCE_MASK, Header
+from tinylog_raft.records.batch import CONTROL, SEQUENCE_MASK, TRANSACTIONAL, Header
+from tinylog_raft.storage.transactions import SavedTransactions, TransactionState
 
 IN_FLIGHT_MAX = 5  # Kafka clients retry at most their last five batches.
 REMEMBERED = 2 * IN_FLIGHT_MAX  # With five extra, most truncations need no scan of the log.
@@ -19,11 +20,16 @@ class BatchMetadata(NamedTuple):
 
 
 class ProducerState:
-    """The last few batches of each idempotent producer that wrote to one log."""
+    """The last few batches of each idempotent producer of one log, and its transactions."""
 
-    __slots__ = ("_last_written", "admitted", "batches")
+    __slots__ = ("_last_written", "admitted", "batches", "transactions")
 
-    def __init__(self, batches: dict[int, list[BatchMetadata]] | None = None) -> None:
+    def __init__(
+        self,
+        batches: dict[int, list[BatchMetadata]] | None = None,
+        transactions: SavedTransactions | None = None,
+    ) -> None:
+        self.transactions = TransactionState(transactions)
         # Each producer id maps to at most REMEMBERED batches, in offset order. The producer that
         # wrote most recently comes last.
         self.batches = batches or {}
@@ -64,6 +70,11 @@ class ProducerState:
         )
 
     def add(self, header: Header) -> None:
+        if header.attributes & TRANSACTIONAL:
+            if header.attributes & CONTROL:
+                self._add_marker(header)
+                return
+            self.transactions.add_records(header)
         base = header.base_offset
         end = base + header.last_offset_delta + 1  # Compaction may have left fewer records.
         stored = tuple.__new__(
@@ -79,14 +90,23 @@ class ProducerState:
         if len(history) > REMEMBERED:
             del history[0]
 
+    def _add_marker(self, header: Header) -> None:
+        self.transactions.add_marker(header)
+        history = self.batches.get(header.producer_id)
+        if history and history[-1].base_offset > header.base_offset:
+            self.transactions.reopen_after(header, history[-1].producer_epoch)
+
     def _move_to_end(self, producer_id: int) -> list[BatchMetadata]:
         history = self.batches.pop(producer_id, None)
         if history is None and len(self.batches) >= PRODUCERS_MAX:
-            del self.batches[next(iter(self.batches))]
+            idle = (key for key in self.batches if key not in self.transactions.open)
+            self.batches.pop(next(idle, -1), None)
         return self.batches.setdefault(producer_id, history or [])
 
     def copy(self) -> "ProducerState":
-        return ProducerState({key: list(history) for key, history in self.batches.items()})
+        copy = ProducerState({key: list(history) for key, history in self.batches.items()})
+        copy.transactions = self.transactions.copy()
+        return copy
 
     def before(self, offset: int) -> dict[int, list[BatchMetadata]]:
         older = {
@@ -109,4 +129,4 @@ class ProducerState:
                 return False
             if not history:
                 del self.batches[producer_id]
-        return True
+        return self.transactions.cut(offset)

@@ -17,6 +17,7 @@ from typing import NamedTuple
 
 from tinylog_raft.records.batch import HEADER_BYTES, epoch_marker, read_header
 from tinylog_raft.storage import checkpoint, damage, log_start_snapshot
+from tinylog_raft.storage.aborted import AbortedIndex
 from tinylog_raft.storage.changes import run_now
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.durability import SYNCED_FLAG
@@ -100,7 +101,9 @@ class _Recovery:
         for hole in log.holes:
             segment, at, _ = log.locate(hole.start)
             damage.repair(log, hole.start, segment.rest(at, hole.end_at))
-        log.index_of(log.segments[-1])  # An append needs it, and must not wait for the disk.
+        last = log.segments[-1]  # An append needs its indexes, and must not wait for the disk.
+        log.index_of(last)
+        last.aborted = log.aborted_of(last)
         for segment in log.segments:
             segment.fresh_at = segment.next_fresh_at = segment.size
         if log.damaged:
@@ -129,6 +132,9 @@ class _Recovery:
         segment.written_at = saved.stored_at if saved.written_at is None else saved.written_at
         segment.first_tombstone, segment.compacted_at = saved.first_tombstone, saved.compacted_at
         segment.compacted_to = saved.compacted_to
+        segment.aborted = AbortedIndex(*saved.aborted)
+        if not is_last and self.disk.size(segment.path) <= saved.size:
+            segment.aborted.unload()
         log.high_watermark = max(log.high_watermark, saved.high_watermark)
         log.epochs.markers += saved.markers
         for hole in saved.holes:

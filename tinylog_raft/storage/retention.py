@@ -34,7 +34,8 @@ def expired_until(log: Log, max_age_ms: int | None, max_bytes: int | None) -> in
 
 def snapshot_before(log: Log, first: Segment) -> LogStartSnapshot:
     """Return the log start snapshot that the log would have if it began with `first`."""
-    return LogStartSnapshot(first.start, log.producers.before(first.start.offset))
+    transactions = log.producers.transactions.before(first.start.offset)
+    return LogStartSnapshot(first.start, log.producers.before(first.start.offset), transactions)
 
 
 def _is_before(log: Log, segment: Segment, offset: int) -> bool:

@@ -33,6 +33,7 @@ class Draft:
         elif segment.size >= segment.index.due_at:
             segment.index.add(header.base_offset, segment.size, segment.newest)
         segment.newest = max(segment.newest, header.max_timestamp)
+        segment.aborted.add(header)
         self.add_bytes(batch)
 
     def add_bytes(self, data: Buffer) -> None:
@@ -95,8 +96,10 @@ class Draft:
             new.compacted_to = compacted_to
             log.on_segments_changed()
         if last and last.end == new.end:
-            _save(new, checkpoint.describe(new, self.markers, last.high_watermark, last.producers))
+            at_end = last.high_watermark, last.producers, last.transactions
+            _save(new, checkpoint.describe(new, self.markers, *at_end))
             _drop_indexes(log, [new])
+            new.aborted.unload()
         return is_undisturbed
 
     def _rename(self) -> bool:

@@ -1,4 +1,4 @@
-"""Rebuilds an index, or the producer state, by reading a log.
+"""Rebuilds an index, the aborted transactions or the producer state by reading a log.
 
 Each is a generator that yields the load that it needs next, so that it never has to start again.
 """
@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from tinylog_raft.records.batch import Header
 from tinylog_raft.storage import checkpoint, log_start_snapshot
+from tinylog_raft.storage.aborted import AbortedIndex
 from tinylog_raft.storage.file_reader import Loading, retrying
 from tinylog_raft.storage.index import Index
 from tinylog_raft.storage.position import Position
@@ -33,6 +34,12 @@ def rebuild_index(read: ReadOrHole, segment: Segment) -> Loading[Index]:
     return index
 
 
+def rebuild_aborted(read: ReadOrHole, segment: Segment) -> Loading[AbortedIndex]:
+    index = AbortedIndex()
+    yield from _scan(read, segment, 0, segment.start, None, lambda _, header: index.add(header))
+    return index
+
+
 def rebuild_producers(
     read: ReadOrHole, directory: str, segments: list[Segment], end_at: int
 ) -> Loading[ProducerState]:
@@ -50,7 +57,7 @@ def rebuild_producers(
         reader = segments[0].reader
         names = reader.disk.names(directory)
         snapshot = yield from retrying(log_start_snapshot.load, reader, directory, names)
-        producers = ProducerState(snapshot.producers)
+        producers = snapshot.load_producers()
 
     def visit(_: int, header: Header) -> None:
         if header.producer_id >= 0:

@@ -12,6 +12,7 @@ from tinylog_raft.records.batch import (
     intact_header,
     read_header,
 )
+from tinylog_raft.storage.aborted import AbortedIndex
 from tinylog_raft.storage.disk import Disk
 from tinylog_raft.storage.file_reader import FileReader, Loading
 from tinylog_raft.storage.index import Index
@@ -80,6 +81,7 @@ class Segment:
         self.newest = NO_TIMESTAMP  # The largest record timestamp.
         self.holes: list[Hole] = []  # In order of byte position.
         self.index: Index | None = Index()  # It is None while the index is not in memory.
+        self.aborted = AbortedIndex()
         # When it last got records, by the node's `AgeClock`. It is None from an append until the
         # next `Log.set_time`.
         self.written_at: int | None = None

@@ -8,6 +8,7 @@ from tinylog_raft.coordinators.groups.cluster import Cluster
 from tinylog_raft.coordinators.groups.consumer_group import ConsumerGroup
 from tinylog_raft.coordinators.groups.consumer_member import ConsumerMember
 from tinylog_raft.coordinators.groups.group import Group
+from tinylog_raft.coordinators.groups.pending_offsets import PendingOffsets
 from tinylog_raft.coordinators.groups.stored import (
     Changes,
     ConsumerGroupKey,
@@ -16,12 +17,15 @@ from tinylog_raft.coordinators.groups.stored import (
     Key,
     Offset,
     OffsetKey,
+    PendingOffset,
+    PendingOffsetKey,
     ProbeKey,
     decode_consumer_group,
     decode_consumer_member,
     decode_group,
     decode_key,
     decode_offset,
+    decode_pending_offset,
     encode,
 )
 from tinylog_raft.coordinators.groups.views import (
@@ -45,6 +49,8 @@ from tinylog_raft.protocol.groups import (
     Ticket,
     TopicPartition,
 )
+from tinylog_raft.protocol.transactions import Decision
+from tinylog_raft.records.markers import Serial
 
 SESSION_MS_MIN = 1000
 SESSION_MS_MAX = 30 * 60_000
@@ -69,6 +75,7 @@ class Coordinator:
         self._groups: dict[str, AnyGroup] = {}
         self._active: dict[str, AnyGroup] = {}  # These have members or unused ids, which expire.
         self._offsets: dict[str, dict[TopicPartition, Offset]] = {}  # No inner dict is empty.
+        self.pending = PendingOffsets(self._store_pending)
         # The groups that have changed since `take_effects`, each with the keys that it has dropped.
         self._unstored: dict[str, list[Key]] = {}
         self._changes: Changes = {}
@@ -82,6 +89,8 @@ class Coordinator:
         if isinstance(decoded, OffsetKey):
             place = TopicPartition(decoded.topic, decoded.partition)
             self._offsets.setdefault(decoded.group, {})[place] = decode_offset(value)
+        elif isinstance(decoded, PendingOffsetKey):
+            self.pending.restore(decoded, decode_pending_offset(value))
         elif isinstance(decoded, GroupMetadataKey):
             group = Group(self._answer)
             group.restore(decode_group(value), now)
@@ -252,24 +261,50 @@ class Coordinator:
     # Offsets.
 
     def commit(
-        self, name: str, caller: Caller, offsets: dict[TopicPartition, Offset], now: float
+        self,
+        name: str,
+        caller: Caller,
+        offsets: dict[TopicPartition, Offset],
+        now: float,
+        serial: Serial | None = None,
     ) -> dict[TopicPartition, Code]:
-        """Returns the partitions that were refused."""
+        """Returns the partitions that were refused. With `serial`, the offsets are only pending."""
         if len(name) > NAME_LENGTH_MAX:
             raise RefusedError(Code.INVALID_GROUP_ID)
-        if group := self.find(name):
+        group = self.find(name)
+        if group and serial:
+            _check_transactional_commit(group, caller, offsets, now)
+        elif group:
             group.check_commit(caller, offsets, now)
         elif caller.generation >= 0:
             raise NoSuchGroupError
         self._check_place_for(name)
-        refused = {}
-        for place, offset in offsets.items():
-            if len(offset.metadata) > METADATA_LENGTH_MAX:
-                refused[place] = Code.OFFSET_METADATA_TOO_LARGE
-            else:
-                self._offsets.setdefault(name, {})[place] = offset
-                self._changes[OffsetKey(name, *place)] = offset
-        return refused
+        taken = {p: at for p, at in offsets.items() if len(at.metadata) <= METADATA_LENGTH_MAX}
+        if serial:
+            self.pending.add(name, taken, serial)
+        else:
+            for place, offset in taken.items():
+                self._set_offset(name, place, offset)
+            self.pending.supersede(name, taken)
+        return {place: Code.OFFSET_METADATA_TOO_LARGE for place in offsets if place not in taken}
+
+    def _set_offset(self, name: str, place: TopicPartition, offset: Offset) -> None:
+        self._offsets.setdefault(name, {})[place] = offset
+        self._changes[OffsetKey(name, *place)] = offset
+
+    def _store_pending(self, key: PendingOffsetKey, pending: PendingOffset | None) -> None:
+        """It goes last. If a write is committed in part, an offset is then pending or committed."""
+        self._changes.pop(key, None)
+        self._changes[key] = pending
+
+    def end_transaction(self, decision: Decision) -> None:
+        self.pending.end(decision, self._set_offset)
+        self._probe()  # A replaced coordinator would lack the transaction's offsets.
+
+    def stable_offsets(
+        self, name: str, caller: Caller | None
+    ) -> dict[TopicPartition, Offset | None]:
+        return {**self.offsets(name, caller), **dict.fromkeys(self.pending.unstable(name))}
 
     def offsets(self, name: str, caller: Caller | None = None) -> dict[TopicPartition, Offset]:
         if caller and isinstance(group := self._groups.get(name), ConsumerGroup):
@@ -282,12 +317,15 @@ class Coordinator:
         in_use = self._existing(name).subscribed_topics()
         if in_use is None:
             raise RefusedError(Code.NON_EMPTY_GROUP)
-        self._forget(name, [place for place in places if place.topic not in in_use])
+        unused = [place for place in places if place.topic not in in_use]
+        self._forget(name, unused)
+        self.pending.supersede(name, unused)
         return {place: Code.GROUP_SUBSCRIBED_TO_TOPIC for place in places if place.topic in in_use}
 
     def forget_partitions(self, was_deleted: Callable[[int], bool]) -> None:
         for name, offsets in list(self._offsets.items()):
             self._forget(name, [p for p, at in offsets.items() if was_deleted(at.partition_id)])
+        self.pending.forget_partitions(was_deleted)
 
     def _forget(self, name: str, places: Iterable[TopicPartition]) -> None:
         offsets = self._offsets.get(name, {})
@@ -340,6 +378,7 @@ class Coordinator:
         if self._existing(name).members:
             raise RefusedError(Code.NON_EMPTY_GROUP)
         self._forget(name, list(self._offsets.get(name, ())))
+        self.pending.supersede(name, self.pending.unstable(name))
         self._active.pop(name, None)
         if group := self._groups.pop(name, None):
             self._unstored.setdefault(name, []).extend(group.stored_keys(name))
@@ -348,6 +387,20 @@ class Coordinator:
         if group := self.find(name):
             return group
         raise RefusedError(Code.GROUP_ID_NOT_FOUND)
+
+
+def _check_transactional_commit(
+    group: AnyGroup, caller: Caller, places: Iterable[TopicPartition], now: float
+) -> None:
+    """A producer that names no member is from before KIP-447, and is fenced only by its id."""
+    try:
+        if caller != Caller():
+            group.check_commit(caller, places, now)
+    except RefusedError as refusal:
+        if refusal.code is Code.STALE_MEMBER_EPOCH:  # Producers know only the classic codes.
+            raise RefusedError(Code.ILLEGAL_GENERATION) from None
+        if refusal.code is not Code.REBALANCE_IN_PROGRESS:  # The generation is the current one.
+            raise
 
 
 def _random_uuid(rng: random.Random) -> str:

@@ -5,16 +5,17 @@ the name. The limits here bound that, and the time that compiling takes.
 """
 
 import re
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Any, NamedTuple
 
 from tinylog_raft.coordinators.groups.cluster import Topics
 from tinylog_raft.protocol.codes import Code
-from tinylog_raft.protocol.groups import TOPIC, RefusedError
+from tinylog_raft.protocol.groups import RefusedError
 
 LENGTH_MAX = 4096
 REPETITIONS_MAX = 32
 INSTRUCTIONS_MAX = 5000
+_INTERNAL = "__"
 _MEMORY_BYTES = 256 << 10
 _COUNTED_REPETITION = re.compile(r"\{\d")
 
@@ -40,7 +41,7 @@ def match(pattern: str, topics: Topics, earlier: Matches | None) -> Generator[in
     """Find the topics whose whole names match. It yields the work that it does, as assignors do."""
     known, names = earlier.among.sizes if earlier else {}, set(earlier.names if earlier else ())
     names &= topics.sizes.keys()
-    new = [name for name in topics.sizes if name not in known and name != TOPIC]
+    new = [name for name in topics.sizes if name not in known and not name.startswith(_INTERNAL)]
     yield len(topics.sizes) // 4
     if new:
         compiled = _compile(pattern)
@@ -50,6 +51,15 @@ def match(pattern: str, topics: Topics, earlier: Matches | None) -> Generator[in
                 names.add(name)
             yield 8 + compiled.programsize * len(name) // 128
     return Matches(frozenset(names), topics)
+
+
+def matcher(pattern: str | None) -> Callable[[str], bool]:
+    """Return a test for whole names. Every name passes it if there is no pattern."""
+    if not pattern:
+        return lambda _: True
+    check(pattern)
+    compiled = _compile(pattern)
+    return lambda name: bool(compiled.fullmatch(name.encode()))
 
 
 def _compile(pattern: str) -> Any:

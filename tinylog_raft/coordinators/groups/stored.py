@@ -10,6 +10,9 @@ from typing import ClassVar
 
 import msgspec
 
+from tinylog_raft.protocol.transactions import TRANSACTIONS_SINCE
+from tinylog_raft.records.markers import Serial
+
 
 class _Array(msgspec.Struct, frozen=True, array_like=True):
     pass
@@ -44,6 +47,14 @@ class ConsumerMemberKey(_Array, frozen=True, tag=4):
     member_id: str
 
 
+class PendingOffsetKey(_Array, frozen=True, tag=5):
+    since: ClassVar[int] = TRANSACTIONS_SINCE
+    group: str
+    topic: str
+    partition: int
+    producer_id: int
+
+
 class MemberMetadata(_Array, frozen=True):
     member_id: str
     instance_id: str | None
@@ -69,6 +80,14 @@ class Offset(_Array, frozen=True, tag=1):
     offset: int
     epoch: int
     metadata: str
+
+
+class PendingOffset(_Array, frozen=True, tag=1):
+    """An offset that was sent to a transaction which has not ended."""
+
+    offset: Offset
+    serial: Serial
+    order: int  # It is higher than that of each offset that was pending for the partition before.
 
 
 class ConsumerGroupMetadata(_Array, frozen=True, tag=1):
@@ -104,13 +123,21 @@ class ConsumerMemberMetadata(_Array, frozen=True, tag=1):
     revoking: Holdings
 
 
-Key = ProbeKey | GroupMetadataKey | OffsetKey | ConsumerGroupKey | ConsumerMemberKey
-Value = GroupMetadata | Offset | ConsumerGroupMetadata | ConsumerMemberMetadata
+Key = (
+    ProbeKey
+    | GroupMetadataKey
+    | OffsetKey
+    | PendingOffsetKey
+    | ConsumerGroupKey
+    | ConsumerMemberKey
+)
+Value = GroupMetadata | Offset | PendingOffset | ConsumerGroupMetadata | ConsumerMemberMetadata
 Changes = dict[Key, Value | None]  # None deletes.
 
 encode = msgspec.msgpack.Encoder().encode
 decode_key: Callable[[bytes], Key] = msgspec.msgpack.Decoder(Key).decode
 decode_group = msgspec.msgpack.Decoder(GroupMetadata).decode
 decode_offset = msgspec.msgpack.Decoder(Offset).decode
+decode_pending_offset = msgspec.msgpack.Decoder(PendingOffset).decode
 decode_consumer_group = msgspec.msgpack.Decoder(ConsumerGroupMetadata).decode
 decode_consumer_member = msgspec.msgpack.Decoder(ConsumerMemberMetadata).decode

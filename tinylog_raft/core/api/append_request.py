@@ -1,6 +1,7 @@
 """What a front end gives the core with each batch, and how it hears the outcome."""
 
 from tinylog_raft.errors import TinylogError, UnknownOutcomeError
+from tinylog_raft.protocol.transactions import Producer, Sender
 
 ACKS_ALL = -1
 
@@ -33,6 +34,13 @@ class AppendRequest:
 
     def on_append_time(self, timestamp: int) -> None:
         """If this batch is written, the leader gives it this timestamp, unless that is -1."""
+
+    def sender(self, producer: Producer) -> Sender | None:
+        """Who sent this producer's batch, if the request has a transactional id."""
+        return None
+
+    def on_held(self, size: int) -> None:
+        """The core keeps a copy of the batch while it asks the transaction coordinator."""
 
     def choose_error(self, error: TinylogError) -> TinylogError:
         """Sees each refusal as soon as it is decided, and may replace it.

@@ -12,6 +12,7 @@ from tinylog_raft.coordinators.groups.stored import (
     GroupMetadataKey,
     Offset,
     OffsetKey,
+    PendingOffsetKey,
     ProbeKey,
 )
 from tinylog_raft.coordinators.groups.views import (
@@ -44,6 +45,7 @@ from tinylog_raft.protocol.groups import (
     Ticket,
     TopicPartition,
 )
+from tinylog_raft.records.markers import Serial
 from tinylog_raft.replication.context import Context
 
 T = TypeVar("T")
@@ -75,7 +77,7 @@ class Groups:
     ) -> None:
         self._context = context
         new_machine = partial(Coordinator, rng, GroupCluster(context))
-        self._topic = InternalTopic(
+        self.topic = InternalTopic(
             TOPIC,
             SETTINGS,
             new_machine,
@@ -91,15 +93,15 @@ class Groups:
     # What the core tells it.
 
     def tick(self) -> None:
-        self._topic.tick()
+        self.topic.tick()
 
     def on_metadata(self) -> None:
-        self._topic.reconcile()
+        self.topic.reconcile()
         state = self._context.machine.state
         deleted = state.last_partition_id - len(state.partitions)
         if deleted != self._deleted_partitions:
             self._deleted_partitions = deleted
-            for runtime in self._topic.runtimes():
+            for runtime in self.topic.runtimes():
                 runtime.catch_up()
 
     def _forget_deleted(self, coordinator: Coordinator) -> None:
@@ -109,11 +111,11 @@ class Groups:
     # Finding coordinators.
 
     def find_coordinator(self, group: str, done: Reply[NodeInfo]) -> None:
-        self._topic.find_coordinator(group, done)
+        self.topic.find_coordinator(group, done)
 
     def other_coordinators(self) -> list[NodeInfo]:
         """The nodes whose answers to `list_here`, with this node's, cover every group."""
-        return self._topic.other_coordinators()
+        return self.topic.other_coordinators()
 
     # Membership.
 
@@ -151,19 +153,27 @@ class Groups:
         caller: Caller,
         commits: Mapping[TopicPartition, Commit],
         done: Callable[[CommitResult], None],
+        verified: tuple[Coordinator, Serial] | None = None,
     ) -> None:
-        """A refusal is part of the result, since each partition has a code of its own."""
+        """A refusal is part of the result, since each partition has a code of its own.
+
+        `verified` is the offsets' transaction, and the state that has seen every marker since the
+        transaction coordinator confirmed it.
+        """
         unknown: dict[TopicPartition, Code] = {}
         places = list(commits)  # The answer may wait, and must not keep the commits in memory.
 
         def commit(coordinator: Coordinator, now: float) -> dict[TopicPartition, Code]:
             offsets = {}
             for place, each in commits.items():
-                if (partition_id := self._partition_id(place)) is None:
+                if (partition_id := self.partition_id(place)) is None:
                     unknown[place] = Code.UNKNOWN_TOPIC_OR_PARTITION
                 else:
                     offsets[place] = Offset(partition_id, *each)
-            return coordinator.commit(group, caller, offsets, now)
+            if verified and verified[0] is not coordinator:
+                raise RefusedError(Code.COORDINATOR_LOAD_IN_PROGRESS)
+            serial = verified[1] if verified else None
+            return coordinator.commit(group, caller, offsets, now, serial)
 
         def finish(outcome: dict[TopicPartition, Code] | RefusedError) -> None:
             if isinstance(outcome, RefusedError):
@@ -171,7 +181,7 @@ class Groups:
             else:
                 done(CommitResult(dict.fromkeys(places, Code.NONE) | outcome | unknown, None))
 
-        self._run(group, commit, [OffsetKey], finish)
+        self._run(group, commit, [PendingOffsetKey if verified else OffsetKey], finish)
 
     def fetch_offsets(
         self, group: str, done: Reply[dict[TopicPartition, Offset]], caller: Caller | None = None
@@ -179,12 +189,21 @@ class Groups:
         """The offsets are no older than any commit that was acknowledged before this call."""
         self._run(group, lambda c, now: c.offsets(group, caller), [ProbeKey], done)
 
+    def fetch_stable_offsets(
+        self,
+        group: str,
+        done: Reply[dict[TopicPartition, Offset | None]],
+        caller: Caller | None = None,
+    ) -> None:
+        """Like `fetch_offsets`, with None wherever an open transaction may change the offset."""
+        self._run(group, lambda c, now: c.stable_offsets(group, caller), [ProbeKey], done)
+
     def delete_offsets(
         self, group: str, places: list[TopicPartition], done: Reply[dict[TopicPartition, Code]]
     ) -> None:
         def delete(coordinator: Coordinator, now: float) -> dict[TopicPartition, Code]:
             codes = dict.fromkeys(places, Code.NONE) | coordinator.delete_offsets(group, places)
-            unknown = (place for place in places if self._partition_id(place) is None)
+            unknown = (place for place in places if self.partition_id(place) is None)
             return codes | dict.fromkeys(unknown, Code.UNKNOWN_TOPIC_OR_PARTITION)
 
         self._run(group, delete, [OffsetKey], done)
@@ -206,7 +225,7 @@ class Groups:
 
         It leaves out the groups that are not loaded here.
         """
-        runtimes = ((group, self._topic.runtime_for(group)) for group in groups)
+        runtimes = ((group, self.topic.runtime_for(group)) for group in groups)
         loaded = ((group, runtime and runtime.loaded) for group, runtime in runtimes)
         found = (machine.progress_for_display(group) for group, machine in loaded if machine)
         return [progress for progress in found if progress]
@@ -215,32 +234,8 @@ class Groups:
         self._run(group, lambda c, now: c.delete(group), [GroupMetadataKey, OffsetKey], done)
 
     def list_here(self, done: Reply[list[GroupListing]]) -> None:
-        """The groups that this node coordinates.
-
-        It is refused while any partition has no leader, since the answers of all nodes together
-        would pass for complete.
-        """
-        # Clients retry after this code, and take NOT_COORDINATOR as final.
-        refusal = RefusedError(Code.COORDINATOR_LOAD_IN_PROGRESS)
-        answers: dict[int, list[GroupListing] | RefusedError] = {}
-
-        def collect(count: int, number: int, answer: list[GroupListing] | RefusedError) -> None:
-            answers[number] = answer
-            if len(answers) == count:
-                parts = [part for _, part in sorted(answers.items()) if isinstance(part, list)]
-                done([each for part in parts for each in part] if len(parts) == count else refusal)
-
-        def ask(all_are_led: bool) -> None:
-            runtimes = self._topic.runtimes()
-            is_complete = all_are_led and not self._topic.awaits_a_runtime()
-            if not (is_complete and runtimes):
-                done([] if is_complete else refusal)
-                return
-            for number, runtime in enumerate(runtimes):
-                reply = partial(collect, len(runtimes), number)
-                runtime.run_and_commit(lambda c, now: c.listings(), [], reply)
-
-        self._topic.wait_for_all_coordinators(ask)
+        """The groups that this node coordinates."""
+        self.topic.list_here(lambda c, now: c.listings(), done)
 
     # Running requests.
 
@@ -261,12 +256,12 @@ class Groups:
 
     def _runtime(self, group: str, done: Reply[Any]) -> CoordinatorRuntime[Coordinator] | None:
         """If this node is not the group's coordinator, this refuses the request."""
-        runtime = self._topic.runtime_for(group)
+        runtime = self.topic.runtime_for(group)
         if runtime is None:
             done(RefusedError(Code.NOT_COORDINATOR))
         return runtime
 
-    def _partition_id(self, place: TopicPartition) -> int | None:
+    def partition_id(self, place: TopicPartition) -> int | None:
         topic = self._context.machine.state.topics.get(place.topic)
         if topic and 0 <= place.partition < len(topic.partition_ids):
             return topic.partition_ids[place.partition]

@@ -4,21 +4,29 @@ import random
 from collections import deque
 from collections.abc import Callable
 from functools import partial
-from typing import Generic
+from typing import Generic, TypeVar
 
-from tinylog_raft.coordinators.runtime import PATIENCE_S, CoordinatorRuntime, M, Reply
+from tinylog_raft.coordinators.runtime import (
+    PATIENCE_S,
+    UPGRADE_FIRST,
+    CoordinatorRuntime,
+    M,
+    Reply,
+)
 from tinylog_raft.core.api.internal_log import InternalLog, RuntimeHost
 from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.isolation import Isolation
 from tinylog_raft.core.versions import Versions
-from tinylog_raft.errors import TinylogError
-from tinylog_raft.metadata.commands import CreateTopic
+from tinylog_raft.errors import ConflictError, TinylogError
+from tinylog_raft.metadata.commands import CreateConfigured, CreateTopic
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import RefusedError
 from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.replication.context import Context
+
+T = TypeVar("T")
 
 
 class InternalTopic(Generic[M]):
@@ -39,7 +47,11 @@ class InternalTopic(Generic[M]):
         versions: Versions,
         isolation: Isolation,
         rng: random.Random,
+        since: int = 1,
     ) -> None:
+        """`since` is the peer protocol that every member must speak before it is created."""
+        self._since = since
+        self._versions = versions
         self._name = name
         self._settings = settings
         self._new_machine = new_machine
@@ -59,7 +71,7 @@ class InternalTopic(Generic[M]):
 
     def reconcile(self) -> None:
         """Start and close runtimes to match the leaderships, and end the waits that are over."""
-        for partition_id in self._partition_ids():
+        for partition_id in self.partition_ids():
             self._runtime(partition_id)
         for is_over in [is_over for is_over in self._waits if is_over()]:
             self._waits.pop(is_over)(True)
@@ -73,17 +85,20 @@ class InternalTopic(Generic[M]):
 
     def runtime_for(self, key: str) -> CoordinatorRuntime[M] | None:
         """None unless this node is the key's coordinator."""
-        return self._runtime(self._partition_of(key)) if self._partition_ids() else None
+        return self._runtime(self.partition_of(key)) if self.partition_ids() else None
+
+    def runtime_at(self, partition_id: int) -> CoordinatorRuntime[M] | None:
+        return self._runtime(partition_id) if partition_id in self.partition_ids() else None
 
     def runtimes(self) -> list[CoordinatorRuntime[M]]:
-        return [runtime for runtime in map(self._runtime, self._partition_ids()) if runtime]
+        return [runtime for runtime in map(self._runtime, self.partition_ids()) if runtime]
 
     def awaits_a_runtime(self) -> bool:
         """Whether the metadata has this node lead a partition that it does not serve yet."""
         context = self._context
         return any(
             context.machine.state.partitions[key].leader == context.me and not self._runtime(key)
-            for key in self._partition_ids()
+            for key in self.partition_ids()
         )
 
     def _runtime(self, partition_id: int) -> CoordinatorRuntime[M] | None:
@@ -103,21 +118,49 @@ class InternalTopic(Generic[M]):
 
     def find_coordinator(self, key: str, done: Reply[NodeInfo]) -> None:
         def find() -> NodeInfo | None:
-            return self._live_leader(self._partition_of(key)) if self._partition_ids() else None
+            return self._live_leader(self.partition_of(key)) if self.partition_ids() else None
 
         def answer(_: bool) -> None:
             reason = str(self._creation_refusal or "")
             done(find() or RefusedError(Code.COORDINATOR_NOT_AVAILABLE, reason))
 
-        if self._partitions.replicas and not self._partition_ids():
+        if self._partitions.replicas and not self.partition_ids():
             self._create()
         self._wait(lambda: find() is not None, answer)
+
+    def list_here(self, rule: Callable[[M, float], list[T]], done: Reply[list[T]]) -> None:
+        """Join the lists that `rule` gives for each partition that this node leads.
+
+        It is refused while any partition has no leader, since the answers of all nodes together
+        would pass for complete.
+        """
+        # Clients retry after this code, and take NOT_COORDINATOR as final.
+        refusal = RefusedError(Code.COORDINATOR_LOAD_IN_PROGRESS)
+        answers: dict[int, list[T] | RefusedError] = {}
+
+        def collect(count: int, number: int, answer: list[T] | RefusedError) -> None:
+            answers[number] = answer
+            if len(answers) == count:
+                parts = [part for _, part in sorted(answers.items()) if isinstance(part, list)]
+                done([each for part in parts for each in part] if len(parts) == count else refusal)
+
+        def ask(all_are_led: bool) -> None:
+            runtimes = self.runtimes()
+            is_complete = all_are_led and not self.awaits_a_runtime()
+            if not (is_complete and runtimes):
+                done([] if is_complete else refusal)
+                return
+            for number, runtime in enumerate(runtimes):
+                reply = partial(collect, len(runtimes), number)
+                runtime.run_and_commit(rule, [], reply)
+
+        self.wait_for_all_coordinators(ask)
 
     def wait_for_all_coordinators(self, done: Callable[[bool], None]) -> None:
         """Tell `done` whether every partition has a live leader, after a short wait for that."""
 
         def all_are_led() -> bool:
-            leaders = map(self._live_leader, self._partition_ids())
+            leaders = map(self._live_leader, self.partition_ids())
             return self._partitions.replicas is not None and all(leaders)
 
         def in_turn(are_led: bool) -> None:
@@ -140,7 +183,7 @@ class InternalTopic(Generic[M]):
 
     def other_coordinators(self) -> list[NodeInfo]:
         state = self._context.machine.state
-        leaders = {state.partitions[key].leader for key in self._partition_ids()}
+        leaders = {state.partitions[key].leader for key in self.partition_ids()}
         return [state.members[node] for node in leaders if node and node != self._context.me]
 
     def _wait(self, is_over: Callable[[], bool], done: Callable[[bool], None]) -> None:
@@ -154,12 +197,12 @@ class InternalTopic(Generic[M]):
             self._waits[is_over] = done
             self._context.effects.after(PATIENCE_S, expire)
 
-    def _partition_ids(self) -> tuple[int, ...]:
+    def partition_ids(self) -> tuple[int, ...]:
         topic = self._context.machine.state.topics.get(self._name)
         return topic.partition_ids if topic else ()
 
-    def _partition_of(self, key: str) -> int:
-        partition_ids = self._partition_ids()
+    def partition_of(self, key: str) -> int:
+        partition_ids = self.partition_ids()
         return partition_ids[partition_for_key(key.encode(), len(partition_ids))]
 
     def _live_leader(self, partition_id: int) -> NodeInfo | None:
@@ -176,7 +219,11 @@ class InternalTopic(Generic[M]):
         def done(refusal: TinylogError | None) -> None:
             self._is_creating, self._creation_refusal = False, refusal
 
-        if not self._is_creating:
+        if not self._versions.allows(self._since):
+            done(ConflictError(UPGRADE_FIRST))
+        elif not self._is_creating:
             self._is_creating = True
-            command = CreateTopic(self._name, self._rng.randbytes(16), self._settings)
+            fields = self._name, self._rng.randbytes(16), self._settings
+            # A newer command records the protocol, so that a dead node's release no longer matters.
+            command = CreateConfigured(*fields, {}) if self._since > 1 else CreateTopic(*fields)
             self._context.requests.add(command, done)

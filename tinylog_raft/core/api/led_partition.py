@@ -5,7 +5,7 @@ its log may no longer be the whole log. So an answer that depends on where the l
 only after `confirm_leadership`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from tinylog_raft.core.deferred import Deferred
@@ -16,38 +16,68 @@ from tinylog_raft.errors import (
     OffsetOutOfRangeError,
     StorageError,
     TinylogError,
+    UnreadableError,
 )
-from tinylog_raft.records.batch import Buffer, read_header
+from tinylog_raft.records.batch import Buffer, gap, next_sequence, read_header
+from tinylog_raft.records.markers import is_marker, settled
+from tinylog_raft.records.runs import batches_in
 from tinylog_raft.records.slices import first_record_since
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.leader import Leader
 from tinylog_raft.replication.refusal import CUT_OFF
 from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.storage import isolation
+from tinylog_raft.storage.aborted import Aborted as Aborted
 from tinylog_raft.storage.file_reader import NotInMemoryError as NotInMemoryError
 
 CONFIRM_WAIT_S = 2.0
+_SKIP_BYTES = 64 << 10
 
 Done = Callable[[TinylogError | None], None]
 Cancel = Callable[[], None]
+
+_NONE_ABORTED: Mapping[int, Aborted] = {}
 
 
 class ReadResult(NamedTuple):
     batches: Buffer  # Whole batches, so the first may begin before the offset that was asked for.
     log_start: int
     high_watermark: int
+    last_stable: int
+    # For `read_committed`, the transaction of each aborted batch, by the batch's base offset.
+    aborted: Mapping[int, Aborted] = _NONE_ABORTED
 
-    def has_more(self) -> bool:
-        """Whether committed records follow these batches, of which there must be at least one."""
+    def visible(self) -> Buffer:
+        """The batches as plain ones, with no records in place of markers and aborted batches."""
+        parts: list[Buffer] = []
+        for header, batch in batches_in(self.batches):
+            if is_marker(header):
+                parts.append(gap(header.base_offset, header.end_offset, header.epoch))
+            else:
+                parts.append(settled(header, batch, header.base_offset in self.aborted))
+        return b"".join(parts)
+
+    def has_more(self, end: int) -> bool:
+        """Whether these batches, of which there must be at least one, stop short of `end`."""
         at, header = 0, read_header(self.batches)
         while (at := at + header.size) < len(self.batches):
             header = read_header(self.batches, at)
-        return header.end_offset < self.high_watermark
+        return header.end_offset < end
 
 
 class Found(NamedTuple):
     offset: int
     timestamp: int
     epoch: int
+
+
+class ActiveProducer(NamedTuple):
+    id: int
+    epoch: int
+    last_sequence: int
+    # These two are of its open transaction's first batch. They are -1 if it has none.
+    timestamp: int
+    first_offset: int
 
 
 class LedPartition:
@@ -126,7 +156,78 @@ class LedPartition:
             raise self._stop_replica(error) from error
         # With no batches, a high watermark that is too low would look like the end of the log.
         end = leader.log.high_watermark.offset if batches else self.latest_offset()
-        return tuple.__new__(ReadResult, (batches, leader.log_start, end))
+        stable = self.stable_end(end) if leader.log.producers.transactions.is_used else end
+        return tuple.__new__(ReadResult, (batches, leader.log_start, end, stable, _NONE_ABORTED))
+
+    def stable_end(self, high_watermark: int) -> int:
+        """The last stable offset: every transaction before it has a committed marker."""
+        stable = self._leader.log.producers.transactions.last_stable(high_watermark)
+        return min(max(stable, self.log_start), high_watermark)
+
+    @property
+    def has_transactions(self) -> bool:
+        """Whether the log has ever had one."""
+        return self._leader.log.producers.transactions.is_used
+
+    def read_committed(self, offset: int, max_bytes: int) -> ReadResult:
+        """Like `read`, but it stops at the last stable offset, and names the aborted batches."""
+        log = self._leader.log
+        if not log.producers.transactions.is_used:
+            return self.read(offset, max_bytes)
+        stable = self.stable_end(log.high_watermark.offset)
+        if stable <= offset <= log.end.offset:
+            return ReadResult(b"", self.log_start, self.latest_offset(), stable)
+        result = self.read(offset, max_bytes)
+        headers = [
+            header for header, _ in batches_in(result.batches) if header.base_offset < stable
+        ]
+        try:
+            with log.reader:
+                aborted = isolation.aborted_among(log, headers)
+        except NotInMemoryError as error:
+            self._context.loads.begin(error.load)
+            raise
+        except OSError as error:
+            raise self._stop_replica(error) from error
+        if aborted is None:
+            raise self._damage()
+        size = sum(header.size for header in headers)
+        return result._replace(batches=memoryview(result.batches)[:size], aborted=aborted)
+
+    def skip_hidden(self, offset: int) -> int:
+        """Move an offset past some of the markers and aborted records that follow it, if any do."""
+        if (
+            self.has_transactions
+            and self.log_start <= offset < self._leader.log.high_watermark.offset
+        ):
+            for header, _ in batches_in(self.read_committed(offset, _SKIP_BYTES).visible()):
+                if header.record_count:
+                    break
+                offset = header.end_offset
+        return offset
+
+    def _damage(self) -> TinylogError:
+        why = f"{self.name} is damaged where a transaction's marker may be; see `tinylog status`"
+        may_be_repaired = len(self._leader.partition.replicas) > 1
+        return NotEnoughReplicasError(why) if may_be_repaired else UnreadableError(why)
+
+    def producers(self) -> list[ActiveProducer]:
+        self.check_current()
+        state = self._leader.log.producers
+        opened, markers = state.transactions.open, state.transactions.markers
+        found = []
+        for key in sorted({*state.batches, *opened, *markers}):
+            epoch, sequence = markers[key].epoch if key in markers else -1, -1
+            for last in state.batches.get(key, [])[-1:]:
+                if last.producer_epoch >= epoch:
+                    count = last.end_offset - last.base_offset
+                    epoch, sequence = (
+                        last.producer_epoch,
+                        next_sequence(last.base_sequence, count - 1),
+                    )
+            first, _, _, timestamp = opened.get(key, (-1, -1, -1, -1))
+            found.append(ActiveProducer(key, epoch, sequence, timestamp, first))
+        return found
 
     def has_nothing_since(self, empty: ReadResult) -> bool:
         """Whether a read that found no batches would give the same result again."""
@@ -234,7 +335,9 @@ class LedPartition:
         check()
         return cancel
 
-    def wait_for_commit(self, offset: int, timeout_s: float | None, done: Done) -> Cancel:
+    def wait_for_commit(
+        self, offset: int, timeout_s: float | None, done: Done, until_stable: bool = False
+    ) -> Cancel:
         """Call `done` once the record at `offset` is committed, or with why it was not."""
         waiting = [done]  # Emptied at the end, so that the timer keeps no request in memory.
 
@@ -250,7 +353,9 @@ class LedPartition:
         def check() -> None:
             if not self.is_current:
                 finish(self._lost())
-            elif self._leader.log.high_watermark.offset > offset:
+            elif self._leader.log.high_watermark.offset > offset and not (
+                until_stable and isolation.last_stable(self._leader.log) <= offset
+            ):
                 finish(None)
             elif self._context.is_cut_off:
                 finish(CutOffError(CUT_OFF))

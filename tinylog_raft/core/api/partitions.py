@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
-from tinylog_raft.core.api.led_partition import LedPartition
+from tinylog_raft.core.api.led_partition import LedPartition, NotInMemoryError
 from tinylog_raft.core.api.record_rules import apply_rules
 from tinylog_raft.core.api.refusals import Refusals
 from tinylog_raft.core.api.restore import Restore
@@ -23,7 +23,7 @@ from tinylog_raft.errors import (
 )
 from tinylog_raft.metadata.commands import Trim
 from tinylog_raft.metadata.settings import is_internal
-from tinylog_raft.records.batch import Buffer, Header, read_header
+from tinylog_raft.records.batch import TRANSACTIONAL, Buffer, Header, read_header
 from tinylog_raft.records.validate import check_batch
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.leader import Leader
@@ -42,15 +42,17 @@ class Partitions:
 
     def __init__(self, context: Context, deferred: Deferred) -> None:
         self.replicas: Replicas | None = None  # The core sets it once this start is registered.
+        # `Transactions` sets this to `TransactionalWrites.admits`.
+        self.admits_transactional: Callable[[AppendRequest, memoryview, Header, Leader], bool]
         self._context = context
         self._deferred = deferred
         self._refusals = Refusals(context)
 
     def leading(self, topic: str, index: int, epoch: int | None = None) -> LedPartition:
         """Raises unless this node leads it. `epoch` is the client's leader epoch, if it has one."""
-        return self._led(self._leader(topic, index, epoch))
+        return self.led(self._leader(topic, index, epoch))
 
-    def _led(self, leader: Leader) -> LedPartition:
+    def led(self, leader: Leader) -> LedPartition:
         assert self.replicas
         return LedPartition(self._context, self.replicas, self._deferred, leader)
 
@@ -95,12 +97,16 @@ class Partitions:
         try:
             header = check_batch(batch)
             if (
+                header.attributes & TRANSACTIONAL or leader.log.producers.transactions.open
+            ) and not self.admits_transactional(request, batch, header, leader):
+                return
+            if (
                 header.base_sequence > 0
                 and header.producer_id not in leader.log.producers.batches
                 and header.producer_id >= 0
                 and expect_offset is None
             ):
-                self._refusals.unknown_producers.admit(request, header, self._led(leader), leader)
+                self._refusals.unknown_producers.admit(request, header, self.led(leader), leader)
             if leader.has_record_rules:
                 assert self.replicas
                 now_ms = self.replicas.store.clock.date_ms()
@@ -113,7 +119,16 @@ class Partitions:
             else:
                 self._append_at(expect_offset, leader, request, batch, header, False, None)
         except TinylogError as error:
-            self._refusals.refuse(request, batch, error, self._led(leader), leader)
+            self.refuse(request, batch, error, leader)
+
+    def refuse(
+        self, request: AppendRequest, batch: memoryview, error: TinylogError, leader: Leader
+    ) -> None:
+        """For the core's own use. The leadership may have ended."""
+        if self.replicas:
+            self._refusals.refuse(request, batch, error, self.led(leader), leader)
+        else:
+            request.on_refused(request.choose_error(error))
 
     def write(
         self,
@@ -145,7 +160,7 @@ class Partitions:
         failure: TinylogError | None,
     ) -> None:
         """One try at a conditional append. It tries again after whatever it has to wait for."""
-        partition, log = self._led(leader), leader.log
+        partition, log = self.led(leader), leader.log
         again = partial(self._append_at, expected, leader, request, batch, header)
         try:
             if failure:
@@ -158,6 +173,10 @@ class Partitions:
                 self.write(leader, batch, header, True, request.timeout_s, request.on_written)
             elif is_idempotent and log.damaged:  # A hole can hide this very batch.
                 raise UnknownOutcomeError(f"{partition.name} is damaged; see `tinylog status`")
+            elif (later := partition.skip_hidden(expected)) > expected:
+                # The writer has seen the last record, and cannot see what took these offsets.
+                go_on = partial(self._append_at, later, leader, request, batch, header, False, None)
+                self._context.effects.after(0, lambda _: go_on())
             elif log.high_watermark.offset > expected:
                 raise _conflict(partition.name, log.high_watermark.offset, expected)
             elif log.end.offset > expected:
@@ -167,6 +186,8 @@ class Partitions:
                 raise _conflict(partition.name, log.high_watermark.offset, expected)
             else:
                 partition.confirm_leadership(partial(again, True))
+        except NotInMemoryError as miss:
+            partition.wait_for_load(miss, partial(again, is_confirmed))
         except TinylogError as error:
             self._refusals.refuse(request, batch, error, partition, leader)
 
@@ -190,7 +211,7 @@ class Partitions:
             self.write(leader, batch, read_header(batch), False, 0.0, lambda _: None)
 
         host = self._context.effects
-        Restore(host, self._led(leader), write, COMMIT_WAIT_S, done).begin(batches, end)
+        Restore(host, self.led(leader), write, COMMIT_WAIT_S, done).begin(batches, end)
 
     def plan_trim(self, topic: str, index: int, before: int | None) -> Trim | int:
         """The command that deletes the records before an offset, or all committed ones for None.

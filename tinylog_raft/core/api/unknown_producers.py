@@ -90,7 +90,10 @@ def _may_be_stored(header: Header, partition: LedPartition, leader: Leader) -> b
     timestamp = min(header.base_timestamp, header.max_timestamp)
     if timestamp < 0 or leader.settings.timestamp_type != "CreateTime":
         return True
-    forgotten_before = next(iter(known.values()))[-1].base_offset
+    # An open transaction keeps its producer longer than its turn.
+    kept = leader.log.producers.transactions
+    in_turn = (known[key] for key in known if key not in kept.open and key not in kept.markers)
+    forgotten_before = next((history[-1].base_offset for history in in_turn), partition.log_end)
     if partition.committed_end() < forgotten_before:
         raise UnavailableError("only committed records can be searched")
     found = partition.first_since(timestamp)

@@ -1,0 +1,1 @@
+"""The transaction coordinator's state machine. docs/transactions.md gives its rules."""

@@ -1,0 +1,236 @@
+"""A partition leader's rules for transactions: which batches it takes, and how each one ends."""
+
+from collections.abc import Callable
+from functools import partial
+from weakref import WeakKeyDictionary
+
+from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
+from tinylog_raft.core.api.coordinator_calls import ASK_EVERY_S, CoordinatorCalls
+from tinylog_raft.core.api.partitions import COMMIT_WAIT_S, Partitions
+from tinylog_raft.core.calls import UNAVAILABLE, Done
+from tinylog_raft.core.messages import CallResult, Verify, WriteMarker
+from tinylog_raft.errors import (
+    InvalidBatchError,
+    InvalidTransactionStateError,
+    NotEnoughReplicasError,
+    StaleProducerError,
+    TinylogError,
+    TransactionLimitError,
+    UnknownTransactionalIdError,
+)
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.protocol.transactions import Decision, Producer, Sender
+from tinylog_raft.records.batch import TRANSACTIONAL, Header, read_header
+from tinylog_raft.records.markers import Serial, marker
+from tinylog_raft.replication.context import Context
+from tinylog_raft.replication.leader import Leader
+from tinylog_raft.storage import transactions
+from tinylog_raft.storage.transactions import OpenTransaction
+
+_ERRORS: dict[int, tuple[type[TinylogError], str]] = {
+    Code.PRODUCER_FENCED: (StaleProducerError, "the producer has a newer epoch"),
+    Code.INVALID_TXN_STATE: (InvalidTransactionStateError, ""),
+    Code.INVALID_PRODUCER_ID_MAPPING: (UnknownTransactionalIdError, "the id has another producer"),
+    Code.POLICY_VIOLATION: (TransactionLimitError, ""),
+}
+_RETRY = NotEnoughReplicasError, "its coordinator cannot confirm the transaction yet"
+
+
+class _Leadership:
+    """What one leader knows beyond its log. The next leader can do without it."""
+
+    def __init__(self) -> None:
+        self.verified: dict[int, Serial] = {}  # By producer id, until the marker.
+        # The batches that wait for the coordinator's answer, in order of arrival.
+        self.held: dict[Producer, list[tuple[AppendRequest, memoryview]]] = {}
+        self.seen_at: dict[OpenTransaction, float] = {}
+        self.asked_at: dict[OpenTransaction, float] = {}
+
+
+class TransactionalWrites:
+    def __init__(
+        self, context: Context, partitions: Partitions, coordinator: CoordinatorCalls
+    ) -> None:
+        self._context = context
+        self._partitions = partitions
+        self._coordinator = coordinator
+        self._leaderships: WeakKeyDictionary[Leader, _Leadership] = WeakKeyDictionary()
+
+    def _of(self, leader: Leader) -> _Leadership:
+        if leader not in self._leaderships:
+            self._leaderships[leader] = _Leadership()
+        return self._leaderships[leader]
+
+    # Batches.
+
+    def admits(
+        self, request: AppendRequest, batch: memoryview, header: Header, leader: Leader
+    ) -> bool:
+        """Return True if the batch may be appended now, raise, or keep it for a later append."""
+        state = leader.log.producers.transactions
+        producer = Producer(header.producer_id, header.producer_epoch)
+        opened = state.open.get(producer.id)
+        if not header.attributes & TRANSACTIONAL:
+            if opened:
+                raise InvalidTransactionStateError(f"producer {producer.id} is in a transaction")
+            return True
+        sender = request.sender(producer)
+        if sender is None or request.acks != ACKS_ALL:
+            raise InvalidBatchError("a transactional batch needs a transactional id, and acks=all")
+        if producer.epoch < state.next_serial(producer.id).epoch:
+            raise StaleProducerError(f"producer {producer.id} has a newer epoch")
+        leadership = self._of(leader)
+        if producer not in leadership.held:
+            if opened:
+                _check_continues(opened, producer, leader)
+                return True
+            if leadership.verified.get(producer.id, ())[:2] == producer:
+                return True
+        self._hold(request, batch, sender, leader)
+        return False
+
+    def _hold(
+        self, request: AppendRequest, batch: memoryview, sender: Sender, leader: Leader
+    ) -> None:
+        leadership = self._of(leader)
+        held = leadership.held.get(sender.producer)
+        if held is None:
+            open_count = len(leader.log.producers.transactions.open | leadership.verified)
+            if open_count + len(leadership.held) >= transactions.OPEN_MAX:
+                raise TransactionLimitError(
+                    f"a partition has at most {transactions.OPEN_MAX} open transactions"
+                )
+        request.on_held(len(batch))
+        leadership.held.setdefault(sender.producer, []).append(
+            (request, memoryview(bytearray(batch)))
+        )
+        if held is None:
+            done = partial(self._on_verified, leader, sender.producer)
+            self._coordinator.verify(Verify(sender, leader.partition.id), done)
+
+    def _on_verified(self, leader: Leader, producer: Producer, result: CallResult) -> None:
+        leadership, state = self._of(leader), leader.log.producers.transactions
+        # A marker that has come since the answer voids it.
+        is_valid = result.serial is not None and result.serial >= state.next_serial(producer.id)
+        if result.serial and is_valid:
+            leadership.verified[producer.id] = result.serial
+        kind, why = _ERRORS.get(result.code, _RETRY)
+        for request, batch in leadership.held.pop(producer):
+            if is_valid:
+                self._partitions.append(request, batch)
+            else:
+                self._partitions.refuse(request, batch, kind(result.reason or why), leader)
+
+    # Markers.
+
+    def write_marker(self, partition_id: int, request: WriteMarker, done: Done) -> None:
+        """Answer once the log has a committed marker for the transaction, or for a later one."""
+        replicas = self._partitions.replicas
+        leader = replicas.leaders.get(partition_id) if replicas else None
+        if leader is None or leader.log.damaged:  # A hole can hide a marker or a first batch.
+            done(UNAVAILABLE)
+            return
+
+        def finish(outcome: object) -> None:
+            done(UNAVAILABLE if isinstance(outcome, TinylogError) else CallResult())
+
+        try:
+            if self._is_over(request.decision.serial, leader):
+                last = leader.log.end.offset - 1
+                self._partitions.led(leader).wait_for_commit(last, COMMIT_WAIT_S, finish)
+            else:
+                self._append_marker(request, leader, finish)
+        except TinylogError as error:
+            finish(error)
+
+    def _is_over(self, serial: Serial, leader: Leader) -> bool:
+        """A marker that comes again or late must not end its producer's next transaction."""
+        state, producer_id = leader.log.producers.transactions, serial.producer_id
+        opened = state.open.get(producer_id)
+        return (
+            serial < state.next_serial(producer_id)
+            or serial < self._of(leader).verified.get(producer_id, serial)
+            or (opened is not None and serial.epoch < opened.producer_epoch)
+        )
+
+    def _append_marker(
+        self, request: WriteMarker, leader: Leader, done: Callable[[object], None]
+    ) -> bool:
+        """Return whether it ends the transaction that it names, and not one that lost its own."""
+        decision, producer_id = request.decision, request.decision.serial.producer_id
+        opened = leader.log.producers.transactions.open.get(producer_id)
+        is_own = opened is None or _is_same(opened, decision.serial, leader)
+        first_offset = opened.first_offset if opened else leader.log.end.offset
+        aborted_from = None if decision.is_commit and is_own else first_offset
+        batch = memoryview(marker(decision.following, aborted_from, request.coordinator_epoch))
+        self._partitions.write(leader, batch, read_header(batch), True, COMMIT_WAIT_S, done)
+        self._of(leader).verified.pop(producer_id, None)
+        if not is_own:
+            self._coordinator.report_loss(leader.partition.name, producer_id)
+        return is_own
+
+    # Transactions that stay open.
+
+    def ask_about_open(self) -> None:
+        """Ask about each transaction that stays open, in case its marker is lost."""
+        replicas, now = self._partitions.replicas, self._context.now
+        for leader in list(replicas.leaders.values()) if replicas else ():
+            state = leader.log.producers.transactions
+            if not state.is_used:
+                continue
+            known = self._of(leader)
+            known.seen_at = {each: known.seen_at.get(each, now) for each in state.open.values()}
+            known.asked_at = {each: known.asked_at.get(each, now) for each in known.seen_at}
+            for producer_id, opened in list(state.open.items()):
+                is_in_doubt = _is_in_doubt(opened, leader)
+                if is_in_doubt or now - known.asked_at[opened] >= ASK_EVERY_S:
+                    known.asked_at[opened] = now
+                    producer = Producer(producer_id, opened.producer_epoch)
+                    end = partial(self._end_as_told, leader, producer_id, opened)
+                    self._coordinator.resolve(producer, leader.partition.id, is_in_doubt, end)
+
+    def _end_as_told(
+        self, leader: Leader, producer_id: int, opened: OpenTransaction, decision: Decision | None
+    ) -> None:
+        state = leader.log.producers.transactions
+        is_leading = self._partitions.replicas and self._partitions.led(leader).is_current
+        if not is_leading or leader.log.damaged or state.open.get(producer_id) != opened:
+            return  # Its marker may have come meanwhile, and the coordinator then forgot it.
+        # The lowest serial that it can have, so that this marker voids no later transaction.
+        serial = max(state.next_serial(producer_id), Serial(producer_id, opened.producer_epoch))
+        if decision and decision.serial < serial:
+            decision = None
+        request = WriteMarker(decision or Decision(serial, False, False), -1)
+        try:
+            is_own = self._append_marker(request, leader, lambda _: None)
+        except TinylogError:
+            return
+        if is_own and not decision:
+            self._coordinator.report_loss(leader.partition.name, producer_id)
+
+    def open_for_s(self, leader: Leader) -> float:
+        """Roughly how long this leader has held its oldest open transaction."""
+        opened = next(iter(leader.log.producers.transactions.open.values()), None)
+        now = self._context.now
+        return now - self._of(leader).seen_at.get(opened, now) if opened else 0.0
+
+
+def _is_in_doubt(opened: OpenTransaction, leader: Leader) -> bool:
+    """Whether an election since it began may have lost some of its batches, or its marker."""
+    forced = leader.partition.forced
+    return forced is not None and opened.leader_epoch < forced.epoch
+
+
+def _check_continues(opened: OpenTransaction, producer: Producer, leader: Leader) -> None:
+    """A batch of the next transaction must not join one whose marker is late or lost."""
+    if producer.epoch < opened.producer_epoch:
+        raise StaleProducerError(f"producer {producer.id} has a newer epoch")
+    if producer.epoch > opened.producer_epoch or _is_in_doubt(opened, leader):
+        raise NotEnoughReplicasError(f"an earlier transaction of producer {producer.id} is ending")
+
+
+def _is_same(opened: OpenTransaction, serial: Serial, leader: Leader) -> bool:
+    if opened.producer_epoch != serial.epoch:
+        return False
+    lowest = leader.log.producers.transactions.next_serial(serial.producer_id)
+    return not (_is_in_doubt(opened, leader) and serial.number and serial != lowest)

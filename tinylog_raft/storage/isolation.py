@@ -1,0 +1,32 @@
+"""What a `read_committed` reader may see of a log: how far it reads, and which batches it skips."""
+
+from collections.abc import Sequence
+
+from tinylog_raft.records.batch import Header
+from tinylog_raft.records.markers import has_transactional_records
+from tinylog_raft.storage.aborted import Aborted, match
+from tinylog_raft.storage.log import Log
+
+
+def last_stable(log: Log) -> int:
+    """Return the offset before which every transaction has a committed marker."""
+    return log.producers.transactions.last_stable(log.high_watermark.offset)
+
+
+def aborted_among(log: Log, headers: Sequence[Header]) -> dict[int, Aborted] | None:
+    """Map the base offset of each aborted batch to its transaction. The batches must be stable.
+
+    Return None if a hole may hide an abort marker of theirs. It may raise NotInMemoryError.
+    """
+    headers = [header for header in headers if has_transactional_records(header)]
+    if not headers:
+        return {}
+    start, end = headers[0].base_offset, headers[-1].end_offset
+    found: list[Aborted] = []
+    for segment in log.segments:
+        lowest = segment.aborted.lowest
+        if segment.end.offset > start and lowest is not None and lowest < end:
+            found += log.aborted_of(segment).overlapping(start, end)
+    if log.damaged and log.holes[-1].end.offset > start:
+        return None
+    return match(headers, found)
