@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Callable
 from contextlib import closing
+from functools import lru_cache, partial
 from pathlib import Path
 
 import click
@@ -14,7 +15,9 @@ from tinylog_cli.options import json_option
 from tinylog_cli.output import count, print_json, print_line, print_table, remark
 from tinylog_cli.streams.flags import refuse_together
 from tinylog_raft.errors import InvalidBatchError
-from tinylog_raft.records.batch import NO_PRODUCER
+from tinylog_raft.records.batch import NO_PRODUCER, Header
+from tinylog_raft.storage.aborted import AbortedIndex
+from tinylog_raft.records.markers import aborted_from, has_transactional_records, is_marker
 from tinylog_raft.records.codec import decode_batch
 from tinylog_raft.records.json_lines import format_lines
 from tinylog_raft.storage.directory import IDENTITY, Identity, read_identity
@@ -67,7 +70,7 @@ def dump(
 
     The command reads every partition in DIR, or only those of TOPIC. It changes nothing, and exits
     1 if it finds damage. It shows everything that this node's replicas contain, which may include
-    records that were never committed.
+    records that were never committed. Only --records leaves out those of aborted transactions.
 
     \b
       tinylog dump data
@@ -80,7 +83,7 @@ def dump(
     with closing(LocalDisk(open_files_max=16, read_only=True)) as disk:
         logs = _select(disk, directory, topic, partition)
         if records:
-            show = _print_records
+            show = partial(_print_records, lru_cache(1)(partial(_aborted_in, disk)))
         elif batches and as_json:
             show = _print_batch_as_json
         elif batches:
@@ -140,7 +143,7 @@ def _check(disk: Disk, log: StoredLog, show: Show | None) -> Summary:
             summary.epochs.append(header.epoch)
         summary.log_end = header.end_offset
         summary.batches += 1
-        summary.records += header.record_count
+        summary.records += 0 if is_marker(header) else header.record_count
         summary.bytes += header.size
         if show:
             try:
@@ -183,8 +186,24 @@ def _findings(summaries: list[Summary]) -> list[str]:
     ]
 
 
-def _print_records(log: StoredLog, batch: StoredBatch) -> None:
-    sys.stdout.buffer.write(format_lines(log.topic, log.partition, decode_batch(batch.data)))
+def _aborted_in(disk: Disk, log: StoredLog) -> AbortedIndex:
+    index = AbortedIndex()
+    for found in contents(disk, log.directory):
+        if isinstance(found, StoredBatch):
+            index.add(found.header)
+    return index
+
+
+def _print_records(
+    aborted_in: Callable[[StoredLog], AbortedIndex], log: StoredLog, batch: StoredBatch
+) -> None:
+    header = batch.header
+    if has_transactional_records(header):
+        aborted = aborted_in(log).overlapping(header.base_offset, header.end_offset)
+        if any(each.producer_id == header.producer_id for each in aborted):
+            return
+    if not is_marker(header):
+        sys.stdout.buffer.write(format_lines(log.topic, log.partition, decode_batch(batch.data)))
 
 
 def _print_batch(log: StoredLog, batch: StoredBatch) -> None:
@@ -210,5 +229,13 @@ def _describe(log: StoredLog, batch: StoredBatch) -> dict[str, object]:
         "epoch": header.epoch,
         "records": header.record_count,
         "bytes": header.size,
-        "kind": "marker" if header.is_epoch_marker else "data" if header.record_count else "gap",
+        "kind": _kind(header),
     }
+
+
+def _kind(header: Header) -> str:
+    if is_marker(header):
+        return "commit" if aborted_from(header) is None else "abort"
+    if has_transactional_records(header):
+        return "transaction"
+    return "marker" if header.is_epoch_marker else "data" if header.record_count else "gap"

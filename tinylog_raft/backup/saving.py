@@ -22,6 +22,8 @@ from tinylog_raft.records.batch import Header
 from tinylog_raft.records.runs import select
 from tinylog_raft.util.concurrency import gather_limited
 
+_STABLE_POLL_S = 0.1
+
 
 def save(admin: AdminClient, directory: Path, progress: Progress) -> Manifest:
     """Write a backup into an empty directory. If that fails, remove what was written."""
@@ -87,6 +89,8 @@ class _Saving:
 
         async def copy(partition: Json) -> None:
             index, start = partition["partition"], partition["log_start"] or 0
+            if "last_stable" in partition:  # A node of an earlier release has no transactions.
+                await self._wait_until_stable(name, index)
             while index not in saved:
                 try:
                     saved[index] = await self._partition(number, name, index, start)
@@ -97,6 +101,17 @@ class _Saving:
 
         await gather_limited(map(copy, description["partitions"]), CALLS_AT_ONCE)
         return SavedTopic(name, _own_settings(description), [saved[i] for i in sorted(saved)])
+
+    async def _wait_until_stable(self, topic: str, index: int) -> None:
+        """Wait for the transactions that are open now.
+
+        Committed records may lie behind them, and the saved group offsets may depend on those.
+        """
+        fetch = self._remote.api.fetch
+        end = (await fetch(topic, index, None, 1, uncommitted=True)).high_watermark
+        while (await fetch(topic, index, None, 1)).high_watermark < end:
+            self._progress(f"Waiting for an open transaction in {topic}-{index}")
+            await asyncio.sleep(_STABLE_POLL_S)
 
     async def _partition(self, number: int, topic: str, index: int, start: int) -> SavedPartition:
         name, digest = files.records_name(number, index), hashlib.sha256()

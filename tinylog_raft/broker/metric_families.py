@@ -15,6 +15,7 @@ from tinylog_raft.broker.groups import Groups
 from tinylog_raft.broker.metrics import BOUNDS_S, Durations, Metrics
 from tinylog_raft.core.core import Core
 from tinylog_raft.protocol.groups import RefusedError, group_lag
+from tinylog_raft.storage import isolation
 
 _GROUPS_WAIT_S = 2.0
 
@@ -43,6 +44,7 @@ async def collect(broker: Broker, admin: ClusterAdmin, groups: Groups) -> list[F
         *_traffic(broker.metrics),
         *_cluster(broker.core),
         *_leaders(broker.core),
+        *_transactions(broker.core),
         *_disk(broker.core),
         _gauge("group_lag_records", "Committed records past the group's offset.", lags),
     ]
@@ -102,6 +104,15 @@ def _leaders(core: Core) -> Iterator[Family]:
             "The offset after the last committed record.",
             [(at, x.log.high_watermark.offset) for at, x in led if x.knows_its_end],
         ),
+        (
+            "last_stable_offset",
+            "Where read_committed readers stop, in a partition that has had a transaction.",
+            [
+                (at, max(isolation.last_stable(x.log), x.log_start))
+                for at, x in led
+                if x.knows_its_end and x.log.producers.transactions.is_used
+            ],
+        ),
         ("epoch", "Rises at each change of leader.", [(at, x.epoch) for at, x in led]),
         ("replicas", "Replicas assigned.", [(at, len(x.partition.replicas)) for at, x in led]),
         ("isr", "Replicas in sync.", [(at, len(x.partition.isr)) for at, x in led]),
@@ -115,6 +126,25 @@ def _leaders(core: Core) -> Iterator[Family]:
         if node != core.context.me
     ]
     yield _gauge("replica_lag_records", "Records that a follower is not known to hold.", lags)
+
+
+def _transactions(core: Core) -> Iterator[Family]:
+    transactions, partitions = core.transactions, core.state.partitions
+    machines = [runtime.loaded for runtime in transactions.topic.running() if runtime.loaded]
+    ids = sum(machine.id_count for machine in machines)
+    yield _gauge("transactional_ids", "Transactional ids that this node coordinates.", ids)
+    unfinished = sum(machine.unfinished_count for machine in machines)
+    yield _gauge("open_transactions", "Those with a transaction that lacks a marker.", unfinished)
+    ended = [({"outcome": name}, transactions.ended[name == "commit"]) for name in ("commit", "abort")]
+    yield _counter("transactions", "Transactions whose markers this node has sent.", ended)
+    lost = transactions.coordinator_calls.lost
+    yield _counter("lost_transactions", "Transactions aborted here after a lost marker.", lost)
+    ages = [
+        (_place(partition.topic, partition.index), age_s)
+        for key, age_s in transactions.writes.open_for_s.items()
+        if (partition := partitions.get(key))
+    ]
+    yield _gauge("partition_transaction_age_seconds", "Of the oldest open transaction.", ages)
 
 
 def _disk(core: Core) -> Iterator[Family]:

@@ -102,6 +102,7 @@ class Core:
         )
         self.replicas: Replicas | None = None  # None until this start is registered.
         self.troubles: dict[NodeId, list[str]] = {}
+        self.held_back: dict[NodeId, tuple[tuple[int, int], ...]] = {}  # As in `Heartbeat`.
         self.on_inspection: Callable[[NodeId, Inspection], None] | None = None
         self.shutdown: ControlledShutdown | None = None
         self.is_removed = False
@@ -155,6 +156,7 @@ class Core:
                 self._isolation.on_heartbeat(sender, message)
                 self.metadata_log.on_heartbeat(sender, message, self._disk_check.others_are_quick)
                 self.troubles[sender] = message.troubles
+                self.held_back[sender] = message.held_back
                 self.versions.heard(sender, message.protocol)
             case Propose():
                 self.metadata_log.on_propose(sender, message.entry)
@@ -235,10 +237,12 @@ class Core:
             self.troubles[context.me] = reports.troubles(self.state, self.replicas)
             self._reconcile_membership()
         troubles, index = self.troubles.get(context.me, []), self.metadata_log.applied_index
+        self.held_back[context.me] = self.transactions.writes.held_back()
         for node in self.state.members:
             if node != context.me:
                 heartbeat = Heartbeat(context.incarnation, troubles, self.versions.own)
                 heartbeat.is_saving = self.metadata_log.is_saving
+                heartbeat.held_back = self.held_back[context.me]
                 self._host.send(node, self._isolation.fill_in(heartbeat, node, index))
 
     def _reconcile_membership(self) -> None:

@@ -43,6 +43,8 @@ class Heartbeat(Message, tag="Heartbeat"):
     gaps: int = 0  # The recent gaps in the recipient's heartbeats that seem to be its own fault.
     is_unsteady: bool = False
     is_saving: bool = False  # Its Raft messages wait for a sync.
+    # Partitions where a transaction has long held readers back: each one's id, and the seconds.
+    held_back: tuple[tuple[int, int], ...] = ()
 
 
 class Propose(Message, tag="Propose"):

@@ -6,6 +6,7 @@ from tinylog_raft.metadata.state import ClusterState, NodeId
 from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.messages import ReplicaReport
 from tinylog_raft.replication.replicas import Replicas
+from tinylog_raft.storage import isolation
 from tinylog_raft.storage.position import START
 
 _TROUBLES_MAX = 20
@@ -22,6 +23,7 @@ def replicas(context: Context, own: Replicas | None, wanted: list[int]) -> list[
             log.end,
             log.high_watermark,
             log.holes,
+            isolation.last_stable(log),
         )
         for key in wanted
         if own and key in partitions and (log := own.store.logs.get(key))

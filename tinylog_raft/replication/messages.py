@@ -111,3 +111,4 @@ class ReplicaReport(msgspec.Struct, array_like=True):
     end: Position
     high_watermark: Position
     holes: list[Hole]
+    last_stable: int | None = None  # An earlier release gives none, and has no transactions.

@@ -273,6 +273,14 @@ class Coordinator:
 
     # Administration.
 
+    @property
+    def id_count(self) -> int:
+        return len(self._ids)
+
+    @property
+    def unfinished_count(self) -> int:
+        return len(self._started_at)
+
     def names(self) -> list[str]:
         return sorted(self._ids)
 

@@ -93,6 +93,10 @@ class InternalTopic(Generic[M]):
     def runtimes(self) -> list[CoordinatorRuntime[M]]:
         return [runtime for runtime in map(self._runtime, self.partition_ids()) if runtime]
 
+    def running(self) -> list[CoordinatorRuntime[M]]:
+        """Like `runtimes`, but it starts and closes none, so it can be called outside a step."""
+        return list(self._runtimes.values())
+
     def awaits_a_runtime(self) -> bool:
         """Whether the metadata has this node lead a partition that it does not serve yet."""
         context = self._context

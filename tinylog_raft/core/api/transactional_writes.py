@@ -1,5 +1,6 @@
 """A partition leader's rules for transactions: which batches it takes, and how each one ends."""
 
+import heapq
 from collections.abc import Callable
 from functools import partial
 from weakref import WeakKeyDictionary
@@ -27,6 +28,9 @@ from tinylog_raft.replication.leader import Leader
 from tinylog_raft.storage import transactions
 from tinylog_raft.storage.transactions import OpenTransaction
 
+HELD_BACK_S = 60.0  # From this age on, `status` warns of an open transaction.
+_HELD_BACK_MAX = 3
+
 _ERRORS: dict[int, tuple[type[TinylogError], str]] = {
     Code.PRODUCER_FENCED: (StaleProducerError, "the producer has a newer epoch"),
     Code.INVALID_TXN_STATE: (InvalidTransactionStateError, ""),
@@ -51,6 +55,9 @@ class TransactionalWrites:
     def __init__(
         self, context: Context, partitions: Partitions, coordinator: CoordinatorCalls
     ) -> None:
+        # For each partition led here that has an open transaction, the age of its oldest. That
+        # counts from when this leader first saw it.
+        self.open_for_s: dict[int, float] = {}
         self._context = context
         self._partitions = partitions
         self._coordinator = coordinator
@@ -174,6 +181,7 @@ class TransactionalWrites:
     def ask_about_open(self) -> None:
         """Ask about each transaction that stays open, in case its marker is lost."""
         replicas, now = self._partitions.replicas, self._context.now
+        self.open_for_s = {}
         for leader in list(replicas.leaders.values()) if replicas else ():
             state = leader.log.producers.transactions
             if not state.is_used:
@@ -181,6 +189,8 @@ class TransactionalWrites:
             known = self._of(leader)
             known.seen_at = {each: known.seen_at.get(each, now) for each in state.open.values()}
             known.asked_at = {each: known.asked_at.get(each, now) for each in known.seen_at}
+            if known.seen_at:
+                self.open_for_s[leader.partition.id] = now - min(known.seen_at.values())
             for producer_id, opened in list(state.open.items()):
                 is_in_doubt = _is_in_doubt(opened, leader)
                 if is_in_doubt or now - known.asked_at[opened] >= ASK_EVERY_S:
@@ -188,6 +198,11 @@ class TransactionalWrites:
                     producer = Producer(producer_id, opened.producer_epoch)
                     end = partial(self._end_as_told, leader, producer_id, opened)
                     self._coordinator.resolve(producer, leader.partition.id, is_in_doubt, end)
+
+    def held_back(self) -> tuple[tuple[int, int], ...]:
+        """Return the partitions whose readers have waited longest, each with that many seconds."""
+        longest = heapq.nlargest(_HELD_BACK_MAX, self.open_for_s.items(), key=lambda item: item[1])
+        return tuple((key, int(age_s)) for key, age_s in longest if age_s >= HELD_BACK_S)
 
     def _end_as_told(
         self, leader: Leader, producer_id: int, opened: OpenTransaction, decision: Decision | None
@@ -207,12 +222,6 @@ class TransactionalWrites:
             return
         if is_own and not decision:
             self._coordinator.report_loss(leader.partition.name, producer_id)
-
-    def open_for_s(self, leader: Leader) -> float:
-        """Roughly how long this leader has held its oldest open transaction."""
-        opened = next(iter(leader.log.producers.transactions.open.values()), None)
-        now = self._context.now
-        return now - self._of(leader).seen_at.get(opened, now) if opened else 0.0
 
 
 def _is_in_doubt(opened: OpenTransaction, leader: Leader) -> bool:

@@ -1,6 +1,7 @@
 """The requests of transactional producers, and the calls between nodes that they cause."""
 
 import random
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeVar
@@ -90,6 +91,7 @@ class Transactions:
         self._cluster = cluster
         self._groups = groups
         self._review_at = 0.0
+        self.ended: Counter[bool] = Counter()  # By whether they were committed.
 
     # What the core tells it.
 
@@ -128,6 +130,7 @@ class Transactions:
         return self.topic.runtime_for(name) is not None
 
     def _complete(self, ending: Ending) -> None:
+        self.ended[ending.decision.is_commit] += 1
         if runtime := self.topic.runtime_for(ending.transactional_id):
             runtime.run_now(lambda machine, now: machine.complete(ending), lambda _: None)
 
