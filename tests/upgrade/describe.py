@@ -50,8 +50,13 @@ def _class(subject, kind):
         bases = [base.__name__ for base in kind.__mro__[1:-2]]
         yield subject, [f"code {kind.code}", *(f"is a {base}" for base in bases)]
     else:
-        # Users are given a LocalNode, and never make one.
-        yield subject, [] if kind.__name__ == "LocalNode" else callable_facts(kind)
+        # Users are given these, and never make one.
+        is_given = kind.__name__.removeprefix("Async") in (
+            "LocalNode",
+            "Subscription",
+            "Transaction",
+        )
+        yield subject, [] if is_given else callable_facts(kind)
     for name in sorted({name for base in ours for name in vars(base)}):
         if not name.startswith("_") or name in PROTOCOLS:
             member = inspect.getattr_static(kind, name)
