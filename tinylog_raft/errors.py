@@ -93,6 +93,10 @@ class UnknownNodeError(TinylogError):
     code = "unknown_node"
 
 
+class UnknownUserError(TinylogError):
+    code = "unknown_user"
+
+
 class NoRecordError(TinylogError):
     code = "no_record"
 

@@ -45,4 +45,5 @@ def summary(manifest: Manifest) -> str:
     return (
         f"{count(len(manifest.topics), 'topic')}, {count(records, 'record')} "
         f"and {count(len(manifest.groups), 'group')}"
+        + (f", with {count(len(manifest.acls), 'ACL')}" if manifest.acls else "")
     )

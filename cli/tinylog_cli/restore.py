@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from tinylog_cli.acl import warn_if_idle
 from tinylog_cli.backup import summary
 from tinylog_cli.options import client_options
 from tinylog_cli.output import print_line
@@ -32,3 +33,5 @@ def restore(directory: Path, brokers: list[str], timeout: float) -> None:
         admin = AdminClient(brokers, timeout)
         manifest = restoring.restore(admin, directory, trim, progress)
     print_line(f"Restored {summary(manifest)}, as of {manifest.created}.")
+    if manifest.acls:
+        warn_if_idle(admin, manifest.acls)

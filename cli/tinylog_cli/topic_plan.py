@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec.structs import asdict
 
+from tinylog_cli.acl_plan import parse_acls
 from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.errors import InvalidRequestError, InvalidSettingError
 from tinylog_raft.metadata.setting_text import (
@@ -18,6 +19,7 @@ from tinylog_raft.metadata.setting_text import (
     show_settings,
 )
 from tinylog_raft.metadata.settings import ClusterSettings, Settings, check_topic_name
+from tinylog_raft.security.acls import Acl
 from tinylog_raft.util.toml_file import read_toml
 
 _AUTO_REPLICAS = 3
@@ -29,6 +31,7 @@ _BUILT_IN = show_settings(ClusterSettings().fields, {})
 class Wanted(NamedTuple):
     topics: dict[str, Change]
     defaults: Change | None  # None leaves the cluster's defaults as they are.
+    acls: list[Acl] | None  # None leaves the ACLs as they are.
 
 
 class Step(NamedTuple):
@@ -38,11 +41,14 @@ class Step(NamedTuple):
     after: Json
 
 
-def read_topics(path: Path) -> Wanted:
-    """Parse the file, and return what it sets for each topic and for the defaults."""
+def read_file(path: Path) -> Wanted:
+    """Parse the file, and return what it sets for each topic, the defaults and the ACLs."""
     document = read_toml(path)
     topics, defaults = document.pop("topics", {}), document.pop("defaults", None)
-    if document or not isinstance(topics, dict) or (not topics and defaults is None):
+    with _naming(f"{path}: acls"):
+        acls = parse_acls(document.pop("acls")) if "acls" in document else None
+    is_empty = not topics and defaults is None and acls is None
+    if document or not isinstance(topics, dict) or is_empty:
         found = f"has {next(iter(document))!r} outside any topic" if document else "has no topic"
         raise InvalidSettingError(f"{path} {found}; begin each with a line like [topics.orders]")
     wanted = {}
@@ -51,9 +57,9 @@ def read_topics(path: Path) -> Wanted:
             check_topic_name(name)
             wanted[name] = _parse(name, table)
     if defaults is None:
-        return Wanted(wanted, None)
+        return Wanted(wanted, None, acls)
     with _naming(f"{path}: defaults"):
-        return Wanted(wanted, parse_cluster_settings(_given(defaults, "[defaults]")))
+        return Wanted(wanted, parse_cluster_settings(_given(defaults, "[defaults]")), acls)
 
 
 @contextmanager

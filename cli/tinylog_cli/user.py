@@ -1,4 +1,4 @@
-"""`tinylog user`: edit a users file. Passwords are never arguments, which `ps` would show."""
+"""`tinylog user`: manage users. Passwords are never arguments, which `ps` would show."""
 
 import sys
 from pathlib import Path
@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 
 from tinylog_cli import output
-from tinylog_cli.options import json_option
+from tinylog_cli.options import client_options, json_option
+from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.security import users_file
-from tinylog_raft.security.passwords import Verifier
-from tinylog_raft.security.roles import USER_ROLES
+from tinylog_raft.security.roles import USER_ROLES, UserRole
 from tinylog_raft.security.users_file import User
 
 _file_option = click.option(
@@ -18,10 +18,9 @@ _file_option = click.option(
     "--users-file",
     "path",
     type=click.Path(dir_okay=False, path_type=Path),
-    required=True,
     envvar="TINYLOG_USERS_FILE",
     show_envvar=True,
-    help="The users file to use. Nodes read it through `serve --users-file`.",
+    help="Use this users file, and not the cluster's users. See `serve --users-file`.",
 )
 _ROLE = click.Choice(list(USER_ROLES))
 
@@ -39,10 +38,13 @@ class _TakesNoPassword(click.Command):
 
 @click.group()
 def user() -> None:
-    """Manage the users and roles in a users file.
+    """Manage users and their roles.
 
-    A node that uses the file picks up a change within a second. On a terminal, the commands prompt
-    for a password. Otherwise they read it from the first line of stdin.
+    The users are those of a running cluster, or with --users-file, those of that file. A node needs
+    a file with its first admin, and picks up a change to it within a second.
+
+    On a terminal, the commands prompt for a password. Otherwise they read it from the first line of
+    stdin.
     """
 
 
@@ -53,23 +55,27 @@ def user() -> None:
     type=_ROLE,
     default="read",
     show_default=True,
-    help="The user's role. 'read' can consume, 'write' can also produce, and 'admin' can do "
-    "everything.",
+    help="The user's role. 'restricted' has only what ACLs allow, 'read' can consume, 'write' can "
+    "also produce, and 'admin' can do everything.",
 )
 @_file_option
-def add(name: str, role: str, path: Path) -> None:
+@client_options
+def add(name: str, role: UserRole, path: Path | None, brokers: list[str], timeout: float) -> None:
     """Add a user.
 
-    The password is read from a prompt or from the first line of stdin. The users file is created if
+    The password is read from a prompt or from the first line of stdin. A users file is created if
     it does not exist.
     """
     users_file.check_name(name)
-    verifiers = _ask_for_password(name)
-    with users_file.editing(path) as users:
-        if name in users:
-            raise TinylogError(f"{path} already has {name}; see `tinylog user alter`")
-        users[name] = User(name, USER_ROLES[role], verifiers)
-    output.remark(f"Added {name}, with the role {role}.")
+    password = _ask_for_password(name)
+    if path is None:
+        AdminClient(brokers, timeout).add_user(name, password.decode(), role)
+    else:
+        with users_file.editing(path) as users:
+            if name in users:
+                raise TinylogError(f"{path} already has {name}; see `tinylog user alter`")
+            users[name] = User(name, role, users_file.hash_password(password))
+    output.remark(f"Added {name} to {path or 'the cluster'}, with the role {role}.")
 
 
 @user.command(cls=_TakesNoPassword)
@@ -81,15 +87,30 @@ def add(name: str, role: str, path: Path) -> None:
     help="Set a new password, read from a prompt or from the first line of stdin.",
 )
 @_file_option
-def alter(name: str, role: str | None, new_password: bool, path: Path) -> None:
+@client_options
+def alter(
+    name: str,
+    role: UserRole | None,
+    new_password: bool,
+    path: Path | None,
+    brokers: list[str],
+    timeout: float,
+) -> None:
     """Change a user's role or password."""
     if not (role or new_password):
         raise click.UsageError("Give --role or --new-password.")
-    _find(_load(path), name, path)
-    verifiers = _ask_for_password(name) if new_password else None
-    with users_file.editing(path) as users:
-        old = _find(users, name, path)
-        users[name] = User(name, USER_ROLES[role] if role else old.role, verifiers or old.verifiers)
+    if path:
+        _find(users_file.load(path), name, path)
+    password = _ask_for_password(name) if new_password else None
+    if path is None:
+        AdminClient(brokers, timeout).alter_user(
+            name, password.decode() if password else None, role
+        )
+    else:
+        with users_file.editing(path) as users:
+            old = _find(users, name, path)
+            verifiers = users_file.hash_password(password) if password else old.verifiers
+            users[name] = User(name, role or old.role, verifiers)
     output.remark(f"Changed {name}.")
 
 
@@ -97,33 +118,41 @@ def alter(name: str, role: str | None, new_password: bool, path: Path) -> None:
 @click.argument("name")
 @click.option("--force", is_flag=True, help="Do not ask for confirmation.")
 @_file_option
-def remove(name: str, force: bool, path: Path) -> None:
+@client_options
+def remove(name: str, force: bool, path: Path | None, brokers: list[str], timeout: float) -> None:
     """Remove a user.
 
-    Nodes close that user's open connections at their next request.
+    Nodes close that user's open connections at their next request. Its ACLs stay, and would apply
+    to a new user of the same name. `tinylog acl remove NAME` removes them.
     """
-    _find(_load(path), name, path)
+    if path:
+        _find(users_file.load(path), name, path)
     if not force:
         output.confirm(f"remove {name}")
-    with users_file.editing(path) as users:
-        users.pop(name, None)
+    if path is None:
+        AdminClient(brokers, timeout).remove_user(name)
+    else:
+        with users_file.editing(path) as users:
+            users.pop(name, None)
     output.remark(f"Removed {name}.")
 
 
 @user.command("list")
 @_file_option
 @json_option
-def list_users(path: Path, as_json: bool) -> None:
+@client_options
+def list_users(path: Path | None, as_json: bool, brokers: list[str], timeout: float) -> None:
     """List the users and their roles."""
-    rows = [{"name": name, "role": one.role.label} for name, one in sorted(_load(path).items())]
+    if path is None:
+        rows = AdminClient(brokers, timeout).users()
+    else:
+        rows = [
+            {"name": name, "role": one.role} for name, one in sorted(users_file.load(path).items())
+        ]
     if as_json:
         output.print_json({"users": rows})
     else:
-        output.print_columns(rows, ["name", "role"])
-
-
-def _load(path: Path) -> dict[str, User]:
-    return users_file.parse(users_file.read(path), path)
+        output.print_columns(rows, ["name", "role"] if path else ["name", "role", "source"])
 
 
 def _find(users: dict[str, User], name: str, path: Path) -> User:
@@ -132,13 +161,16 @@ def _find(users: dict[str, User], name: str, path: Path) -> User:
     return users[name]
 
 
-def _ask_for_password(name: str) -> dict[str, Verifier]:
+def _ask_for_password(name: str) -> bytes:
     if sys.stdin is None:
         raise click.UsageError("There is no stdin to read the password from.")
     if sys.stdin.isatty():
         typed = click.prompt(
             f"Password for {name}", hide_input=True, confirmation_prompt=True, err=True
         )
-        return users_file.hash_password(typed.encode(errors="surrogateescape"))
-    line = sys.stdin.buffer.readline(users_file.PASSWORD_BYTES_MAX + len("\r\n"))
-    return users_file.hash_password(line.removesuffix(b"\n").removesuffix(b"\r"))
+        password: bytes = typed.encode(errors="surrogateescape")
+    else:
+        line = sys.stdin.buffer.readline(users_file.PASSWORD_BYTES_MAX + len("\r\n"))
+        password = line.removesuffix(b"\n").removesuffix(b"\r")
+    users_file.check_password(password)
+    return password

@@ -63,8 +63,8 @@ def test_any_missing_shortened_or_changed_file_is_noticed(source, tmp_path):
         path.write_bytes(whole)
     assert files.verify(tmp_path, quiet) == manifest
 
-    (tmp_path / "manifest.json").write_text('{"format": 2}')
-    with pytest.raises(TinylogError, match=r"format 2.*upgrade"):
+    (tmp_path / "manifest.json").write_text('{"format": 3}')
+    with pytest.raises(TinylogError, match=r"format 3.*upgrade"):
         files.verify(tmp_path, quiet)
     with pytest.raises(TinylogError, match="holds no backup"):
         files.verify(tmp_path / "missing", quiet)

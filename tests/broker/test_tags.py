@@ -14,7 +14,7 @@ RELEASED = [
         "CreateTopic AlterTopic DeleteTopic ChangeIsr Suspect Resign Appoint Trim Stop MarkDown "
         "MarkUp Reshape Join Describe Leave Forget Balanced Move Admit FinishMove StartOver "
         "CreateConfigured Configure ConfigureCluster CreateAssigned AddAssigned Reassign "
-        "DeleteKeepingEpoch",
+        "DeleteKeepingEpoch ChangeAcls ChangeUser",
     ),
     (
         PeerMessage,

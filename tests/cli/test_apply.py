@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from tinylog_cli.topic_plan import make_plan, read_topics
+from tinylog_cli.topic_plan import make_plan, read_file
 from tinylog_raft.errors import InvalidRequestError
 
 EXAMPLE = Path(__file__).parents[2] / "configs" / "topics.toml"
@@ -62,7 +62,7 @@ def test_other_spellings_of_a_value_are_no_change(shared_cluster, topic_name, wr
         cleanup = "delete, compact"
         min.insync.replicas = "3"
     """
-    plan = make_plan(shared_cluster.admin, read_topics(write(text, "utf-16")))
+    plan = make_plan(shared_cluster.admin, read_file(write(text, "utf-16")))
     assert [step for step in plan if step.action != "delete"] == []
 
 
@@ -79,7 +79,7 @@ def test_min_isr_is_sent_only_when_it_has_to_be(
     shared_cluster, topic_name, write, settings, line, change
 ):
     shared_cluster.create_topic(topic_name, **settings)
-    plan = make_plan(shared_cluster.admin, read_topics(write(f"[topics.{topic_name}]\n{line}")))
+    plan = make_plan(shared_cluster.admin, read_file(write(f"[topics.{topic_name}]\n{line}")))
     assert plan[0].after == change
 
 
@@ -120,7 +120,7 @@ def test_what_cannot_be_done_is_refused_before_any_step(
 )
 def test_a_bad_file_is_refused(write, text, expected):
     with pytest.raises(InvalidRequestError, match=re.escape(expected)):
-        read_topics(write(text))
+        read_file(write(text))
 
 
 def test_defaults_and_hints(tinylog, make_cluster, write):

@@ -17,7 +17,7 @@ QUICK = settings(
 
 
 def test_every_route_is_in_the_document():
-    routes = create_app(None, "localhost", True).router.routes()
+    routes = create_app(None, ["localhost"], True).router.routes()
     served = {
         (route.method.lower(), route.resource.canonical)
         for route in routes
@@ -65,8 +65,9 @@ def test_the_server_keeps_to_its_document(make_cluster):
     for operation in sorted(operations, key=lambda op: (order.index(op.method.upper()), op.path)):
         known = {"topic": "log", "partition": 0, "group": "known"}
         names = {name: value for name, value in known.items() if f"{{{name}}}" in operation.path}
-        # The only node cannot be removed.
-        if operation.method.upper() in ("GET", "DELETE") and "{node}" not in operation.path:
+        # The only node cannot be removed, and it has no users.
+        is_removable = not operation.path.endswith(("{node}", "{user}"))
+        if operation.method.upper() in ("GET", "DELETE") and is_removable:
             response = operation.Case(path_parameters=names).call_and_validate(checks=conformance)
             assert response.status_code == 200, operation.label
         exercise(operation, schemathesis.GenerationMode.POSITIVE)

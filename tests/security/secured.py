@@ -25,7 +25,7 @@ PASSWORDS = {role: f"{role}: pässword,={secrets.token_hex(4)}" for role in USER
 def set_user(path, name, role, password):
     with users_file.editing(path) as users:
         verifiers = users_file.hash_password(password.encode())
-        users[name] = users_file.User(name, USER_ROLES[role], verifiers)
+        users[name] = users_file.User(name, role, verifiers)
 
 
 def make_files(directory, host="127.0.0.1"):

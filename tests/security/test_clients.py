@@ -54,7 +54,7 @@ def test_confluent_kafka_is_told_when_it_lacks_a_role(secured, topic_name):
     denied = KafkaError.TOPIC_AUTHORIZATION_FAILED
     assert deliver(secured.librdkafka("read"), "log", b"a") == [denied]
     admin = AdminClient(secured.librdkafka("write"))
-    with pytest.raises(KafkaException, match="needs a user with the role admin"):
+    with pytest.raises(KafkaException, match="lacks the right create"):
         admin.create_topics([NewTopic(topic_name)])[topic_name].result(60)
     assert topic_name not in [topic["name"] for topic in secured.admin.topics()]
     assert secured.partition("log")["high_watermark"] == 0
@@ -78,13 +78,13 @@ def test_the_java_client(secured, java, topic_name):
 def test_the_python_clients(secured, topic_name, monkeypatch):
     with Client(secured.brokers, **secured.arguments("write")) as log:
         assert log.append(topic_name, LARGE).offset == 0
-        with pytest.raises(errors.AccessDeniedError, match="role admin"):
+        with pytest.raises(errors.AccessDeniedError, match="lacks the right delete"):
             log.delete_topic(topic_name)
 
     async def as_reader():
         async with AsyncClient() as log:
             assert [record.value for record in await log.read(topic_name)] == [LARGE]
-            with pytest.raises(errors.AccessDeniedError, match="role write"):
+            with pytest.raises(errors.AccessDeniedError, match="lacks the right write"):
                 await log.append(topic_name, b"")
 
     for name, value in secured.environment("read").items():
@@ -127,10 +127,10 @@ def test_the_command(secured, tinylog, topic_name):
     read, write, admin = map(secured.environment, ("read", "write", "admin"))
     assert "may not write" in tinylog.fails("produce", topic_name, input="a\n", env=read)
     tinylog("produce", topic_name, input="a\nb\n", env=write)
-    assert "role write" in tinylog.fails("produce", topic_name, input="c\n", env=read)
+    assert "lacks the right" in tinylog.fails("produce", topic_name, input="c\n", env=read)
     assert tinylog("consume", topic_name, "-e", "-g", topic_name, env=read).stdout == "a\nb\n"
     deletion = ("group", "delete", topic_name, "--force")
-    assert "role admin" in tinylog.fails(*deletion, env=write)
+    assert "lacks the right" in tinylog.fails(*deletion, env=write)
     tinylog(*deletion, env=admin)
     wrong = read | {"TINYLOG_PASSWORD": "hunter2"}
     assert tinylog.fails("consume", "-e", env=wrong) == "tinylog: wrong user name or password"

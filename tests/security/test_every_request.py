@@ -20,6 +20,7 @@ from tests.compatibility.operations import describe_partitions, operations_in_me
 from tests.kafka import wire
 from tests.security.secured import PASSWORDS, handshake, log_in
 from tinylog_raft.core.messages import PeerMessage
+from tinylog_raft.errors import TopicExistsError
 from tinylog_raft.http.app import create_app
 from tinylog_raft.kafka.schemas import message_class
 from tinylog_raft.peers.handshake import PREAMBLE, PROTOCOL, Answer, Hello, Lane, framed
@@ -33,7 +34,7 @@ ROLES = ["read", "write", "admin"]
 BEFORE_LOGIN = {17, 18, 36}
 KAFKA_ROLES = {
     **dict.fromkeys([1, 2, 3, 8, 9, 10, 11, 12, 13, 14, 15, 16, 23, 32, 60, 68, 69], "read"),
-    **dict.fromkeys([35, 46, 55, 61, 65, 66, 74, 75], "read"),
+    **dict.fromkeys([29, 35, 46, 50, 55, 61, 65, 66, 74, 75], "read"),
     **dict.fromkeys([0, 22, 24, 25, 26, 28], "write"),
 }
 NOT_AUTHORIZED = re.compile(r"error_code=(29|30|31|53)\b")
@@ -104,8 +105,11 @@ def test_no_kafka_request_is_served_after_a_wrong_password(secured, apis):
 
 @pytest.mark.parametrize("role", ROLES)
 def test_each_kafka_request_needs_its_role(secured, apis, role):
+    with suppress(TopicExistsError):
+        secured.create_topic("some")
     for key, version in apis:
-        if key not in BEFORE_LOGIN:
+        # These versions of Produce are not served, or need a topic id that exists.
+        if key not in BEFORE_LOGIN and (key != 0 or 3 <= version < 13):
             is_allowed = ROLES.index(role) >= ROLES.index(KAFKA_ROLES.get(key, "admin"))
             expected = "served" if is_allowed else "denied"
             assert outcome(secured.connect(role), key, version) == expected, (key, version)
@@ -133,7 +137,7 @@ def test_authorized_operations_follow_the_role(secured, role, on_topic, on_clust
 
 PROBES = {"/healthz", "/readyz"}
 READABLE = re.compile(
-    r"/|/metrics|/dashboard/.*|/v1/(openapi.json|status|nodes|groups(/some)?|topics(/some)?)"
+    r"/|/metrics|/dashboard/.*|/v1/(openapi.json|status|nodes|acls|users|groups(/some)?|topics(/some)?)"
     r"|/v1/topics/some/partitions/some/(records|latest)"
 )
 POSTS = {
@@ -141,16 +145,21 @@ POSTS = {
     "/v1/topics/some/records": "write",
     "/v1/topics/some/producers": "write",
 }
+BODIES = {
+    ("POST", "/v1/topics"): {"name": "some"},
+    ("PATCH", "/v1/topics/some"): {"config": {}},
+}
 ROUTES = [
     (route.method, re.sub(r"\{\w+\}", "some", route.resource.canonical))
-    for route in create_app(None, "localhost", True).router.routes()
+    for route in create_app(None, ["localhost"], True).router.routes()
 ]
 
 
 @pytest.mark.parametrize(("method", "path"), ROUTES)
 def test_each_route_needs_tls_a_password_and_its_role(secured, method, path):
     def refusal(*login, **options):
-        response = secured.call(method, path, *login, **options)
+        body = BODIES.get((method, path))
+        response = secured.call(method, path, *login, body=body and json.dumps(body), **options)
         if response.status not in (401, 403):
             return None
         assert (response.status == 401) == ("Basic" in response.getheader("WWW-Authenticate", ""))
@@ -241,7 +250,7 @@ def test_no_hello_is_answered_without_the_secret(secured, lane):
 
 def test_the_same_hello_is_accepted_with_the_secret(secured):
     secret = secured.files.cluster_secret_file.read_bytes().strip()
-    security = Security(client_tls=secured.admin.credentials.tls, secret=secret)
+    security = Security(client_tls=lambda: secured.admin.credentials.tls, secrets=(secret,))
     greeting = hello(secured, "control")
 
     async def greet():

@@ -65,7 +65,7 @@ def test_a_node_that_is_set_up_otherwise_stays_out_and_says_why(make_secured, tm
 def test_a_node_with_users_and_no_secret_has_no_peers(make_secured):
     without = ["cluster_secret_file", *TLS]
     with make_secured(size=1, without=without) as cluster:
-        for security in (Security(), Security(secret=SECRET)):
+        for security in (Security(), Security(secrets=(SECRET,))):
             assert asyncio.run(probe(cluster.addresses[0], security)) is None
         assert "lacks the cluster secret" in cluster.logs()
 
@@ -74,7 +74,7 @@ def call(serve):
     async def run():
         async with await serve() as server:
             address = f"127.0.0.1:{server.sockets[0].getsockname()[1]}"
-            await connect_to_peer(address, Security(secret=SECRET), asyncio.Protocol())
+            await connect_to_peer(address, Security(secrets=(SECRET,)), asyncio.Protocol())
 
     uvloop.run(run())
 
@@ -110,10 +110,10 @@ def test_a_recorded_exchange_does_not_open_the_gate_again():
     async def run():
         loop = asyncio.get_running_loop()
         async with await loop.create_server(
-            lambda: Recording(SECRET, admit), "127.0.0.1", 0
+            lambda: Recording((SECRET,), admit), "127.0.0.1", 0
         ) as gate:
             host, port = gate.sockets[0].getsockname()
-            await connect_to_peer(f"{host}:{port}", Security(secret=SECRET), asyncio.Protocol())
+            await connect_to_peer(f"{host}:{port}", Security(secrets=(SECRET,)), asyncio.Protocol())
             reader, writer = await asyncio.open_connection(host, port)
             writer.write(PREAMBLE + b"".join(heard))
             assert b"another cluster secret" in await reader.read()

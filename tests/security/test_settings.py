@@ -9,7 +9,6 @@ from tests.security.secured import make_files
 from tinylog_raft.errors import InvalidSettingError
 from tinylog_raft.node.config import load_config
 from tinylog_raft.security.policy import load_security
-from tinylog_raft.security.roles import UserRole
 from tinylog_raft.security.users import Users
 
 WIDE = {"listen": "0.0.0.0:9092", "advertise": "a:9092"}
@@ -86,12 +85,12 @@ def test_the_user_command(tinylog, tmp_path):
         return user and user.role
 
     tinylog("user", "add", "kim@example.com", input=" hunter2 \r\n")
-    assert role_with(b" hunter2 ") is UserRole.READ
+    assert role_with(b" hunter2 ") == "read"
     assert "hunter2" not in path.read_text()
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     path.chmod(0o640)
     tinylog("user", "alter", "kim@example.com", "--role", "admin", "--new-password", input="new")
-    assert (role_with(b" hunter2 "), role_with(b"new")) == (None, UserRole.ADMIN)
+    assert (role_with(b" hunter2 "), role_with(b"new")) == (None, "admin")
     assert stat.S_IMODE(path.stat().st_mode) == 0o640
 
     before = path.read_text()

@@ -12,9 +12,11 @@ import msgspec
 
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.records.batch import HEADER_BYTES, Header, read_header
+from tinylog_raft.security.acls import Acl
 from tinylog_raft.util.files import put_in_place, sync
 
 FORMAT = 1
+FORMAT_WITH_ACLS = 2  # A release that would restore the records without their ACLs refuses it.
 MANIFEST = "manifest.json"
 CHECKSUMS = "SHA256SUMS"
 RECORDS = "records"
@@ -45,12 +47,13 @@ class Position(msgspec.Struct, frozen=True, omit_defaults=True):
     metadata: str = ""
 
 
-class Manifest(msgspec.Struct, frozen=True):
+class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     format: int
     cluster_id: str
     created: str
     topics: list[SavedTopic]
     groups: dict[str, list[Position]]
+    acls: list[Acl] = []
 
     def partitions(self) -> list[SavedPartition]:
         return [partition for topic in self.topics for partition in topic.partitions]
@@ -112,10 +115,10 @@ def _read_manifest(directory: Path) -> Manifest:
     text = (directory / MANIFEST).read_bytes()
     try:
         found = msgspec.json.decode(text, type=_AnyFormat).format
-        if found != FORMAT:
+        if found not in (FORMAT, FORMAT_WITH_ACLS):
             raise TinylogError(
-                f"{directory} has backup format {found}, and this tinylog reads format {FORMAT}; "
-                "upgrade tinylog"
+                f"{directory} has backup format {found}, and this tinylog reads up to format "
+                f"{FORMAT_WITH_ACLS}; upgrade tinylog"
             )
         return msgspec.json.decode(text, type=Manifest)
     except (msgspec.DecodeError, ValueError, RecursionError) as error:

@@ -79,6 +79,8 @@ class _Restoring:
         await self._check_groups_are_idle()
         for listed in self._admin.topics():
             await self._survey(listed["name"])
+        if self._manifest.acls:  # They go first, so that no record is ever without its denials.
+            self._admin.change_acls(add=self._manifest.acls)
         for topic in self._manifest.topics:
             await self._restore_topic(topic)
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tinylog_raft.backup import files, offsets
+from tinylog_raft.backup import acls, files, offsets
 from tinylog_raft.backup.files import Manifest, Position, Progress, SavedPartition, SavedTopic
 from tinylog_raft.backup.remote import CALLS_AT_ONCE, Remote
 from tinylog_raft.client.admin import AdminClient, Json
@@ -30,6 +30,7 @@ def save(admin: AdminClient, directory: Path, progress: Progress) -> Manifest:
     cluster_id = admin.status()["cluster_id"]
     if cluster_id is None:
         raise UnavailableError("the cluster has not formed yet; see `tinylog status`")
+    acls.save(admin)  # This fails at once if the user may not see everything.
     directory.mkdir(parents=True, exist_ok=True)
     if any(path.name != "lost+found" for path in directory.iterdir()):
         raise TinylogError(f"{directory} is not empty; give each backup a directory of its own")
@@ -78,7 +79,9 @@ class _Saving:
             for group, found in sorted(positions.items())
             if (kept := [at for at in found if at.partition < counts.get(at.topic, 0)])
         }
-        manifest = Manifest(files.FORMAT, cluster_id, created, topics, groups)
+        saved_acls = acls.save(self._remote.admin)  # Last, so that each saved topic has its own.
+        version = files.FORMAT_WITH_ACLS if saved_acls else files.FORMAT
+        manifest = Manifest(version, cluster_id, created, topics, groups, saved_acls)
         self._progress("Syncing")
         files.seal(self._directory, manifest, self._checksums)
         return manifest

@@ -1,5 +1,6 @@
 """Builds the cluster's status as one node sees it, with advice for each problem."""
 
+import re
 from collections.abc import Callable
 
 from tinylog_raft.core.core import Core
@@ -8,6 +9,7 @@ from tinylog_raft.metadata.voters import voters_wanted
 from tinylog_raft.records.codec import COMPILED
 
 _NAMED_MAX = 5
+_HIDDEN = "partitions that this user may not describe"
 _SHOWN_STATES = {
     NodeState.NEW: "starting",
     NodeState.UP: "up",
@@ -21,7 +23,10 @@ def status_before_bootstrap(problem: str) -> dict[str, object]:
     return _status(None, None, [], [problem], [], settled=False)
 
 
-def status(core: Core, is_external: bool = False) -> dict[str, object]:
+def status(
+    core: Core, is_external: bool = False, is_shown: Callable[[str], bool] = bool
+) -> dict[str, object]:
+    """It names only the topics for which `is_shown` is true."""
     raft, members = core.metadata_log.raft, core.state.members.values()
     states = {member.id: shown_state(core, member) for member in members}
     nodes: list[dict[str, object]] = [
@@ -54,7 +59,8 @@ def status(core: Core, is_external: bool = False) -> dict[str, object]:
                 f"{name} keeps losing touch with the other nodes; check its network and its CPU"
             )
         elif states[member.id] == "up":
-            problems += [f"{name}: {line}" for line in core.troubles.get(member.id, [])]
+            lines = (_trouble(line, is_shown) for line in core.troubles.get(member.id, []))
+            problems += [f"{name}: {line}" for line in dict.fromkeys(lines)]
         elif member.leaving:
             problems.append(f"{name} is down, and is being removed{_obstacle(core, member)}")
         elif states[member.id] == "down" and raft.leader is None:
@@ -73,16 +79,22 @@ def status(core: Core, is_external: bool = False) -> dict[str, object]:
             "if too many are gone for good, see `tinylog node recover`"
         )
     partitions = list(core.state.partitions.values())
-    problems += _partition_problems(partitions, lambda node: states[node] == "up")
+    problems += _partition_problems(partitions, lambda node: states[node] == "up", is_shown)
     warnings = [
         f"{p.name}: no replica was known to be complete in epoch {p.forced.epoch}; records from "
         f"offset {p.forced.offset} on may have been lost then"
         for p in partitions
-        if p.forced and p.is_led_by_force
+        if p.forced and p.is_led_by_force and is_shown(p.topic)
     ]
     if len(warnings) > _NAMED_MAX:
         warnings[_NAMED_MAX:] = [f"and the same for {len(warnings) - _NAMED_MAX} more partitions"]
     return _status(core.state.cluster_id, raft.leader, nodes, problems, warnings, is_settled(core))
+
+
+def _trouble(line: str, is_shown: Callable[[str], bool]) -> str:
+    """A node's line about one of its replicas begins with the partition's name."""
+    partition = re.match(r"(\S+)-\d+[: ]", line)
+    return line if not partition or is_shown(partition[1]) else f"{_HIDDEN}: stopped or damaged"
 
 
 def _obstacle(core: Core, member: NodeInfo) -> str:
@@ -122,7 +134,9 @@ def shown_state(core: Core, member: NodeInfo) -> str:
     return _SHOWN_STATES[member.state] if alive else "down"
 
 
-def _partition_problems(partitions: list[Partition], is_up: Callable[[int], bool]) -> list[str]:
+def _partition_problems(
+    partitions: list[Partition], is_up: Callable[[int], bool], is_shown: Callable[[str], bool]
+) -> list[str]:
     groups: dict[str, list[str]] = {}
     for partition in partitions:
         in_sync = sum(map(is_up, partition.isr))
@@ -139,11 +153,13 @@ def _partition_problems(partitions: list[Partition], is_up: Callable[[int], bool
             what = f"not every replica is in sync; writes go on without {nodes}"
         else:
             continue
-        groups.setdefault(what, []).append(partition.name)
+        names = groups.setdefault(what, [])
+        if is_shown(partition.topic):
+            names.append(partition.name)
     lines = []
     for what, names in groups.items():
         more = f" and {len(names) - _NAMED_MAX} more" if len(names) > _NAMED_MAX else ""
-        lines.append(f"{', '.join(names[:_NAMED_MAX])}{more}: {what}")
+        lines.append(f"{', '.join(names[:_NAMED_MAX]) or _HIDDEN}{more}: {what}")
     return lines
 
 

@@ -15,6 +15,7 @@ from typing import Any
 
 from tinylog_raft import errors
 from tinylog_raft.client import routes
+from tinylog_raft.security.acls import Acl, to_json
 from tinylog_raft.security.credentials import TLS_REQUIRED, Credentials
 from tinylog_raft.security.tls import why_untrusted
 from tinylog_raft.util.address import split_address
@@ -34,8 +35,12 @@ class UnreachableError(errors.UnavailableError):
     """No node answered."""
 
 
+class NoSuchRouteError(errors.TinylogError):
+    """The node runs a release that lacks the route."""
+
+
 class AdminClient:
-    """A blocking client for the cluster's status, nodes, topics and groups.
+    """A blocking client for the cluster's status, nodes, topics, groups, ACLs and users.
 
     Each attempt first probes the nodes, and sends the request to the first that answers. The client
     retries until `timeout_s` while the cluster is unavailable.
@@ -97,6 +102,24 @@ class AdminClient:
 
     def delete_group(self, group: str) -> None:
         self.request(*routes.delete_group(group))
+
+    def acls(self) -> list[Acl]:
+        return [Acl(**fields) for fields in self.request(*routes.LIST_ACLS)["acls"]]
+
+    def change_acls(self, add: Sequence[Acl] = (), remove: Sequence[Acl] = ()) -> None:
+        self.request(*routes.CHANGE_ACLS, {"add": to_json(add), "remove": to_json(remove)})
+
+    def users(self) -> list[Json]:
+        return list(self.request(*routes.LIST_USERS)["users"])
+
+    def add_user(self, name: str, password: str, role: str = "restricted") -> None:
+        self.request(*routes.ADD_USER, {"name": name, "password": password, "role": role})
+
+    def alter_user(self, name: str, password: str | None = None, role: str | None = None) -> None:
+        self.request(*routes.alter_user(name), {"password": password, "role": role})
+
+    def remove_user(self, name: str) -> None:
+        self.request(*routes.remove_user(name))
 
     def request(self, method: str, path: str, body: Json | None = None) -> Json:
         deadline = time.monotonic() + self.timeout_s
@@ -204,7 +227,8 @@ def _send(
         if response.status < 300:
             return answer
         if "error" in answer and "message" in answer:
-            raise errors.from_json(answer) or errors.TinylogError(answer["message"])
+            unknown = NoSuchRouteError if answer["error"] == "not_found" else errors.TinylogError
+            raise errors.from_json(answer) or unknown(answer["message"])
     raise errors.TinylogError(
         f"{broker} gave an unexpected answer (HTTP {response.status}); "
         "check that it is a tinylog node"

@@ -107,6 +107,22 @@ def commit_offsets(group: str) -> Route:
     return Route("POST", f"{_group(group)}/offsets")
 
 
+# ACLs and users.
+
+LIST_ACLS = Route("GET", "/v1/acls")
+CHANGE_ACLS = Route("PATCH", LIST_ACLS.target)
+LIST_USERS = Route("GET", "/v1/users")
+ADD_USER = Route("POST", LIST_USERS.target)
+
+
+def alter_user(user: str) -> Route:
+    return Route("PATCH", f"{LIST_USERS.target}/{_segment(user)}")
+
+
+def remove_user(user: str) -> Route:
+    return Route("DELETE", alter_user(user).target)
+
+
 def _topic(topic: str) -> str:
     return f"{LIST_TOPICS.target}/{_segment(topic)}"
 

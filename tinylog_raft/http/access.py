@@ -1,107 +1,166 @@
-"""Checks each request's TLS, login and role, and rejects changes from other sites' pages."""
+"""Checks each request's TLS and login, and the rights that its route needs."""
 
-import ipaddress
+import contextlib
+import hmac
 import logging
 from base64 import b64decode
+from collections.abc import Collection
 from contextvars import ContextVar
 
 from aiohttp import web
 
 from tinylog_raft import errors
+from tinylog_raft.broker.rights import Rights, without_login
+from tinylog_raft.http import pages
+from tinylog_raft.http.exchange import Node
+from tinylog_raft.protocol import groups
+from tinylog_raft.security.acls import CLUSTER, Operation, Resource
+from tinylog_raft.security.authorizer import Principal
 from tinylog_raft.security.policy import Security
-from tinylog_raft.security.roles import UserRole
 from tinylog_raft.security.users import Users
+from tinylog_raft.security.users_file import User
 from tinylog_raft.util.rate_limited_log import warn_rate_limited
 
 logger = logging.getLogger(__name__)
 
 CHALLENGE = {"WWW-Authenticate": 'Basic realm="tinylog", charset="UTF-8"'}
 
-# The current request's Authorization header. It is sent with a forwarded request, and the receiving
-# node checks it again.
-authorization: ContextVar[str | None] = ContextVar("authorization", default=None)
+# A node that forwards a request sends its client's address in this header, with a signature.
+_CLIENT = "Tinylog-Client"
+_PROBES = ("GET /healthz", "GET /readyz")
+_TOPIC, _GROUP = "/v1/topics/{topic}", "/v1/groups/{group}"
+_PARTITION = _TOPIC + "/partitions/{partition}"
 
-_ROLES = {
-    "GET /healthz": UserRole.ANYONE,
-    "GET /readyz": UserRole.ANYONE,
-    "GET /": UserRole.READ,
-    "GET /metrics": UserRole.READ,
-    "GET /v1/openapi.json": UserRole.READ,
-    "GET /v1/status": UserRole.READ,
-    "GET /v1/nodes": UserRole.READ,
-    "GET /v1/topics": UserRole.READ,
-    "GET /v1/topics/{topic}": UserRole.READ,
-    "GET /v1/topics/{topic}/partitions/{partition}/records": UserRole.READ,
-    "GET /v1/topics/{topic}/partitions/{partition}/latest": UserRole.READ,
-    "GET /v1/groups": UserRole.READ,
-    "GET /v1/groups/{group}": UserRole.READ,
-    "POST /v1/groups/{group}/offsets": UserRole.READ,
-    "POST /v1/topics/{topic}/records": UserRole.WRITE,
-    "POST /v1/topics/{topic}/producers": UserRole.WRITE,
+# The rights that each route needs, on the cluster or on the resource that its path names. A route
+# that is not listed needs an admin. With none listed, any user may ask, and the handler checks or
+# filters the names in the body and in the answer.
+_NEEDS: dict[str, list[tuple[Operation, Resource]]] = {
+    "GET /": [],
+    "GET /metrics": [],
+    "GET /v1/openapi.json": [],
+    "GET /v1/status": [],
+    "GET /v1/nodes": [],
+    "DELETE /v1/nodes/{node}": [("alter", "cluster")],
+    "GET /v1/topics": [],
+    "POST /v1/topics": [],
+    "PATCH /v1/topics": [("alter_configs", "cluster")],
+    f"GET {_TOPIC}": [("describe", "topic")],
+    f"PATCH {_TOPIC}": [("describe", "topic")],
+    f"DELETE {_TOPIC}": [("delete", "topic")],
+    f"GET {_TOPIC}/recovery": [("alter", "cluster"), ("describe", "topic")],
+    f"POST {_TOPIC}/recovery": [("alter", "cluster"), ("describe", "topic")],
+    f"POST {_TOPIC}/records": [("write", "topic")],
+    f"POST {_TOPIC}/producers": [("write", "topic")],
+    f"GET {_PARTITION}/records": [("read", "topic")],
+    f"GET {_PARTITION}/latest": [("read", "topic")],
+    f"POST {_PARTITION}/restore": [("write", "topic"), ("alter", "topic")],
+    "GET /v1/groups": [],
+    f"GET {_GROUP}": [("describe", "group")],
+    f"DELETE {_GROUP}": [("delete", "group")],
+    f"POST {_GROUP}/offsets": [("read", "group")],
+    "GET /v1/acls": [("describe", "cluster")],
+    "PATCH /v1/acls": [("alter", "cluster")],
+    "GET /v1/users": [("describe", "cluster")],
+    "POST /v1/users": [("alter", "cluster")],
+    "PATCH /v1/users/{user}": [("alter", "cluster")],
+    "DELETE /v1/users/{user}": [("alter", "cluster")],
 }
 
-
-def role_for(method: str, route: str) -> UserRole:
-    wanted = f"{'GET' if method == 'HEAD' else method} {route}"
-    return (
-        UserRole.READ
-        if wanted.startswith("GET /dashboard/")
-        else _ROLES.get(wanted, UserRole.ADMIN)
-    )
+# The current request's Authorization header, and its client's address.
+_caller: ContextVar[tuple[str, str] | None] = ContextVar("caller", default=None)
 
 
-async def check(request: web.Request, security: Security, own_host: str) -> None:
+def rights_of(request: web.Request) -> Rights:
+    rights: Rights = request["rights"]
+    return rights
+
+
+def forwarded_headers(security: Security) -> dict[str, str]:
+    """Return the headers with which another node checks the current request again."""
+    if (caller := _caller.get()) is None:
+        return {}
+    authorization, host = caller
+    signatures = _signatures(security, authorization, host)
+    return {"Authorization": authorization, _CLIENT: " ".join([host, *signatures])}
+
+
+async def check(
+    request: web.Request, node: Node, security: Security, own_hosts: Collection[str]
+) -> None:
     """Raise AccessDeniedError unless the request is allowed."""
-    if request.method not in ("GET", "HEAD") and _is_from_foreign_page(request, own_host):
-        # Otherwise any page that an operator visits could change a cluster that they can reach.
-        raise errors.CrossOriginError("a page from another origin may not change anything")
-    if not (security.server_tls or security.users):
-        return
-    resource = request.match_info.route.resource  # If no route matches, the response is 404 or 405.
-    needed = role_for(request.method, resource.canonical) if resource else UserRole.READ
-    if needed is UserRole.ANYONE:
+    is_read = request.method in ("GET", "HEAD")
+    if not is_read:
+        pages.check_change(request, own_hosts)
+    if _route_of(request) in _PROBES:
         return
     if security.server_tls and not request.secure:
         raise errors.TlsRequiredError("this node needs TLS; use https, or set TINYLOG_TLS_CA")
-    if security.users:
-        role = await _log_in(request, security.users)
-        if role < needed:
-            raise errors.AccessDeniedError(
-                f"this needs a user with the role {needed.label}, and this user has {role.label}"
-            )
+    state = access = None
+    with contextlib.suppress(errors.UnavailableError):
+        cluster = node.broker().cluster
+        state, access = cluster.state, cluster.access
+    if not security.users:
+        if is_read:
+            pages.check_read(request, own_hosts)
+        request["rights"] = without_login(state)
+        return
+    authorization = request.headers.get("Authorization", "")
+    user = await _log_in(request, authorization, security.users)
+    if (role := security.users.role_now(user)) is None:
+        raise errors.UnauthenticatedError("wrong user name or password")
+    host = _client_host(request, authorization, security)
+    _caller.set((authorization, host))
+    request["rights"] = Rights(Principal(user.name, role, host), access)
+    check_rights(request)
 
 
-async def _log_in(request: web.Request, users: Users) -> UserRole:
-    scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+def check_rights(request: web.Request) -> None:
+    route, rights = _route_of(request), request.get("rights")
+    # With no route, the response is 404 or 405.
+    if rights is None or rights.is_admin or not route or route.startswith("GET /dashboard/"):
+        return
+    if route == f"GET {_TOPIC}" and request.match_info["topic"] == groups.TOPIC:
+        return  # Our clients find the groups' coordinators in this way, and it names no group.
+    if route not in _NEEDS:
+        raise errors.AccessDeniedError("this needs a user with the role admin")
+    for operation, resource in _NEEDS[route]:
+        name = CLUSTER if resource == "cluster" else request.match_info[resource]
+        rights.require(operation, resource, name)
+
+
+def _route_of(request: web.Request) -> str:
+    resource, method = request.match_info.route.resource, request.method
+    return f"{'GET' if method == 'HEAD' else method} {resource.canonical}" if resource else ""
+
+
+async def _log_in(request: web.Request, authorization: str, users: Users) -> User:
+    scheme, _, token = authorization.partition(" ")
     if scheme.lower() != "basic":
         raise errors.UnauthenticatedError(
             "this node needs a user; use HTTP Basic, or set TINYLOG_USER and TINYLOG_PASSWORD"
         )
     try:
-        name, _, password = b64decode(token.strip(), validate=True).partition(b":")
+        name, _, password = b64decode(token.strip(" "), validate=True).partition(b":")
     except ValueError:
         raise errors.UnauthenticatedError("the Authorization header is not valid base64") from None
     user = await users.log_in(name.decode(errors="replace"), password)
     if user is None:
         warn_rate_limited(logger, "refused an HTTP login from %s", request.remote)
         raise errors.UnauthenticatedError("wrong user name or password")
-    authorization.set(f"Basic {token.strip()}")
-    return users.role_now(user)
+    return user
 
 
-def _is_from_foreign_page(request: web.Request, own_host: str) -> bool:
-    origin = request.headers.get("Origin")
-    if origin is None:
-        return False
-    if origin != f"{request.scheme}://{request.host}":
-        return True
-    if request.secure:  # The browser has checked the name against the certificate.
-        return False
-    # With DNS rebinding, any site can point its name at this node and so have the same origin.
-    name, colon, port = request.host.rpartition(":")
-    host = (name if colon and port.isdigit() else request.host).strip("[]").lower()
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        return host not in ("localhost", own_host.lower())
-    return False
+def _client_host(request: web.Request, authorization: str, security: Security) -> str:
+    """An ACL may depend on the client's address, so only another node may say what that is."""
+    claim = request.headers.get(_CLIENT, "")
+    if claim and claim.isascii():
+        host, *given = claim.split(" ")
+        for signature in _signatures(security, authorization, host):
+            if any(hmac.compare_digest(signature, each) for each in given):
+                return host
+    return request.remote or ""
+
+
+def _signatures(security: Security, authorization: str, host: str) -> list[str]:
+    message = f"tinylog client {host} {authorization}".encode()
+    return [hmac.digest(secret, message, "sha256").hex() for secret in security.secrets]

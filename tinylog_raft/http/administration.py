@@ -8,6 +8,7 @@ from aiohttp import web
 
 from tinylog_raft import errors
 from tinylog_raft.core.api.recovery_plan import Step
+from tinylog_raft.http.access import rights_of
 from tinylog_raft.http.exchange import INT32_MAX, Node, Query, json_reply, parse_integer, read_json
 
 _Config = dict[str, str | int | float | bool]
@@ -37,14 +38,15 @@ def routes_of(node: Node, is_external: bool) -> web.RouteTableDef:
 
     @routes.get("/v1/status")
     async def status(request: web.Request) -> web.Response:
-        moves = []
+        moves, is_shown = [], rights_of(request).shows_topic
         with contextlib.suppress(errors.UnavailableError):
-            moves = await node.admin().moves()
-        return json_reply(node.status(is_external) | {"moves": moves})
+            moves = [move for move in await node.admin().moves() if is_shown(str(move["topic"]))]
+        return json_reply(node.status(is_external, is_shown) | {"moves": moves})
 
     @routes.get("/v1/nodes")
     async def list_nodes(request: web.Request) -> web.Response:
-        return json_reply({"nodes": node.status(is_external)["nodes"]})
+        status = node.status(is_external, rights_of(request).shows_topic)
+        return json_reply({"nodes": status["nodes"]})
 
     @routes.delete("/v1/nodes/{node}")
     async def remove_node(request: web.Request) -> web.Response:
@@ -55,8 +57,11 @@ def routes_of(node: Node, is_external: bool) -> web.RouteTableDef:
 
     @routes.get("/v1/topics")
     async def list_topics(request: web.Request) -> web.Response:
-        admin = node.admin()
-        return json_reply({"topics": admin.list_topics(), "defaults": admin.describe_defaults()})
+        admin, rights = node.admin(), rights_of(request)
+        topics = [
+            t for t in admin.list_topics() if rights.allows("describe", "topic", str(t["name"]))
+        ]
+        return json_reply({"topics": topics, "defaults": admin.describe_defaults()})
 
     @routes.patch("/v1/topics")
     async def alter_defaults(request: web.Request) -> web.Response:
@@ -66,6 +71,7 @@ def routes_of(node: Node, is_external: bool) -> web.RouteTableDef:
     @routes.post("/v1/topics")
     async def create_topic(request: web.Request) -> web.Response:
         topic = await read_json(request, _NewTopic)
+        rights_of(request).require_creating(topic.name)
         for name, value in (("partitions", topic.partitions), ("replicas", topic.replicas)):
             if value is not None and str(topic.config.setdefault(name, value)) != str(value):
                 raise errors.InvalidSettingError(f"{name} is given twice, with different values")
@@ -79,8 +85,13 @@ def routes_of(node: Node, is_external: bool) -> web.RouteTableDef:
     @routes.patch("/v1/topics/{topic}")
     async def alter_topic(request: web.Request) -> web.Response:
         change = await read_json(request, _Change)
-        await node.admin().alter_topic(request.match_info["topic"], change.config)
-        return json_reply(await node.admin().describe_topic(request.match_info["topic"]))
+        name, rights = request.match_info["topic"], rights_of(request)
+        if "partitions" in change.config:  # In Kafka, that is not a setting.
+            rights.require("alter", "topic", name)
+        if change.config.keys() != {"partitions"}:
+            rights.require("alter_configs", "topic", name)
+        await node.admin().alter_topic(name, change.config)
+        return json_reply(await node.admin().describe_topic(name))
 
     @routes.delete("/v1/topics/{topic}")
     async def delete_topic(request: web.Request) -> web.Response:

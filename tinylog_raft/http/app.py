@@ -1,12 +1,13 @@
 """Builds the aiohttp application. Every error is sent as {"error": code, "message": line}."""
 
 import asyncio
+from collections.abc import Iterable
 
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from tinylog_raft import errors
-from tinylog_raft.http import access, administration, observe, openapi, restoring
+from tinylog_raft.http import access, access_routes, administration, observe, openapi, restoring
 from tinylog_raft.http.appending import Appending
 from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.http.exchange import Node, json_reply
@@ -28,6 +29,7 @@ _STATUSES: dict[type, int] = {
     errors.UnknownTopicError: 404,
     errors.UnknownGroupError: 404,
     errors.UnknownNodeError: 404,
+    errors.UnknownUserError: 404,
     errors.NoRecordError: 404,
     errors.ConflictError: 409,
     errors.BatchTooLargeError: 413,
@@ -39,20 +41,21 @@ _STATUSES: dict[type, int] = {
 
 def create_app(
     node: Node,
-    own_host: str,
+    own_hosts: Iterable[str],
     auto_create_topics: bool,
     security: Security = UNSECURED,
     is_external: bool = False,
 ) -> web.Application:
     app = web.Application(
-        middlewares=[_within_limits, _errors_as_json, _guarding(security, own_host)]
+        middlewares=[_within_limits, _errors_as_json, _guarding(node, security, own_hosts)]
     )
-    forwarder = Forwarder(node, security.client_tls, is_external)
+    forwarder = Forwarder(node, security, is_external)
     app.cleanup_ctx.append(forwarder.lifetime)
     app.add_routes(Appending(node, forwarder, auto_create_topics).routes())
     app.add_routes(Reading(node, forwarder).routes())
     app.add_routes(GroupRoutes(node, forwarder).routes())
     app.add_routes(administration.routes_of(node, is_external))
+    app.add_routes(access_routes.routes_of(node, security.users))
     app.add_routes(restoring.routes_of(node, forwarder))
     app.router.add_get("/v1/openapi.json", _describe_api)
     observe.add_routes(app, node)
@@ -63,15 +66,19 @@ async def _describe_api(request: web.Request) -> web.Response:
     return json_reply(openapi.document())
 
 
-def _guarding(security: Security, own_host: str) -> Middleware:
+def _guarding(node: Node, security: Security, own_hosts: Iterable[str]) -> Middleware:
+    hosts = {host.lower() for host in own_hosts}
+
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
         if HttpConnection.of(request).is_overflow and request.path not in _PROBES:
             raise errors.UnavailableError(
                 "this node has too many connections; close some, or raise its limit on open files"
             )
-        await access.check(request, security, own_host)
+        await access.check(request, node, security, hosts)
         reply = await handler(request)
+        if request.method == "GET":  # A long poll may outlast the right to read.
+            access.check_rights(request)
         if security.server_tls and not request.secure:
             reply.headers[TLS_REQUIRED] = "1"
         return reply

@@ -10,6 +10,7 @@ from tinylog_raft import errors
 from tinylog_raft.broker import records
 from tinylog_raft.core.api.partitions import check_not_internal
 from tinylog_raft.http import intake
+from tinylog_raft.http.access import rights_of
 from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.http.exchange import (
     BODY_BYTES_MAX,
@@ -164,6 +165,7 @@ class Appending:
 
     async def _create(self, request: web.Request) -> Topic:
         name, admin = request.match_info["topic"], self._node.admin()
+        rights_of(request).require_creating(name, is_automatic=True)
         try:
             with contextlib.suppress(errors.TopicExistsError):
                 await admin.create_topic(name, {})

@@ -1,6 +1,7 @@
 """What every route needs: its node, the request's query and body, and a JSON answer."""
 
 import re
+from collections.abc import Callable
 from typing import Protocol, TypeVar
 from urllib.parse import parse_qsl
 
@@ -26,7 +27,7 @@ INT64_MAX = 2**63 - 1
 
 
 class Node(Protocol):
-    def status(self, is_external: bool = False) -> dict[str, object]: ...
+    def status(self, is_external: bool, is_shown: Callable[[str], bool]) -> dict[str, object]: ...
     def admin(self) -> ClusterAdmin:
         """Raises UnavailableError until the node has a cluster, as do the next two."""
 

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import socket
-import ssl
 import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -20,6 +19,7 @@ from tinylog_raft.http import access
 from tinylog_raft.http.exchange import Node, find_partition
 from tinylog_raft.metadata.state import NodeId, NodeInfo, NodeState
 from tinylog_raft.net import descriptors
+from tinylog_raft.security.policy import Security
 
 FORWARDED = "Tinylog-Forwarded"  # This request header forbids forwarding the request again.
 LEADER = "Tinylog-Leader"  # This response header names the node to ask directly next time.
@@ -48,9 +48,9 @@ class Forwarder:
 
     _session: aiohttp.ClientSession
 
-    def __init__(self, node: Node, tls: ssl.SSLContext | None, is_external: bool) -> None:
+    def __init__(self, node: Node, security: Security, is_external: bool) -> None:
         self._node = node
-        self._tls = tls
+        self._security = security
         self._is_external = is_external
         self._awaited: defaultdict[NodeId, set[asyncio.Timeout]] = defaultdict(set)
 
@@ -58,7 +58,7 @@ class Forwarder:
         # The number of connections is not limited, or long polls would keep appends waiting. Each
         # client request uses at most one.
         async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=self._tls or True, socket_factory=_socket),
+            connector=aiohttp.TCPConnector(limit=0, socket_factory=_socket),
             timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_WAIT_S),
         ) as self._session:
             sweeping = asyncio.create_task(self._expire_requests_to_down_nodes())
@@ -113,14 +113,15 @@ class Forwarder:
         wait_s: float = 0.0,
     ) -> web.Response:
         """Send a request to another node, and return its response or raise its error."""
-        url = URL(f"{'https' if self._tls else 'http'}://{member.address}{target}", encoded=True)
-        headers = {FORWARDED: "1", **(headers or {})}
-        if authorization := access.authorization.get():
-            headers["Authorization"] = authorization
+        tls = self._security.client_tls() if self._security.client_tls else None
+        url = URL(f"{'https' if tls else 'http'}://{member.address}{target}", encoded=True)
+        headers = {FORWARDED: "1", **access.forwarded_headers(self._security), **(headers or {})}
         try:
             async with (
                 self._while_alive(member.id, wait_s + _ANSWER_WAIT_S),
-                self._session.request(method, url, headers=headers, data=body) as answer,
+                self._session.request(
+                    method, url, headers=headers, data=body, ssl=tls or True
+                ) as answer,
             ):
                 content = await answer.read()
         except (aiohttp.ClientError, TimeoutError) as error:

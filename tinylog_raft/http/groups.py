@@ -11,7 +11,9 @@ from aiohttp import web
 
 from tinylog_raft import errors
 from tinylog_raft.broker.groups import GROUPS_AT_ONCE
+from tinylog_raft.broker.rights import Rights
 from tinylog_raft.coordinators.groups.views import GroupProgress
+from tinylog_raft.http.access import rights_of
 from tinylog_raft.http.exchange import (
     INT64_MAX,
     Node,
@@ -73,7 +75,9 @@ class GroupRoutes:
         groups = self._node.groups()
         with _translated():
             found = await groups.progress_here()
-        listed = await self._with_lag(found)
+        rights = rights_of(request)
+        found = [group for group in found if rights.allows("describe", "group", group.name)]
+        listed = await self._with_lag(found, rights)
         for group in listed:
             del group["offsets"]
         if FORWARDED not in request.headers:
@@ -90,7 +94,7 @@ class GroupRoutes:
             progress = await self._node.groups().fetch_progress(name)
             if progress is None:
                 raise RefusedError(Code.GROUP_ID_NOT_FOUND)
-            return (await self._with_lag([progress]))[0]
+            return (await self._with_lag([progress], rights_of(request)))[0]
 
         return await self._at_coordinator(request, "", describe)
 
@@ -105,6 +109,7 @@ class GroupRoutes:
     async def _commit(self, request: web.Request) -> web.Response:
         commits = {}
         for position in (await read_json(request, _Commit)).offsets:
+            rights_of(request).require("read", "topic", position.topic)
             find_partition(self._node, position.topic, position.partition)
             commits[TopicPartition(position.topic, position.partition)] = Commit(position.offset)
 
@@ -145,7 +150,7 @@ class GroupRoutes:
 
         return await self._forwarder.route(request, locate, here, there)
 
-    async def _with_lag(self, groups: list[GroupProgress]) -> list[_Json]:
+    async def _with_lag(self, groups: list[GroupProgress], rights: Rights) -> list[_Json]:
         bounds: dict[TopicPartition, _Bounds] = {}
 
         async def find_bounds(topic: str) -> None:
@@ -157,17 +162,22 @@ class GroupRoutes:
                         bounds[place] = _Bounds(partition["log_start"], end)
 
         topics = {place.topic for group in groups for place in group.offsets}
+        topics = set(filter(rights.shows_topic, topics))
         await asyncio.gather(*map(find_bounds, topics))
         described = []
         for group in groups:
-            described.append(_description(group, bounds))
+            described.append(_description(group, topics, bounds))
             if len(described) % GROUPS_AT_ONCE == 0:
                 await asyncio.sleep(0)
         return described
 
 
-def _description(group: GroupProgress, bounds: dict[TopicPartition, _Bounds]) -> _Json:
-    offsets = {place: at.offset for place, at in sorted(group.offsets.items())}
+def _description(
+    group: GroupProgress, topics: set[str], bounds: dict[TopicPartition, _Bounds]
+) -> _Json:
+    offsets = {
+        place: at.offset for place, at in sorted(group.offsets.items()) if place.topic in topics
+    }
     lags = {
         place: group_lag(at, *bounds[place]) for place, at in offsets.items() if place in bounds
     }

@@ -5,7 +5,7 @@ from tinylog_raft.broker.metric_families import Family
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
-def render(families: list[Family]) -> bytes:
+def render(families: list[Family], with_process: bool) -> bytes:
     """Render the metrics. This reads none of the node's state, so it can run on a thread."""
     # This is imported late, so that a node that is never scraped saves the time and memory.
     from prometheus_client import CollectorRegistry, Metric, ProcessCollector, generate_latest
@@ -21,5 +21,6 @@ def render(families: list[Family]) -> bytes:
 
     registry = CollectorRegistry()
     registry.register(Collected())
-    ProcessCollector(registry=registry)
+    if with_process:
+        ProcessCollector(registry=registry)
     return generate_latest(registry)

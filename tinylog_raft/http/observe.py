@@ -13,7 +13,8 @@ from aiohttp.typedefs import Handler, Middleware
 from tinylog_raft.broker import metric_families
 from tinylog_raft.broker.overview import overview
 from tinylog_raft.errors import UnavailableError
-from tinylog_raft.http import metrics_text
+from tinylog_raft.http import metrics_text, shown
+from tinylog_raft.http.access import rights_of
 from tinylog_raft.http.exchange import Node
 from tinylog_raft.http.forwarding import FORWARDED
 
@@ -48,14 +49,18 @@ def add_routes(app: web.Application, node: Node) -> None:
         families = [metric_families.readiness(_why_not_ready(node) is None)]
         with contextlib.suppress(UnavailableError):
             families += await metric_families.collect(node.broker(), node.admin(), node.groups())
-        body = await asyncio.to_thread(metrics_text.render, families)
+        rights = rights_of(request)
+        families = await shown.metrics(families, rights)
+        body = await asyncio.to_thread(metrics_text.render, families, rights.shows("cluster"))
         return web.Response(body=body, headers={"Content-Type": metrics_text.CONTENT_TYPE})
 
     async def state(request: web.Request) -> web.Response:
         seen: dict[str, object] = {"node": None, "partitions": [], "events": []}
         with contextlib.suppress(UnavailableError):
             seen = await overview(node.broker(), node.admin())
-        body = msgspec.json.encode(seen | {"status": node.status()})
+        rights = rights_of(request)
+        status = node.status(False, rights.shows_topic)
+        body = msgspec.json.encode(shown.overview(seen, rights) | {"status": status})
         return web.Response(body=body, content_type="application/json")
 
     app.router.add_get("/healthz", healthz)

@@ -8,6 +8,8 @@ from tinylog_raft.http.groups import OFFSETS_MAX
 from tinylog_raft.http.intake import NDJSON
 from tinylog_raft.http.reading import RECORDS_DEFAULT, WAIT_S_MAX
 from tinylog_raft.records.runs import MEDIA_TYPE
+from tinylog_raft.security.acls import ACLS_MAX, OPERATIONS, RESOURCES
+from tinylog_raft.security.roles import USER_ROLES
 
 Json = dict[str, Any]
 
@@ -58,6 +60,7 @@ _PATH_PARAMETERS = {
     "topic": _TEXT | {"pattern": "^[A-Za-z0-9._-]{1,249}$", "examples": ["log"]},
     "partition": _INDEX | {"examples": [0]},
     "node": _range(1, INT32_MAX) | {"examples": [99]},
+    "user": _TEXT | {"pattern": "^[A-Za-z0-9._@+-]{1,128}$", "examples": ["alice"]},
     "group": _TEXT | {"minLength": 1, "maxLength": 1000},
 }
 
@@ -69,6 +72,18 @@ _SCHEMAS = {
         message=_TEXT,
         log_start=_NUMBER,
         high_watermark=_NUMBER,
+    ),
+    "Acl": _closed(
+        "pattern",
+        "permission",
+        "host",
+        user=_TEXT,
+        resource={"enum": RESOURCES},
+        name=_TEXT,
+        operation={"enum": OPERATIONS},
+        pattern={"enum": ["literal", "prefixed"]},
+        permission={"enum": ["allow", "deny"]},
+        host=_TEXT,
     ),
     "Bytes": _either(_TEXT, _closed(base64=_TEXT), _NULL),
     "Record": _object(
@@ -231,6 +246,7 @@ _STATUS = _object(
     nodes=_list(_named("Node")),
     problems=_list(_TEXT),
 )
+_ACLS, _ROLE = _list(_named("Acl")) | {"maxItems": ACLS_MAX}, {"enum": USER_ROLES}
 _TOPIC, _NOTHING = _json(_named("Topic")), _json(_ANY_OBJECT)
 
 _PATHS: dict[str, Json] = {
@@ -305,6 +321,38 @@ _PATHS: dict[str, Json] = {
             _NOTHING,
             _json(_closed(offsets=_POSITIONS | {"maxItems": OFFSETS_MAX})),
         )
+    },
+    "/v1/acls": {
+        "get": _operation("List the ACLs", _json(_object(acls=_ACLS, sees_all=_FLAG))),
+        "patch": _operation(
+            "Add and remove ACLs",
+            _NOTHING,
+            _json(_closed("add", "remove", add=_ACLS, remove=_ACLS)),
+        ),
+    },
+    "/v1/users": {
+        "get": _operation(
+            "List the cluster's users, and those of this node's users file",
+            _json(_object(users=_list(_object(name=_TEXT, role=_ROLE, source=_TEXT)))),
+        ),
+        "post": _operation(
+            "Add a user to the cluster",
+            _NOTHING,
+            _json(_closed("role", name=_TEXT, password=_TEXT, role=_ROLE)),
+            status="201",
+        ),
+    },
+    "/v1/users/{user}": {
+        "patch": _operation(
+            "Change a user's password or role",
+            _NOTHING,
+            _json(
+                _closed(
+                    "password", "role", password=_either(_TEXT, _NULL), role=_either(_ROLE, _NULL)
+                )
+            ),
+        ),
+        "delete": _operation("Remove a user from the cluster", _NOTHING),
     },
     "/v1/nodes": {
         "get": _operation("List the cluster's nodes", _json(_object(nodes=_list(_named("Node")))))

@@ -13,7 +13,7 @@ from tinylog_raft.errors import (
     InvalidPartitionsError,
     TinylogError,
 )
-from tinylog_raft.kafka import access, metadata, outcomes
+from tinylog_raft.kafka import metadata, operations, outcomes
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.configs import Configs
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
@@ -57,7 +57,7 @@ class _Administration:
                 place = {"host": host, "port": port, "rack": member.rack or None}
                 brokers.append({"broker_id": node, "is_fenced": node not in serving} | place)
         is_asked = request.include_cluster_authorized_operations
-        allowed = access.operations("cluster", client.role) if is_asked else None
+        allowed = operations.allowed(client.rights, "cluster") if is_asked else None
         return {
             "authorized_operations": allowed,
             "brokers": brokers,

@@ -75,7 +75,7 @@ class Configs:
             for key, (value, _, source, read_only) in self._shown(new.topic, new.min_isr).items()
         ]
 
-    async def describe(self, request: Any, version: int, client: RequestContext) -> bytes:
+    async def describe(self, request: Any, version: int, client: RequestContext) -> ListResponse:
         if len(request.resources) > ENTRIES_MAX:
             raise MalformedRequestError("it names too many topics")
         # Describe each resource once, or a small request could ask for a very large response.
@@ -84,7 +84,7 @@ class Configs:
         for resource in resources.values():
             await client.budget.yield_if_spent()
             results.add(self._describe(resource, request.include_synonyms))
-        return results.frame()
+        return results
 
     def _describe(self, resource: Any, with_synonyms: bool) -> Fields:
         name = resource.resource_name or ""

@@ -4,12 +4,12 @@ import asyncio
 import logging
 import struct
 from collections.abc import Iterator
-from functools import partial
 from typing import Any
 
 from tinylog_raft.broker.broker import Broker
+from tinylog_raft.broker.rights import Rights, without_login
 from tinylog_raft.errors import UnavailableError
-from tinylog_raft.kafka import access, fetch, login, produce, schemas
+from tinylog_raft.kafka import fetch, login, produce, schemas
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.fetch_sessions import FetchSession
 from tinylog_raft.kafka.registry import ApiRegistry
@@ -17,7 +17,7 @@ from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.schemas import MalformedRequestError
 from tinylog_raft.net.memory_pool import MemoryPool, evict
 from tinylog_raft.protocol.codes import Code
-from tinylog_raft.security.roles import UserRole
+from tinylog_raft.security.authorizer import Principal
 from tinylog_raft.util.rate_limited_log import warn_rate_limited
 
 logger = logging.getLogger(__name__)
@@ -26,10 +26,12 @@ _HEADER = struct.Struct(">hhih").unpack_from
 _LOGIN_BYTES_MAX = 16 << 10
 # Requests other than Produce and Fetch are limited, since each response may turn out large.
 _TASKS_MAX = 32
+_BEFORE_LOGIN = {schemas.API_VERSIONS, *login.REQUESTS}
+_NO_RIGHTS = Rights(Principal("", "restricted", ""), None)
 
 
 class KafkaConnection(OrderedReplies):
-    """Checks each request's version and the client's role, and passes the request to its handler.
+    """Checks each request's version and the client's login, and passes the request to its handler.
 
     Produce and Fetch are handled in the step that read them. Every other request gets a task.
     """
@@ -43,12 +45,25 @@ class KafkaConnection(OrderedReplies):
         self._registry = registry
         self._session = FetchSession(registry.session_quota)
         self._login = login.Login(registry.users) if registry.users else None
+        self.rights = _NO_RIGHTS
         if self._login:
             self.frame_bytes_max = _LOGIN_BYTES_MAX
 
     @property
-    def _role(self) -> UserRole:
-        return self._login.role if self._login else UserRole.ADMIN
+    def _is_stranger(self) -> bool:
+        return self._login is not None and self._login.role is None
+
+    def _update_rights(self) -> bool:
+        """Follow a change of the user's role. Return False if the client is not logged in."""
+        if self._login is None:
+            self.rights = without_login(self.broker.cluster.state)
+        elif (role := self._login.role) is None:
+            return False
+        elif self.rights is _NO_RIGHTS or role != self.rights.who.role:
+            who = Principal(self._login.name, role, self._host)
+            self.rights = Rights(who, self.broker.cluster.access)
+            self.rights.check_caught_up()
+        return True
 
     @property
     def _host(self) -> str:
@@ -61,13 +76,13 @@ class KafkaConnection(OrderedReplies):
 
     @property
     def is_expected_to_send(self) -> bool:
-        return self._role is UserRole.ANYONE or super().is_expected_to_send
+        return self._is_stranger or super().is_expected_to_send
 
     def progress(self) -> object:
-        return None if self._role is UserRole.ANYONE else super().progress()
+        return None if self._is_stranger else super().progress()
 
     def on_garbage(self, what: str) -> None:
-        if self._role is UserRole.ANYONE:  # `what` could quote a password.
+        if self._is_stranger:  # `what` could quote a password.
             warn_rate_limited(
                 logger, "refused a Kafka client at %s that is not logged in", self._host
             )
@@ -102,10 +117,10 @@ class KafkaConnection(OrderedReplies):
             body_at = 10 + max(name_bytes, 0)
             if not lowest <= version <= highest:
                 self._refuse_version(reply, key, version)
-            elif self._role < self._registry.roles[key]:
-                self._deny(reply, key, version, frame, body_at)
+            elif key not in _BEFORE_LOGIN and not self._update_rights():
+                self.on_garbage(f"request {key} before a login")
             elif key == schemas.PRODUCE:
-                return produce.handle(self, reply, version, frame, body_at, is_allowed=True)
+                return produce.handle(self, reply, version, frame, body_at)
             elif key == schemas.FETCH:
                 fetch.handle(self, reply, version, frame, body_at, self._session)
             elif self._login and key in login.REQUESTS:
@@ -114,6 +129,8 @@ class KafkaConnection(OrderedReplies):
                 self._begin(reply, self._registry.apis[key], version, frame)
         except (MalformedRequestError, struct.error) as error:
             self.on_garbage(f"a malformed request: {error}")
+        except UnavailableError as error:
+            evict(self, f"cannot be served now: {error}")
         return None
 
     def _refuse_version(self, reply: Reply, key: int, version: int) -> None:
@@ -122,16 +139,6 @@ class KafkaConnection(OrderedReplies):
             self._send(reply, self._registry.apis[key], 0, fields)
         else:
             self.on_garbage(f"version {version} of Kafka request {key}, which is not served")
-
-    def _deny(self, reply: Reply, key: int, version: int, frame: memoryview, body_at: int) -> None:
-        """Send an error code to a client that is logged in, and disconnect any other."""
-        is_user = self._role is not UserRole.ANYONE
-        if is_user and key == schemas.PRODUCE:
-            produce.handle(self, reply, version, frame, body_at, is_allowed=False)
-        elif is_user and (api := self._registry.apis.get(key)):
-            self._begin(reply, api._replace(handle=partial(access.deny, api.name)), version, frame)
-        else:
-            self.on_garbage(f"request {key}, which its role does not allow")
 
     def _begin(self, reply: Reply, api: Api, version: int, frame: memoryview) -> None:
         request = schemas.decode_request(api.name, version, frame)
@@ -149,22 +156,24 @@ class KafkaConnection(OrderedReplies):
         try:
             await self.budget.turn()
             if not self.broker.has_ended:  # Once the broker has ended, its logs are closed.
-                name, role = request.header.client_id or "", self._role
+                name = request.header.client_id or ""
                 client = RequestContext(
                     name,
                     self._host,
-                    role,
+                    self.rights,
                     self.is_external,
                     self.budget,
                     self.send_elsewhere,
                     self._number,
+                    self.routing.name_of,
                 )
                 response = await api.handle(request, version, client)
-                if isinstance(response, bytes):
-                    self.answer(reply, [response], len(response))
-                else:
+                if isinstance(response, dict):
                     await schemas.prepare_response(api.name, response, self.budget)
                     self._send(reply, api, version, response)
+                else:
+                    data = response if isinstance(response, bytes) else response.frame()
+                    self.answer(reply, [data], len(data))
         except UnavailableError as error:
             evict(self, f"cannot be served now: {error}")
         except Exception as error:  # One cause is a null where the protocol allows none.
@@ -189,5 +198,5 @@ class KafkaConnection(OrderedReplies):
         if self._login and self.is_open:
             if self._login.has_failed:
                 self.close()
-            elif self._role is not UserRole.ANYONE:
+            elif not self._is_stranger:
                 self.frame_bytes_max = OrderedReplies.frame_bytes_max

@@ -5,8 +5,9 @@ from typing import Any
 from uuid import UUID
 
 from tinylog_raft.broker.groups import Groups
+from tinylog_raft.broker.rights import Rights
 from tinylog_raft.coordinators.groups.views import ConsumerDescription, TopicAssignment
-from tinylog_raft.kafka.access import group_operations
+from tinylog_raft.kafka import operations, outcomes
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.groups import few, refused
 from tinylog_raft.kafka.schemas import ListResponse
@@ -48,8 +49,11 @@ async def _heartbeat(groups: Groups, request: Any, version: int, client: Request
         "heartbeat_interval_ms": answer.interval_ms,
     }
     if answer.partitions is not None:
+        # A pattern may match a topic that the member may not describe.
         topics = [
-            {"topic_id": UUID(bytes=t), "partitions": p} for t, p in answer.partitions.items()
+            {"topic_id": UUID(bytes=topic_id), "partitions": partitions}
+            for topic_id, partitions in answer.partitions.items()
+            if client.shows_topic_id(topic_id)
         ]
         fields["assignment"] = {"topic_partitions": topics}
     return fields
@@ -63,21 +67,27 @@ def _owned(topics: list[Any]) -> dict[bytes, list[int]]:
     return owned
 
 
-async def _describe(groups: Groups, request: Any, version: int, client: RequestContext) -> bytes:
+async def _describe(
+    groups: Groups, request: Any, version: int, client: RequestContext
+) -> ListResponse:
     async def describe(name: str) -> Fields:
         await client.budget.yield_if_spent()
         try:
             group = await groups.describe_consumer_group(name)
         except RefusedError as refusal:
             return {"group_id": name} | refused(refusal)
+        for topic in {topic for member in group.members for topic in member.settings.topics}:
+            if not client.rights.shows_topic(topic):
+                denial = client.rights.denial("describe", "topic", topic)
+                return {"group_id": name} | outcomes.outcome(denial)
         return {
             "group_id": name,
             "group_state": group.state,
             "group_epoch": group.epoch,
             "assignment_epoch": group.assignment_epoch,
             "assignor_name": group.assignor,
-            "members": list(map(_member, group.members)),
-            **group_operations(request, client.role),
+            "members": [_member(member, client.rights) for member in group.members],
+            **operations.on_group(request, client.rights, name),
         }
 
     response = ListResponse(
@@ -85,10 +95,10 @@ async def _describe(groups: Groups, request: Any, version: int, client: RequestC
     )
     for name in dict.fromkeys(few(request.group_ids)):
         response.add(await describe(name or ""))
-    return response.frame()
+    return response
 
 
-def _member(member: ConsumerDescription) -> Fields:
+def _member(member: ConsumerDescription, rights: Rights) -> Fields:
     settings = member.settings
     return {
         "member_id": member.member_id,
@@ -99,16 +109,17 @@ def _member(member: ConsumerDescription) -> Fields:
         "client_host": f"/{settings.host}",
         "subscribed_topic_names": settings.topics,
         "subscribed_topic_regex": settings.pattern,
-        "assignment": _assignment(member.assigned),
-        "target_assignment": _assignment(member.target),
+        "assignment": _assignment(member.assigned, rights),
+        "target_assignment": _assignment(member.target, rights),
         "member_type": _CLASSIC_MEMBER if settings.protocols else _CONSUMER_MEMBER,
     }
 
 
-def _assignment(topics: list[TopicAssignment]) -> Fields:
+def _assignment(topics: list[TopicAssignment], rights: Rights) -> Fields:
     return {
         "topic_partitions": [
             {"topic_id": UUID(bytes=topic_id), "topic_name": name, "partitions": partitions}
             for topic_id, name, partitions in topics
+            if rights.shows_topic(name)
         ]
     }

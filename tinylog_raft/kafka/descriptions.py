@@ -8,8 +8,9 @@ from tinylog_raft.broker import inventory
 from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.errors import InvalidTopicError, TinylogError
-from tinylog_raft.kafka import access
+from tinylog_raft.kafka import operations
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
+from tinylog_raft.kafka.outcomes import code_for
 from tinylog_raft.metadata.settings import check_topic_name, is_internal
 from tinylog_raft.metadata.state import NodeId, Partition
 from tinylog_raft.protocol.codes import Code, code_of
@@ -42,7 +43,8 @@ class _Descriptions:
         wanted = {(t.topic, index) for t in request.topics or () for index in t.partitions or ()}
         topics: dict[str, list[Fields]] = {}
         for partition, size in inventory.log_sizes(self._broker):
-            if request.topics is None or (partition.topic, partition.index) in wanted:
+            is_wanted = request.topics is None or (partition.topic, partition.index) in wanted
+            if is_wanted and not client.rights.hides("topic", partition.topic):
                 # Kafka's lag is from the replica's own high watermark, which is never past its end.
                 entry = {"partition_index": partition.index, "partition_size": size}
                 topics.setdefault(partition.topic, []).append(entry | {"offset_lag": 0})
@@ -103,10 +105,14 @@ class _Descriptions:
             refusal = {"error_code": Code.INVALID_REQUEST}
             return {"topics": [refusal | {"name": name} for name in sorted(asked)]}
         room = min(max(request.response_partition_limit, 1), _PAGE_PARTITIONS_MAX)
-        allowed = access.operation_bits("topic", client.role)
         topics: list[Fields] = []
         for name in sorted(name for name in asked or cluster.state.topics if name >= first):
             await client.budget.yield_if_spent()
+            if not client.rights.allows("describe", "topic", name):
+                if asked:
+                    denial = client.rights.denial("describe", "topic", name)
+                    topics.append({"name": name, "error_code": code_for(denial)})
+                continue
             start = skipped if name == first else 0
             if not room:
                 return {"topics": topics, "next_cursor": _cursor(name, start)}
@@ -115,6 +121,7 @@ class _Descriptions:
                 serving = set(cluster.brokers())
                 partitions = [self._entry(cluster.state.partitions[key], serving) for key in page]
                 about = {"topic_id": UUID(bytes=topic.uuid), "is_internal": is_internal(name)}
+                allowed = operations.allowed_bits(client.rights, "topic", name)
                 about |= {"topic_authorized_operations": allowed}
                 topics.append({"name": name, "partitions": partitions} | about)
                 room -= len(page)

@@ -121,6 +121,7 @@ class _Fetch:
         connection, version, index = self._connection, self._version, position.partition
         try:
             name = topic if isinstance(topic, str) else connection.routing.name_of(topic)
+            connection.rights.require("read", "topic", name)
             partition = connection.broker.partitions.leading(name, index, position.epoch)
             self._to_watch.append(partition)
             result = self._read(partition, position)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from tinylog_raft.broker.groups import Groups
 from tinylog_raft.broker.transactions import Transactions
 from tinylog_raft.coordinators.groups.views import GroupDescription
-from tinylog_raft.kafka.access import group_operations
+from tinylog_raft.kafka import operations
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, ListResponse, MalformedRequestError
 from tinylog_raft.metadata.state import NodeInfo
@@ -179,7 +179,9 @@ async def _leave(groups: Groups, request: Any, version: int, client: RequestCont
 # Administration.
 
 
-async def _describe(groups: Groups, request: Any, version: int, client: RequestContext) -> bytes:
+async def _describe(
+    groups: Groups, request: Any, version: int, client: RequestContext
+) -> ListResponse:
     async def describe(name: str) -> Fields:
         await client.budget.yield_if_spent()
         try:
@@ -190,12 +192,12 @@ async def _describe(groups: Groups, request: Any, version: int, client: RequestC
         if version >= 6 and (group.state == "Dead" or group.type != "classic"):
             missing = RefusedError(Code.GROUP_ID_NOT_FOUND, "there is no such classic group")
             return {"group_id": name, "group_state": "Dead"} | refused(missing)
-        return _description(name, group) | group_operations(request, client.role)
+        return _description(name, group) | operations.on_group(request, client.rights, name)
 
     response = ListResponse("DescribeGroups", "groups", version, request.header.correlation_id)
     for name in dict.fromkeys(few(request.groups)):
         response.add(await describe(name or ""))
-    return response.frame()
+    return response
 
 
 def _description(name: str, group: GroupDescription) -> Fields:

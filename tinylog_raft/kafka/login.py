@@ -37,8 +37,12 @@ class Login:
         self.has_failed = False  # If set, the connection closes after the response is sent.
 
     @property
-    def role(self) -> UserRole:
-        return self._users.role_now(self._user) if self._user else UserRole.ANYONE
+    def role(self) -> UserRole | None:
+        return self._users.role_now(self._user) if self._user else None
+
+    @property
+    def name(self) -> str:
+        return self._user.name if self._user else ""
 
     @property
     def expects_bare_token(self) -> bool:
@@ -98,6 +102,5 @@ class Login:
             return server_final
 
         self._next_step = finish
-        return scram.challenge(
-            user.verifiers[mechanism] if user else self._users.decoy(scram.name, mechanism)
-        )
+        verifier = user.verifiers.get(mechanism) if user else None
+        return scram.challenge(verifier or self._users.decoy(scram.name, mechanism))

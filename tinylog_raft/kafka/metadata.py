@@ -4,22 +4,24 @@ import contextlib
 from typing import Any
 
 from tinylog_raft.broker.admin import ClusterAdmin
+from tinylog_raft.broker.rights import NotAuthorizedError, Rights
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import InvalidTopicError, TinylogError, TopicExistsError
-from tinylog_raft.kafka import access
+from tinylog_raft.kafka import operations
 from tinylog_raft.kafka.apis import RequestContext
+from tinylog_raft.kafka.outcomes import code_for
 from tinylog_raft.metadata.settings import check_topic_name, is_internal
 from tinylog_raft.metadata.state import Nodes, Partition, Topic
 from tinylog_raft.protocol import metadata as layout
-from tinylog_raft.protocol.codes import Code, code_of
-from tinylog_raft.security.roles import UserRole
+from tinylog_raft.protocol.codes import Code
+from tinylog_raft.security.acls import CLUSTER, Resource
 from tinylog_raft.util.address import split_address
 
 
 class Metadata:
     """Serves Metadata, and keeps each topic's encoding until the metadata changes.
 
-    It also creates a missing topic, if the node, the request and the user's role all allow it.
+    It also creates a missing topic, if the node, the request and the user's rights all allow it.
     """
 
     def __init__(self, cluster: ClusterView, admin: ClusterAdmin, auto_create: bool) -> None:
@@ -35,13 +37,15 @@ class Metadata:
         if asked:
             asked = list({(wanted.name or wanted.topic_id): wanted for wanted in asked}.values())
         wants_them = version < 4 or request.allow_auto_topic_creation
-        may_create = self._auto_create and wants_them and client.role >= UserRole.WRITE
-        may_create &= not cluster.is_cut_off
+        may_create, rights = (
+            self._auto_create and wants_them and not cluster.is_cut_off,
+            client.rights,
+        )
         refusals = {}
         for name in (wanted.name for wanted in asked or ()):
             if name is not None and name not in cluster.state.topics:
                 await client.budget.yield_if_spent()
-                refusals[name] = await self._missing(name, may_create)
+                refusals[name] = await self._missing(name, may_create, rights)
         if refusals:
             client.send_elsewhere()
         await self._admin.wait_out_failover()
@@ -50,15 +54,23 @@ class Metadata:
         index = None if cluster.is_cut_off else self._admin.applied_index
         if index is None or index != self._encoded_for:
             self._encoded, self._encoded_for = {}, index
-        allowed = _operations("topic", request.include_topic_authorized_operations, client)
+        is_asked = request.include_topic_authorized_operations
+
+        def describe(topic: Topic) -> bytes:
+            return self._describe(
+                topic, version, _operations(is_asked, rights, "topic", topic.name)
+            )
+
         if asked is None:
-            topics = [self._describe(t, version, allowed) for t in cluster.state.topics.values()]
+            known = cluster.state.topics.values()
+            topics = [describe(t) for t in known if rights.allows("describe", "topic", t.name)]
         else:
             has_ids = any(not wanted.name for wanted in asked)
             by_id = (
                 {topic.uuid: topic for topic in cluster.state.topics.values()} if has_ids else {}
             )
-            topics = [self._look_up(wanted, version, allowed, refusals, by_id) for wanted in asked]
+            found = (self._look_up(wanted, version, rights, refusals, by_id) for wanted in asked)
+            topics = [each if isinstance(each, bytes) else describe(each) for each in found]
         return layout.encode_response(
             version,
             request.header.correlation_id,
@@ -66,18 +78,23 @@ class Metadata:
             cluster.state.cluster_id,
             controller_id(cluster),
             topics,
-            _operations("cluster", request.include_cluster_authorized_operations, client),
+            _operations(request.include_cluster_authorized_operations, rights, "cluster", CLUSTER),
         )
 
-    async def _missing(self, name: str, may_create: bool) -> Code:
+    async def _missing(self, name: str, may_create: bool, rights: Rights) -> Code:
         """Create a missing topic if allowed. Return the code to send if it is still missing."""
         try:
+            rights.require("describe", "topic", name)
+            # Java's consumers ask to create by default, and would give up on a denial.
+            may_create &= rights.who.role != "read" or rights.allows_creating(name)
+            if may_create:
+                rights.require_creating(name, is_automatic=True)
             check_topic_name(name)
             if may_create:
                 with contextlib.suppress(TopicExistsError):
                     await self._admin.create_topic(name, {})
-        except InvalidTopicError as error:
-            return code_of(error)
+        except (InvalidTopicError, NotAuthorizedError) as error:
+            return code_for(error)
         except TinylogError:
             return Code.LEADER_NOT_AVAILABLE
         # A node that has yet to catch up cannot say that a topic does not exist.
@@ -91,10 +108,11 @@ class Metadata:
         self,
         wanted: Any,
         version: int,
-        allowed: int,
+        rights: Rights,
         refusals: dict[str, Code],
         by_id: dict[bytes, Topic],
-    ) -> bytes:
+    ) -> Topic | bytes:
+        """Return the topic, or its encoded error."""
         topic_id = wanted.topic_id.bytes if wanted.topic_id else layout.NO_TOPIC_ID
         if wanted.name is None or (wanted.topic_id and not wanted.name):
             topic = by_id.get(topic_id) if wanted.topic_id else None
@@ -103,7 +121,12 @@ class Metadata:
             topic = self._cluster.state.topics.get(wanted.name)
             code = refusals.get(wanted.name, Code.UNKNOWN_TOPIC_OR_PARTITION)
         if topic:
-            return self._describe(topic, version, allowed)
+            try:
+                rights.require("describe", "topic", topic.name)
+            except NotAuthorizedError as error:
+                code = code_for(error)
+            else:
+                return topic
         return layout.encode_topic(version, code, wanted.name or "", topic_id)
 
     def _describe(self, topic: Topic, version: int, allowed: int) -> bytes:
@@ -131,8 +154,8 @@ class Metadata:
         return code, partition.index, leader or -1, epoch, replicas, partition.isr, offline
 
 
-def _operations(resource: str, is_asked: bool, client: RequestContext) -> int:
-    return access.operation_bits(resource, client.role) if is_asked else layout.NOT_ASKED
+def _operations(is_asked: bool, rights: Rights, resource: Resource, name: str) -> int:
+    return operations.allowed_bits(rights, resource, name) if is_asked else layout.NOT_ASKED
 
 
 def brokers(cluster: ClusterView, client: RequestContext) -> list[layout.BrokerEntry]:

@@ -7,7 +7,6 @@ from time import perf_counter
 from tinylog_raft.broker.metrics import TIMED_ONE_IN
 from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
 from tinylog_raft.errors import TinylogError, UnknownOutcomeError
-from tinylog_raft.kafka import access
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.routing import code_for
 from tinylog_raft.kafka.schemas import ENTRIES_MAX
@@ -106,9 +105,12 @@ class _Append(AppendRequest):
         is_timed = broker.metrics.kafka.appends % TIMED_ONE_IN == 1 and self.acks == ACKS_ALL
         self._began_at = perf_counter() if is_timed else None
         self._head = batch[:HEADER_BYTES].tobytes()
-        key = self._key
+        key, rights = self._key, response.connection.rights
         try:
+            if response.transactional_id:
+                rights.require("write", "transactional_id", response.transactional_id)
             self.topic = key if isinstance(key, str) else response.connection.routing.name_of(key)
+            rights.require("write", "topic", self.topic)
         except TinylogError as error:
             self.on_refused(self.choose_error(error))
             return
@@ -162,7 +164,6 @@ def handle(
     version: int,
     frame: memoryview,
     at: int,
-    is_allowed: bool,
 ) -> Iterator[None] | None:
     """Returns the appends that there was no time for. Checking a compressed batch can be slow."""
     # The whole request is decoded first, so that a malformed one writes nothing.
@@ -183,10 +184,7 @@ def handle(
             response.unanswered += 1
             traffic.appends += 1
             traffic.received_bytes += len(batch)
-            if not is_allowed:
-                why = access.why_denied("Produce")
-                response.fail(slot, index, Code.TOPIC_AUTHORIZATION_FAILED, why)
-            elif version < 3 or not -1 <= acks <= 1:
+            if version < 3 or not -1 <= acks <= 1:
                 code = Code.UNSUPPORTED_VERSION if version < 3 else Code.INVALID_REQUIRED_ACKS
                 response.fail(slot, index, code, None)
             else:

@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+from tinylog_raft.broker.access_admin import AccessAdmin
 from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.broker.groups import Groups
@@ -10,6 +11,7 @@ from tinylog_raft.broker.inventory import FEATURES, finalized_features
 from tinylog_raft.broker.transactions import Transactions
 from tinylog_raft.kafka import (
     access,
+    acls,
     administration,
     consumer_groups,
     descriptions,
@@ -18,6 +20,7 @@ from tinylog_raft.kafka import (
     login,
     offsets,
     reassignments,
+    scram_credentials,
     transaction_listings,
 )
 from tinylog_raft.kafka import groups as group_requests
@@ -52,6 +55,10 @@ class ApiRegistry:
         self.session_quota = SessionQuota()
         self.connection_numbers = itertools.count(1)
         transactions = Transactions(broker, groups.requests)
+
+        def access_admin(client: RequestContext) -> AccessAdmin | None:
+            return AccessAdmin(broker.cluster, admin, users, client.rights) if users else None
+
         apis = [
             Api(2, "ListOffsets", 1, 11, self._list_offsets),
             Api(3, "Metadata", 0, 13, topics.metadata),
@@ -68,13 +75,14 @@ class ApiRegistry:
             *group_offsets.apis(groups, transactions, broker.cluster, self.routing),
             *transaction_requests.apis(transactions, broker.cluster),
             *transaction_listings.apis(broker, transactions),
+            *acls.apis(access_admin),
+            *scram_credentials.apis(access_admin),
         ]
-        self.apis = {api.key: api for api in apis}
+        self.apis = {api.key: access.guarded(api) for api in apis}
         served = _WITHOUT_SCHEMA | {api.key: (api.name, (api.lowest, api.highest)) for api in apis}
         if users:  # Each connection serves these itself, with its own `Login`.
             served |= login.REQUESTS
         self.versions = {key: versions for key, (_, versions) in served.items()}
-        self.roles = {key: access.role_for(name) for key, (name, _) in served.items()}
 
     def advertisement(self, code: int) -> Fields:
         served = [

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterator
 
 from tinylog_raft.broker.broker import Broker
+from tinylog_raft.broker.rights import Rights
 from tinylog_raft.kafka.retry_tracker import RetryTracker
 from tinylog_raft.kafka.routing import Routing
 from tinylog_raft.net.framing import FIRST_BUFFER_BYTES, FramedProtocol
@@ -45,6 +46,7 @@ class OrderedReplies(FramedProtocol):
         self.budget = pool.budget
         self.routing = routing
         self.is_external = is_external
+        self.rights: Rights  # The client's rights, as of its latest request.
         self.retries = RetryTracker()
         self.held_bytes = 0
         self.closed = asyncio.Event()

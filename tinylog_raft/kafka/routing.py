@@ -4,8 +4,9 @@ from collections.abc import Collection
 
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import NotLeaderError, TinylogError, UnknownTopicError
+from tinylog_raft.kafka import outcomes
 from tinylog_raft.kafka.metadata import broker_entries
-from tinylog_raft.protocol.codes import Code, code_of
+from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.layout import TopicKey
 from tinylog_raft.protocol.metadata import encode_endpoints
 
@@ -15,7 +16,8 @@ class UnknownTopicIdError(UnknownTopicError):
 
 
 def code_for(error: TinylogError) -> Code:
-    return Code.UNKNOWN_TOPIC_ID if isinstance(error, UnknownTopicIdError) else code_of(error)
+    is_of_id = isinstance(error, UnknownTopicIdError)
+    return Code.UNKNOWN_TOPIC_ID if is_of_id else outcomes.code_for(error)
 
 
 class Routing:

@@ -5,6 +5,7 @@ from typing import Any
 from uuid import UUID
 
 from tinylog_raft.broker.admin import ClusterAdmin, NewTopic
+from tinylog_raft.broker.rights import Rights
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import (
     InvalidAssignmentError,
@@ -28,7 +29,7 @@ class Topics:
         self._admin = admin
         self._configs = Configs(cluster, admin)
 
-    async def create(self, request: Any, version: int, client: RequestContext) -> bytes:
+    async def create(self, request: Any, version: int, client: RequestContext) -> ListResponse:
         async def answer(topic: Any) -> Fields:
             await client.budget.yield_if_spent()
             if mentions[topic.name] > 1:
@@ -37,8 +38,11 @@ class Topics:
                 new = await self._create(topic, request.validate_only)
             except TinylogError as error:
                 return outcomes.outcome(error)
-            return outcomes.outcome(None) | {
-                "topic_id": None if request.validate_only else UUID(bytes=new.topic.uuid),
+            topic_id = None if request.validate_only else UUID(bytes=new.topic.uuid)
+            created = outcomes.outcome(None) | {"topic_id": topic_id}
+            if not client.rights.allows("describe_configs", "topic", new.topic.name):
+                return created | {"topic_config_error_code": Code.TOPIC_AUTHORIZATION_FAILED}
+            return created | {
                 "num_partitions": new.topic.settings.partitions,
                 "replication_factor": new.replicas,
                 "configs": self._configs.of_new_topic(new) if version >= 5 else [],
@@ -49,7 +53,7 @@ class Topics:
         results = ListResponse("CreateTopics", "topics", version, request.header.correlation_id)
         for name, topic in wanted.items():
             results.add({"name": name} | await answer(topic))
-        return results.frame()
+        return results
 
     async def _create(self, topic: Any, dry_run: bool) -> NewTopic:
         counts = {"partitions": topic.num_partitions, "replicas": topic.replication_factor}
@@ -71,10 +75,11 @@ class Topics:
             if (name is None) == (topic_id is None):
                 return outcomes.outcome(InvalidRequestError("give either a name or a topic id"))
             if topic_id is None:
-                return await outcomes.attempt(self._admin.delete_topic(name or ""))
+                return await outcomes.attempt(self._delete(name or "", None, client.rights))
             if found := names.get(topic_id.bytes):
-                deletion = self._admin.delete_topic(found, topic_id.bytes)
-                return {"name": found} | await outcomes.attempt(deletion)
+                outcome = await outcomes.attempt(self._delete(found, topic_id.bytes, client.rights))
+                is_shown = client.rights.shows_topic(found) or not outcome["error_code"]
+                return {"name": found if is_shown else None} | outcome
             if not self._cluster.knows_every_topic:
                 return outcomes.outcome(UnavailableError("this node may not know every topic"))
             return {"error_code": Code.UNKNOWN_TOPIC_ID, "error_message": "no topic has that id"}
@@ -88,6 +93,15 @@ class Topics:
                 for name, topic_id in asked
             ]
         }
+
+    async def _delete(self, name: str, topic_id: bytes | None, rights: Rights) -> None:
+        if not rights.allows("delete", "cluster"):
+            if topic_id is None:
+                rights.require("describe", "topic", name)
+                if not rights.allows("delete", "topic", name):
+                    self._cluster.topic(name)  # Kafka first says that it does not exist.
+            rights.require("delete", "topic", name)
+        await self._admin.delete_topic(name, topic_id)
 
 
 def _chosen(assignments: list[Any]) -> tuple[Nodes, ...]:

@@ -10,6 +10,8 @@ import msgspec
 
 from tinylog_raft.metadata.settings import FIELDS_OF_PROTOCOL_3, Settings, Texts
 from tinylog_raft.metadata.state import NodeId, NodeRole, Nodes, Topic
+from tinylog_raft.security.acls import Acl
+from tinylog_raft.security.roles import UserRole
 
 
 class _Tagged(msgspec.Struct, frozen=True, array_like=True):
@@ -190,6 +192,22 @@ class Reassign(_Tagged, frozen=True, tag="Reassign"):
     target: Nodes | None
 
 
+class ChangeAcls(_Tagged, frozen=True, tag="ChangeAcls"):
+    add: tuple[Acl, ...]
+    remove: tuple[Acl, ...]
+
+
+class ChangeUser(_Tagged, frozen=True, tag="ChangeUser"):
+    """Creates or changes a user. A user that is left with no verifier is removed."""
+
+    name: str
+    role: UserRole | None  # None keeps the role, and makes a new user restricted.
+    verifiers: dict[str, str | None]  # By SCRAM mechanism. None deletes one.
+    exists: bool | None  # Unless this is None, it must be true of the user.
+    is_by_admin: bool
+
+
+AccessCommand = ChangeAcls | ChangeUser
 MemberCommand = Join | Describe | Leave | Forget | Balanced
 MoveCommand = Move | Admit | FinishMove | StartOver
 _Protocol1 = (
@@ -214,6 +232,7 @@ _Protocol3 = (
     | AddAssigned
     | Reassign
     | DeleteKeepingEpoch
+    | AccessCommand
 )
 Command = _Protocol1 | _Protocol2 | _Protocol3
 

@@ -16,7 +16,7 @@ from tinylog_raft.errors import (
     TopicExistsError,
     invariant,
 )
-from tinylog_raft.metadata import assignments, commands, membership, moves
+from tinylog_raft.metadata import access, assignments, commands, membership, moves
 from tinylog_raft.metadata.commands import Command, Entry
 from tinylog_raft.metadata.moves import fenced
 from tinylog_raft.metadata.placement import place
@@ -136,6 +136,8 @@ class MetadataStateMachine:
                     self._mark_down(command)
                 case commands.MarkUp():
                     self._mark_up(command)
+                case commands.ChangeAcls() | commands.ChangeUser():
+                    access.apply(self.state, command)
                 case _ if isinstance(command, commands.MoveCommand):
                     rule = self.rule(self._partition(command.partition_id))
                     moved = moves.after(self.state, rule, command)

@@ -7,6 +7,8 @@ import msgspec
 
 from tinylog_raft.errors import UnknownTopicError
 from tinylog_raft.metadata.settings import ClusterSettings, Settings, Texts, is_internal
+from tinylog_raft.security.acls import Acl
+from tinylog_raft.security.roles import UserRole
 from tinylog_raft.storage.position import Position
 
 NodeId = int
@@ -106,6 +108,11 @@ class Partition(msgspec.Struct, frozen=True, omit_defaults=True):
         return tuple(node for node in self.replicas if node in nodes)
 
 
+class ClusterUser(msgspec.Struct, frozen=True):
+    role: UserRole
+    verifiers: dict[str, str]  # By SCRAM mechanism, with the one that was set last at the end.
+
+
 class ClusterState(msgspec.Struct):
     """Everything that the cluster agrees on. Its encoding is the Raft snapshot."""
 
@@ -122,6 +129,8 @@ class ClusterState(msgspec.Struct):
     settings: ClusterSettings = ClusterSettings()
     # The highest leader epoch of each recently deleted topic, by name, with the oldest first.
     deleted_epochs: dict[str, int] = {}
+    acls: tuple[Acl, ...] = ()  # Each change makes a new tuple, by which a node notices it.
+    users: dict[str, ClusterUser] = {}
 
     def is_up(self, node: NodeId) -> bool:
         return node in self.members and self.members[node].state is NodeState.UP

@@ -79,6 +79,16 @@ from tinylog_raft.node.signals import stop_signals
     "the same secret.",
 )
 @click.option(
+    "--old-cluster-secret-file",
+    metavar="FILE",
+    help="Also trust the nodes that have this secret, while the secret is being changed.",
+)
+@click.option(
+    "--allowed-hosts",
+    metavar="A,B",
+    help="Other DNS names under which HTTP clients may reach this node without TLS.",
+)
+@click.option(
     "--insecure",
     is_flag=True,
     default=None,

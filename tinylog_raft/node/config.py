@@ -37,6 +37,8 @@ class Config(msgspec.Struct, frozen=True, kw_only=True):
     tls_ca: str = ""
     users_file: str = ""
     cluster_secret_file: str = ""
+    old_cluster_secret_file: str = ""
+    allowed_hosts: tuple[str, ...] = ()
     insecure: bool = False
     runtime_dir: str = "/dev/shm"
     log_level: Literal["debug", "info", "warning", "error"] = "info"
@@ -70,6 +72,7 @@ _PATHS = (
     "tls_ca",
     "users_file",
     "cluster_secret_file",
+    "old_cluster_secret_file",
 )
 _ADDRESSES = ("listen", "advertise", "external_listen", "external_advertise")
 _QUANTITIES: dict[str, Callable[[str], float]] = {
@@ -81,6 +84,7 @@ _EXPECTED = {
     **dict.fromkeys(_ADDRESSES, 'an address, such as "127.0.0.1:9092"'),
     **dict.fromkeys(("auto_create_topics", "insecure"), "true or false"),
     "peers": "a list of addresses",
+    "allowed_hosts": "a list of host names",
     "roles": "logs, groups or both, as in logs,groups",
     "rack": "a name",
     "rebuild_after": "a duration above zero, such as 10m",
@@ -119,7 +123,7 @@ def _parse(name: str, value: object, source: str) -> Any:
             if "\0" in value:
                 raise refusal
             return os.path.expanduser(value)
-        if name in ("peers", "roles"):
+        if name in ("peers", "roles", "allowed_hosts"):
             value = [item.strip() for item in value.split(",") if item.strip()]
         else:
             value = value.strip().lower() if name == "log_level" else value.strip()
@@ -174,6 +178,10 @@ def _check_security(config: Config) -> None:
             "with --users-file, nodes must authenticate each other too; give each the same "
             "--cluster-secret-file"
         )
+    if config.old_cluster_secret_file and not config.cluster_secret_file:
+        raise InvalidSettingError("--old-cluster-secret-file needs --cluster-secret-file")
+    if any(":" in host or "/" in host for host in config.allowed_hosts):
+        raise InvalidSettingError("--allowed-hosts takes host names, with no scheme or port")
     if any((config.tls_cert, config.tls_key, config.tls_ca)) and not (
         config.tls_cert and config.tls_key
     ):

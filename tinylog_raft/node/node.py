@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import gc
 import logging
-import resource
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
@@ -26,6 +26,7 @@ from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.kafka.connection import KafkaConnection
 from tinylog_raft.kafka.registry import ApiRegistry
 from tinylog_raft.kafka.topics import Topics
+from tinylog_raft.net import descriptors
 from tinylog_raft.net.memory_pool import SMALL_BYTES, MemoryPool
 from tinylog_raft.node import machine_time, write_behind
 from tinylog_raft.node.bootstrap import Bootstrap
@@ -45,7 +46,6 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
-_OPEN_FILES_WANTED = 65_536
 _RECHECK_PEERS_S = 0.5
 _CLOSING_S = 0.5
 
@@ -61,7 +61,12 @@ class Node:
             tls_ca=config.tls_ca,
             users_file=config.users_file,
             cluster_secret_file=config.cluster_secret_file,
+            old_cluster_secret_file=config.old_cluster_secret_file,
         )
+        if self._security.users:
+            self._security.users.in_cluster = lambda: (
+                self._broker.cluster.access.users() if self._broker else None
+            )
         if config.exposed and not (config.users_file or config.insecure):
             logger.warning("with no --users-file, anyone at %s may do anything", config.exposed)
         # The second, if any, is external.
@@ -79,10 +84,12 @@ class Node:
         self._groups: Groups | None = None
         self._join_handler: JoinHandler | None = None
 
-    def status(self, is_external: bool = False) -> dict[str, object]:
+    def status(
+        self, is_external: bool = False, is_shown: Callable[[str], bool] = bool
+    ) -> dict[str, object]:
         if self._broker is None or self._admin is None:
             return status.status_before_bootstrap(self._bootstrap.waiting_for)
-        return status.status(self._broker.core, is_external)
+        return status.status(self._broker.core, is_external, is_shown)
 
     def admin(self) -> ClusterAdmin:
         return self._once_bootstrapped(self._admin)
@@ -148,7 +155,8 @@ class Node:
     async def _http_runner(self, is_external: bool) -> web.AppRunner:
         config = self._config
         own_host, _ = split_address(config.external_address if is_external else config.address)
-        app = create_app(self, own_host, config.auto_create_topics, self._security, is_external)
+        hosts = [own_host, *config.allowed_hosts]
+        app = create_app(self, hosts, config.auto_create_topics, self._security, is_external)
         runner = web.AppRunner(
             app,
             access_log=None,
@@ -224,14 +232,11 @@ class Node:
         return member is None or member.leaving
 
     def _open_logs(self) -> LogStore:
-        _, most = resource.getrlimit(resource.RLIMIT_NOFILE)
-        with contextlib.suppress(ValueError, OSError):
-            wanted = min(_OPEN_FILES_WANTED, most if most > 0 else _OPEN_FILES_WANTED)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, most))
+        descriptors.raise_limit()
         start_writing = write_behind.system_call()
         disk = TimedDisk(
             str(self._directory.root),
-            open_files_max=resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4,
+            open_files_max=descriptors.segments_max(),
             on_write=write_behind.WriteBehind(start_writing).note if start_writing else None,
         )
         page = self._directory.open_page(Path(self._config.runtime_dir))

@@ -62,8 +62,8 @@ class Port:
         self.kafka: Factory | None = None  # This is None until the node has a cluster.
         self._listener = listener
         self._peer: Factory | None = peer and partial(_with_deadline, peer)
-        if security.secret and self._peer:
-            self._peer = partial(Gate, security.secret, self._peer)
+        if security.secrets and self._peer:
+            self._peer = partial(Gate, security.secrets, self._peer)
         self._http = http
         self._tls = security.server_tls
         self._overflow: list[socket.socket] = []
@@ -107,7 +107,7 @@ class Port:
             if self._tls and first and first[0] == _TLS:
                 decrypted = partial(Decrypted, choose)
                 await accept(
-                    decrypted, connection, ssl=self._tls, ssl_handshake_timeout=STALL_TIMEOUT_S
+                    decrypted, connection, ssl=self._tls(), ssl_handshake_timeout=STALL_TIMEOUT_S
                 )
                 return
             if self._may_be_unencrypted(first, connection) and (factory := choose(first)):

@@ -3,6 +3,8 @@
 Each side sends a random challenge, and proves that it has the secret with a keyed hash of both
 challenges. The connecting side proves first, so that a stranger who connects gets no hash to test
 guesses against. The ordinary handshake then follows, exactly as it does without a secret.
+
+While the secret is being changed, a node has two. It proves both, and accepts a proof of either.
 """
 
 import asyncio
@@ -49,10 +51,10 @@ async def connect_to_peer(address: str, security: Security, protocol: asyncio.Ba
 
     Every connection to a peer is opened here. It raises OSError, and has no timeout of its own.
     """
-    initiator = _Initiator(security.secret, protocol) if security.secret else None
+    initiator = _Initiator(security.secrets, protocol) if security.secrets else None
     tls: dict[str, Any] = {}
     if security.client_tls:
-        tls = {"ssl": security.client_tls, "ssl_shutdown_timeout": _TLS_SHUTDOWN_S}
+        tls = {"ssl": security.client_tls(), "ssl_shutdown_timeout": _TLS_SHUTDOWN_S}
     loop = asyncio.get_running_loop()
     try:
         transport, _ = await loop.create_connection(
@@ -109,14 +111,24 @@ class _Step(msgspec.Struct, frozen=True):
     proof: bytes = b""
     protocol: int = PROTOCOL
     lane: str = "probe"
+    # A released node reads only `proof`, so that is the old secret's, and the new one's is here.
+    new_proof: bytes = b""
+
+    def has_one_of(self, proofs: list[bytes]) -> bool:
+        given = self.proof, self.new_proof
+        return any(hmac.compare_digest(one, proof) for one in given for proof in proofs)
+
+
+def _proving(proofs: list[bytes]) -> _Step:
+    return _Step(proof=proofs[-1], new_proof=proofs[0])
 
 
 class _Exchange(FramedProtocol):
     frame_bytes_max = HANDSHAKE_BYTES_MAX
 
-    def __init__(self, secret: bytes) -> None:
+    def __init__(self, known: tuple[bytes, ...]) -> None:
         super().__init__()
-        self._secret = secret
+        self._known = known
         self.mine = secrets.token_bytes(_CHALLENGE_BYTES)
         self.theirs = b""
 
@@ -131,9 +143,10 @@ class _Exchange(FramedProtocol):
         else:
             self.on_step(step)
 
-    def proof(self, by: Literal[b"caller", b"called"], first: bytes, second: bytes) -> bytes:
+    def proofs(self, by: Literal[b"caller", b"called"], first: bytes, second: bytes) -> list[bytes]:
         # `by` names the connecting or the accepting side. Its bytes are part of the peer protocol.
-        return hmac.digest(self._secret, b"tinylog peer " + by + first + second, "sha256")
+        message = b"tinylog peer " + by + first + second
+        return [hmac.digest(secret, message, "sha256") for secret in self._known]
 
     def switch_to(self, protocol: asyncio.BaseProtocol) -> None:
         self.is_open = False  # Neither side sends ahead, so nothing is left to read.
@@ -143,8 +156,8 @@ class _Exchange(FramedProtocol):
 class _Initiator(_Exchange):
     """The connecting side of the exchange. `refusal` resolves to None if both proofs hold."""
 
-    def __init__(self, secret: bytes, protocol: asyncio.BaseProtocol) -> None:
-        super().__init__(secret)
+    def __init__(self, known: tuple[bytes, ...], protocol: asyncio.BaseProtocol) -> None:
+        super().__init__(known)
         self._protocol = protocol
         self.refusal: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
 
@@ -156,14 +169,14 @@ class _Initiator(_Exchange):
         if self.refusal.done():
             return
         if self.theirs:
-            if hmac.compare_digest(step.proof, self.proof(b"called", self.mine, self.theirs)):
+            if step.has_one_of(self.proofs(b"called", self.mine, self.theirs)):
                 self.switch_to(self._protocol)
                 self.refusal.set_result(None)
             else:
                 self.refusal.set_result(_OTHER_SECRET)
         elif len(step.challenge) == _CHALLENGE_BYTES:
             self.theirs = step.challenge
-            self.transport.write(framed(_Step(proof=self.proof(b"caller", self.mine, self.theirs))))
+            self.transport.write(framed(_proving(self.proofs(b"caller", self.mine, self.theirs))))
         else:
             self.refusal.set_result("it has no --cluster-secret-file, and this node has one")
 
@@ -181,8 +194,8 @@ class Gate(_Exchange):
 
     preamble = PREAMBLE
 
-    def __init__(self, secret: bytes, inner: Callable[[], asyncio.BaseProtocol]) -> None:
-        super().__init__(secret)
+    def __init__(self, known: tuple[bytes, ...], inner: Callable[[], asyncio.BaseProtocol]) -> None:
+        super().__init__(known)
         self._inner = inner
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -192,9 +205,9 @@ class Gate(_Exchange):
 
     def on_step(self, step: _Step) -> None:
         if self.theirs:
-            if hmac.compare_digest(step.proof, self.proof(b"caller", self.theirs, self.mine)):
-                proof = self.proof(b"called", self.theirs, self.mine)
-                self.transport.write(framed(_Step(proof=proof)))
+            if step.has_one_of(self.proofs(b"caller", self.theirs, self.mine)):
+                proofs = self.proofs(b"called", self.theirs, self.mine)
+                self.transport.write(framed(_proving(proofs)))
                 self._deadline.cancel()
                 self.switch_to(self._inner())
             else:

@@ -1,1 +1,1 @@
-"""TLS, users and their passwords, roles, and the cluster secret."""
+"""TLS, users and their passwords, roles, ACLs, and the cluster secret."""

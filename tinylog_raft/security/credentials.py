@@ -11,6 +11,10 @@ from tinylog_raft.security.tls import client_context
 # before it sends a password in the clear.
 TLS_REQUIRED = "Tinylog-Tls-Required"
 
+# A browser lets no page send a header that begins with "Sec-". So a node serves a request that has
+# this one under any host name.
+NOT_A_PAGE = "Sec-Tinylog-Client"
+
 
 class Credentials:
     """The settings with which a client connects.
@@ -39,7 +43,8 @@ class Credentials:
     @property
     def headers(self) -> dict[str, str]:
         pair = self.user.encode(errors="surrogateescape") + b":" + self.password
-        return {"Authorization": f"Basic {b64encode(pair).decode()}"} if self.user else {}
+        login = {"Authorization": f"Basic {b64encode(pair).decode()}"} if self.user else {}
+        return login | {NOT_A_PAGE: "1"}
 
 
 NO_CREDENTIALS = Credentials("", "", "")

@@ -10,6 +10,7 @@ from typing import Self
 
 HASHES = {"SCRAM-SHA-256": "sha256", "SCRAM-SHA-512": "sha512"}
 ITERATIONS = 16_384  # This is the most that Kafka allows, so every client copes with it.
+ITERATIONS_MIN = 4096
 SALT_BYTES = 16
 
 _BASE64 = "([A-Za-z0-9+/]+={0,2})"
@@ -29,9 +30,14 @@ class Verifier:
     @classmethod
     def of(cls, password: bytes, hash_name: str) -> Self:
         salt = secrets.token_bytes(SALT_BYTES)
-        client_key, server_key = derive_keys(password, hash_name, salt, ITERATIONS)
+        salted = hashlib.pbkdf2_hmac(hash_name, password, salt, ITERATIONS)
+        return cls.of_salted(salted, hash_name, salt, ITERATIONS)
+
+    @classmethod
+    def of_salted(cls, salted: bytes, hash_name: str, salt: bytes, iterations: int) -> Self:
+        client_key, server_key = _keys(salted, hash_name)
         stored_key = hashlib.new(hash_name, client_key).digest()
-        return cls(hash_name, ITERATIONS, salt, stored_key, server_key)
+        return cls(hash_name, iterations, salt, stored_key, server_key)
 
     @classmethod
     def from_text(cls, text: str, hash_name: str) -> Self:
@@ -61,7 +67,10 @@ def derive_keys(
     password: bytes, hash_name: str, salt: bytes, iterations: int
 ) -> tuple[bytes, bytes]:
     """Return the client key and the server key. As in Kafka, the password is not normalised."""
-    salted = hashlib.pbkdf2_hmac(hash_name, password, salt, iterations)
+    return _keys(hashlib.pbkdf2_hmac(hash_name, password, salt, iterations), hash_name)
+
+
+def _keys(salted: bytes, hash_name: str) -> tuple[bytes, bytes]:
     return (
         hmac.digest(salted, b"Client Key", hash_name),
         hmac.digest(salted, b"Server Key", hash_name),

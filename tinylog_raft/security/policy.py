@@ -2,11 +2,14 @@
 
 import secrets
 import ssl
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from tinylog_raft.errors import InvalidSettingError
 from tinylog_raft.security import tls
+from tinylog_raft.security.reloading import Reloading
 from tinylog_raft.security.users import Users
 
 _SECRET_BYTES_MIN = 16
@@ -14,31 +17,38 @@ _SECRET_BYTES_MIN = 16
 
 @dataclass(frozen=True, repr=False)
 class Security:
-    server_tls: ssl.SSLContext | None = None
-    client_tls: ssl.SSLContext | None = None  # The node calls its peers with this.
+    # Each new connection calls for its TLS context, and so gets the newest certificates.
+    server_tls: Callable[[], ssl.SSLContext] | None = None
+    client_tls: Callable[[], ssl.SSLContext] | None = None  # The node calls its peers with this.
     users: Users | None = None
-    secret: bytes | None = None
+    # A peer must know one of these. While the secret is being changed, the old one is the second.
+    secrets: tuple[bytes, ...] = ()
 
 
 UNSECURED = Security()
 
 
 def load_security(
-    *, tls_cert: str, tls_key: str, tls_ca: str, users_file: str, cluster_secret_file: str
+    *,
+    tls_cert: str,
+    tls_key: str,
+    tls_ca: str,
+    users_file: str,
+    cluster_secret_file: str,
+    old_cluster_secret_file: str = "",
 ) -> Security:
-    secret = None
-    if cluster_secret_file:
-        secret = _read_secret(Path(cluster_secret_file))
-    elif users_file:
+    paths = filter(None, (cluster_secret_file, old_cluster_secret_file))
+    known = tuple(_read_secret(Path(path)) for path in paths)
+    if users_file and not known:
         # A peer needs no password. Without a shared secret, use a random one, so that nobody can
         # connect as a peer.
-        secret = secrets.token_bytes(32)
-    return Security(
-        server_tls=tls.server_context(tls_cert, tls_key) if tls_cert else None,
-        client_tls=tls.client_context(tls_ca) if tls_cert else None,
-        users=Users(Path(users_file)) if users_file else None,
-        secret=secret,
-    )
+        known = (secrets.token_bytes(32),)
+    server_tls = client_tls = None
+    if tls_cert:
+        load = partial(tls.server_context, tls_cert, tls_key)
+        server_tls = Reloading("certificate and its key", [tls_cert, tls_key], load)
+        client_tls = Reloading("trusted CAs", [tls_ca], partial(tls.client_context, tls_ca))
+    return Security(server_tls, client_tls, Users(Path(users_file)) if users_file else None, known)
 
 
 def _read_secret(path: Path) -> bytes:

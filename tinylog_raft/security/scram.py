@@ -6,7 +6,7 @@ import re
 import secrets
 from base64 import b64decode, b64encode
 
-from tinylog_raft.security.passwords import HASHES, Verifier, derive_keys
+from tinylog_raft.security.passwords import HASHES, ITERATIONS_MIN, Verifier, derive_keys
 
 _NONCE = rb"([!-+\--~]+)"
 _BASE64 = rb"((?:[A-Za-z0-9+/]{4})*(?:[A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?)"
@@ -14,7 +14,6 @@ _EXTENSIONS = rb"(?:,[A-Za-z]+=[^,]*)*"
 _CLIENT_FIRST = re.compile(rb"([ny],(?:a=([^,]+))?,)(n=([^,]+),r=%b%b)" % (_NONCE, _EXTENSIONS))
 _SERVER_FIRST = re.compile(rb"r=%b,s=%b,i=([1-9][0-9]{3,5})" % (_NONCE, _BASE64))
 _CLIENT_FINAL = re.compile(rb"(c=%b,r=%b%b),p=%b" % (_BASE64, _NONCE, _EXTENSIONS, _BASE64))
-_ITERATIONS_MIN = 4096
 
 
 class ScramError(Exception):
@@ -61,7 +60,7 @@ class ScramClient:
 
     def prove(self, server_first: bytes) -> bytes:
         match, hash_name = _SERVER_FIRST.fullmatch(server_first), self._hash_name
-        if not match or not match[1].startswith(self._nonce) or int(match[3]) < _ITERATIONS_MIN:
+        if not match or not match[1].startswith(self._nonce) or int(match[3]) < ITERATIONS_MIN:
             raise ScramError
         key, server_key = derive_keys(self._password, hash_name, b64decode(match[2]), int(match[3]))
         final = b"c=biws,r=" + match[1]

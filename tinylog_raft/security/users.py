@@ -3,38 +3,44 @@
 import asyncio
 import hashlib
 import hmac
-import logging
 import secrets
-import time
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Protocol
 
-from tinylog_raft.errors import InvalidSettingError, UnavailableError
+from tinylog_raft.errors import UnavailableError
 from tinylog_raft.security import users_file
 from tinylog_raft.security.passwords import HASHES, ITERATIONS, SALT_BYTES, Verifier
+from tinylog_raft.security.reloading import Reloading
 from tinylog_raft.security.roles import UserRole
 from tinylog_raft.security.users_file import User
 
-logger = logging.getLogger(__name__)
-
 WAITING_MAX = 1000  # This many waiting passwords take some seconds to hash.
-_REREAD_S = 1.0
-_PLAIN_CHECKED_BY = "SCRAM-SHA-256"
+_REMEMBERED_MAX = 1 << 14
+
+_parse_verifier = lru_cache(_REMEMBERED_MAX)(Verifier.from_text)
+
+
+class StoredUser(Protocol):
+    @property
+    def role(self) -> UserRole: ...
+    @property
+    def verifiers(self) -> Mapping[str, str]: ...
 
 
 class Users:
     """Looks up users and checks their passwords.
 
-    It rereads the users file at most once a second, and keeps the old users if the file is bad. It
-    hashes a password on a thread, and remembers a correct one so that the next login is quick.
+    A user of the file comes before one of the cluster, so whoever runs a node can always log in.
+    It hashes a password on a thread, and remembers a correct one so that the next login is quick.
     """
 
     def __init__(self, path: Path) -> None:
-        self._path = path
-        self._content = users_file.read(path)
-        self._users = users_file.parse(self._content, path)
-        self._reread_at = time.monotonic() + _REREAD_S
-        self._trouble = ""
+        self.in_file = Reloading("users", [str(path)], partial(users_file.load, path))
+        # This returns None until the node knows the cluster's users.
+        self.in_cluster: Callable[[], Mapping[str, StoredUser] | None] = dict
         self._key = secrets.token_bytes(32)
         # This holds a quick, keyed hash of each password that was correct.
         self._accepted: dict[Verifier, bytes] = {}
@@ -43,19 +49,25 @@ class Users:
         self._waiting = 0
 
     def find(self, name: str) -> User | None:
-        if (now := time.monotonic()) >= self._reread_at:
-            self._reread_at = now + _REREAD_S
-            self._reread()
-        return self._users.get(name)
+        """Raise UnavailableError if the node cannot tell yet. Clients give up on a refusal."""
+        if user := self.in_file().get(name):
+            return user
+        if (in_cluster := self.in_cluster()) is None:
+            raise UnavailableError("this node has yet to learn the cluster's users; try again")
+        return _user_of(name, in_cluster[name]) if name in in_cluster else None
 
-    def role_now(self, logged_in: User) -> UserRole:
-        """Return the user's present role.
+    def all(self) -> list[User]:
+        stored = {name: _user_of(name, user) for name, user in (self.in_cluster() or {}).items()}
+        return [user for _, user in sorted((stored | self.in_file()).items())]
 
-        A login ends when its user is removed or gets another password.
-        """
-        user = self.find(logged_in.name)
-        is_same = user is logged_in or (user and user.verifiers == logged_in.verifiers)
-        return user.role if user and is_same else UserRole.ANYONE
+    def role_now(self, logged_in: User) -> UserRole | None:
+        """Return the user's present role, or None if it was removed or has another password."""
+        user = self.in_file().get(logged_in.name)
+        if user is logged_in:
+            return user.role
+        if user is None and (stored := (self.in_cluster() or {}).get(logged_in.name)):
+            user = _user_of(logged_in.name, stored)
+        return user.role if user and logged_in.verifiers.items() <= user.verifiers.items() else None
 
     def decoy(self, name: str, mechanism: str) -> Verifier:
         """Return a verifier that accepts nothing, so that an unknown name looks like a wrong
@@ -72,8 +84,8 @@ class Users:
         Raise UnavailableError if too many passwords are waiting to be checked.
         """
         user = self.find(name)
-        mechanism = _PLAIN_CHECKED_BY
-        verifier = user.verifiers[mechanism] if user else self.decoy(name, mechanism)
+        # Kafka's API sets each mechanism's password by itself, and the newest one counts.
+        verifier = [*user.verifiers.values()][-1] if user else self.decoy(name, [*HASHES][-1])
         digest = hmac.digest(self._key, password, "sha256")
 
         def is_remembered() -> bool:
@@ -82,6 +94,8 @@ class Users:
         def check() -> bool:
             # Look in the cache again, because a client's first requests all queue here together.
             if not is_remembered() and verifier.accepts_password(password):
+                if len(self._accepted) >= _REMEMBERED_MAX:
+                    self._accepted.clear()
                 self._accepted[verifier] = digest
             return is_remembered()
 
@@ -96,14 +110,7 @@ class Users:
             self._waiting -= 1
         return user if is_right else None
 
-    def _reread(self) -> None:
-        try:
-            content = users_file.read(self._path)
-            if content != self._content:
-                self._users, self._content = users_file.parse(content, self._path), content
-                logger.info("read %d users from %s", len(self._users), self._path)
-            self._trouble = ""
-        except InvalidSettingError as error:
-            if str(error) != self._trouble:
-                self._trouble = str(error)
-                logger.warning("keeping the users as they were: %s", error)
+
+def _user_of(name: str, stored: StoredUser) -> User:
+    verifiers = {key: _parse_verifier(text, HASHES[key]) for key, text in stored.verifiers.items()}
+    return User(name, stored.role, verifiers)

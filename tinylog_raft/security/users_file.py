@@ -28,7 +28,7 @@ _HEADING = "# tinylog's users. Edit them with `tinylog user`.\n"
 class User(NamedTuple):
     name: str
     role: UserRole
-    verifiers: dict[str, Verifier]  # There is one for each SCRAM mechanism.
+    verifiers: dict[str, Verifier]  # By SCRAM mechanism. A user of the file has each.
 
 
 def check_name(name: str) -> None:
@@ -36,16 +36,24 @@ def check_name(name: str) -> None:
         raise InvalidSettingError("a user's name is 1 to 128 letters, digits and . _ @ + -")
 
 
-def hash_password(password: bytes) -> dict[str, Verifier]:
+def check_password(password: bytes) -> None:
     is_text = password.decode(errors="replace").encode() == password
     if not (is_text and 0 < len(password) <= PASSWORD_BYTES_MAX) or b"\0" in password:
         raise InvalidSettingError(
             f"a password is 1 to {PASSWORD_BYTES_MAX} bytes of UTF-8 text, with no NUL"
         )
+
+
+def hash_password(password: bytes) -> dict[str, Verifier]:
+    check_password(password)
     return {mechanism: Verifier.of(password, name) for mechanism, name in HASHES.items()}
 
 
-def read(path: Path) -> bytes:
+def load(path: Path) -> dict[str, User]:
+    return _parse(_read(path), path)
+
+
+def _read(path: Path) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
@@ -53,7 +61,7 @@ def read(path: Path) -> bytes:
         raise InvalidSettingError(f"cannot read {path}: {error.strerror}{hint}") from None
 
 
-def parse(content: bytes, path: Path) -> dict[str, User]:
+def _parse(content: bytes, path: Path) -> dict[str, User]:
     try:
         tables = tomllib.loads(content.decode("utf-8-sig"))
     except (ValueError, RecursionError):
@@ -68,7 +76,7 @@ def parse(content: bytes, path: Path) -> dict[str, User]:
                 mechanism: Verifier.from_text(table[mechanism], hash_name)
                 for mechanism, hash_name in HASHES.items()
             }
-            users[name] = User(name, USER_ROLES[table["role"]], verifiers)
+            users[name] = User(name, USER_ROLES[USER_ROLES.index(table["role"])], verifiers)
         except (InvalidSettingError, KeyError, TypeError, ValueError):
             raise InvalidSettingError(
                 f"entry {number} of {path} is not a user with a role and a hashed password; "
@@ -87,14 +95,14 @@ def editing(path: Path) -> Iterator[dict[str, User]]:
     path = path.resolve()
     with opened(path.parent) as directory:
         fcntl.flock(directory, fcntl.LOCK_EX)
-        users = parse(read(path), path) if path.exists() else {}
+        users = load(path) if path.exists() else {}
         yield users
         _replace(path, _HEADING + "".join(map(_table, users.values())))
 
 
 def _table(user: User) -> str:
     hashes = (f'{name} = "{verifier.to_text()}"\n' for name, verifier in user.verifiers.items())
-    return f'\n["{user.name}"]\nrole = "{user.role.label}"\n' + "".join(hashes)
+    return f'\n["{user.name}"]\nrole = "{user.role}"\n' + "".join(hashes)
 
 
 def _replace(path: Path, text: str) -> None:

@@ -25,7 +25,8 @@ _REFUSALS: dict[int, str] = {
     Code.NON_EMPTY_GROUP: "it has members; stop them first",
     Code.GROUP_ID_NOT_FOUND: "it does not exist; see `tinylog group list`",
     Code.GROUP_MAX_SIZE_REACHED: "it is full",
-    Code.GROUP_AUTHORIZATION_FAILED: "this needs a user with the role admin",
+    Code.GROUP_AUTHORIZATION_FAILED: "this user lacks the right; see `tinylog acl`",
+    Code.TOPIC_AUTHORIZATION_FAILED: "this user may not read the topic; see `tinylog acl`",
 }
 
 

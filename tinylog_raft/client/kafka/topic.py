@@ -51,7 +51,7 @@ class Topic:
 
     def refused(self, partition: int, error: int, explanation: str = "") -> errors.TinylogError:
         if error in _NOT_AUTHORIZED:
-            explanation = "this needs a user with the role write"
+            explanation = "this user lacks the right; see `tinylog acl`"
         explanation = explanation or f"Kafka error {error}; see the log of the partition's leader"
         return errors.TinylogError(f"{self.name}/{partition} refused: {explanation}")
 
@@ -85,6 +85,10 @@ class Topic:
                 raise errors.InvalidTopicError(
                     f"{self.name!r} is not a topic name; use up to 249 letters, digits, "
                     "dots, dashes and underscores"
+                )
+            if any(view.error in _NOT_AUTHORIZED for view in self.leaders.views()):
+                raise errors.AccessDeniedError(
+                    f"there is no topic {self.name!r}, and this user may not create it"
                 )
             if self.leaders.topic_is_unknown():
                 or_role = " or this user may not write" if admin.credentials.user else ""

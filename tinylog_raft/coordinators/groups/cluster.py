@@ -33,7 +33,7 @@ class Topics:
 class Cluster(Protocol):
     @property
     def topics(self) -> Topics:
-        """It is the same object until a topic is created, enlarged or deleted."""
+        """It is the same object until a topic is created, enlarged or deleted, or ACLs change."""
 
     @property
     def initial_rebalance_delay_s(self) -> float: ...

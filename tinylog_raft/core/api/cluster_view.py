@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from tinylog_raft.consensus.raft import Raft
+from tinylog_raft.core.api.access import Access
 from tinylog_raft.core.api.led_partition import Done
 from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.isolation import Isolation
@@ -28,6 +29,7 @@ class ClusterView:
         isolation: Isolation,
     ) -> None:
         self.me = context.me
+        self.access = Access(context, partitions, versions)
         self._context = context
         self._raft = raft
         self._partitions = partitions
@@ -97,6 +99,7 @@ class ClusterView:
     def submit(self, command: Command, done: Done) -> None:
         """Have the cluster agree on a client's command. Raises if an upgrade has to end first."""
         self._versions.require(protocol_of(command))
+        self.access.check_upgraded(command)
         self._context.requests.add(command, done)
 
     # A client asks for metadata as soon as its leader goes. If a new leader is about to be elected,

@@ -11,12 +11,16 @@ class GroupCluster:
         self._context = context
         self._topics = Topics({}, {})
         self._topics_at = 0, 0
+        self._acls = context.machine.state.acls
 
     @property
     def topics(self) -> Topics:
         state = self._context.machine.state
         # Partition ids only rise, so this pair differs after any creation or deletion.
-        if (at := (state.last_partition_id, len(state.partitions))) != self._topics_at:
+        at = state.last_partition_id, len(state.partitions)
+        # A member is told only of topics that it may describe, so tell it again if ACLs change.
+        if at != self._topics_at or state.acls is not self._acls:
+            self._acls = state.acls
             ids = {name: topic.uuid for name, topic in state.topics.items()}
             sizes = {name: len(topic.partition_ids) for name, topic in state.topics.items()}
             self._topics, self._topics_at = Topics(ids, sizes), at
