@@ -26,7 +26,6 @@ public class LifeOfATopic {
             delete(admin);
             outliveATopic(admin);
         }
-        tryWhatIsMissing();
     }
 
     static void create(Admin admin) throws Exception {
@@ -92,14 +91,6 @@ public class LifeOfATopic {
             }
         }
         say("offsets in a topic created twice", offsets);
-    }
-
-    static void tryWhatIsMissing() {
-        try (var producer = producer(config("transactional.id", topic))) {
-            producer.initTransactions();
-        } catch (KafkaException refusal) {
-            say("transactions", refusal.getClass().getSimpleName());
-        }
     }
 
     static Map<String, Object> config(String... pairs) {

@@ -19,6 +19,5 @@ def test_the_life_of_a_topic(shared_cluster, brokers, java, topic_name):
         "group is listed": "false",
         "internal topics are listed": "false",
         "offsets in a topic created twice": "[0, 0]",
-        "transactions": "TransactionalIdAuthorizationException",
     }
     assert records.stored_codecs(shared_cluster, topic_name) == CODECS

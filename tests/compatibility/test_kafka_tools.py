@@ -150,7 +150,11 @@ def test_features_and_the_quorum(shared_cluster, java, brokers):
 
     features = tool("FeatureCommand", "describe").stdout
     levels = re.findall(r"Feature: (\S+).*FinalizedVersionLevel: (\d)", features)
-    assert levels == [("eligible.leader.replicas.version", "1"), ("group.version", "1")]
+    assert levels == [
+        ("eligible.leader.replicas.version", "1"),
+        ("group.version", "1"),
+        ("transaction.version", "2"),
+    ]
     status = tool("MetadataQuorumCommand", "describe", "--status").stdout
     leader = int(re.search(r"LeaderId: +(\d)", status)[1])
     assert shared_cluster.nodes[leader - 1] is shared_cluster.controller()
