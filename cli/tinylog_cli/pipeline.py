@@ -9,6 +9,7 @@ import click
 from tinylog_cli.options import duration
 from tinylog_cli.pipeline_options import (
     column_names,
+    date_format,
     delay,
     delimiter,
     encoding,
@@ -18,6 +19,7 @@ from tinylog_cli.pipeline_options import (
     loss_option,
     moment,
     offset_range,
+    place,
     with_job,
     with_on_bad,
 )
@@ -26,6 +28,7 @@ from tinylog_raft.util.units import parse_size
 if TYPE_CHECKING:
     from tinylog_raft.spark.pipeline.job import Job
     from tinylog_raft.spark.pipeline.outgoing import OnBad
+    from tinylog_raft.spark.pipeline.storage import Place
 
 
 @click.group()
@@ -34,7 +37,7 @@ def pipeline() -> None:
 
 
 @pipeline.command()
-@click.argument("files", nargs=-1, required=True, type=local_path)
+@click.argument("files", nargs=-1, required=True, type=place)
 @click.argument("topic")
 @click.option("--key", metavar="COLUMN", help="The column to use as each record's key.")
 @click.option(
@@ -67,23 +70,69 @@ def pipeline() -> None:
     help="The column names for a CSV file that has no header. With --header-line, they replace "
     "the header's names.",
 )
+@click.option(
+    "--quotes/--no-quotes",
+    default=None,
+    help="Whether double quotes enclose CSV values, or are plain text.  [default: they enclose "
+    "values, and a file in doubt is refused]",
+)
+@click.option(
+    "--infer-types",
+    is_flag=True,
+    help="Give each CSV column the type that all its values have, instead of loading text.",
+)
+@click.option(
+    "--schema",
+    metavar="COLUMNS",
+    help="The types of some or all columns, such as 'zip STRING, price DECIMAL(10,2)'.",
+)
+@click.option(
+    "--null",
+    "nulls",
+    metavar="TEXT",
+    multiple=True,
+    help="Text that stands for a missing value, such as NA. Repeat the option for several.",
+)
+@click.option(
+    "--date-format",
+    type=date_format,
+    metavar="FORMAT",
+    help="The format of dates or times that do not begin with the year, such as %d/%m/%Y, or %s "
+    "for seconds since 1970.",
+)
+@click.option("--timestamp", metavar="COLUMN", help="The column to use as each record's timestamp.")
 @id_option
 @with_job
 @with_on_bad
 def load(
-    job: "Job", files: list[Path], topic: str, on_bad: "OnBad", label: str, **how: Any
+    job: "Job",
+    files: list["Place"],
+    topic: str,
+    on_bad: "OnBad",
+    label: str,
+    schema: str | None,
+    infer_types: bool,
+    nulls: tuple[str, ...],
+    date_format: str | None,
+    timestamp: str | None,
+    **how: Any,
 ) -> None:
-    """Load JSONL, CSV, Parquet or text files into a topic.
+    """Load JSON, CSV, Parquet or text files into a topic.
 
     Each row becomes one record. If you run the command again, it skips the rows that it has already
     loaded.
     """
     from tinylog_raft.spark.pipeline.files.rows import Reading
     from tinylog_raft.spark.pipeline.load import load
+    from tinylog_raft.spark.pipeline.typed import Typing, parse_schema
 
-    if Path(topic).is_file() and re.search(r"\.(csv|tsv|jsonl?|parquet|txt|gz)$", topic, re.I):
+    if Path(topic).is_file() and re.search(r"\.(csv|tsv|jsonl?|parquet|txt|gz|zip)$", topic, re.I):
         raise click.UsageError(f"{topic!r} is a file; name a topic after the files.")
-    load(job, files, topic, Reading(**how), on_bad, label)
+    if date_format and not (schema or infer_types or timestamp):
+        raise click.UsageError("--date-format needs --infer-types, --schema or --timestamp.")
+    types = parse_schema(schema) if schema is not None else {}
+    typing = Typing(types, infer_types, nulls, date_format, timestamp)
+    load(job, files, topic, Reading(**how), on_bad, label, typing)
 
 
 @pipeline.command()

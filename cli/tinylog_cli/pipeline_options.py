@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -25,12 +26,36 @@ from tinylog_raft.util.units import parse_duration
 
 if TYPE_CHECKING:
     from tinylog_raft.spark.pipeline.job import Job
+    from tinylog_raft.spark.pipeline.storage import Place
 
 
 def local_path(text: str) -> Path:
     if not text or re.match("[a-z][a-z0-9]+://", text):
         raise ValueError(f"{text!r} is not a path; remote storage has to be mounted")
     return Path(text)
+
+
+def place(text: str) -> "Place":
+    """Parse a path, or the URL of an object store."""
+    if not text:
+        raise ValueError("a path cannot be empty")
+    if "://" not in text:
+        return Path(text)
+    from tinylog_raft.spark.session import check_installed
+
+    check_installed()
+    from tinylog_raft.spark.pipeline.storage import locate
+
+    return locate(text)
+
+
+def date_format(text: str) -> str:
+    if text != "%s":
+        # This raises ValueError for a directive that Python does not know.
+        example = datetime(2001, 2, 3, tzinfo=UTC)
+        if datetime.strptime(example.strftime(text), text).date() != example.date():
+            raise ValueError(f"{text!r} lacks the year, month or day; write it like %d/%m/%Y")
+    return text
 
 
 def delimiter(text: str) -> str:

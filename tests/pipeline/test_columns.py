@@ -1,6 +1,6 @@
 """JSON values as columns. No JVM and no cluster."""
 
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime
 from decimal import Decimal
 
 import pytest
@@ -68,6 +68,13 @@ def test_what_is_not_an_object(value, cause):
         (t.StringType(), "7"),
         (t.TimestampType(), '"01/02/2024"'),
         (t.TimestampType(), "1700000000"),
+        (t.TimestampType(), "915148800"),
+        (t.TimestampType(), '"915148800.5"'),
+        (t.TimestampType(), "-315619200"),
+        (t.TimestampType(), "46053"),
+        (t.TimestampType(), "202601310900"),
+        (t.TimestampType(), '"20260131090000"'),
+        (t.TimestampType(), "1700000000123456"),
         (t.TimestampType(), str(10**18)),
         (t.ArrayType(t.LongType()), '[1, "a"]'),
     ],
@@ -89,8 +96,20 @@ def test_a_value_that_would_change_is_refused(kind, text):
         (t.StringType(), '{"a": 1.10}', '{"a":1.10}'),
         (t.TimestampType(), '"2024-01-02 03:04:05+01:00"', datetime(2024, 1, 2, 2, 4, 5, 0, UTC)),
         (t.TimestampType(), '"2024-01-02T03:04"', datetime(2024, 1, 2, 3, 4, 0, 0, UTC)),
+        (t.TimestampType(), "20260131", datetime(2026, 1, 31, tzinfo=UTC)),
+        (t.TimestampType(), '"2012/1/2 03:04"', datetime(2012, 1, 2, 3, 4, tzinfo=UTC)),
+        (t.DateType(), '"2012/01/02"', date(2012, 1, 2)),
         (t.TimestampType(), "1700000000123", datetime(2023, 11, 14, 22, 13, 20, 123000, UTC)),
     ],
 )
 def test_a_declared_type_converts(kind, text, expected):
     assert column(kind, text, is_declared=True) == expected
+
+
+def test_case_matters_only_where_it_tells_two_fields_apart():
+    inner = t.StructType().add("city", t.StringType())
+    convert = converter(t.StructType().add("shop", inner), True, False)
+    assert convert({"Shop": {"CITY": "a"}}) == {"shop": {"city": "a"}}
+    assert convert({"SHOP": {}, "shop": None}) == {"shop": None}
+    with pytest.raises(ValueError, match="'SHOP' is a second field for the column 'shop'"):
+        convert({"Shop": {}, "SHOP": {}})

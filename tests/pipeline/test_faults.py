@@ -172,18 +172,26 @@ def test_load_and_replay_killed_in_mid_commit_on_separate_executors(
     def start(*args):
         return start_driver(cluster, *args, "--master", "local-cluster[2,1,1024]")
 
+    def finish_the_rest(topic, total, *args):
+        driver = start(*args)
+        before = size(client, topic)
+        out, err = driver.finish()
+        assert out == f"read {total}, written {total - before}, rejected 0\n"
+        assert "an earlier run was interrupted" in err
+        assert "--id" not in err
+
     (tmp_path / "a.jsonl").write_text("\n".join(lines(0, ROWS)))
     (tmp_path / "b.jsonl").write_text("\n".join(lines(ROWS, ROWS + 10)))
     with Client(cluster.brokers) as client:
         for topic in ("in", "copy"):
             cluster.create_topic(topic, 2, **SMALL_BATCHES)
         kill_in_mid_commit(start("load", "a.jsonl", "in", "--key", "n"), client, "in", ROWS)
-        start("load", "a.jsonl", "b.jsonl", "in", "--key", "n").finish()
+        finish_the_rest("in", ROWS + 10, "load", "a.jsonl", "b.jsonl", "in", "--key", "n")
         assert numbers(client, "in") == list(range(ROWS + 10))
 
         start("archive", "in", "archive").finish()
         kill_in_mid_commit(start("replay", "archive", "copy"), client, "copy", ROWS)
-        start("replay", "archive", "copy").finish()
+        finish_the_rest("copy", ROWS + 10, "replay", "archive", "copy")
         assert contents(client, "copy") == contents(client, "in")
 
 

@@ -7,6 +7,7 @@ import gzip
 import io
 import json
 import lzma
+import zipfile
 from decimal import Decimal
 
 import pyarrow as pa
@@ -78,7 +79,6 @@ def test_how_a_file_is_saved_changes_no_value(read, save):
         'id, name, day\n007, "Lee, Zoë", 01/02/2024\n12345678901234567890123, " Bob ", 1.50\n',
         "sep=,\n" + CSV,
         CSV.replace("\n", ",\n"),
-        CSV + ",,\n,,\n",
         CSV.replace("id,name,day", "id ,name ,day "),
     ],
 )
@@ -106,6 +106,9 @@ def test_a_comma_in_the_title_or_in_every_number_is_not_the_delimiter(read):
         ("Exported,today\n" + CSV, "header on line 2"),
         ("Who,,When\n" + CSV, "header on line 2"),
         ("1,Ann,2024-01-01\n2,Bob,2024-01-02\n", "'1' where a column's name belongs"),
+        ("u1,alice@example.com\nu2,bob@example.com\n", "'alice@example.com' where a column's"),
+        ("Ann,2019,2020\nBob,2018,2021\n", "'2019' where a column's name belongs"),
+        ("名前,年\n太郎,1\n".encode("utf-16-le"), "--encoding"),
         ("name\nLee, Ann\nRay, Bob\n", "could be a title or the header"),
         ("Members\n\nemail\na@example.org\n", "header on line 3"),
         ("# Exported today\nemail\na@example.org\n", "header on line 2"),
@@ -171,8 +174,87 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, cells, deli
     csv.writer(text, delimiter=delimiter).writerows([["n", "a", "b"], *table])
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_bytes(text.getvalue().encode())
-    rows = list(read_rows(path, Reading(), lambda remark: None))
+    try:
+        rows = list(read_rows(path, Reading(), lambda remark: None))
+    except FileError as error:
+        # The lines of a value can happen to look like whole rows.
+        if "each could be a row" not in str(error):
+            raise
+        rows = list(read_rows(path, Reading(quotes=True), lambda remark: None))
     assert [list(fields.values()) for fields in objects(rows)] == table
+
+
+@pytest.mark.parametrize("delimiter", "\t,;|")
+def test_two_stray_quotes_do_not_join_rows(read, delimiter):
+    content = 'id,text\n1,"Hello\n2,plain\n3,12"\n4,end\n'.replace(",", delimiter)
+    with pytest.raises(FileError, match="quotes join lines 2 to 4 into one row"):
+        read("a.csv", content)
+    texts = [row["text"] for row in objects(read("a.csv", content, quotes=False))]
+    assert texts == ['"Hello', "plain", '12"', "end"]
+    assert len(read("a.csv", content, quotes=True)) == 2
+
+
+def test_a_quoted_address_that_looks_like_two_rows_is_one_and_mentioned(read):
+    rows = read("a.csv", 'id,address\n1,"Main St\nParis, TX"\n')
+    assert objects(rows) == [{"id": "1", "address": "Main St\nParis, TX"}]
+    assert "quotes join lines 2 to 3" in read.remarks[0]
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [("a,b\n1,2\n,\n\n3,4\n,\n", 3), ("a\tb\n\t\n1\t2\n\t\n3\t4\n", 2), ('a\n1\n\n""\n3\n', 3)],
+)
+def test_rows_of_empty_cells_are_counted(read, content, line):
+    assert [row["a"] for row in objects(read("a.csv", content))] == ["1", "3"]
+    assert read.remarks == [f"rows of empty cells left out: 2, from line {line}"]
+
+
+@pytest.mark.parametrize("names", [["2019", "2020"], ["2020-02", "2020-01"], ["1/9/20", "1/10/20"]])
+@pytest.mark.parametrize("title", ["", "Population\n\n"])
+def test_years_and_dates_can_name_columns(read, names, title):
+    rows = read("a.csv", f"{title}country,{','.join(names)}\nPeru,32.5,33\nChad,16,\n")
+    assert objects(rows)[0] == {"country": "Peru", names[0]: "32.5", names[1]: "33"}
+
+
+@pytest.mark.parametrize("gap", ["", "\n  "])
+def test_a_json_array_gives_a_row_for_each_item(read, gap):
+    rows = read("a.json", f'[{gap}{{"k": 1.10,{gap}"s": "a b"}},{gap}{{"s": 1e999}}]', key="k")
+    assert (rows[0].key, rows[0].value) == (b"1.10", b'{"k":1.10,"s":"a b"}')
+    assert (rows[1].line, rows[1].value, rows[1].problem[:12]) == (
+        2,
+        b'{"s":1e999}',
+        "no field 'k'",
+    )
+
+
+def test_a_zip_file_stands_for_its_files(tmp_path):
+    with zipfile.ZipFile(tmp_path / "all.ZIP", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("data/b.jsonl", '{"id": 1}')
+        archive.writestr("data/a.csv", CSV.encode("utf-16"))
+        archive.writestr("__MACOSX/data/._a.csv", b"\0")
+    rows = [row for file in find_files([tmp_path]) for row in read_rows(file, Reading(), print)]
+    assert objects(rows) == [*OBJECTS, {"id": 1}]
+    (tmp_path / "all.ZIP").write_bytes((tmp_path / "all.ZIP").read_bytes()[:-30])
+    with pytest.raises(TinylogError, match="cut short"):
+        find_files([tmp_path])
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.csv", 'Title\n\na,b\n1,"x\ny"\n2,"open\n\n3,z\n4\n5,w\n'),
+        ("a.jsonl", "1\n\n2\njunk\n3\n"),
+        ("a.json", '[{"a": 1},\n{"a": 2}, 3]'),
+        ("a.log", "a\n\nb\nc"),
+        ("a.parquet", pa.table({"n": [1, 2, 3]})),
+    ],
+    ids=lambda value: value if str(value).startswith("a.") else "",
+)
+def test_reading_can_begin_at_any_row(read, name, content):
+    rows = read(name, content)
+    assert len(rows) > 2
+    for at, row in enumerate(rows):
+        assert read(name, content, from_line=row.line) == rows[at:]
 
 
 def test_json_keys_are_as_written(read):
@@ -205,8 +287,7 @@ def test_a_bad_json_line(read, line, cause, key):
 @pytest.mark.parametrize(
     ("name", "content", "key", "cause"),
     [
-        ("a.json", '[{"a": 1}, {"a": 2}]', None, "one JSON array"),
-        ("a.json", '[\n{"a": 1}\n]', None, "one JSON array"),
+        ("a.json", '[\n{"a": 1},\n{"a": 2', None, "begins as a JSON array, but is not JSON"),
         ("a.json", '{\n"a": 1\n}', None, "spread over lines"),
         ("a.csv", CSV, "user", "no column 'user' for --key; it has 'id', 'name', 'day'"),
         ("a.txt", "x", "id", "no column for --key"),

@@ -51,6 +51,88 @@ def test_a_file_that_has_changed(pipeline, client, topic_name):
     assert values(client, topic_name) == [b"x", b"y"]
 
 
+@pytest.mark.long
+def test_a_rotated_log_is_loaded_once_and_in_order(pipeline, client, topic_name):
+    logs = Path("logs")
+    logs.mkdir()
+    (logs / "app.log").write_text("a\nready\n")
+    assert pipeline("load", logs, topic_name) == (2, 2, 0)
+    (logs / "app.log.1").write_text("a\nready\nb\n")
+    (logs / "app.log").write_text("c\nready\n")
+    assert pipeline("load", logs, topic_name) == (5, 3, 0)
+    (logs / "app.log.2.gz").write_bytes(gzip.compress(b"a\nready\nb\n"))
+    (logs / "app.log.1").write_text("c\nready\nd\n")
+    (logs / "app.log").write_text("e\nf\nhalf a li")
+    assert pipeline("load", logs, topic_name) == (9, 4, 0)
+    assert b" ".join(values(client, topic_name)) == b"a ready b c ready d e f half a li"
+
+    Path("moved.log").write_text("e\nf\nhalf a line\n")
+    assert "has changed since it was loaded as" in pipeline.fails("load", "moved.log", topic_name)
+
+
+def test_rows_exported_again_with_other_columns_are_not_doubled(pipeline, client, topic_name):
+    file = Path("a.csv")
+    file.write_text("id,name,n\n1,Ann,5\n2,Bob,6\n")
+    assert pipeline("load", file, topic_name) == (2, 2, 0)
+    assert "a.csv: the header names the columns 'id', 'name', 'n'" in pipeline.remarks
+    for again in ("id,name,n,x\n3,Cy,7,a\n2,Bob,6,b\n", "N,ID\n5,1\n", "id,who,n\n1,Ann,5\n"):
+        file.write_text(again)
+        assert "a.csv has changed since it was loaded" in pipeline.fails("load", file, topic_name)
+    assert len(values(client, topic_name)) == 2
+
+
+@pytest.mark.long
+def test_a_directory_name_is_a_column(pipeline, client, topic_name):
+    for store in "12":
+        Path(f"in/store={store}").mkdir(parents=True)
+        Path(f"in/store={store}/a.csv").write_text("item,n\nnut,1\n")
+    Path("in/store=2/b.jsonl").write_text('{"n": 1.0}\n{"store": 3}\n')
+    assert pipeline("load", "in/store=1", topic_name, "--key", "store") == (1, 1, 0)
+    assert pipeline("load", "in", topic_name, "--key", "store") == (4, 3, 0)
+    assert [(record.key, record.value) for record in client.read(topic_name)] == [
+        (b"1", b'{"item":"nut","n":"1","store":"1"}'),
+        (b"2", b'{"item":"nut","n":"1","store":"2"}'),
+        (b"2", b'{"n": 1.0,"store":"2"}'),
+        (b"3", b'{"store": 3}'),
+    ]
+
+
+def test_types_and_timestamps_in_a_file_that_tasks_share(pipeline, client, topic_name, monkeypatch):
+    monkeypatch.setattr("tinylog_raft.spark.pipeline.survey.MARK_ROWS", 1)
+    Path("a.csv").write_text(
+        "day,zip,n,temp,ok,price,note\n"
+        "2012/01/01,007,1,9.40,true,1.5,-\n"
+        "2012/01/02,123,NA,35,FALSE,,7\n"
+        "2012/01/03,123,3,1,true,1.234,7\n"
+    )
+    job = "load", "a.csv", topic_name, "--on-bad", "dead-letter", "--timestamp", "DAY"
+    types = "--infer-types", "--null", "NA", "--schema", "Price DECIMAL(5,2)"
+    tasks = []
+    write = History.write
+    monkeypatch.setattr(History, "write", lambda *a: (tasks.extend(a[-1]), write(*a)))
+    assert pipeline(*job, *types) == (3, 2, 1)
+    assert len(tasks) == 2
+    assert "'note' stays text, since it has '-' and '7'" in pipeline.remarks
+    assert "types: day DATE, zip STRING, n BIGINT, temp DOUBLE, ok BOOLEAN" in pipeline.remarks
+    assert values(client, topic_name) == [
+        b'{"day":"2012-01-01","zip":"007","n":1,"temp":9.40,"ok":true,"price":1.50,"note":"-"}',
+        b'{"day":"2012-01-02","zip":"123","n":null,"temp":35.0,"ok":false,"price":null,"note":"7"}',
+    ]
+    assert [r.timestamp for r in client.read(topic_name)] == [1325376000000, 1325462400000]
+    assert values(client, f"{topic_name}.dead-letter") == [b"2012/01/03,123,3,1,true,1.234,7"]
+    assert pipeline(*job) == (3, 0, 0)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("cell", "form"), [("02/01/2012", "%d/%m/%Y"), ("1325462400", "%s")])
+def test_a_date_format(pipeline, client, topic_name, cell, form):
+    Path("a.csv").write_text(f"at,n\n{cell},1\n")
+    job = "load", "a.csv", topic_name, "--schema", "at TIMESTAMP"
+    assert "see --date-format" in pipeline.fails(*job)
+    assert pipeline(*job, "--date-format", form) == (1, 1, 0)
+    assert values(client, topic_name) == [b'{"at":"2012-01-02T00:00:00.000000Z","n":"1"}']
+
+
 def test_bad_rows(pipeline, client, topic_name):
     large = b'"%s"' % (b"x" * 2000)
     Path("good.jsonl").write_bytes(b"1\n")
@@ -106,10 +188,17 @@ def test_a_file_that_changes_between_the_two_readings(pipeline, client, topic_na
         (["a.csv", "t", "--key", "user"], 1, "a.csv: it has no column 'user' for --key"),
         (["a.csv", "no topic"], 1, "no topic"),
         (["a.csv", "a.csv"], 2, "'a.csv' is a file"),
-        (["s3://bucket/a.csv", "t"], 2, "has to be mounted"),
+        (["hdfs://host/a.csv", "t"], 2, "mount other storage"),
+        (["a.csv", "t", "--schema", "m INT"], 1, "a.csv: it has no column 'm' for --schema"),
+        (["a.csv", "t", "--schema", "n NUMBR"], 1, "'n NUMBR' is not a name and a type"),
+        (["a.csv", "t", "--schema", "n DATE"], 1, "a.csv, line 2: 'n' is '2', not a date"),
+        (["a.csv", "t", "--timestamp", "at"], 1, "it has no column 'at' for --timestamp"),
+        (["a.csv", "t", "--timestamp", "n"], 1, "looks like seconds"),
+        (["a.csv", "t", "--infer-types", "--date-format", "dd/MM/yyyy"], 2, "like %d/%m/%Y"),
         (["a.csv", "t", "--encoding", "base64"], 2, "not an encoding"),
     ],
 )
-def test_refusals(pipeline, args, code, cause):
+def test_refusals_come_before_spark_starts(pipeline, monkeypatch, args, code, cause):
+    monkeypatch.delattr("tinylog_raft.spark.pipeline.job.start_session")
     Path("a.csv").write_text("id,n\n1,2\n")
     assert cause in pipeline.fails("load", *args, returncode=code)

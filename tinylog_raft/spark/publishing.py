@@ -6,6 +6,7 @@ the producer still accepts the next chunk.
 """
 
 import contextlib
+from collections import Counter
 
 from crc32c import crc32c
 
@@ -27,15 +28,20 @@ def checksum(batch: Buffer) -> int:
     return crc32c(memoryview(batch)[HEADER_BYTES:])
 
 
-async def publish(link: Link, manifest: Manifest, *, is_resumed: bool) -> None:
+async def publish(link: Link, manifest: Manifest, *, is_resumed: bool) -> Counter[str]:
+    """Publish the chunks that are still due, and return their number of rows for each topic."""
+    rows = Counter[str]()
+
     async def deliver(delivery: Delivery) -> None:
         done = await _count_published(link, manifest, delivery) if is_resumed else 0
         for number in range(done, len(delivery.chunks)):
             batch = await _signed_chunk(link, manifest, delivery, number)
             with contextlib.suppress(StaleProducerError):  # Another publisher is ahead of us.
                 await link.append_signed(delivery.topic, delivery.partition, batch)
+                rows[delivery.topic] += sum(header.record_count for header, _ in batches_in(batch))
 
     await gather_limited(map(deliver, manifest.deliveries), CALLS_AT_ONCE)
+    return rows
 
 
 async def _count_published(link: Link, manifest: Manifest, delivery: Delivery) -> int:

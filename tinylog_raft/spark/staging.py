@@ -5,6 +5,7 @@ first manifest.
 """
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
 from tinylog_raft.errors import (
@@ -57,13 +58,16 @@ async def commit_micro_batch(
             )
         return None if last and last.batch_id == batch_id else (Manifest(batch_id), staged)
 
-    await _commit(link, Entry(link, f"query/{topic or ''}/{query_id}"), still_due)
+    await _commit(link, Entry(link, query_key(topic, query_id)), still_due)
 
 
 async def commit_write(
     link: Link, topic: str | None, write_id: str, topic_ids: dict[str, str], staged: Staged
-) -> None:
-    """Publish a batch write once. `topic` is None if the rows name their own topics."""
+) -> Counter[str]:
+    """Publish a batch write once, and return how many rows this call added to each topic.
+
+    `topic` is None if the rows name their own topics.
+    """
 
     def still_due(last: Manifest | None) -> tuple[Manifest, Staged] | None:
         if last is None:
@@ -73,24 +77,24 @@ async def commit_write(
         again = {place: chunks for place, chunks in staged.items() if place[0] in anew}
         return (Manifest(topic_ids=last.topic_ids | anew), again) if anew else None
 
-    await _commit(link, Entry(link, write_key(topic, write_id)), still_due)
+    return await _commit(link, Entry(link, write_key(topic, write_id)), still_due)
 
 
 async def _commit(
     link: Link, entry: Entry, still_due: Callable[[Manifest | None], tuple[Manifest, Staged] | None]
-) -> None:
+) -> Counter[str]:
     await create_topics(link)
-    ours = None
+    ours, rows = None, Counter[str]()
     while True:
         last = await entry.read()
         if last and last.deliveries:
-            await publish(link, last, is_resumed=last != ours)
+            rows += await publish(link, last, is_resumed=last != ours)
             await entry.replace(last, Manifest(last.batch_id, last.topic_ids))
         elif due := still_due(last):
             ours = await _manifest(link, *due)
             await entry.replace(last, ours)
         else:
-            return
+            return rows
 
 
 async def _manifest(link: Link, label: Manifest, staged: Staged) -> Manifest:
@@ -106,6 +110,10 @@ async def _manifest(link: Link, label: Manifest, staged: Staged) -> Manifest:
         (await link.api.new_producer(STAGING)).producer for _ in range(math.ceil(longest / EPOCHS))
     ]
     return Manifest(label.batch_id, label.topic_ids, producers, deliveries)
+
+
+def query_key(topic: str | None, query_id: str) -> str:
+    return f"query/{topic or ''}/{query_id}"
 
 
 def write_key(topic: str | None, write_id: str) -> str:

@@ -7,7 +7,6 @@ rounds what does not fit.
 import re
 import struct
 from collections.abc import Callable
-from datetime import UTC, date, datetime, timedelta
 from decimal import Context, Decimal
 from typing import Any
 
@@ -17,6 +16,7 @@ from pyspark.sql import types
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.spark.pipeline.files.json_lines import not_json
 from tinylog_raft.spark.pipeline.files.rows import excerpt
+from tinylog_raft.spark.pipeline.times import TimeError, parse_date, parse_time
 
 Convert = Callable[[Any], Any]
 
@@ -24,7 +24,6 @@ _DECODER = msgspec.json.Decoder(float_hook=Decimal)
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 _NUMBER = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?\s*")
 _BITS = {"byte": 8, "short": 16, "integer": 32, "long": 64}
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
 class MisfitError(ValueError):
@@ -81,10 +80,13 @@ def converter(kind: Any, is_declared: bool, is_closed: bool) -> Convert:
             return convert(value)
         except MisfitError:
             raise
-        except (ValueError, ArithmeticError):
+        except (ValueError, ArithmeticError) as error:
             shown = _ENCODER.encode(value).decode()
             shown = shown if len(shown) <= 60 else shown[:57] + "..."
-            raise MisfitError(f"is {shown}, which does not fit {name} (see --schema)") from None
+            cause = f"which does not fit {name} (see --schema)"
+            raise MisfitError(
+                f"is {shown}, {error if isinstance(error, TimeError) else cause}"
+            ) from None
 
     return checked
 
@@ -103,14 +105,21 @@ def _has_digits_of(rounded: float, number: int | Decimal) -> bool:
 
 
 def _object(parts: dict[str, Convert], is_closed: bool) -> Convert:
+    """Match fields to columns. As in SQL, case matters only where it tells two names apart."""
+    folded = {name.casefold(): name for name in parts}
+
     def convert(value: Any) -> dict[str, Any]:
         fields, row, name = _of(dict, value), {}, ""
         try:
             for name, field in fields.items():
                 if part := parts.get(name):
                     row[name] = part(field)
+                elif (column := folded.get(name.casefold())) and column not in fields:
+                    if column in row:
+                        raise MisfitError(f"is a second field for the column {excerpt(column)}")
+                    row[column] = parts[column](field)
                 elif is_closed and field is not None:
-                    raise MisfitError("is a new field, which `*` would drop (see --schema)")
+                    raise MisfitError("is a new field, which has no column (see --schema)")
         except MisfitError as misfit:
             misfit.path.insert(0, name)
             raise
@@ -166,8 +175,8 @@ def _scalar(kind: Any, is_declared: bool) -> Convert:
         "decimal": exact,
         "double": floating,
         "float": floating,
-        "timestamp": _moment,
-        "date": lambda value: date.fromisoformat(_of(str, value)),
+        "timestamp": parse_time,
+        "date": parse_date,
     }
     if name not in converters:
         raise TinylogError(
@@ -175,20 +184,6 @@ def _scalar(kind: Any, is_declared: bool) -> Convert:
             "give STRING in --schema, and convert it in the query"
         )
     return converters[name]
-
-
-def _moment(value: Any) -> datetime:
-    """Parse milliseconds since 1970, or an ISO 8601 time, which is in UTC by default."""
-    if isinstance(value, str) and not re.fullmatch("[0-9]{9,}", value):
-        try:
-            moment = datetime.fromisoformat(value)
-        except ValueError:
-            raise MisfitError(f"is {excerpt(value)}, not a time like 2026-01-31T09:00Z") from None
-        return moment.astimezone(UTC) if moment.tzinfo else moment.replace(tzinfo=UTC)
-    count = int(value) if isinstance(value, str) else _of(int, value)
-    if 10**9 <= count < 10**10:
-        raise MisfitError(f"is {count}, which looks like seconds; a time is in milliseconds")
-    return _EPOCH + timedelta(milliseconds=count)
 
 
 def _of(kind: type, value: Any) -> Any:

@@ -6,7 +6,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tinylog_raft.errors import TinylogError
-from tinylog_raft.util.files import opened, sync
+from tinylog_raft.spark.pipeline.storage import make_directory
+from tinylog_raft.util.files import opened
 
 
 @contextmanager
@@ -15,10 +16,7 @@ def held(directory: Path) -> Iterator[None]:
 
     The lock ends with the process, however that ends.
     """
-    missing = [path for path in (directory, *directory.parents) if not path.exists()]
-    directory.mkdir(parents=True, exist_ok=True)
-    for path in missing:
-        sync(path.parent)
+    make_directory(directory)
     with opened(directory) as descriptor:
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)

@@ -8,6 +8,7 @@ afterwards.
 
 import contextlib
 import uuid
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -26,6 +27,7 @@ T = TypeVar("T")
 TOPIC = f"{OWN_TOPICS}history"
 _SETTINGS = {"fsync": "always", "max_batch_bytes": "64MiB"}
 _PAGE_NOTES = 1000
+AGAIN = "a new --id would add the same rows a second time"
 
 
 class Portion(msgspec.Struct, frozen=True):
@@ -36,6 +38,7 @@ class Portion(msgspec.Struct, frozen=True):
     end: int
     digest: str = ""  # The digest covers all rows before `end`.
     samples: list[int] = []  # These are the checksums of a few of those rows.
+    cells: list[dict[str, int]] = []  # These are the checksums of the same rows' fields, by name.
 
 
 class _Note(msgspec.Struct, frozen=True):
@@ -57,6 +60,8 @@ class History:
             write: is_in for note in self._notes for write, is_in in note.settled.items()
         }
         self._settled: dict[str, bool] = {}
+        self._finished = Counter[str]()
+        self.resumed: set[str] = set()  # This run finished the writes of these portions' names.
 
     def published(self, matches: Callable[[Portion], bool]) -> list[Portion]:
         found = []
@@ -64,6 +69,15 @@ class History:
             if (portions := list(filter(matches, note.portions))) and self._settle(note):
                 found += portions
         return found
+
+    def count_resumed(self, topic: str) -> None:
+        """Add to the job's counts what this run has published for runs that were interrupted."""
+        if rows := self._finished.total():
+            self._job.remark(
+                f"an earlier run was interrupted; its last {rows:,} rows are now written"
+            )
+            self._job.counts.written += self._finished[topic]
+            self._job.counts.rejected += rows - self._finished[topic]
 
     def write(
         self,
@@ -74,8 +88,6 @@ class History:
     ) -> None:
         """Publish the rows of all items, in their order, or none."""
         job = self._job
-        note = _Note(uuid.uuid4().hex, portions, self._settled)
-        self._append(topic_id, note)
 
         def tables(numbers: Iterator[Any]) -> Iterator[Any]:
             for batch in numbers:
@@ -83,8 +95,14 @@ class History:
                     yield from tables_of(items[number])
 
         numbers = job.spark.range(0, len(items), 1, job.task_count(len(items)))
-        writer = map_in_arrow(numbers, tables, COLUMNS).write.format("tinylog").mode("append")
-        writer.options(**job.options, writeId=note.write_id).save()
+        self.write_frame(topic_id, portions, map_in_arrow(numbers, tables, COLUMNS))
+
+    def write_frame(self, topic_id: str, portions: list[Portion], records: Any) -> None:
+        """Publish a DataFrame of records that name their topics, or none of it."""
+        note = _Note(uuid.uuid4().hex, portions, self._settled)
+        self._append(topic_id, note)
+        writer = records.write.format("tinylog").mode("append")
+        writer.options(**self._job.options, writeId=note.write_id).save()
         if not self._is_published(note):
             raise _overtaken()
 
@@ -118,7 +136,9 @@ class History:
     def _settle(self, note: _Note) -> bool:
         if note.write_id not in self._known:
             link = self._job.link
-            link.run(staging.commit_write(link, None, note.write_id, {}, {}))
+            if rows := link.run(staging.commit_write(link, None, note.write_id, {}, {})):
+                self._finished += rows
+                self.resumed.update(portion.name for portion in note.portions)
             self._known[note.write_id] = self._settled[note.write_id] = self._is_published(note)
         return self._known[note.write_id]
 

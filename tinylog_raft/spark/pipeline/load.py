@@ -1,191 +1,190 @@
 """Loads files into a topic.
 
 Each file is read twice. The first pass checks it and compares it with earlier loads. The second
-pass writes it.
+pass writes it, and several tasks can share a file.
 """
 
-import hashlib
+import math
 import zlib
-from collections import deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import islice
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from itertools import islice, pairwise
+from typing import Any, NamedTuple
 
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.spark.pipeline import outgoing
-from tinylog_raft.spark.pipeline.files import find_files, format_of, read_rows
-from tinylog_raft.spark.pipeline.files.rows import FileError, Reading, Remark, Row
-from tinylog_raft.spark.pipeline.history import History, Portion
+from tinylog_raft.spark.pipeline.files import find_files, format_of
+from tinylog_raft.spark.pipeline.files.rows import FileError, Reading, listing
+from tinylog_raft.spark.pipeline.history import AGAIN, History, Portion
 from tinylog_raft.spark.pipeline.job import DEFAULT_BATCH_BYTES, Job
-from tinylog_raft.spark.pipeline.outgoing import Findings, OnBad, Outgoing
+from tinylog_raft.spark.pipeline.outgoing import OnBad, Outgoing
+from tinylog_raft.spark.pipeline.storage import Place, Source, size_of
+from tinylog_raft.spark.pipeline.survey import File, Mark, Recorder, Survey, frame, sample, survey
+from tinylog_raft.spark.pipeline.typed import Typing, infer
 
-_SAMPLES = 4  # This many rows are sampled from each end of a file.
-_AGAIN = "pass a new --id to load all of it"
+# The driver checks this much by itself, so that a bad row is refused before Spark starts.
+_DRIVER_BYTES = 32 << 20
 
-
-@dataclass(frozen=True)
-class _File:
-    name: str  # This is the name as the user gave it.
-    path: Path
-    reading: Reading
-    earlier: list[Portion]  # Earlier runs loaded these from the same path.
-    limit: int
-    dead_limit: int
-
-    def origin(self, row: Row) -> str:
-        unit = "row" if self.reading.format == "parquet" else "line"
-        return f"{self.name}, {unit} {row.line}"
-
-    def rows(self, remark: Remark = lambda _: None) -> Iterator[Row]:
-        try:
-            yield from read_rows(self.path, self.reading, remark)
-        except FileError as error:
-            raise FileError(f"{self.name}: {error}") from None
-
-    def problem_with(self, row: Row) -> str | None:
-        return row.problem or outgoing.too_large(row.key, row.value, None, self.limit)
+_Surveyed = tuple[File, Survey]
 
 
-@dataclass
-class _Survey:
-    portion: Portion  # These are the rows that no earlier load of this path wrote.
-    findings: Findings
-    is_edited: bool = False
-    remarks: list[str] = field(default_factory=list)
+class _Piece(NamedTuple):
+    file: File
+    start: Mark
+    end: Mark
 
 
 def load(
-    job: Job, paths: Sequence[Path], topic: str, reading: Reading, on_bad: OnBad, label: str = ""
+    job: Job,
+    paths: Sequence[Place],
+    topic: str,
+    reading: Reading,
+    on_bad: OnBad,
+    label: str = "",
+    typing: Typing | None = None,
 ) -> None:
-    named = {str(path.resolve()): path for path in find_files(paths)}
+    typing, sources = typing or Typing(), find_files(paths)
     target, dead_letters = job.find_topic(topic), on_bad.dead_letters(topic)
-    history = History(job, target.id if target else None, label)
-    earlier: dict[str, list[Portion]] = {_name(path): [] for path in named}
-    for portion in history.published(lambda portion: portion.name in earlier):
-        earlier[portion.name].append(portion)
     limit = target.max_batch_bytes if target else DEFAULT_BATCH_BYTES
-    dead_limit = outgoing.dead_letter_limit(job, dead_letters)
+    limits = limit, outgoing.dead_letter_limit(job, dead_letters)
     files = [
-        _File(
-            str(path),
-            Path(real),
-            _with_format(path, reading),
-            earlier[_name(real)],
-            limit,
-            dead_limit,
-        )
-        for real, path in named.items()
+        File(str(path), path.resolve(), _with_format(path, reading, typing), typing, *limits)
+        for path in sources
     ]
-    due = _due(job, history, list(zip(files, job.on_executors(_survey, files), strict=True)))
-    outgoing.judge(job, [survey.findings for _, survey in due], on_bad)
-    good = sum(survey.findings.good for _, survey in due)
-    bad = sum(survey.findings.bad for _, survey in due)
+    history = History(job, target.id if target else None, label)
+    files = _with_earlier_loads(files, history)
+    is_small = len(files) == 1 or sum(size_of(file.path) for file in files) <= _DRIVER_BYTES
+    surveys = list(map(survey, files)) if is_small else job.on_executors(survey, files)
+    due = _due(job, history, list(zip(files, surveys, strict=True)))
+    history.count_resumed(topic)
+    outgoing.judge(job, [found.findings for _, found in due], on_bad)
+    good = sum(found.findings.good for _, found in due)
+    bad = sum(found.findings.bad for _, found in due)
     target = target or job.target(topic)
+    _remark_on_headers(job, due)
+    inferred = infer((found.examples for _, found in due), typing, job.remark)
     if dead_letters and bad:
         outgoing.create_dead_letters(job, dead_letters)
     if good or (bad and dead_letters):
 
-        def tables(item: tuple[_File, Portion]) -> Iterator[Any]:
-            return outgoing.tables_of(_records(*item, topic, dead_letters))
+        def tables(piece: _Piece) -> Iterator[Any]:
+            return outgoing.tables_of(_records(piece, topic, dead_letters))
 
-        items = [(file, survey.portion) for file, survey in due]
-        history.write(target.id, [portion for _, portion in items], tables, items)
-    job.counts.written, job.counts.rejected = good, bad
+        pieces = [piece for file, found in due for piece in _pieces(job, file, found, inferred)]
+        history.write(target.id, [found.portion for _, found in due], tables, pieces)
+    job.counts.written += good
+    job.counts.rejected += bad
 
 
-def _due(
-    job: Job, history: History, surveys: list[tuple[_File, _Survey]]
-) -> list[tuple[_File, _Survey]]:
+def _with_earlier_loads(files: list[File], history: History) -> list[File]:
+    """Give each file the loads of its path, and those that began with its first row.
+
+    Reading that row also refuses a file with a bad format, encoding or header.
+    """
+    firsts = [next((sample(row.value) for row in file.rows()), None) for file in files]
+    wanted = {*firsts, *(file.stored_name for file in files)}
+    loads: dict[object, list[Portion]] = {}
+    for portion in history.published(lambda p: not wanted.isdisjoint([p.name, *p.samples[:1]])):
+        for index in (portion.name, *portion.samples[:1]):
+            loads.setdefault(index, []).append(portion)
+    return [
+        replace(file, earlier=list(filter(file.may_repeat, earlier)))
+        for file, first in zip(files, firsts, strict=True)
+        for earlier in [loads.get(first, []) + loads.get(file.stored_name, [])]
+    ]
+
+
+def _due(job: Job, history: History, surveys: list[_Surveyed]) -> list[_Surveyed]:
     """Return the files that have rows which the topic has not been given yet."""
-    digests = {survey.portion.digest for _, survey in surveys}
-    known = {p.digest: p.name for p in history.published(lambda p: p.digest in digests)}
-    due = []
-    for file, survey in surveys:
-        portion = survey.portion
+    # What was loaded from these paths is now in another file, as after a log's rotation.
+    moved = {
+        found.continued.digest
+        for file, found in surveys
+        if found.continued and found.continued.name != file.stored_name
+    }
+    known: dict[str, list[Portion]] = {}
+    renamed, due = list[_Surveyed](), list[_Surveyed]()
+    for file, found in surveys:
+        portion, before = found.portion, found.continued
         job.counts.read += portion.end
+        twin = next(filter(file.may_repeat, known.get(portion.digest, [])), None)
+        if before and portion.start == portion.end:
+            twin = before
         if not portion.end:
             job.remark(f"{file.name} has no rows")
-        elif twin := known.get(portion.digest):
-            what = "is loaded already" if twin == portion.name else f"has the same rows as {twin}"
-            job.remark(f"{file.name} {what}, and is left out; {_AGAIN}")
-        elif survey.is_edited:
+        elif twin:
+            is_own = twin.name == portion.name
+            what = "is loaded already" if is_own else f"has the same rows as {twin.name}"
+            if not (is_own and twin.name in history.resumed):
+                job.remark(f"{file.name} {what}, and is left out; {AGAIN}")
+        elif found.edited and not _has_moved(file, found.edited, moved):
+            was = "" if found.edited.name == portion.name else f" as {found.edited.name}"
             raise TinylogError(
-                f"{file.name} has changed since it was loaded, and some rows would be doubled; "
-                f"put the new rows in a file of their own, or {_AGAIN}"
+                f"{file.name} has changed since it was loaded{was}, and some rows would be "
+                "doubled; put the new rows in a file of their own, or load it into another topic"
             )
         else:
-            if portion.start:
-                job.remark(f"{file.name} has grown; {portion.start:,} rows are loaded already")
-            for remark in survey.remarks:
+            is_renamed = before and before.name != portion.name
+            if before:
+                was = f", from {before.name}" if is_renamed else ""
+                job.remark(f"{file.name} has grown; {portion.start:,} rows are loaded already{was}")
+            for remark in found.remarks:
                 job.remark(f"{file.name}: {remark}")
-            known[portion.digest] = portion.name
-            due.append((file, survey))
-    return due
+            known.setdefault(portion.digest, []).append(portion)
+            (renamed if is_renamed else due).append((file, found))
+    return renamed + due  # The end of a rotated log is older than the new log.
 
 
-def _survey(file: _File) -> _Survey:
-    digest, findings, remarks = hashlib.sha256(), Findings(), list[str]()
-    prefixes = {(portion.end, portion.digest) for portion in file.earlier}
-    ends = {end for end, _ in prefixes}
-    familiar = {sample for portion in file.earlier for sample in portion.samples}
-    first: list[bytes] = []
-    last: deque[bytes] = deque(maxlen=_SAMPLES)
-    start = count = 0
-    is_edited = False
-    for count, row in enumerate(file.rows(remarks.append), 1):
-        digest.update(_framed(row))
-        (first if count <= _SAMPLES else last).append(row.value)
-        if problem := file.problem_with(row):
-            origin = file.origin(row)
-            letter = outgoing.dead_letter("", Outgoing("", None, row.raw()), origin, problem)
-            findings.reject(origin, problem, letter, file.dead_limit)
-        else:
-            findings.good += 1
-        if familiar and not start and _sample(row.value) in familiar:
-            is_edited = True
-        if count in ends and (count, digest.hexdigest()) in prefixes:
-            start, findings, is_edited = count, Findings(), False
-    # The file may begin as one load did, and yet differ from a later load that went further.
-    is_edited |= start > 0 and any(portion.start == start for portion in file.earlier)
-    samples = [_sample(value) for value in (*first, *last)]
-    portion = Portion(_name(str(file.path)), start, count, digest.hexdigest(), samples)
-    return _Survey(portion, findings, is_edited, remarks)
+def _has_moved(file: File, load: Portion, moved: set[str]) -> bool:
+    """Tell whether the newest load of the file's path is now found under another name."""
+    own = [portion for portion in file.earlier if portion.name == file.stored_name]
+    return load in own and own[-1].digest in moved
 
 
-def _records(
-    file: _File, portion: Portion, topic: str, dead_letters: str | None
-) -> Iterator[Outgoing]:
-    digest = hashlib.sha256()
-    for number, row in enumerate(islice(file.rows(), portion.end)):
-        digest.update(_framed(row))
-        if number < portion.start:
-            continue
-        if not (problem := file.problem_with(row)):
-            yield Outgoing(topic, row.key, row.value)
-        elif dead_letters:
-            raw = Outgoing(topic, None, row.raw())
-            yield outgoing.dead_letter(dead_letters, raw, file.origin(row), problem)
-    if digest.hexdigest() != portion.digest:
+def _remark_on_headers(job: Job, due: list[_Surveyed]) -> None:
+    """Print each different header. Nothing else could show that a row of data was taken for one."""
+    headers: dict[str, str] = {}
+    for file, found in due:
+        reading = file.reading
+        if (
+            reading.format == "csv"
+            and found.columns
+            and not (reading.header_line or reading.columns)
+        ):
+            headers.setdefault(listing(found.columns), file.name)
+    for columns, name in headers.items():
+        job.remark(f"{name}: the header names the columns {columns}")
+
+
+def _pieces(job: Job, file: File, found: Survey, inferred: dict[str, Any]) -> list[_Piece]:
+    """Split a file among tasks. Each skips the lines before its own without parsing them."""
+    file = replace(file, earlier=[], inferred=inferred if file.reading.format == "csv" else {})
+    stretches = len(found.marks) - 1
+    step = math.ceil(stretches / job.spark.sparkContext.defaultParallelism)
+    return [_Piece(file, *ends) for ends in pairwise([*found.marks[:-1:step], found.marks[-1]])]
+
+
+def _records(piece: _Piece, topic: str, dead_letters: str | None) -> Iterator[Outgoing]:
+    file, start, end = piece
+    recorder, checksum = Recorder(file, topic), start.checksum
+    for row in islice(file.rows(from_line=start.line), end.rows - start.rows):
+        checksum = zlib.crc32(frame(row), checksum)
+        try:
+            yield recorder.record(row)
+        except ValueError as problem:
+            if dead_letters:
+                raw = Outgoing(topic, None, row.raw())
+                yield outgoing.dead_letter(dead_letters, raw, file.origin(row), str(problem))
+    if checksum != end.checksum:
         raise FileError(f"{file.name} changed while it was read; nothing was written; try again")
 
 
-def _with_format(path: Path, reading: Reading) -> Reading:
+def _with_format(path: Source, reading: Reading, typing: Typing) -> Reading:
     """Choose the format by the name that the user gave, which may be that of a symbolic link."""
     try:
-        return replace(reading, format=format_of(path, reading))
+        reading = replace(reading, format=format_of(path, reading))
     except FileError as error:
         raise FileError(f"{path}: {error}") from None
-
-
-def _name(path: str) -> str:
-    return path.encode(errors="backslashreplace").decode()
-
-
-def _framed(row: Row) -> bytes:
-    return b"%d:%b" % (len(row.value), row.value)
-
-
-def _sample(value: bytes) -> int:
-    return len(value) << 32 | zlib.crc32(value)
+    if reading.format == "text" and (typing.changes_values or typing.timestamp):
+        raise FileError(f"{path}: it is read as text, which has no columns to type; see --format")
+    return reading

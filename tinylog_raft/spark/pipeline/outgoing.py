@@ -31,6 +31,7 @@ class Outgoing(NamedTuple):
     key: bytes | None
     value: bytes | None
     headers: Headers | None = None
+    timestamp_ms: int | None = None
 
 
 @dataclass(frozen=True)
@@ -137,12 +138,11 @@ def table(topics: Any, partitions: Any, times: Any, keys: Any, values: Any, head
 
 
 def _table(rows: list[Outgoing]) -> Any:
-    topics, keys, values, headers = zip(*rows, strict=True)
-    unset = pa.nulls(len(rows))
+    topics, keys, values, headers, times = zip(*rows, strict=True)
     return table(
         pa.array(topics, pa.string()),
-        unset,
-        unset,
+        pa.nulls(len(rows)),
+        pa.array(times, pa.timestamp("ms", "UTC")),
         pa.array(keys, pa.binary()),
         pa.array(values, pa.binary()),
         pa.array(headers, _RAW_HEADERS),

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.records.batch import NO_TIMESTAMP
 from tinylog_raft.spark.pipeline import layout, outgoing
-from tinylog_raft.spark.pipeline.history import History, Portion
+from tinylog_raft.spark.pipeline.history import AGAIN, History, Portion
 from tinylog_raft.spark.pipeline.job import DEFAULT_BATCH_BYTES, Job
 from tinylog_raft.spark.pipeline.layout import Span
 from tinylog_raft.spark.pipeline.outgoing import Findings, OnBad, Outgoing
@@ -78,8 +78,8 @@ def replay(
     findings = [found for found, _ in surveys]
     outgoing.judge(job, findings, on_bad)
     good, bad = sum(found.good for found in findings), sum(found.bad for found in findings)
-    if repeats := sum(count for _, count in surveys):
-        job.remark(f"{repeats:,} records are replayed already; pass a new --id to add them again")
+    if (repeats := sum(count for _, count in surveys)) and not history.resumed:
+        job.remark(f"{repeats:,} records are replayed already; {AGAIN}")
     target = target or job.target(topic, partitions)
     if dead_letters and bad:
         outgoing.create_dead_letters(job, dead_letters)
@@ -91,6 +91,7 @@ def replay(
             tasks,
         )
     job.counts.read, job.counts.written, job.counts.rejected = good + bad + repeats, good, bad
+    history.count_resumed(topic)
 
 
 def _read_archive(directory: Path, selection: Selection) -> dict[int, list[Span]]:

@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import dropwhile
 from typing import NamedTuple
 
@@ -30,8 +30,14 @@ class Cells(NamedTuple):
         return [cell for cell in self.cells if cell.strip()]
 
 
-def split(lines: Iterable[Line], delimiter: str, is_spaced: bool = False) -> Iterator[Cells]:
-    """Yield all rows but the blank ones. A stray quote spoils its own line, and no later one."""
+def split(
+    lines: Iterable[Line],
+    delimiter: str,
+    is_spaced: bool = False,
+    has_quotes: bool = True,
+    on_empty: Callable[[Line], None] = lambda _: None,
+) -> Iterator[Cells]:
+    """Yield all rows but the empty ones. A quote that is not closed spoils only its own line."""
     csv.field_size_limit(max(csv.field_size_limit(), LINE_LENGTH_MAX))
     source = iter(lines)
     again: deque[Line] = deque()
@@ -45,14 +51,21 @@ def split(lines: Iterable[Line], delimiter: str, is_spaced: bool = False) -> Ite
     while True:
         try:
             for cells in csv.reader(
-                feed(), delimiter=delimiter, skipinitialspace=is_spaced, strict=True
+                feed(),
+                delimiter=delimiter,
+                skipinitialspace=is_spaced,
+                strict=True,
+                quoting=csv.QUOTE_MINIMAL if has_quotes else csv.QUOTE_NONE,
             ):
                 if any(map(str.strip, cells)):
                     yield Cells(taken[0][0], "".join([text for _, text in taken]), cells)
+                else:
+                    on_empty(taken[0])
                 taken.clear()
             return
         except csv.Error:
             problem = "a quote is not closed, or one inside a quoted value is not doubled"
+            problem += " (if quotes are plain text in this file, pass --no-quotes)"
             yield Cells(*taken[0], [], problem)
             again.extendleft(reversed(taken[1:]))
             taken.clear()

@@ -2,13 +2,18 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import chain, dropwhile, islice
-from pathlib import Path
 
 import msgspec
 
 from tinylog_raft.spark.pipeline.files.cells import Cells, Line, find_delimiter, split
-from tinylog_raft.spark.pipeline.files.header import find_header, names_in, remark_on_units
+from tinylog_raft.spark.pipeline.files.header import (
+    figure_positions,
+    find_header,
+    names_in,
+    remark_on_units,
+)
 from tinylog_raft.spark.pipeline.files.rows import (
     FileError,
     Reading,
@@ -17,12 +22,13 @@ from tinylog_raft.spark.pipeline.files.rows import (
     key_position,
 )
 from tinylog_raft.spark.pipeline.files.text import Text, open_text
+from tinylog_raft.spark.pipeline.storage import Source, pure
 
 _HEAD_LINES = 200
 _TOTAL = re.compile(r"\s*(grand |sub)?(totals?|sum)\s*:?\s*", re.IGNORECASE)
 
 
-def csv_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
+def csv_rows(path: Source, reading: Reading, remark: Remark) -> Iterator[Row]:
     with open_text(path, reading.encoding, is_table=True) as text:
         lines = dropwhile(
             lambda line: line[0] < (reading.header_line or 0) or line[1].isspace(), text
@@ -36,25 +42,66 @@ def csv_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
         # Excel names the delimiter in a first line such as `sep=;`.
         if head and (told := re.fullmatch(r'"?sep=([^"\r\n])"?\s*', head[0][1])):
             delimiter, head = delimiter or told[1], head[1:]
-        preferred = "\t" if ".tsv" in map(str.lower, path.suffixes) else None
+        preferred = "\t" if ".tsv" in map(str.lower, pure(path).suffixes) else None
         delimiter = delimiter or find_delimiter(head, preferred)
-        sample = list(split(head, delimiter, is_spaced=delimiter != " "))
+        has_quotes = reading.quotes is not False
+        sample = list(split(head, delimiter, delimiter != " ", has_quotes))
         if not sample:
             return
-        names, is_spaced = list(reading.columns or ()), False
+        names, is_spaced, first_line = list(reading.columns or ()), False, reading.from_line
         if reading.header_line or not names:
             header = sample[0] if reading.header_line else find_header(sample, remark)
             if problem := header.problem or text.problem_in(header.text):
                 raise FileError(f"line {header.line}, the header: {problem}")
             names = names or names_in(header)
             is_spaced = header.text.count(f"{delimiter} ") >= len(names) - 1 > 0
-            head = [line for line in head if line[0] >= header.line]
-            rows = islice(split(chain(head, lines), delimiter, is_spaced), 1, None)
+            first_line = max(first_line, header.line + header.lines)
             remark_on_units([row for row in sample if row.line > header.line], remark)
-            yield from _records(text, rows, names, reading.key, remark)
-        else:
-            everything: Iterator[Line] = chain(head, lines)
-            yield from _records(text, split(everything, delimiter), names, reading.key, remark)
+        empty = _EmptyRows(len(names))
+        body = dropwhile(lambda line: line[0] < first_line, chain(head, lines))
+        rows = split(body, delimiter, is_spaced, has_quotes, empty.add)
+        if reading.quotes is None and len(names) > 1:
+            rows = _without_stray_quotes(rows, delimiter, len(names), remark)
+        yield from _records(text, rows, names, reading.key, remark)
+        if empty.count:
+            remark(f"rows of empty cells left out: {empty.count:,}, from line {empty.first_line}")
+
+
+@dataclass
+class _EmptyRows:
+    width: int
+    count: int = 0
+    first_line: int = 0
+
+    def add(self, line: Line) -> None:
+        # A blank line is a row only in a table of one column.
+        if self.width == 1 or line[1].strip(" \r\n"):
+            self.count += 1
+            self.first_line = self.first_line or line[0]
+
+
+def _without_stray_quotes(
+    rows: Iterator[Cells], delimiter: str, width: int, remark: Remark
+) -> Iterator[Cells]:
+    """Refuse a row of several lines if each of them could be a row, joined by two stray quotes.
+
+    A quoted address can look the same, so a row that shows no other sign gets only a notice.
+    """
+    is_told = False
+    for row in rows:
+        if '"' in row.text and row.lines > 1:
+            lines = [line.split(delimiter) for line in re.split("[\r\n]+", row.text) if line]
+            if len(lines) > 1 and all(len(cells) == width for cells in lines):
+                where = f"quotes join lines {row.line} to {row.line + row.lines - 1} into one row"
+                if delimiter in "\t|" or set.intersection(*map(figure_positions, lines)):
+                    raise FileError(
+                        f"{where}, but each could be a row; pass --no-quotes if quotes are plain "
+                        "text in this file, or --quotes if they enclose values"
+                    )
+                if not is_told:
+                    remark(f"{where}; if each line is a row, pass --no-quotes")
+                is_told = True
+        yield row
 
 
 def _records(

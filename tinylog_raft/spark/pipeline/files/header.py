@@ -8,6 +8,10 @@ from tinylog_raft.spark.pipeline.files.cells import Cells, usual_width
 from tinylog_raft.spark.pipeline.files.rows import FileError, Remark, excerpt
 
 _FIGURE = re.compile(r"\s*[-+]?[0-9][-0-9.,:/ TZ+]*")  # This matches a number or a date.
+_PERIOD = re.compile(
+    r"\s*((1[89]|2[01])[0-9]{2}([-/][0-9]{1,2}){0,2}|([0-9]{1,2}/){2}[0-9]{2,4})\s*"
+)
+_ADDRESS = re.compile(r"\s*(\S+@\S+\.\w+|https?://\S+)\s*")
 _ADVICE = "pass --header-line N, or --columns if it has no header"
 
 
@@ -26,7 +30,7 @@ def find_header(sample: Sequence[Cells], remark: Remark) -> Cells:
         stands_apart = header.line > last.line + 1 or last.text.startswith("#")
         is_padded = len(last.cells) == len(header.cells) > 2
         has_figures = any(map(_figures, below))
-        if _figures(header) or not (stands_apart or is_padded or has_figures):
+        if _values_in(header, below) or not (stands_apart or is_padded or has_figures):
             if len(first.cells) == usual_width(sample) == 2 and not first.cells[0].strip():
                 return first  # The table has an index and one column.
             if usual_width(sample) == len(first.cells) == 1:
@@ -35,9 +39,9 @@ def find_header(sample: Sequence[Cells], remark: Remark) -> Cells:
                 f"line {first.line} ({excerpt(first.filled[0])}) could be a title or the header; "
                 + _ADVICE
             )
-    if figures := _figures(header):
+    if values := _values_in(header, below):
         raise FileError(
-            f"line {header.line} has {excerpt(figures[0])} where a column's name belongs; {_ADVICE}"
+            f"line {header.line} has {excerpt(values[0])} where a column's name belongs; {_ADVICE}"
         )
     if below and (_names_more(below[0], header, below[1:]) or _stands_apart(header, below)):
         raise FileError(
@@ -49,6 +53,32 @@ def find_header(sample: Sequence[Cells], remark: Remark) -> Cells:
             f"the header is on line {header.line}; {excerpt(first.filled[0])} above it is left out"
         )
     return header
+
+
+def _values_in(header: Cells, below: Sequence[Cells]) -> list[str]:
+    """Return the cells that look like data and not like names.
+
+    Years or dates are names if they stand above other values, as in `country,2019,2020`.
+    """
+    figures = _figures(header)
+    under = [
+        cell
+        for row in below
+        for name, cell in zip(header.cells, row.cells, strict=False)
+        if name in figures and cell.strip()
+    ]
+    if (
+        len(figures) > 1
+        and all(map(_PERIOD.fullmatch, figures))
+        and figures in (sorted(figures, key=_order), sorted(figures, key=_order, reverse=True))
+        and 2 * sum(1 for cell in under if _PERIOD.fullmatch(cell)) < len(under)
+    ):
+        figures = []
+    return figures or list(filter(_ADDRESS.fullmatch, header.cells))
+
+
+def _order(period: str) -> list[int]:
+    return list(map(int, re.findall("[0-9]+", period)))
 
 
 def _names_more(row: Cells, header: Cells, below: Sequence[Cells]) -> bool:
@@ -91,6 +121,10 @@ def remark_on_units(rows: Sequence[Cells], remark: Remark) -> None:
         return
     if all(map(_figures, rows[1:])):
         remark(f"line {rows[0].line} looks like units or a second header, and is read as a row")
+
+
+def figure_positions(cells: Sequence[str]) -> set[int]:
+    return {at for at, cell in enumerate(cells) if _FIGURE.fullmatch(cell)}
 
 
 def _figures(row: Cells) -> list[str]:

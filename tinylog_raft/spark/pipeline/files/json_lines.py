@@ -1,14 +1,14 @@
-"""Reads JSON lines. Each is checked and passed on as it is, so no number or escape changes."""
+"""Reads JSON lines or a JSON array. Each value is passed on as it is, so no number changes."""
 
 import re
 from collections.abc import Iterator
 from itertools import chain, islice
-from pathlib import Path
 
 import msgspec
 
 from tinylog_raft.spark.pipeline.files.rows import FileError, Reading, Remark, Row, listing
-from tinylog_raft.spark.pipeline.files.text import open_text
+from tinylog_raft.spark.pipeline.files.text import Text, open_text
+from tinylog_raft.spark.pipeline.storage import Source
 
 _ANY = msgspec.json.Decoder(msgspec.Raw)
 _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
@@ -16,12 +16,16 @@ _FIELDS = msgspec.json.Decoder(dict[str, msgspec.Raw])
 _AROUND = " \t\r\n\ufeff"
 
 
-def json_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
+def json_rows(path: Source, reading: Reading, remark: Remark) -> Iterator[Row]:
     with open_text(path, reading.encoding) as text:
         lines = ((number, line) for number, line in text if line.strip(_AROUND))
         head = list(islice(lines, 2))
-        _refuse_one_document([line.strip(_AROUND) for _, line in head])
+        if _is_one_array([line.strip(_AROUND) for _, line in head]):
+            yield from _items(text, "".join(line for _, line in chain(head, lines)), reading)
+            return
         for number, line in chain(head, lines):
+            if number < reading.from_line:
+                continue
             problem = text.problem_in(line)
             if problem is None:
                 value = line.strip(_AROUND).encode()
@@ -30,6 +34,23 @@ def json_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
                 except ValueError as error:
                     problem = str(error)
             yield row if problem is None else text.bad(number, line, problem)
+
+
+def _items(text: Text, document: str, reading: Reading) -> Iterator[Row]:
+    if problem := text.problem_in(document):
+        raise FileError(f"it is {problem}")
+    content = document.strip(_AROUND).encode()
+    try:
+        items = msgspec.json.decode(content, type=list[msgspec.Raw])
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise FileError(f"it begins as a JSON array, but is {not_json(content, error)}") from None
+    for number, item in islice(enumerate(items, 1), max(reading.from_line - 1, 0), None):
+        value = msgspec.json.format(bytes(item), indent=-1)
+        try:
+            row = Row(number, key_of(value, reading.key), value, unit="item")
+        except ValueError as error:
+            row = Row(number, None, value, str(error), unit="item")
+        yield row
 
 
 def key_of(value: bytes, field: str | None) -> bytes | None:
@@ -71,14 +92,11 @@ def not_json(value: bytes, error: Exception) -> str:
     return f"not JSON ({str(error).removeprefix('JSON is malformed: ')})"
 
 
-def _refuse_one_document(head: list[str]) -> None:
-    if not head:
-        return
-    first = head[0]
-    is_of_objects = first.startswith("[") and first[1:].lstrip().startswith("{")
-    if first == "[" or (is_of_objects and (len(head) == 1 or not first.endswith("]"))):
-        raise FileError("it is one JSON array, not a value a line; convert it with `jq -c '.[]'`")
+def _is_one_array(head: list[str]) -> bool:
+    first = head[0] if head else ""
     if first == "{":
         raise FileError(
             "its JSON is spread over lines, not a value a line; convert it with `jq -c .`"
         )
+    is_of_objects = first.startswith("[") and first[1:].lstrip().startswith("{")
+    return first == "[" or (is_of_objects and (len(head) == 1 or not first.endswith("]")))

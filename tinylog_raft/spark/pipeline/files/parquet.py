@@ -2,17 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterator
-from itertools import takewhile
-from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
 import msgspec
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tinylog_raft.spark.pipeline.files.json_lines import key_of
-from tinylog_raft.spark.pipeline.files.rows import FileError, Reading, Remark, Row, key_position
+from tinylog_raft.spark.pipeline.files.rows import (
+    FileError,
+    Reading,
+    Remark,
+    Row,
+    directory_columns,
+    key_position,
+)
+from tinylog_raft.spark.pipeline.storage import Source
 
 _BATCH_ROWS = 2048
 # Spark writes these values with the same names.
@@ -21,7 +26,7 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 Convert = Callable[[Any], Any]
 
 
-def parquet_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
+def parquet_rows(path: Source, reading: Reading, remark: Remark) -> Iterator[Row]:
     encode = msgspec.json.Encoder(decimal_format="number").encode
     number = 0
     try:
@@ -29,29 +34,21 @@ def parquet_rows(path: Path, reading: Reading, remark: Remark) -> Iterator[Row]:
         with path.open("rb") as stream:
             file = pq.ParquetFile(stream, coerce_int96_timestamp_unit="us")
             schema = file.schema_arrow
-            extra = {k: v for k, v in _directory_columns(path).items() if k not in schema.names}
+            extra = {k: v for k, v in directory_columns(path).items() if k not in schema.names}
             names = [*schema.names, *extra]
             plain, convert = _plan(pa.struct(list(schema)))
             key = None if reading.key is None else names[key_position(reading.key, names)]
             for batch in file.iter_batches(_BATCH_ROWS, use_threads=False):
-                for fields in batch.to_struct_array().cast(plain).to_pylist():
+                skipped = min(max(reading.from_line - 1 - number, 0), len(batch))
+                number += skipped
+                for fields in batch.slice(skipped).to_struct_array().cast(plain).to_pylist():
                     number += 1
                     value = encode(convert(fields) | extra)
-                    if key is None:
-                        yield Row(number, None, value)
-                    elif isinstance(fields.get(key), bytes):
-                        yield Row(number, fields[key], value)
-                    else:
-                        yield Row(number, key_of(value, key), value)
+                    is_bytes = isinstance(fields.get(key), bytes)
+                    its_key = fields[key] if is_bytes else key_of(value, key)
+                    yield Row(number, its_key, value, unit="row")
     except (pa.ArrowException, UnicodeError) as error:
         raise FileError(f"it cannot be read as Parquet ({error})") from None
-
-
-def _directory_columns(path: Path) -> dict[str, str | None]:
-    """Return the columns that Spark and Hive keep only in the path, such as day=2026-01-31/."""
-    parts = takewhile(lambda part: "=" in part, reversed(path.parent.parts))
-    pairs = (map(unquote, part.split("=", 1)) for part in reversed(list(parts)))
-    return {name: None if text == "__HIVE_DEFAULT_PARTITION__" else text for name, text in pairs}
 
 
 def _plan(kind: Any) -> tuple[Any, Convert]:
