@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from tinylog_raft.client.asynchronous import AsyncClient
     from tinylog_raft.client.blocking import Client
-    from tinylog_raft.client.values import Ack, NewRecord
+    from tinylog_raft.client.subscription import AsyncSubscription, Subscription
+    from tinylog_raft.client.transaction import AsyncTransaction, Transaction
+    from tinylog_raft.client.values import Ack, ConsumerRecord, NewRecord
     from tinylog_raft.errors import (
         AccessDeniedError,
         BatchTooLargeError,
@@ -14,8 +16,10 @@ if TYPE_CHECKING:
         InvalidRequestError,
         OffsetConflictError,
         OffsetOutOfRangeError,
+        ProducerFencedError,
         TinylogError,
         TopicExistsError,
+        TransactionAbortedError,
         UnavailableError,
         UnknownGroupError,
         UnknownOutcomeError,
@@ -28,17 +32,24 @@ __all__ = [
     "AccessDeniedError",
     "Ack",
     "AsyncClient",
+    "AsyncSubscription",
+    "AsyncTransaction",
     "BatchTooLargeError",
     "Client",
     "ConflictError",
+    "ConsumerRecord",
     "EmbeddedNode",
     "InvalidRequestError",
     "NewRecord",
     "OffsetConflictError",
     "OffsetOutOfRangeError",
+    "ProducerFencedError",
     "Record",
+    "Subscription",
     "TinylogError",
     "TopicExistsError",
+    "Transaction",
+    "TransactionAbortedError",
     "UnavailableError",
     "UnknownGroupError",
     "UnknownOutcomeError",
@@ -48,6 +59,11 @@ __all__ = [
 _HOMES = {
     "AsyncClient": "client.asynchronous",
     "Client": "client.blocking",
+    "AsyncSubscription": "client.subscription",
+    "Subscription": "client.subscription",
+    "AsyncTransaction": "client.transaction",
+    "Transaction": "client.transaction",
+    "ConsumerRecord": "client.values",
     "Ack": "client.values",
     "NewRecord": "client.values",
     "EmbeddedNode": "node.embedded",

@@ -4,7 +4,7 @@ import os
 import select
 import signal
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 import click
 
@@ -13,15 +13,17 @@ from tinylog_cli.output import remark
 from tinylog_cli.streams.flags import refuse_together
 from tinylog_cli.streams.offsets import parse_selection
 from tinylog_cli.streams.template import Template
-from tinylog_raft.client.kafka.coordinators import group_name
+from tinylog_raft.client.kafka.coordinators import Coordinators, group_name
+from tinylog_raft.client.kafka.isolation import LEVELS, Isolation
+from tinylog_raft.client.kafka.joining import Member
 from tinylog_raft.client.kafka.membership import Membership
 from tinylog_raft.client.kafka.offsets import Selection
-from tinylog_raft.client.kafka.reader import Reader
+from tinylog_raft.client.kafka.reader import FETCH_WAIT_S, Page, Reader
 from tinylog_raft.client.kafka.topic import DEFAULT_TOPIC, Topic
-from tinylog_raft.records.codec import Record
 from tinylog_raft.records.json_lines import format_lines
 
 STDOUT = 1
+REBALANCE_S = 30  # While stdout is blocked, a rebalance waits this long for the command.
 
 
 @click.command()
@@ -60,6 +62,13 @@ STDOUT = 1
     "its committed offsets, and commit new ones.",
 )
 @click.option(
+    "--isolation",
+    type=click.Choice(sorted(LEVELS)),
+    default="read_committed",
+    show_default=True,
+    help="With read_uncommitted, also print the records of open and aborted transactions.",
+)
+@click.option(
     "--json",
     "as_json",
     is_flag=True,
@@ -83,6 +92,7 @@ def consume(
     count: int | None,
     to_end: bool,
     group: str | None,
+    isolation: Isolation,
     as_json: bool,
     raw: bool,
     template: Template | None,
@@ -108,36 +118,46 @@ def consume(
 
     topic = Topic(name, brokers, timeout, create=False)
 
-    def show(number: int, records: list[Record]) -> None:
-        _print(render(name, number, records))
+    def open_reader(topic: Topic, partitions: list[int], resume: dict[int, int]) -> Reader:
+        return Reader(topic, partitions, selection, not to_end, resume, isolation)
 
+    def show(page: Page) -> None:
+        _print(render(*page.place, page.records))
+
+    left = sys.maxsize if count is None else count
     if group is None:
         if partition is not None:
             topic.check_partition(partition)
         partitions = list(range(topic.partition_count)) if partition is None else [partition]
-        _copy(Reader(topic, partitions, selection, follow=not to_end), count, show)
+        _copy(open_reader(topic, partitions, {}), left, show)
         return
     # Treat SIGTERM like Ctrl-C, so that the consumer commits its offsets and leaves the group.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    with Membership(group, topic, selection, follow=not to_end, warn=remark) as membership:
-        _copy(membership, count, show, membership.mark_done)
+    coordinators = Coordinators(topic.leaders.nodes(), timeout, create=True)
+    member = Member(group, [topic], coordinators, REBALANCE_S)
+    with Membership(member, open_reader, lambda text: remark(f"tinylog: {text}")) as membership:
+        _copy_as_member(membership, left, show)
 
 
-def _copy(
-    source: Iterable[tuple[int, list[Record]]],
-    count: int | None,
-    *steps: Callable[[int, list[Record]], None],
-) -> None:
-    if count == 0:
-        return
-    for partition, records in source:
-        if not records:
+def _copy(reader: Reader, left: int, show: Callable[[Page], None]) -> None:
+    for page in reader if left else ():
+        if not page.records:
             _check_stdout_is_read()
             continue
-        for step in steps:
-            step(partition, records[:count])
-        if count is not None and (count := count - len(records)) <= 0:
+        show(page._replace(records=page.records[:left]))
+        if (left := left - len(page.records)) <= 0:
             return
+
+
+def _copy_as_member(membership: Membership, left: int, show: Callable[[Page], None]) -> None:
+    while left and not membership.is_exhausted:
+        if page := membership.take(left):
+            show(page)
+            membership.finish()
+            left -= len(page.records)
+        else:
+            _check_stdout_is_read()
+            membership.wait(FETCH_WAIT_S)
 
 
 def _print(output: bytes) -> None:

@@ -23,12 +23,6 @@ from tinylog_raft import (
 from tinylog_raft.supervisor.ports import reserve_ports
 
 
-@pytest.fixture
-def log(shared_cluster):
-    with Client(shared_cluster.addresses[0]) as log:
-        yield log
-
-
 def test_a_record_comes_back_whole(log, topic_name):
     log.create_topic(topic_name)
     assert log.latest(topic_name) is None
@@ -135,7 +129,8 @@ def test_no_node_means_not_written():
 def test_both_clients_have_the_same_methods():
     def methods(kind):
         names = (name for name in vars(kind) if not name.startswith("_"))
-        return {name: inspect.signature(getattr(kind, name)).parameters for name in names}
+        found = {name: inspect.signature(getattr(kind, name)).parameters for name in names}
+        return {name: str(each).replace("AsyncSub", "Sub") for name, each in found.items()}
 
     assert methods(Client) == methods(AsyncClient)
     assert all(getattr(tinylog_raft, name).__name__ == name for name in tinylog_raft.__all__)

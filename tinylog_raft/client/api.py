@@ -86,18 +86,24 @@ class Api:
         return int(reply.json()["records"][0]["offset"])
 
     async def fetch(
-        self, topic: str, partition: int, offset: int | None, most: int, wait_s: float = 0
+        self,
+        topic: str,
+        partition: int,
+        offset: int | None,
+        most: int,
+        wait_s: float = 0,
+        uncommitted: bool = False,
     ) -> Page:
         """Read whole batches from `offset`, or from the log start if it is None."""
         most, wait_s = min(max(most, 1), ALL_RECORDS), min(wait_s, WAIT_MAX_S)
-        route = routes.fetch(topic, partition, offset, most, wait_s)
+        route = routes.fetch(topic, partition, offset, most, wait_s, uncommitted)
         headers, body = await self._transport.request(
             route, (topic, partition), headers=_ACCEPTS_BATCHES, wait_s=wait_s
         )
         return Page(body, *(int(headers[name]) for name in _PAGE_HEADERS))
 
-    async def latest(self, topic: str, partition: int) -> Record | None:
-        route = routes.latest(topic, partition)
+    async def latest(self, topic: str, partition: int, uncommitted: bool = False) -> Record | None:
+        route = routes.latest(topic, partition, uncommitted)
         try:
             reply = await self._transport.request(route, (topic, partition))
         except NoRecordError:

@@ -2,15 +2,21 @@
 
 import asyncio
 import os
-from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence, Sized
+from importlib import import_module
 from itertools import chain
 from typing import Any, Self, TypeVar
 
 from tinylog_raft.client.admin import AdminClient, Json, Settings
 from tinylog_raft.client.api import Api
-from tinylog_raft.client.reader import Reader
+from tinylog_raft.client.batching import listed
+from tinylog_raft.client.kafka.cluster import Cluster
+from tinylog_raft.client.kafka.isolation import Isolation, checked
+from tinylog_raft.client.reader import Decode, Reader
+from tinylog_raft.client.subscription import AsyncSubscription, Start, Subscription
+from tinylog_raft.client.transaction import AsyncTransaction, Producers, Transaction
 from tinylog_raft.client.transport import Transport
-from tinylog_raft.client.values import Ack, Data, Headers, NewRecord
+from tinylog_raft.client.values import Ack, ConsumerRecord, Data, Headers, NewRecord, placed
 from tinylog_raft.client.writer import Writer
 from tinylog_raft.errors import (
     ConflictError,
@@ -25,6 +31,9 @@ from tinylog_raft.security.credentials import Credentials
 from tinylog_raft.util.address import split_address
 
 T = TypeVar("T")
+S = TypeVar("S", bound=Sized)
+
+_PARTITIONS_AT_ONCE = 8
 
 
 class AsyncClient:
@@ -60,6 +69,8 @@ class AsyncClient:
         self._admin = AdminClient(addresses, timeout, Credentials(tls_ca, user, password))
         self._api = Api(Transport(self._admin))
         self._writer = Writer(self._api)
+        self._cluster = Cluster(self._admin)
+        self._producers = Producers(self._cluster)
 
     async def __aenter__(self) -> Self:
         return self
@@ -69,6 +80,9 @@ class AsyncClient:
 
     async def close(self) -> None:
         await self._api.aclose()
+        if self._cluster.closers:  # A subscription that is still open has to leave its group.
+            await asyncio.to_thread(self._cluster.close)
+        self._cluster.close()
 
     # Records.
 
@@ -112,12 +126,14 @@ class AsyncClient:
         *,
         partition: int = 0,
         wait: float = 0,
+        isolation: Isolation = "read_committed",
     ) -> list[Record]:
         """Read from `offset`, or from the oldest record, to the end of the partition.
 
-        If there is no record yet, wait up to `wait` seconds for the first.
+        If there is no record yet, wait up to `wait` seconds for the first. With
+        `isolation="read_uncommitted"`, also return the records of open and aborted transactions.
         """
-        reader = Reader(self._api, topic, partition)
+        reader = Reader(self._api, topic, partition, isolation)
         return list(chain.from_iterable(await reader.read(records_in, offset, max_records, wait)))
 
     async def read_arrow(
@@ -128,30 +144,86 @@ class AsyncClient:
         *,
         partition: int = 0,
         wait: float = 0,
+        isolation: Isolation = "read_committed",
     ) -> Any:
         """Like `read`, but return a pyarrow.Table of offset, timestamp, key, value and headers."""
         from tinylog_raft.records.arrow import columns_in, table_of
 
-        reader = Reader(self._api, topic, partition)
+        reader = Reader(self._api, topic, partition, isolation)
         return table_of(await reader.read(columns_in, offset, max_records, wait))
 
-    async def latest(self, topic: str, *, partition: int = 0) -> Record | None:
+    async def read_all(
+        self, topic: str, *, isolation: Isolation = "read_committed"
+    ) -> list[ConsumerRecord]:
+        """Read every partition to its end. The records are in order of partition and offset."""
+        pages = await self._read_partitions(topic, records_in, isolation)
+        return [record for index, page in pages for record in placed(topic, index, page)]
+
+    async def read_all_arrow(self, topic: str, *, isolation: Isolation = "read_committed") -> Any:
+        """Like `read_all`, but return the table of `read_arrow` with a last column, partition."""
+        from tinylog_raft.records.arrow import columns_in, table_of
+
+        pa = import_module("pyarrow")  # The import above has explained it if this is missing.
+        pages = await self._read_partitions(topic, columns_in, isolation)
+        indexes = [pa.repeat(pa.scalar(index, pa.int32()), len(page)) for index, page in pages]
+        table = table_of([page for _, page in pages])
+        return table.append_column("partition", pa.chunked_array(indexes, pa.int32()))
+
+    async def _read_partitions(
+        self, topic: str, decode: Decode[S], isolation: Isolation
+    ) -> list[tuple[int, S]]:
+        count = len(await self._api.partitions(topic))
+        pages: list[tuple[int, S]] = []
+        for first in range(0, count, _PARTITIONS_AT_ONCE):
+            indexes = range(count)[first : first + _PARTITIONS_AT_ONCE]
+            readers = [Reader(self._api, topic, index, isolation) for index in indexes]
+            found = await asyncio.gather(*(each.read(decode, None, None, 0) for each in readers))
+            pages += [(at, page) for at, its in enumerate(found, first) for page in its]
+        return pages
+
+    async def latest(
+        self, topic: str, *, partition: int = 0, isolation: Isolation = "read_committed"
+    ) -> Record | None:
         """Return the partition's last record, or None if it has none.
 
-        The result is never older than a record that was acknowledged before the call.
+        The result is never older than a record that was acknowledged before the call, unless an
+        open transaction holds readers back.
         """
-        return await self._api.latest(topic, partition)
+        return await self._api.latest(topic, partition, checked(isolation) == "read_uncommitted")
 
     async def tail(
-        self, topic: str, offset: int | None = None, *, partition: int = 0
+        self,
+        topic: str,
+        offset: int | None = None,
+        *,
+        partition: int = 0,
+        isolation: Isolation = "read_committed",
     ) -> AsyncIterator[Record]:
         """Yield the records from `offset`, or from the oldest, and then each one as it commits."""
-        async for page in self._follow(topic, offset, partition):
+        async for page in Reader(self._api, topic, partition, isolation).follow(offset):
             for record in page:
                 yield record
 
-    def _follow(self, topic: str, offset: int | None, index: int) -> AsyncIterator[list[Record]]:
-        return Reader(self._api, topic, index).follow(offset)
+    def subscribe(
+        self,
+        topics: str | Sequence[str],
+        *,
+        group: str | None = None,
+        start: Start = "earliest",
+        auto_commit: bool = True,
+        isolation: Isolation = "read_committed",
+    ) -> AsyncSubscription:
+        """Follow the topics inside an `async with` block. See `Client.subscribe`."""
+        return AsyncSubscription(
+            Subscription(self._cluster, topics, group, start, auto_commit, isolation)
+        )
+
+    def transaction(
+        self, transactional_id: str, *, subscription: AsyncSubscription | None = None
+    ) -> AsyncTransaction:
+        """Append all or nothing in an `async with` block. See `Client.transaction`."""
+        blocking = subscription._blocking if subscription else None
+        return AsyncTransaction(Transaction(self._producers, transactional_id, blocking))
 
     # Groups.
 
@@ -219,9 +291,3 @@ class AsyncClient:
     async def _administer(self, call: Callable[..., T], *arguments: object) -> T:
         self._api.check_open()
         return await asyncio.to_thread(call, *arguments)
-
-
-def listed(records: Iterable[Data | NewRecord]) -> list[Data | NewRecord]:
-    if isinstance(records, Data):  # Otherwise each character would become a record.
-        raise TypeError("append_many takes a list of records; for one, use append")
-    return list(records)

@@ -1,7 +1,7 @@
 """Turns what a caller appends into batches. Bad input is refused before any batch is sent."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeGuard, cast
 
 from tinylog_raft.client.values import Data, NewRecord
@@ -14,6 +14,12 @@ _FIRST_COUNT = 64
 _OVERHEAD_BYTES = 100  # A batch adds at most this much to one bare value.
 
 Item = Data | NewRecord
+
+
+def listed(records: Iterable[Item]) -> list[Item]:
+    if isinstance(records, Data):  # Otherwise each character would become a record.
+        raise TypeError("append_many takes a list of records; for one, use append")
+    return list(records)
 
 
 def are_plain(items: Sequence[Item], limit: int) -> TypeGuard[Sequence[bytes]]:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeVar
 
 from tinylog_raft.client.api import ALL_RECORDS, WAIT_MAX_S, Api
+from tinylog_raft.client.kafka.isolation import Isolation, checked
 from tinylog_raft.records.record import Record
 from tinylog_raft.records.runs import records_in
 
@@ -19,8 +20,11 @@ Decode = Callable[[bytes, int, int], T]
 class Reader:
     """Reads one partition, and fetches as many pages as a read needs."""
 
-    def __init__(self, api: Api, topic: str, partition: int) -> None:
-        self._fetch = partial(api.fetch, topic, partition)
+    def __init__(
+        self, api: Api, topic: str, partition: int, isolation: Isolation = "read_committed"
+    ) -> None:
+        uncommitted = checked(isolation) == "read_uncommitted"
+        self._fetch = partial(api.fetch, topic, partition, uncommitted=uncommitted)
 
     async def read(
         self, decode: Decode[T], offset: int | None, max_records: int | None, wait_s: float

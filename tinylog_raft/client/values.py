@@ -1,8 +1,10 @@
 """The values that a client takes and returns, besides `Record`."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import msgspec
+
+from tinylog_raft.records.record import Record
 
 Data = bytes | str  # Text is stored as UTF-8.
 Headers = Sequence[tuple[Data, Data | None]]
@@ -23,3 +25,17 @@ class NewRecord(msgspec.Struct, frozen=True):
     headers: Headers = ()
     timestamp: int | None = None  # This is in milliseconds since 1970. The default is now.
     partition: int | None = None
+
+
+class ConsumerRecord(Record, gc=False):
+    """A `Record` that also says where it is from."""
+
+    topic: str
+    partition: int
+
+
+def placed(topic: str, partition: int, records: Iterable[Record]) -> list[ConsumerRecord]:
+    return [
+        ConsumerRecord(r.offset, r.timestamp, r.key, r.value, r.headers, topic, partition)
+        for r in records
+    ]

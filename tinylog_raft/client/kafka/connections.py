@@ -27,11 +27,12 @@ class Connections:
     """
 
     def __init__(self, credentials: Credentials) -> None:
-        self._credentials = credentials
+        self.credentials = credentials
+        self._is_closed = False
         self._idle: defaultdict[str, list[socket.socket]] = defaultdict(list)
 
     def call(self, address: str, message: Message) -> Reply:
-        connection = self._take_idle(address) or _connect(address, self._credentials)
+        connection = self._take_idle(address) or _connect(address, self.credentials)
         try:
             _send(connection, message)
             body = _receive(connection) if message.is_answered else b""
@@ -39,7 +40,16 @@ class Connections:
             connection.close()
             raise
         self._idle[address].append(connection)
+        if self._is_closed:
+            self.close()
         return Reply(body)
+
+    def close(self) -> None:
+        """Close the idle connections now, and each of the others once it is answered."""
+        self._is_closed = True
+        for address in list(self._idle):
+            while connection := self._take_idle(address):
+                connection.close()
 
     def _take_idle(self, address: str) -> socket.socket | None:
         while True:

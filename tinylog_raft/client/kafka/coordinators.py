@@ -1,4 +1,4 @@
-"""Sends requests to group coordinators, which are the leaders of an internal topic."""
+"""Sends requests to coordinators, which are the leaders of an internal topic."""
 
 import threading
 import time
@@ -9,6 +9,7 @@ from typing import TypeVar
 from tinylog_raft import errors
 from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.client.kafka import group_requests
+from tinylog_raft.client.kafka.connections import Connections
 from tinylog_raft.client.kafka.exchange import Exchange, ask_once
 from tinylog_raft.client.kafka.group_requests import GroupRequest
 from tinylog_raft.client.kafka.requests import Answer
@@ -18,6 +19,9 @@ from tinylog_raft.protocol.groups import NAME_LENGTH_MAX, TOPIC
 from tinylog_raft.records.partitioning import partition_for_key
 
 T = TypeVar("T")
+
+# A join, a sync or a commit gets one of these if the group has gone on without the member.
+EXPELLED = (Code.UNKNOWN_MEMBER_ID, Code.ILLEGAL_GENERATION, Code.REBALANCE_IN_PROGRESS)
 
 _REFUSALS: dict[int, str] = {
     Code.INCONSISTENT_GROUP_PROTOCOL: "its members do not all offer the `range` assignor",
@@ -32,18 +36,27 @@ _REFUSALS: dict[int, str] = {
 
 def group_name(text: str) -> str:
     """Check a group's name. It raises ValueError, so click can use it as a type."""
+    return checked_name(text, "a group's name")
+
+
+def checked_name(text: str, what: str) -> str:
     if not 0 < len(text) <= NAME_LENGTH_MAX:
-        raise ValueError(f"a group's name has 1 to {NAME_LENGTH_MAX} characters")
+        raise ValueError(f"{what} has 1 to {NAME_LENGTH_MAX} characters")
     try:
         text.encode()
     except UnicodeError:
-        raise ValueError("a group's name has to be UTF-8") from None
+        raise ValueError(f"{what} has to be UTF-8") from None
     return text
 
 
-def refused(group: str, error: int) -> errors.TinylogError:
+def refused(group: str, error: int, is_member: bool = False) -> errors.TinylogError:
     why = _REFUSALS.get(error, f"Kafka error {error}")
-    return errors.TinylogError(f"group {group!r} refused: {why}")
+    if is_member and error in EXPELLED:
+        why = "it has gone on without this member"
+    is_denied = error == Code.GROUP_AUTHORIZATION_FAILED
+    return (errors.AccessDeniedError if is_denied else errors.TinylogError)(
+        f"group {group!r} refused: {why}"
+    )
 
 
 class Coordinators(Topic):
@@ -52,8 +65,21 @@ class Coordinators(Topic):
     Without `create`, the constructor raises UnknownTopicError if the cluster has never had a group.
     """
 
-    def __init__(self, brokers: list[str], timeout_s: float, *, create: bool) -> None:
-        super().__init__(TOPIC, brokers, timeout_s, create=create)
+    topic_name = TOPIC
+    key_type = 0  # This is how FindCoordinator names the kind.
+    client = "group"
+
+    def __init__(
+        self,
+        brokers: list[str],
+        timeout_s: float,
+        *,
+        create: bool,
+        connections: Connections | None = None,
+    ) -> None:
+        super().__init__(
+            self.topic_name, brokers, timeout_s, create=create, connections=connections
+        )
 
     def ask(self, group: str, request: GroupRequest[T]) -> Answer[T]:
         return next(iter(Exchange(self, request, [self._partition_of(group)])))
@@ -86,14 +112,16 @@ class Coordinators(Topic):
 
     def timed_out(self, partition: int, trouble: str) -> errors.UnavailableError:
         return errors.UnavailableError(
-            f"gave up on a group's coordinator after {self.timeout_s:g}s: {trouble}; "
+            f"gave up on a {self.client}'s coordinator after {self.timeout_s:g}s: {trouble}; "
             + self._diagnosis()
         )
 
     def _create(self, admin: AdminClient) -> Json:
         def seek(address: str) -> None:
             with suppress(OSError):
-                self.connections.call(address, group_requests.find_coordinator(""))
+                self.connections.call(
+                    address, group_requests.find_coordinator("any", self.key_type)
+                )
 
         deadline, pause_s = time.monotonic() + self.timeout_s, CREATION_POLL_S
         while time.monotonic() < deadline:

@@ -4,10 +4,11 @@ Each is a message and a function that reads its reply into an error code and a v
 """
 
 import struct
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
+from tinylog_raft.client.kafka import compact
 from tinylog_raft.client.kafka.requests import Answer
 from tinylog_raft.protocol.api_keys import ApiKey
 from tinylog_raft.protocol.fields import Message, Reply, array, blob, string
@@ -18,7 +19,6 @@ T = TypeVar("T")
 
 ASSIGNOR = "range"  # Java, librdkafka and kafka-python also offer this assignor by default.
 SESSION_S = 10
-REBALANCE_S = 30
 
 
 @dataclass
@@ -26,8 +26,10 @@ class GroupRequest(Generic[T]):
     message: Message
     read: Callable[[Reply], tuple[int, T]]
     idle_s: float = 0.0
+    attempts: int = 0
 
     def encode(self, topic: str, partitions: list[int]) -> Message:
+        self.attempts += 1
         return self.message
 
     def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[T]]:
@@ -56,19 +58,21 @@ def _only_error(reply: Reply) -> tuple[int, None]:
     return reply.numbers("h")[0], None
 
 
-def find_coordinator(group: str) -> Message:
-    return Message(ApiKey.FIND_COORDINATOR, 0, string(group))
+def find_coordinator(key: str, key_type: int) -> Message:
+    return Message(ApiKey.FIND_COORDINATOR, 1, string(key) + struct.pack(">b", key_type))
 
 
-def join(group: str, member_id: str, topic: str) -> GroupRequest[Joined]:
+def join(
+    group: str, member_id: str, topics: Iterable[str], rebalance_s: int
+) -> GroupRequest[Joined]:
     def read(reply: Reply) -> tuple[int, Joined]:
         _throttle, error, generation = reply.numbers("ihi")
         protocol, leader, given_id = reply.text(), reply.text(), reply.text()
         members = [Subscriber(reply.text(), None, bytes(reply.blob())) for _ in reply.items()]
         return error, Joined(given_id, generation, protocol, leader, members)
 
-    subscription = struct.pack(">h", 0) + array([string(topic)]) + blob(b"")
-    body = string(group) + struct.pack(">ii", SESSION_S * 1000, REBALANCE_S * 1000)
+    subscription = struct.pack(">h", 0) + array(list(map(string, topics))) + blob(b"")
+    body = string(group) + struct.pack(">ii", SESSION_S * 1000, rebalance_s * 1000)
     body += string(member_id) + string(CONSUMER) + array([string(ASSIGNOR) + blob(subscription)])
     return GroupRequest(Message(ApiKey.JOIN_GROUP, 4, body), read, idle_s=1.0)
 
@@ -151,6 +155,27 @@ def offsets(group: str) -> GroupRequest[dict[TopicPartition, int]]:
 
     request = commits(group)
     return GroupRequest(request.message, read)
+
+
+def stable_offsets(group: str, topic: str, partitions: list[int]) -> GroupRequest[dict[int, int]]:
+    """The error is UNSTABLE_OFFSET_COMMIT while a transaction has one of them pending (KIP-447)."""
+
+    def read(reply: Reply) -> tuple[int, dict[int, int]]:
+        fields = compact.CompactReply(reply)
+        fields.numbers("i")
+        found, error = {}, 0
+        for _ in fields.partitions():
+            partition, offset, _epoch = fields.numbers("iqi")
+            fields.text()
+            error = fields.numbers("h")[0] or error
+            if offset >= 0:
+                found[partition] = offset
+        return fields.numbers("h")[0] or error, found
+
+    indexes = compact.length(len(partitions)) + struct.pack(f">{len(partitions)}i", *partitions)
+    topics = compact.structs([compact.string(topic) + indexes])
+    body = compact.string(group) + topics + struct.pack(">?", True)
+    return GroupRequest(compact.message(ApiKey.OFFSET_FETCH, 7, body), read)
 
 
 def describe(group: str) -> GroupRequest[Description]:

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from tinylog_raft.client.kafka.isolation import LEVELS, Fetched, Isolation
 from tinylog_raft.protocol.api_keys import ApiKey
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.fields import NULL_STRING, Message, Reply, array, string
@@ -24,6 +25,7 @@ RETRIABLE: dict[int, str] = {
     Code.NOT_COORDINATOR: "its coordinator is changing",
     Code.NOT_ENOUGH_REPLICAS: "too few replicas are in sync",
     Code.NOT_ENOUGH_REPLICAS_AFTER_APPEND: "too few replicas confirmed the write",
+    Code.CONCURRENT_TRANSACTIONS: "the last transaction is still ending",
     Code.KAFKA_STORAGE_ERROR: "its leader has a disk error",
     Code.FENCED_LEADER_EPOCH: "its leader is changing",
     Code.UNKNOWN_LEADER_EPOCH: "its leader is changing",
@@ -109,15 +111,16 @@ class ListOffsets:
     """Finds the first offset at or after a time. The answer is None if no record is that new."""
 
     timestamp: int
+    isolation: Isolation = "read_committed"
     idle_s = 0.0
 
     def encode(self, topic: str, partitions: list[int]) -> Message:
         items = [struct.pack(">iq", partition, self.timestamp) for partition in partitions]
-        return Message(
-            ApiKey.LIST_OFFSETS, 1, struct.pack(">i", _CONSUMER) + _one_topic(topic, items)
-        )
+        head = struct.pack(">ib", _CONSUMER, LEVELS.index(self.isolation))
+        return Message(ApiKey.LIST_OFFSETS, 2, head + _one_topic(topic, items))
 
     def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[int | None]]:
+        reply.numbers("i")
         for _ in reply.partitions():
             partition, error, _timestamp, offset = reply.numbers("ihqq")
             yield Answer(partition, error, offset if offset >= 0 else None)
@@ -148,10 +151,12 @@ class Fetch:
     offsets: Mapping[int, int]
     known_ends: Mapping[int, int]
     idle_s: float
+    isolation: Isolation = "read_committed"
 
     def encode(self, topic: str, partitions: list[int]) -> Message:
         wait_ms = round(self.idle_s * 1000)
-        head = struct.pack(">iiiibii", _CONSUMER, wait_ms, 1, FETCH_BYTES, 0, 0, -1)
+        level = LEVELS.index(self.isolation)
+        head = struct.pack(">iiiibii", _CONSUMER, wait_ms, 1, FETCH_BYTES, level, 0, -1)
         # Shuffle the partitions. In a fixed order, busy ones at the front would fill every reply.
         items = [
             struct.pack(">iiqqi", partition, -1, self.offsets[partition], -1, PARTITION_FETCH_BYTES)
@@ -159,17 +164,18 @@ class Fetch:
         ]
         return Message(ApiKey.FETCH, 10, head + _one_topic(topic, items) + array([]))
 
-    def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[memoryview]]:
+    def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[Fetched]]:
         reply.numbers("ihi")  # Skip the throttle time and the fetch session, which we do not use.
         for _ in reply.partitions():
             partition, error, high_watermark, _stable, _log_start = reply.numbers("ihqqq")
-            reply.skip_array(16)  # Skip the aborted transactions.
+            pairs = [reply.numbers("qq") for _ in reply.items()]
+            aborted = [(first_offset, producer_id) for producer_id, first_offset in pairs]
             batches = reply.blob()
             # The leader is holding back records that were once committed. Treat that as a retriable
             # error, so that the wait can time out.
             if not error and not batches and high_watermark < self.known_ends[partition]:
                 error = Code.OFFSET_NOT_AVAILABLE
-            yield Answer(partition, error, batches)
+            yield Answer(partition, error, Fetched(batches, aborted))
 
 
 @dataclass

@@ -8,6 +8,7 @@ from tinylog_raft.client.admin import AdminClient, Json
 from tinylog_raft.client.kafka.connections import Connections
 from tinylog_raft.client.kafka.leaders import Leaders
 from tinylog_raft.protocol.codes import Code
+from tinylog_raft.security.credentials import Credentials
 
 DEFAULT_TOPIC = "log"
 
@@ -25,12 +26,21 @@ class Topic:
     With `create`, the constructor asks the cluster to create a missing topic.
     """
 
-    def __init__(self, name: str, brokers: list[str], timeout_s: float, *, create: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        brokers: list[str],
+        timeout_s: float,
+        *,
+        create: bool,
+        connections: Connections | None = None,
+    ) -> None:
+        """Without `connections`, it opens its own, with the credentials in the environment."""
         self.name = name
         self.timeout_s = timeout_s
-        admin = AdminClient(brokers, timeout_s)
-        self.connections = Connections(admin.credentials)
+        self.connections = connections or Connections(Credentials())
         self.leaders = Leaders(name, brokers, self.connections)
+        admin = self.admin()
         try:
             description = admin.describe_topic(name)
         except errors.UnknownTopicError:
@@ -40,6 +50,14 @@ class Topic:
         self.partition_count = len(description["partitions"])
         self.max_batch_bytes: int = description["config"]["max_batch_bytes"]
         self.leaders.refresh().wait(FIRST_VIEW_WAIT_S)
+
+    def admin(self, timeout_s: float | None = None) -> AdminClient:
+        credentials = self.connections.credentials
+        return AdminClient(self.leaders.nodes(), timeout_s or self.timeout_s, credentials)
+
+    def partitions_seen(self) -> int:
+        """Return the number of partitions in the latest metadata, which shows if the topic grew."""
+        return max((len(view.leaders) for view in self.leaders.views()), default=0)
 
     def check_partition(self, partition: int) -> None:
         if partition >= self.partition_count:
@@ -53,7 +71,8 @@ class Topic:
         if error in _NOT_AUTHORIZED:
             explanation = "this user lacks the right; see `tinylog acl`"
         explanation = explanation or f"Kafka error {error}; see the log of the partition's leader"
-        return errors.TinylogError(f"{self.name}/{partition} refused: {explanation}")
+        kind = errors.AccessDeniedError if error in _NOT_AUTHORIZED else errors.TinylogError
+        return kind(f"{self.name}/{partition} refused: {explanation}")
 
     def timed_out(self, partition: int, trouble: str) -> errors.UnavailableError:
         return errors.UnavailableError(
@@ -63,7 +82,7 @@ class Topic:
 
     def _diagnosis(self) -> str:
         try:
-            problems = AdminClient(self.leaders.nodes(), STATUS_TIMEOUT_S).status()["problems"]
+            problems = self.admin(STATUS_TIMEOUT_S).status()["problems"]
         except errors.AccessDeniedError as error:
             return str(error)
         except errors.TinylogError:
