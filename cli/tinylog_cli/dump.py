@@ -16,10 +16,10 @@ from tinylog_cli.output import count, print_json, print_line, print_table, remar
 from tinylog_cli.streams.flags import refuse_together
 from tinylog_raft.errors import InvalidBatchError
 from tinylog_raft.records.batch import NO_PRODUCER, Header
-from tinylog_raft.storage.aborted import AbortedIndex
-from tinylog_raft.records.markers import aborted_from, has_transactional_records, is_marker
 from tinylog_raft.records.codec import decode_batch
 from tinylog_raft.records.json_lines import format_lines
+from tinylog_raft.records.markers import aborted_from, has_transactional_records, is_marker
+from tinylog_raft.storage.aborted import AbortedIndex
 from tinylog_raft.storage.directory import IDENTITY, Identity, read_identity
 from tinylog_raft.storage.disk import Disk, LocalDisk
 from tinylog_raft.storage.inspection import Finding, StoredBatch, StoredLog, contents, stored_logs

@@ -9,6 +9,7 @@ from tests.simulation.group_history import GROUP, GroupHistory
 from tests.simulation.history import Batch, History, ViolationError, holds, require
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.protocol.groups import TOPIC as GROUPS_TOPIC
+from tinylog_raft.protocol.transactions import TOPIC as TRANSACTIONS_TOPIC
 from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.storage.position import START
 
@@ -103,8 +104,8 @@ class Checker:
             settings = self.state.topics[partition.topic].settings
             if key not in self.histories:
                 self.histories[key] = History(partition, settings)
-                if partition.topic == GROUPS_TOPIC:
-                    self._on_groups_partition(partition, settings)
+                if partition.topic in (GROUPS_TOPIC, TRANSACTIONS_TOPIC):
+                    self._on_internal_partition(partition, settings)
             history = self.histories[key]
             require(partition.log_start <= history.end.offset, "only committed records expire", key)
             history.check_expiry(partition.log_start, settings, self._sim.clock.now)
@@ -114,9 +115,12 @@ class Checker:
             syncs = settings.fsync == "always" or (settings.fsync, partition.min_isr) == ("auto", 1)
             history.loss_is_possible |= not syncs
 
-    def _on_groups_partition(self, partition, settings):
-        require(settings.fsync == "always", "offsets are synced")
+    def _on_internal_partition(self, partition, settings):
         self._sim.partition_ids += (partition.id,)
+        if partition.topic == TRANSACTIONS_TOPIC:
+            require(settings.fsync == "always", "decisions are synced")
+            return
+        require(settings.fsync == "always", "offsets are synced")
         if partition.index == partition_for_key(GROUP.encode(), settings.partitions):
             self.group = GroupHistory(self.histories[partition.id])
 

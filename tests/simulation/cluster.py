@@ -21,6 +21,8 @@ from tinylog_raft.metadata import commands
 from tinylog_raft.metadata.machine import bootstrap_state
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import NodeInfo
+from tinylog_raft.protocol.transactions import TOPIC as TRANSACTIONS_TOPIC
+from tinylog_raft.records.batch import HEADER_BYTES, TRANSACTIONAL, read_header, seal
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
 from tinylog_raft.replication.context import NodeSettings
 from tinylog_raft.replication.rules import RULES
@@ -32,14 +34,16 @@ TOPIC = "t"
 class Write(AppendRequest):
     """One append through the client API. It checks its own answer against the history."""
 
-    def __init__(self, sim, index, batch, acks_all, on_answer, expect_offset, gap_is_fatal):
+    def __init__(
+        self, sim, index, batch, acks_all, on_answer, expect_offset, gap_is_fatal, sender=None
+    ):
         super().__init__(TOPIC, index, ACKS_ALL if acks_all else 1, sim.write_timeout_s)
         self.batch, self.gap_is_fatal = batch, gap_is_fatal
         self.offset = None  # Once it is acknowledged.
         self.error = None
         self.epoch = None  # Of the leader that was asked. No client may act on it.
         self._sim, self._history = sim, sim.history(index)
-        self._on_answer, self._expected = on_answer, expect_offset
+        self._on_answer, self._expected, self._sender = on_answer, expect_offset, sender
         self._committed_when_sent = self._history.end
 
     def __repr__(self):
@@ -48,6 +52,9 @@ class Write(AppendRequest):
     @property
     def is_answered(self):
         return self.offset is not None or self.error is not None
+
+    def sender(self, producer):
+        return self._sender and self._sender._replace(producer=producer)
 
     def arrive_at(self, node):
         leadership = self._sim.leadership(node, self.index)
@@ -73,7 +80,8 @@ class Write(AppendRequest):
             return
         if self.offset is not None and self.acks == ACKS_ALL:
             history.check_acknowledged(self.batch, self.offset)
-            require(expected in (None, self.offset), "a conditional append is at its offset", self)
+            is_in_place = expected is None or history.is_next(expected, self.offset)
+            require(is_in_place, "a conditional append is at its offset", self)
         elif isinstance(self.error, OffsetConflictError):
             if self.error.high_watermark > expected:
                 require(history.end.offset > expected, "a conflict is with a committed record")
@@ -82,14 +90,16 @@ class Write(AppendRequest):
                 require(was_short, "a conflict is with the real end of the log", self)
 
 
-def make_batch(values, producer_id=-1, sequence=-1):
+def make_batch(values, producer_id=-1, sequence=-1, epoch=0, is_transactional=False):
     """A value may also be a pair of key and value."""
     pairs = [value if isinstance(value, tuple) else (None, value) for value in values]
     records = [Record(0, 1, key, value, []) for key, value in pairs]
-    epoch = 0 if producer_id >= 0 else -1
+    epoch = epoch if producer_id >= 0 else -1
     data = encode_batch(
         records, producer_id=producer_id, producer_epoch=epoch, base_sequence=sequence
     )
+    if is_transactional:
+        data = seal(read_header(data)._replace(attributes=TRANSACTIONAL), data[HEADER_BYTES:])
     return Batch(producer_id, sequence, len(values), bytes(data))
 
 
@@ -119,7 +129,7 @@ class Simulation:
         self.run_until(lambda: all(node.core.replicas for node in self.nodes), "the bootstrap")
         self.command(commands.DeleteTopic("log", bytes(16)))
         self.command(commands.CreateTopic(TOPIC, bytes(16), Settings(**settings)))
-        # An index is a place in this. The checker adds the groups' partitions once they exist.
+        # An index is a place in this. The checker adds the internal partitions once they exist.
         self.partition_ids = self.checker.state.topics[TOPIC].partition_ids
         self.run_until(self.is_healthy, "a healthy start")
 
@@ -152,6 +162,11 @@ class Simulation:
         """The group's, according to the newest metadata."""
         group = self.checker.group
         return group and self.leader(self.partition_ids.index(group.history.id))
+
+    def transaction_coordinator(self):
+        """The leader of the first partition of the transactions' topic."""
+        topic = self.checker.state.topics.get(TRANSACTIONS_TOPIC)
+        return topic and self.leader(self.partition_ids.index(topic.partition_ids[0]))
 
     def controller(self):
         leading = [n for n in self.nodes if n.core and n.core.metadata_log.raft.is_leader]
@@ -217,10 +232,14 @@ class Simulation:
         on_answer=None,
         expect_offset=None,
         gap_is_fatal=False,
+        sender=None,
     ):
-        """Hand a `Batch`, or one value, to a node. Its answer appears on the result in time."""
+        """Hand a `Batch`, or one value, to a node. Its answer appears on the result in time.
+
+        A transactional batch needs a `Sender`.
+        """
         batch = batch if isinstance(batch, Batch) else make_batch([batch])
-        write = Write(self, index, batch, acks_all, on_answer, expect_offset, gap_is_fatal)
+        write = Write(self, index, batch, acks_all, on_answer, expect_offset, gap_is_fatal, sender)
         if node.core:
             node.step(write.arrive_at, node)
         return write

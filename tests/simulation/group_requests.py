@@ -1,8 +1,9 @@
-"""Requests to a node's `core.groups`. Each checks its own answer against the history."""
+"""Requests to a node's coordinators. Each checks its own answer against the history."""
 
 from tests.simulation.cluster import TOPIC
 from tests.simulation.group_history import GROUP
 from tests.simulation.history import require
+from tinylog_raft.coordinators.groups.views import CommitResult
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
     AbandonedError,
@@ -19,6 +20,8 @@ REBALANCE_S = 2.0
 
 class GroupRequest:
     """Calls the method of that name. As in a real node, the answer leaves when the step is over."""
+
+    api = "groups"
 
     def __init__(self, method, *args):
         self.is_answered = False
@@ -48,7 +51,7 @@ class GroupRequest:
     def _arrive(self):
         replicas = self._core.replicas
         self._leader = self._group and replicas and replicas.leaders.get(self._group.history.id)
-        getattr(self._core.groups, self._method)(*self._args, self._done)
+        getattr(getattr(self._core, self.api), self._method)(*self._args, self._done)
 
     def _done(self, outcome):
         self._sim.clock.after(0, self._leave, outcome)
@@ -77,6 +80,18 @@ class GroupRequest:
 
     def _check(self, group):
         pass
+
+
+class TransactionRequest(GroupRequest):
+    """Calls the method of that name of `core.transactions`."""
+
+    api = "transactions"
+
+    def _take(self, outcome):
+        if isinstance(outcome, CommitResult):
+            code = max(outcome.codes.values())
+            outcome = outcome.refusal or (RefusedError(code) if code else outcome)
+        super()._take(outcome)
 
 
 class JoinRequest(GroupRequest):

@@ -3,7 +3,8 @@
 from bisect import bisect_right
 from typing import NamedTuple
 
-from tinylog_raft.records.batch import intact_header
+from tests.simulation.transaction_scan import TransactionScan
+from tinylog_raft.records.batch import CONTROL, intact_header, read_header
 from tinylog_raft.records.codec import decode_batch
 from tinylog_raft.storage.position import START, Position
 
@@ -50,13 +51,15 @@ class History:
         self.written = {}  # (epoch, base offset): Batch, for every append by any leader.
         self.batches = {}  # base offset: Batch, for those committed.
         self.records = []  # Those committed, by offset.
+        self.transactions = TransactionScan()
         self.compacts = settings.compacts
         self.settings = settings
         self.log_start = 0
+        self.deleted_before = 0  # A client has asked to delete the records before this offset.
         self.sent_at = {}  # Batch: when it was first handed to a leader.
         self.compacted = set()
         self.has_lost_records = False
-        self._newest = {}  # key: offset
+        self._newest = {}  # key: the offset of its last record that is plain or committed.
         self.end = START
         self.starts = []
         self.leaders = {}
@@ -69,7 +72,7 @@ class History:
         self.furthest = {}  # node: the highest end that it ever had.
         self.replicas = partition.replicas
         # These are for a checker of what the records mean.
-        self.on_record = self.on_batch = self.on_loss = lambda *_: None
+        self.on_record = self.on_batch = self.on_decided = self.on_loss = lambda *_: None
         self._least_min_isr = {}  # By epoch.
         self._next_sequences = {}
 
@@ -98,19 +101,34 @@ class History:
             epoch = max(start for start in self.starts if start.offset <= offset).epoch
             require((epoch, offset) in self.written, "offsets are dense", self.name, offset)
             batch = self.batches[offset] = self.written[epoch, offset]
-            if batch.producer_id >= 0 and not self.sequences_may_break:
-                expected = self._next_sequences.get(batch.producer_id, 0)
-                require(
-                    batch.sequence == expected, "each sequence is stored once, in order", offset
-                )
-                self._next_sequences[batch.producer_id] = expected + batch.count
+            self._check_sequence(batch, offset)
             for record in decode_batch(batch.data):
                 record.offset += offset
                 self.records.append(record)
-                self._newest[record.key] = record.offset
                 self.on_record(record)
+            for offsets in self._scan(offset, batch):
+                self.on_decided(offsets)
             self.on_batch()
             offset += batch.count
+
+    def _check_sequence(self, batch, offset):
+        header = read_header(batch.data)
+        if batch.producer_id >= 0 and not (self.sequences_may_break or header.attributes & CONTROL):
+            producer = batch.producer_id, header.producer_epoch
+            expected = self._next_sequences.get(producer, 0)
+            require(batch.sequence == expected, "each sequence is stored once, in order", offset)
+            self._next_sequences[producer] = expected + batch.count
+
+    def _scan(self, offset, batch):
+        records = self.records[offset : offset + batch.count]
+        decided = self.transactions.add(read_header(batch.data), records)
+        for record in self.visible(self.records[at] for offsets in decided for at in offsets):
+            self._newest[record.key] = max(self._newest.get(record.key, 0), record.offset)
+        return decided
+
+    def visible(self, records):
+        """Those that are plain, or belong to a committed transaction."""
+        return [record for record in records if self.transactions.is_visible(record.offset)]
 
     def roll_back(self, log, epoch):
         """Every copy of some committed records is gone, and the cluster has said so."""
@@ -123,6 +141,9 @@ class History:
         self.batches = {at: b for at, b in self.batches.items() if at < self.end.offset}
         self.given_up = {at for at in self.given_up if at < self.end.offset}
         del self.records[self.end.offset :]
+        self.transactions = TransactionScan()
+        for offset, batch in self.batches.items():
+            self._scan(offset, batch)
         self.has_lost_records |= self.end.offset < before
         self.kept.clear()
         self.lost_before_epoch = epoch
@@ -138,7 +159,7 @@ class History:
 
     def check_expiry(self, log_start, settings, now):
         """The settings may have changed in the same step, so the old ones count too."""
-        if log_start > self.log_start:
+        if log_start > max(self.log_start, self.deleted_before):
             last = self.batches[max(at for at in self.batches if at < log_start)]
             age_ms = 1000 * (now - self.sent_at[last]) + 1
             is_due = any(
@@ -147,6 +168,16 @@ class History:
             )
             require(is_due, "nothing expires before it is due", self.name, log_start)
         self.log_start, self.settings = max(self.log_start, log_start), settings
+
+    def is_next(self, expected, offset):
+        """Whether no record that a `read_committed` reader must see lies between the two."""
+        scan = self.transactions
+        return expected <= offset and all(
+            at in scan.markers
+            or at in scan.aborted
+            or (scan.markers and (at in self.given_up or self.may_drop(self.records[at])))
+            for at in range(expected, offset)
+        )
 
     def check_acknowledged(self, batch, offset):
         require(self.batches.get(offset) == batch, "an acknowledged write is committed", offset)
@@ -178,12 +209,14 @@ class History:
                 require(stored[offset] == record, "one value per offset, ever", self.name, offset)
             elif offset not in self.given_up and offset >= self.log_start:
                 self.compacted.add(offset)
-                require(
-                    self._may_drop(record), "no record is dropped unreplaced", self.name, offset
-                )
+                require(self.may_drop(record), "no record is dropped unreplaced", self.name, offset)
 
-    def _may_drop(self, record):
-        if not self.compacts or record.key is None:
+    def may_drop(self, record):
+        if not self.compacts:
+            return False
+        if not self.transactions.is_visible(record.offset):
+            return record.offset not in self.transactions.undecided or self.has_lost_records
+        if record.key is None:
             return False
         is_replaced = self._newest[record.key] > record.offset
         return is_replaced or record.value is None or self.has_lost_records
@@ -191,7 +224,9 @@ class History:
     def check_table(self, records, node):
         """Whatever each replica has compacted, a reader of it ends with the same values."""
         if self.compacts and not (self.has_lost_records or self.given_up):
-            found, expected = (_table(r, self.log_start) for r in (records, self.records))
+            found, expected = (
+                _table(self.visible(each), self.log_start) for each in (records, self.records)
+            )
             require(found == expected, "a deleted key stays deleted", node, self.name)
 
 

@@ -135,7 +135,9 @@ def _transactions(core: Core) -> Iterator[Family]:
     yield _gauge("transactional_ids", "Transactional ids that this node coordinates.", ids)
     unfinished = sum(machine.unfinished_count for machine in machines)
     yield _gauge("open_transactions", "Those with a transaction that lacks a marker.", unfinished)
-    ended = [({"outcome": name}, transactions.ended[name == "commit"]) for name in ("commit", "abort")]
+    ended = [
+        ({"outcome": name}, transactions.ended[name == "commit"]) for name in ("commit", "abort")
+    ]
     yield _counter("transactions", "Transactions whose markers this node has sent.", ended)
     lost = transactions.coordinator_calls.lost
     yield _counter("lost_transactions", "Transactions aborted here after a lost marker.", lost)
