@@ -29,7 +29,7 @@ class Java(Program):
 
 
 @contextmanager
-def apache_kafka(directory):
+def apache_kafka(directory, overrides=None):
     """Yields its address. Its settings are the defaults, but for what one node needs."""
     with reserve_ports(2) as (port, controller_port):
         settings = {
@@ -46,7 +46,7 @@ def apache_kafka(directory):
             "transaction.state.log.min.isr": 1,
             "transaction.state.log.num.partitions": 1,
             "group.initial.rebalance.delay.ms": 0,
-        }
+        } | (overrides or {})
         config = directory / "server.properties"
         config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
         Java()("kafka.tools.StorageTool", "format", "-t", "c" * 21 + "A", "-c", config)

@@ -59,7 +59,7 @@ def decode_request(version: int, frame: memoryview, at: int, entries_max: int) -
     topics: list[Topic] = []
     entries = topic_count
     for _ in range(topic_count):
-        header, name, batch_count = read_topic(frame, at)
+        header, topic, batch_count = read_topic(frame, at)
         at += len(header)
         entries += batch_count
         if entries > entries_max:
@@ -70,7 +70,7 @@ def decode_request(version: int, frame: memoryview, at: int, entries_max: int) -
             start = at + 8
             at = start + size if size > 0 else start
             batches.append((index, frame[start:at]))
-        topics.append((header, name, batches))
+        topics.append((header, topic, batches))
     if at != len(frame):
         raise MalformedRequestError("its length does not match its contents")
     return name, acks, timeout_ms, topics
