@@ -89,6 +89,10 @@ class UnknownGroupError(TinylogError):
     code = "unknown_group"
 
 
+class UnknownTransactionError(TinylogError):
+    code = "unknown_transaction"
+
+
 class UnknownNodeError(TinylogError):
     code = "unknown_node"
 

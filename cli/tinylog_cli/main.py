@@ -17,6 +17,7 @@ COMMANDS = {
     "consume": "Print a topic's records, and wait for new ones.",
     "topic": "Create, inspect, change and delete topics.",
     "group": "Inspect, reset and delete consumer groups.",
+    "transaction": "List and inspect transactions.",
     "status": "Show the cluster's nodes and any problems.",
     "node": "List, remove and recover nodes.",
     "apply": "Make topics and ACLs match a TOML file.",

@@ -130,12 +130,18 @@ def test_no_group_name_breaks_a_label(shared_cluster, topic_name):
 def test_the_alerts_and_the_docs_name_metrics_that_exist(shared_cluster, topic_name):
     shared_cluster.create_topic(topic_name)
     commit(shared_cluster, topic_name, topic_name, 0)
+    writer = Producer({"bootstrap.servers": shared_cluster.brokers, "transactional.id": topic_name})
+    writer.init_transactions(60)
+    writer.begin_transaction()
+    writer.produce(topic_name, "open")
+    late = {"tinylog_group_lag_records", "tinylog_partition_transaction_age_seconds"}
 
     def names():
         found = {sample.name for sample in scrape(*shared_cluster.nodes)}
-        return "tinylog_group_lag_records" in found and found
+        return late <= found and found
 
     served = {name for name in wait_for(names, "every metric") if name.startswith("tinylog_")}
+    writer.abort_transaction(60)
     alerts = set(re.findall(r"tinylog_\w+", (ROOT / "configs/alerts.yml").read_text()))
     assert alerts
     assert alerts <= served

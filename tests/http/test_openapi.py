@@ -1,4 +1,5 @@
 import schemathesis
+from confluent_kafka import Producer
 from hypothesis import HealthCheck, Phase, given, settings
 from schemathesis import checks
 
@@ -35,6 +36,7 @@ def test_the_server_keeps_to_its_document(make_cluster):
     call(address, "POST", "/v1/topics/log/records?key=k", b"\xff")
     position = {"topic": "log", "partition": 0, "offset": 0}
     call(address, "POST", "/v1/groups/known/offsets", {"offsets": [position]})
+    Producer({"bootstrap.servers": address, "transactional.id": "known"}).init_transactions(60)
     schema = schemathesis.openapi.from_url(f"http://{address}/v1/openapi.json")
     schema.validate()
     checks.load_all_checks()
@@ -63,7 +65,7 @@ def test_the_server_keeps_to_its_document(make_cluster):
     # Reads come first and deletions last, so that each also meets something that exists.
     order = ["GET", "POST", "PATCH", "DELETE"]
     for operation in sorted(operations, key=lambda op: (order.index(op.method.upper()), op.path)):
-        known = {"topic": "log", "partition": 0, "group": "known"}
+        known = {"topic": "log", "partition": 0, "group": "known", "transactional_id": "known"}
         names = {name: value for name, value in known.items() if f"{{{name}}}" in operation.path}
         # The only node cannot be removed, and it has no users.
         is_removable = not operation.path.endswith(("{node}", "{user}"))

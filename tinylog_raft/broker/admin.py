@@ -408,5 +408,13 @@ def _describe(partition: Partition, reports: dict[NodeId, ReplicaReport]) -> dic
         "suspects": partition.suspects,
         "log_start": report.log_start if report else None,
         "high_watermark": report.high_watermark.offset if report else None,
+        "last_stable": _last_stable(report) if report else None,
         "possible_loss": partition.forced._asdict() if partition.forced else None,
     }
+
+
+def _last_stable(report: ReplicaReport) -> int:
+    end = report.high_watermark.offset
+    return (
+        end if report.last_stable is None else min(max(report.last_stable, report.log_start), end)
+    )

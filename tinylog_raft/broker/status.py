@@ -88,7 +88,19 @@ def status(
     ]
     if len(warnings) > _NAMED_MAX:
         warnings[_NAMED_MAX:] = [f"and the same for {len(warnings) - _NAMED_MAX} more partitions"]
+    up = [node for node, state in states.items() if state == "up"]
+    warnings += _held_back(core, up, is_shown)
     return _status(core.state.cluster_id, raft.leader, nodes, problems, warnings, is_settled(core))
+
+
+def _held_back(core: Core, nodes: list[int], is_shown: Callable[[str], bool]) -> list[str]:
+    return [
+        f"{partition.name}: an open transaction has held read_committed readers back for "
+        f"{seconds} s, and ends by its timeout; see `tinylog transaction list --open`"
+        for node in nodes
+        for key, seconds in core.held_back.get(node, ())
+        if (partition := core.state.partitions.get(key)) and is_shown(partition.topic)
+    ]
 
 
 def _trouble(line: str, is_shown: Callable[[str], bool]) -> str:

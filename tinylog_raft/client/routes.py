@@ -123,6 +123,15 @@ def remove_user(user: str) -> Route:
     return Route("DELETE", alter_user(user).target)
 
 
+# Transactions.
+
+LIST_TRANSACTIONS = Route("GET", "/v1/transactions")
+
+
+def describe_transaction(name: str) -> Route:
+    return Route("GET", f"{LIST_TRANSACTIONS.target}/{_segment(name)}")
+
+
 def _topic(topic: str) -> str:
     return f"{LIST_TOPICS.target}/{_segment(topic)}"
 

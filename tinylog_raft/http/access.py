@@ -58,6 +58,8 @@ _NEEDS: dict[str, list[tuple[Operation, Resource]]] = {
     f"GET {_GROUP}": [("describe", "group")],
     f"DELETE {_GROUP}": [("delete", "group")],
     f"POST {_GROUP}/offsets": [("read", "group")],
+    "GET /v1/transactions": [],
+    "GET /v1/transactions/{transactional_id}": [("describe", "transactional_id")],
     "GET /v1/acls": [("describe", "cluster")],
     "PATCH /v1/acls": [("alter", "cluster")],
     "GET /v1/users": [("describe", "cluster")],

@@ -14,6 +14,7 @@ from tinylog_raft.http.exchange import Node, json_reply
 from tinylog_raft.http.forwarding import Forwarder
 from tinylog_raft.http.groups import GroupRoutes
 from tinylog_raft.http.reading import Reading
+from tinylog_raft.http.transactions import TransactionRoutes
 from tinylog_raft.net.memory_pool import SMALL_BYTES
 from tinylog_raft.security.credentials import TLS_REQUIRED
 from tinylog_raft.security.policy import UNSECURED, Security
@@ -28,6 +29,7 @@ _STATUSES: dict[type, int] = {
     errors.AccessDeniedError: 403,
     errors.UnknownTopicError: 404,
     errors.UnknownGroupError: 404,
+    errors.UnknownTransactionError: 404,
     errors.UnknownNodeError: 404,
     errors.UnknownUserError: 404,
     errors.NoRecordError: 404,
@@ -54,6 +56,7 @@ def create_app(
     app.add_routes(Appending(node, forwarder, auto_create_topics).routes())
     app.add_routes(Reading(node, forwarder).routes())
     app.add_routes(GroupRoutes(node, forwarder).routes())
+    app.add_routes(TransactionRoutes(node, forwarder).routes())
     app.add_routes(administration.routes_of(node, is_external))
     app.add_routes(access_routes.routes_of(node, security.users))
     app.add_routes(restoring.routes_of(node, forwarder))

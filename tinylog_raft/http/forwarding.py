@@ -103,6 +103,23 @@ class Forwarder:
             raise errors.NotLeaderError(f"{topic}-{index} has no leader; see `tinylog status`")
         return cluster.state.members[leader]
 
+    async def join_lists(
+        self,
+        request: web.Request,
+        others: list[NodeInfo],
+        name: str,
+        key: str,
+        own: list[dict[str, Any]],
+    ) -> list[dict[str, Any]]:
+        """Add the other coordinators' lists under `name` to this node's, and sort them by `key`."""
+        if FORWARDED not in request.headers:
+            asked = (self.send(member, "GET", request.path) for member in others)
+            for answer in await asyncio.gather(*asked):
+                assert isinstance(answer.body, bytes)
+                own = own + msgspec.json.decode(answer.body)[name]
+        by_key = {item[key]: item for item in own}
+        return [by_key[each] for each in sorted(by_key)]
+
     async def send(
         self,
         member: NodeInfo,

@@ -22,7 +22,7 @@ from tinylog_raft.http.exchange import (
     read_body,
     read_json,
 )
-from tinylog_raft.http.forwarding import FORWARDED, Forwarder
+from tinylog_raft.http.forwarding import Forwarder
 from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
@@ -80,14 +80,9 @@ class GroupRoutes:
         listed = await self._with_lag(found, rights)
         for group in listed:
             del group["offsets"]
-        if FORWARDED not in request.headers:
-            others = groups.other_coordinators()
-            asked = (self._forwarder.send(member, "GET", "/v1/groups") for member in others)
-            for answer in await asyncio.gather(*asked):
-                assert isinstance(answer.body, bytes)
-                listed += msgspec.json.decode(answer.body)["groups"]
-        by_name = {group["group"]: group for group in listed}
-        return json_reply({"groups": [by_name[name] for name in sorted(by_name)]})
+        others = groups.other_coordinators()
+        joined = await self._forwarder.join_lists(request, others, "groups", "group", listed)
+        return json_reply({"groups": joined})
 
     async def _describe(self, request: web.Request) -> web.Response:
         async def describe(name: str) -> _Json:

@@ -55,8 +55,17 @@ _PLAIN = {"text/plain": {"schema": _TEXT}}
 _INDEX, _OFFSET = _range(0, INT32_MAX), _range(0, INT64_MAX)
 _CONFIG = _ANY_OBJECT | {"additionalProperties": {"type": ["string", "number", "boolean"]}}
 _GROUP = {"group": _TEXT, "type": _TEXT, "state": _TEXT, "members": _NUMBER, "lag": _MAYBE_NUMBER}
+_TRANSACTION = {
+    "id": _TEXT,
+    "state": _TEXT,
+    "producer_id": _NUMBER,
+    "epoch": _NUMBER,
+    "timeout_ms": _NUMBER,
+    "open_for_ms": _MAYBE_NUMBER,
+}
 _STEPS = _closed(steps=_list(_ANY_OBJECT))
 _PATH_PARAMETERS = {
+    "transactional_id": _TEXT | {"minLength": 1},
     "topic": _TEXT | {"pattern": "^[A-Za-z0-9._-]{1,249}$", "examples": ["log"]},
     "partition": _INDEX | {"examples": [0]},
     "node": _range(1, INT32_MAX) | {"examples": [99]},
@@ -128,6 +137,7 @@ _SCHEMAS = {
         suspects=_list(_NUMBER),
         log_start=_MAYBE_NUMBER,
         high_watermark=_MAYBE_NUMBER,
+        last_stable=_MAYBE_NUMBER,
         possible_loss=_either(_ANY_OBJECT, _NULL),
     ),
 }
@@ -304,6 +314,23 @@ _PATHS: dict[str, Json] = {
             _NOTHING,
             _json(_STEPS),
         ),
+    },
+    "/v1/transactions": {
+        "get": _operation(
+            "List transactional ids", _json(_object(transactions=_list(_object(**_TRANSACTION))))
+        )
+    },
+    "/v1/transactions/{transactional_id}": {
+        "get": _operation(
+            "Describe a transactional id and the partitions of its open transaction",
+            _json(
+                _object(
+                    **_TRANSACTION,
+                    has_offsets={"type": "boolean"},
+                    partitions=_list(_object(topic=_TEXT, partition=_NUMBER)),
+                )
+            ),
+        )
     },
     "/v1/groups": {
         "get": _operation("List consumer groups", _json(_object(groups=_list(_object(**_GROUP)))))
