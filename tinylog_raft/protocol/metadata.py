@@ -9,14 +9,14 @@ import struct
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from tinylog_raft.protocol.layout import INT16, INT32, varint
+from tinylog_raft.protocol.layout import INT16, INT32, NO_TAGS, varint
 
 _FLEXIBLE_SINCE = 9  # From here on, lengths are varints and each structure ends with tagged fields.
 _EPOCH_SINCE = 7
 NOT_ASKED = -(1 << 31)  # This stands for authorized operations that were not asked for.
 NO_TOPIC_ID = bytes(16)
 
-Nodes = tuple[int, ...]
+_PARTITION = struct.Struct(">hiii").pack
 
 
 class BrokerEntry(NamedTuple):
@@ -27,7 +27,7 @@ class BrokerEntry(NamedTuple):
 
 
 # The error code, index, leader, leader epoch, replicas, ISR and offline replicas.
-PartitionEntry = tuple[int, int, int, int, Nodes, Nodes, Nodes]
+PartitionEntry = tuple[int, int, int, int, tuple[int, ...], tuple[int, ...], tuple[int, ...]]
 
 
 def encode_response(
@@ -77,10 +77,10 @@ def encode_topic(
     partitions: Iterable[PartitionEntry] = (),
     operations: int = NOT_ASKED,
 ) -> bytes:
-    pack = struct.Struct(">hiii").pack
     head_bytes = 14 if version >= _EPOCH_SINCE else 10
     encoded = [
-        pack(error, index, leader, epoch)[:head_bytes] + _nodes(version, replicas, isr, offline)
+        _PARTITION(error, index, leader, epoch)[:head_bytes]
+        + _nodes(version, replicas, isr, offline)
         for error, index, leader, epoch, replicas, isr, offline in partitions
     ]
     return b"".join(
@@ -98,8 +98,8 @@ def encode_topic(
 
 
 @functools.lru_cache(maxsize=4096)
-def _nodes(version: int, replicas: Nodes, isr: Nodes, offline: Nodes) -> bytes:
-    lists = (replicas, isr, offline) if version >= 5 else (replicas, isr)
+def _nodes(version: int, *lists: tuple[int, ...]) -> bytes:
+    lists = lists if version >= 5 else lists[:2]  # Older versions have no offline replicas.
     arrays = (_length(version, len(x), INT32) + struct.pack(f">{len(x)}i", *x) for x in lists)
     return b"".join([*arrays, _tags(version)])
 
@@ -116,4 +116,4 @@ def _length(version: int, length: int, fixed: struct.Struct) -> bytes:
 
 
 def _tags(version: int) -> bytes:
-    return b"\0" if version >= _FLEXIBLE_SINCE else b""
+    return NO_TAGS if version >= _FLEXIBLE_SINCE else b""
