@@ -93,11 +93,19 @@ def test_a_request_that_does_not_fit_its_session_is_refused(single, kafka, topic
     assert [code(), code(), code(session_epoch=-1), code(session_epoch=2)] == [0, 71, 0, 70]
 
 
-def test_a_node_holds_a_limited_number_of_partitions_in_sessions(monkeypatch):
-    def accept(session, epoch, indexes):
-        topics = [(b"", "t", [FetchPosition(index, None, 0, 1) for index in indexes])]
-        return session.accept(FetchRequest(0, 1, 1, 0, session.id, epoch, topics, []), 12)
+def accept(session, epoch, indexes):
+    topics = [(b"", "t", [FetchPosition(index, None, 0, 1) for index in indexes])]
+    return session.accept(FetchRequest(0, 1, 1, 0, session.id, epoch, topics, []), 12)
 
+
+def test_a_session_cannot_grow_beyond_what_one_request_may_name():
+    session = FetchSession(SessionQuota())
+    assert accept(session, 0, range(20_001)) is None
+    assert [accept(session, 0, range(19_999)), accept(session, 1, [0, 19_999])] == [0, 0]
+    assert accept(session, 2, [20_000]) == 70
+
+
+def test_a_node_holds_a_limited_number_of_partitions_in_sessions(monkeypatch):
     monkeypatch.setattr(fetch_sessions, "PARTITIONS_MAX", 3)
     quota, led = SessionQuota(), Mock()
     first, second = FetchSession(quota), FetchSession(quota)

@@ -8,6 +8,7 @@ import random
 from collections.abc import Callable
 
 from tinylog_raft.core.api.led_partition import LedPartition
+from tinylog_raft.kafka.schemas import ENTRIES_MAX
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.fetch import (
     NEW_SESSION,
@@ -19,6 +20,9 @@ from tinylog_raft.protocol.fetch import (
 from tinylog_raft.protocol.layout import TopicKey
 
 PARTITIONS_MAX = 1 << 16  # For all of a node's sessions. Each takes about 600 bytes.
+# For one session. Its response is put together in one step, so it may be no larger than that of
+# a request without a session, in which each partition and each topic counts as an entry.
+SESSION_PARTITIONS_MAX = ENTRIES_MAX // 2
 _NAME_LENGTH_MAX = 249  # No topic has a longer name.
 _NUMBER_MAX = (1 << 31) - 1
 
@@ -105,17 +109,21 @@ class FetchSession:
         self._quota.left += len(self._partitions)
         self.id, self._partitions, self.due = 0, {}, {}
 
+    @property
+    def _room(self) -> int:
+        return min(self._quota.left, SESSION_PARTITIONS_MAX - len(self._partitions))
+
     def _update(self, request: FetchRequest) -> bool:
         """Return False, and close the session, if there is no room for the new partitions."""
         partitions, quota = self._partitions, self._quota
-        if not partitions and sum(len(each) for *_, each in request.topics) > quota.left:
+        if not partitions and sum(len(each) for *_, each in request.topics) > self._room:
             return False
         for _, topic, positions in request.topics:
             for position in positions:
                 key = topic, position.partition
                 if known := partitions.get(key):
                     known.position = position
-                elif quota.left and len(topic) <= _NAME_LENGTH_MAX:
+                elif self._room and len(topic) <= _NAME_LENGTH_MAX:
                     known = partitions[key] = SessionPartition(self, topic, position)
                     quota.left -= 1
                 else:
