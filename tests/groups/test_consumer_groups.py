@@ -122,6 +122,16 @@ def test_a_pattern_that_is_invalid_or_could_hold_up_the_node_is_refused(pattern,
     assert why in caught.value.reason
 
 
+def test_a_group_has_few_different_patterns_since_each_may_match_every_topic(stage):
+    members = [Member(stage, str(n), topics=(), pattern=f".*|{n}") for n in range(32)]
+    for wishes in {"topics": (), "pattern": ".*"}, {"topics": ("other",), "pattern": ".*|0"}:
+        assert refusal(Member, stage, "more", **wishes) == Code.GROUP_MAX_SIZE_REACHED
+    Member(stage, "alike", topics=(), pattern=".*|0")
+    Member(stage, "by name")
+    members[1].beat(pattern=".*")
+    assert len(stage.group.members) == 34
+
+
 def test_a_pattern_follows_the_topics_and_leaves_out_the_internal_one(stage):
     stage.set_topics(orders=1, **{TOPIC: 1})
     member = Member(stage, "a", topics=(), pattern=".*s")

@@ -38,6 +38,7 @@ from tinylog_raft.protocol.groups import (
 from tinylog_raft.protocol.subscriptions import CONSUMER, encode_assignment
 
 WORK_PER_REQUEST = 5000  # In the units of `assignors`. The ticks do what is left.
+PATTERNS_MAX = 32  # Each may stand for every topic, and then takes about a megabyte.
 
 
 class ConsumerGroup:
@@ -137,10 +138,18 @@ class ConsumerGroup:
         size = subscription_bytes(settings)
         if len(others) >= MEMBERS_MAX or size + sum(others) > SUBSCRIPTION_BYTES_MAX:
             raise RefusedError(Code.GROUP_MAX_SIZE_REACHED, "the group is full")
+        if settings.pattern:
+            self._check_patterns(member, settings)
         member.settings, member.subscription_bytes = settings, size
         wishes = settings.topics, settings.pattern, settings.assignor
         self._members_changed |= wishes != (old.topics, old.pattern, old.assignor)
         self.store(member)
+
+    def _check_patterns(self, member: ConsumerMember, settings: MemberSettings) -> None:
+        wishes = [settings, *(m.settings for m in self.members.values() if m is not member)]
+        if len({(each.pattern, each.topics) for each in wishes if each.pattern}) > PATTERNS_MAX:
+            why = f"a group may have at most {PATTERNS_MAX} different subscriptions with a pattern"
+            raise RefusedError(Code.GROUP_MAX_SIZE_REACHED, why)
 
     def suspend(self, member: ConsumerMember) -> None:
         """A static member has stopped, and keeps its assignment for as long as its session."""
