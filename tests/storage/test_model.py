@@ -96,6 +96,8 @@ class LogAgainstList(RuleBasedStateMachine):
         limit = Position(self.epoch - epoch % (self.epoch + 1), max(self.log.end.offset - back, 0))
         kept = [e for e in self.entries if e.end.epoch <= limit.epoch and e.end[1] <= limit.offset]
         self.acknowledged = min(self.acknowledged, kept[-1].end if kept else START)
+        if not self.log.durability.cut_pending:  # Otherwise a power loss may undo both cuts.
+            self.before_cut = self.entries
         if crash_point is not None:
             crash_after(self.replica.disk, crash_point)
         try:
@@ -110,7 +112,6 @@ class LogAgainstList(RuleBasedStateMachine):
         self.replica.disk.before_change = None
         if len(kept) < len(self.entries):
             self.epoch += 2  # A leader never truncates, so that epoch is over.
-        self.before_cut = self.entries if self.log.durability.cut_pending else []
         self.entries = kept
 
     before_cut = ()
@@ -235,6 +236,19 @@ class LogAgainstList(RuleBasedStateMachine):
         assert log.first_batch_since(timestamp) == next(since, None)
         inspected = list(inspection.contents(log.disk, log.directory))
         assert not any(isinstance(f, inspection.Finding) and f.is_damage for f in inspected)
+
+
+def test_a_power_loss_may_undo_two_cuts_that_were_not_synced():
+    model = LogAgainstList()
+    model.create(seed=0, segment_bytes=1, syncing=False)
+    written = model.log.end
+    model.append_to_a_full_disk()
+    for epoch in (1, 0):
+        model.truncate(epoch=epoch, back=0, crash_point=None, power=False)
+    assert (model.log.end, model.log.durability.acknowledgeable_end) == (START, START)
+    model.lose_power(crash_point=None)
+    assert model.log.end == written
+    model.replicas_read_every_batch()
 
 
 @pytest.fixture
