@@ -15,9 +15,10 @@ from tinylog_raft.coordinators.groups.views import (
     GroupListing,
     GroupProgress,
 )
-from tinylog_raft.metadata.state import NodeInfo
+from tinylog_raft.metadata.state import NodeInfo, Partition
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
+    TOPIC,
     Assigned,
     Caller,
     Commit,
@@ -103,10 +104,27 @@ class Groups:
         return await self._ask(self._api.list_here, Code.COORDINATOR_LOAD_IN_PROGRESS)
 
     async def progress_here(self) -> list[GroupProgress]:
-        """The `progress_for_display` of each group that this node coordinates."""
-        names = (listing.name for listing in await self.list_here())
+        """The `progress_for_display` of every group in the `partitions_here`."""
+        led = self.partitions_here()
+        listed = [listing.name for listing in await self.list_here()]
+        names = iter(listed)
         found: list[GroupProgress] = []
         while (some := list(islice(names, GROUPS_AT_ONCE))) and not self._broker.has_ended:
             found += self._broker.query(self._api.progress_for_display, some)
             await asyncio.sleep(0)
+        # A group is missing if it has been deleted meanwhile, or if its partition was unloaded.
+        if missing := set(listed).difference(group.name for group in found):
+            missing.intersection_update(listing.name for listing in await self.list_here())
+        if missing or led != self.partitions_here():
+            raise RefusedError(Code.COORDINATOR_LOAD_IN_PROGRESS, "a coordinator has just changed")
         return found
+
+    def partitions_here(self) -> dict[int, int]:
+        """The partitions of the internal topic that this node leads, each with its epoch."""
+        me = self._broker.cluster.me
+        return {each.index: each.epoch for each in self.partitions() if each.leader == me}
+
+    def partitions(self) -> list[Partition]:
+        """The partitions of the internal topic, which is created along with the first group."""
+        state = self._broker.cluster.state
+        return state.partitions_of(state.topics[TOPIC]) if TOPIC in state.topics else []
