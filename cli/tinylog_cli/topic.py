@@ -23,7 +23,7 @@ PARTITION_COLUMNS = (
     "log_start",
     "high_watermark",
 )
-COLUMNS_SHOWN_WHEN_SET = ("elr", "suspects")
+COLUMNS_SHOWN_WHEN_SET = ("elr", "suspects", "pinned", "requested")
 
 
 def _setting(text: str) -> tuple[str, str]:
@@ -141,7 +141,8 @@ def describe(name: str, as_json: bool, brokers: list[str], timeout: float) -> No
     print_table([("name", description["name"]), *description["config"].items()])
     print_line()
     partitions = description["partitions"]
-    unusual = [column for column in COLUMNS_SHOWN_WHEN_SET if any(p[column] for p in partitions)]
+    # A node of an earlier release omits the last two.
+    unusual = [name for name in COLUMNS_SHOWN_WHEN_SET if any(p.get(name) for p in partitions)]
     print_columns(partitions, [*PARTITION_COLUMNS, *unusual])
     _warn(description)
 

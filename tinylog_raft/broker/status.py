@@ -1,10 +1,10 @@
 """Builds the cluster's status as one node sees it, with advice for each problem."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 
 from tinylog_raft.core.core import Core
-from tinylog_raft.metadata.state import NodeInfo, NodeState, Partition
+from tinylog_raft.metadata.state import ClusterState, NodeId, NodeInfo, Nodes, NodeState, Partition
 from tinylog_raft.metadata.voters import voters_wanted
 from tinylog_raft.records.codec import COMPILED
 
@@ -79,7 +79,7 @@ def status(
             "if too many are gone for good, see `tinylog node recover`"
         )
     partitions = list(core.state.partitions.values())
-    problems += _partition_problems(partitions, lambda node: states[node] == "up", is_shown)
+    problems += _lines(_partition_problems(partitions, lambda node: states[node] == "up"), is_shown)
     warnings = [
         f"{p.name}: no replica was known to be complete in epoch {p.forced.epoch}; records from "
         f"offset {p.forced.offset} on may have been lost then"
@@ -90,6 +90,8 @@ def status(
         warnings[_NAMED_MAX:] = [f"and the same for {len(warnings) - _NAMED_MAX} more partitions"]
     up = [node for node, state in states.items() if state == "up"]
     warnings += _held_back(core, up, is_shown)
+    waiting = (p for p in partitions if p.requested and not p.target)
+    warnings += _lines(((p, _why_waiting(core.state, p, states)) for p in waiting), is_shown)
     return _status(core.state.cluster_id, raft.leader, nodes, problems, warnings, is_settled(core))
 
 
@@ -119,6 +121,21 @@ def _obstacle(core: Core, member: NodeInfo) -> str:
     return f"; {len(held)} replicas are still to be rebuilt"
 
 
+def _why_waiting(state: ClusterState, partition: Partition, states: dict[NodeId, str]) -> str:
+    if gone := _gone(state, partition.requested):
+        return (
+            f"a reassignment names node {min(gone)}, which is leaving or has left; "
+            "cancel or replace it"
+        )
+    if absent := [node for node in partition.requested if states[node] != "up"]:
+        return f"a reassignment waits for node {min(absent)}"
+    return "a reassignment waits for other moves to end, or for replicas to be in sync"
+
+
+def _gone(state: ClusterState, nodes: Nodes) -> list[NodeId]:
+    return [node for node in nodes if node not in state.members or state.members[node].leaving]
+
+
 def is_settled(core: Core) -> bool:
     """Return whether no change of members, voters, replicas or leaders is under way or due."""
     state, voters = core.state, core.metadata_log.raft.voters
@@ -129,6 +146,7 @@ def is_settled(core: Core) -> bool:
     slow = core.context.liveness.slow
     return len(voters) == voters_wanted(len(state.members)) and all(
         not p.target
+        and (not p.requested or _gone(state, p.requested))  # That one will never begin.
         and (p.leader == p.replicas[0] or p.replicas[0] not in p.isr or p.replicas[0] in slow)
         for p in state.partitions.values()
     )
@@ -147,9 +165,8 @@ def shown_state(core: Core, member: NodeInfo) -> str:
 
 
 def _partition_problems(
-    partitions: list[Partition], is_up: Callable[[int], bool], is_shown: Callable[[str], bool]
-) -> list[str]:
-    groups: dict[str, list[str]] = {}
+    partitions: list[Partition], is_up: Callable[[int], bool]
+) -> Iterator[tuple[Partition, str]]:
     for partition in partitions:
         in_sync = sum(map(is_up, partition.isr))
         if partition.leader is None or not is_up(partition.leader):
@@ -165,6 +182,13 @@ def _partition_problems(
             what = f"not every replica is in sync; writes go on without {nodes}"
         else:
             continue
+        yield partition, what
+
+
+def _lines(remarks: Iterable[tuple[Partition, str]], is_shown: Callable[[str], bool]) -> list[str]:
+    """Return one line for all the partitions that have the same remark."""
+    groups: dict[str, list[str]] = {}
+    for partition, what in remarks:
         names = groups.setdefault(what, [])
         if is_shown(partition.topic):
             names.append(partition.name)
