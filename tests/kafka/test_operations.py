@@ -71,8 +71,15 @@ def partition_of(kafka, topic):
 
 
 @pytest.mark.long
-def test_a_reassignment_waits_for_its_node_and_can_be_cancelled(cluster):
+def test_a_reassignment_waits_for_its_node_and_can_be_cancelled(cluster, tinylog):
     first, _, third = cluster.nodes
+
+    def described():
+        heading, row = tinylog("topic", "describe", "t", "-b", first.address).stdout.splitlines()[
+            -2:
+        ]
+        return dict(zip(heading.split()[7:], row.split()[7:], strict=True))
+
     with Broker(first.address) as kafka:
         assert kafka.try_create("t", -1, -1, assignments=operations.placed([1, 2])) == "OK"
         third.stop()
@@ -82,6 +89,9 @@ def test_a_reassignment_waits_for_its_node_and_can_be_cancelled(cluster):
         assert reassign(kafka, "t", [1, 2, 3], **fixed) == "INVALID_REPLICATION_FACTOR"
         assert reassign(kafka, "t", [1, 3], **fixed) == "OK"
         assert reassignments(kafka) == [("t", 0, [1, 3, 2], [3], [2])]
+        assert described() == {"PINNED": "true", "REQUESTED": "1,3"}
+        status = tinylog("status", "-b", first.address, check=False).stdout
+        assert "t-0: a reassignment waits for node 3" in status
         assert reassign(kafka, "t", None) == "OK"
         assert reassignments(kafka) == []
         assert reassign(kafka, "t", None) == "NO_REASSIGNMENT_IN_PROGRESS"
@@ -89,6 +99,8 @@ def test_a_reassignment_waits_for_its_node_and_can_be_cancelled(cluster):
         third.start()
         wait_for(lambda: not reassignments(kafka), "the reassignment")
         assert partition_of(kafka, "t").replica_nodes == [3, 1]
+        assert described() == {"PINNED": "true"}
+        assert cluster.wait_settled()["warnings"] == []
 
 
 @pytest.mark.long

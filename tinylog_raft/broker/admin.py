@@ -406,6 +406,8 @@ def _describe(partition: Partition, reports: dict[NodeId, ReplicaReport]) -> dic
         "isr": partition.isr,
         "elr": partition.elr,
         "suspects": partition.suspects,
+        "pinned": bool(partition.pinned),
+        "requested": partition.requested,
         "log_start": report.log_start if report else None,
         "high_watermark": report.high_watermark.offset if report else None,
         "last_stable": _last_stable(report) if report else None,

@@ -50,7 +50,8 @@ def _what_is_left(status: Json) -> str:
     if status["problems"]:
         return str(status["problems"][0])
     if not (moves := status["moves"]):
-        return "changing the voters"
+        waiting = (line for line in status["warnings"] if "a reassignment waits" in line)
+        return str(next(waiting, "changing the voters"))
     left = sum(max(move["total"] - move["copied"], 0) for move in moves)
     noun = "partition" if len(moves) == 1 else "partitions"
     return f"moving {len(moves):,} {noun}, {left:,} offsets to go"
