@@ -8,6 +8,7 @@ from tinylog_raft.coordinators.groups.consumer_group import ConsumerGroup
 from tinylog_raft.coordinators.groups.consumer_member import ConsumerMember
 from tinylog_raft.coordinators.groups.coordinator import Coordinator
 from tinylog_raft.core.api.groups import Groups
+from tinylog_raft.core.reconciler import Reconciler
 
 _moves = scenarios.test_a_partition_moves_only_after_its_owner_has_given_it_up
 _deleted = scenarios.test_a_member_is_not_removed_for_keeping_a_topic_that_it_never_hears_of_again
@@ -141,5 +142,11 @@ MUTANTS = [
         [Edit(Groups.consumer_heartbeat, {", ConsumerGroupKey, ConsumerMemberKey": ""})],
         scenarios.test_the_protocol_waits_until_every_node_can_read_its_records,
         "an older node can load",
+    ),
+    Mutant(
+        "the controller records that every node speaks the newest protocol",
+        [Edit(Reconciler.reconcile, {"[FINALIZE_PROTOCOL]": "[]"})],
+        scenarios.test_a_dead_node_of_this_release_does_not_hold_up_the_first_group,
+        "the cluster remembers that every node was upgraded",
     ),
 ]

@@ -261,3 +261,16 @@ def test_the_protocol_waits_until_every_node_can_read_its_records(seed):
         sim.commit_offset(classic)
         upgrade(sim, sim.nodes[4], protocols)
         assert not Member(sim, "late").answer.refusal
+
+
+def test_a_dead_node_of_this_release_does_not_hold_up_the_first_group(seed):
+    """A coordinator that starts after that node died never hears which release it runs."""
+    sim = GroupStage(seed)
+    dead = sim.replicas()[-1]
+    dead.crash()
+    for node in sim.replicas()[:-1]:
+        sim.stop(node)
+        sim.start(node)
+        sim.run(3)
+    refusal = Member(sim, "first").answer.refusal
+    require(not refusal, "the cluster remembers that every node was upgraded", refusal)

@@ -12,6 +12,7 @@ from tests.simulation.group_requests import GroupRequest
 from tinylog_raft.metadata.commands import CreateTopic, DeleteTopic
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.protocol.codes import Code
+from tinylog_raft.replication.backlog import Backlog
 from tinylog_raft.replication.messages import ReplicaFetchResponse
 
 PARTITIONS = 30
@@ -107,11 +108,16 @@ def test_groups_are_not_listed_while_their_coordinator_waits_for_its_role(seed):
     sim = GroupStage(seed)
     old, new, _ = sim.replicas()
     sim.commit_offset()
-    with patch("tinylog_raft.replication.backlog.PARTITIONS_PER_STEP", 0):
+    with (
+        patch("tinylog_raft.replication.backlog.PARTITIONS_PER_STEP", 0),
+        patch.object(Backlog, "add", autospec=True) as held,  # Its steps would stop the clock.
+    ):
         old.crash()
         partition_id = sim.partition().id
         sim.run_until(lambda: new.core.state.partitions[partition_id].leader == new.id)
         listing = sim.begin(GroupRequest("list_here"), new)
+    for call in held.call_args_list:
+        Backlog.add(*call.args)
     is_refused = sim.finish(listing).code is Code.COORDINATOR_LOAD_IN_PROGRESS
     require(is_refused, "an incomplete list is refused", listing.result)
     sim.run(1.0)

@@ -133,6 +133,7 @@ def test_a_slow_follower_rejoins_if_writes_need_it_but_does_not_lead(seed, commi
         sim.run_until(lambda: is_out(sim, a), "another leader")
     assert sim.leader() is b
     c.crash()
+    sim.run_until(sim.controller, "a controller")  # C may have been it, and A is slow to vote.
     sim.run(3)
     epoch = sim.partition().epoch
     with sim.steady_writes(every=0.1) as writes:

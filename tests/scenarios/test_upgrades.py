@@ -56,7 +56,7 @@ def test_no_new_command_is_used_unasked_until_every_node_is_upgraded(seed, rack)
         sim.run(5)
         require_readable(sim, 1)
         upgrade(sim, sim.nodes[2], protocols)
-        sim.run_until(lambda: sim.checker.state.protocol == 2, "the new commands")
+        sim.run_until(lambda: sim.checker.state.protocol == PROTOCOL, "the new commands")
 
 
 def test_the_voters_do_not_change_until_every_node_is_upgraded(seed):

@@ -4,6 +4,7 @@ import logging
 
 from tinylog_raft.core.metadata_log import MetadataLog
 from tinylog_raft.core.versions import VOTER_CHANGES_SINCE, Versions
+from tinylog_raft.metadata.commands import FINALIZE_PROTOCOL, protocol_of
 from tinylog_raft.metadata.planner import Plan
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.metadata.voters import next_voters
@@ -44,6 +45,9 @@ class Reconciler:
         ]
         if self._versions.allows(VOTER_CHANGES_SINCE):
             self._reconcile_voters(long_dead)
+        if state.protocol < protocol_of(FINALIZE_PROTOCOL):
+            # A node that starts while another is dead could not learn that all were upgraded.
+            metadata_log.decide([FINALIZE_PROTOCOL])
         shunned = self._shun(troubled)
         # A plan reads every partition, so it is made only when it could come out differently.
         inputs = metadata_log.applied_index, metadata_log.raft.voters, long_dead, shunned

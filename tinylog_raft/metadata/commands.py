@@ -244,6 +244,10 @@ PROTOCOLS = {
 }
 
 
+# It changes nothing but `ClusterState.protocol`. It must be a command of the newest protocol.
+FINALIZE_PROTOCOL = ConfigureCluster({}, {})
+
+
 def protocol_of(command: Command) -> int:
     """The protocol that a node must speak to read this command. `core.versions` enforces it."""
     return PROTOCOLS[type(command)]
