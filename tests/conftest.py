@@ -1,8 +1,6 @@
 """Fixtures for tests that use real nodes and real clients."""
 
 import itertools
-import os
-import shutil
 import signal
 import sysconfig
 from contextlib import ExitStack
@@ -10,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.programs import Program
+from tests.programs import Program, require
 from tinylog_raft.testing.cluster import Cluster
 
 CLUSTERS = pytest.StashKey[list[Cluster]]()
@@ -89,11 +87,7 @@ def tinylog(tmp_path):
 @pytest.fixture
 def kcat():
     """Called like the `tinylog` fixture."""
-    path = shutil.which("kcat")
-    if path is None:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("kcat is not installed")
-    program = Program(path)
+    program = Program(require("kcat"))
     yield program
     program.close()
 

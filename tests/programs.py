@@ -2,8 +2,21 @@
 
 import json
 import os
+import shutil
 import subprocess
 from dataclasses import dataclass
+
+import pytest
+
+
+def give_up(why):
+    """Skip a test that lacks something from outside. In CI that is a failure."""
+    (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(why)
+
+
+def require(program):
+    """Return the program's path."""
+    return shutil.which(program) or give_up(f"{program} is not installed")
 
 
 @dataclass

@@ -1,7 +1,6 @@
 """A node's old records are on a slow disk. The clients have default settings."""
 
 import os
-import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
@@ -16,6 +15,7 @@ from tests.http.calls import call
 from tests.kafka import wire
 from tests.kafka.test_fetch import start_polling
 from tests.kafka.wire import Connection, batch, records_in
+from tests.programs import require
 
 VALUES = [b"%02d" % number + bytes(300_000) for number in range(40)]
 
@@ -23,11 +23,8 @@ VALUES = [b"%02d" % number + bytes(300_000) for number in range(40)]
 @pytest.fixture
 def slow_reads(tmp_path):
     """The environment for a node, whose HANG_READS names the file that makes its reads hang."""
-    if not shutil.which("gcc"):
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("gcc is not installed")
     source, library = Path(__file__).with_name("slow_reads.c"), tmp_path / "slow_reads.so"
-    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
+    subprocess.run([require("gcc"), "-shared", "-fPIC", "-o", library, source, "-ldl"], check=True)
     return {"LD_PRELOAD": str(library), "HANG_READS": str(tmp_path / "hang")}
 
 

@@ -1,7 +1,6 @@
 """One node's disk is stuck or slow. The client has default settings, unless a test says not."""
 
 import os
-import shutil
 import subprocess
 import urllib.request
 from pathlib import Path
@@ -11,17 +10,15 @@ import pytest
 from confluent_kafka import Producer
 
 from tests.cluster.clients import read, topic_led_by
+from tests.programs import require
 from tinylog_raft.testing.waiting import wait_for
 
 
 @pytest.fixture
 def hang_syncs(tmp_path):
     """The environment for a node, in which each variable names a file that sets off a fault."""
-    if not shutil.which("gcc"):
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
-        give_up("gcc is not installed")
     source, library = Path(__file__).with_name("hang_syncs.c"), tmp_path / "hang_syncs.so"
-    subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True)
+    subprocess.run([require("gcc"), "-shared", "-fPIC", "-o", library, source], check=True)
     faults = "HANG_SYNCS", "SLOW_SYNCS", "HANG_WRITES", "SLOW_WRITES"
     return {"LD_PRELOAD": str(library)} | {fault: str(tmp_path / fault) for fault in faults}
 

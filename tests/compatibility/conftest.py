@@ -1,8 +1,7 @@
-import os
-
 import pytest
 
 from tests.compatibility.java import Java
+from tests.programs import give_up
 from tinylog_bench.peers.kafka import Kafka
 from tinylog_bench.peers.system import NotInstalledError
 
@@ -12,7 +11,6 @@ def kafka_jars():
     try:
         Kafka.install()
     except NotInstalledError as error:
-        give_up = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         give_up(str(error))
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from confluent_kafka import Producer
 
-from tests.programs import Program
+from tests.programs import Program, require
 from tinylog_raft import Client
 from tinylog_raft.testing.waiting import wait_for
 
@@ -15,12 +15,11 @@ MODULE = "github.com/segmentio/kafka-go@v0.4.51"
 
 @pytest.fixture(scope="module")
 def read_with_go(tmp_path_factory):
-    if not shutil.which("go"):
-        pytest.skip("go is not on PATH")
+    go = Program(require("go"))
     directory = tmp_path_factory.mktemp("go")
     shutil.copy(Path(__file__).with_name("go") / "read.go", directory)
     for step in (["mod", "init", "read"], ["get", MODULE], ["build", "-mod=mod"]):
-        Program("go")("-C", directory, *step, timeout=400)
+        go("-C", directory, *step, timeout=400)
     return Program(directory / "read")
 
 

@@ -7,17 +7,16 @@ from pathlib import Path
 import pytest
 from kafka import KafkaAdminClient
 
-from tests.programs import Program
+from tests.programs import Program, require
 
 PACKAGE = "kafkajs@2.2.4"
 
 
 @pytest.fixture
 def script(tmp_path):
-    if not shutil.which("npm"):
-        pytest.skip("npm is not on PATH")
+    require("node")
     options = ("--no-package-lock", "--no-audit", "--no-fund", "--ignore-scripts")
-    Program("npm")("install", "--prefix", tmp_path, *options, PACKAGE, timeout=200)
+    Program(require("npm"))("install", "--prefix", tmp_path, *options, PACKAGE, timeout=200)
     return shutil.copy(Path(__file__).with_name("node") / "group.js", tmp_path)
 
 
