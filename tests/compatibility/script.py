@@ -240,6 +240,9 @@ def record_rules(b):
     stamp = written.log_append_time_ms
     yield "produce with LogAppendTime", said(written.error_code, sent_at <= stamp <= date_ms())
     [stored] = wire.batches_in(b.read(topic))
+    retried = b.create("retried", config={"message.timestamp.type": "LogAppendTime"})
+    first, again = (b.write(retried, batch(b"a", producer=(7, 0, 0))) for _ in range(2))
+    yield "retry with LogAppendTime", said(again.error_code, again == first)
     yield (
         "read the append time",
         said(0, stored.timestamp_type, [r.timestamp - stamp for r in stored]),

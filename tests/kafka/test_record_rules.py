@@ -8,6 +8,7 @@ from confluent_kafka import TIMESTAMP_LOG_APPEND_TIME, KafkaError, Producer
 from tests.kafka.wire import batch, batches_in
 from tinylog_raft import Client
 from tinylog_raft.errors import InvalidBatchError
+from tinylog_raft.testing.waiting import wait_for
 
 HOUR = 3_600_000
 
@@ -38,6 +39,16 @@ def test_the_append_time_replaces_the_producers(single, kafka, topic):
     assert (found.offset, found.timestamp) == (0, stamp)
     with Client(single.brokers) as client:
         assert [record.timestamp for record in client.read(topic)] == [stamp]
+
+
+def test_a_retry_gets_the_append_time_of_its_original(single, kafka, topic):
+    single.admin.alter_topic(topic, {"timestamp_type": "LogAppendTime"})
+    batches = [batch(b"a", producer=(7, 0, sequence)) for sequence in range(3)]
+    written = []
+    for each in batches:
+        written.append(kafka.write(topic, each))
+        wait_for(lambda: date_ms() > written[-1].log_append_time_ms > 0, "the next millisecond")
+    assert [kafka.write(topic, each) for each in batches] == written
 
 
 def test_timestamps_outside_the_bounds_are_refused(single, kafka, topic):

@@ -1,14 +1,18 @@
 """Applies a topic's rules for timestamps and record sizes to a producer's checked batch."""
 
+from contextlib import suppress
+
 from tinylog_raft.errors import (
     InvalidBatchError,
     InvalidTimestampError,
     TinylogError,
     UnknownOutcomeError,
+    UnreadableError,
 )
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.records.batch import COMPRESSION_MASK, NO_TIMESTAMP, Header
 from tinylog_raft.records.validate import measure_records, set_append_time
+from tinylog_raft.storage.file_reader import NotInMemoryError
 from tinylog_raft.storage.log import Log
 
 
@@ -19,8 +23,9 @@ def apply_rules(
     is_idempotent = header.producer_id >= 0
     # A batch that is already stored may have become too old since, or the rules may have changed.
     # A refusal would tell its producer that it was not written.
-    if is_idempotent and not log.damaged and log.producers.find_duplicate(header):
-        return NO_TIMESTAMP
+    if is_idempotent and not log.damaged and (stored := log.producers.find_duplicate(header)):
+        has_create_time = settings.timestamp_type == "CreateTime"
+        return NO_TIMESTAMP if has_create_time else _stored_append_time(log, stored.base_offset)
     if refusal := _refusal(settings, batch, header, now_ms):
         if is_idempotent and log.damaged:  # A hole can hide this very batch.
             raise UnknownOutcomeError(f"the log is damaged, and {refusal}")
@@ -29,6 +34,16 @@ def apply_rules(
         return NO_TIMESTAMP
     set_append_time(batch, header, now_ms)
     return now_ms
+
+
+def _stored_append_time(log: Log, offset: int) -> int:
+    """A retry's offset matters more, so it never waits for the disk or fails for its timestamp."""
+    if offset >= log.start_offset:
+        with suppress(NotInMemoryError, UnreadableError, OSError), log.reader:
+            header = log.read_from(log.epochs.position_before(offset), 1).headers[0]
+            if header.base_offset == offset and header.append_time is not None:
+                return header.append_time
+    return NO_TIMESTAMP
 
 
 def _refusal(
