@@ -71,7 +71,7 @@ MUTANTS = [
         "a follower starts afresh in every epoch, even of the same leader",
         [
             Edit(
-                Replicas._take_role,
+                Replicas._needs_new_role,
                 {
                     "epoch != partition.epoch": (
                         "epoch != partition.epoch and not (isinstance(role, Follower) and "

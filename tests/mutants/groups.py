@@ -6,6 +6,7 @@ from tinylog_raft.coordinators import loader
 from tinylog_raft.coordinators.groups.coordinator import Coordinator
 from tinylog_raft.coordinators.groups.group import Group
 from tinylog_raft.coordinators.groups.member import GroupMember
+from tinylog_raft.coordinators.groups.members import Members
 from tinylog_raft.coordinators.runtime import CoordinatorRuntime
 from tinylog_raft.coordinators.version_gate import VersionGate
 from tinylog_raft.coordinators.writer import Writer
@@ -344,8 +345,8 @@ _GENERATIONS = [
         "a static member's old id is fenced",
         [
             Edit(
-                Group._identify,
-                {"caller.member_id)": "caller.member_id) or self._static(caller[1])"},
+                Members.identify,
+                {"caller.member_id)": "caller.member_id) or self.static(caller[1])"},
             )
         ],
         scenarios.test_a_replaced_static_member_stays_fenced_after_a_failover,

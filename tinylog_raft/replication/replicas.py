@@ -103,11 +103,14 @@ class Replicas:
             return not (state.was_deleted(partition_id) and self.store.has(partition_id))
         if not partition.involves(self._context.me):
             return True
-        role = self.leaders.get(partition_id) or self.followers.get(partition_id)
-        if isinstance(role, Leader) and role.carries_on_in(partition):
-            return True
         is_fenced = partition.leader is None and partition_id in self.store.logs
-        return is_fenced or (role is not None and role.epoch == partition.epoch)
+        return is_fenced or not self._needs_new_role(partition)
+
+    def _needs_new_role(self, partition: Partition) -> bool:
+        role = self.leaders.get(partition.id) or self.followers.get(partition.id)
+        carries_on = isinstance(role, Leader) and role.carries_on_in(partition)
+        epoch = role.epoch if role else self.fenced.get(partition.id)
+        return epoch != partition.epoch and not carries_on
 
     def _update(self, partition_id: int) -> None:
         context, state = self._context, self._context.machine.state
@@ -143,10 +146,8 @@ class Replicas:
         # A learner always syncs, because the copy that it replaces has long been on disk.
         log.durability.set_syncing(syncs or context.me in partition.learners, may_create_flag=syncs)
         self.syncer.consider(partition.id)
-        role = self.leaders.get(partition.id) or self.followers.get(partition.id)
-        carries_on = isinstance(role, Leader) and role.carries_on_in(partition)
-        epoch = role.epoch if role else self.fenced.get(partition.id)
-        if epoch != partition.epoch and not carries_on:
+        if self._needs_new_role(partition):
+            role = self.leaders.get(partition.id) or self.followers.get(partition.id)
             self._leave_role(partition.id)
             self._begin_role(partition, log)
             # With any other epoch in between, another node may have led.

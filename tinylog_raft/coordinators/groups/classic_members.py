@@ -23,7 +23,7 @@ def join(group: ConsumerGroup, join: Join, unused_id: str, now: float) -> Joined
     if len(member_id) > 2 * NAME_LENGTH_MAX:  # No coordinator gives out such an id.
         raise RefusedError(Code.UNKNOWN_MEMBER_ID)
     if not member_id:
-        previous = group.static(instance_id)
+        previous = group.members.static(instance_id)
     elif member_id in group.members or instance_id is not None or subscription.owned:
         previous = _identify(group, join.caller)
     else:
@@ -73,7 +73,7 @@ def _hear(group: ConsumerGroup, caller: Caller, now: float) -> ConsumerMember:
 
 
 def _identify(group: ConsumerGroup, caller: Caller) -> ConsumerMember:
-    member = group.identify(caller)
+    member = group.members.identify(caller)
     if not member.is_classic:
         raise RefusedError(Code.UNKNOWN_MEMBER_ID)
     return member

@@ -12,6 +12,7 @@ from tinylog_raft.coordinators.groups import targets
 from tinylog_raft.coordinators.groups.cluster import Cluster, Topics
 from tinylog_raft.coordinators.groups.consumer_member import ConsumerMember, subscription_bytes
 from tinylog_raft.coordinators.groups.group import SUBSCRIPTION_BYTES_MAX
+from tinylog_raft.coordinators.groups.members import Members
 from tinylog_raft.coordinators.groups.patterns import Matches
 from tinylog_raft.coordinators.groups.stored import (
     Changes,
@@ -54,7 +55,7 @@ class ConsumerGroup:
     def __init__(self, cluster: Cluster, epoch: int = 1) -> None:
         self.cluster = cluster
         self.epoch = epoch  # It only rises, and does so whenever a target changes.
-        self.members: dict[str, ConsumerMember] = {}
+        self.members: Members[ConsumerMember] = Members()
         self.must_be_stored = False  # The coordinator clears it when it notes the change.
         self._held: set[TopicPartition] = set()  # All that any member has, or is revoking.
         self._unstored: dict[str, None] = {}  # The ids of the members that changed or went.
@@ -95,19 +96,6 @@ class ConsumerGroup:
         return [ConsumerGroupKey(name), *(ConsumerMemberKey(name, each) for each in ids)]
 
     # Members.
-
-    def identify(self, caller: Caller) -> ConsumerMember:
-        member = self.members.get(caller.member_id)
-        if member and caller.instance_id in (None, member.settings.instance_id):
-            return member
-        is_replaced = self.static(caller.instance_id) is not None
-        raise RefusedError(Code.FENCED_INSTANCE_ID if is_replaced else Code.UNKNOWN_MEMBER_ID)
-
-    def static(self, instance_id: str | None) -> ConsumerMember | None:
-        if instance_id is None:
-            return None
-        members = self.members.values()
-        return next((m for m in members if m.settings.instance_id == instance_id), None)
 
     def admit(
         self, member_id: str, settings: MemberSettings, previous: ConsumerMember | None
@@ -158,9 +146,7 @@ class ConsumerGroup:
         self.store(member)
 
     def leave(self, caller: Caller, now: float) -> None:
-        """An operator removes a static member by its instance id alone."""
-        named = None if caller.member_id else self.static(caller.instance_id)
-        self._remove(named or self.identify(caller))
+        self._remove(self.members.identify_leaver(caller))
 
     def tick(self, now: float) -> None:
         for member in [member for member in self.members.values() if member.is_overdue(now)]:
@@ -179,7 +165,7 @@ class ConsumerGroup:
         """An older epoch will do for partitions that the member has had since then (KIP-1251)."""
         if caller.generation < 0 and not self.members:
             return
-        member, epoch = self.identify(caller), caller.generation
+        member, epoch = self.members.identify(caller), caller.generation
         if member.is_classic and epoch != member.epoch:
             raise RefusedError(Code.ILLEGAL_GENERATION)
         is_too_old = epoch < member.epoch and not all(member.has_held(p, epoch) for p in places)
@@ -188,7 +174,7 @@ class ConsumerGroup:
 
     def check_fetch(self, caller: Caller) -> None:
         if caller.member_id or caller.generation >= 0:
-            member = self.identify(caller)
+            member = self.members.identify(caller)
             if caller.generation != member.epoch:
                 stale = Code.ILLEGAL_GENERATION if member.is_classic else Code.STALE_MEMBER_EPOCH
                 raise RefusedError(stale)

@@ -46,6 +46,10 @@ class ConsumerMember:
         return ConsumerMemberMetadata(self.settings, *epochs, self.is_away, *holdings)
 
     @property
+    def instance_id(self) -> str | None:
+        return self.settings.instance_id
+
+    @property
     def is_classic(self) -> bool:
         return bool(self.settings.protocols)
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 
 from tinylog_raft.coordinators.groups.member import GroupMember
+from tinylog_raft.coordinators.groups.members import Members
 from tinylog_raft.coordinators.groups.stored import Changes, GroupMetadata, GroupMetadataKey, Key
 from tinylog_raft.coordinators.groups.views import GroupDescription, MemberDescription
 from tinylog_raft.protocol.codes import Code
@@ -51,7 +52,7 @@ class Group:
         self.protocol_type = ""
         self.protocol = ""
         self.leader = ""
-        self.members: dict[str, GroupMember] = {}  # Empty exactly when the phase is EMPTY.
+        self.members: Members[GroupMember] = Members()  # Empty exactly when the phase is EMPTY.
         self.must_be_stored = False  # The coordinator clears it when it notes the change.
         self._answer = answer
         self._invited: dict[str, float] = {}  # Ids given out and not yet used, with deadlines.
@@ -61,7 +62,7 @@ class Group:
     def restore(self, stored: GroupMetadata, now: float) -> None:
         self.generation, self.leader = stored.generation, stored.leader
         self.protocol_type, self.protocol = stored.protocol_type, stored.protocol
-        self.members = {m.member_id: GroupMember.restored(m, now) for m in stored.members}
+        self.members = Members({m.member_id: GroupMember.restored(m, now) for m in stored.members})
         if self.members and stored.is_stable:
             self.phase = Phase.STABLE
         elif self.members:
@@ -123,11 +124,11 @@ class Group:
         """An empty group waits until no new member has joined for `delay_s`."""
         member_id, instance_id, *_ = join.caller
         if not member_id:
-            previous = self._static(instance_id)
+            previous = self.members.static(instance_id)
         elif member_id in self._invited and instance_id is None:
             previous = None
         else:
-            previous = self._identify(join.caller)
+            previous = self.members.identify(join.caller)
         self._check_fits(join, previous)
         if not member_id and instance_id is None and join.can_ask_twice:
             # Otherwise each join that timed out would leave a member that no client uses.
@@ -269,7 +270,7 @@ class Group:
             self._hear(caller, now, refused_in=Phase.COMPLETING)
 
     def _hear(self, caller: Caller, now: float, refused_in: Phase) -> GroupMember:
-        member = self._identify(caller)
+        member = self.members.identify(caller)
         if caller.generation != self.generation:
             raise RefusedError(Code.ILLEGAL_GENERATION)
         caller.check_protocol(self.protocol_type, self.protocol)
@@ -277,18 +278,6 @@ class Group:
         if self.phase is refused_in:
             raise RefusedError(Code.REBALANCE_IN_PROGRESS)
         return member
-
-    def _identify(self, caller: Caller) -> GroupMember:
-        member = self.members.get(caller.member_id)
-        if member and caller.instance_id in (None, member.instance_id):
-            return member
-        is_replaced = self._static(caller.instance_id) is not None
-        raise RefusedError(Code.FENCED_INSTANCE_ID if is_replaced else Code.UNKNOWN_MEMBER_ID)
-
-    def _static(self, instance_id: str | None) -> GroupMember | None:
-        if instance_id is None:
-            return None
-        return next((m for m in self.members.values() if m.instance_id == instance_id), None)
 
     def _release(self, member: GroupMember, answer: Answer, now: float) -> None:
         if member.waiting is not None:
@@ -303,10 +292,8 @@ class Group:
     # Leaving.
 
     def leave(self, caller: Caller, now: float) -> None:
-        """An operator removes a static member by its instance id alone."""
         if self._invited.pop(caller.member_id, None) is None:
-            named = None if caller.member_id else self._static(caller.instance_id)
-            self._remove([named or self._identify(caller)], now)
+            self._remove([self.members.identify_leaver(caller)], now)
 
     def tick(self, now: float) -> None:
         if self._invited:

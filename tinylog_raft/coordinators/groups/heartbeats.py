@@ -65,7 +65,9 @@ def serve(group: ConsumerGroup, beat: ConsumerHeartbeat, now: float) -> Assigned
     """It changes nothing if it raises RefusedError."""
     caller, topics = beat.caller, group.cluster.topics
     owned = None if beat.owned is None else topics.with_names(beat.owned)
-    member = _join(group, beat) if caller.generation == JOIN_EPOCH else group.identify(caller)
+    member = (
+        _join(group, beat) if caller.generation == JOIN_EPOCH else group.members.identify(caller)
+    )
     if member.is_classic:
         raise RefusedError(Code.UNKNOWN_MEMBER_ID, "that member speaks the classic protocol")
     if caller.generation == LEAVE_EPOCH:
@@ -97,7 +99,7 @@ def serve(group: ConsumerGroup, beat: ConsumerHeartbeat, now: float) -> Assigned
 
 def _join(group: ConsumerGroup, beat: ConsumerHeartbeat) -> ConsumerMember:
     member_id, instance_id, *_ = beat.caller
-    previous, static = group.members.get(member_id), group.static(instance_id)
+    previous, static = group.members.get(member_id), group.members.static(instance_id)
     if previous and previous.settings.instance_id != instance_id:
         raise RefusedError(Code.FENCED_INSTANCE_ID, "this member has another instance id")
     # A classic static member does not leave when it stops, so it is replaced without that.
