@@ -10,6 +10,7 @@ from tinylog_raft.errors import (
 )
 from tinylog_raft.metadata import commands
 from tinylog_raft.metadata.machine import DELETED_EPOCHS_MAX, MetadataStateMachine
+from tinylog_raft.metadata.planner import Plan
 from tinylog_raft.metadata.settings import PARTITIONS_MAX, Settings
 from tinylog_raft.replication.rules import RULES
 from tinylog_raft.spark.options import OWN_TOPICS
@@ -45,6 +46,23 @@ def test_a_forced_first_election_of_a_recreated_topic_names_its_epoch():
     incarnation = machine.state.members[1].incarnation
     decide(machine, commands.Appoint(waiting.id, waiting.version, 1, incarnation, 0))
     assert machine.state.partitions[waiting.id].is_led_by_force
+
+
+def test_a_recreated_partition_that_starts_over_before_it_is_led_goes_on_from_the_epochs():
+    machine = started(1)
+    create(machine, "t")
+    for _ in range(5):
+        register(machine, 1, trusted=machine.state.partitions)
+    [deleted] = machine.state.partitions.values()
+    decide(machine, commands.DeleteKeepingEpoch("t", UUID))
+    decide(machine, commands.Join("identity2", "node2:1", ("logs",), ""))
+    create(machine, "other", replicas=1)
+    [waiting] = create(machine, "t", replicas=1)
+    assert (waiting.replicas, waiting.epoch) == ((2,), 0)
+    decide(machine, commands.MarkDown(2, 0))
+    decide(machine, commands.Leave(2, accept_loss=True))
+    decide(machine, Plan(machine, []).commands([1], [])[0])
+    assert machine.state.partitions[waiting.id].epoch > deleted.epoch > 5
 
 
 def test_a_late_registration_cannot_unseat_a_newer_start():

@@ -285,9 +285,12 @@ class MetadataStateMachine:
 
     def _store(self, partition: Partition) -> None:
         """Store a changed partition, first giving it a leader if it has none and one is safe."""
+        old = self.state.partitions.get(partition.id, partition)
+        if partition.epoch and not old.epoch:  # It may have started over before it was ever led.
+            partition = replace(partition, epoch=max(partition.epoch, self._next_epoch(old)))
         if partition.leader is None and (successor := self._successor(partition)) is not None:
             partition = self._led_by(partition, successor)
-        _check_change(self.state.partitions.get(partition.id, partition), partition)
+        _check_change(old, partition)
         self.state.partitions[partition.id] = replace(partition, version=partition.version + 1)
         self._changed.add(partition.id)
         if partition.leader is None:
