@@ -15,10 +15,9 @@ from tinylog_raft.coordinators.groups.views import (
     GroupListing,
     GroupProgress,
 )
-from tinylog_raft.metadata.state import NodeInfo, Partition
+from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
-    TOPIC,
     Assigned,
     Caller,
     Commit,
@@ -48,9 +47,6 @@ class Groups:
     async def find_coordinator(self, group: str) -> NodeInfo:
         ask = partial(self._api.find_coordinator, group)
         return await self._ask(ask, Code.COORDINATOR_NOT_AVAILABLE)
-
-    def other_coordinators(self) -> list[NodeInfo]:
-        return self._api.other_coordinators()
 
     async def join(self, group: str, join: Join) -> Joined | NewId:
         return await self._ask(partial(self._api.join, group, join))
@@ -104,8 +100,7 @@ class Groups:
         return await self._ask(self._api.list_here, Code.COORDINATOR_LOAD_IN_PROGRESS)
 
     async def progress_here(self) -> list[GroupProgress]:
-        """The `progress_for_display` of every group in the `partitions_here`."""
-        led = self.partitions_here()
+        """The `progress_for_display` of each group that this node coordinates."""
         listed = [listing.name for listing in await self.list_here()]
         names = iter(listed)
         found: list[GroupProgress] = []
@@ -115,16 +110,6 @@ class Groups:
         # A group is missing if it has been deleted meanwhile, or if its partition was unloaded.
         if missing := set(listed).difference(group.name for group in found):
             missing.intersection_update(listing.name for listing in await self.list_here())
-        if missing or led != self.partitions_here():
+        if missing:
             raise RefusedError(Code.COORDINATOR_LOAD_IN_PROGRESS, "a coordinator has just changed")
         return found
-
-    def partitions_here(self) -> dict[int, int]:
-        """The partitions of the internal topic that this node leads, each with its epoch."""
-        me = self._broker.cluster.me
-        return {each.index: each.epoch for each in self.partitions() if each.leader == me}
-
-    def partitions(self) -> list[Partition]:
-        """The partitions of the internal topic, which is created along with the first group."""
-        state = self._broker.cluster.state
-        return state.partitions_of(state.topics[TOPIC]) if TOPIC in state.topics else []

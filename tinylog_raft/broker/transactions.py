@@ -31,9 +31,6 @@ class Transactions:
     def is_in_use(self) -> bool:
         return bool(self._api.topic.partition_ids())
 
-    def other_coordinators(self) -> list[NodeInfo]:
-        return self._api.topic.other_coordinators()
-
     async def init(self, name: str, timeout_ms: int, expected: Producer | None) -> Producer:
         return await self._ask(partial(self._api.init, name, timeout_ms, expected))
 

@@ -16,7 +16,7 @@ from yarl import URL
 from tinylog_raft import errors
 from tinylog_raft.core.api.partitions import COMMIT_WAIT_S
 from tinylog_raft.http import access
-from tinylog_raft.http.exchange import Node, find_partition
+from tinylog_raft.http.exchange import Node, find_partition, json_reply
 from tinylog_raft.metadata.state import NodeId, NodeInfo, NodeState
 from tinylog_raft.net import descriptors
 from tinylog_raft.security.policy import Security
@@ -106,19 +106,39 @@ class Forwarder:
     async def join_lists(
         self,
         request: web.Request,
-        others: list[NodeInfo],
+        topic: str,
         name: str,
         key: str,
-        own: list[dict[str, Any]],
-    ) -> list[dict[str, Any]]:
-        """Add the other coordinators' lists under `name` to this node's, and sort them by `key`."""
-        if FORWARDED not in request.headers:
-            asked = (self.send(member, "GET", request.path) for member in others)
-            for answer in await asyncio.gather(*asked):
-                assert isinstance(answer.body, bytes)
-                own = own + msgspec.json.decode(answer.body)[name]
-        by_key = {item[key]: item for item in own}
-        return [by_key[each] for each in sorted(by_key)]
+        list_here: Callable[[], Awaitable[list[dict[str, Any]]]],
+    ) -> web.Response:
+        """Answer with the lists of all the coordinators of an internal topic, sorted by `key`.
+
+        Each says which partitions its list covers, since one may go to a node that has answered.
+        """
+        cluster, leaders = self._node.broker().cluster, self._leaders(topic)
+        items = await list_here()
+        before = {index: at for index, at in leaders.items() if at[0] == cluster.me}
+        leaders = self._leaders(topic)
+        covered = [index for index in before if before[index] == leaders[index]]
+        if FORWARDED in request.headers:
+            return json_reply({name: items, "partitions": covered})
+        others = {node for node, _ in leaders.values() if node and node != cluster.me}
+        asked = [self.send(cluster.state.members[node], "GET", request.path) for node in others]
+        for answer in await asyncio.gather(*asked):
+            assert isinstance(answer.body, bytes)
+            part = msgspec.json.decode(answer.body)
+            items += part[name]
+            covered += part.get("partitions", leaders)  # An earlier release does not say.
+        if leaders.keys() - covered:
+            raise errors.NotLeaderError("a coordinator has just changed; try again")
+        by_key = {item[key]: item for item in items}
+        return json_reply({name: [by_key[each] for each in sorted(by_key)]})
+
+    def _leaders(self, topic: str) -> dict[int, tuple[NodeId | None, int]]:
+        """Return each partition's leader and epoch. There are none before the topic's first use."""
+        state = self._node.broker().cluster.state
+        partitions = state.partitions_of(state.topics[topic]) if topic in state.topics else []
+        return {each.index: (each.leader, each.epoch) for each in partitions}
 
     async def send(
         self,

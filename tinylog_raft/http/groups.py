@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Iterator
+from functools import partial
 from typing import Annotated, Any, NamedTuple
 from urllib.parse import quote
 
@@ -27,6 +28,7 @@ from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
     NAME_LENGTH_MAX,
+    TOPIC,
     AbandonedError,
     Caller,
     Commit,
@@ -72,17 +74,17 @@ class GroupRoutes:
         ]
 
     async def _list(self, request: web.Request) -> web.Response:
-        groups = self._node.groups()
+        here = partial(self._list_here, rights_of(request))
+        return await self._forwarder.join_lists(request, TOPIC, "groups", "group", here)
+
+    async def _list_here(self, rights: Rights) -> list[_Json]:
         with _translated():
-            found = await groups.progress_here()
-        rights = rights_of(request)
+            found = await self._node.groups().progress_here()
         found = [group for group in found if rights.allows("describe", "group", group.name)]
         listed = await self._with_lag(found, rights)
         for group in listed:
             del group["offsets"]
-        others = groups.other_coordinators()
-        joined = await self._forwarder.join_lists(request, others, "groups", "group", listed)
-        return json_reply({"groups": joined})
+        return listed
 
     async def _describe(self, request: web.Request) -> web.Response:
         async def describe(name: str) -> _Json:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 from urllib.parse import quote
 
@@ -10,6 +11,7 @@ from aiohttp import web
 
 from tinylog_raft import errors
 from tinylog_raft.broker.groups import GROUPS_AT_ONCE
+from tinylog_raft.broker.rights import Rights
 from tinylog_raft.broker.transactions import Transactions
 from tinylog_raft.http.access import rights_of
 from tinylog_raft.http.exchange import Node, json_reply
@@ -18,7 +20,7 @@ from tinylog_raft.metadata.settings import is_internal
 from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import RefusedError
-from tinylog_raft.protocol.transactions import TransactionDescription
+from tinylog_raft.protocol.transactions import TOPIC, TransactionDescription
 
 _ROUTE = "/v1/transactions"
 _UNKNOWN = "no such transactional id; see `tinylog transaction list`"
@@ -39,7 +41,11 @@ class TransactionRoutes:
         return Transactions(self._node.broker(), self._node.groups().requests)
 
     async def _list(self, request: web.Request) -> web.Response:
-        transactions, rights, listed = self._transactions(), rights_of(request), []
+        here = partial(self._list_here, rights_of(request))
+        return await self._forwarder.join_lists(request, TOPIC, "transactions", "id", here)
+
+    async def _list_here(self, rights: Rights) -> list[dict[str, Any]]:
+        transactions, listed = self._transactions(), []
         with _translated():
             found = await transactions.list_here()
         for count, each in enumerate(found, 1):
@@ -47,9 +53,7 @@ class TransactionRoutes:
                 listed.append(_summary(each))
             if count % GROUPS_AT_ONCE == 0:
                 await asyncio.sleep(0)
-        others = transactions.other_coordinators()
-        joined = await self._forwarder.join_lists(request, others, "transactions", "id", listed)
-        return json_reply({"transactions": joined})
+        return listed
 
     async def _describe(self, request: web.Request) -> web.Response:
         name, transactions = request.match_info["transactional_id"], self._transactions()

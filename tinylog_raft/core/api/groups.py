@@ -113,10 +113,6 @@ class Groups:
     def find_coordinator(self, group: str, done: Reply[NodeInfo]) -> None:
         self.topic.find_coordinator(group, done)
 
-    def other_coordinators(self) -> list[NodeInfo]:
-        """The nodes whose answers to `list_here`, with this node's, cover every group."""
-        return self.topic.other_coordinators()
-
     # Membership.
 
     def join(self, group: str, join: Join, done: Reply[Joined | NewId]) -> None:

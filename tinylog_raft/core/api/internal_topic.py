@@ -185,11 +185,6 @@ class InternalTopic(Generic[M]):
         self._listers[0]()
         self._host.soon(go_on)
 
-    def other_coordinators(self) -> list[NodeInfo]:
-        state = self._context.machine.state
-        leaders = {state.partitions[key].leader for key in self.partition_ids()}
-        return [state.members[node] for node in leaders if node and node != self._context.me]
-
     def _wait(self, is_over: Callable[[], bool], done: Callable[[bool], None]) -> None:
         def expire(_: float) -> None:
             if waiting := self._waits.pop(is_over, None):
