@@ -18,7 +18,7 @@ from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.isolation import Isolation
 from tinylog_raft.core.versions import Versions
 from tinylog_raft.errors import ConflictError, TinylogError
-from tinylog_raft.metadata.commands import CreateConfigured, CreateTopic
+from tinylog_raft.metadata.commands import CreateTopic
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
@@ -222,7 +222,5 @@ class InternalTopic(Generic[M]):
             done(ConflictError(UPGRADE_FIRST))
         elif not self._is_creating:
             self._is_creating = True
-            fields = self._name, self._rng.randbytes(16), self._settings
-            # A newer command records the protocol, so that a dead node's release no longer matters.
-            command = CreateConfigured(*fields, {}) if self._since > 1 else CreateTopic(*fields)
+            command = CreateTopic(self._name, self._rng.randbytes(16), self._settings)
             self._context.requests.add(command, done)
