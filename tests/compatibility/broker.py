@@ -4,6 +4,7 @@ An answer leaves out what may differ by right: ids, epochs, times and the wordin
 """
 
 import uuid
+from time import time_ns
 
 from kafka import errors
 from kafka.protocol import admin, consumer, metadata
@@ -15,6 +16,10 @@ from tinylog_raft.testing.waiting import wait_for
 TOPIC, BROKER = 2, 4
 SET, DELETE, APPEND, SUBTRACT = range(4)
 SOON_MS = 30_000
+
+
+def date_ms():
+    return time_ns() // 1_000_000
 
 
 def said(code, *details):

@@ -45,6 +45,7 @@ def apache_kafka(directory, overrides=None):
             "transaction.state.log.replication.factor": 1,
             "transaction.state.log.min.isr": 1,
             "transaction.state.log.num.partitions": 1,
+            "transaction.abort.timed.out.transaction.cleanup.interval.ms": 500,
             "group.initial.rebalance.delay.ms": 0,
         } | (overrides or {})
         config = directory / "server.properties"

@@ -3,15 +3,14 @@
 import itertools
 import struct
 import uuid
-from time import time_ns
 
 import cramjam
 from crc32c import crc32c
 from kafka import errors
 from kafka.protocol import admin, consumer, metadata
 
-from tests.compatibility import operations
-from tests.compatibility.broker import APPEND, BROKER, DELETE, SET, SUBTRACT, said
+from tests.compatibility import operations, transactions
+from tests.compatibility.broker import APPEND, BROKER, DELETE, SET, SUBTRACT, date_ms, said
 from tests.kafka import wire
 from tests.kafka.wire import batch, build
 from tinylog_raft.metadata.kafka_settings import KAFKA_SETTINGS
@@ -190,10 +189,6 @@ def cluster_defaults(b):
     yield "unset to the cluster's default", of(topic, "retention.ms")
     yield "unset defaults", b.alter("", *[(DELETE, name, None) for name in given], kind=BROKER)
     yield "read the unset defaults", b.describe("", *given, kind=BROKER)
-
-
-def date_ms():
-    return time_ns() // 1_000_000
 
 
 def compressed(codec, body):
@@ -486,15 +481,16 @@ def the_rest(b):
     retention = (SET, "retention.ms", "1")
     yield "alter an internal topic", b.alter(internal[0], retention, dry_run=True)
 
-    def transactions():
+    def final_answer():
         code = b.coordinator("transaction", key_type=1).error_code
         return code != errors.CoordinatorNotAvailableError.errno and said(code)
 
-    yield "find a transaction coordinator", wait_for(transactions, "a final answer")
+    yield "find a transaction coordinator", wait_for(final_answer, "a final answer")
 
 
 PARTS = [
     *(topics, settings, every_setting, cluster_defaults, record_rules, producing, idempotence),
     *(reading, trimming, offsets, membership, the_rest),
     *operations.PARTS,
+    *transactions.PARTS,
 ]
