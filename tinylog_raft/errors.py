@@ -64,7 +64,11 @@ class UnknownProducerError(InvalidRequestError):
 
 
 class InvalidTransactionStateError(InvalidRequestError):
-    """Only Kafka's clients get this and the next two. They have their base's code."""
+    """Only Kafka's clients get this and the next three. They have their base's code."""
+
+
+class NotInTransactionError(InvalidTransactionStateError):
+    pass
 
 
 class UnknownTransactionalIdError(InvalidRequestError):

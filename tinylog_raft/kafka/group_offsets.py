@@ -1,5 +1,6 @@
 """The requests that commit, fetch and delete a group's offsets."""
 
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 from typing import Any
 from uuid import UUID
@@ -7,6 +8,7 @@ from uuid import UUID
 from tinylog_raft.broker.groups import Groups
 from tinylog_raft.broker.transactions import Transactions
 from tinylog_raft.coordinators.groups.stored import Offset
+from tinylog_raft.coordinators.groups.views import CommitResult
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
@@ -39,7 +41,7 @@ def apis(
     return [
         Api(8, "OffsetCommit", 2, 10, offsets.commit),
         Api(9, "OffsetFetch", 1, 10, offsets.fetch),
-        Api(28, "TxnOffsetCommit", 0, 5, offsets.commit_in_transaction),
+        Api(28, "TxnOffsetCommit", 0, 6, offsets.commit_in_transaction),
         Api(47, "OffsetDelete", 0, 0, offsets.delete),
     ]
 
@@ -58,11 +60,36 @@ class _GroupOffsets:
     async def commit(self, request: Any, version: int, client: RequestContext) -> Fields:
         name = request.group_id or ""
         caller = caller_of(request, request.generation_id_or_member_epoch)
-        entries = _entries(request, version)
+        commit = partial(self._groups.commit_offsets, name, caller)
+        return await self._commit(request, commit, version >= _TOPIC_IDS_SINCE, version >= 9)
+
+    async def commit_in_transaction(
+        self, request: Any, version: int, client: RequestContext
+    ) -> Fields:
+        sender = sender_of(request, client, version >= V2_SINCE)
+        caller = caller_of(request, request.generation_id)
+
+        async def commit(commits: Mapping[TopicPartition, Commit]) -> CommitResult:
+            name = request.group_id or ""
+            codes, refusal = await self._transactions.commit_offsets(sender, name, caller, commits)
+            told = {Code.INVALID_TXN_STATE: Code.TRANSACTION_ABORTABLE} if version >= 4 else {}
+            told |= {Code.STALE_MEMBER_EPOCH: Code.ILLEGAL_GENERATION} if version < 6 else {}
+            return CommitResult({at: told.get(code, code) for at, code in codes.items()}, refusal)
+
+        return await self._commit(request, commit, version >= 6, version >= 6)
+
+    async def _commit(
+        self,
+        request: Any,
+        commit: Callable[[Mapping[TopicPartition, Commit]], Awaitable[CommitResult]],
+        has_ids: bool,
+        knows_missing_group: bool,
+    ) -> Fields:
+        entries = _entries(request, has_ids)
         places = self._places([named for named, _ in entries])
         commits = {places[named]: _commit_of(at) for named, at in entries if named in places}
-        codes, refusal = await self._groups.commit_offsets(name, caller, commits)
-        if version >= 9 and isinstance(refusal, NoSuchGroupError):
+        codes, refusal = await commit(commits)
+        if knows_missing_group and isinstance(refusal, NoSuchGroupError):
             codes |= {at: Code.GROUP_ID_NOT_FOUND for at in codes if codes[at] is refusal.code}
         # A node that is not the coordinator may not know every topic.
         is_elsewhere = refusal is not None and refusal.code is Code.NOT_COORDINATOR
@@ -70,18 +97,6 @@ class _GroupOffsets:
         return _outcomes(
             {named: codes[places[named]] if named in places else unknown for named, _ in entries}
         )
-
-    async def commit_in_transaction(
-        self, request: Any, version: int, client: RequestContext
-    ) -> Fields:
-        sender = sender_of(request, client, version >= V2_SINCE)
-        caller = caller_of(request, request.generation_id)
-        entries = _entries(request, 0)
-        places = self._places([named for named, _ in entries])
-        commits = {places[named]: _commit_of(at) for named, at in entries}
-        name = request.group_id or ""
-        codes, _ = await self._transactions.commit_offsets(sender, name, caller, commits)
-        return _outcomes({named: codes[place] for named, place in places.items()})
 
     async def fetch(self, request: Any, version: int, client: RequestContext) -> Fields:
         offsets_of = partial(self._offsets_of, version, request.require_stable)
@@ -122,7 +137,7 @@ class _GroupOffsets:
             wanted = []
         else:
             wanted = few(
-                (_key_of(topic, version), index)
+                (_key_of(topic, version >= _TOPIC_IDS_SINCE), index)
                 for topic in request.topics
                 for index in topic.partition_indexes
             )
@@ -142,7 +157,7 @@ class _GroupOffsets:
         return {"error_code": code, "topics": _by_topic(entries)}
 
     async def delete(self, request: Any, version: int, client: RequestContext) -> Fields:
-        places = self._places([named for named, _ in _entries(request, version)])
+        places = self._places([named for named, _ in _entries(request, has_ids=False)])
         try:
             codes = await self._groups.delete_offsets(request.group_id or "", [*places.values()])
         except RefusedError as refusal:
@@ -169,14 +184,14 @@ def _commit_of(at: Any) -> Commit:
     return Commit(at.committed_offset, at.committed_leader_epoch, at.committed_metadata or "")
 
 
-def _key_of(topic: Any, version: int) -> str | UUID | None:
-    key: str | UUID | None = topic.topic_id if version >= _TOPIC_IDS_SINCE else topic.name or ""
+def _key_of(topic: Any, has_ids: bool) -> str | UUID | None:
+    key: str | UUID | None = topic.topic_id if has_ids else topic.name or ""
     return key
 
 
-def _entries(request: Any, version: int) -> list[tuple[_Named, Any]]:
+def _entries(request: Any, has_ids: bool) -> list[tuple[_Named, Any]]:
     return few(
-        ((_key_of(topic, version), entry.partition_index), entry)
+        ((_key_of(topic, has_ids), entry.partition_index), entry)
         for topic in request.topics
         for entry in topic.partitions
     )

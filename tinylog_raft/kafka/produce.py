@@ -6,7 +6,7 @@ from time import perf_counter
 
 from tinylog_raft.broker.metrics import TIMED_ONE_IN
 from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
-from tinylog_raft.errors import TinylogError, UnknownOutcomeError
+from tinylog_raft.errors import NotInTransactionError, TinylogError, UnknownOutcomeError
 from tinylog_raft.kafka.replies import OrderedReplies, Reply
 from tinylog_raft.kafka.routing import code_for
 from tinylog_raft.kafka.schemas import ENTRIES_MAX
@@ -152,6 +152,8 @@ class _Append(AppendRequest):
     def on_refused(self, error: TinylogError) -> None:
         response, code, leader = self._response, code_for(error), None
         response.connection.send_elsewhere()
+        if isinstance(error, NotInTransactionError) and response.version >= layout.ABORTABLE_SINCE:
+            code = Code.TRANSACTION_ABORTABLE
         if response.version >= layout.LEADERS_SINCE:
             leader = response.connection.routing.leader_to_tell(self._key, self.index, code)
         # Without the log start, Java retries after UNKNOWN_PRODUCER_ID until it times out.

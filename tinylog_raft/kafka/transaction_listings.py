@@ -10,6 +10,7 @@ from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.groups import few
 from tinylog_raft.kafka.outcomes import outcome
 from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
+from tinylog_raft.metadata.settings import check_topic_name, is_internal
 from tinylog_raft.protocol import groups
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import RefusedError
@@ -95,6 +96,8 @@ async def _describe_producers(
         await client.budget.yield_if_spent()
         answer: Fields = {"partition_index": index, "error_code": Code.NONE}
         try:
+            if not is_internal(name):
+                check_topic_name(name)
             producers = broker.query(broker.query(broker.partitions.leading, name, index).producers)
         except TinylogError as error:
             answer, producers = answer | outcome(error), []

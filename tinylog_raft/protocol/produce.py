@@ -18,6 +18,7 @@ from tinylog_raft.protocol.layout import (
 
 FLEXIBLE_SINCE = 9
 LEADERS_SINCE = 10
+ABORTABLE_SINCE = 11
 TRANSACTIONS_V2_SINCE = 12
 _TOPIC_IDS_SINCE = 13
 

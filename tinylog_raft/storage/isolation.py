@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tinylog_raft.records.batch import Header
-from tinylog_raft.records.markers import has_transactional_records
+from tinylog_raft.records.markers import aborted_from, has_transactional_records
 from tinylog_raft.storage.aborted import Aborted, match
 from tinylog_raft.storage.log import Log
 
@@ -30,3 +30,15 @@ def aborted_among(log: Log, headers: Sequence[Header]) -> dict[int, Aborted] | N
     if log.damaged and log.holes[-1].end.offset > start:
         return None
     return match(headers, found)
+
+
+def ended_among(headers: Sequence[Header]) -> dict[int, Aborted]:
+    """Map each abort marker's offset to its transaction, unless that had no batch in this log.
+
+    Kafka lists these too, so a client may count on one entry for each such marker.
+    """
+    return {
+        header.base_offset: Aborted(header.base_offset, first, header.producer_id)
+        for header in headers
+        if (first := aborted_from(header)) is not None and first < header.base_offset
+    }

@@ -341,10 +341,10 @@ class Coordinator:
         return sorted(self._groups.keys() | self._offsets.keys())
 
     def find(self, name: str) -> AnyGroup | None:
-        """A group that only has offsets is an empty one."""
+        """A group that only has offsets, even pending ones, is an empty one."""
         if name in self._groups:
             return self._groups[name]
-        return Group(self._answer) if name in self._offsets else None
+        return Group(self._answer) if name in self._offsets or self.pending.unstable(name) else None
 
     def listings(self) -> list[GroupListing]:
         found = ((name, self._existing(name)) for name in self.names())
@@ -397,8 +397,6 @@ def _check_transactional_commit(
         if caller != Caller():
             group.check_commit(caller, places, now)
     except RefusedError as refusal:
-        if refusal.code is Code.STALE_MEMBER_EPOCH:  # Producers know only the classic codes.
-            raise RefusedError(Code.ILLEGAL_GENERATION) from None
         if refusal.code is not Code.REBALANCE_IN_PROGRESS:  # The generation is the current one.
             raise
 

@@ -214,6 +214,8 @@ class Coordinator:
         return metadata.producer
 
     def _identify(self, sender: Sender) -> TransactionMetadata:
+        if not sender.transactional_id:
+            raise RefusedError(Code.INVALID_REQUEST)
         metadata = self._ids.get(sender.transactional_id)
         if metadata is None or sender.producer.id not in _producer_ids(metadata):
             raise RefusedError(Code.INVALID_PRODUCER_ID_MAPPING)
@@ -230,8 +232,11 @@ class Coordinator:
         self._connections[sender.transactional_id] = sender.connection
 
     def _fence(self, name: str, now: float) -> None:
+        """Nobody has taken over the id, so the producer may abort and go on in the new epoch."""
+        producer = self._ids[name].producer
         metadata = _decided(self._ids[name], is_commit=False, raises_epoch=True)
-        self._store(name, replace(metadata, previous=None), now)
+        previous = producer if producer.epoch < EPOCH_MAX else None
+        self._store(name, replace(metadata, previous=previous), now)
 
     # Markers.
 
@@ -339,6 +344,8 @@ def _repeated(metadata: TransactionMetadata, sender: Sender) -> Decision | None:
     decision = metadata.decision
     if metadata.is_open or not decision or decision.serial[:2] != sender.producer:
         return None
+    if decision.raises_epoch and not (sender.is_v2 or decision.is_commit):
+        return None  # In the older protocol, only InitProducerId can tell it the new epoch.
     asker = metadata.previous if decision.raises_epoch else metadata.producer
     return decision if asker == sender.producer else None
 

@@ -32,7 +32,7 @@ class TransactionMetadata(msgspec.Struct, frozen=True, array_like=True, tag=1):
     # The partitions of the open transaction, or else those that may lack the marker of `decision`.
     partition_ids: tuple[int, ...] = ()
     decision: Decision | None = None  # The last one.
-    # The producer that last raised its own epoch. It may repeat that request, if it had no answer.
+    # The producer that last raised its own epoch, or timed out. It may ask for the new epoch.
     previous: Producer | None = None
     started_ms: int = -1
     updated_ms: int = -1

@@ -44,7 +44,7 @@ class ReadResult(NamedTuple):
     log_start: int
     high_watermark: int
     last_stable: int
-    # For `read_committed`, the transaction of each aborted batch, by the batch's base offset.
+    # For `read_committed`, the transaction of each aborted batch and abort marker, by base offset.
     aborted: Mapping[int, Aborted] = _NONE_ABORTED
 
     def visible(self) -> Buffer:
@@ -191,6 +191,7 @@ class LedPartition:
             raise self._stop_replica(error) from error
         if aborted is None:
             raise self._damage()
+        aborted |= isolation.ended_among(headers)
         size = sum(header.size for header in headers)
         return result._replace(batches=memoryview(result.batches)[:size], aborted=aborted)
 

@@ -14,6 +14,7 @@ from tinylog_raft.errors import (
     InvalidBatchError,
     InvalidTransactionStateError,
     NotEnoughReplicasError,
+    NotInTransactionError,
     StaleProducerError,
     TinylogError,
     TransactionLimitError,
@@ -33,7 +34,7 @@ _HELD_BACK_MAX = 3
 
 _ERRORS: dict[int, tuple[type[TinylogError], str]] = {
     Code.PRODUCER_FENCED: (StaleProducerError, "the producer has a newer epoch"),
-    Code.INVALID_TXN_STATE: (InvalidTransactionStateError, ""),
+    Code.INVALID_TXN_STATE: (NotInTransactionError, ""),
     Code.INVALID_PRODUCER_ID_MAPPING: (UnknownTransactionalIdError, "the id has another producer"),
     Code.POLICY_VIOLATION: (TransactionLimitError, ""),
 }

@@ -245,7 +245,7 @@ class Transactions:
         def find(machine: Coordinator, now: float) -> TransactionDescription:
             for description in machine.describe([name], now):
                 return description
-            raise RefusedError(Code.TRANSACTIONAL_ID_NOT_FOUND)
+            raise RefusedError(Code.TRANSACTIONAL_ID_NOT_FOUND if name else Code.INVALID_REQUEST)
 
         self._run(self.topic.runtime_for(name), find, done)
 
