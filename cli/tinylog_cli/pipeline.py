@@ -20,9 +20,12 @@ from tinylog_cli.pipeline_options import (
     moment,
     offset_range,
     place,
+    skip_option,
+    topic_schema_option,
     with_job,
     with_on_bad,
 )
+from tinylog_cli.pipeline_query import query
 from tinylog_raft.util.units import parse_size
 
 if TYPE_CHECKING:
@@ -33,7 +36,10 @@ if TYPE_CHECKING:
 
 @click.group()
 def pipeline() -> None:
-    """Load, archive, transform and replay records with Spark."""
+    """Load, query, transform, archive and replay records with Spark."""
+
+
+pipeline.add_command(query)
 
 
 @pipeline.command()
@@ -137,7 +143,7 @@ def load(
 
 @pipeline.command()
 @click.argument("topic")
-@click.argument("directory", metavar="DIR", type=local_path)
+@click.argument("directory", metavar="DIR", type=place)
 @follow_option
 @click.option(
     "--interval",
@@ -155,15 +161,38 @@ def load(
     show_default=True,
     help="Start a new Parquet file once the current one reaches this size.",
 )
+@click.option(
+    "--columns",
+    "has_columns",
+    is_flag=True,
+    help="Write the fields of the JSON values as columns, with a directory for each date.",
+)
+@click.option(
+    "--schema",
+    metavar="COLUMNS",
+    help="With --columns, their names and types, such as 'id STRING, n INT'.  [default: inferred "
+    "from a sample]",
+)
+@click.option(
+    "--date",
+    metavar="COLUMN",
+    help="With --columns, the column whose date in UTC chooses a row's directory.  [default: the "
+    "record's timestamp]",
+)
+@skip_option
 @loss_option
 @with_job
 def archive(
     job: "Job",
     topic: str,
-    directory: Path,
+    directory: "Place",
     follow: bool,
     interval: float,
     file_size: int,
+    has_columns: bool,
+    schema: str | None,
+    date: str | None,
+    on_bad: str,
     accept_loss: bool,
 ) -> None:
     """Copy a topic's records to Parquet files.
@@ -172,12 +201,22 @@ def archive(
     last record in the files.
     """
     from tinylog_raft.spark.pipeline.archive import archive
+    from tinylog_raft.spark.pipeline.dated import Columns
 
     if file_size < 1024:
         raise click.UsageError("--file-size is at least 1KiB.")
+    if (schema or date or on_bad != "fail") and not has_columns:
+        raise click.UsageError("--schema, --date and --on-bad need --columns.")
+    columns = Columns(schema, date, on_bad == "skip") if has_columns else None
     every_s = interval if follow else None
     archive(
-        job, topic, directory, file_bytes=file_size, follow_every_s=every_s, accept_loss=accept_loss
+        job,
+        topic,
+        directory,
+        file_bytes=file_size,
+        follow_every_s=every_s,
+        accept_loss=accept_loss,
+        columns=columns,
     )
 
 
@@ -188,7 +227,8 @@ def archive(
     "--sql",
     required=True,
     metavar="QUERY",
-    help="The SELECT query to run. It reads the SOURCE topic as the table `source`.",
+    help="The SELECT query to run. It reads the SOURCE topic as the table `source`, and can "
+    "join it with other topics by their names.",
 )
 @click.option(
     "--schema",
@@ -196,6 +236,7 @@ def archive(
     help="The names and types of the source columns, such as 'id STRING, n INT'.  [default: "
     "inferred from a sample]",
 )
+@topic_schema_option
 @click.option("--key", metavar="COLUMN", help="The result column to use as each record's key.")
 @click.option(
     "--event-time",
@@ -209,7 +250,7 @@ def archive(
     type=delay,
     metavar="DURATION",
     help="With --event-time, how late a row may arrive. Rows for a window that is already "
-    "written are dropped.  [default: 1m]",
+    "written are counted as rejected.  [default: 1m]",
 )
 @click.option(
     "--checkpoint",
@@ -217,6 +258,12 @@ def archive(
     metavar="DIR",
     help="The directory where the job saves its progress.  [default: under "
     "~/.local/share/tinylog/checkpoints]",
+)
+@click.option(
+    "--keep-position",
+    is_flag=True,
+    help="If the query or --key has changed, go on from the checkpoint, and apply the change to "
+    "new records only.",
 )
 @follow_option
 @click.option(
@@ -244,6 +291,7 @@ def transform(
     key: str | None,
     event_time: str | None,
     watermark: float | None,
+    topic_schemas: tuple[tuple[str, str], ...],
     on_bad: "OnBad",
     **running: Any,
 ) -> None:
@@ -257,12 +305,13 @@ def transform(
 
     if watermark is not None and event_time is None:
         raise click.UsageError("--watermark needs --event-time.")
-    query = Query(sql, schema, key, event_time, 60 if watermark is None else watermark)
+    delay_s = 60 if watermark is None else watermark
+    query = Query(sql, schema, key, event_time, delay_s, dict(topic_schemas))
     transform(job, source, target, query, on_bad, Running(**running))
 
 
 @pipeline.command()
-@click.argument("directory", metavar="DIR", type=local_path)
+@click.argument("directory", metavar="DIR", type=place)
 @click.argument("topic")
 @click.option(
     "-p",
@@ -305,7 +354,7 @@ def transform(
 @with_on_bad
 def replay(
     job: "Job",
-    directory: Path,
+    directory: "Place",
     topic: str,
     partitions: tuple[int, ...],
     offsets: tuple[int, int | None],

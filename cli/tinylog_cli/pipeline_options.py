@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 def local_path(text: str) -> Path:
     if not text or re.match("[a-z][a-z0-9]+://", text):
-        raise ValueError(f"{text!r} is not a path; remote storage has to be mounted")
+        raise ValueError(f"{text!r} is not a path; a checkpoint needs a file system")
     return Path(text)
 
 
@@ -104,8 +104,11 @@ def delay(text: str) -> float:
     return seconds
 
 
-def with_job(command: Callable[..., None]) -> Callable[..., None]:
-    """Add the options of every job, pass the command a Job, and print its counts at the end."""
+def with_job(command: Callable[..., bool | None]) -> Callable[..., None]:
+    """Add the options of every job, pass the command a Job, and print its counts at the end.
+
+    A command that prints rows returns True, and its counts then go to stderr.
+    """
 
     @click.option("--master", metavar="URL", help="The Spark master URL.  [default: local[*]]")
     @json_option
@@ -122,8 +125,10 @@ def with_job(command: Callable[..., None]) -> Callable[..., None]:
         logging.getLogger().addHandler(logging.NullHandler())  # py4j logs errors that it raises.
         with Job(brokers, _remark, master, timeout) as job, _progress(job):
             job.on_spark_start = lambda: _take_signals(job, rest.get("follow", False))
-            command(job, **rest)
-        if as_json:
+            has_printed_rows = command(job, **rest)
+        if has_printed_rows:
+            remark(_counts(job))
+        elif as_json:
             print_json(asdict(job.counts))
         else:
             print_line(_counts(job))
@@ -208,6 +213,22 @@ id_option = click.option(
     default="",
     help="A name for this job. A run skips only what earlier runs with the same id wrote, so "
     "use a new id to write the same data again.",
+)
+topic_schema_option = click.option(
+    "--topic-schema",
+    "topic_schemas",
+    type=(str, str),
+    metavar="TOPIC COLUMNS",
+    multiple=True,
+    help="The names and types of the columns of a topic that the query names, such as "
+    "shops 'id STRING, size INT'.  [default: inferred from a sample]",
+)
+skip_option = click.option(
+    "--on-bad",
+    type=click.Choice(["fail", "skip"]),
+    default="fail",
+    show_default=True,
+    help="What to do with a record that does not fit the columns: fail the job, or leave it out.",
 )
 follow_option = click.option(
     "--follow", is_flag=True, help="Keep processing new records until Ctrl-C or SIGTERM."

@@ -1,16 +1,19 @@
 """Archive, and replay of what it wrote."""
 
+import json
 import os
 import random
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import duckdb
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
 from tests.pipeline.topics import contents, delete_before, values
 from tinylog_raft import NewRecord
+from tinylog_raft.spark.pipeline import dated
 from tinylog_raft.spark.pipeline.archive import archive
 from tinylog_raft.spark.pipeline.job import Job
 from tinylog_raft.testing.waiting import wait_for
@@ -148,3 +151,50 @@ def test_compaction_is_not_loss(pipeline, client, topic_name):
     assert len(set(offsets)) == len(offsets) == read < 13
     assert {record.offset for record in client.read(topic_name)} <= set(offsets)
     assert pipeline("archive", topic_name, "a") == (0, 0, 0)
+
+
+def sale(day, n, **others):
+    return json.dumps({"at": f"2026-01-{day:02}T23:30:00-01:00", "n": n, **others})
+
+
+def dated_rows(columns="date::VARCHAR, n"):
+    return duckdb.sql(f"SELECT {columns} FROM 'a/**/*.parquet' ORDER BY n").fetchall()
+
+
+@pytest.mark.long
+def test_columns_by_date_and_an_exact_replay(pipeline, client, topic_name):
+    job = "archive", topic_name, "a", "--columns"
+    client.append_many(topic_name, [sale(1, 1), sale(2, 2), NewRecord(sale(1, 3), "k")])
+    assert pipeline(*job, "--date", "at") == (3, 3, 0)
+    assert dated_rows() == [("2026-01-02", 1), ("2026-01-03", 2), ("2026-01-02", 3)]
+    assert str(pq.read_table("a").schema.field("at").type) == "timestamp[us, tz=UTC]"
+    untouched = next(Path("a/date=2026-01-03").iterdir()).stat()
+
+    client.append_many(topic_name, [b"\xff", sale(1, 4), sale(1, 5, new=True)])
+    assert "offset 3: not JSON" in pipeline.fails(*job)
+    assert pipeline(*job, "--on-bad", "skip") == (0, 0, 2)
+    assert dated_rows("n") == [(1,), (2,), (3,), (4,)]
+    assert next(Path("a/date=2026-01-03").iterdir()).stat().st_ino == untouched.st_ino
+
+    pipeline(*job, "--on-bad", "skip", "--schema", "n INT, new BOOLEAN", "--date", "_timestamp")
+    assert dated_rows("n, new")[2:] == [(3, None), (4, None), (5, True)]
+    assert pipeline("replay", "a", f"{topic_name}-copy") == (6, 6, 0)
+    assert contents(client, f"{topic_name}-copy") == contents(client, topic_name)
+
+
+@pytest.mark.long
+def test_columns_that_were_interrupted_are_finished(pipeline, client, topic_name, monkeypatch):
+    def put_one_and_fail(draft, path):
+        put_in_place(draft, path)
+        raise OSError(5, "Input/output error")
+
+    client.append_many(topic_name, [sale(1, 1), sale(2, 2)])
+    pipeline("archive", topic_name, "a", "--columns", "--date", "at")
+    client.append_many(topic_name, [sale(1, 3), sale(2, 4)])
+    put_in_place = dated.put_in_place
+    with monkeypatch.context() as patch:
+        patch.setattr(dated, "put_in_place", put_one_and_fail)
+        assert "Input/output error" in pipeline.fails("archive", topic_name, "a")
+    assert dated_rows("n") == [(1,), (2,), (3,)]
+    pipeline("archive", topic_name, "a")
+    assert dated_rows("n") == [(1,), (2,), (3,), (4,)]

@@ -7,7 +7,7 @@ import pytest
 from pyspark.sql import types as t
 
 from tinylog_raft.spark.pipeline.columns import converter, decode_object
-from tinylog_raft.spark.pipeline.inference import infer_schema
+from tinylog_raft.spark.pipeline.inference import infer_columns
 
 
 def column(kind, text, is_declared=False):
@@ -30,7 +30,7 @@ def column(kind, text, is_declared=False):
     ],
 )
 def test_inference(values, expected):
-    schema = infer_schema([b"junk", None, *(b'{"x": %s}' % value.encode() for value in values)])
+    schema = infer_columns([decode_object(b'{"x": %s}' % value.encode()) for value in values])
     assert schema.simpleString() == f"struct<x:{expected}>"
 
 

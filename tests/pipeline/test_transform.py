@@ -85,9 +85,9 @@ def test_windows_keep_their_state_between_runs(pipeline, client, source, target)
     assert pipeline(*job, "--schema", "at TIMESTAMP, n INT") == (3, 1, 0)
     add(1, 0, 2)
     client.append(source, '{"n": 1}')
-    assert pipeline(*job, "--on-bad", "skip") == (4, 1, 1)
+    assert pipeline(*job, "--on-bad", "skip") == (4, 1, 2)
     assert "offset 6: no 'at' for --event-time" in pipeline.remarks
-    assert "after their window had closed" in pipeline.remarks
+    assert "after their window had closed: 1" in pipeline.remarks
     assert objects(client, target) == [{"m": 0, "n": 2}, {"m": 1, "n": 2}]
 
 
@@ -132,6 +132,13 @@ def test_a_faulty_query_leaves_nothing_behind(pipeline, client, source, target):
         ("--sql", "SELEC n"): "--sql: Syntax error",
         ("--sql", "SELECT m FROM source"): "`m` cannot be resolved",
         ("--sql", "CREATE TABLE made (n INT)"): "--sql: Syntax error",
+        ("--sql", "SELECT n FROM source JOIN nowhere USING (n)"): "there is no topic `nowhere`",
+        (
+            "--sql",
+            "SELECT m FROM source",
+            "--schema",
+            "m INT",
+        ): "has a field 'm'; the fields are 'n'",
         ("--sql", "SELECT 1"): "does not read the topic",
         ("--sql", "SELECT n, n FROM source"): "several columns 'n'",
         ("--sql", "SELECT n FROM source ORDER BY n"): "cannot run on a stream: Sorting",
@@ -147,3 +154,127 @@ def test_a_faulty_query_leaves_nothing_behind(pipeline, client, source, target):
     assert target not in names(client)
     line = pipeline.fails("transform", source, target, "--sql", "SELECT 1 / n AS x FROM source")
     assert "Division by zero" in line
+    mended = "SELECT count(try_divide(1, n)) AS x FROM source"
+    assert pipeline("transform", source, target, "--sql", mended) == (1, 1, 0)
+    assert objects(client, target) == [{"x": 0}]
+
+
+@pytest.mark.long
+def test_columns_that_match_no_field_and_keys_that_are_dropped(
+    pipeline, client, shared_cluster, source, target
+):
+    client.create_topic(source)
+    job = "transform", source, target, "--sql", "SELECT shop, amount FROM source"
+    schema = "--schema", "shop STRING, amount DECIMAL(10,2), coupon STRING"
+    with (
+        ThreadPoolExecutor() as threads,
+        Job(shared_cluster.addresses, (said := []).append) as running,
+    ):
+        query = Query(job[-1], schema[1])
+        following = threads.submit(
+            transform, running, source, target, query, OnBad(), Running(follow=True)
+        )
+        try:
+            wait_for(lambda: following.done() or target in names(client), "the job's start", 150)
+            client.append(source, '{"Shop": "a", "Amount": "1.5"}', key="k")
+            wait_for(lambda: following.done() or running.counts.read, "the first batch", 150)
+        finally:
+            running.stopping.set()
+            following.result()
+    assert said == ["no record so far has a value for the column 'coupon'"]
+    assert values(client, target) == [b'{"shop":"a","amount":1.50}']
+
+    assert pipeline(*job, *schema) == (0, 0, 0)
+    assert "has a field 'coupon', so that column may be null" in pipeline.remarks
+    assert "select _key or pass --key" in pipeline.remarks
+    misspelt = "transform", source, f"{target}2", *job[3:], "--schema", "shop STRING, amout INT"
+    assert "has a field 'amout'" in pipeline.fails(*misspelt)
+    assert "text that holds numbers" in pipeline.fails(
+        *misspelt[:4], "SELECT max(amount) FROM source"
+    )
+
+
+def events(*seconds):
+    return [json.dumps({"at": f"2026-01-01T00:{s // 60:02}:{s % 60:02}Z"}) for s in seconds]
+
+
+COUNT_BY_MINUTE = "SELECT minute(window.start) AS m, count(*) AS n FROM source GROUP BY "
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+def test_small_batches_are_taken_evenly_in_time(pipeline, client, source, target):
+    client.create_topic(source, 2)
+    client.append_many(source, events(0, 1, 2, 3, 4), partition=0)
+    client.append_many(source, events(70, 130, 190, 250, 310), partition=1)
+    query = COUNT_BY_MINUTE + "window(at, '1 minute')"
+    job = "transform", source, target, "--sql", query, "--event-time", "at", "--watermark", "0s"
+    assert pipeline(*job, "--batch-records", 2) == (10, 5, 0)
+    assert {row["m"]: row["n"] for row in objects(client, target)} == {0: 5, 1: 1, 2: 1, 3: 1, 4: 1}
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize(
+    ("window", "late", "counts"),
+    [
+        ("window(at, '1 minute')", [5, 59], {0: 1, 1: 3}),
+        ("window(at, '2 minutes', '1 minute', '30 seconds')", [5], {58: 1, 59: 6, 0: 4}),
+    ],
+)
+def test_late_rows_are_counted_and_become_dead_letters(
+    pipeline, client, source, target, window, late, counts
+):
+    job = "transform", source, target, "--sql", COUNT_BY_MINUTE + window, "--event-time", "at"
+    job = *job, "--watermark", "0s", "--on-bad", "dead-letter"
+    client.append_many(source, events(0, 80))
+    pipeline(*job)
+    client.append_many(source, events(5, 59, 60, 70, 160))
+    assert pipeline(*job)[::2] == (5, len(late))
+    assert pipeline(*job) == (0, 0, 0)
+    assert {row["m"]: row["n"] for row in objects(client, target)} == counts
+    letters = client.read(f"{target}.dead-letter")
+    assert [letter.value.decode() for letter in letters] == events(*late)
+    assert b"window had closed" in dict(letters[0].headers)[b"tinylog.reason"]
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+def test_a_join_and_a_changed_query_that_keeps_its_position(pipeline, client, source, target):
+    shops = f"{source}.shops"
+    client.create_topic(shops, config={"cleanup": "compact"})
+    for shop, city in [("a", "Oslo"), ("b", "Rome"), ("a", "Lima")]:
+        client.append(shops, json.dumps({"id": shop, "city": city}), key=shop)
+    client.append_many(source, ['{"shop": "a", "n": 1}', '{"shop": "c", "n": 2}'])
+    job, tables = ("transform", source, target, "--sql"), f"source LEFT JOIN `{shops}` ON shop = id"
+    assert pipeline(*job, f"SELECT n, city FROM {tables}") == (2, 2, 0)
+
+    client.append(source, '{"shop": "b", "n": 3}')
+    changed = f"SELECT n, upper(city) AS city FROM {tables}"
+    assert "pass --keep-position" in pipeline.fails(*job, changed)
+    total = "SELECT sum(n) FROM source"
+    assert "cannot keep its position" in pipeline.fails(*job, total, "--keep-position")
+    assert pipeline(*job, changed, "--keep-position") == (1, 1, 0)
+    rows = sorted((row["n"], row["city"]) for row in objects(client, target))
+    assert rows == [(1, "Lima"), (2, None), (3, "ROME")]
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+def test_totals_keep_their_position_only_if_their_state_is_the_same(
+    pipeline, client, source, target
+):
+    job = "transform", source, target, "--keep-position", "--sql"
+    client.append(source, '{"shop": "a", "n": 1, "m": 10}')
+    assert pipeline(*job, "SELECT shop, sum(n) AS x FROM source GROUP BY shop") == (1, 1, 0)
+    client.append(source, '{"shop": "a", "n": 2, "m": 20}')
+    for other in (
+        "SELECT shop, sum(m) AS x FROM source GROUP BY shop",
+        "SELECT shop, sum(n) AS x FROM (SELECT shop, m AS n FROM source) GROUP BY shop",
+        "SELECT shop, sum(n) AS x FROM source WHERE m > 10 GROUP BY shop",
+        "SELECT sum(n) AS x FROM source GROUP BY upper(shop)",
+        "SELECT shop, n AS x FROM source",
+    ):
+        assert "cannot keep its position" in pipeline.fails(*job, other)
+    assert pipeline(*job, "SELECT shop, 100 * sum(n) AS y FROM source GROUP BY shop") == (1, 1, 0)
+    assert objects(client, target) == [{"shop": "a", "x": 1}, {"shop": "a", "y": 300}]

@@ -10,8 +10,10 @@ import pyarrow.compute as pc
 from tinylog_raft.client.api import Page
 from tinylog_raft.errors import OffsetOutOfRangeError, UnknownTopicError
 from tinylog_raft.records.arrow import columns_in
+from tinylog_raft.records.record import Record
+from tinylog_raft.records.runs import records_in
 from tinylog_raft.spark.link import Link
-from tinylog_raft.spark.options import Reading
+from tinylog_raft.spark.options import Place, Reading
 from tinylog_raft.spark.planning import Range, missing, removed, report_loss
 
 _HEADERS = pa.list_(pa.field("element", pa.struct([("key", pa.string()), ("value", pa.binary())])))
@@ -35,6 +37,18 @@ def scan(reading: Reading, wanted: Range) -> Iterator[Any]:
                     records = records.filter(pc.less(records["offset"], end))
                 if records.num_rows:
                     yield _as_rows(records, wanted, reading.with_headers)
+
+
+def records_between(link: Link, place: Place, start: int, end: int, most: int) -> Iterator[Record]:
+    """Yield the records of a range one by one, fetching up to `most` at a time."""
+    while start < end:
+        page = link.run(link.api.fetch(*place, start, min(end - start, most), wait_s=1))
+        for record in records_in(page.batches, start, page.next_offset - start):
+            if record.offset < min(page.next_offset, end):
+                yield record
+        if page.next_offset <= start:
+            link.run(link.api.fetch(*place, end, 1))  # This raises if the log has become shorter.
+        start = max(page.next_offset, start)
 
 
 def _pages(link: Link, reading: Reading, wanted: Range) -> Iterator[Page]:

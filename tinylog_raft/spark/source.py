@@ -169,11 +169,27 @@ class StreamReader(_Scanner, DataSourceStreamReader, SupportsTriggerAvailableNow
                 start = span.end
             end = min(span.end, self._bound.offsets.get(at, 0)) if self._bound else span.end
             starts[at], backlog[at] = start, max(end - start, 0)
-        quotas = _quotas(backlog, reading.max_per_trigger)
+        limit = reading.max_per_trigger
+        quotas = backlog
+        if limit and sum(backlog.values()) > limit:
+            quotas = self.divide(limit, starts, backlog)
         # Keep the known offsets. A node that is behind may not list a new partition, which would
         # then be read again.
         known = {at: to for at, to in position.offsets.items() if not position.lacks(at[0], ids)}
         return Position(known | {at: starts[at] + quotas[at] for at in spans}, ids)
+
+    def divide(
+        self, limit: int, starts: dict[Place, int], backlog: dict[Place, int]
+    ) -> dict[Place, int]:
+        """Divide `limit` in proportion to the backlogs, so that the partitions advance together."""
+        total = sum(backlog.values())
+        quotas = {at: size * limit // total for at, size in backlog.items()}
+        # What rounding left over goes to the partitions that got least. Otherwise a small backlog
+        # would never be read.
+        waiting = sorted((at for at in backlog if backlog[at]), key=quotas.__getitem__)
+        for at in waiting[: limit - sum(quotas.values())]:
+            quotas[at] += 1
+        return quotas
 
     def _is_past_the_end(self, place: Place, offset: int) -> bool:
         """Check with a fetch that the offset is past the log end.
@@ -208,17 +224,3 @@ class StreamReader(_Scanner, DataSourceStreamReader, SupportsTriggerAvailableNow
 def _deleted(topic: str, ids: dict[str, str]) -> str:
     how = "deleted and created anew" if topic in ids else "deleted"
     return f"the topic {topic!r} was {how}, so its unread records are gone"
-
-
-def _quotas(backlog: dict[Place, int], limit: int | None) -> dict[Place, int]:
-    """Divide `limit` in proportion to the backlogs, so that the partitions advance together."""
-    total = sum(backlog.values())
-    if limit is None or total <= limit:
-        return backlog
-    quotas = {at: size * limit // total for at, size in backlog.items()}
-    # What rounding left over goes to the partitions that got least. Otherwise a small backlog would
-    # never be read.
-    waiting = sorted((at for at in backlog if backlog[at]), key=quotas.__getitem__)
-    for at in waiting[: limit - sum(quotas.values())]:
-        quotas[at] += 1
-    return quotas

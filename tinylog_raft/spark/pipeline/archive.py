@@ -3,9 +3,8 @@
 In each round, executors write drafts, and the driver puts them in place.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -16,11 +15,12 @@ from tinylog_raft.errors import OffsetOutOfRangeError, TinylogError
 from tinylog_raft.records.arrow import columns_in
 from tinylog_raft.spark.link import Access, Link
 from tinylog_raft.spark.pipeline import layout
+from tinylog_raft.spark.pipeline.dated import Columns, DatedTable
 from tinylog_raft.spark.pipeline.directories import held
 from tinylog_raft.spark.pipeline.job import Job, Topic
 from tinylog_raft.spark.pipeline.layout import Draft, Drafted, Span
+from tinylog_raft.spark.pipeline.storage import Place, make_directory, put_in_place, size_of
 from tinylog_raft.spark.planning import DataLossError, removed
-from tinylog_raft.util.files import put_in_place
 
 # This limit is for each partition. A job that is killed loses one round's work.
 _FILES_PER_ROUND = 8
@@ -30,7 +30,7 @@ _PAGE_ROWS = 50_000
 @dataclass(frozen=True)
 class _Task:
     access: Access
-    directory: Path
+    directory: Place
     span: Span  # This is the span of the file to continue. If it is empty, that file may not exist.
     until: int
     file_bytes: int
@@ -39,25 +39,44 @@ class _Task:
 def archive(
     job: Job,
     topic: str,
-    directory: Path,
+    directory: Place,
     *,
     file_bytes: int = 64 << 20,
     follow_every_s: float | None = None,
     accept_loss: bool = False,
+    columns: Columns | None = None,
 ) -> None:
     source = job.topic(topic)
-    with held(directory):
-        archiver = _Archiver(job, source, directory, file_bytes, accept_loss)
+    with held(directory) as check_held:
+        records = layout.records_in(directory)
+        if columns and records == directory:
+            if layout.list_files(directory):
+                raise TinylogError(f"{directory} is an archive without columns; name another one")
+            make_directory(records := directory / layout.RECORDS)
+        # On an object store, this keeps an older job from putting its drafts in place.
+        layout.remove_drafts(records)
+        archiver = _Archiver(job, source, records, file_bytes, accept_loss, check_held)
+        table = None
+        if records != directory:
+            table = DatedTable(job, topic, directory.resolve(), columns or Columns(), check_held)
         if follow_every_s is not None:
             _ = job.spark  # Start Spark now, so that the first records do not wait for it.
-        try:
+
+        def catch_up() -> None:
+            before = job.counts.read
             archiver.catch_up()
+            if table:
+                table.catch_up(has_grown=job.counts.read > before)
+
+        try:
+            catch_up()
             is_last = follow_every_s is None
             while not is_last:
                 is_last = job.stopping.wait(follow_every_s)
-                archiver.catch_up()
+                catch_up()
         finally:
-            layout.remove_drafts(directory)
+            check_held()
+            layout.remove_drafts(records)
 
 
 class _Archiver:
@@ -68,8 +87,15 @@ class _Archiver:
     """
 
     def __init__(
-        self, job: Job, source: Topic, directory: Path, file_bytes: int, accept_loss: bool
+        self,
+        job: Job,
+        source: Topic,
+        directory: Place,
+        file_bytes: int,
+        accept_loss: bool,
+        check_held: Callable[[], None],
     ) -> None:
+        self._check_held = check_held
         self._job = job
         self._source = source
         self._directory = directory.resolve()
@@ -89,12 +115,12 @@ class _Archiver:
         """Archive up to the topic's present end. If the job is stopping, end after one round."""
         goals = [span.end for span in self._job.spans(self._source.name)]
         while tasks := list(self._tasks(goals)):
-            layout.remove_drafts(self._directory)
             results = self._job.on_executors(_draft, tasks)
+            self._check_held()
             self._check_same_topic()
             for drafts in results:
                 for path, span, new_rows in drafts:
-                    put_in_place(path, self._directory / span.name)
+                    put_in_place(path, layout.path_of(self._directory, span))
                     self._last[span.partition] = span
                     self._job.counts.read += new_rows
                     self._job.counts.written += new_rows
@@ -149,7 +175,7 @@ class _Archiver:
         return False
 
     def _is_full(self, span: Span) -> bool:
-        return (self._directory / span.name).stat().st_size >= self._file_bytes
+        return size_of(layout.path_of(self._directory, span)) >= self._file_bytes
 
 
 def _draft(task: _Task) -> list[Drafted]:
@@ -161,7 +187,7 @@ def _draft(task: _Task) -> list[Drafted]:
     try:
         draft, rows, is_full = Draft(task.directory), 0, False
         if span.end > span.start:
-            for table in layout.tables_in(task.directory / span.name):
+            for table in layout.tables_in(layout.path_of(task.directory, span)):
                 draft.add(table, task.file_bytes)
         for table, end in _read(task):
             if is_full:

@@ -12,6 +12,7 @@ from tinylog_raft.util.files import put_in_place, synced_file
 
 _NOTE = "transform.json"
 _DRAFT = ".transform.json"
+_ANEW = "to write all rows again, remove it or pass another --checkpoint"
 # This splits SQL into tokens to compare. Quoted text and comments are compared exactly.
 _TOKENS = re.compile(
     r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`[^`]*`|--[^\n]*|/\*.*?\*/|\w+|\S""", re.S
@@ -61,22 +62,48 @@ def write_note(directory: Path, note: Note) -> None:
     put_in_place(draft, directory / _NOTE)
 
 
-def check_purpose(directory: Path, old: Purpose, new: Purpose) -> None:
+def query_id(own: Path) -> str | None:
+    """Return the id of the stream whose own checkpoint this is, or None if it has never started."""
+    try:
+        return str(msgspec.json.decode((own / "metadata").read_bytes())["id"])
+    except FileNotFoundError:
+        return None
+
+
+def tokens_of(sql: str) -> list[str]:
+    return _TOKENS.findall(sql)
+
+
+def is_changed(directory: Path, old: Purpose, new: Purpose) -> bool:
+    """Tell whether the query or its options have changed. Refuse a checkpoint of other topics."""
     differences = [
         (old.source != new.source, f"the source {old.source!r}"),
         (old.target != new.target, f"the target {old.target!r}"),
         (old.source_id != new.source_id, f"an earlier topic named {old.source!r}"),
         (old.target_id != new.target_id, f"an earlier topic named {old.target!r}"),
-        (_TOKENS.findall(old.sql) != _TOKENS.findall(new.sql), f"another query, {old.sql!r}"),
-        (old.key != new.key, _option("--key", old.key)),
-        (old.event_time != new.event_time, _option("--event-time", old.event_time)),
     ]
     for differs, what in differences:
         if differs:
-            raise TinylogError(
-                f"the checkpoint {directory} was made for {what}; "
-                "to start from the beginning, remove it or pass another --checkpoint"
-            )
+            raise TinylogError(f"the checkpoint {directory} was made for {what}; {_ANEW}")
+    return _change(old, new) is not None
+
+
+def check_change(directory: Path, old: Purpose, new: Purpose, keep_position: bool) -> None:
+    """Refuse the changed query of a job that has written rows, unless it may keep its position."""
+    may_keep = old.event_time == new.event_time
+    if not (may_keep and keep_position):
+        keep = "to apply the change to new records only, pass --keep-position; " if may_keep else ""
+        raise TinylogError(
+            f"the checkpoint {directory} was made for {_change(old, new)}; {keep}{_ANEW}"
+        )
+
+
+def _change(old: Purpose, new: Purpose) -> str | None:
+    if old.event_time != new.event_time:
+        return _option("--event-time", old.event_time)
+    if tokens_of(old.sql) != tokens_of(new.sql):
+        return f"another query, {old.sql!r}"
+    return _option("--key", old.key) if old.key != new.key else None
 
 
 def _option(name: str, value: str | None) -> str:

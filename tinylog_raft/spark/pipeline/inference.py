@@ -1,7 +1,7 @@
 """Infers column types from a sample of JSON values."""
 
+import re
 from collections import defaultdict
-from collections.abc import Iterable
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -9,20 +9,36 @@ from typing import Any
 from pyspark.sql import types
 
 from tinylog_raft.errors import TinylogError
-from tinylog_raft.spark.pipeline.columns import decode_object, fits_double
+from tinylog_raft.spark.pipeline.columns import fits_double
+from tinylog_raft.spark.pipeline.times import parse_date, parse_time
 
 _FIELDS_MAX = 1000
 _DEPTH_MAX = 20
 _DIGITS_MAX = 38
+# A time with more than six decimals stays text, because a timestamp would lose them.
+_TIME = re.compile(r"[0-9]{4}([-/][0-9]{1,2}){2}([T ][0-9:]{5,8}(\.[0-9]{1,6})?(Z|[-+][0-9:]+)?)?")
 
 
-def infer_schema(values: Iterable[bytes | None]) -> Any:
-    """Return a StructType. It has no fields if no value is a JSON object."""
-    objects = []
-    for value in values:
-        with suppress(ValueError):
-            objects.append(decode_object(value))
-    return _struct(objects, 0)
+def infer_columns(objects: list[dict[str, Any]], *, with_times: bool = False) -> Any:
+    """Return a StructType for decoded JSON objects.
+
+    With `with_times`, a top-level field whose values all are dates or times gets such a type.
+    """
+    schema = _struct(objects, 0)
+    for field in schema if with_times else ():
+        if isinstance(field.dataType, types.StringType):
+            values = (fields.get(field.name) for fields in objects)
+            field.dataType = _text_type({text for text in values if isinstance(text, str)})
+    return schema
+
+
+def _text_type(texts: set[str]) -> Any:
+    if texts and all(map(_TIME.fullmatch, texts)):
+        for parse, kind in [(parse_date, types.DateType), (parse_time, types.TimestampType)]:
+            with suppress(ValueError, OverflowError):
+                if all(map(parse, texts)):
+                    return kind()
+    return types.StringType()
 
 
 def _struct(objects: list[dict[str, Any]], depth: int) -> Any:

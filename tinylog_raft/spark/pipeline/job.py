@@ -42,6 +42,7 @@ class Topic(NamedTuple):
     id: str  # A recreated topic has another id.
     partitions: int
     max_batch_bytes: int  # This is the largest batch that a job can write.
+    is_compacted: bool
 
 
 class Job:
@@ -105,7 +106,8 @@ class Job:
         if topic_id is None:
             raise UnknownTopicError(f"the topic {name!r} is being created or deleted; try again")
         limit = min(parse_size(str(described["config"]["max_batch_bytes"])), STAGED_BATCH_BYTES)
-        return Topic(name, topic_id, len(described["partitions"]), limit)
+        is_compacted = "compact" in described["config"]["cleanup"]
+        return Topic(name, topic_id, len(described["partitions"]), limit, is_compacted)
 
     def find_topic(self, name: str) -> Topic | None:
         try:

@@ -3,7 +3,7 @@
 The directory holds nothing else. A file is named after its first offset, and its footer has the
 rest of its span. So a partition's last file can grow by one atomic rename, and two files never hold
 the same record. Drafts are hidden from Parquet readers. Only the driver, which holds the
-directory's lock, renames them.
+directory, renames them.
 """
 
 import itertools
@@ -19,6 +19,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tinylog_raft.errors import TinylogError
+from tinylog_raft.spark.pipeline.storage import Place, entries
 from tinylog_raft.util.files import sync
 
 HEADERS = pa.list_(pa.struct([("key", pa.binary()), ("value", pa.binary())]))
@@ -34,7 +35,11 @@ SCHEMA = pa.schema(
     ]
 )
 
-_NAME = re.compile(r"([0-9]{5,})-([0-9]{20})\.parquet")
+# An archive with columns has its exact files in this directory. Their names end in .exact there, so
+# that a reader of **/*.parquet finds only the columns.
+RECORDS = "_tinylog_records"
+NAME = re.compile(r"([0-9]{5,})-([0-9]{20})\.parquet")
+_EXACT = ".exact"
 _DRAFTS = ".draft-"
 _FOOTER = b"tinylog"
 _GROUP_BYTES = 16 << 20
@@ -61,16 +66,39 @@ class Span(msgspec.Struct, frozen=True):
 
 
 class Drafted(NamedTuple):
-    path: Path
+    path: Place
     span: Span
     new_rows: int
 
 
-def list_files(directory: Path) -> dict[int, list[Path]]:
+def records_in(directory: Place) -> Place:
+    """Return the directory that has an archive's exact files."""
+    return directory / RECORDS if (directory / RECORDS).exists() else directory
+
+
+def path_of(directory: Place, span: Span) -> Place:
+    return directory / (span.name + _suffix(directory))
+
+
+def _suffix(directory: Place) -> str:
+    return _EXACT if directory.name == RECORDS else ""
+
+
+def draft_path(directory: Place) -> Place:
+    return directory / f"{_DRAFTS}{uuid.uuid4().hex}"
+
+
+def sync_draft(path: Place) -> None:
+    """Sync a draft on the machine that wrote it, which may not be the one that renames it."""
+    if isinstance(path, Path):
+        sync(path)
+
+
+def list_files(directory: Place) -> dict[int, list[Place]]:
     """List each partition's files, in the order of their offsets."""
     found = []
-    for path in sorted(directory.iterdir()):
-        if name := _NAME.fullmatch(path.name):
+    for path in entries(directory):
+        if name := NAME.fullmatch(path.name.removesuffix(_suffix(directory))):
             found.append((int(name[1]), path))
         elif not path.name.startswith((".", "_")) and path.name != "lost+found":
             raise TinylogError(
@@ -78,27 +106,28 @@ def list_files(directory: Path) -> dict[int, list[Path]]:
                 "move that away, or name another directory"
             )
     by_partition = itertools.groupby(found, lambda entry: entry[0])
-    return {index: [path for _, path in entries] for index, entries in by_partition}
+    return {index: [path for _, path in pairs] for index, pairs in by_partition}
 
 
-def remove_drafts(directory: Path) -> None:
-    for path in directory.glob(f"{_DRAFTS}*"):
-        path.unlink(missing_ok=True)
+def remove_drafts(directory: Place) -> None:
+    for path in entries(directory):
+        if path.name.startswith(_DRAFTS):
+            path.unlink(missing_ok=True)
 
 
-def span_of(path: Path) -> Span:
+def span_of(path: Place) -> Span:
     with _opened(path) as file:
         footer = (file.metadata.metadata or {}).get(_FOOTER, b"")
     try:
         span = msgspec.json.decode(footer, type=Span)
     except msgspec.DecodeError:
         raise TinylogError(f"{path} was not written by `tinylog pipeline archive`") from None
-    if span.name != path.name:
+    if span.name != path.name.removesuffix(_EXACT):
         raise TinylogError(f"{path} has been renamed; its name was {span.name}")
     return span
 
 
-def tables_in(path: Path) -> Iterator[Any]:
+def tables_in(path: Place) -> Iterator[Any]:
     with _opened(path) as file:
         for group in range(file.num_row_groups):
             yield file.read_row_group(group, use_threads=False).cast(SCHEMA)
@@ -107,8 +136,8 @@ def tables_in(path: Path) -> Iterator[Any]:
 class Draft:
     """An archive file that is being written, under a hidden name."""
 
-    def __init__(self, directory: Path) -> None:
-        self.path = directory / f"{_DRAFTS}{uuid.uuid4().hex}"
+    def __init__(self, directory: Place) -> None:
+        self.path = draft_path(directory)
         self._file = self.path.open("xb")
         self._writer = pq.ParquetWriter(
             self._file, SCHEMA, compression="zstd", write_page_checksum=True, store_schema=False
@@ -122,14 +151,14 @@ class Draft:
         self._waiting_bytes += table.nbytes
         if self._waiting_bytes >= min(_GROUP_BYTES, file_bytes):
             self._flush()
-        return self._file.tell() >= file_bytes
+        return bool(self._file.tell() >= file_bytes)
 
     def finish(self, span: Span) -> None:
         self._flush()
         self._writer.add_key_value_metadata({_FOOTER: msgspec.json.encode(span)})
         self._writer.close()
         self._file.close()
-        sync(self.path)
+        sync_draft(self.path)
 
     def _flush(self) -> None:
         if self._waiting_bytes:
@@ -138,7 +167,7 @@ class Draft:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Place) -> Iterator[Any]:
     with path.open("rb") as stream:
         try:
             yield pq.ParquetFile(stream, page_checksum_verification=True)

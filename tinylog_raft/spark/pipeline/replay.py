@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -15,6 +14,7 @@ from tinylog_raft.spark.pipeline.history import AGAIN, History, Portion
 from tinylog_raft.spark.pipeline.job import DEFAULT_BATCH_BYTES, Job
 from tinylog_raft.spark.pipeline.layout import Span
 from tinylog_raft.spark.pipeline.outgoing import Findings, OnBad, Outgoing
+from tinylog_raft.spark.pipeline.storage import Place
 
 _MILLISECONDS_MAX = (2**63 - 1) // 1000  # Spark counts microseconds.
 _BATCH_ROWS = 50_000
@@ -38,7 +38,7 @@ class Selection:
 class _Task:
     """The work of replaying one partition."""
 
-    directory: Path
+    directory: Place
     spans: list[Span]
     selection: Selection
     done: list[Portion]
@@ -48,7 +48,7 @@ class _Task:
 
 def replay(
     job: Job,
-    directory: Path,
+    directory: Place,
     topic: str,
     selection: Selection,
     on_bad: OnBad,
@@ -56,6 +56,7 @@ def replay(
     repartition: bool = False,
     label: str = "",
 ) -> None:
+    directory = layout.records_in(directory)
     archived = _read_archive(directory, selection)
     partitions = max(max(archived) + 1, len(archived[max(archived)][0].origins))
     chosen = {index: archived[index] for index in sorted(selection.partitions or archived)}
@@ -94,7 +95,7 @@ def replay(
     history.count_resumed(topic)
 
 
-def _read_archive(directory: Path, selection: Selection) -> dict[int, list[Span]]:
+def _read_archive(directory: Place, selection: Selection) -> dict[int, list[Span]]:
     files = layout.list_files(directory)
     archived = {index: list(map(layout.span_of, paths)) for index, paths in files.items()}
     topics = {span.topic_id for spans in archived.values() for span in spans}
@@ -164,7 +165,7 @@ def _selected(task: _Task) -> Iterator[Any]:
         end = span.end if wanted.end is None else min(span.end, wanted.end)
         if max(span.start, wanted.first) >= end:
             continue
-        for table in layout.tables_in(task.directory / span.name):
+        for table in layout.tables_in(layout.path_of(task.directory, span)):
             for records in table.to_batches(_BATCH_ROWS):
                 records = records.filter(_within(records["offset"], wanted.first, end))
                 times = records["timestamp"].view(pa.int64())

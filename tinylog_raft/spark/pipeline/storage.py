@@ -24,7 +24,7 @@ _S3_SETTINGS = {
 }
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Remote:
     """An object or a prefix in an object store. It carries the driver's settings to executors."""
 
@@ -132,11 +132,17 @@ def size_of(place: Source) -> int:
     return place.stat().st_size
 
 
+def entries(directory: Place) -> list[Place]:
+    found: list[Place] = [*directory.iterdir()]
+    return sorted(found, key=lambda path: path.name)
+
+
 def files_under(directory: Place) -> list[Place]:
     if isinstance(directory, Path):
         return [file for file in sorted(directory.rglob("*")) if not file.is_dir()]
     found = directory.store.get_file_info(fs.FileSelector(directory.key, recursive=True))
-    return list(sorted(replace(directory, key=info.path) for info in found if info.is_file))  # noqa: C413
+    paths = sorted((info.path for info in found if info.is_file), key=PurePosixPath)
+    return [replace(directory, key=path) for path in paths]
 
 
 def members_of(archive: Place) -> list[Zipped]:

@@ -2,30 +2,33 @@
 
 import contextlib
 import json
-from collections.abc import Iterator
+import shutil
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from msgspec import structs
 from pyspark.errors import AnalysisException
+from pyspark.sql import functions as sql
 from pyspark.sql import types
 
-from tinylog_raft.errors import OffsetOutOfRangeError, TinylogError
-from tinylog_raft.records.runs import records_in
-from tinylog_raft.spark.pipeline import checkpoint, outgoing, streams
+from tinylog_raft.errors import TinylogError
+from tinylog_raft.spark.ledger import Entry
+from tinylog_raft.spark.pipeline import checkpoint, late, outgoing, plans, streams
 from tinylog_raft.spark.pipeline import query as frames
 from tinylog_raft.spark.pipeline.checkpoint import Note, Purpose
 from tinylog_raft.spark.pipeline.directories import held
 from tinylog_raft.spark.pipeline.files.rows import listing
-from tinylog_raft.spark.pipeline.inference import infer_schema
+from tinylog_raft.spark.pipeline.in_time import InTimeFormat
+from tinylog_raft.spark.pipeline.inference import infer_columns
 from tinylog_raft.spark.pipeline.job import Job
 from tinylog_raft.spark.pipeline.outgoing import OnBad
-from tinylog_raft.spark.pipeline.query import Parsing, Query
+from tinylog_raft.spark.pipeline.query import VIEW, Parsing, Query
+from tinylog_raft.spark.pipeline.sampling import Sample, declared_schema, take_sample
+from tinylog_raft.spark.pipeline.tables import Tables
+from tinylog_raft.spark.pipeline.text_order import check_text_order
 from tinylog_raft.spark.pipeline.updates import write_updates
-
-_SAMPLE_RECORDS = 20_000
-_SAMPLE_BYTES = 32 << 20
+from tinylog_raft.spark.staging import query_key
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,7 @@ class Running:
     batch_records: int | None = None
     group: str | None = None
     accept_loss: bool = False
+    keep_position: bool = False
 
 
 def transform(
@@ -45,27 +49,52 @@ def transform(
         raise TinylogError(f"the job would read its own output from {source!r}; name another topic")
     source_id, existing = job.topic(source).id, job.find_topic(target)
     directory = running.checkpoint or checkpoint.default_directory(job.cluster_id(), source, target)
-    with held(directory):
-        target_id = existing.id if existing else ""
+    with held(directory), Tables(job, query.sql, query.topic_schemas) as joined:
+        target_id, own = existing.id if existing else "", directory.resolve() / "rows"
         purpose = Purpose(
             source, source_id, target, target_id, query.sql, query.key, query.event_time
         )
         note = checkpoint.read_note(directory)
-        if note:
-            checkpoint.check_purpose(directory, note.purpose, purpose)
-        parsing = _parsing(job, source, query, note)
-        records = _records(job, source, running, running.group)
-        result = frames.answer(frames.parsed(records, parsing), source, query)
+        is_changed = note is not None and checkpoint.is_changed(directory, note.purpose, purpose)
+        starts_anew = is_changed and not _has_written(job, own, target)
+        if note and is_changed and not starts_anew:
+            checkpoint.check_change(directory, note.purpose, purpose, running.keep_position)
+        elif note and note.purpose.event_time != query.event_time:
+            note = None
+        sample = take_sample(job, source)
+        parsing = _parsing(job, sample, query, note)
+        joined.open(taken=(VIEW, source))
+        records = _records(job, source, running, query, running.group)
+
+        tables = _tables(frames.parsed(records, parsing), source, query) | joined.frames
+        result = _answer(job, tables, query.sql)
+        inferred = {} if parsing.is_declared else dict.fromkeys((VIEW, source), sample.objects)
+        check_text_order(query.sql, tables, inferred | joined.samples, job.remark)
+        if note and is_changed and not starts_anew:
+            _check_same_state(job, own, tables, note.purpose.sql, result)
         is_closed = not parsing.is_declared and frames.selects_all(result, parsing.schema)
         parsing = replace(parsing, is_closed=is_closed)
-        rows = frames.parsed(records, replace(parsing, is_strict=on_bad.policy == "fail"))
-        result = frames.answer(streams.count_input(rows), source, query)
-        output = streams.count_output(frames.as_records(result, query.key))
+        windows = plans.closing_windows(result, query.sql) if query.event_time else []
+        lateness = late.Lateness(own, windows, bool(dead_letters)) if windows else None
+        is_strict = on_bad.policy == "fail"
+        rows = frames.parsed(records, replace(parsing, is_strict=is_strict, lateness=lateness))
+        # Without a sample, only the rows themselves can show that a column matches no field.
+        unchecked = [] if sample.objects or not parsing.is_declared else parsing.schema.names
+        counted = _tables(streams.count_input(rows, unchecked), source, query) | joined.frames
+        output = frames.as_records(_answer(job, counted, query.sql), query.key)
+        if sample.has_keys and "key" not in output.columns:
+            job.remark(frames.KEYS_DROPPED)
+        output = streams.count_output(output)
         is_updating = _needs_updates(output)
+        if left_out := joined.check(on_bad)[1]:
+            job.remark(f"bad records of the joined topics that are left out: {left_out:,}")
 
+        if starts_anew and own.exists():
+            shutil.rmtree(own)
+            job.remark("the earlier query wrote nothing, so this one starts from the beginning")
         purpose = structs.replace(purpose, target_id=(existing or job.target(target)).id)
         checkpoint.write_note(directory, Note(purpose, parsing.schema.json(), parsing.is_declared))
-        writer = _writer(job, output, target, directory / "rows", is_updating)
+        writer = _writer(job, output, target, own, is_updating)
         dead_writer = None
         if dead_letters:
             # Dead letters have their own stream, because they cannot pass through the user's query.
@@ -73,24 +102,26 @@ def transform(
             again = frames.parsed(_records(job, source, running), parsing, with_values=True)
             letters = frames.as_dead_letters(again, source)
             dead_writer = _writer(job, letters, dead_letters, directory / "dead-letters")
-        held_back = streams.run(job, source, writer, dead_writer, running.follow)
-        if held_back and query.event_time and not is_updating:
-            job.remark(f"groups that stay open until later events come: {held_back:,}")
+
+        def write_late_rows() -> None:
+            if lateness and dead_letters:
+                _write_late_rows(job, parsing, lateness, dead_letters, running)
+
+        tally = streams.Tally(job, source, unchecked)
+        streams.run(job, tally, writer, dead_writer, write_late_rows, running.follow)
+        if tally.state_rows and query.event_time and not is_updating:
+            job.remark(f"groups that stay open until later events come: {tally.state_rows:,}")
 
 
-def _parsing(job: Job, source: str, query: Query, note: Note | None) -> Parsing:
+def _parsing(job: Job, sample: Sample, query: Query, note: Note | None) -> Parsing:
+    source = sample.topic
     if query.schema:
-        _ = job.spark  # Start Spark, whose parser reads the columns.
-        try:
-            schema, is_declared = types.DataType.fromDDL(query.schema), True
-        except AnalysisException as error:
-            raise TinylogError(f"--schema: {frames.complaint(error)}") from None
-        if not isinstance(schema, types.StructType):
-            raise TinylogError("--schema: give names and types, as in 'user STRING, amount DOUBLE'")
+        is_new = note is None or not note.is_declared
+        schema, is_declared = declared_schema(job, query.schema, sample, is_new), True
     elif note:
         schema, is_declared = types.StructType.fromJson(json.loads(note.schema)), note.is_declared
     else:
-        schema, is_declared = infer_schema(_sample(job, source)), False
+        schema, is_declared = infer_columns(sample.objects), False
     if not schema.fields:
         raise TinylogError(
             f"{source!r} has no JSON objects to take columns from; "
@@ -107,23 +138,9 @@ def _parsing(job: Job, source: str, query: Query, note: Note | None) -> Parsing:
     return Parsing(source, schema, is_declared)
 
 
-def _sample(job: Job, topic: str) -> Iterator[bytes | None]:
-    """Yield values from both ends of each partition."""
-    spans = [(index, span) for index, span in enumerate(job.spans(topic)) if span.start < span.end]
-    for index, span in spans:
-        count = max(_SAMPLE_RECORDS // (2 * len(spans)), 1)
-        middle = min(span.start + count, span.end)
-        for offset, end in [(span.start, middle), (max(span.end - count, middle), span.end)]:
-            bytes_left = _SAMPLE_BYTES // (2 * len(spans))
-            with contextlib.suppress(OffsetOutOfRangeError):
-                while offset < end and bytes_left > 0:
-                    page = job.link.run(job.link.api.fetch(topic, index, offset, end - offset))
-                    yield from (r.value for r in records_in(page.batches, offset, end - offset))
-                    offset = max(page.next_offset, offset + 1)
-                    bytes_left -= len(page.batches)
-
-
-def _records(job: Job, topic: str, running: Running, group: str | None = None) -> Any:
+def _records(
+    job: Job, topic: str, running: Running, query: Query | None = None, group: str | None = None
+) -> Any:
     options = {
         "subscribe": topic,
         "startingOffsets": "earliest",
@@ -133,7 +150,69 @@ def _records(job: Job, topic: str, running: Running, group: str | None = None) -
         "groupId": group,
     }
     given = {name: value for name, value in options.items() if value is not None}
-    return job.spark.readStream.format("tinylog").options(**job.options, **given).load()
+    reader = job.spark.readStream.format("tinylog").options(**job.options, **given)
+    if query and query.event_time and running.batch_records:
+        job.spark.dataSource.register(InTimeFormat)
+        reader = reader.format(InTimeFormat.name()).option("eventTime", query.event_time)
+    return reader.load()
+
+
+def _tables(rows: Any, topic: str, query: Query) -> dict[str, Any]:
+    table = frames.table(rows, frames.ENVELOPE)
+    if query.event_time:
+        delay = f"{round(query.watermark_s * 1000)} milliseconds"
+        table = table.withWatermark(frames.quoted(query.event_time), delay)
+    return dict.fromkeys((VIEW, topic), table)
+
+
+def _answer(job: Job, tables: dict[str, Any], text: str) -> Any:
+    result = frames.answer(job.spark, tables, text)
+    if not result.isStreaming:
+        raise TinylogError(f"--sql does not read the topic; select FROM {VIEW}")
+    return result
+
+
+def _has_written(job: Job, own: Path, target: str) -> bool:
+    """Tell whether the stream has published a row, or has begun to."""
+    query_id = checkpoint.query_id(own)
+    manifest = query_id and job.link.run(Entry(job.link, query_key(target, query_id)).read())
+    if not manifest:
+        return False
+    return bool(manifest.deliveries) or any(span.end for span in job.spans(target))
+
+
+def _check_same_state(job: Job, own: Path, tables: dict[str, Any], old_sql: str, new: Any) -> None:
+    """Refuse a changed query that would read the earlier query's state as something else."""
+    if (own / "state").exists():
+        try:
+            is_safe = plans.have_same_state(frames.select(job.spark, tables, old_sql), new)
+        except AnalysisException:
+            is_safe = False
+    else:
+        is_safe = not plans.has_state(new)
+    if not is_safe:
+        raise TinylogError(
+            "the query cannot keep its position, because its groups, its aggregates or the rows "
+            "that go into them have changed; write it to another topic, from the beginning"
+        )
+
+
+def _write_late_rows(
+    job: Job, parsing: Parsing, lateness: late.Lateness, topic: str, running: Running
+) -> None:
+    for batch in lateness.kept_batches():
+        reader = job.spark.read.format("tinylog").options(**batch.options(parsing.topic))
+        records = reader.load(
+            **job.options, includeHeaders="true", failOnDataLoss=not running.accept_loss
+        )
+        of_batch = replace(parsing, lateness=replace(lateness, batch=batch))
+        rows = frames.parsed(records, of_batch, with_values=True).where("is_late")
+        letters = frames.as_dead_letters(
+            rows.withColumn("reason", sql.lit(late.REASON)), parsing.topic
+        )
+        write_id = f"late/{checkpoint.query_id(lateness.checkpoint)}/{batch.number}"
+        writer = letters.write.format("tinylog").mode("append")
+        writer.save(**job.options, topic=topic, writeId=write_id)
 
 
 def _needs_updates(output: Any) -> bool:
