@@ -24,6 +24,7 @@ def replicas(context: Context, own: Replicas | None, wanted: list[int]) -> list[
             log.high_watermark,
             log.holes,
             isolation.last_stable(log),
+            sum(segment.size for segment in log.segments),
         )
         for key in wanted
         if own and key in partitions and (log := own.store.logs.get(key))

@@ -49,9 +49,22 @@ class Slice:
         """One number for each record, which is zero where the value is null."""
         return self._column(3)
 
+    @property
+    def has_keys(self) -> memoryview:
+        return self._column(2)
+
+    @property
+    def key_edges(self) -> tuple[memoryview, memoryview]:
+        """Where in `body` each key starts, and where each ends."""
+        return self._edges[1::4], self._edges[2::4]
+
+    @property
+    def value_edges(self) -> tuple[memoryview, memoryview]:
+        return self._edges[3::4], self._edges[4::4]
+
     def keys(self) -> list[bytes | None]:
-        body, spans = bytes(self.body), self._column(2)
-        places = zip(spans, self._edges[1::4], self._edges[2::4], strict=True)
+        body = bytes(self.body)
+        places = zip(self.has_keys, *self.key_edges, strict=True)
         return [body[start:end] if span else None for span, start, end in places]
 
     def only(self, keeps: Sequence[bool]) -> Iterator[memoryview]:

@@ -112,3 +112,4 @@ class ReplicaReport(msgspec.Struct, array_like=True):
     high_watermark: Position
     holes: list[Hole]
     last_stable: int | None = None  # An earlier release gives none, and has no transactions.
+    size: int | None = None  # The bytes of its segments. An earlier release gives none.

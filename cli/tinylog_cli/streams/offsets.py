@@ -16,7 +16,7 @@ def parse_selection(text: str) -> Selection:
     if text == "end":
         return FromEnd(0)
     if text.startswith("@"):
-        return Since(max(round(_parse_time(text[1:]) * 1000), 0))
+        return Since(parse_timestamp(text))
     if re.fullmatch(_NUMBER, text):
         return Between(int(text))
     if match := re.fullmatch(f"-{_NUMBER}", text):
@@ -29,6 +29,11 @@ def parse_selection(text: str) -> Selection:
     raise ValueError(
         f"{text!r} is not an offset; write start, end, 42, -5, 10:20, @-1h or @2026-01-31T09:00Z"
     )
+
+
+def parse_timestamp(text: str) -> int:
+    """Return a time in milliseconds since 1970. It may begin with an @."""
+    return max(round(_parse_time(text.removeprefix("@")) * 1000), 0)
 
 
 def _parse_time(text: str) -> float:
