@@ -18,6 +18,7 @@ from tinylog_raft.security.roles import USER_ROLES
 from tinylog_raft.testing.cluster import Cluster
 from tinylog_raft.util.address import split_address
 
+TLS = ["tls_ca", "tls_cert", "tls_key"]
 # Each user is named after its role.
 PASSWORDS = {role: f"{role}: pässword,={secrets.token_hex(4)}" for role in USER_ROLES}
 

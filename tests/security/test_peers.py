@@ -7,7 +7,7 @@ import pytest
 import uvloop
 from confluent_kafka import Producer
 
-from tests.security.secured import make_files
+from tests.security.secured import TLS, make_files
 from tinylog_raft import Client
 from tinylog_raft.peers.handshake import PREAMBLE, framed
 from tinylog_raft.peers.peering import Gate, UntrustedPeerError, connect_to_peer, probe
@@ -15,7 +15,6 @@ from tinylog_raft.security.policy import Security
 from tinylog_raft.testing.waiting import wait_for
 
 SECRET = b"0123456789abcdef"
-TLS = ["tls_ca", "tls_cert", "tls_key"]
 
 
 def test_nothing_is_lost_as_secured_nodes_die_and_stop(make_secured):
