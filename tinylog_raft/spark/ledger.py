@@ -45,6 +45,7 @@ class Entry:
 
     def __init__(self, link: Link, key: str) -> None:
         self._link = link
+        self._topic = link.access.prefix + TOPIC
         self._key = key.encode()
         self._partition = partition_for_key(self._key, PARTITIONS)
         self._end: int | None = None
@@ -62,7 +63,7 @@ class Entry:
         while await self.read() == old:
             with contextlib.suppress(OffsetConflictError):
                 await self._link.client.append(
-                    TOPIC,
+                    self._topic,
                     value,
                     key=self._key,
                     partition=self._partition,
@@ -73,7 +74,7 @@ class Entry:
     async def _read_on(self) -> bool:
         """Read the next page of the ledger, and return True at its end."""
         try:
-            page = await self._link.api.fetch(TOPIC, self._partition, self._end, ALL_RECORDS)
+            page = await self._link.api.fetch(self._topic, self._partition, self._end, ALL_RECORDS)
         except OffsetOutOfRangeError:  # Somebody has emptied the topic.
             self._end = self._manifest = None
             return False

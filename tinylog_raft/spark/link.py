@@ -24,6 +24,8 @@ class Access:
     ca_pem: str | None = field(default=None, repr=False)
     user: str | None = None
     password: str | None = field(default=None, repr=False)
+    # It goes before the names of the connector's own topics, so that each team can have its own.
+    prefix: str = ""
 
 
 class Link:

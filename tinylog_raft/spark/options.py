@@ -17,6 +17,8 @@ Place = tuple[str, int]  # A topic and a partition.
 
 LATEST, EARLIEST = -1, -2
 OWN_TOPICS = "_spark."
+_OWN_ENDINGS = tuple(OWN_TOPICS + name for name in ("staging", "ledger", "history"))
+PREFIX_HINT = "a team with its own prefix sets TINYLOG_STAGING_PREFIX to that"
 
 
 class Options:
@@ -95,7 +97,8 @@ class Options:
             client_context(ca_file)
             # Pass on the file's content, because the executors' machines may not have the file.
             ca_pem = Path(ca_file).read_text(errors="replace")
-        return Access(",".join(addresses), ca_pem, user or None, password or None)
+        prefix = self._or_variable("stagingprefix", "TINYLOG_STAGING_PREFIX")
+        return Access(",".join(addresses), ca_pem, user or None, password or None, prefix)
 
     def _or_variable(self, name: str, variable: str) -> str:
         return self._given.get(name, os.environ.get(variable, ""))
@@ -110,7 +113,8 @@ class Subscription:
     def matches(self, topic: str) -> bool:
         if self.pattern is None:
             return topic in self.topics
-        return bool(self.pattern.fullmatch(topic)) and not topic.startswith(OWN_TOPICS)
+        is_own = topic.startswith(OWN_TOPICS) or topic.endswith(_OWN_ENDINGS)
+        return bool(self.pattern.fullmatch(topic)) and not is_own
 
 
 @dataclass(frozen=True)

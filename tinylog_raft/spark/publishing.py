@@ -71,9 +71,9 @@ async def _count_published(link: Link, manifest: Manifest, delivery: Delivery) -
 async def _signed_chunk(
     link: Link, manifest: Manifest, delivery: Delivery, number: int
 ) -> bytearray:
-    chunk = delivery.chunks[number]
+    chunk, staging = delivery.chunks[number], link.access.prefix + STAGING
     with contextlib.suppress(OffsetOutOfRangeError, UnknownTopicError):
-        page = await link.api.fetch(STAGING, chunk.partition, chunk.offset, 1, wait_s=10)
+        page = await link.api.fetch(staging, chunk.partition, chunk.offset, 1, wait_s=10)
         for header, batch in batches_in(page.batches):
             if header.base_offset == chunk.offset and checksum(batch) == chunk.checksum:
                 header = header._replace(
@@ -85,7 +85,7 @@ async def _signed_chunk(
                 )
                 return seal(header, batch[HEADER_BYTES:])
     raise DataLossError(
-        f"rows for {delivery.topic}-{delivery.partition} are gone from {STAGING} before they were "
+        f"rows for {delivery.topic}-{delivery.partition} are gone from {staging} before they were "
         f"published; the write has reached the topic only in part, from offset {delivery.floor} "
         "on; check that, then run it with a new checkpoint or writeId"
     )

@@ -125,7 +125,7 @@ def _stage(
     link: Link, batches: Iterable[tuple[str, int, bytearray]]
 ) -> Iterator[tuple[Place, Chunk]]:
     async def upload(place: Place, batch: bytearray, index: int) -> tuple[Place, Chunk]:
-        offset = await link.client.append_batch(STAGING, index, batch)
+        offset = await link.client.append_batch(link.access.prefix + STAGING, index, batch)
         return place, Chunk(index, offset, checksum(batch))
 
     link.run(staging.create_topics(link))

@@ -17,7 +17,7 @@ from tinylog_raft.errors import (
 from tinylog_raft.spark import ledger
 from tinylog_raft.spark.ledger import Chunk, Delivery, Entry, Manifest
 from tinylog_raft.spark.link import Link
-from tinylog_raft.spark.options import Place
+from tinylog_raft.spark.options import PREFIX_HINT, Place
 from tinylog_raft.spark.publishing import EPOCHS, STAGING, publish
 
 Staged = Mapping[Place, Sequence[Chunk]]
@@ -31,17 +31,19 @@ _SETTINGS = {"retention": "7d", "fsync": "always", "max_batch_bytes": "16MiB"}
 async def create_topics(link: Link) -> None:
     wanted = [(STAGING, PARTITIONS, _SETTINGS), (ledger.TOPIC, ledger.PARTITIONS, ledger.SETTINGS)]
     existing = await link.api.topic_names()
-    for topic, partitions, settings in wanted:
+    for name, partitions, settings in wanted:
+        topic = link.access.prefix + name
         try:
             if topic not in existing:
                 await link.client.create_topic(topic, partitions, config=settings)
         except TopicExistsError:
             pass
         except AccessDeniedError:
-            flags = " ".join(f"-c {name}={value}" for name, value in settings.items())
+            flags = " ".join(f"-c {key}={value}" for key, value in settings.items())
             raise AccessDeniedError(
                 f"writing exactly once needs a topic that {link.access.user!r} may not create; "
-                f"have an admin run `tinylog topic create {topic} -p {partitions} {flags}`"
+                f"have an admin run `tinylog topic create {topic} -p {partitions} {flags}`; "
+                + PREFIX_HINT
             ) from None
 
 
@@ -107,7 +109,8 @@ async def _manifest(link: Link, label: Manifest, staged: Staged) -> Manifest:
     deliveries = [Delivery(*at, floors[at], list(chunks)) for at, chunks in sorted(staged.items())]
     longest = max(map(len, staged.values()), default=0)
     producers = [
-        (await link.api.new_producer(STAGING)).producer for _ in range(math.ceil(longest / EPOCHS))
+        (await link.api.new_producer(link.access.prefix + STAGING)).producer
+        for _ in range(math.ceil(longest / EPOCHS))
     ]
     return Manifest(label.batch_id, label.topic_ids, producers, deliveries)
 

@@ -14,10 +14,15 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tinylog_raft.errors import OffsetConflictError, TinylogError, UnknownTopicError
+from tinylog_raft.errors import (
+    AccessDeniedError,
+    OffsetConflictError,
+    TinylogError,
+    UnknownTopicError,
+)
 from tinylog_raft.spark import staging
 from tinylog_raft.spark.ledger import Entry
-from tinylog_raft.spark.options import OWN_TOPICS
+from tinylog_raft.spark.options import OWN_TOPICS, PREFIX_HINT
 from tinylog_raft.spark.pipeline.job import Job
 from tinylog_raft.spark.pipeline.mapping import map_in_arrow
 from tinylog_raft.spark.pipeline.outgoing import COLUMNS
@@ -53,6 +58,7 @@ class History:
 
     def __init__(self, job: Job, topic_id: str | None, label: str) -> None:
         self._job = job
+        self._topic = job.access.prefix + TOPIC
         self._label = label
         self._end = 0
         self._notes = self._read_on(topic_id) if topic_id else []
@@ -108,7 +114,7 @@ class History:
 
     def _append(self, topic_id: str, note: _Note) -> None:
         link = self._job.link
-        self._job.target(TOPIC, config=_SETTINGS)
+        self._job.target(self._topic, config=_SETTINGS)
         ours = {mark for part in note.portions for mark in (part.name, part.digest) if mark}
         while True:
             for other in self._read_on(topic_id):
@@ -117,17 +123,23 @@ class History:
             with contextlib.suppress(OffsetConflictError):
                 value, key = msgspec.json.encode(note), self._key(topic_id)
                 link.run(
-                    link.client.append(TOPIC, value, key=key, partition=0, expect_offset=self._end)
+                    link.client.append(
+                        self._topic, value, key=key, partition=0, expect_offset=self._end
+                    )
                 )
                 return
 
     def _read_on(self, topic_id: str) -> list[_Note]:
         link, key, notes = self._job.link, self._key(topic_id), []
-        with contextlib.suppress(UnknownTopicError):
-            while records := link.run(link.client.read(TOPIC, self._end, _PAGE_NOTES)):
+        try:
+            while records := link.run(link.client.read(self._topic, self._end, _PAGE_NOTES)):
                 self._end = records[-1].offset + 1
                 values = (record.value or b"" for record in records if record.key == key)
                 notes += [msgspec.json.decode(value, type=_Note) for value in values]
+        except UnknownTopicError:
+            pass
+        except AccessDeniedError as error:
+            raise AccessDeniedError(f"cannot read {self._topic}: {error}; {PREFIX_HINT}") from None
         return notes
 
     def _key(self, topic_id: str) -> bytes:

@@ -27,7 +27,12 @@ U = TypeVar("U")
 DEFAULT_BATCH_BYTES = 8 << 20
 STAGED_BATCH_BYTES = 16 << 20
 _TASKS_PER_CORE = 4
-_CREDENTIALS = {"tlsCa": "TINYLOG_TLS_CA", "user": "TINYLOG_USER", "password": "TINYLOG_PASSWORD"}
+_CREDENTIALS = {
+    "tlsCa": "TINYLOG_TLS_CA",
+    "user": "TINYLOG_USER",
+    "password": "TINYLOG_PASSWORD",
+    "stagingPrefix": "TINYLOG_STAGING_PREFIX",
+}
 
 
 @dataclass
