@@ -17,13 +17,15 @@ def main(name: str) -> None:
     with Client() as log, log.subscribe("orders", group="billing", auto_commit=False) as orders:
         with log.transaction(name):
             pass  # This ends what a killed run left open, so that the group need not wait for it.
-        for order in orders:
+        while True:
+            batch = orders.poll()
             # After either error, the subscription goes on from the last order that has an invoice.
             with (
                 suppress(TransactionAbortedError, UnknownOutcomeError),
                 log.transaction(name, subscription=orders) as tx,
             ):
-                tx.append("invoices", b"invoice for " + order.value, key=order.key)
+                for order in batch:
+                    tx.append("invoices", b"invoice for " + order.value, key=order.key)
 
 
 if __name__ == "__main__":
