@@ -15,6 +15,7 @@ from tinylog_cli.pipeline_options import (
     encoding,
     follow_option,
     id_option,
+    isolation_option,
     local_path,
     loss_option,
     moment,
@@ -181,6 +182,7 @@ def load(
 )
 @skip_option
 @loss_option
+@isolation_option
 @with_job
 def archive(
     job: "Job",
@@ -280,6 +282,7 @@ def archive(
     "shows its lag.",
 )
 @loss_option
+@isolation_option
 @with_job
 @with_on_bad
 def transform(

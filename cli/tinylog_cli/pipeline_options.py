@@ -21,6 +21,7 @@ from tinylog_cli.options import DURATION_MAX_S, client_options, json_option
 from tinylog_cli.output import print_json, print_line, remark
 from tinylog_cli.progress import progress_line
 from tinylog_cli.streams.offsets import parse_selection
+from tinylog_raft.client.kafka.isolation import LEVELS
 from tinylog_raft.client.kafka.offsets import Since
 from tinylog_raft.util.units import parse_duration
 
@@ -123,7 +124,8 @@ def with_job(command: Callable[..., bool | None]) -> Callable[..., None]:
         from tinylog_raft.spark.pipeline.job import Job
 
         logging.getLogger().addHandler(logging.NullHandler())  # py4j logs errors that it raises.
-        with Job(brokers, _remark, master, timeout) as job, _progress(job):
+        isolation = rest.pop("isolation", "read_committed")
+        with Job(brokers, _remark, master, timeout, isolation) as job, _progress(job):
             job.on_spark_start = lambda: _take_signals(job, rest.get("follow", False))
             has_printed_rows = command(job, **rest)
         if has_printed_rows:
@@ -222,6 +224,13 @@ topic_schema_option = click.option(
     multiple=True,
     help="The names and types of the columns of a topic that the query names, such as "
     "shops 'id STRING, size INT'.  [default: inferred from a sample]",
+)
+isolation_option = click.option(
+    "--isolation",
+    type=click.Choice(sorted(LEVELS)),
+    default="read_committed",
+    show_default=True,
+    help="With read_uncommitted, also read the records of open and aborted transactions.",
 )
 skip_option = click.option(
     "--on-bad",

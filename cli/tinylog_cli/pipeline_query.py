@@ -11,6 +11,7 @@ import click
 from tinylog_cli.output import print_table
 from tinylog_cli.pipeline_options import (
     id_option,
+    isolation_option,
     place,
     skip_option,
     topic_schema_option,
@@ -49,6 +50,7 @@ _FORMATS = {"csv": "csv", "jsonl": "jsonl", "ndjson": "jsonl", "parquet": "parqu
 @id_option
 @topic_schema_option
 @skip_option
+@isolation_option
 @with_job
 def query(
     job: "Job",

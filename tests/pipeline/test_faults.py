@@ -4,15 +4,13 @@ import json
 import random
 import signal
 import sys
-from contextlib import suppress
 
 import pyarrow.parquet as pq
 import pytest
 
 from tests.pipeline.drivers import JOB
-from tests.pipeline.topics import contents, objects
+from tests.pipeline.topics import contents, objects, size
 from tinylog_raft import Client, NewRecord
-from tinylog_raft.errors import UnknownTopicError
 from tinylog_raft.spark.publishing import STAGING
 
 ROWS = 3000
@@ -32,12 +30,6 @@ def watch(event, args):
             os.killpg(0, signal.SIGKILL)
 sys.addaudithook(watch)
 """
-
-
-def size(client, topic):
-    with suppress(UnknownTopicError):
-        return sum(p["high_watermark"] or 0 for p in client.describe_topic(topic)["partitions"])
-    return 0
 
 
 def lines(start, end):

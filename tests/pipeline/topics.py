@@ -1,6 +1,9 @@
 """Reads what a job has written."""
 
 import json
+from contextlib import suppress
+
+from tinylog_raft.errors import UnknownTopicError
 
 
 def contents(client, topic):
@@ -15,6 +18,12 @@ def values(client, topic):
 
 def objects(client, topic):
     return list(map(json.loads, values(client, topic)))
+
+
+def size(client, topic):
+    with suppress(UnknownTopicError):
+        return sum(p["high_watermark"] or 0 for p in client.describe_topic(topic)["partitions"])
+    return 0
 
 
 def names(client):

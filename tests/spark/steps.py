@@ -1,10 +1,11 @@
 """The calls that Spark makes on a reader or a writer, without the cost of a JVM."""
 
 import json
+from contextlib import contextmanager
 from unittest import mock
 
 import pyarrow as pa
-from confluent_kafka import TopicPartition
+from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions
 from pyspark import TaskContext
 from pyspark.sql.pandas.types import from_arrow_schema
@@ -93,6 +94,24 @@ def delete_before(cluster, topic, offset, partition=0):
     [done] = admin.delete_records([TopicPartition(topic, partition, offset)]).values()
     done.result()
     wait_for(lambda: cluster.partition(topic, partition)["log_start"] == offset, "the deletion")
+
+
+@contextmanager
+def transactions(cluster, topic):
+    """Give `write(value, partition)`, which begins a transaction and returns its producer."""
+    producer = Producer({"bootstrap.servers": cluster.brokers, "transactional.id": topic})
+    producer.init_transactions(60)
+
+    def write(value, partition=0):
+        producer.begin_transaction()
+        producer.produce(topic, value, partition=partition)
+        assert producer.flush(60) == 0
+        return producer
+
+    try:
+        yield write
+    finally:
+        producer.close()
 
 
 def grow(cluster, topic, partitions):

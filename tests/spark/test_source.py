@@ -3,7 +3,16 @@ from datetime import UTC, datetime
 
 import pytest
 
-from tests.spark.steps import Stream, batch_reader, delete_before, grow, places, read, scan
+from tests.spark.steps import (
+    Stream,
+    batch_reader,
+    delete_before,
+    grow,
+    places,
+    read,
+    scan,
+    transactions,
+)
 from tinylog_raft import InvalidRequestError, NewRecord, UnknownTopicError
 from tinylog_raft.spark.planning import DataLossError
 from tinylog_raft.testing.waiting import wait_for
@@ -223,3 +232,33 @@ def test_a_partition_that_a_node_does_not_list_keeps_its_offset(shared_cluster, 
     with Stream(shared_cluster, offset, subscribe=topic) as stream:
         assert places(stream.step()) == [(0, 9)]
         assert stream.offset[topic] == {"0": 10, "1": 4, "2": 7}
+
+
+def test_only_committed_records_are_read_unless_asked(shared_cluster, client, topic_name):
+    def texts(rows):
+        return b" ".join(row["value"] for row in rows).decode()
+
+    client.create_topic(topic_name)
+    options = {"subscribe": topic_name, "startingOffsets": "earliest"}
+    with (
+        transactions(shared_cluster, topic_name) as write,
+        Stream(shared_cluster, **options, maxOffsetsPerTrigger=1) as stream,
+    ):
+        write("aborted").abort_transaction()
+        write("committed").commit_transaction()
+        write("last").abort_transaction()
+        assert texts(read(shared_cluster, **options)) == "committed"
+        assert texts(read(shared_cluster, **options, maxRecordsPerPartition=1)) == "committed"
+
+        still_open = write("open")
+        client.append(topic_name, "plain")
+        assert texts(read(shared_cluster, **options)) == "committed"
+        assert texts(row for _ in range(8) for row in stream.step()) == "committed"
+        assert stream.offset[topic_name] == {"0": 6}
+        for name in ("isolation", "kafka.isolation.level"):
+            rows = read(shared_cluster, **options, **{name: "read_uncommitted"})
+            assert texts(rows) == "aborted committed last open plain"
+
+        still_open.commit_transaction()
+        assert texts(row for _ in range(4) for row in stream.step()) == "open plain"
+        assert stream.offset[topic_name] == {"0": 9}

@@ -70,6 +70,10 @@ class Options:
     def wrong(self, name: str, form: str) -> InvalidRequestError:
         return InvalidRequestError(f"the option {name} is {form}, not {self.text(name)!r}")
 
+    def is_uncommitted(self) -> bool:
+        name = "isolation" if self.text("isolation") else "kafka.isolation.level"
+        return self.choice(name, "read_committed", "read_uncommitted") == "read_uncommitted"
+
     def access(self) -> Access:
         brokers = (
             self.text("brokers")
@@ -139,6 +143,7 @@ class Reading:
     max_per_task: int | None
     max_per_trigger: int | None
     group: str | None
+    uncommitted: bool  # If set, the records of open and aborted transactions are read too.
 
 
 def reading(options: Options, *, is_stream: bool) -> Reading:
@@ -163,6 +168,7 @@ def reading(options: Options, *, is_stream: bool) -> Reading:
         max_per_task=options.number("maxRecordsPerPartition", 1),
         max_per_trigger=options.number("maxOffsetsPerTrigger", 1),
         group=options.text("groupId") or options.text("kafka.group.id"),
+        uncommitted=options.is_uncommitted(),
     )
 
 

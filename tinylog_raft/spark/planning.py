@@ -151,14 +151,19 @@ class Planner:
         """Confirm a partition's offsets with a fetch.
 
         A new leader can describe too low an end, but it answers a fetch only once it knows the true
-        end.
+        end. For a reader of committed records, that is the last stable offset.
         """
-        try:
-            page = await self._link.api.fetch(*place, described["high_watermark"], 1)
-        except OffsetOutOfRangeError as error:
-            return Span(error.log_start or 0, error.high_watermark or 0)
-        start = page.offset if described["log_start"] is None else described["log_start"]
-        return Span(start, page.high_watermark)
+        fetch = functools.partial(self._link.api.fetch, uncommitted=self._reading.uncommitted)
+        offset = described["high_watermark"]
+        while True:
+            try:
+                page = await fetch(*place, offset, 1)
+            except OffsetOutOfRangeError as error:
+                offset = error.log_start
+                described = described | {"log_start": offset}
+                continue
+            start = page.offset if described["log_start"] is None else described["log_start"]
+            return Span(start, page.high_watermark)
 
 
 def split(ranges: Iterable[Range], reading: Reading) -> Iterator[Range]:

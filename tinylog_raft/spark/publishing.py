@@ -47,13 +47,16 @@ async def publish(link: Link, manifest: Manifest, *, is_resumed: bool) -> Counte
 async def _count_published(link: Link, manifest: Manifest, delivery: Delivery) -> int:
     """Count the chunks that are already published.
 
-    It reads the log itself, because a partition remembers only its last 4,096 producers.
+    It reads the log itself, because a partition remembers only its last 4,096 producers. It reads
+    past open transactions of other producers, since chunks may follow them.
     """
     count = 0
     offset: int | None = delivery.floor
     while True:
         try:
-            page = await link.api.fetch(delivery.topic, delivery.partition, offset, ALL_RECORDS)
+            page = await link.api.fetch(
+                delivery.topic, delivery.partition, offset, ALL_RECORDS, uncommitted=True
+            )
         except OffsetOutOfRangeError:
             offset = None
             continue

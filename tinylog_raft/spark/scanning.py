@@ -33,16 +33,18 @@ def scan(reading: Reading, wanted: Range) -> Iterator[Any]:
                 if not records.num_rows:
                     break
                 offset = records["offset"][-1].as_py() + 1
-                if offset > end:  # Compaction left fewer records than offsets.
+                if offset > end:  # There are fewer records than offsets.
                     records = records.filter(pc.less(records["offset"], end))
                 if records.num_rows:
                     yield _as_rows(records, wanted, reading.with_headers)
 
 
-def records_between(link: Link, place: Place, start: int, end: int, most: int) -> Iterator[Record]:
+def records_between(
+    link: Link, place: Place, start: int, end: int, most: int, uncommitted: bool
+) -> Iterator[Record]:
     """Yield the records of a range one by one, fetching up to `most` at a time."""
     while start < end:
-        page = link.run(link.api.fetch(*place, start, min(end - start, most), wait_s=1))
+        page = link.run(link.api.fetch(*place, start, min(end - start, most), 1, uncommitted))
         for record in records_in(page.batches, start, page.next_offset - start):
             if record.offset < min(page.next_offset, end):
                 yield record
@@ -63,9 +65,12 @@ async def _page(link: Link, reading: Reading, wanted: Range, offset: int) -> Pag
     place, end = (wanted.topic, wanted.partition), wanted.end
     while offset < end:
         try:
-            page = await link.api.fetch(*place, offset, end - offset, wait_s=1)
+            page = await link.api.fetch(*place, offset, end - offset, 1, reading.uncommitted)
             if page.batches:
                 return page
+            if page.next_offset > offset:  # It has passed markers or aborted records.
+                offset = page.next_offset
+                continue
             # This raises an error if the log has become shorter.
             await link.api.fetch(*place, end, 1)
         except OffsetOutOfRangeError as error:

@@ -34,6 +34,7 @@ class _Task:
     span: Span  # This is the span of the file to continue. If it is empty, that file may not exist.
     until: int
     file_bytes: int
+    uncommitted: bool
 
 
 def archive(
@@ -156,7 +157,14 @@ class _Archiver:
             elif span.end > span.start and self._is_full(span):
                 span = replace(span, start=span.end)
             until = min(goal, extent.end)
-            yield _Task(self._job.access, self._directory, span, until, self._file_bytes)
+            yield _Task(
+                self._job.access,
+                self._directory,
+                span,
+                until,
+                self._file_bytes,
+                self._job.uncommitted,
+            )
         if losses and not self._accept_loss:
             raise DataLossError(f"{'; '.join(losses)}; to go on without them, pass --accept-loss")
         for loss in losses:
@@ -216,7 +224,9 @@ def _read(task: _Task) -> Iterator[tuple[Any, int]]:
         while offset < task.until:
             try:
                 page = link.run(
-                    link.api.fetch(topic, partition, offset, task.until - offset, wait_s=1)
+                    link.api.fetch(
+                        topic, partition, offset, task.until - offset, 1, task.uncommitted
+                    )
                 )
             except OffsetOutOfRangeError:
                 return  # The driver's next round reports what is lost.

@@ -59,7 +59,9 @@ class _InTimeReader(StreamReader):
         def times(at: Place) -> Iterator[tuple[int, Place, int]]:
             with suppress(OffsetOutOfRangeError):  # The next micro-batch reports the loss.
                 end = starts[at] + backlog[at]
-                for record in records_between(self._link, at, starts[at], end, limit):
+                for record in records_between(
+                    self._link, at, starts[at], end, limit, self._reading.uncommitted
+                ):
                     yield time_of(record), at, record.offset
                 quotas[at] = backlog[at]  # The last offsets may have no records.
 

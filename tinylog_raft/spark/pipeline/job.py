@@ -62,6 +62,7 @@ class Job:
         remark: Callable[[str], None],
         master: str | None = None,
         timeout_s: float = 30,
+        isolation: str = "read_committed",
     ) -> None:
         self.counts = Counts()
         self.remark = remark
@@ -69,12 +70,13 @@ class Job:
         self.on_spark_start: Callable[[], None] = lambda: None
         # Pass the credentials as options, because Spark plans in processes that may not have our
         # environment.
-        self.options = {"brokers": ",".join(brokers)} | {
+        self.options = {"brokers": ",".join(brokers), "isolation": isolation} | {
             option: os.environ[name]
             for option, name in _CREDENTIALS.items()
             if os.environ.get(name)
         }
         self.access = Options(self.options).access()
+        self.uncommitted = Options(self.options).is_uncommitted()
         self._master = master
         self._admin = AdminClient(brokers, timeout_s)
 
@@ -146,9 +148,9 @@ class Job:
     def cluster_id(self) -> str:
         return str(self._admin.status()["cluster_id"])
 
-    def spans(self, topic: str) -> list[Span]:
+    def spans(self, topic: str, **options: str) -> list[Span]:
         """Return the offsets that each partition holds now."""
-        wanted = reading(Options(self.options | {"subscribe": topic}), is_stream=False)
+        wanted = reading(Options(self.options | {"subscribe": topic} | options), is_stream=False)
         return [span for _, span in sorted(Planner(self.link, wanted).spans().items())]
 
     def task_count(self, items: int) -> int:

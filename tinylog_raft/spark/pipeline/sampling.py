@@ -92,7 +92,7 @@ def _from_both_ends(job: Job, topic: str) -> Iterator[Record]:
         # The first part is counted in records, since its first offsets may have none.
         for start, end in [(span.start, middle), (middle, span.end)]:
             bytes_left = _SAMPLE_BYTES // (2 * len(spans))
-            records = records_between(job.link, (topic, index), start, end, count)
+            records = records_between(job.link, (topic, index), start, end, count, job.uncommitted)
             with contextlib.suppress(OffsetOutOfRangeError):
                 for _, record in zip(range(count), records, strict=False):
                     yield record

@@ -178,7 +178,8 @@ def _has_written(job: Job, own: Path, target: str) -> bool:
     manifest = query_id and job.link.run(Entry(job.link, query_key(target, query_id)).read())
     if not manifest:
         return False
-    return bool(manifest.deliveries) or any(span.end for span in job.spans(target))
+    spans = job.spans(target, isolation="read_uncommitted")
+    return bool(manifest.deliveries) or any(span.end for span in spans)
 
 
 def _check_same_state(job: Job, own: Path, tables: dict[str, Any], old_sql: str, new: Any) -> None:
