@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 
+from tinylog_raft.coordinators.connections import NewestConnections
 from tinylog_raft.coordinators.groups.stored import Offset, PendingOffset, PendingOffsetKey
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import RefusedError, TopicPartition
-from tinylog_raft.protocol.transactions import Decision
+from tinylog_raft.protocol.transactions import Decision, Sender
 from tinylog_raft.records.markers import Serial
 
 PENDING_MAX = 100_000
@@ -26,6 +27,7 @@ class PendingOffsets:
         self._count = 0
         # The lowest serial that each producer may still use, by the markers since the load.
         self._next_serials: dict[int, Serial] = {}
+        self._connections = NewestConnections()
 
     def restore(self, key: PendingOffsetKey, pending: PendingOffset) -> None:
         place = TopicPartition(key.topic, key.partition)
@@ -40,6 +42,10 @@ class PendingOffsets:
     def serials(self) -> list[Serial]:
         """The transactions that have offsets here."""
         return [next(iter(own.values())).serial for own in self._by_producer.values()]
+
+    def check_connection(self, sender: Sender, serial: Serial) -> None:
+        """A delayed request would put an earlier transaction's offsets into this one."""
+        self._connections.check(sender, needs_proof=serial.number > 0)
 
     def add(self, group: str, offsets: dict[TopicPartition, Offset], serial: Serial) -> None:
         """The transaction coordinator has confirmed `serial`. A marker since then voids that."""

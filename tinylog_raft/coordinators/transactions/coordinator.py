@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from tinylog_raft.coordinators.connections import NewestConnections
 from tinylog_raft.coordinators.interfaces import CoordinatorResult
 from tinylog_raft.coordinators.transactions.stored import (
     ProbeKey,
@@ -20,7 +21,6 @@ from tinylog_raft.protocol.groups import NAME_LENGTH_MAX, RefusedError
 from tinylog_raft.protocol.transactions import (
     TIMEOUT_MS_MAX,
     Decision,
-    OldConnectionError,
     Producer,
     Sender,
     TransactionDescription,
@@ -67,7 +67,7 @@ class Coordinator:
         self._by_producer: dict[int, str] = {}
         self._started_at: dict[str, float] = {}  # For each id that has partitions.
         self._used_at: dict[str, float] = {}
-        self._connections: dict[str, int] = {}  # The newest on which each id has spoken.
+        self._connections = NewestConnections()
         self._changes: dict[ProbeKey | TransactionKey, TransactionMetadata | None] = {}
         self._completed: set[str] = set()  # These changes can wait for the next tick.
         self._expire_at = 0.0
@@ -103,7 +103,6 @@ class Coordinator:
             if now - used_at > IDLE_S_MAX and name not in self._started_at:
                 self._unindex(self._ids.pop(name))
                 del self._used_at[name]
-                self._connections.pop(name, None)
                 self._changes[TransactionKey(name)] = None
 
     @property
@@ -156,14 +155,13 @@ class Coordinator:
                 metadata = _decided(metadata, is_commit=False, raises_epoch=True)
             serial = _usable(serial, new_id)
             metadata = replace(metadata, serial=serial, timeout_ms=timeout_ms, previous=expected)
-        self._connections.pop(name, None)
         self._store(name, metadata, now)
         return metadata.producer
 
     def add(self, sender: Sender, partition_ids: Collection[int], now: float) -> Serial:
         """Add partitions to the open transaction, or open one with them."""
         name, metadata = sender.transactional_id, self._identify(sender)
-        self._check_connection(sender)
+        self._connections.check(sender)
         if metadata.is_ending:
             raise RefusedError(Code.CONCURRENT_TRANSACTIONS)
         joined = tuple(dict.fromkeys((*metadata.partition_ids, *partition_ids)))
@@ -194,13 +192,13 @@ class Coordinator:
         """Decide the open transaction. Return the producer that may begin the next."""
         name, metadata = sender.transactional_id, self._ids.get(sender.transactional_id)
         if metadata and (decision := _repeated(metadata, sender)):
-            self._check_connection(sender)
+            self._connections.check(sender)
             if decision.is_commit != is_commit:
                 raise RefusedError(Code.INVALID_TXN_STATE)
             self.probe()
             return metadata.producer
         metadata = self._identify(sender)
-        self._check_connection(sender)
+        self._connections.check(sender, needs_proof=metadata.is_open and metadata.serial.number > 0)
         if metadata.is_ending:
             raise RefusedError(Code.CONCURRENT_TRANSACTIONS)
         # With v2, a producer cannot know whether a failed write has opened a transaction.
@@ -222,14 +220,6 @@ class Coordinator:
         if sender.producer != metadata.producer or sender.producer.epoch > EPOCH_MAX:
             raise RefusedError(Code.PRODUCER_FENCED)
         return metadata
-
-    def _check_connection(self, sender: Sender) -> None:
-        """In the older protocol, a delayed request would pass for one of the next transaction."""
-        if sender.is_v2:
-            return
-        if sender.connection < self._connections.get(sender.transactional_id, 0):
-            raise OldConnectionError
-        self._connections[sender.transactional_id] = sender.connection
 
     def _fence(self, name: str, now: float) -> None:
         """Nobody has taken over the id, so the producer may abort and go on in the new epoch."""

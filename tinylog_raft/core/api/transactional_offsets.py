@@ -61,11 +61,16 @@ class TransactionalOffsets:
                 self._coordinator.verify(request, partial(add, machine))
 
         def add(machine: Coordinator, result: CallResult) -> None:
-            if result.serial:
-                self._groups.commit_offsets(group, caller, commits, done, (machine, result.serial))
-            else:
+            if not result.serial:
                 code = Code(result.code)
                 refuse(RefusedError(_CODES.get(code, code), result.reason))
+                return
+            try:
+                machine.pending.check_connection(sender, result.serial)
+            except RefusedError as refusal:
+                refuse(refusal.with_traceback(None))
+            else:
+                self._groups.commit_offsets(group, caller, commits, done, (machine, result.serial))
 
         if runtime := self._groups.topic.runtime_for(group):
             runtime.run_now(lambda machine, now: machine, partial(self._deferred.add, verify))
