@@ -8,7 +8,7 @@ import contextlib
 
 import msgspec
 
-from tinylog_raft.records.batch import HEADER_BYTES, read_header
+from tinylog_raft.records.batch import HEADER_BYTES, Header, read_header
 from tinylog_raft.storage import checked_file
 from tinylog_raft.storage.aborted import AbortedIndex
 from tinylog_raft.storage.epochs import EpochMarker
@@ -121,6 +121,23 @@ def refresh(segment: Segment) -> None:
     """Update the saved checkpoint with the segment's holes, write time and compaction progress."""
     if saved := load(segment):
         save(segment, saved)
+
+
+def add_batches(segment: Segment, saved: Checkpoint, headers: list[Header]) -> bool:
+    """Add repaired batches to a checkpoint. Return whether that changed its transactions.
+
+    It lacks them if a start found their hole. A later start that fell back on it would then take a
+    committed transaction for an open one.
+    """
+    state = saved.load_producers()
+    for header in headers:
+        if header.producer_id >= 0:
+            state.add(header)
+    producers, transactions = encode_producers(state)
+    if transactions == saved.transactions:
+        return False
+    save(segment, msgspec.structs.replace(saved, producers=producers, transactions=transactions))
+    return True
 
 
 def paths(segment: Segment) -> list[str]:

@@ -85,7 +85,7 @@ def _within(hole: Hole, run: Run) -> Run:
 def _overwrite(log: Log, segment: Segment, hole: Hole, run: Run) -> Change[None]:
     """Write the copy over the damaged bytes, in place."""
     filled_to = hole.at + len(run.data)
-    yield from _record_holes(log, segment)
+    yield from _record_holes(log, segment, run)
     log.disk.write(segment.path, hole.at, run.data)
     yield [segment.path]
     index = yield from retrying(log.index_of, segment)
@@ -106,7 +106,7 @@ def _splice(log: Log, draft: Draft, segment: Segment, hole: Hole, run: Run) -> C
     copy.
     """
     yield from _pin_aborted(log, segment)  # The new segment has no checkpoint to load them from.
-    yield from _record_holes(log, segment)
+    yield from _record_holes(log, segment, run)
     yield from draft.copy(segment, 0, hole.at)
     draft.add_bytes(run.data)
     resume_at = hole.end_at if run.end == hole.end else hole.at
@@ -128,7 +128,7 @@ def _splice(log: Log, draft: Draft, segment: Segment, hole: Hole, run: Run) -> C
     yield [draft.path]
 
 
-def _record_holes(log: Log, segment: Segment) -> Change[None]:
+def _record_holes(log: Log, segment: Segment, run: Run) -> Change[None]:
     """Sync a checkpoint that lists the segment's holes, before one of them is filled.
 
     The copy may have other batch boundaries than the bytes that it replaces, so no checkpoint or
@@ -140,6 +140,11 @@ def _record_holes(log: Log, segment: Segment) -> Change[None]:
         log.durability.checkpoint()  # It has what the copy adds to the producer state.
     yield from log.durability.syncing_all()
     yield checkpoint.paths(segment)
+    for later in log.segments[log.segments.index(segment) : -1]:
+        if saved := (yield from retrying(checkpoint.load, later)):
+            if not checkpoint.add_batches(later, saved, run.headers):
+                break  # The later ones were derived from this one.
+            yield checkpoint.paths(later)
 
 
 def giving_up(log: Log, start: Position, end_offset: int) -> Change[bool]:
