@@ -30,7 +30,8 @@ def test_the_runs_reach_the_hard_cases():
 def test_the_checks_notice_a_missing_guard(monkeypatch):
     monkeypatch.setattr(Raft, "_voter_change_is_pending", lambda self: False)
     with pytest.raises(AssertionError, match=r"commit|two leaders"):
-        all(Chaos(seed).run() for seed in range(200))
+        # Seed 94 shows it, unless a change to Raft has made the seeds drift.
+        all(Chaos(seed).run() for seed in (94, *range(200)))
 
 
 def test_a_seed_gives_the_same_run_whatever_the_hash_seed(pytestconfig):
