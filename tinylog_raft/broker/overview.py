@@ -2,8 +2,9 @@
 
 from tinylog_raft.broker.admin import ClusterAdmin
 from tinylog_raft.broker.broker import Broker
+from tinylog_raft.core.core import Core
 from tinylog_raft.metadata.settings import is_internal
-from tinylog_raft.metadata.state import NodeId, Partition
+from tinylog_raft.metadata.state import NodeId, NodeInfo, Partition
 from tinylog_raft.replication.messages import ReplicaReport
 
 _ANSWER_WAIT_S = 0.5
@@ -22,7 +23,27 @@ async def overview(broker: Broker, admin: ClusterAdmin) -> dict[str, object]:
         rows.append(_row(partition, commit, found, matches))
     started_ms = broker.metrics.started_ms  # The core learns the time only at its first tick.
     events = [e._asdict() | {"at_ms": max(e.at_ms, started_ms)} for e in core.events.recent]
-    return {"node": core.context.me, "partitions": rows, "events": events}
+    conditions = {node: _condition(core, member) for node, member in core.state.members.items()}
+    return {"node": core.context.me, "partitions": rows, "events": events, "conditions": conditions}
+
+
+def leaders_report(
+    partition: Partition, reports: dict[NodeId, ReplicaReport]
+) -> ReplicaReport | None:
+    """Return the leader's report, unless the leader does not know its high watermark yet."""
+    report = reports.get(partition.leader or 0)
+    return report if report and report.high_watermark.epoch == partition.epoch else None
+
+
+def _condition(core: Core, member: NodeInfo) -> str | None:
+    liveness, now = core.context.liveness, core.context.now
+    conditions = {
+        "stuck disk": liveness.has_stuck_disk(member, now),
+        "slow disk": liveness.disk(member, now).is_slow,
+        "cut off": liveness.is_cut_off(member, now),
+        "unsteady": liveness.is_unsteady(member, now),
+    }
+    return next((name for name, holds in conditions.items() if holds), None)
 
 
 def _row(
@@ -34,9 +55,8 @@ def _row(
     # Prefer the leader's figures. They were taken at one instant, and include followers that did
     # not answer.
     ends = {node: report.end.offset for node, report in reports.items()} | matches
-    report = reports.get(partition.leader or 0)
-    if report and report.high_watermark.epoch != partition.epoch:
-        report = None
+    report = leaders_report(partition, reports)
+    sizes = [each.size for each in ([report] if report else reports.values())]
     return {
         "id": partition.id,
         "topic": partition.topic,
@@ -49,5 +69,7 @@ def _row(
         "min_isr": partition.min_isr,
         "start": report.log_start if report else None,
         "committed": report.high_watermark.offset if report else None,
+        "stable": report.last_stable if report else None,
+        "size": max((size for size in sizes if size is not None), default=None),
         "ends": [(node, ends.get(node)) for node in sorted(partition.replicas)],
     }

@@ -112,6 +112,14 @@ class PartitionReader:
             self._query(partition.latest_offset)
         return Run(data[:size], start, next_offset, end)
 
+    async def batches_at(self, offset: int, max_bytes: int) -> Buffer:
+        """The batch that holds `offset`, and as many of the next ones as fit in `max_bytes`."""
+        while True:
+            try:
+                return self._read(offset, max_bytes)
+            except NotInMemoryError as miss:
+                await self._wait_for_load(miss)
+
     async def latest(self) -> Record | None:
         """The last record. No record that was acknowledged before this call comes after it."""
         partition = self._partition
@@ -168,6 +176,10 @@ class PartitionReader:
                 await self._broker.wait(wait)
 
     # Offsets.
+
+    @property
+    def log_start(self) -> int:
+        return self._partition.log_start
 
     def earliest(self) -> Found:
         return self._query(self._partition.earliest)

@@ -55,7 +55,7 @@ def add_routes(app: web.Application, node: Node) -> None:
         return web.Response(body=body, headers={"Content-Type": metrics_text.CONTENT_TYPE})
 
     async def state(request: web.Request) -> web.Response:
-        seen: dict[str, object] = {"node": None, "partitions": [], "events": []}
+        seen: dict[str, object] = {"node": None, "partitions": [], "events": [], "conditions": {}}
         with contextlib.suppress(UnavailableError):
             seen = await overview(node.broker(), node.admin())
         rights = rights_of(request)
