@@ -149,8 +149,8 @@ def produce(
     if sys.stdin.isatty():
         remark(f"Each line you type is appended to {name}. Ctrl-D ends.")
     lines = read_lines(0, intake.longest_line, encoding)
-    if not (encoding or as_json):
-        lines = _warning_of_a_mark(lines)
+    if not as_json:
+        lines = _warning_of_other_text(lines)
     with closing(_showing_progress(lines, writer)) as groups:
         _send_lines(groups, intake, writer, "sent" if acks == "0" else "acknowledged")
 
@@ -188,12 +188,18 @@ def _send_lines(groups: Iterable[list[bytes]], intake: Intake, writer: Writer, d
         raise TinylogError(f"{why} ({tally})") from None
 
 
-def _warning_of_a_mark(groups: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
+def _warning_of_other_text(groups: Iterator[list[bytes]]) -> Iterator[list[bytes]]:
+    """Warn if the first line shows that storing the bytes as they are may not be what is meant."""
     for lines in itertools.islice(groups, 1):
         if encoding := marked_encoding(lines[0]):
             remark(
                 f"tinylog: warning: the input starts with a {encoding.upper()} byte order mark, "
                 f"and is stored byte for byte; to store its text, use --encoding {encoding}"
+            )
+        elif b"\r" in lines[0]:
+            remark(
+                "tinylog: warning: the first line has a carriage return inside it, which does not "
+                r"end a record; if it should, pipe the input through tr '\r' '\n'"
             )
         yield lines
     yield from groups

@@ -192,6 +192,12 @@ def test_a_byte_order_mark_is_kept_with_a_warning_unless_the_encoding_is_given(s
     assert "--encoding utf-16" in stream.tinylog(*run, input="x".encode("utf-16")).error_line(0)
 
 
+def test_lines_that_end_in_a_bare_cr_get_a_warning(stream):
+    run = ("produce", stream.topic, "-b", stream.cluster.brokers)
+    assert "carriage return" in stream.tinylog(*run, input="a\rb\r").error_line(0)
+    assert stream.consume("--raw") == b"a\rb\r"
+
+
 def test_json_says_how_to_write_an_object_as_a_value(stream):
     advice = stream.fails("produce", "--json", input='{"value": {"n": 1}}').split("like ")[1]
     stream.produce("{" + advice.partition(" (")[0] + "}", "--json")

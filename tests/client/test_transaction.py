@@ -158,6 +158,18 @@ def test_a_fenced_client_never_takes_its_id_back(shared_cluster, log, output):
     wait_for_numbers(log, output, [0, 1, 2])
 
 
+def test_a_producer_goes_on_after_its_transaction_has_timed_out(shared_cluster, log, output):
+    with contextlib.closing(Cluster(shared_cluster.admin)) as cluster:
+        producer = TransactionalProducer(output, cluster, timeout_s=1)
+        producer.begin()
+        producer.write(output, {0: [encode_batch([Record(0, 0, None, b"9", [])])]})
+        log.append(output, "0")
+        wait_for_numbers(log, output, [0])
+        with pytest.raises(TransactionAbortedError):
+            producer.commit()
+        producer.begin()  # This raises if the producer is fenced.
+
+
 def test_it_aborts_if_the_group_has_dropped_its_member(shared_cluster, log, orders, output, group):
     order = next(orders)
     with contextlib.closing(Cluster(shared_cluster.admin)) as cluster:

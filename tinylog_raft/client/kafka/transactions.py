@@ -39,6 +39,10 @@ _ABORTS = (
     Code.OUT_OF_ORDER_SEQUENCE_NUMBER,
     Code.UNKNOWN_PRODUCER_ID,
 )
+_REFUSALS: dict[int, str] = {
+    Code.INVALID_TXN_STATE: "the transaction has timed out",
+    Code.POLICY_VIOLATION: "it has as many transactional ids as it can hold",
+}
 
 
 class TransactionCoordinators(Coordinators):
@@ -176,10 +180,10 @@ class TransactionalProducer:
     def _refused(self, error: int) -> errors.TinylogError:
         if error in _FENCED:
             return errors.ProducerFencedError(
-                f"another producer has taken over the transactional id {self._name!r}, or a "
-                f"transaction stayed open for over {self._timeout_s:g}s; this one has to stop"
+                f"another producer has taken over the transactional id {self._name!r}, so this "
+                "one has to stop; give each worker its own id"
             )
         if error == Code.TRANSACTIONAL_ID_AUTHORIZATION_FAILED:
             return errors.AccessDeniedError(f"this user may not write as {self._name!r}")
-        why = "it is at its limit" if error == Code.POLICY_VIOLATION else f"Kafka error {error}"
+        why = _REFUSALS.get(error, f"Kafka error {error}")
         return errors.TinylogError(f"the coordinator of {self._name!r} refused: {why}")
