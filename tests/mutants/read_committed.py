@@ -8,6 +8,7 @@ from tinylog_raft.core.api.led_partition import LedPartition
 from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.api.transactional_writes import TransactionalWrites
 from tinylog_raft.storage import checkpoint, compaction, isolation, retention
+from tinylog_raft.storage.aborted import AbortedIndex
 from tinylog_raft.storage.durability import Durability
 from tinylog_raft.storage.producers import ProducerState
 from tinylog_raft.storage.transactions import TransactionState
@@ -35,10 +36,8 @@ MUTANTS = [
             ),
             (
                 "a read lists the aborted transactions that end after it",
-                isolation.aborted_among,
-                {
-                    "overlapping(start, end)": "overlapping(start, end - log.aborted_of(segment).longest)"
-                },
+                AbortedIndex.overlapping,
+                {"end + self.longest": "end"},
                 COMMITTED_ONLY,
             ),
         ]

@@ -2,8 +2,15 @@
 
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_transaction_coordinator as scenarios
-from tests.scenarios.test_transaction_coordinator import DAY_S, FENCED, NO_EARLY_MARKER, RETRIED
+from tests.scenarios.test_transaction_coordinator import (
+    DAY_S,
+    DELAYED,
+    FENCED,
+    NO_EARLY_MARKER,
+    RETRIED,
+)
 from tests.scenarios.transaction_stage import COMMITTED_ONLY
+from tinylog_raft.coordinators.connections import NewestConnections
 from tinylog_raft.coordinators.transactions import coordinator
 from tinylog_raft.coordinators.transactions.coordinator import Coordinator
 from tinylog_raft.core.api.internal_topic import InternalTopic
@@ -222,10 +229,16 @@ MUTANTS = [
     ),
     Mutant(
         "a request from an older connection is refused",
-        [Edit(Coordinator._check_connection, {"raise OldConnectionError": "pass"})],
+        [Edit(NewestConnections.check, {"raise OldConnectionError": "pass"})],
         scenarios.test_a_request_from_an_older_connection_does_not_land_in_the_next_transaction,
-        "a delayed request is refused",
+        DELAYED,
         ("commit",),
+    ),
+    Mutant(
+        "a new coordinator ends no transaction on a connection's first request",
+        [Edit(NewestConnections.check, {"if needs_proof and not is_proven:": "if False:"})],
+        scenarios.test_a_delayed_end_is_refused_by_a_coordinator_that_has_not_heard_the_producer,
+        DELAYED,
     ),
     Mutant(
         "a transaction times out",

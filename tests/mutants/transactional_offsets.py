@@ -88,6 +88,18 @@ MUTANTS = [
         for verb, comparison, symptom in [("commits", "==", ENDED), ("drops", "<=", PENDING)]
     ),
     Mutant(
+        "a group coordinator refuses a delayed offset",
+        [
+            Edit(
+                TransactionalOffsets.commit,
+                {"machine.pending.check_connection(sender, result.serial)": "pass"},
+            )
+        ],
+        scenarios.test_a_delayed_offset_does_not_land_in_the_next_transaction,
+        "a delayed request is refused",
+        (True,),
+    ),
+    Mutant(
         "a group coordinator asks about offsets that stay pending",
         [Edit(Transactions.tick, {"self._offsets.ask_about_pending()": "pass"})],
         scenarios.test_offsets_whose_marker_is_lost_end_as_the_coordinator_tells,

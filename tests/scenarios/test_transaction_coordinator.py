@@ -27,6 +27,7 @@ from tinylog_raft.protocol.groups import TopicPartition
 DAY_S = 86_400
 NO_EARLY_MARKER = "no marker comes before its decision is committed"
 FENCED = "an older epoch is fenced"
+DELAYED = "a delayed request is refused"
 RETRIED = "a repeated request gets the first one's answer"
 
 
@@ -349,9 +350,25 @@ def test_a_request_from_an_older_connection_does_not_land_in_the_next_transactio
     producer.sender = producer.sender._replace(connection=1)
     producer.end(late != "abort")
     producer.write(b"second")
-    require(sim.ask(delayed).refusal, "a delayed request is refused")
+    require(sim.ask(delayed).refusal, DELAYED)
     producer.end(late == "abort")
     sim.comes_to_show(b"second" if late == "abort" else b"first")
+
+
+def test_a_delayed_end_is_refused_by_a_coordinator_that_has_not_heard_the_producer(seed):
+    """The connection that it came on is the only one that this coordinator has seen."""
+    sim = TransactionStage(seed)
+    producer = sim.producer()
+    producer.write(b"first")
+    delayed = producer.ending(True)
+    producer.sender = producer.sender._replace(connection=1)
+    producer.commit()
+    producer.write(b"second")
+    sim.kill_leader(TRANSACTIONS)
+    require(sim.ask(delayed).refusal, DELAYED)
+    assert sim.ask(producer.ending(False)).code is Code.COORDINATOR_LOAD_IN_PROGRESS
+    require(sim.ask(producer.ending(False)).result, "a second request on a connection is served")
+    sim.comes_to_show(b"first")
 
 
 # Timeouts.

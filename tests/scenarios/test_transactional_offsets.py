@@ -119,6 +119,26 @@ def test_a_late_marker_leaves_the_next_transactions_offsets_pending(seed, is_v2)
     require_offset(sim, first, ENDED)
 
 
+@pytest.mark.parametrize("fails_over", [False, True])
+def test_a_delayed_offset_does_not_land_in_the_next_transaction(seed, fails_over):
+    """Its retry was aborted, so committing it would skip records that nobody has handled."""
+    sim = TransactionStage(seed)
+    producer = sim.producer()
+    old_connection = producer.sender
+    producer.sender = producer.sender._replace(connection=1)
+    producer.send_offset()
+    producer.abort()
+    producer.add_group()
+    if fails_over:
+        sim.kill_leader(GROUPS)
+    producer.sender, new_connection = old_connection, producer.sender
+    require(sim.finish(producer.sending_offset()).refusal, "a delayed request is refused")
+    producer.sender = new_connection
+    sent = producer.send_offset()
+    producer.commit()
+    require_offset(sim, sent, ENDED)
+
+
 def with_a_lost_marker(seed, is_commit):
     """The transaction is complete, as if the group's partition had lost what the marker wrote."""
     sim = TransactionStage(seed)

@@ -12,6 +12,7 @@ from tests.simulation.history import require
 from tinylog_raft.core.api import groups, transactions
 from tinylog_raft.core.messages import Call, CallAnswer, WriteMarker
 from tinylog_raft.metadata.commands import CreateAssigned, Reshape, Resign
+from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import Commit, TopicPartition
 from tinylog_raft.protocol.transactions import Sender
 from tinylog_raft.records.batch import read_header
@@ -233,6 +234,8 @@ class TransactionalProducer:
     def send_offset(self, caller=OUTSIDER):
         self.add_group()
         request = self.sim.finish(self.sending_offset(caller))
+        if request.code is Code.COORDINATOR_LOAD_IN_PROGRESS:  # It is the connection's first.
+            request = self.sim.finish(self.sending_offset(caller))
         require(not request.refusal, SERVED, request)
         return request.offset
 
