@@ -109,7 +109,7 @@ class TransactionState:
         )
         if len(self.markers) > MARKERS_MAX:
             idle = next(key for key in self.markers if key not in self.open)
-            self._forgotten_before = max(self._forgotten_before, self.markers.pop(idle).offset)
+            self._forgotten_before = max(self._forgotten_before, self.markers.pop(idle).offset + 1)
             self._undo.pop(idle, None)
 
     def reopen_after(self, marker: Header, producer_epoch: int) -> None:
