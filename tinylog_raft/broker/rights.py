@@ -4,6 +4,7 @@ import logging
 
 from tinylog_raft.core.api.access import Access
 from tinylog_raft.errors import AccessDeniedError, UnavailableError
+from tinylog_raft.metadata.settings import is_internal
 from tinylog_raft.metadata.state import ClusterState
 from tinylog_raft.security.acls import CLUSTER, Operation, Resource
 from tinylog_raft.security.authorizer import Authorizer, Principal
@@ -49,6 +50,11 @@ class Rights:
     def require(self, operation: Operation, resource: Resource, name: str = CLUSTER) -> None:
         if not (self.is_admin or self._authorizer().allows(self.who, operation, resource, name)):
             raise self.denial(operation, resource, name)
+
+    def require_finding(self, topic: str) -> None:
+        """Any user may look up an internal topic by name, as our clients do for coordinators."""
+        if not is_internal(topic):
+            self.require("describe", "topic", topic)
 
     def allows_creating(self, topic: str, is_automatic: bool = False) -> bool:
         return self._authorizer().allows_creating(self.who, topic, is_automatic)

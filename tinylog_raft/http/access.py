@@ -13,7 +13,6 @@ from tinylog_raft import errors
 from tinylog_raft.broker.rights import Rights, without_login
 from tinylog_raft.http import pages
 from tinylog_raft.http.exchange import Node
-from tinylog_raft.protocol import groups
 from tinylog_raft.security.acls import CLUSTER, Operation, Resource
 from tinylog_raft.security.authorizer import Principal
 from tinylog_raft.security.policy import Security
@@ -44,7 +43,7 @@ _NEEDS: dict[str, list[tuple[Operation, Resource]]] = {
     "GET /v1/topics": [],
     "POST /v1/topics": [],
     "PATCH /v1/topics": [("alter_configs", "cluster")],
-    f"GET {_TOPIC}": [("describe", "topic")],
+    f"GET {_TOPIC}": [],  # See `check_rights`.
     f"PATCH {_TOPIC}": [("describe", "topic")],
     f"DELETE {_TOPIC}": [("delete", "topic")],
     f"GET {_TOPIC}/recovery": [("alter", "cluster"), ("describe", "topic")],
@@ -121,8 +120,8 @@ def check_rights(request: web.Request) -> None:
     # With no route, the response is 404 or 405.
     if rights is None or rights.is_admin or not route or route.startswith("GET /dashboard/"):
         return
-    if route == f"GET {_TOPIC}" and request.match_info["topic"] == groups.TOPIC:
-        return  # Our clients find the groups' coordinators in this way, and it names no group.
+    if route == f"GET {_TOPIC}":
+        rights.require_finding(request.match_info["topic"])
     if route not in _NEEDS:
         raise errors.AccessDeniedError("this needs a user with the role admin")
     for operation, resource in _NEEDS[route]:

@@ -169,14 +169,17 @@ async def _find_coordinator(
     if (resource := _COORDINATED.get(request.key_type)) is None:
         return await serve(request, version, client)
     if version < 4:
-        guard = whole(on("describe", resource, "key"), lambda _, told: told | _NO_COORDINATOR)
-    else:
-        guard = each(
-            "coordinator_keys",
-            on("describe", resource),
-            "coordinators",
-            lambda key, told: told | _NO_COORDINATOR | {"key": key or ""},
-        )
+        # Look even for a name that is denied. Our clients ask for an arbitrary one, only to have
+        # the internal topic created.
+        found = await serve(request, version, client)
+        told = guards.denial_of(on("describe", resource, "key"), client, request)
+        return told | _NO_COORDINATOR if told else found
+    guard = each(
+        "coordinator_keys",
+        on("describe", resource),
+        "coordinators",
+        lambda key, told: told | _NO_COORDINATOR | {"key": key or ""},
+    )
     return await guard(serve, request, version, client)
 
 
@@ -289,6 +292,7 @@ _GUARDS: dict[str, list[Guard]] = {
     ],
     "AlterPartitionReassignments": [whole(_ALTER_CLUSTER, with_message)],
     "ElectLeaders": [whole(_ALTER_CLUSTER, _no_elections)],
+    "DescribeClientQuotas": [whole(on("describe_configs", "cluster"), with_message)],
     "DescribeAcls": [whole(_DESCRIBE_CLUSTER, with_message)],
     "CreateAcls": [whole(_ALTER_CLUSTER, _for_all("creations", "results"))],
     "DeleteAcls": [whole(_ALTER_CLUSTER, _for_all("filters", "filter_results"))],

@@ -122,7 +122,7 @@ class Metadata:
             code = refusals.get(wanted.name, Code.UNKNOWN_TOPIC_OR_PARTITION)
         if topic:
             try:
-                rights.require("describe", "topic", topic.name)
+                rights.require_finding(topic.name)
             except NotAuthorizedError as error:
                 code = code_for(error)
             else:
