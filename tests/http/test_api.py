@@ -6,8 +6,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.http.calls import send
 from tests.kafka.wire import Connection
 from tinylog_raft.metadata.settings import Settings
+from tinylog_raft.security.credentials import NO_CREDENTIALS
 from tinylog_raft.util.address import split_address
 
 
@@ -129,6 +131,27 @@ def test_a_foreign_page_changes_nothing(call, topic_name, headers):
         status, answer = call(*request, **headers)
         assert (status, answer["error"]) == (403, "cross_origin")
     assert [call("GET", f"/v1/topics/{name}")[0] for name in (topic_name, "log")] == [404, 200]
+
+
+@pytest.mark.parametrize("path", ["/v1/topics/log/partitions/0/records", "/v1/topics", "/metrics"])
+@pytest.mark.parametrize(
+    "headers", [{"Host": "rebound.example:9092"}, {"Origin": "http://a.example"}]
+)
+def test_a_foreign_page_reads_nothing(call, path, headers):
+    status, answer = call("GET", path, **headers)
+    assert (status, answer["error"]) == (403, "cross_origin")
+
+
+def test_the_names_under_which_a_node_can_be_read(make_cluster):
+    def status(host, path="/v1/topics", headers=None):
+        return send(cluster.brokers, "GET", path, None, {"Host": host} | (headers or {}))[0].status
+
+    cluster = make_cluster(size=1, settings={"allowed_hosts": "Logs.example"})
+    for host in ("logs.example:80", "localhost", "10.1.2.3:9092", "tinylog", "tinylog.data.svc"):
+        assert status(host) == 200
+    assert status("other.example") == 403
+    assert status("other.example", "/readyz") == 200
+    assert status("other.example", headers=NO_CREDENTIALS.headers) == 200
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1:9092", "localhost:9092", "[::1]:9092", "[::1]"])
