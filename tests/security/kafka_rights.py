@@ -89,6 +89,7 @@ ROWS = [
     Row("ListPartitionReassignments", "describe cluster"),
     Row("AlterPartitionReassignments", "alter cluster", {"replicas": None}),
     Row("ElectLeaders", "alter cluster"),
+    Row("DescribeClientQuotas", "describe_configs cluster", {"components": []}),
     Row("DescribeAcls", "describe cluster", _ANY_ACL),
     Row("CreateAcls", "alter cluster", _NEW_ACL),
     Row("DeleteAcls", "alter cluster", _ANY_ACL),

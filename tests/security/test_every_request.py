@@ -34,7 +34,7 @@ ROLES = ["read", "write", "admin"]
 BEFORE_LOGIN = {17, 18, 36}
 KAFKA_ROLES = {
     **dict.fromkeys([1, 2, 3, 8, 9, 10, 11, 12, 13, 14, 15, 16, 23, 32, 60, 68, 69], "read"),
-    **dict.fromkeys([29, 35, 46, 50, 55, 61, 65, 66, 74, 75], "read"),
+    **dict.fromkeys([29, 35, 46, 48, 50, 55, 61, 65, 66, 74, 75], "read"),
     **dict.fromkeys([0, 22, 24, 25, 26, 28], "write"),
 }
 NOT_AUTHORIZED = re.compile(r"error_code=(29|30|31|53)\b")

@@ -21,9 +21,15 @@ _SALT_BYTES_MAX = 256
 
 def apis(admin_for: AdminFor) -> list[Api]:
     return [
+        Api(48, "DescribeClientQuotas", 0, 1, _describe_quotas),
         Api(50, "DescribeUserScramCredentials", 0, 0, partial(_describe, admin_for)),
         Api(51, "AlterUserScramCredentials", 0, 0, partial(_alter, admin_for)),
     ]
+
+
+async def _describe_quotas(request: Any, version: int, client: RequestContext) -> Fields:
+    """There are none. kafka-configs.sh asks for them before it describes users."""
+    return outcomes.outcome(None) | {"entries": []}
 
 
 def _refused(code: Code, message: str) -> Fields:

@@ -9,11 +9,13 @@ import click
 
 from tinylog_cli.bench.comparisons import peers, quorum, report
 from tinylog_cli.bench.faults import failover, stalls
-from tinylog_cli.bench.features import clients, groups, moves, spark
+from tinylog_cli.bench.features import acls, clients, groups, moves, spark
 from tinylog_cli.bench.load import run
 
 
-@click.group(commands=[run, quorum, peers, report, failover, stalls, clients, groups, moves, spark])
+@click.group(
+    commands=[run, quorum, peers, report, failover, stalls, clients, groups, moves, acls, spark]
+)
 def bench() -> None:
     """Measure throughput and latency."""
     # Treat SIGTERM like Ctrl-C, so that the run still deletes its topic and stops its nodes.

@@ -65,6 +65,20 @@ def moves(quick: bool) -> None:
 
 @click.command()
 @quick_option
+def acls(quick: bool) -> None:
+    """Compare a small write with no ACLs and with 1,000.
+
+    This starts one node that has users. One producer writes a record at a time, in runs that take
+    turns. It prints the median and the range of each figure.
+    """
+    from tinylog_bench.acls import FULL, QUICK, measure
+
+    table = measure(QUICK if quick else FULL, remark)
+    print_table([table.header, *table.rows])
+
+
+@click.command()
+@quick_option
 def spark(quick: bool) -> None:
     """Compare the Spark connector with Spark's Kafka connector.
 

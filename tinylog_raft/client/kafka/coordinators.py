@@ -100,7 +100,12 @@ class Coordinators(Topic):
             leaders = list(map(self.leaders.of, partitions))
             listed = ask_once(self, group_requests.names(), partitions)
             for group in map(self._any_name_in, partitions):
-                self.get(group, group_requests.describe(group))  # It finds a new leader, if any.
+                # This finds a new leader, if any, unless it is denied, which any node may do.
+                _, error, _ = self.ask(group, group_requests.describe(group))
+                if error == Code.GROUP_AUTHORIZATION_FAILED:
+                    self.leaders.refresh().wait(self.timeout_s)
+                elif error:
+                    raise refused(group, error)
             if leaders == list(map(self.leaders.of, partitions)):
                 return sorted(set().union(*listed.values()))
 
