@@ -15,6 +15,7 @@ COMMANDS = {
     "cluster": "Start and stop a cluster on this machine.",
     "produce": "Write each line of input to a topic as a record.",
     "consume": "Print a topic's records, and wait for new ones.",
+    "search": "Find a topic's records by key, text or time, the newest first.",
     "topic": "Create, inspect, change and delete topics.",
     "group": "Inspect, reset and delete consumer groups.",
     "transaction": "List and inspect transactions.",

@@ -138,7 +138,7 @@ def test_authorized_operations_follow_the_role(secured, role, on_topic, on_clust
 PROBES = {"/healthz", "/readyz"}
 READABLE = re.compile(
     r"/|/metrics|/dashboard/.*|/v1/(openapi.json|status|nodes|acls|users|(groups|topics|transactions)(/some)?)"
-    r"|/v1/topics/some/partitions/some/(records|latest)"
+    r"|/v1/topics/some/partitions/some/(records|latest)|/v1/topics/some/search"
 )
 POSTS = {
     "/v1/groups/some/offsets": "read",

@@ -5,7 +5,7 @@ imports neither, so that commands which only need `AdminClient` start quickly.
 """
 
 from typing import NamedTuple
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 from tinylog_raft.errors import InvalidRequestError
 
@@ -84,6 +84,11 @@ def fetch(
 def latest(topic: str, partition: int, uncommitted: bool = False) -> Route:
     query = f"?{_UNCOMMITTED}" if uncommitted else ""
     return Route("GET", f"{_partition(topic, partition)}/latest{query}")
+
+
+def search(topic: str, query: dict[str, str | int | None]) -> Route:
+    given = {name: value for name, value in query.items() if value is not None}
+    return Route("GET", f"{_topic(topic)}/search?{urlencode(given, errors='surrogateescape')}")
 
 
 def restore(topic: str, partition: int, end: int) -> Route:

@@ -35,6 +35,7 @@ _PARTITION = _TOPIC + "/partitions/{partition}"
 # filters the names in the body and in the answer.
 _NEEDS: dict[str, list[tuple[Operation, Resource]]] = {
     "GET /": [],
+    "GET /dashboard/groups": [],
     "GET /metrics": [],
     "GET /v1/openapi.json": [],
     "GET /v1/status": [],
@@ -50,6 +51,7 @@ _NEEDS: dict[str, list[tuple[Operation, Resource]]] = {
     f"POST {_TOPIC}/recovery": [("alter", "cluster"), ("describe", "topic")],
     f"POST {_TOPIC}/records": [("write", "topic")],
     f"POST {_TOPIC}/producers": [("write", "topic")],
+    f"GET {_TOPIC}/search": [("read", "topic")],
     f"GET {_PARTITION}/records": [("read", "topic")],
     f"GET {_PARTITION}/latest": [("read", "topic")],
     f"POST {_PARTITION}/restore": [("write", "topic"), ("alter", "topic")],

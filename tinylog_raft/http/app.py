@@ -7,13 +7,22 @@ from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
 from tinylog_raft import errors
-from tinylog_raft.http import access, access_routes, administration, observe, openapi, restoring
+from tinylog_raft.http import (
+    access,
+    access_routes,
+    administration,
+    group_overview,
+    observe,
+    openapi,
+    restoring,
+)
 from tinylog_raft.http.appending import Appending
 from tinylog_raft.http.connection import HttpConnection
 from tinylog_raft.http.exchange import Node, json_reply
 from tinylog_raft.http.forwarding import Forwarder
 from tinylog_raft.http.groups import GroupRoutes
 from tinylog_raft.http.reading import Reading
+from tinylog_raft.http.search import SearchRoutes
 from tinylog_raft.http.transactions import TransactionRoutes
 from tinylog_raft.net.memory_pool import SMALL_BYTES
 from tinylog_raft.security.credentials import TLS_REQUIRED
@@ -55,12 +64,14 @@ def create_app(
     app.cleanup_ctx.append(forwarder.lifetime)
     app.add_routes(Appending(node, forwarder, auto_create_topics).routes())
     app.add_routes(Reading(node, forwarder).routes())
+    app.add_routes(SearchRoutes(node, forwarder).routes())
     app.add_routes(GroupRoutes(node, forwarder).routes())
     app.add_routes(TransactionRoutes(node, forwarder).routes())
     app.add_routes(administration.routes_of(node, is_external))
     app.add_routes(access_routes.routes_of(node, security.users))
     app.add_routes(restoring.routes_of(node, forwarder))
     app.router.add_get("/v1/openapi.json", _describe_api)
+    app.add_routes(group_overview.routes_of(node, forwarder))
     observe.add_routes(app, node)
     return app
 

@@ -7,6 +7,7 @@ from tinylog_raft.http.exchange import INT32_MAX, INT64_MAX
 from tinylog_raft.http.groups import OFFSETS_MAX
 from tinylog_raft.http.intake import NDJSON
 from tinylog_raft.http.reading import RECORDS_DEFAULT, WAIT_S_MAX
+from tinylog_raft.http.search import MATCHES_DEFAULT, MATCHES_MAX, PREVIEW_BYTES_MAX, RANGE
 from tinylog_raft.records.runs import MEDIA_TYPE
 from tinylog_raft.security.acls import ACLS_MAX, OPERATIONS, RESOURCES
 from tinylog_raft.security.roles import USER_ROLES
@@ -237,6 +238,42 @@ _READ = _operation(
         _ISOLATION,
     ],
 )
+_SEARCH = _operation(
+    "Search a topic's committed records, the newest first. Repeat it until `cursor` is null",
+    _json(
+        _object(
+            records=_list(_named("Record")),
+            cursor=_either(_TEXT, _NULL),
+            searched=_NUMBER,
+            total=_NUMBER,
+            unavailable=_list(_NUMBER),
+        )
+    ),
+    query=[
+        _query("key", _TEXT, "Match the records with exactly this key."),
+        _query("text", _TEXT, "Match the records whose value contains this text."),
+        _query("since", _OFFSET, "Match the records from this time on, in ms since 1970."),
+        _query("until", _OFFSET, "Match the records before this time, in ms since 1970."),
+        _query("partition", _INDEX, "Search only this partition."),
+        _query(
+            "ranges",
+            _TEXT | {"pattern": f"^{RANGE}(,{RANGE})*$"},
+            "Search only these offsets, given as PARTITION:START:END. END is not included.",
+        ),
+        _query(
+            "max",
+            _range(1, MATCHES_MAX) | {"default": MATCHES_DEFAULT},
+            "The maximum number of records to return.",
+        ),
+        _query(
+            "preview",
+            _range(1, PREVIEW_BYTES_MAX),
+            "Cut keys, values and headers to this many bytes, and add `key_size`, `value_size` "
+            "and `header_count` to each record.",
+        ),
+        _query("cursor", _TEXT, "Continue after the response that returned this cursor."),
+    ],
+)
 _NEW_TOPIC = _closed(
     "partitions",
     "replicas",
@@ -269,6 +306,7 @@ _PATHS: dict[str, Json] = {
             _json(_object(producer=_NUMBER, partitions=_NUMBER, max_batch_bytes=_NUMBER)),
         )
     },
+    "/v1/topics/{topic}/search": {"get": _SEARCH},
     "/v1/topics/{topic}/partitions/{partition}/records": {"get": _READ},
     "/v1/topics/{topic}/partitions/{partition}/latest": {
         "get": _operation(
