@@ -5,19 +5,12 @@ it. The code of that commit writes them.
 """
 
 import json
-import shutil
 import subprocess
 import sys
-import tarfile
-import tempfile
-from pathlib import Path
 
-from tests.upgrade import sample
-from tests.upgrade.make_sample import CENTURY, MODES, SNAPSHOT_EVERY
-from tests.upgrade.release import Release, runs_release
+from tests.upgrade import making, sample
+from tests.upgrade.making import CENTURY, MODES
 from tinylog_raft import Client
-from tinylog_raft.client.admin import AdminClient
-from tinylog_raft.testing.cluster import Cluster
 from tinylog_raft.testing.waiting import wait_for
 
 PASSWORD = "a sample's password"
@@ -61,18 +54,11 @@ class Workload:
         self.lose_a_node()
         self.leave_files()
         self.begin_a_replacement()
-        self.save("logged")
+        making.save(self.cluster, self.out / "logged")
         self.cluster.start()
         self.cluster.wait_healthy()
-        for number in range(SNAPSHOT_EVERY):
-            self.client.alter_topic("log", {"replica_lag": f"{3000 + number}ms"})
-        for node in self.cluster.nodes:
-            wait_for(lambda n=node: self.is_current(n), "every entry")
-        self.save("snapshotted")
-
-    def is_current(self, node):
-        mine, others = node.admin.describe_topic("log"), self.client.describe_topic("log")
-        return mine["config"] == others["config"]
+        making.force_a_snapshot(self.client, self.cluster.nodes)
+        making.save(self.cluster, self.out / "snapshotted")
 
     def lose_a_node(self):
         cluster = self.cluster
@@ -111,36 +97,11 @@ class Workload:
         self.cluster.wait_healthy()
         self.cluster.admin.remove_node(leaver)
 
-    def save(self, stage):
-        for node in self.cluster.nodes:
-            assert node.stop() == 0
-        for node in self.cluster.nodes:
-            shutil.copytree(node.data_dir, self.out / stage / node.name)
 
-
-def main(name, commit):
-    archive = sample.SAMPLES / f"{name}.tar.xz"
-    if archive.exists():
-        sys.exit(f"{archive} exists, and a sample is never replaced; choose another name")
-    with sample.holding_addresses():
-        pass  # Nothing else listens there.
-    with tempfile.TemporaryDirectory() as directory:
-        (out := Path(directory, "out")).mkdir()
-        cluster = Cluster(Path(directory), advertise=sample.ADDRESSES)
-        cluster.admin = AdminClient(sample.ADDRESSES)
-        for node, rack in zip(cluster.nodes, "abc", strict=True):
-            node.listen, node.admin = node.address, AdminClient([node.address], timeout_s=5.0)
-            node.settings["rack"] = rack
-        release = Release(Path(directory, "release"), commit)
-        with release.in_use(), cluster, Client(cluster.brokers, timeout=60) as client:
-            assert all(map(runs_release, cluster.nodes))
-            Workload(cluster, client, out).run()
-        with tarfile.open(archive, "w:xz") as files:
-            for path in sorted(out.iterdir()):
-                files.add(path, path.name, filter=sample.anonymous)
+def fill(cluster, release, out):
+    with Client(cluster.brokers, timeout=60) as client:
+        Workload(cluster, client, out).run()
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
-        sys.exit(__doc__)
-    main(*sys.argv[1:])
+    making.make(__doc__, fill, racks="abc")

@@ -5,29 +5,22 @@ what they must yield. The expected records are the ones that were sent, not ones
 """
 
 import json
+import shutil
 import sys
-import tarfile
-import tempfile
 from collections import defaultdict
-from pathlib import Path
 
 import confluent_kafka
 from confluent_kafka.admin import AdminClient as KafkaAdmin
 from kafka.record.default_records import DefaultRecordBatchBuilder
 
 from tests.kafka.wire import Connection, init_producer_id
-from tests.upgrade import sample
-from tests.upgrade.release import Release, runs_release
+from tests.upgrade import making, sample
+from tests.upgrade.making import CENTURY, MODES
 from tinylog_raft import Client
-from tinylog_raft.client.admin import AdminClient
 from tinylog_raft.records.compression import COMPRESSIONS
-from tinylog_raft.testing.cluster import Cluster
 from tinylog_raft.testing.damage import flip_bit
 from tinylog_raft.testing.waiting import wait_for
 
-MODES = ("isr", "majority")
-CENTURY = "36500d"  # So that nothing in the sample expires.
-SNAPSHOT_EVERY = 500
 HEADERS = [("trace", b"\x00\xff"), ("null", None), ("trace", b"")]
 
 
@@ -98,8 +91,7 @@ class Workload:
         self.write_in_both_modes()
         self.compact()
         self.force_an_election()
-        for number in range(SNAPSHOT_EVERY):  # What is above ends up in a snapshot.
-            self.client.alter_topic("log", {"replica_lag": f"{3000 + number}ms"})
+        making.force_a_snapshot(self.client, self.cluster.nodes)
         self.change_topics()
         self.trim()
         self.mend_damage()
@@ -303,38 +295,14 @@ def _lines(value, depth):
     return "{\n" + ",\n".join(fields) + "\n}"
 
 
-def main(name, commit):
-    archive = sample.SAMPLES / f"{name}.tar.xz"
-    if archive.exists():
-        sys.exit(f"{archive} exists, and a sample is never replaced; choose another name")
-    with sample.holding_addresses():
-        pass  # Nothing else listens there.
-    with tempfile.TemporaryDirectory() as directory:
-        release = Release(Path(directory, "release"), commit)
-        cluster = Cluster(Path(directory), advertise=sample.ADDRESSES)
-        cluster.admin = AdminClient(sample.ADDRESSES)
-        for node in cluster.nodes:
-            node.listen, node.admin = node.address, AdminClient([node.address], timeout_s=5.0)
-        try:
-            release.start(*cluster.nodes)
-            cluster.wait_healthy()
-            assert all(map(runs_release, cluster.nodes))
-            with Client(cluster.brokers) as client:
-                expected = Workload(cluster, release, client).run()
-            sample.SAMPLES.mkdir(exist_ok=True)
-            with tarfile.open(archive, "w:xz") as files:
-                for node in cluster.nodes:
-                    files.add(node.data_dir, node.name, filter=sample.anonymous)
-                    files.add(node.runtime_dir, f"{node.name}.runtime", filter=sample.anonymous)
-        except BaseException:
-            print(cluster.logs(lines=30), file=sys.stderr)
-            raise
-        finally:
-            cluster.close()
-    (sample.SAMPLES / f"{name}.json").write_text(_lines(expected, 2) + "\n")
+def fill(cluster, release, out):
+    with Client(cluster.brokers) as client:
+        expected = Workload(cluster, release, client).run()
+    for node in cluster.nodes:
+        shutil.copytree(node.data_dir, out / node.name)
+        shutil.copytree(node.runtime_dir, out / f"{node.name}.runtime")
+    (sample.SAMPLES / f"{sys.argv[1]}.json").write_text(_lines(expected, 2) + "\n")
 
 
 if __name__ == "__main__":
-    if len(sys.argv) != 3:
-        sys.exit(__doc__)
-    main(*sys.argv[1:])
+    making.make(__doc__, fill)

@@ -39,10 +39,6 @@ def _binds(endpoint, address):
     return True
 
 
-def anonymous(entry):
-    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
-
-
 def unpack(name, directory):
     with tarfile.open(SAMPLES / f"{name}.tar.xz") as files:
         files.extractall(directory, filter="data")
