@@ -19,7 +19,8 @@ def row_of(output):
     return re.split(r"\s{2,}", output.splitlines()[1])
 
 
-@pytest.mark.parametrize("fault", ["cut", pytest.param("killed", marks=pytest.mark.long)])
+@pytest.mark.long
+@pytest.mark.parametrize("fault", ["cut", "killed"])
 def test_every_client_writes_again(tinylog, fault):
     output = tinylog("bench", "failover", "--system", "tinylog", "--fault", fault, timeout=170)
     name, system, *gaps = row_of(output.stdout)

@@ -10,6 +10,7 @@ def test_the_groups_benchmark_fails_over_at_each_size(tinylog):
     assert [len(each["kills"]) for each in results["failovers"]] == [1, 1]
 
 
+@pytest.mark.long
 def test_the_clients_benchmark_reports_both_methods_and_the_idle_polls(tinylog):
     lines = tinylog("bench", "clients", "--quick", timeout=170).stdout.splitlines()
     assert [line.split()[0] for line in lines] == ["append_many,", "read_arrow,", "30"]

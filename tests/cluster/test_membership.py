@@ -107,6 +107,7 @@ def test_moves_show_progress_and_outlive_the_controller(make_cluster, kcat):
         cluster.wait_healthy()
 
 
+@pytest.mark.long
 def test_a_node_that_stays_dead_is_rebuilt_and_gets_its_share_when_it_returns(make_cluster):
     cluster = make_cluster(4, {"rebuild_after": "2s"})
     topic_per_mode(cluster, partitions=4)

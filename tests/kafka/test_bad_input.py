@@ -21,6 +21,7 @@ from tests.kafka.wire import Connection, batch, records_in
 from tinylog_raft.records.codec import Record, encode_batch
 from tinylog_raft.records.compression import COMPRESSIONS
 
+efforts = pytest.mark.parametrize("effort", [1, pytest.param(4, marks=pytest.mark.long)])
 quick = settings(
     max_examples=300,
     derandomize=True,
@@ -123,7 +124,8 @@ def test_a_huge_request_that_holds_no_records_is_refused(kafka):
     assert kafka.read_frame() is None
 
 
-def test_garbage_changes_nothing(single, kafka, topic):
+@efforts
+def test_garbage_changes_nothing(single, kafka, topic, effort):
     kafka.write(topic, batch(b"kept"))
     before = single.admin.topics()
     spoiled = batch(b"a")[:17] + b"junk" + batch(b"a")[21:]
@@ -132,7 +134,7 @@ def test_garbage_changes_nothing(single, kafka, topic):
     requests.remove(wire.encode(wire.metadata(topic)))
     mangled = st.builds(changed, st.sampled_from(requests), CHANGES, st.just(2))
 
-    @settings(quick, max_examples=800)
+    @settings(quick, max_examples=200 * effort)
     @given(st.binary(max_size=60) | (mangled | st.binary(max_size=60)).map(wire.framed))
     def check(data):
         send_and_leave(single.brokers, data)
@@ -161,7 +163,10 @@ def test_any_numbers_in_a_read_get_an_answer(kafka, topic):
     check()
 
 
-def test_a_batch_with_a_good_checksum_is_refused_or_stored_readably(single, kafka, topic_name):
+@efforts
+def test_a_batch_with_a_good_checksum_is_refused_or_stored_readably(
+    single, kafka, topic_name, effort
+):
     single.create_topic(topic_name, fsync="never", segment_bytes=4096)
     records = [Record(0, 5 + n, b"key", b"value", [(b"name", None)]) for n in range(2)]
     sound = [
@@ -170,7 +175,7 @@ def test_a_batch_with_a_good_checksum_is_refused_or_stored_readably(single, kafk
         for producer in ({}, {"producer_id": 1, "producer_epoch": 0, "base_sequence": 0})
     ]
 
-    @settings(quick, max_examples=800)
+    @settings(quick, max_examples=200 * effort)
     @given(st.sampled_from(sound), CHANGES, integers(32))
     def check(data, changes, timeout_ms):
         data = changed(data, changes)
@@ -189,7 +194,8 @@ def test_a_batch_with_a_good_checksum_is_refused_or_stored_readably(single, kafk
     single.wait_healthy()
 
 
-def test_any_administration_gets_an_answer(make_cluster):
+@efforts
+def test_any_administration_gets_an_answer(make_cluster, effort):
     cluster = make_cluster(size=1)
     names = st.sampled_from(["log", "", "__groups", "missing"])
     keys = ["retention.ms", "retention.bytes", "segment.ms", "segment.bytes", "cleanup.policy"]
@@ -202,7 +208,7 @@ def test_any_administration_gets_an_answer(make_cluster):
 
     with Broker(cluster.brokers) as broker:
 
-        @quick
+        @settings(quick, max_examples=75 * effort)
         @given(names, st.lists(change, max_size=2), integers(32), integers(64))
         def check(name, changes, number, offset):
             resources = [{"resource_type": TOPIC, "resource_name": name, "configs": changes}]

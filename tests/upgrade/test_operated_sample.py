@@ -67,7 +67,7 @@ def test_every_kind_of_entry_is_in_a_sample(saved):
     assert "Leave" not in kinds  # So only the snapshot says who is leaving.
 
 
-@pytest.mark.parametrize("stage", ["logged", "snapshotted"])
+@pytest.mark.parametrize("stage", ["logged", pytest.param("snapshotted", marks=pytest.mark.long)])
 def test_a_replacement_that_was_under_way_ends_with_everything_kept(reopen, stage):
     cluster = reopen(stage)
     assert [member["id"] for member in cluster.admin.status()["nodes"]] == [2, 3, 5]

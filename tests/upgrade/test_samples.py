@@ -73,7 +73,10 @@ def test_the_first_sample_has_every_kind_of_state_and_each_is_understood(tmp_pat
     assert any(not h.record_count and not h.is_epoch_marker for h in headers)
 
 
-@pytest.mark.parametrize("name", NAMES)
+# The others hold the same, as later releases wrote it.
+@pytest.mark.parametrize(
+    "name", [NAMES[0], *(pytest.param(name, marks=pytest.mark.long) for name in NAMES[1:])]
+)
 def test_a_sample_opens_whole_and_takes_writes(name, make_cluster, tinylog, tmp_path):
     expected = unpack(name, tmp_path / "sample")
     cluster = make_cluster(start=False)
