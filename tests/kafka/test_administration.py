@@ -187,3 +187,7 @@ def test_the_clusters_defaults_reach_new_topics_through_every_node(cluster):
     cluster.followers("new")[0].kill()
     with Broker(cluster.leader("new").address) as broker:
         wait_for(lambda: broker.produce("new", batch(b"a")).startswith("OK"), "a write")
+
+
+def test_a_broker_says_whether_it_creates_topics_by_itself(broker):
+    assert broker.describe("1", "auto.create.topics.enable", kind=BROKER) == "OK true"

@@ -26,8 +26,7 @@ _TO_THE_END = -1
 _TRIMS_AT_ONCE = 1000
 
 
-def apis(broker: Broker, admin: ClusterAdmin) -> list[Api]:
-    configs = Configs(broker.cluster, admin)
+def apis(broker: Broker, admin: ClusterAdmin, configs: Configs) -> list[Api]:
     rest = _Administration(broker.cluster, admin)
     return [
         Api(21, "DeleteRecords", 0, 2, rest.delete_records),

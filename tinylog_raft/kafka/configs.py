@@ -47,9 +47,10 @@ def given_settings(entries: Iterable[Any]) -> dict[str, str]:
 class Configs:
     """Serves the config requests, for topics and for the defaults of all brokers."""
 
-    def __init__(self, cluster: ClusterView, admin: ClusterAdmin) -> None:
+    def __init__(self, cluster: ClusterView, admin: ClusterAdmin, auto_create: bool) -> None:
         self._cluster = cluster
         self._admin = admin
+        self._auto_create = _Entry(str(auto_create).lower(), "boolean", _FROM_NODE, read_only=True)
 
     async def list_resources(self, request: Any, version: int, client: RequestContext) -> Fields:
         names: dict[int, Iterable[object]] = {
@@ -118,7 +119,11 @@ class Configs:
         if not name:  # An empty name asks for what was set for all brokers.
             return {key: entry for key, entry in entries.items() if entry.source == _FROM_CLUSTER}
         node_id = _Entry(name, "int", _FROM_NODE, read_only=True)
-        return entries | {"broker.id": node_id, "node.id": node_id}
+        return entries | {
+            "broker.id": node_id,
+            "node.id": node_id,
+            "auto.create.topics.enable": self._auto_create,
+        }
 
     def _of_topic(self, name: str) -> dict[str, _Entry]:
         if not is_internal(name):

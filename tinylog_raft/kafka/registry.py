@@ -66,7 +66,7 @@ class ApiRegistry:
             Api(19, "CreateTopics", 2, 7, topics.create),
             Api(20, "DeleteTopics", 1, 6, topics.delete),
             Api(23, "OffsetForLeaderEpoch", 2, 4, self._offset_for_leader_epoch),
-            *administration.apis(broker, admin),
+            *administration.apis(broker, admin, topics.configs),
             *descriptions.apis(broker, admin),
             *reassignments.apis(broker.cluster, admin),
             *elections.apis(broker, admin),

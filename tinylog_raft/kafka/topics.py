@@ -27,7 +27,7 @@ class Topics:
         self.metadata = Metadata(cluster, admin, auto_create).serve
         self._cluster = cluster
         self._admin = admin
-        self._configs = Configs(cluster, admin)
+        self.configs = Configs(cluster, admin, auto_create)
 
     async def create(self, request: Any, version: int, client: RequestContext) -> ListResponse:
         async def answer(topic: Any) -> Fields:
@@ -45,7 +45,7 @@ class Topics:
             return created | {
                 "num_partitions": new.topic.settings.partitions,
                 "replication_factor": new.replicas,
-                "configs": self._configs.of_new_topic(new) if version >= 5 else [],
+                "configs": self.configs.of_new_topic(new) if version >= 5 else [],
             }
 
         mentions = Counter(topic.name for topic in request.topics)
