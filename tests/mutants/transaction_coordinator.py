@@ -35,6 +35,12 @@ MUTANTS = [
         "decisions are synced",
     ),
     Mutant(
+        "a producer id shows its coordinator",
+        [Edit(Transactions._new_producer_id, {"!= index": "== index"})],
+        scenarios.test_the_topic_that_a_cluster_creates_keeps_a_decision_through_a_power_cut,
+        "a leader finds a producer's coordinator",
+    ),
+    Mutant(
         "a producer's decision is committed before its markers are sent",
         [Edit(Transactions._run, {"run_and_commit(run, [TransactionKey], ": "run_now(run, "})],
         scenarios.test_no_marker_is_written_before_its_decision_is_committed,

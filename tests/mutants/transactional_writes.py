@@ -273,4 +273,40 @@ MUTANTS = [
         scenarios.test_a_late_answer_about_one_transaction_does_not_end_the_next,
         OWN_MARKER,
     ),
+    Mutant(
+        "no batch joins a transaction of an earlier epoch",
+        [
+            Edit(
+                transactional_writes._check_continues,
+                {"producer.epoch > opened.producer_epoch or ": ""},
+            )
+        ],
+        scenarios.test_with_v2_the_next_transactions_batch_waits_for_a_late_marker,
+        NOT_JOINED,
+    ),
+    Mutant(
+        "an epoch's first decision is an outcome for a transaction that is in doubt",
+        [Edit(transactional_writes._is_same, {" and serial.number and": " and"})],
+        scenarios.test_a_lost_marker_is_written_again_as_the_coordinator_tells,
+        COMMITTED_ONLY,
+        (True, True, "isr"),
+    ),
+    Mutant(
+        "a transaction that is in doubt fences only its own epoch",
+        [Edit(Coordinator.resolve, {" and producer == metadata.producer": ""})],
+        scenarios.test_a_transaction_that_lost_its_marker_does_not_fence_the_next_instance,
+        COMMITTED_ONLY,
+    ),
+    Mutant(
+        "an answer about a transaction counts only in the leadership that asked",
+        [Edit(TransactionalWrites._end_as_told, {"not is_leading or ": ""})],
+        scenarios.test_a_deposed_leader_does_not_act_on_an_answer,
+        "only a leader writes a marker",
+    ),
+    Mutant(
+        "an earlier transaction's decision is no outcome for an open one",
+        [Edit(TransactionalWrites._end_as_told, {"decision.serial < serial": "False"})],
+        scenarios.test_a_transaction_that_its_coordinator_has_lost_does_not_get_an_earlier_outcome,
+        COMMITTED_ONLY,
+    ),
 ]

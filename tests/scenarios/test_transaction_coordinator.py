@@ -12,7 +12,7 @@ from tests.scenarios.transaction_stage import (
     TransactionStage,
     in_both_protocols,
 )
-from tests.simulation.cluster import TOPIC, Simulation
+from tests.simulation.cluster import TOPIC, Simulation, make_batch
 from tests.simulation.group_requests import TransactionRequest
 from tests.simulation.history import require
 from tinylog_raft.coordinators.transactions import coordinator
@@ -72,6 +72,10 @@ def test_the_topic_that_a_cluster_creates_keeps_a_decision_through_a_power_cut(s
     assert sim.checker.state.topic(transactions.TOPIC).settings.compacts
     sender = transactions.Sender("id", ask("init", "id", 60_000, None))
     ask("add_partitions", sender, [TopicPartition(TOPIC, 0)])
+    batch = make_batch([b"value"], sender.producer.id, 0, is_transactional=True)
+    write = sim.send(sim.leader(), batch, sender=sender)
+    sim.run_until(lambda: write.is_answered, "an answer")
+    require(write.offset == 0, "a leader finds a producer's coordinator", write)
     assert ask("end", sender, True)
     for node in sim.nodes:
         node.lose_power(survival=0)

@@ -18,6 +18,8 @@ from tinylog_raft.errors import (
     TransactionLimitError,
     UnavailableError,
 )
+from tinylog_raft.metadata.commands import Reshape
+from tinylog_raft.protocol.transactions import TOPIC as TRANSACTIONS_TOPIC
 from tinylog_raft.records.batch import epoch_marker
 from tinylog_raft.records.markers import Serial, marker
 from tinylog_raft.storage import transactions
@@ -139,6 +141,18 @@ def test_held_batches_are_refused_and_can_be_sent_again(seed, fault):
     require(is_retriable, "a held batch is answered", writes)
     producer.commit(b"first", b"second")
     sim.comes_to_show(b"first", b"second")
+
+
+def test_with_v2_the_next_transactions_batch_waits_for_a_late_marker(seed):
+    sim = TransactionStage(seed)
+    producer = sim.producer(is_v2=True)
+    producer.write(b"aborted")
+    barrier = sim.hold_markers()
+    producer.abort()
+    require(isinstance(producer.refusal_of(b"next"), UnavailableError), NOT_JOINED)
+    sim.deliver(barrier)
+    producer.commit(b"next")
+    sim.comes_to_show(b"next")
 
 
 def test_a_producer_in_a_transaction_writes_nothing_outside_it(seed):
@@ -298,6 +312,7 @@ def test_an_open_transaction_goes_on_under_the_next_leader(seed, commit):
 def without_its_marker(seed, is_v2, is_commit=True, commit="isr"):
     """The transaction has ended, and the power cut that takes its marker is still to come."""
     sim = TransactionStage(seed, commit=commit, fsync="never")
+    sim.producer()  # So the epoch is one that the partition has no marker for.
     producer = sim.producer(is_v2=is_v2)
     producer.write(b"first")
     sim.write_back_everywhere()
@@ -348,6 +363,53 @@ def test_the_next_transaction_does_not_join_one_that_lost_its_marker(seed, is_v2
     require(isinstance(producer.refusal_of(b"second"), UnavailableError), NOT_JOINED)
     barrier.lift()
     sim.comes_to_show()
+
+
+def test_a_transaction_that_lost_its_marker_does_not_fence_the_next_instance(seed):
+    sim, _ = without_its_marker(seed, is_v2=False)
+    successor = sim.producer()
+    successor.add()
+    sim.cut_power()
+    sim.comes_to_show(b"first")
+    successor.commit(b"second")
+    sim.comes_to_show(b"first", b"second")
+
+
+def test_a_deposed_leader_does_not_act_on_an_answer(seed):
+    sim, _ = without_its_marker(seed, is_v2=True)
+    no_questions = sim.hold_calls(Resolve)
+    sim.cut_power()
+    sim.wait_until_quiet()
+    sim.wait_for_leader(a := sim.replicas()[0])
+    no_questions.lift()
+    answer = sim.caught(sim.hold_answers(a))
+    no_questions = sim.hold_calls(Resolve)
+    sim.fence()
+    sim.wait_for_successor(a, 0)
+    sim.deliver(answer)
+    require(sim.markers_written() == 1, "only a leader writes a marker")
+    no_questions.lift()
+    sim.comes_to_show(b"first")
+
+
+def test_a_transaction_that_its_coordinator_has_lost_does_not_get_an_earlier_outcome(seed):
+    """The only replica that knew of it is destroyed, and an unclean election is allowed."""
+    sim = TransactionStage(seed)
+    (old, *followers), producer = sim.replicas(TRANSACTIONS), sim.producer()
+    producer.commit(b"committed")
+    sim.run(0.3)
+    settings = {"min_isr": 1, "replica_lag": 200, "unclean_election": True}
+    sim.command(
+        Reshape(TRANSACTIONS_TOPIC, sim.checker.state.topic(TRANSACTIONS_TOPIC).uuid, settings)
+    )
+    sim.checker.loss_was_accepted = True
+    sim.cut_records(old)
+    producer.write(b"never committed")
+    old.destroy()
+    assert sim.wait_for_successor(old, TRANSACTIONS) in followers
+    sim.comes_to_show(b"committed")
+    sim.producer().commit(b"next")
+    sim.comes_to_show(b"committed", b"next")
 
 
 @in_both_protocols
