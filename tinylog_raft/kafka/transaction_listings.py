@@ -98,7 +98,7 @@ async def _describe_producers(
         try:
             if not is_internal(name):
                 check_topic_name(name)
-            producers = broker.query(broker.query(broker.partitions.leading, name, index).producers)
+            producers = broker.query(broker.partitions.producers, name, index)
         except TinylogError as error:
             answer, producers = answer | outcome(error), []
         entries = _within_limit(entries + len(producers))

@@ -29,6 +29,7 @@ from tinylog_raft.replication.replicas import Replicas
 from tinylog_raft.storage import isolation
 from tinylog_raft.storage.aborted import Aborted as Aborted
 from tinylog_raft.storage.file_reader import NotInMemoryError as NotInMemoryError
+from tinylog_raft.storage.log import Log
 
 CONFIRM_WAIT_S = 2.0
 _SKIP_BYTES = 64 << 10
@@ -78,6 +79,24 @@ class ActiveProducer(NamedTuple):
     # These two are of its open transaction's first batch. They are -1 if it has none.
     timestamp: int
     first_offset: int
+
+
+def active_producers(log: Log) -> list[ActiveProducer]:
+    state = log.producers
+    opened, markers = state.transactions.open, state.transactions.markers
+    found = []
+    for key in sorted({*state.batches, *opened, *markers}):
+        epoch, sequence = markers[key].epoch if key in markers else -1, -1
+        for last in state.batches.get(key, [])[-1:]:
+            if last.producer_epoch >= epoch:
+                count = last.end_offset - last.base_offset
+                epoch, sequence = (
+                    last.producer_epoch,
+                    next_sequence(last.base_sequence, count - 1),
+                )
+        first, _, _, timestamp = opened.get(key, (-1, -1, -1, -1))
+        found.append(ActiveProducer(key, epoch, sequence, timestamp, first))
+    return found
 
 
 class LedPartition:
@@ -211,24 +230,6 @@ class LedPartition:
         why = f"{self.name} is damaged where a transaction's marker may be; see `tinylog status`"
         may_be_repaired = len(self._leader.partition.replicas) > 1
         return NotEnoughReplicasError(why) if may_be_repaired else UnreadableError(why)
-
-    def producers(self) -> list[ActiveProducer]:
-        self.check_current()
-        state = self._leader.log.producers
-        opened, markers = state.transactions.open, state.transactions.markers
-        found = []
-        for key in sorted({*state.batches, *opened, *markers}):
-            epoch, sequence = markers[key].epoch if key in markers else -1, -1
-            for last in state.batches.get(key, [])[-1:]:
-                if last.producer_epoch >= epoch:
-                    count = last.end_offset - last.base_offset
-                    epoch, sequence = (
-                        last.producer_epoch,
-                        next_sequence(last.base_sequence, count - 1),
-                    )
-            first, _, _, timestamp = opened.get(key, (-1, -1, -1, -1))
-            found.append(ActiveProducer(key, epoch, sequence, timestamp, first))
-        return found
 
     def has_nothing_since(self, empty: ReadResult) -> bool:
         """Whether a read that found no batches would give the same result again."""

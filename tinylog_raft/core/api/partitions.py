@@ -4,7 +4,12 @@ from collections.abc import Callable
 from functools import partial
 
 from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
-from tinylog_raft.core.api.led_partition import LedPartition, NotInMemoryError
+from tinylog_raft.core.api.led_partition import (
+    ActiveProducer,
+    LedPartition,
+    NotInMemoryError,
+    active_producers,
+)
 from tinylog_raft.core.api.record_rules import apply_rules
 from tinylog_raft.core.api.refusals import Refusals
 from tinylog_raft.core.api.restore import Restore
@@ -55,6 +60,17 @@ class Partitions:
     def led(self, leader: Leader) -> LedPartition:
         assert self.replicas
         return LedPartition(self._context, self.replicas, self._deferred, leader)
+
+    def producers(self, topic: str, index: int) -> list[ActiveProducer]:
+        """A follower answers too, since `kafka-transactions find-hanging` asks every replica."""
+        try:
+            return active_producers(self._leader(topic, index).log)
+        except NotLeaderError:
+            followers = self.replicas.followers if self.replicas else {}
+            known = self._context.machine.state.topics.get(topic)
+            if followers and known and (follower := followers.get(known.partition_ids[index])):
+                return active_producers(follower.log)
+            raise
 
     def _leader(self, topic: str, index: int, epoch: int | None = None) -> Leader:
         if self.replicas is None:
