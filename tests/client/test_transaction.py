@@ -195,6 +195,21 @@ def test_it_aborts_if_its_records_are_from_before_a_rebalance(log, orders, outpu
     wait_for_numbers(log, output, [0])
 
 
+def test_a_new_member_waits_for_offsets_that_are_pending(shared_cluster, log, orders, topic_name):
+    next(orders)
+    with contextlib.closing(Cluster(shared_cluster.admin)) as cluster:
+        producer = TransactionalProducer(topic_name, cluster)
+        producer.begin()
+        with orders._membership().committing() as progress:
+            producer._add_offsets(progress)
+        orders.close()
+        with log.subscribe(topic_name, group=progress.member.group) as successor:
+            wait_for(lambda: state(log, progress.member.group) == ("Stable", 1), "its assignment")
+            assert successor.poll(wait=0.5) == []
+            producer.commit()
+            assert numbers(take(successor, 2)) == [1, 2]
+
+
 @pytest.mark.parametrize("api_key", [ApiKey.PRODUCE, ApiKey.TXN_OFFSET_COMMIT, ApiKey.END_TXN])
 def test_a_lost_answer_repeats_nothing(log, orders, output, api_key):
     with losing(api_key, is_delivered=True, times=2):

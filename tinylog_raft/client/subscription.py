@@ -23,6 +23,7 @@ from tinylog_raft.client.values import ConsumerRecord, placed
 logger = logging.getLogger(__name__)
 
 Start = Literal["earliest", "latest"]
+Source = Membership | Following
 
 REBALANCE_S = 300  # A rebalance waits this long for a handler, like Kafka's max.poll.interval.ms.
 _WAIT_S = 0.5
@@ -55,7 +56,7 @@ class Subscription:
         self._start = start
         self._auto_commit = auto_commit
         self._isolation = checked(isolation)
-        self._source: Membership | Following | None = None
+        self._source: Source | None = None
         self._is_rewound = False
 
     def __enter__(self) -> Self:
@@ -68,16 +69,13 @@ class Subscription:
         return self
 
     def __next__(self) -> ConsumerRecord:
-        for record in self.poll(1, wait=math.inf) if self._source else ():
-            return record
+        if (source := self._source) and (records := self._poll(source, 1, math.inf)):
+            return records[0]
         raise StopIteration
 
     def poll(self, max_records: int = 500, *, wait: float = 1) -> list[ConsumerRecord]:
         """Return the records that are ready. Wait up to `wait` seconds for the first."""
-        source, deadline = self._finish(max_records), time.monotonic() + wait
-        while not (records := _take(source, max_records)) and (wait_s := self._pause_s(deadline)):
-            source.wait(wait_s)
-        return records
+        return self._poll(self._opened(), max_records, wait)
 
     def commit(self) -> None:
         """Commit every record that was handed out, and return once the group has the offsets.
@@ -122,18 +120,23 @@ class Subscription:
         if source:
             source.close(error)
 
-    def _opened(self) -> Membership | Following:
+    def _opened(self) -> Source:
         if self._source is None:
             raise RuntimeError("the subscription is not open; use it inside its `with` block")
         return self._source
 
-    def _finish(self, max_records: int) -> Membership | Following:
+    def _poll(self, source: Source, most: int, wait: float) -> list[ConsumerRecord]:
+        self._finish(source, most)
+        deadline = time.monotonic() + wait
+        while not (records := _take(source, most)) and (wait_s := self._pause_s(deadline)):
+            source.wait(wait_s)
+        return records
+
+    def _finish(self, source: Source, max_records: int) -> None:
         if max_records < 1:
             raise ValueError(f"max_records is at least 1, not {max_records}")
-        source = self._opened()
         source.finish()
         self._is_rewound = False
-        return source
 
     def _pause_s(self, deadline: float) -> float:
         return min(max(deadline - time.monotonic(), 0), _WAIT_S) if self._source else 0
@@ -190,20 +193,15 @@ class AsyncSubscription:
         return self
 
     async def __anext__(self) -> ConsumerRecord:
-        for record in await self.poll(1, wait=math.inf) if self._blocking._source else ():
-            return record
+        if (source := self._blocking._source) and (
+            records := await self._poll(source, 1, math.inf)
+        ):
+            return records[0]
         raise StopAsyncIteration
 
     async def poll(self, max_records: int = 500, *, wait: float = 1) -> list[ConsumerRecord]:
         """Return the records that are ready. Wait up to `wait` seconds for the first."""
-        source, now = self._blocking._finish(max_records), time.monotonic()
-        if now > self._turn_ends_at:
-            await asyncio.sleep(0)
-            self._turn_ends_at = time.monotonic() + _TURN_S
-        pause_s = self._blocking._pause_s
-        while not (records := _take(source, max_records)) and (wait_s := pause_s(now + wait)):
-            await asyncio.wrap_future(self._waiter.submit(source.wait, wait_s))
-        return records
+        return await self._poll(self._blocking._opened(), max_records, wait)
 
     async def commit(self) -> None:
         """Commit every record that was handed out, and return once the group has the offsets."""
@@ -213,8 +211,18 @@ class AsyncSubscription:
         """Commit the finished records, unless `auto_commit` is off, and leave the group."""
         await self.__aexit__(None, None, None)
 
+    async def _poll(self, source: Source, most: int, wait: float) -> list[ConsumerRecord]:
+        self._blocking._finish(source, most)
+        if (now := time.monotonic()) > self._turn_ends_at:
+            await asyncio.sleep(0)
+            self._turn_ends_at = time.monotonic() + _TURN_S
+        pause_s = self._blocking._pause_s
+        while not (records := _take(source, most)) and (wait_s := pause_s(now + wait)):
+            await asyncio.wrap_future(self._waiter.submit(source.wait, wait_s))
+        return records
 
-def _take(source: Membership | Following, most: int) -> list[ConsumerRecord]:
+
+def _take(source: Source, most: int) -> list[ConsumerRecord]:
     """Return the records that are ready, without waiting."""
     records: list[ConsumerRecord] = []
     try:
