@@ -1,5 +1,6 @@
 """python -m tests.simulation: many seeds, or one replayed with the nodes' logs."""
 
+import itertools
 import logging
 import multiprocessing
 import os
@@ -49,19 +50,26 @@ def _replay(seed, wants_shrinking):
 @click.option("--jobs", default=os.cpu_count(), help="Processes.")
 @click.option("--replay", type=int, metavar="SEED", help="Run one seed, and show the nodes' logs.")
 @click.option("--shrink", "wants_shrinking", is_flag=True, help="First drop the needless faults.")
-def main(seeds, first, jobs, replay, wants_shrinking):
+@click.option("--transactions", is_flag=True, help="Run only seeds that have transactions.")
+def main(seeds, first, jobs, replay, wants_shrinking, transactions):
     if replay is not None:
         _replay(replay, wants_shrinking)
         return
     totals, failed = Counter(), 0
+    wanted = (
+        seed
+        for seed in itertools.count(first)
+        if not transactions or Scenario.from_seed(seed).has_transactions
+    )
     with multiprocessing.Pool(jobs) as pool:
-        for seed, counts, error in pool.imap(_run_seed, range(first, first + seeds), 10):
+        results = pool.imap(_run_seed, itertools.islice(wanted, seeds), 10)
+        for number, (seed, counts, error) in enumerate(results, 1):
             totals += counts
             if error:
                 failed += 1
                 print(f"seed {seed}: {error}", flush=True)
-            if (seed - first + 1) % 500 == 0:
-                print(f"{seed - first + 1} seeds run", file=sys.stderr)
+            if number % 500 == 0:
+                print(f"{number} seeds run", file=sys.stderr)
     for name, count in sorted(totals.items()):
         print(f"{count:12,}  {name}")
     print(f"{seeds - failed} passed, {failed} failed")

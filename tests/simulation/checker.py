@@ -7,6 +7,8 @@ from functools import partial
 
 from tests.simulation.group_history import GROUP, GroupHistory
 from tests.simulation.history import Batch, History, ViolationError, holds, require
+from tests.simulation.isolation import check_open
+from tests.simulation.transaction_history import TransactionHistory
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.protocol.groups import TOPIC as GROUPS_TOPIC
 from tinylog_raft.protocol.transactions import TOPIC as TRANSACTIONS_TOPIC
@@ -20,6 +22,7 @@ class Checker:
     def __init__(self, sim):
         self.histories = {}
         self.group = None  # A `GroupHistory`, once the groups' topic exists.
+        self.transactions = TransactionHistory(sim)
         self.state = None  # The newest metadata that any node has applied.
         self.after_this_step = []
         self.loss_was_accepted = False  # By an operator, or by `unclean_election`.
@@ -103,7 +106,8 @@ class Checker:
         for key, partition in self.state.partitions.items():
             settings = self.state.topics[partition.topic].settings
             if key not in self.histories:
-                self.histories[key] = History(partition, settings)
+                self.histories[key] = history = History(partition, settings)
+                history.on_decided = partial(self.transactions.on_decided, history)
                 if partition.topic in (GROUPS_TOPIC, TRANSACTIONS_TOPIC):
                     self._on_internal_partition(partition, settings)
             history = self.histories[key]
@@ -117,12 +121,15 @@ class Checker:
 
     def _on_internal_partition(self, partition, settings):
         self._sim.partition_ids += (partition.id,)
+        history = self.histories[partition.id]
         if partition.topic == TRANSACTIONS_TOPIC:
             require(settings.fsync == "always", "decisions are synced")
+            self.transactions.coordinator_logs.append(history)
             return
         require(settings.fsync == "always", "offsets are synced")
+        self.transactions.group_logs.append(history)
         if partition.index == partition_for_key(GROUP.encode(), settings.partitions):
-            self.group = GroupHistory(self.histories[partition.id])
+            self.group = GroupHistory(history, self.transactions.on_group_record)
 
     def _check_dropped(self, history, partition):
         dropped, history.replicas = (
@@ -175,6 +182,8 @@ class Checker:
                 history.commit(log, node)
             agrees = history.includes(log.high_watermark)
             require(agrees, "logs agree below the high watermark", node, history.name)
+            if log.end == history.end:
+                check_open(history, node, log)
         for other in self._sim.nodes:
             other_log = other.store and other.store.logs.get(history.id)
             is_due = other_log and history.kept.get(other) != history.end

@@ -14,7 +14,20 @@ from tinylog_raft.protocol.codes import Code, code_of
 from tinylog_raft.storage.file_reader import NotInMemoryError
 from tinylog_raft.storage.producers import IN_FLIGHT_MAX
 
-_GAPS = (Code.OUT_OF_ORDER_SEQUENCE_NUMBER, Code.UNKNOWN_PRODUCER_ID)
+GAPS = (Code.OUT_OF_ORDER_SEQUENCE_NUMBER, Code.UNKNOWN_PRODUCER_ID)
+
+
+def random_values(rng, history):
+    size = rng.choice([0, 20, 20, 300, 700])
+    serials = [rng.getrandbits(48) for _ in range(rng.randint(1, 3))]
+    values = [b"%x" % serial + b"." * size for serial in serials]
+    if not history.compacts:
+        return values
+    keys = [b"%d" % rng.expovariate(0.3) for _ in values]
+    return [
+        rng.choice([(key, value)] * 12 + [(key, None)] * 7 + [value])
+        for key, value in zip(keys, values, strict=True)
+    ]
 
 
 class _Client:
@@ -40,16 +53,7 @@ class _Client:
             self._schedule()
 
     def values(self):
-        size = self.rng.choice([0, 20, 20, 300, 700])
-        serials = [self.rng.getrandbits(48) for _ in range(self.rng.randint(1, 3))]
-        values = [b"%x" % serial + b"." * size for serial in serials]
-        if not self.history.compacts:
-            return values
-        keys = [b"%d" % self.rng.expovariate(0.3) for _ in values]
-        return [
-            self.rng.choice([(key, value)] * 12 + [(key, None)] * 7 + [value])
-            for key, value in zip(keys, values, strict=True)
-        ]
+        return random_values(self.rng, self.history)
 
 
 class _KafkaClient(_Client):
@@ -106,7 +110,7 @@ class IdempotentProducer(_KafkaClient):
             # A batch is stored only after those before it, so they are committed too.
             del self._unacknowledged[: self._unacknowledged.index(batch) + 1]
             self.successes += 1
-        elif code_of(error) in _GAPS and batch is self._unacknowledged[0]:
+        elif code_of(error) in GAPS and batch is self._unacknowledged[0]:
             require(self.history.sequences_may_break, "a producer's next batch is taken", error)
             self._start_anew()
         else:
@@ -133,32 +137,35 @@ class Consumer(_KafkaClient):
 
     def __init__(self, sim, index, metadata_age_s=DEFAULT_METADATA_AGE_S, is_steady=False):
         super().__init__(sim, index, metadata_age_s, is_steady)
-        self._offset = 0
+        self.offset = 0
 
     def act(self):
         if self.connection.poll() and self.connection.is_idle:
             if not self.is_steady and self.rng.random() < 0.2:
-                self._offset = self.rng.randint(0, self.history.end.offset)
-            fetch = partial(self._fetch, self.connection.epoch, self._offset)
+                self.offset = self.rng.randint(0, self.history.end.offset)
+            fetch = partial(self._fetch, self.connection.epoch, self.offset)
             self.connection.send(lambda node, answer: node.step(fetch, node, answer), self._on_read)
 
     def _fetch(self, epoch, offset, node, answer):
         try:
             partition = node.core.partitions.leading(TOPIC, self.index, epoch)
             max_bytes = 1 << 20 if self.is_steady else self.rng.choice([1, 4096])
-            answer(None, checked_read(self.history, partition, offset, max_bytes))
+            answer(None, self.read(partition, offset, max_bytes))
         except NotInMemoryError as miss:  # The front ends wait for the disk, and then try again.
             partition.wait_for_load(miss, lambda _: self._fetch(epoch, offset, node, answer))
         except TinylogError as error:
             answer(error, None)
 
+    def read(self, partition, offset, max_bytes):
+        return checked_read(self.history, partition, offset, max_bytes)
+
     def _on_read(self, error, next_offset):
         if error is None:
             # An empty answer from a leader that was replaced would otherwise pass for service.
-            self.successes += not self.is_steady or next_offset > self._offset
-            self._offset = next_offset
+            self.successes += not self.is_steady or next_offset > self.offset
+            self.offset = next_offset
         elif isinstance(error, OffsetOutOfRangeError):
-            self._offset = error.log_start  # As with auto.offset.reset=earliest.
+            self.offset = error.log_start  # As with auto.offset.reset=earliest.
 
 
 def checked_read(history, partition, offset, max_bytes):

@@ -1,10 +1,12 @@
 """A whole cluster in one thread: production rules on a simulated clock, network and disk."""
 
+import itertools
 import random
 from collections import Counter
 
 from tests.simulation.checker import Batch, Checker, require
 from tests.simulation.clock import Clock
+from tests.simulation.isolation import check_aborted
 from tests.simulation.membership import Membership
 from tests.simulation.network import Network
 from tests.simulation.node import Node
@@ -113,6 +115,7 @@ class Simulation:
         self.stepping = None  # The node whose code is running, for its log lines.
         self.write_timeout_s = 3.0
         self.heals = 0
+        self.connection_numbers = itertools.count(1)
         self._producer_ids = set()
         self.clock = Clock()
         self.network = Network(self.clock, self.rng, self.counts)
@@ -312,13 +315,16 @@ class Simulation:
         """Reads every byte of every replica, and compares it with what was committed."""
         for index in range(len(self.partition_ids)):
             for node in self.replicas(index):
-                for item in contents(node.disk, self.log(node, index).directory):
+                history, log, headers = self.history(index), self.log(node, index), []
+                for item in contents(node.disk, log.directory):
                     if not isinstance(item, StoredBatch):
                         if item.is_damage:
                             return False
                     elif not item.header.is_epoch_marker:
-                        self.history(index).check_stored(*item)
-                self.history(index).check_table(self.records(node, index), node)
+                        history.check_stored(*item)
+                        headers.append(item.header)
+                history.check_table(self.records(node, index), node)
+                check_aborted(history, node, log, headers)
         return True
 
     def settle(self):

@@ -17,7 +17,9 @@ def _others(sim, node):
 
 
 def _some_partition(sim):
-    """The topic's first, or in a run with a group just as often that of the group."""
+    """The topic's first, or just as often the group's. With transactions, it is any partition."""
+    if sim.checker.transactions.coordinator_logs:
+        return sim.partition(sim.rng.randrange(len(sim.partition_ids)))
     group = sim.checker.group
     if group and sim.rng.random() < 0.5:
         return sim.checker.state.partitions[group.history.id]

@@ -24,8 +24,9 @@ _REJOIN = (Code.REBALANCE_IN_PROGRESS, Code.ILLEGAL_GENERATION, *_FENCED)
 class CoordinatorConnection(Connection):
     """It looks for the coordinator again only after `_LOOK_AGAIN`, a reset or a timeout."""
 
-    def __init__(self, sim):
+    def __init__(self, sim, request=GroupRequest, key=GROUP):
         super().__init__(sim, partition_id=None)
+        self._new_lookup = partial(request, "find_coordinator", key)
         self._lookup_ends_at = 0.0
         self._unanswered_by = None  # After a lookup times out, the next goes to another node.
 
@@ -35,8 +36,7 @@ class CoordinatorConnection(Connection):
         if sim.clock.now >= self._lookup_ends_at and asked.core:
             self._unanswered_by = asked
             self._lookup_ends_at = ends_at = sim.clock.now + REQUEST_TIMEOUT_S
-            lookup = GroupRequest("find_coordinator", GROUP)
-            lookup.send(sim, asked, partial(self._on_found, ends_at))
+            self._new_lookup().send(sim, asked, partial(self._on_found, ends_at))
 
     def _on_found(self, ends_at, refusal, member):
         if ends_at == self._lookup_ends_at:

@@ -31,13 +31,14 @@ class GroupHistory:
     When the cluster reports a loss in the partition, only what was known before it is forgotten.
     """
 
-    def __init__(self, history):
+    def __init__(self, history, on_any_record):
         self.history = history
         self.stored = None  # The last committed `GroupMetadata`.
         self.offsets = {}  # place: the last committed offset.
         self.acknowledged = {}  # place: the highest acknowledged offset.
         self.losses = 0
         self.consumers = ConsumerHistory()
+        self._on_any_record = on_any_record
         self._callers = {}  # offset: who sent it.
         self._written = set()  # Every offset that was ever committed.
         self._refused = set()
@@ -65,6 +66,7 @@ class GroupHistory:
 
     def _on_record(self, record):
         key = decode_key(record.key)
+        self._on_any_record(key, record.value)
         if isinstance(key, OffsetKey) and key.group == GROUP:
             self._on_offset(TopicPartition(key.topic, key.partition), record.value)
         elif isinstance(key, ConsumerGroupKey | ConsumerMemberKey) and key.group == GROUP:

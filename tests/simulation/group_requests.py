@@ -26,10 +26,10 @@ class GroupRequest:
     def __init__(self, method, *args):
         self.is_answered = False
         self.result = self.refusal = None
-        self._method, self._args = method, args
+        self.method, self._args = method, args
 
     def __repr__(self):
-        return f"{self._method}(result={self.result}, refusal={self.refusal!r})"
+        return f"{self.method}(result={self.result}, refusal={self.refusal!r})"
 
     @property
     def code(self):
@@ -51,7 +51,7 @@ class GroupRequest:
     def _arrive(self):
         replicas = self._core.replicas
         self._leader = self._group and replicas and replicas.leaders.get(self._group.history.id)
-        getattr(getattr(self._core, self.api), self._method)(*self._args, self._done)
+        getattr(getattr(self._core, self.api), self.method)(*self._args, self._done)
 
     def _done(self, outcome):
         self._sim.clock.after(0, self._leave, outcome)

@@ -41,7 +41,9 @@ def _passes_through(starts, end, position):
 
 def holds(log, position):
     """What retention took counts as held; `check_expiry` sees to that."""
-    return position <= log.start or _passes_through(_epoch_starts(log, log.end), log.end, position)
+    if position == log.end or position <= log.start:
+        return True
+    return _passes_through(_epoch_starts(log, log.end), log.end, position)
 
 
 class History:
@@ -75,6 +77,10 @@ class History:
         self.on_record = self.on_batch = self.on_decided = self.on_loss = lambda *_: None
         self._least_min_isr = {}  # By epoch.
         self._next_sequences = {}
+
+    @property
+    def is_incomplete(self):
+        return self.has_lost_records or bool(self.given_up)
 
     def note_copies(self, partition):
         least = self._least_min_isr.get(partition.epoch, partition.min_isr)
@@ -223,7 +229,7 @@ class History:
 
     def check_table(self, records, node):
         """Whatever each replica has compacted, a reader of it ends with the same values."""
-        if self.compacts and not (self.has_lost_records or self.given_up):
+        if self.compacts and not self.is_incomplete:
             found, expected = (
                 _table(self.visible(each), self.log_start) for each in (records, self.records)
             )

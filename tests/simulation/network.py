@@ -4,7 +4,7 @@ import zlib
 
 import msgspec
 
-from tinylog_raft.core.messages import Heartbeat, PeerMessage
+from tinylog_raft.core.messages import Call, CallAnswer, Heartbeat, PeerMessage
 from tinylog_raft.replication.messages import (
     Copy,
     ReplicaFetchRequest,
@@ -14,6 +14,7 @@ from tinylog_raft.replication.messages import (
 )
 
 RECORDS = (ReplicaFetchRequest, ReplicaFetchResponse, SessionLost, WantCopy, Copy)
+CALLS = (Call, CallAnswer)
 NODE_LOSS = 0.2
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -52,6 +53,7 @@ class Network:
     def __init__(self, clock, rng, counts):
         self.barriers = []
         self.loss = self.duplication = self.jitter_s = 0.0
+        self.late_calls = 0.0  # This share of calls and their answers comes late, or again.
         self.lossy = None  # This node loses `NODE_LOSS` of what it sends and receives.
         self.digest = 0  # Of all traffic, to show that a seed replays exactly.
         self._clock, self._rng, self._counts = clock, rng, counts
@@ -68,7 +70,7 @@ class Network:
     def heal(self):
         self.barriers.clear()
         self.lossy = None
-        self.loss = self.duplication = self.jitter_s = 0.0
+        self.loss = self.duplication = self.jitter_s = self.late_calls = 0.0
 
     def is_open(self, sender, receiver):
         return not any(b.catches(sender, receiver, Heartbeat(0, [])) for b in self.barriers)
@@ -85,6 +87,12 @@ class Network:
         if loss and self._rng.random() < loss:
             self._counts["messages lost"] += 1
             return
+        if self.late_calls and isinstance(message, CALLS) and self._rng.random() < self.late_calls:
+            self._counts["calls delayed or repeated"] += 1
+            late_s = self._rng.choice([0.05, 0.3, 1.5]) * self._rng.expovariate(1)
+            self._clock.after(delay_s + late_s, self.carry, sender, receiver, data)
+            if self._rng.random() < 0.3:
+                return
         if delay_s:
             self._clock.after(delay_s, self.carry, sender, receiver, data)
         else:

@@ -5,6 +5,7 @@ import logging
 import math
 import random
 import sys
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from unittest.mock import patch
@@ -12,7 +13,7 @@ from unittest.mock import patch
 import msgspec
 from hypothesis import HealthCheck, find, settings, strategies
 
-from tests.simulation import lasting
+from tests.simulation import lasting, transactions
 from tests.simulation.checker import require
 from tests.simulation.clients import (
     ConditionalProducer,
@@ -47,7 +48,7 @@ _SHAPES = [(1, 1), (1, 3), (2, 2), (2, 3), *[(3, 3)] * 5, (3, 4), (3, 5), (5, 5)
 class Fault:
     at: float
     kind: str
-    target: str | int  # "leader", "controller", "coordinator", or a number
+    target: str | int  # "leader", "controller", "coordinator", "transactions", or a number
     lasts: float  # It is infinite for the one fault of a run in `lasting.py`.
 
 
@@ -60,6 +61,7 @@ class Scenario:
     faults: tuple[Fault, ...]
     profile: NodeSettings | None = None
     has_group: bool = False
+    has_transactions: bool = False
 
     @property
     def has_lasting_fault(self):
@@ -110,7 +112,12 @@ class Scenario:
         reply_bytes, has_group = rng.choice([1, 1500, 1 << 20]), seed % 3 == 2
         if has_group:
             faults = [replace(f, target="coordinator") if rng.random() < 0.4 else f for f in faults]
-        return cls(seed, nodes, topic, reply_bytes, tuple(faults), profile, has_group)
+        if has_transactions := seed % 3 == 1:
+            topic["partitions"] = 2
+            roles = [None, None, None, "transactions", "transactions", "coordinator"]
+            faults = [replace(f, target=rng.choice(roles) or f.target) for f in faults]
+        faults = tuple(faults)
+        return cls(seed, nodes, topic, reply_bytes, faults, profile, has_group, has_transactions)
 
 
 @contextlib.contextmanager
@@ -143,6 +150,9 @@ def _scaled_down(scenario):
         patch(f"{_GROUPS}.coordinator.WORK_PER_TICK", 40),
         patch.object(isolation, "NO_CONTROLLER_S", math.inf if is_unaware else NO_CONTROLLER_S),
         patch.object(groups, "SETTINGS", groups_topic),
+        transactions.scaled_down(scenario.seed, groups_topic)
+        if scenario.has_transactions
+        else contextlib.nullcontext(),
     ):
         yield
 
@@ -168,11 +178,11 @@ def run(scenario, on_begin=None):
             [fault] = scenario.faults
             sim.counts[f"lasting fault: {fault.kind.replace('_', ' ')}"] += 1
             kafka, members = lasting.run(sim, fault.kind, partial(_target, sim, fault))
-            others = []
+            load = _Load(kafka, members)
         else:
-            kafka, members, others = _run_faults(sim, scenario)
+            load = _run_faults(sim, scenario)
         sim.heal()
-        _require_recovery(sim, kafka, members, [*kafka, *others])
+        _require_recovery(sim, load)
         for history in sim.checker.histories.values():
             sim.counts["records expired"] += history.log_start
             sim.counts["records compacted away"] += len(history.compacted)
@@ -181,10 +191,26 @@ def run(scenario, on_begin=None):
         return sim
 
 
-def _run_faults(sim, scenario):
+@dataclass
+class _Load:
+    """The clients of a run. Those that are `served` have to succeed again after the faults."""
+
+    served: list
+    members: list
+    others: Sequence = ()
+
+    def calm_down(self):
+        for member in self.members:
+            member.is_erratic = False
+
+    def finish(self, sim, wait_for):
+        members = self.members
+        is_settled = is_stable if members and isinstance(members[0], Member) else share_all
+        wait_for(lambda: not members or is_settled(sim, members), "the group becomes stable")
+
+
+def _plain_load(sim, scenario, age_s):
     indexes = range(len(sim.partition_ids))
-    # Half of the runs have Kafka's default, with which only an error makes a client refresh.
-    age_s = sim.rng.choice([DEFAULT_METADATA_AGE_S, 1.0])
     kafka = [kind(sim, i, age_s) for i in indexes for kind in (IdempotentProducer, Consumer)]
     kinds = PlainProducer, LatestReader, ConditionalProducer
     others = [kind(sim, index) for index in indexes for kind in kinds]
@@ -193,14 +219,25 @@ def _run_faults(sim, scenario):
         kind = Member if scenario.seed % 12 < 6 else GroupConsumer
         members = [kind(sim, name) for name in (None, None, "static")]
         kafka += [*members, OffsetReader(sim)]
+    return _Load(kafka, members, others)
+
+
+def _run_faults(sim, scenario):
+    # Half of the runs have Kafka's default, with which only an error makes a client refresh.
+    age_s = sim.rng.choice([DEFAULT_METADATA_AGE_S, 1.0])
+    if scenario.has_transactions:
+        load = transactions.TransactionalLoad(sim, age_s)
+    else:
+        load = _plain_load(sim, scenario, age_s)
     for fault in scenario.faults:
         sim.clock.after(fault.at, _begin, sim, fault)
     sim.run(max((min(f.at + f.lasts, f.at + 3) for f in scenario.faults), default=0) + 0.2)
-    return kafka, members, others
+    return load
 
 
 def _target(sim, fault):
     roles = {"leader": sim.leader, "controller": sim.controller, "coordinator": sim.coordinator}
+    roles["transactions"] = sim.transaction_coordinator
     chosen = roles.get(fault.target)
     number = 0 if chosen else fault.target
     sim.stepping = node = (chosen and chosen()) or sim.nodes[number % len(sim.nodes)]
@@ -213,7 +250,7 @@ def _begin(sim, fault):
     sim.clock.after(fault.lasts, FAULTS[fault.kind](sim, _target(sim, fault)))
 
 
-def _require_recovery(sim, served, members, clients):
+def _require_recovery(sim, load):
     deadline = sim.clock.now + RECOVERY_S
 
     def indexes():
@@ -230,16 +267,14 @@ def _require_recovery(sim, served, members, clients):
                 if sim.history(index).was_damaged and sim.leader(index):
                     sim.recover(index)
 
-    for member in members:
-        member.is_erratic = False
-    before = [client.successes for client in served]
+    load.calm_down()
+    before = [client.successes for client in load.served]
     wait_for(
-        lambda: all(c.successes > count + 1 for c, count in zip(served, before, strict=True)),
+        lambda: all(c.successes > count + 1 for c, count in zip(load.served, before, strict=True)),
         "writes, reads and commits resume",
     )
-    is_settled = is_stable if members and isinstance(members[0], Member) else share_all
-    wait_for(lambda: not members or is_settled(sim, members), "the group becomes stable")
-    for client in clients:
+    load.finish(sim, wait_for)
+    for client in (*load.served, *load.others):
         client.is_running = False
     deadline += _longest_probation_s(sim)  # It delays a replica's return, and must delay no client.
     wait_for(sim.membership.is_at_rest, "members and moves come to rest")

@@ -1,0 +1,86 @@
+"""The part of a random run that has transactions: its limits, its clients and its last checks."""
+
+import contextlib
+import random
+from unittest.mock import patch
+
+import msgspec
+
+from tests.simulation.clients import ConditionalProducer, PlainProducer
+from tests.simulation.transaction_clients import (
+    INPUTS,
+    Application,
+    CommittedConsumer,
+    RecordDeleter,
+    StableOffsetReader,
+)
+
+_API = "tinylog_raft.core.api"
+_NAMES = "a", "d", "b"  # If the transactions' topic has two partitions, "d" is in the second.
+# Each of these is in force in a third of the runs.
+_SMALL_LIMITS = (
+    {"tinylog_raft.storage.aborted.ABORTS_MAX": 2},
+    {"tinylog_raft.coordinators.transactions.coordinator.EPOCH_MAX": 3},
+    # A log has to remember more producers than it may have open transactions.
+    {
+        "tinylog_raft.storage.transactions.OPEN_MAX": 2,
+        "tinylog_raft.storage.transactions.MARKERS_MAX": 4,
+        "tinylog_raft.storage.producers.PRODUCERS_MAX": 4,
+    },
+    {
+        f"{_API}.transactional_writes.ASK_EVERY_S": 0.5,
+        f"{_API}.transactional_offsets.ASK_EVERY_S": 0.5,
+    },
+)
+
+
+@contextlib.contextmanager
+def scaled_down(seed, groups_topic):
+    rng = random.Random(f"limits {seed}")
+    topic = msgspec.structs.replace(groups_topic, partitions=rng.choice([1, 1, 1, 2]))
+    values = {f"{_API}.transactions.SETTINGS": topic}
+    for limits in _SMALL_LIMITS:
+        values |= limits if rng.random() < 1 / 3 else {}
+    with contextlib.ExitStack() as stack:
+        for name, value in values.items():
+            stack.enter_context(patch(name, value))
+        yield
+
+
+class TransactionalLoad:
+    def __init__(self, sim, metadata_age_s):
+        sim.network.late_calls = sim.rng.choice([0.02, 0.1])
+        v2_share = sim.rng.choice([0, 0.5, 0.5, 1])
+        names = _NAMES[: sim.rng.choice([1, 2, 2, 3])]
+        self._applications = [Application(sim, name, v2_share) for name in names]
+        self._indexes = range(len(sim.partition_ids))
+        self._readers = [CommittedConsumer(sim, index, metadata_age_s) for index in self._indexes]
+        self.served = [*self._applications, *self._readers, StableOffsetReader(sim, names)]
+        self.others = [sim.rng.choice([PlainProducer, ConditionalProducer])(sim, 0)]
+        if sim.rng.random() < 0.3:
+            self.others += [RecordDeleter(sim, index) for index in self._indexes]
+
+    def calm_down(self):
+        for application in self._applications:
+            application.is_erratic = False
+
+    def finish(self, sim, wait_for):
+        """Kill the producers wherever they are. Their transactions must end with no help."""
+        model = sim.checker.transactions
+        for application in self._applications:
+            application.stop()
+        for client in (*self.others, self.served[-1]):
+            client.is_running = False
+        histories = [sim.history(index) for index in self._indexes]
+        wait_for(
+            lambda: all(h.given_up or not h.transactions.open for h in histories),
+            "every transaction ends",
+        )
+        wait_for(lambda: not (model.pending and model.has_offsets), "no offset stays pending")
+        for reader in self._readers:
+            reader.read_everything()
+        wait_for(
+            lambda: all(reader.offset == reader.history.end.offset for reader in self._readers),
+            "the last stable offset reaches the high watermark",
+        )
+        model.check_complete(INPUTS)
