@@ -3,8 +3,9 @@
 import pytest
 
 from tests.storage.transaction_model import Model
+from tinylog_raft.storage import aborted
 
-STOPS = [Model.restart, Model.truncate, Model.lose_checkpoints]
+STOPS = [Model.restart, Model.truncate, Model.lose_checkpoints, Model.lose_power]
 MIXES = {
     "stops": STOPS * 2,
     "retention": [*STOPS, Model.expire],
@@ -17,9 +18,10 @@ MIXES = {
 
 @pytest.mark.parametrize("mix", MIXES)
 @pytest.mark.parametrize(
-    "seeds", [range(4), pytest.param(range(4, 150), marks=pytest.mark.long)], ids=["few", "many"]
+    "seeds", [range(2), pytest.param(range(2, 150), marks=pytest.mark.long)], ids=["few", "many"]
 )
-def test_a_log_agrees_with_a_list_of_its_transactions(mix, seeds):
+def test_a_log_agrees_with_a_list_of_its_transactions(mix, seeds, monkeypatch):
     for seed in seeds:
+        monkeypatch.setattr(aborted, "ABORTS_MAX", 2 if seed % 2 else 100)
         print("seed", seed)
         Model(seed).run(MIXES[mix], steps=60)

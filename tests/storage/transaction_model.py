@@ -253,9 +253,17 @@ class Model:
         replica.start()
         assert replica.log.end == end
 
+    def lose_power(self):
+        """The follower drops what it cannot vouch for, and copies that again."""
+        self.follower.lose_power()
+        self.follower.start()
+        if holes := self.follower.log.holes:
+            self.follower.log.truncate(holes[0].start)
+            self.follower.sync()
+
     def _spoil_checkpoints(self, replica):
         for path in replica.paths(".state"):
-            if self.rng.random() < 0.3:
+            if self.rng.random() < 0.3 or not replica.disk.size(path):
                 replica.disk.remove(path)
             elif self.rng.random() < 0.3:
                 replica.disk.flip(path, self.rng.randrange(replica.disk.size(path)))
@@ -318,7 +326,7 @@ class Model:
         found = {}
         for each in self.transactions:
             if each.is_open_at(end):
-                kept = [offset for offset in each.offsets if offset >= log.start_offset]
+                kept = [offset for offset in each.offsets if log.start_offset <= offset < end]
                 lowest = each.after if self.was_damaged else each.offsets[0]
                 found[each.serial.producer_id] = lowest, kept[0] if kept else None
         return found
