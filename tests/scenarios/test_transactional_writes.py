@@ -135,6 +135,7 @@ def test_held_batches_are_refused_and_can_be_sent_again(seed, fault):
         sim.kill_leader(TRANSACTIONS)
     elif fault == "leader is deposed":
         sim.fail_over(to=sim.replicas()[1])
+        sim.run_until(lambda: not sim.leadership(sim.replicas()[0]), "the old leader to hear")
         barrier.release()
     sim.run(CALL_WAIT_S + 0.2 if fault == "lost answer" else 0.1)
     is_retriable = all(isinstance(write.error, UnavailableError) for write in writes)

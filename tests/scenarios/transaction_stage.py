@@ -11,7 +11,7 @@ from tests.simulation.group_requests import GroupRequest, TransactionRequest
 from tests.simulation.history import require
 from tinylog_raft.core.api import groups, transactions
 from tinylog_raft.core.messages import Call, CallAnswer, WriteMarker
-from tinylog_raft.metadata.commands import CreateAssigned, Reshape, Resign
+from tinylog_raft.metadata.commands import CreateAssigned, Reassign, Reshape, Resign
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import Commit, TopicPartition
 from tinylog_raft.protocol.transactions import Sender
@@ -26,7 +26,10 @@ LONG_TIMEOUT_S = 600
 SERVED = "the request is served"
 COMMITTED_ONLY = "a reader gets exactly the committed records"
 
-in_both_protocols = pytest.mark.parametrize("is_v2", [False, True], ids=["older", "v2"])
+# The older protocol is the harder case, and many of the other scenarios use v2.
+in_both_protocols = pytest.mark.parametrize(
+    "is_v2", [False, pytest.param(True, marks=pytest.mark.long)], ids=["older", "v2"]
+)
 
 
 class TransactionStage(GroupStage):
@@ -35,6 +38,8 @@ class TransactionStage(GroupStage):
     def __init__(self, seed, **settings):
         Stage.__init__(self, seed, **settings)
         a, b, c = self.replicas()
+        # The planner leaves chosen replicas where they are.
+        self.command(Reassign(self.partition().id, self.partition().replicas))
         for api, replicas in (transactions, (self.bystanders[1], c, b)), (groups, (b, c, a)):
             own = msgspec.structs.replace(api.SETTINGS, partitions=1, replica_lag=60_000)
             uuid, chosen = api.TOPIC.encode().ljust(16), tuple(node.id for node in replicas)
