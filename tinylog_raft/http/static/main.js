@@ -1,94 +1,75 @@
-// Polls the node, and shows the cluster as a whole.
+// Polls the node, and shows the view that the address names.
+//
+// A view is a function of its address's fields and of a signal that the user has left it. It may
+// return `show(state)`, which gets each poll, and `open(fields)`, which gets a change of its fields.
 
-import { Chart } from "./chart.js";
-import { showGroups } from "./groups.js";
-import { showMoves } from "./moves.js";
-import { byId, clock, element, figure, fill, get, repeat } from "./page.js";
-import { lagOf, showPartitions } from "./partitions.js";
+import { clusterView } from "./cluster.js";
+import { groupsView, groupView } from "./groups.js";
+import { byId, count, element, fill, get, place, repeat, time } from "./page.js";
+import { recordView } from "./record.js";
+import { complete } from "./state.js";
+import { topicsView, topicView } from "./topics.js";
 
 const POLL_MS = 1000;
-const GROUPS_POLL_MS = 3000;
-const EVENTS = {
-  elected: (node, names) => ["", `node ${node} now leads ${names}`],
-  forced: (node, names) => ["bad", `node ${node} now leads ${names}; records may have been lost`],
-  leaderless: (_, names) => ["bad", `no leader for ${names}`],
-  left: (node, names) => ["warn", `node ${node} left the ISR of ${names}`],
-  joined: (node, names) => ["good", `node ${node} joined the ISR of ${names}`],
-  controller: (node) => (node === null ? ["bad", "no controller"] : ["", `node ${node} is the controller`]),
-  member: (node, state) => [state === "up" ? "good" : "warn", `node ${node} is ${state}`],
-};
-const throughput = new Chart(byId("throughput"), "--leader");
-const lag = new Chart(byId("lag"), "--behind");
-let lastCommitted = new Map();
+const VIEWS = new Map([
+  ["", [clusterView, "Cluster"]],
+  ["topics", [topicsView, "Topics"]],
+  ["topic", [topicView, "Topics"]],
+  ["record", [recordView, "Topics"]],
+  ["groups", [groupsView, "Groups"]],
+  ["group", [groupView, "Groups"]],
+]);
+let state = null;
 let lastHeard = null;
+let current = null;
+
+function navigate() {
+  const { view, fields } = place();
+  const key = JSON.stringify([view, fields.name, fields.tab]);
+  if (current?.key === key && current.open) return current.open(fields);
+  current?.leaving.abort();
+  const [make, section] = VIEWS.get(view) ?? VIEWS.get("");
+  for (const link of byId("sections").children) link.ariaCurrent = link.textContent === section ? "page" : null;
+  document.title = `${fields.name ?? fields.topic ?? section} · tinylog`;
+  const leaving = new AbortController();
+  current = { key, leaving, ...make(fields, leaving.signal) };
+  if (state) current.show?.(state);
+  scrollTo(0, 0);
+}
 
 function showHealth(tone, text) {
   Object.assign(byId("health"), { className: `tag ${tone}`, textContent: text });
+  byId("problems").className = tone === "bad" ? "severe" : "";
 }
 
-function nodeCard({ id, address, state, voter, leaving, rack }, { status, partitions }) {
-  const led = partitions.filter((p) => p.leader === id).length;
-  const held = partitions.filter((p) => p.ends.some(([node]) => node === id)).length;
-  const tone = { up: "good", down: "bad" }[state] ?? "warn";
-  const tags = [element("span", `tag ${tone}`, state)];
-  if (leaving) tags.push(element("span", "tag warn", "leaving"));
-  if (id === status.controller) tags.push(element("span", "tag", "controller"));
-  if (!voter) tags.push(element("span", "tag quiet", "no vote"));
-  if (rack) tags.push(element("span", "tag quiet", `rack ${rack}`));
-  return element(
-    "div", "node",
-    element("div", "", element("b", "", `node ${id}`), ...tags),
-    element("div", "quiet", `${address} · leads ${figure(led)} of its ${figure(held)} partitions`),
-  );
-}
-
-function eventLine({ at_ms, kind, node, names, more }) {
-  const [tone, text] = EVENTS[kind](node, names.join(", ") + (more ? ` and ${figure(more)} more` : ""));
-  return element("li", "", element("time", "", clock(at_ms)), element("span", tone, text));
-}
-
-function showCharts(partitions) {
-  const now = performance.now();
-  const committed = new Map();
-  let rate = 0;
-  for (const { id, internal, committed: offset } of partitions) {
-    if (internal || offset === null) continue;
-    const last = lastCommitted.get(id);
-    if (last) rate += (1000 * Math.max(offset - last.offset, 0)) / (now - last.at);
-    committed.set(id, { offset, at: now });
-  }
-  if (lastCommitted.size || !committed.size) throughput.add(now, rate);
-  lastCommitted = committed;
-  lag.add(now, Math.max(0, ...partitions.map(lagOf)));
-}
-
-function show(state) {
-  const { healthy, cluster_id, nodes, problems, warnings } = state.status;
-  showHealth(healthy ? "good" : "warn", healthy ? "healthy" : "needs attention");
-  byId("viewpoint").textContent = cluster_id ? `cluster ${cluster_id}, as node ${state.node} sees it` : "";
+function showStatus({ status, node, unwritable }) {
+  const { healthy, controller, cluster_id, problems, warnings } = status;
+  if (unwritable) showHealth("bad", `writes refused in ${count(unwritable, "partition")}`);
+  else if (controller === null) showHealth("bad", "no controller");
+  else showHealth(healthy ? "good" : "warn", healthy ? "healthy" : "needs attention");
+  byId("viewpoint").textContent = cluster_id ? `cluster ${cluster_id}, as node ${node} sees it` : "";
   fill(byId("problems"), [...problems, ...warnings].map((line) => element("li", "", line)));
-  fill(byId("nodes"), nodes.map((node) => nodeCard(node, state)));
-  fill(byId("events"), state.events.map(eventLine).reverse());
-  showPartitions(state);
-  showCharts(state.partitions);
+}
+
+function showFailure(error) {
+  const what = error.status ? `refuses this page: ${error.message}` : "is unreachable";
+  const since = lastHeard ? ` What you see is from ${time(lastHeard)}.` : "";
+  byId("unreachable").textContent = `The node at ${location.host} ${what}.${since} Trying again; any other node serves this page too.`;
+  showHealth("bad", error.status ? "refused" : "unreachable");
 }
 
 async function refresh() {
-  const state = await get("dashboard/state").catch(() => null);
-  document.body.classList.toggle("stale", !state);
-  byId("unreachable").hidden = Boolean(state);
-  if (!state) {
-    const since = lastHeard ? ` What you see is from ${clock(lastHeard)}.` : "";
-    byId("unreachable").textContent = `The node at ${location.host} is unreachable.${since} Trying again; any other node serves this page too.`;
-    showHealth("bad", "unreachable");
-    return POLL_MS;
-  }
-  lastHeard = Date.now();
-  show(state);
-  await showMoves(state.status);
+  const answer = await get("dashboard/state").catch(showFailure);
+  document.body.classList.toggle("stale", !answer);
+  byId("unreachable").hidden = Boolean(answer);
+  if (!answer) return POLL_MS;
+  [state, lastHeard] = [complete(answer), Date.now()];
+  showStatus(state);
+  current.show?.(state);
   // Each poll costs every node some work for each partition.
   return Math.min(Math.max(POLL_MS, 2 * state.partitions.length), 5 * POLL_MS);
 }
 
+addEventListener("hashchange", navigate);
+navigate();
 repeat(refresh);
-repeat(() => showGroups().then(() => GROUPS_POLL_MS));
