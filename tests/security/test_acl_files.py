@@ -42,6 +42,7 @@ def test_a_file_as_editors_save_it(tmp_path, encoding):
         ("deny = 'read'\ntopic = 'a, b'", "no topic's name"),
         ("deny = 'read'\ntopic = '*.pay'", "no topic's name"),
         ("deny = 'read'\ntopic = 'a'\nhost = 'laptop'", "an IP address"),
+        (f"deny = 'read'\ntopic = 'a'\nhost = 'fe80::1%{'z' * 100}'", "an IP address"),
         ("grant = '*'", "name is 1 to"),
         ("grant = 'a.'\ntopic = 'b'", "only prefixes"),
     ],

@@ -15,7 +15,7 @@ from tests.security.kafka_rights import (
     prepare,
     try_all,
 )
-from tests.security.secured import log_in
+from tests.security.secured import TLS, log_in
 
 # Kafka's clients then log in with PLAIN, and each password is the user's name.
 STANDARD_AUTHORIZER = {
@@ -40,7 +40,7 @@ def versions_of(connection):
 @pytest.fixture
 def node(make_secured):
     with (
-        make_secured(size=1) as cluster,
+        make_secured(size=1, without=TLS) as cluster,
         cluster.connect("admin") as admin,
         cluster.connect(USER) as user,
     ):

@@ -10,13 +10,13 @@ from tinylog_raft.kafka.guards import (
     Refusal,
     code_only,
     each,
-    few,
     on,
     on_topic,
     showing,
     whole,
     with_message,
 )
+from tinylog_raft.kafka.schemas import few
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.security.acls import Operation, Resource
 

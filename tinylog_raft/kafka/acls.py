@@ -8,8 +8,8 @@ from tinylog_raft.broker.access_admin import AccessAdmin
 from tinylog_raft.errors import InvalidRequestError, TinylogError
 from tinylog_raft.kafka import outcomes
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
-from tinylog_raft.kafka.guards import few
 from tinylog_raft.kafka.operations import NUMBERS
+from tinylog_raft.kafka.schemas import few
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.security.acls import Acl, Pattern, Permission, Resource
 

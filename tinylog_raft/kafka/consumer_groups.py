@@ -9,8 +9,8 @@ from tinylog_raft.broker.rights import Rights
 from tinylog_raft.coordinators.groups.views import ConsumerDescription, TopicAssignment
 from tinylog_raft.kafka import operations, outcomes
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
-from tinylog_raft.kafka.groups import few, refused
-from tinylog_raft.kafka.schemas import ListResponse
+from tinylog_raft.kafka.groups import refused
+from tinylog_raft.kafka.schemas import ListResponse, few
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import Caller, ConsumerHeartbeat, RefusedError
 

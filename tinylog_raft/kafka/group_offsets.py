@@ -12,9 +12,9 @@ from tinylog_raft.coordinators.groups.views import CommitResult
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
-from tinylog_raft.kafka.groups import caller_of, few
+from tinylog_raft.kafka.groups import caller_of
 from tinylog_raft.kafka.routing import Routing
-from tinylog_raft.kafka.schemas import MalformedRequestError
+from tinylog_raft.kafka.schemas import MalformedRequestError, few
 from tinylog_raft.kafka.transactions import V2_SINCE, sender_of
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (

@@ -3,17 +3,16 @@
 The library lets any string or bytes be null, so each null is replaced before the core sees it.
 """
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
-from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 from tinylog_raft.broker.groups import Groups
 from tinylog_raft.broker.transactions import Transactions
 from tinylog_raft.coordinators.groups.views import GroupDescription
 from tinylog_raft.kafka import operations
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
-from tinylog_raft.kafka.schemas import ENTRIES_MAX, ListResponse, MalformedRequestError
+from tinylog_raft.kafka.schemas import ListResponse, few
 from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import (
@@ -24,8 +23,6 @@ from tinylog_raft.protocol.groups import (
     RefusedError,
 )
 from tinylog_raft.util.address import split_address
-
-T = TypeVar("T")
 
 _GROUP_KEY = 0
 _TRANSACTION_KEY = 1
@@ -45,14 +42,6 @@ def apis(groups: Groups, transactions: Transactions) -> list[Api]:
         Api(16, "ListGroups", 0, 5, partial(_list, groups)),
         Api(42, "DeleteGroups", 0, 3, partial(_delete, groups)),
     ]
-
-
-def few(items: Iterable[T], most: int = ENTRIES_MAX) -> list[T]:
-    """Answering more could keep the event loop until the node is taken for dead."""
-    taken = list(islice(items, most + 1))
-    if len(taken) > most:
-        raise MalformedRequestError(f"it has over {most} entries")
-    return taken
 
 
 def caller_of(request: Any, generation: int = -1) -> Caller:

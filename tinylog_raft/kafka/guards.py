@@ -10,7 +10,7 @@ from typing import Any
 from tinylog_raft.broker.rights import NotAuthorizedError
 from tinylog_raft.kafka import outcomes
 from tinylog_raft.kafka.apis import Fields, Handler, RequestContext, Response
-from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
+from tinylog_raft.kafka.schemas import few
 from tinylog_raft.security.acls import CLUSTER, Operation, Resource
 
 Guard = Callable[[Handler, Any, int, RequestContext], Awaitable[Response]]
@@ -122,9 +122,3 @@ async def keep_shown(fields: Fields, key: str, is_shown: IsShown, client: Reques
         if is_shown(client, item):
             kept.append(item)
     fields[key] = kept
-
-
-def few(items: list[Any] | None) -> list[Any]:
-    if items and len(items) > ENTRIES_MAX:
-        raise MalformedRequestError(f"it has over {ENTRIES_MAX} entries")
-    return items or []

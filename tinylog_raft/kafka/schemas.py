@@ -4,9 +4,10 @@ No other module of the node uses that library.
 """
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from importlib.resources import files
-from typing import Any
+from itertools import islice
+from typing import Any, TypeVar
 
 from kafka.protocol import admin, consumer, metadata, producer, sasl
 from kafka.protocol.api_message import ApiMessage
@@ -17,6 +18,8 @@ from tinylog_raft.kafka.apis import Fields as Fields
 from tinylog_raft.metadata.settings import PARTITIONS_MAX
 from tinylog_raft.net.loop_budget import LoopBudget
 from tinylog_raft.protocol.layout import MalformedRequestError as MalformedRequestError
+
+T = TypeVar("T")
 
 PRODUCE = 0
 FETCH = 1
@@ -50,6 +53,14 @@ def decode_request(name: str, version: int, frame: memoryview) -> Any:
         return kind.decode(data, version=version, header=True)
     except Exception as error:  # The library has no error type of its own.
         raise MalformedRequestError(repr(error)[:200]) from error
+
+
+def few(items: Iterable[T] | None, most: int = ENTRIES_MAX) -> list[T]:
+    """Answering more could keep the event loop until the node is taken for dead."""
+    taken = list(islice(items or (), most + 1))
+    if len(taken) > most:
+        raise MalformedRequestError(f"it has over {most} entries")
+    return taken
 
 
 async def prepare_response(name: str, fields: Fields, budget: LoopBudget) -> None:

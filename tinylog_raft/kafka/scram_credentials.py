@@ -10,7 +10,7 @@ from tinylog_raft.errors import AccessDeniedError, InvalidSettingError, TinylogE
 from tinylog_raft.kafka import outcomes
 from tinylog_raft.kafka.acls import DISABLED, AdminFor
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
-from tinylog_raft.kafka.guards import few
+from tinylog_raft.kafka.schemas import few
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.security.passwords import HASHES, ITERATIONS, ITERATIONS_MIN, Verifier
 from tinylog_raft.security.users_file import User

@@ -7,9 +7,8 @@ from tinylog_raft.broker.broker import Broker
 from tinylog_raft.broker.transactions import Transactions, matcher
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
-from tinylog_raft.kafka.groups import few
 from tinylog_raft.kafka.outcomes import outcome
-from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError
+from tinylog_raft.kafka.schemas import ENTRIES_MAX, MalformedRequestError, few
 from tinylog_raft.metadata.settings import check_topic_name, is_internal
 from tinylog_raft.protocol import groups
 from tinylog_raft.protocol.codes import Code

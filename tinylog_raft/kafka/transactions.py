@@ -7,7 +7,7 @@ from tinylog_raft.broker.transactions import Transactions
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.errors import UnavailableError
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
-from tinylog_raft.kafka.groups import few
+from tinylog_raft.kafka.schemas import few
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import RefusedError, TopicPartition
 from tinylog_raft.protocol.transactions import Producer, Sender

@@ -32,6 +32,7 @@ ANY = "*"  # As a literal name, a user or a host, this matches every one.
 CLUSTER = "kafka-cluster"  # The name of the one resource of the kind "cluster".
 ACLS_MAX = 10_000
 _NAME_BYTES_MAX = 1000
+_HOST_LENGTH_MAX = 100
 _TOPIC_NAME = re.compile("[A-Za-z0-9._-]+")
 
 
@@ -61,13 +62,10 @@ class Acl(msgspec.Struct, frozen=True, order=True, forbid_unknown_fields=True):
         is_wildcard = (self.name, self.pattern) == (ANY, "literal")
         if self.resource == "topic" and not (is_wildcard or _TOPIC_NAME.fullmatch(self.name)):
             raise InvalidRequestError(f"no topic's name is or begins with {self.name[:80]!r}")
-        try:
-            if self.host != ANY:
-                ipaddress.ip_network(self.host)
-        except ValueError:
+        if self.host != ANY and not _is_network(self.host):
             raise InvalidRequestError(
                 f"an ACL's host is *, an IP address or a network, not {self.host[:80]!r}"
-            ) from None
+            )
 
     def covers(self, name: str) -> bool:
         if self.pattern == "prefixed":
@@ -83,6 +81,14 @@ class Acl(msgspec.Struct, frozen=True, order=True, forbid_unknown_fields=True):
         what = f"{self.resource} {self.name}{'*' if self.pattern == 'prefixed' else ''}"
         where = "" if self.host == ANY else f" from {self.host}"
         return f"{self.permission} {self.user} {self.operation} on {what}{where}"
+
+
+def _is_network(text: str) -> bool:
+    try:
+        ipaddress.ip_network(text)
+    except ValueError:
+        return False
+    return len(text) <= _HOST_LENGTH_MAX  # An IPv6 address may name a zone of any length.
 
 
 def under_prefix(user: str, prefix: str) -> list[Acl]:

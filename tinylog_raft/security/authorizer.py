@@ -138,10 +138,9 @@ class Authorizer:
         return not self._denied_users.isdisjoint((who.user, ANY))
 
     def _matching(self, who: Principal, resource: Resource, name: str) -> Iterator[Acl]:
-        keys = {name, ANY, *(name[:length] for length in self._prefix_lengths)}
         for user in (who.user, ANY):
             if by_name := self._index.get((user, resource)):
-                for key in keys:
+                for key in {name, ANY, *[name[:length] for length in self._prefix_lengths]}:
                     for acl in by_name.get(key, ()):
                         if acl.covers(name) and acl.applies_at(who.host):
                             yield acl

@@ -6,7 +6,7 @@ import hmac
 import secrets
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -19,8 +19,6 @@ from tinylog_raft.security.users_file import User
 
 WAITING_MAX = 1000  # This many waiting passwords take some seconds to hash.
 _REMEMBERED_MAX = 1 << 14
-
-_parse_verifier = lru_cache(_REMEMBERED_MAX)(Verifier.from_text)
 
 
 class StoredUser(Protocol):
@@ -41,6 +39,7 @@ class Users:
         self.in_file = Reloading("users", [str(path)], partial(users_file.load, path))
         # This returns None until the node knows the cluster's users.
         self.in_cluster: Callable[[], Mapping[str, StoredUser] | None] = dict
+        self._parsed: dict[str, tuple[StoredUser, User]] = {}
         self._key = secrets.token_bytes(32)
         # This holds a quick, keyed hash of each password that was correct.
         self._accepted: dict[Verifier, bytes] = {}
@@ -54,19 +53,21 @@ class Users:
             return user
         if (in_cluster := self.in_cluster()) is None:
             raise UnavailableError("this node has yet to learn the cluster's users; try again")
-        return _user_of(name, in_cluster[name]) if name in in_cluster else None
+        return self._user_of(name, in_cluster[name]) if name in in_cluster else None
 
     def all(self) -> list[User]:
-        stored = {name: _user_of(name, user) for name, user in (self.in_cluster() or {}).items()}
+        stored = {
+            name: self._user_of(name, user) for name, user in (self.in_cluster() or {}).items()
+        }
         return [user for _, user in sorted((stored | self.in_file()).items())]
 
     def role_now(self, logged_in: User) -> UserRole | None:
         """Return the user's present role, or None if it was removed or has another password."""
         user = self.in_file().get(logged_in.name)
+        if user is None and (stored := (self.in_cluster() or {}).get(logged_in.name)):
+            user = self._user_of(logged_in.name, stored)
         if user is logged_in:
             return user.role
-        if user is None and (stored := (self.in_cluster() or {}).get(logged_in.name)):
-            user = _user_of(logged_in.name, stored)
         return user.role if user and logged_in.verifiers.items() <= user.verifiers.items() else None
 
     def decoy(self, name: str, mechanism: str) -> Verifier:
@@ -110,7 +111,13 @@ class Users:
             self._waiting -= 1
         return user if is_right else None
 
-
-def _user_of(name: str, stored: StoredUser) -> User:
-    verifiers = {key: _parse_verifier(text, HASHES[key]) for key, text in stored.verifiers.items()}
-    return User(name, stored.role, verifiers)
+    def _user_of(self, name: str, stored: StoredUser) -> User:
+        """Each request looks its user up, so this parses one only when it has changed."""
+        known = self._parsed.get(name)
+        if known is None or known[0] is not stored:
+            if len(self._parsed) >= _REMEMBERED_MAX:
+                self._parsed.clear()
+            texts = stored.verifiers.items()
+            verifiers = {key: Verifier.from_text(text, HASHES[key]) for key, text in texts}
+            known = self._parsed[name] = stored, User(name, stored.role, verifiers)
+        return known[1]
