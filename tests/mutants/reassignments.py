@@ -33,6 +33,12 @@ MUTANTS = [
         "the topic gets its min_isr",
     ),
     Mutant(
+        "a cancellation pins no more replicas than there are nodes",
+        [Edit(assignments._cancelled, {"pinned > len(state.hosts_of(partition.topic))": "False"})],
+        scenarios.test_a_cancellation_pins_no_more_replicas_than_there_are_nodes,
+        "the removal to finish",
+    ),
+    Mutant(
         "min_isr is raised after a move that ended with both sets",
         [Edit(Plan._min_isr_raises, {"if are_ready and": "if False and"})],
         scenarios.test_a_growth_that_ends_early_still_raises_min_isr,

@@ -122,6 +122,19 @@ def test_a_cancellation_pins_no_partition_below_min_isr(seed):
     sim.ends_with(b"only")
 
 
+def test_a_cancellation_pins_no_more_replicas_than_there_are_nodes(seed):
+    sim = Stage(seed, nodes=3, replicas=None)
+    *staying, leaving = sim.replicas()
+    sim.commit_everywhere(b"kept")
+    leaving.pause()
+    sim.submit(staying[0], Leave(leaving.id, False))
+    sim.run_until(lambda: sim.partition().target, "the move to begin")
+    cancel(sim)
+    leaving.resume()
+    sim.run_until(lambda: leaving.is_gone, "the removal to finish")
+    sim.ends_with(b"kept")
+
+
 def test_a_growth_that_ends_early_still_raises_min_isr(seed):
     """The leader dies in the joint step, so that ends with both sets. Those are the wanted ones."""
     sim = Stage(seed, replicas=1, commit="isr")

@@ -74,6 +74,9 @@ def _cancelled(state: ClusterState, rule: CommitRule, partition: Partition) -> P
     # Without a pin, the planner would begin its own move again.
     pinned = partition.pinned or (0 if partition.requested else len(partition.replicas))
     if pinned != partition.pinned:
+        if pinned > len(state.hosts_of(partition.topic)):  # The removal could never finish.
+            why = "is moving off a node that is being removed"
+            raise ConflictError(f"{partition.name} {why}, so its move cannot be cancelled")
         rule.check_min_isr(state.topics[partition.topic].settings, pinned)
     return replace(partition, requested=(), pinned=pinned)
 
