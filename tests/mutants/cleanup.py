@@ -33,7 +33,15 @@ MUTANTS = [
     ),
     Mutant(
         "compaction looks only at committed records",
-        [Edit(compaction._sealed, {"segment.end > log.high_watermark or ": ""})],
+        [
+            Edit(
+                compaction._sealed,
+                {
+                    "segment.end > log.high_watermark or ": "",
+                    "segment.end.offset > stable": "False",
+                },
+            )
+        ],
         scenarios.test_an_uncommitted_record_does_not_compact_a_committed_one_away,
         "no record is dropped unreplaced",
     ),

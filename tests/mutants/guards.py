@@ -10,6 +10,7 @@ LEADER_LACKS = "a leader holds everything committed"
 TOO_FEW_COPIES = "a commit has enough copies"
 TRUNCATED = "committed records are never truncated"
 FALSE_ACKNOWLEDGEMENT = "an acknowledged write is committed"
+WRONG_OPEN = "a replica knows which transactions are open"
 STALL = "progress in bounded time"
 
 KEEP_LEADERSHIP_AT_REGISTRATION = Edit(

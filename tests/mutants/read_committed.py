@@ -1,5 +1,6 @@
 """Mutants of the rules for `read_committed` readers, and for storing transactions."""
 
+from tests.mutants.guards import WRONG_OPEN
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_read_committed as scenarios
 from tests.scenarios.test_read_committed import STABLE
@@ -59,21 +60,21 @@ MUTANTS = [
         "a checkpoint has the open transactions",
         [Edit(TransactionState.save, {"dict(self.open)": "{}"})],
         scenarios.test_transactions_survive_a_restart_of_every_replica,
-        STABLE,
+        WRONG_OPEN,
         ("stop",),
     ),
     Mutant(
         "a checkpoint has the aborted transactions",
         [Edit(checkpoint.save, {"aborted=aborted,": ""})],
         scenarios.test_transactions_survive_a_restart_of_every_replica,
-        COMMITTED_ONLY,
+        "a replica knows what is aborted",
         ("crash",),
     ),
     Mutant(
         "a truncation opens a transaction again",
         [Edit(TransactionState.cut, {"if ended:": "if False:"})],
         scenarios.test_a_truncated_marker_leaves_its_transaction_open,
-        STABLE,
+        WRONG_OPEN,
     ),
     Mutant(
         "a log start snapshot has the open transactions",
@@ -123,7 +124,7 @@ MUTANTS = [
         "a repaired marker leaves the next transaction open",
         [Edit(ProducerState._add_marker, {"if history and": "if False and"})],
         scenarios.test_a_repaired_marker_ends_its_transaction_and_not_the_next,
-        STABLE,
+        WRONG_OPEN,
     ),
     Mutant(
         "no outcome is given before a hole",

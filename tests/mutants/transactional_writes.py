@@ -1,5 +1,6 @@
 """Mutants of a partition leader's rules for transactions."""
 
+from tests.mutants.guards import WRONG_OPEN
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_transactional_writes as scenarios
 from tests.scenarios.test_transactional_writes import NOT_JOINED, OWN_MARKER, REPORTED, UNCONFIRMED
@@ -282,7 +283,7 @@ MUTANTS = [
             )
         ],
         scenarios.test_with_v2_the_next_transactions_batch_waits_for_a_late_marker,
-        NOT_JOINED,
+        WRONG_OPEN,
     ),
     Mutant(
         "an epoch's first decision is an outcome for a transaction that is in doubt",
@@ -295,7 +296,7 @@ MUTANTS = [
         "a transaction that is in doubt fences only its own epoch",
         [Edit(Coordinator.resolve, {" and producer == metadata.producer": ""})],
         scenarios.test_a_transaction_that_lost_its_marker_does_not_fence_the_next_instance,
-        COMMITTED_ONLY,
+        "a transaction that is under way is left alone",
     ),
     Mutant(
         "an answer about a transaction counts only in the leadership that asked",

@@ -371,6 +371,8 @@ def test_a_transaction_that_lost_its_marker_does_not_fence_the_next_instance(see
     successor = sim.producer()
     successor.add()
     sim.cut_power()
+    sim.run(2)
+    require(sim.state() == "Ongoing", "a transaction that is under way is left alone")
     sim.comes_to_show(b"first")
     successor.commit(b"second")
     sim.comes_to_show(b"first", b"second")
