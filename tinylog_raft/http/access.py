@@ -35,6 +35,7 @@ _PARTITION = _TOPIC + "/partitions/{partition}"
 # filters the names in the body and in the answer.
 _NEEDS: dict[str, list[tuple[Operation, Resource]]] = {
     "GET /": [],
+    "GET /dashboard/state": [],
     "GET /dashboard/groups": [],
     "GET /metrics": [],
     "GET /v1/openapi.json": [],
@@ -120,7 +121,7 @@ async def check(
 def check_rights(request: web.Request) -> None:
     route, rights = _route_of(request), request.get("rights")
     # With no route, the response is 404 or 405.
-    if rights is None or rights.is_admin or not route or route.startswith("GET /dashboard/"):
+    if rights is None or rights.is_admin or not route or _is_file(route):
         return
     if route == f"GET {_TOPIC}":
         rights.require_finding(request.match_info["topic"])
@@ -129,6 +130,10 @@ def check_rights(request: web.Request) -> None:
     for operation, resource in _NEEDS[route]:
         name = CLUSTER if resource == "cluster" else request.match_info[resource]
         rights.require(operation, resource, name)
+
+
+def _is_file(route: str) -> bool:
+    return route.startswith("GET /dashboard/") and "." in route
 
 
 def _route_of(request: web.Request) -> str:
