@@ -2,9 +2,11 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from contextlib import contextmanager
 from pathlib import Path
@@ -142,6 +144,26 @@ def test_a_wheel_built_from_the_sdist_is_whole_and_works(repository, sdist, venv
 def test_an_install_from_a_git_url_works(repository, venv, codec, tmp_path):
     install(venv, f"git+{repository.as_uri()}")
     assert_works(venv, tmp_path, codec)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("codec", ["python"], indirect=True)
+def test_every_dependency_works_at_its_floor_with_no_compiler(repository, codec, tmp_path):
+    required = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]["dependencies"]
+    floors = [re.sub(r">=([^,]+).*", r"==\1", requirement) for requirement in required]
+    assert all("==" in floor for floor in floors)
+    run(sys.executable, "-m", "venv", venv := tmp_path / "venv", cwd=tmp_path)
+    pip(venv, "install", "--no-compile", *floors, repository)
+    assert_works(venv, tmp_path, codec)
+    tinylog = venv / "bin/tinylog"
+    with one_node(tinylog, tmp_path) as address:
+        run(tinylog, "status", "--wait", "60", "-b", address, cwd=tmp_path)
+        bench = run(
+            tinylog, "bench", "run", "--duration", "1s", "--json", "-b", address, cwd=tmp_path
+        )
+        assert json.loads(bench)["latency"]["p50_ms"] > 0
+        script = Path(__file__).with_name("use_dependencies.py")
+        run(venv / "bin/python", script, address, cwd=tmp_path, no_proxy="*")
 
 
 class Make:
