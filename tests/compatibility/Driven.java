@@ -1,7 +1,6 @@
 import java.io.*;
 import java.time.Duration;
 import java.util.*;
-import java.util.concurrent.ExecutionException;
 import org.apache.kafka.clients.consumer.*;
 import org.apache.kafka.clients.producer.*;
 import org.apache.kafka.common.TopicPartition;
@@ -19,7 +18,7 @@ public class Driven {
             try {
                 System.out.println("OK " + call(words[0], words[1], Arrays.copyOfRange(words, 2, words.length)));
             } catch (Exception error) {
-                System.out.println(error instanceof ExecutionException ? error.getCause() : error);
+                System.out.println(error + ", caused by " + error.getCause());
             }
         }
     }

@@ -46,10 +46,12 @@ class Driver(ExitStack):
 
 
 class Confluent(Driver):
+    init_timeout_s = WAIT_S
+
     def producer(self, settings):
         producer = confluent_kafka.Producer(settings)
         self.callback(producer.purge)
-        producer.init_transactions(WAIT_S)
+        producer.init_transactions(self.init_timeout_s)
         return producer
 
     def consumer(self, settings, topic):
@@ -63,6 +65,8 @@ class Confluent(Driver):
         producer.produce(topic, value, key, 0, lambda error, _: errors.append(error))
         producer.flush(WAIT_S)
         if errors != [None]:
+            if errors and errors[0].code() == confluent_kafka.KafkaError._PURGE_QUEUE:
+                producer.commit_transaction(WAIT_S)  # This raises the error that caused the purge.
             raise confluent_kafka.KafkaException(*errors)
 
     def send_offset(self, producer, consumer, topic, offset):

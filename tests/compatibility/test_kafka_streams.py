@@ -1,18 +1,24 @@
-"""A Kafka Streams application with a versioned store, a join and a window."""
+"""Of these Kafka Streams applications, one has a versioned store, a join and a window."""
 
+import itertools
+import json
 import shutil
+import signal
 import tempfile
 import time
+from collections import Counter, defaultdict
 from contextlib import closing, contextmanager
 from pathlib import Path
 
 import pytest
 from confluent_kafka import Producer
 
+from tests.compatibility.broker import Broker
 from tests.compatibility.java import OPTIONS
 from tests.programs import Program
 from tinylog_bench.peers.kafka import VERSION
 from tinylog_raft import Client
+from tinylog_raft.client import routes
 from tinylog_raft.testing.waiting import wait_for
 
 SOURCE = Path(__file__).with_name("streams")
@@ -77,3 +83,75 @@ def test_a_window_a_join_and_a_versioned_store(streams_jars, cluster, tmp_path):
         send("orders", (8, "tea", "bob"), (90, "tea", "ann"))  # The first has the old price.
         with running("second") as process:
             wait_for_sums(process, [("ann", 0, 101), ("bob", 0, 2), ("ann", 1, 20)])
+
+
+@pytest.mark.long
+@pytest.mark.timeout(900)
+def test_exact_counts_through_a_killed_instance_and_a_killed_node(streams_jars, cluster, tmp_path):
+    for topic in ("words", "counts"):
+        cluster.create_topic(topic, 3)
+    producer = Producer({"bootstrap.servers": cluster.brokers, "enable.idempotence": True})
+    sent, words, running = Counter(), itertools.cycle("abcdefg"), []
+
+    def start(name):
+        with (tmp_path / f"{name}.log").open("a") as log:
+            arguments = (SOURCE / "Counts.java", cluster.brokers, tmp_path / name)
+            running.append(java.start("-cp", streams_jars, *OPTIONS, *arguments, stderr=log))
+
+    def counts():
+        assert all(process.poll() is None for process in running), [
+            log.read_text() for log in tmp_path.glob("*.log")
+        ]
+        found = defaultdict(list)
+        for record in client.read_all("counts"):
+            found[record.key.decode()].append(int(record.value))
+        return found
+
+    def feed_until(condition, what):
+        def feed():
+            for word in itertools.islice(words, 10):
+                producer.produce("words", word, partition=sent.total() % 3)
+                sent[word] += 1
+            return condition()
+
+        wait_for(feed, what, WAIT_S)
+
+    def keep_up():
+        goal = sent + Counter("abcdefg" * 20)
+        feed_until(lambda: Counter({w: len(c) for w, c in counts().items()}) >= goal, "counts")
+
+    def open_transactions():
+        listed = cluster.admin.request(*routes.LIST_TRANSACTIONS)["transactions"]
+        return [each for each in listed if each["state"] == "Ongoing"]
+
+    def kill_within_a_transaction():
+        """The instance is first paused, to see that it will leave a transaction open."""
+        running[0].send_signal(signal.SIGSTOP)
+        own = json.loads(next((tmp_path / "first").glob("*/*process-metadata")).read_text())
+        ages = [t["open_for_ms"] for t in open_transactions() if own["processId"] in t["id"]]
+        if ages and ages[0] > 1000:
+            running.pop(0).kill()
+            return True
+        if not ages:
+            running[0].send_signal(signal.SIGCONT)
+        return False
+
+    with Client(cluster.brokers) as client, closing(Program("java")) as java:
+        start("first")
+        start("second")
+        keep_up()
+        feed_until(kill_within_a_transaction, "an open transaction")
+        keep_up()
+        start("first")
+        feed_until(lambda: len(open_transactions()) == 2, "both instances to work")
+        with Broker(cluster.addresses[0]) as b:
+            name = wait_for(open_transactions, "a transaction")[0]["id"]
+            node = cluster.node(b.coordinator(name, key_type=1).node_id)
+        node.kill()
+        keep_up()
+        node.start()
+        keep_up()
+
+        assert producer.flush(WAIT_S) == 0
+        wait_for(lambda: all(counts()[w][-1] >= sent[w] for w in sent), "the totals", WAIT_S)
+        assert counts() == {word: list(range(1, total + 1)) for word, total in sent.items()}

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.compatibility import operations
+from tests.compatibility.broker import Broker
+from tests.compatibility.transactor import Transactor, read_committed
 from tests.kafka.wire import Connection, batch
 from tinylog_raft.testing.waiting import wait_for
 
@@ -162,3 +164,44 @@ def test_features_and_the_quorum(shared_cluster, java, brokers):
     assert [voter["id"] for voter in voters] == [1, 2, 3]
     _, *rows = tool("MetadataQuorumCommand", "describe", "--replication").stdout.splitlines()
     assert [row.split()[-1] for row in rows] == ["Leader", "Follower", "Follower"]
+
+
+@pytest.mark.long
+def test_transactions(shared_cluster, java, brokers, topic_name):
+    def rows(*arguments):
+        kind = "org.apache.kafka.tools.TransactionsCommand"
+        lines = java(kind, "--bootstrap-server", brokers, *arguments).stdout.splitlines()
+        head, *rest = [[cell.strip() for cell in line.split("\t")] for line in lines] or [[]]
+        return [dict(zip(head, row, strict=True)) for row in rest]
+
+    shared_cluster.create_topic(topic_name)
+    name, place = f"{topic_name}-id", ("--topic", topic_name, "--partition", 0)
+    with Broker(shared_cluster.leader(topic_name).address) as leader:
+        found = wait_for(lambda: not (f := leader.coordinator(name, 1)).error_code and f, "it")
+        with Broker(f"{found.host}:{found.port}") as coordinator:
+            producer = Transactor(coordinator, name, is_v2=True)
+            producer.init(timeout_ms=900_000)
+        leader.produce(topic_name, batch(b"plain"))
+        # It looks old, so find-hanging has to ask its coordinator about it.
+        assert producer.but(b=leader).send(topic_name, timestamp=1000) == "OK 1"
+
+        ours = {"TransactionalId": name, "ProducerId": str(producer.id)}
+        ours |= {"TransactionState": "Ongoing"}
+        assert any(ours.items() <= row.items() for row in rows("list"))
+        [described] = rows("describe", "--transactional-id", name)
+        ours |= {"TransactionTimeoutMs": "900000", "TopicPartitions": f"{topic_name}-0"}
+        assert ours.items() <= described.items()
+        [active] = rows("describe-producers", *place)
+        assert active["ProducerId"] == str(producer.id)
+        assert active["CurrentTransactionStartOffset"] == "1"
+        assert rows("find-hanging", *place) == []
+        assert (
+            rows("find-hanging", "--broker-id", shared_cluster.partition(topic_name)["leader"])
+            == []
+        )
+
+        rows("forceTerminateTransaction", "--transactionalId", name)
+        assert (
+            read_committed(leader, topic_name, 1)
+            == "OK (3, 3) ['1 data', '2 abort in epoch 1'] [1]"
+        )

@@ -208,7 +208,7 @@ def offsets(b, is_v2):
     t.commit()
     yield "a plain offset after a pending one", stable_commit(b, group, topic)
     yield "send an offset of a missing topic", t.write_offset(group, "missing", 1)
-    yield "send an offset of a missing partition", t.write_offset(group, topic, 1, partition=2)
+    yield "send an offset of a missing partition", t.write_offset(group, topic, 1, partitions=[2])
     yield "send an offset with a long note", t.write_offset(group, topic, 1, note="x" * 5000)
     t.write_offset(group, topic, 9)
     yield "delete a pending offset", b.delete_offset(group, topic)
@@ -256,7 +256,7 @@ def members(b):
             answer = t.send_offset("modern", key, 1, version, **member)
             yield f"send an offset in {what} member epoch in version {version}", answer
     yield "send an offset by an unknown topic id", t.send_offset(group, uuid.UUID(int=7), 1, 6)
-    yield "send an offset by id to a missing partition", t.send_offset(group, topic_id, 1, 6, 2)
+    yield "send an offset by id to a missing partition", t.send_offset(group, topic_id, 1, 6, [2])
     t.commit()
     yield "an offset that was sent by topic id", stable_commit(b, group, topic)
 

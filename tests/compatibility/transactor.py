@@ -66,12 +66,14 @@ class Transactor:
 
         return patiently(ask)
 
-    def request(self, topic, value=b"v", partition=0, is_transactional=True, **options):
+    def request(
+        self, topic, value=b"v", partition=0, is_transactional=True, timestamp=None, **options
+    ):
         sequence = self.sequences[topic, partition]
         builder = DefaultRecordBatchBuilder(
             2, 0, is_transactional, self.id, self.epoch, sequence, 1 << 30
         )
-        builder.append(0, None, None, value, [])
+        builder.append(0, timestamp, None, value, [])
         options = {"version": self.versions["produce"], "partition": partition} | options
         request = wire.produce(topic, bytes(builder.build()), **options)
         request.transactional_id = self.name
@@ -93,17 +95,11 @@ class Transactor:
         request = build(producer.AddOffsetsToTxnRequest, version, **fields)
         return patiently(lambda: said(self.b.ask(request).error_code))
 
-    def send_offset(self, group, topic, offset, version=None, partition=0, note="", **member):
-        entry = {
-            "partition_index": partition,
-            "committed_offset": offset,
-            "committed_metadata": note,
-        }
-        fields = self._identity() | member
-        fields |= {
-            "group_id": group,
-            "topics": [wire.named(topic, "name") | {"partitions": [entry]}],
-        }
+    def send_offset(self, group, topic, offset, version=None, partitions=(0,), note="", **member):
+        entry = {"committed_offset": offset, "committed_metadata": note}
+        entries = [entry | {"partition_index": index} for index in partitions]
+        topics = [wire.named(topic, "name") | {"partitions": entries}]
+        fields = self._identity() | member | {"group_id": group, "topics": topics}
         version = self.versions["offsets"] if version is None else version
         request = wire.build_own("TxnOffsetCommit", version, **fields)
         return patiently(lambda: said(self.b.ask(request).topics[0].partitions[0].error_code))
