@@ -10,15 +10,17 @@ COMMITS = ["isr", "majority"]
 FAULTS = ["killed", "silent", "cut"]
 SYSTEMS = ["tinylog", "kafka"]
 
-
-@click.command()
-@click.option(
+system_option = click.option(
     "--system",
     "systems",
     type=click.Choice(SYSTEMS),
     multiple=True,
     help="Measure this system.  [default: both, in turn]",
 )
+
+
+@click.command()
+@system_option
 @click.option(
     "--fault",
     "faults",

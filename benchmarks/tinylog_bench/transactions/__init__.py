@@ -1,0 +1,1 @@
+"""Transactions a second and commit latency, beside Apache Kafka."""
