@@ -13,13 +13,21 @@ from tinylog_cli.options import duration
 from tinylog_cli.output import count, print_line, print_table, remark
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.testing import verification
-from tinylog_raft.testing.checker import Verdict
+from tinylog_raft.testing.verdict import Verdict
 
 # The duration is capped because the history file and the checker's memory grow with every record.
 DURATION_MAX_S = 6 * 3600
 
 
 @click.command()
+@click.option(
+    "--workload",
+    type=click.Choice(["records", "transactions"]),
+    default="records",
+    show_default=True,
+    help="With transactions, workers also copy each record to a second topic exactly once, while "
+    "they are killed and paused.",
+)
 @click.option(
     "--commit",
     type=click.Choice(["isr", "majority"]),
@@ -63,7 +71,13 @@ DURATION_MAX_S = 6 * 3600
     "data.  [default: a temporary directory, kept only if the run fails]",
 )
 def verify(
-    commit: str, duration_s: float, seed: int | None, nodes: int, fsync: str, out: Path | None
+    workload: str,
+    commit: str,
+    duration_s: float,
+    seed: int | None,
+    nodes: int,
+    fsync: str,
+    out: Path | None,
 ) -> None:
     """Inject faults into a test cluster, and check for lost records.
 
@@ -80,7 +94,7 @@ def verify(
         if any(out.iterdir()):
             raise TinylogError(f"{out} is not empty; give --out a new directory")
     seed = random.randrange(1 << 32) if seed is None else seed
-    plan = verification.Plan(commit, fsync, nodes, duration_s, seed)
+    plan = verification.Plan(commit, fsync, nodes, duration_s, seed, workload)
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     directory = out or Path(tempfile.mkdtemp(prefix="tinylog-verify-"))
@@ -88,7 +102,7 @@ def verify(
     try:
         remark(
             f"Verifying {count(nodes, 'node')} for {duration_s:g}s: "
-            f"--commit {commit} --fsync {fsync} --seed {seed}"
+            f"--workload {workload} --commit {commit} --fsync {fsync} --seed {seed}"
         )
         verdict = verification.verify(plan, directory, remark)
         keep |= not verdict.passed
@@ -112,18 +126,30 @@ def _print_verdict(verdict: Verdict) -> None:
             ("Outcome unknown", f"{verdict.unknown:,}"),
             ("Reads checked", f"{verdict.read:,}"),
             ("In the final log", f"{verdict.stored:,}"),
+            *(_transaction_counts(verdict) if verdict.committed else ()),
         ]
     )
     print_line()
-    if verdict.faults:
+    if verdict.faults and not verdict.committed:
         _print_gaps(verdict)
         print_line()
     if verdict.passed:
         print_line("PASSED: no record was lost, doubled, reordered or wrongly visible.")
+        if verdict.committed:
+            print_line("Each input is in the output exactly once, and every transaction ended.")
     for violation, number in verdict.violations.items():
         print_line(f"FAILED: {violation.value} ({count(number, 'time')})")
         for example in verdict.examples[violation]:
             print_line(f"  {example}")
+
+
+def _transaction_counts(verdict: Verdict) -> list[tuple[str, str]]:
+    return [
+        ("Transactions committed", f"{verdict.committed:,}"),
+        ("Transactions aborted", f"{verdict.aborted:,}"),
+        ("In the final output", f"{verdict.outputs:,}"),
+        ("Checkpoints", f"{verdict.checkpoints:,}"),
+    ]
 
 
 def _print_gaps(verdict: Verdict) -> None:

@@ -3,8 +3,17 @@ import signal
 import pytest
 
 from tinylog_cli.verify import _print_verdict
-from tinylog_raft.testing.checker import Violation, check
-from tinylog_raft.testing.history import FINAL_READER, Acknowledged, Fault, Gap, History, Read
+from tinylog_raft.testing.checker import check
+from tinylog_raft.testing.history import (
+    FINAL_READER,
+    Acknowledged,
+    Fault,
+    Gap,
+    History,
+    OutputRead,
+    Read,
+)
+from tinylog_raft.testing.verdict import Violation
 
 
 @pytest.mark.parametrize(
@@ -29,6 +38,25 @@ def test_a_short_run_passes_and_would_not_with_a_record_missing(tinylog, tmp_pat
         if isinstance(event, Read) and event.reader == FINAL_READER and victim in event.records:
             event.records.remove(victim)
     assert check(events).examples[Violation.LOST][0].startswith(f"record {victim} ")
+
+
+@pytest.mark.long
+@pytest.mark.timeout(400)
+@pytest.mark.parametrize("commit", ["isr", "majority"])
+def test_a_run_of_transactions_passes_and_would_not_with_an_output_missing(
+    tinylog, tmp_path, commit
+):
+    options = ["--commit", commit, "--duration", "30s", "--seed", 1, "--out", tmp_path / "run"]
+    result = tinylog("verify", "--workload", "transactions", *options, check=False, timeout=380)
+    assert result.returncode == 0, result.stderr + result.stdout
+    assert "exactly once" in result.stdout
+
+    events = list(History(tmp_path / "run" / "history.jsonl"))
+    verdict = check(events)
+    assert min(verdict.committed, verdict.aborted, verdict.faults["kill"]) > 0
+    final = next(e for e in events if isinstance(e, OutputRead) and e.reader == FINAL_READER)
+    _, lost = final.outputs.popitem()
+    assert check(events).examples[Violation.INPUT_LOST] == [f"input {lost.partition}:{lost.offset}"]
 
 
 def test_the_report_gives_the_longest_gaps_of_each_kind(capsys):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from tinylog_raft.testing.checker import EXAMPLES_MAX, Violation, check
+from tests.testing.test_output_checker import SPOILT
+from tinylog_raft.testing.checker import check
 from tinylog_raft.testing.clients import record_in, value_of
 from tinylog_raft.testing.history import (
     FINAL_READER,
@@ -17,6 +18,7 @@ from tinylog_raft.testing.history import (
     Seek,
     Sent,
 )
+from tinylog_raft.testing.verdict import EXAMPLES_MAX, Violation
 
 
 def history(*events, final, end=None):
@@ -110,7 +112,8 @@ def test_a_broken_history_fails(name):
 
 
 def test_every_violation_has_a_story():
-    assert set().union(*(expected for _, expected in BROKEN.values())) == set(Violation)
+    of_output = {Violation[name] for _, names in SPOILT for name in names}
+    assert of_output.union(*(expected for _, expected in BROKEN.values())) == set(Violation)
 
 
 def test_a_history_on_disk_is_counted_in_full_but_quoted_in_part(tmp_path):

@@ -1,10 +1,9 @@
 """Checks a history. Every event must agree with the log as it was finally read."""
 
 from array import array
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass, field
-from enum import Enum
+from dataclasses import dataclass
 
 from tinylog_raft.testing.history import (
     FINAL_READER,
@@ -19,58 +18,23 @@ from tinylog_raft.testing.history import (
     Seek,
     Sent,
 )
+from tinylog_raft.testing.output_checker import OutputChecker
+from tinylog_raft.testing.verdict import Verdict, Violation
 
-EXAMPLES_MAX = 5
 _ABSENT = -1
-
-
-class Violation(Enum):
-    LOST = "an acknowledged record was lost"
-    DOUBLED = "a record was stored twice"
-    REORDERED = "a producer's records changed order"
-    FAILED_WRITE_READ = "a write that definitely failed was read"
-    UNSENT_READ = "a record that nobody sent there was read"
-    TWO_VALUES = "one offset held two records"
-    VANISHED = "a record was read and later gone"
-    HOLE = "a reader's offsets were not consecutive"
-    NO_PROGRESS = "nothing was acknowledged"
-    NOT_RECOVERED = "the cluster did not recover"
-    PROBLEM = "a node or client broke down"
-
-
-@dataclass
-class Verdict:
-    sent: int = 0
-    acknowledged: int = 0
-    refused: int = 0
-    read: int = 0
-    stored: int = 0
-    faults: Counter[str] = field(default_factory=Counter)
-    gaps: dict[str, list[Gap]] = field(default_factory=dict)  # By the kind of fault.
-    violations: Counter[Violation] = field(default_factory=Counter)
-    examples: dict[Violation, list[str]] = field(default_factory=dict)
-
-    @property
-    def passed(self) -> bool:
-        return not self.violations
-
-    @property
-    def unknown(self) -> int:
-        return self.sent - self.acknowledged - self.refused
-
-    def flag(self, violation: Violation, example: str) -> None:
-        self.violations[violation] += 1
-        if self.violations[violation] <= EXAMPLES_MAX:
-            self.examples.setdefault(violation, []).append(example)
 
 
 def check(history: Iterable[Event]) -> Verdict:
     """Check the history and return the verdict. This iterates over `history` twice."""
     checker = _Checker()
+    output = OutputChecker(checker.verdict, checker.final_log)
     for event in history:
         checker.learn(event)
+        output.learn(event)
     for event in history:
         checker.judge(event)
+        output.judge(event)
+    output.conclude(checker.ends)
     return checker.conclude()
 
 

@@ -11,6 +11,12 @@ from confluent_kafka import Consumer, KafkaError, Message, Producer, TopicPartit
 from tinylog_raft.testing.history import Acknowledged, Failed, HistoryWriter, Problem, Read, Seek
 
 PADDING_BYTES_MAX = 200
+READER_CONFIG = {
+    "enable.auto.commit": False,
+    "auto.offset.reset": "error",
+    "check.crcs": True,
+    "isolation.level": "read_committed",
+}
 
 _DAMAGED = {KafkaError._BAD_MSG, KafkaError._BAD_COMPRESSION}
 _POSITION_GONE = {KafkaError._AUTO_OFFSET_RESET, KafkaError._LOG_TRUNCATION}
@@ -25,6 +31,12 @@ def value_of(record: int) -> bytes:
 def record_in(value: bytes | None) -> int | None:
     digits = (value or b"")[:20].partition(b" ")[0]
     return int(digits) if digits.isdigit() and value == value_of(int(digits)) else None
+
+
+def note_damage(reader: str, message: Message, history: HistoryWriter) -> None:
+    """Record a consumer's error, unless it is one that passes."""
+    if (error := message.error()) and error.code() in _DAMAGED | _POSITION_GONE:
+        history.add(Problem(f"{reader}, partition {message.partition()}: {error.str()}"))
 
 
 class RecordingProducer:
@@ -87,16 +99,7 @@ class RecordingReader:
         self.positions: Counter[int] = Counter()
         self._topic = topic
         self._history = history
-        self._consumer = Consumer(
-            config
-            | {
-                "client.id": name,
-                "group.id": name,
-                "enable.auto.commit": False,
-                "auto.offset.reset": "error",
-                "check.crcs": True,
-            }
-        )
+        self._consumer = Consumer(config | READER_CONFIG | {"client.id": name, "group.id": name})
 
     def seek(self, offsets: Mapping[int, int]) -> None:
         """Read these partitions, and no others, from these offsets."""
@@ -115,9 +118,8 @@ class RecordingReader:
         runs: dict[int, Read] = {}
         for message in self._consumer.consume(500, timeout_s):
             partition, offset = message.partition(), message.offset()
-            if error := message.error():
-                if error.code() in _DAMAGED | _POSITION_GONE:
-                    self._history.add(Problem(f"{self.name}, partition {partition}: {error.str()}"))
+            if message.error():
+                note_damage(self.name, message, self._history)
                 continue
             if partition is None or offset is None:
                 continue

@@ -66,6 +66,7 @@ class Cluster:
                 )
             )
             self._resources = resources.pop_all()
+        self.process_group = reaper.pid  # Its processes end with the cluster.
         names = (f"node{number}" for number in itertools.count(1))
 
         def new_node(listen: str, address: str, peers: Sequence[str]) -> Node:

@@ -79,7 +79,43 @@ class Recovered(_Event):
     ends: list[int]
 
 
-Event = Sent | Acknowledged | Failed | Seek | Read | Fault | Gap | Problem | Recovered
+class Ended(_Event):
+    """A worker has learnt how its transaction ended."""
+
+    transaction: str
+    is_committed: bool
+    outputs: int
+
+
+class Output(msgspec.Struct, array_like=True, frozen=True):
+    """What a worker writes for one input. The partition and the offset are the input's."""
+
+    transaction: str
+    partition: int
+    offset: int
+    record: int | None
+
+
+class OutputRead(_Event):
+    """What a read_committed consumer got from one partition of the output, by offset."""
+
+    reader: str
+    partition: int
+    outputs: dict[int, Output]
+
+
+class Checkpoint(_Event):
+    """The state once every worker was killed, and the cluster had time to end what was open."""
+
+    offsets: list[int]  # The group's, in the input.
+    ends: list[int]  # Of the output.
+    last_stable: list[int]
+    open_ids: list[str]
+
+
+Event = (Sent | Acknowledged | Failed | Seek | Read | Fault | Gap | Problem | Recovered) | (
+    Ended | OutputRead | Checkpoint
+)
 
 
 class HistoryWriter:

@@ -1,5 +1,6 @@
 """The kinds of fault in a verify run, and the order in which they come."""
 
+import itertools
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -73,3 +74,14 @@ def schedule(nodes: int, fsync: str, seed: int) -> Iterator[Turn]:
                 yield Turn(kind, False, rng.random(), then_settle=rng.random() < 0.4)
             for kind in measured[at : at + 3]:
                 yield Turn(kind, True, rng.random())
+
+
+def schedule_for_transactions(
+    nodes: int, fsync: str, seed: int, checkpoint: Kind
+) -> Iterator[Turn]:
+    """Yield brief turns only. Every other one kills or pauses a node, and some are `checkpoint`."""
+    rng = random.Random(seed)
+    brief = (turn for turn in schedule(nodes, fsync, seed) if not turn.is_measured)
+    for inject in itertools.cycle([faults.kill_one, faults.pause] * 2 + [checkpoint.inject]):
+        yield Turn(Kind(inject), False, rng.random())
+        yield next(brief)

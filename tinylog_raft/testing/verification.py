@@ -12,15 +12,18 @@ from typing import Any
 
 from tinylog_raft.errors import TinylogError, UnavailableError
 from tinylog_raft.supervisor.ports import HOST, reserve_ports
-from tinylog_raft.testing.checker import Verdict, check
+from tinylog_raft.testing.checker import check
 from tinylog_raft.testing.cluster import Cluster
 from tinylog_raft.testing.gaps import GapMeter
 from tinylog_raft.testing.history import Fault, Gap, History, HistoryWriter, Problem, Recovered
 from tinylog_raft.testing.injection import HOLD_MAX_S, Hold, Injection
 from tinylog_raft.testing.proxy import Proxy
 from tinylog_raft.testing.replacements import Replacements
-from tinylog_raft.testing.schedule import Kind, Turn, schedule
+from tinylog_raft.testing.schedule import Kind, Turn, schedule, schedule_for_transactions
+from tinylog_raft.testing.transactional_workload import TransactionalWorkload
+from tinylog_raft.testing.verdict import Verdict
 from tinylog_raft.testing.waiting import wait_for
+from tinylog_raft.testing.worker import OUTPUT
 from tinylog_raft.testing.workload import Workload
 
 TOPIC = "verify"
@@ -48,6 +51,7 @@ class Plan:
     nodes: int
     duration_s: float
     seed: int
+    workload: str = "records"
 
 
 def verify(
@@ -71,10 +75,17 @@ def verify(
         try:
             _set_up(plan, cluster)
             config = {"bootstrap.servers": ",".join(routes), "logger": logger}
-            with Workload(TOPIC, PARTITIONS, config, history, plan.seed) as workload:
+            common = TOPIC, PARTITIONS, config, history, plan.seed
+            if plan.workload == "transactions":
+                workload: Workload
+                workload = transactional = TransactionalWorkload(*common, cluster, directory)
+                checkpoint = Kind(transactional.checkpoint)
+                planned = schedule_for_transactions(plan.nodes, plan.fsync, plan.seed, checkpoint)
+            else:
+                workload, planned = Workload(*common), schedule(plan.nodes, plan.fsync, plan.seed)
+            with workload:
                 run = _Run(cluster, proxy, workload, config, history, report)
-                turns = turns or schedule(plan.nodes, plan.fsync, plan.seed)
-                run.carry_out(turns, plan.duration_s, (spare_listen, spare))
+                run.carry_out(turns or planned, plan.duration_s, (spare_listen, spare))
         except (TinylogError, subprocess.TimeoutExpired) as error:
             history.add(Problem(str(error)))
         cluster.kill()
@@ -87,15 +98,16 @@ def verify(
 def _set_up(plan: Plan, cluster: Cluster) -> None:
     cluster.start()
     cluster.wait_healthy()
-    cluster.create_topic(
-        TOPIC,
-        PARTITIONS,
-        replicas=plan.nodes,
-        commit=plan.commit,
-        fsync=plan.fsync,
-        segment_bytes=SEGMENT_BYTES,
-        retention=RETENTION,
-    )
+    for topic in (TOPIC, OUTPUT) if plan.workload == "transactions" else (TOPIC,):
+        cluster.create_topic(
+            topic,
+            PARTITIONS,
+            replicas=plan.nodes,
+            commit=plan.commit,
+            fsync=plan.fsync,
+            segment_bytes=SEGMENT_BYTES,
+            retention=RETENTION,
+        )
 
 
 @dataclass(slots=True)
@@ -114,6 +126,7 @@ class _Run:
     def carry_out(self, turns: Iterable[Turn], duration_s: float, spare: tuple[str, str]) -> None:
         self._settle()
         self.started = time.monotonic()
+        self.workload.begin_faults(self._announce)
         common = Injection(
             self.cluster,
             self.proxy,

@@ -5,10 +5,10 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import closing
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 from tinylog_raft.testing.clients import RecordingProducer, RecordingReader
-from tinylog_raft.testing.history import FINAL_READER, HistoryWriter, Problem
+from tinylog_raft.testing.history import FINAL_READER, Fault, HistoryWriter, Problem
 from tinylog_raft.testing.one_try import OneTryProducer
 from tinylog_raft.testing.waiting import WaitTimeoutError, wait_for
 
@@ -37,6 +37,16 @@ _READING = _QUICK | {
 }
 
 _Producer = RecordingProducer | OneTryProducer
+
+
+class _Client(Protocol):
+    name: str
+
+    def close(self) -> None: ...
+
+
+class _Reader(_Client, Protocol):
+    def poll(self, timeout_s: float) -> object: ...
 
 
 class Workload:
@@ -88,6 +98,9 @@ class Workload:
     def acknowledged(self) -> int:
         return sum(producer.acknowledged for producer in self._producers)
 
+    def begin_faults(self, announce: Callable[[Fault], None]) -> None:
+        """A workload that has faults of its own injects them from now until `drain`."""
+
     def wait_for_progress(self, timeout_s: float) -> None:
         """Wait until every partition has accepted and served a new record."""
         positions = self._tailers[0].positions
@@ -122,7 +135,7 @@ class Workload:
                         f"but cannot be read past {reader.positions[partition]}"
                     )
 
-    def _spawn(self, work: Callable[[Any], None], client: _Producer | RecordingReader) -> None:
+    def _spawn(self, work: Callable[[Any], None], client: _Client) -> None:
         def run() -> None:
             try:
                 with closing(client):
@@ -143,7 +156,7 @@ class Workload:
                     producer.send(partition)
             producer.poll()
 
-    def _tail(self, reader: RecordingReader) -> None:
+    def _tail(self, reader: _Reader) -> None:
         while not self._stop.is_set():
             reader.poll(0.1)
 
