@@ -62,10 +62,10 @@ class Confluent(Driver):
 
     def send(self, producer, topic, key, value):
         errors = []
-        producer.produce(topic, value, key, 0, lambda error, _: errors.append(error))
+        producer.produce(topic, value, key, 0, lambda error, _: errors.append(error and str(error)))
         producer.flush(WAIT_S)
         if errors != [None]:
-            if errors and errors[0].code() == confluent_kafka.KafkaError._PURGE_QUEUE:
+            if "_PURGE_QUEUE" in str(errors):
                 producer.commit_transaction(WAIT_S)  # This raises the error that caused the purge.
             raise confluent_kafka.KafkaException(*errors)
 

@@ -7,6 +7,7 @@ import itertools
 import re
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
+from functools import partial
 
 import pytest
 from kafka.protocol.producer import InitProducerIdRequest
@@ -77,16 +78,21 @@ def initialise_many(b, names):
     ]
 
 
-@contextmanager
-def refused(pattern):
-    """aiokafka wraps a code that it does not expect in a general error."""
-    with pytest.raises(REFUSALS) as caught:
-        yield
-    told = repr((caught.value, caught.value.__context__))
-    assert re.search(pattern, told, re.IGNORECASE), told
+@pytest.fixture
+def refused(caplog):
+    """aiokafka raises a general error for a code that it does not expect, and logs the code."""
+
+    @contextmanager
+    def expect(pattern):
+        caplog.clear()
+        with pytest.raises(REFUSALS) as caught:
+            yield
+        assert re.search(pattern, f"{caught.value!r} {caplog.text}", re.IGNORECASE)
+
+    return expect
 
 
-def test_the_length_of_an_id(cluster, b, drivers):
+def test_the_length_of_an_id(cluster, b, drivers, refused):
     drivers[0].init_timeout_s = 5
     initialised(b, "x" * 1000)
     for driver in drivers:
@@ -94,7 +100,7 @@ def test_the_length_of_an_id(cluster, b, drivers):
             new_producer(driver, cluster, "x" * 1001)
 
 
-def test_the_ids_of_a_coordinator(cluster, b, drivers):
+def test_the_ids_of_a_coordinator(cluster, b, drivers, refused):
     names = names_on(0)
     first = initialised(b, next(names))
     initialise_many(b, itertools.islice(names, 19_999))
@@ -108,7 +114,7 @@ def test_the_ids_of_a_coordinator(cluster, b, drivers):
 @pytest.mark.parametrize(
     ("coordinators", "limit"), [((0,), 2000), (range(6), 2048)], ids=["coordinator", "partition"]
 )
-def test_open_transactions(cluster, b, drivers, coordinators, limit):
+def test_open_transactions(cluster, b, drivers, refused, coordinators, limit):
     names = names_on(*coordinators)
     initialised(b, next(names))
     wait_for(lambda: listed(b).count("Empty"), "every coordinator to load")
@@ -122,20 +128,23 @@ def test_open_transactions(cluster, b, drivers, coordinators, limit):
     assert initialised(b, next(names)).send("log").startswith("OK")
 
 
-def test_partitions_and_pending_offsets(cluster, b, drivers):
+def test_partitions_and_pending_offsets(cluster, b, drivers, refused):
     cluster.create_topic("wide", 4001)
     t = initialised(b, "wide", is_v2=False)
     assert [t.add("wide", range(4000)), t.add("wide", [4000])] == ["OK", "POLICY_VIOLATION"]
     assert t.but(is_v2=True).send("wide", partition=4000, version=12) == "POLICY_VIOLATION"
     assert t.abort() == "OK"
 
+    b.produce("log", wire.batch(b"v"))
     t, groups = initialised(b, "offsets"), names_on(0)
     wait_for(lambda: not b.coordinator("any").error_code, "a coordinator")
     for group in itertools.islice(groups, 25):
         assert t.send_offset(group, "wide", 0, partitions=range(4000)) == "OK"
     for driver, group in zip(drivers, groups, strict=False):
         settings = {"bootstrap.servers": cluster.brokers, "group.id": group}
-        consumer = driver.consumer(settings | {"enable.auto.commit": False}, "log")
+        settings |= {"enable.auto.commit": False, "auto.offset.reset": "earliest"}
+        consumer = driver.consumer(settings, "log")
+        wait_for(partial(driver.poll, consumer), "the consumer to join")
         driver.begin(producer := new_producer(driver, cluster, group))
         with refused(POLICY):
             driver.send_offset(producer, consumer, "log", 0)
