@@ -14,7 +14,7 @@ def test_both_systems_get_figures(kafka_jars, tinylog):  # noqa: F811
     rows = [re.split(r"\s{2,}", line) for line in output.splitlines()[1:7]]
     assert [row[1:3] for row in rows] == [["tinylog", "yes"], ["kafka", "no"]] * 3
     assert all(float(row[3].replace(",", "")) > 0 for row in rows)
-    assert output.count("x Kafka's rate") == 3
+    assert "target" not in output
 
 
 @pytest.mark.long

@@ -55,7 +55,8 @@ def transactions(
     table = results.table()
     print_table([table.header, *table.rows])
     print_line()
-    for note in (*results.targets(), *results.notes):
+    verdicts = ["With --quick nothing is warmed up, so these figures mean nothing."]
+    for note in (*(verdicts if quick else results.targets()), *results.notes):
         print_line(note)
     if results.failures:
         raise TinylogError(results.failures[0])
