@@ -79,9 +79,10 @@ def schedule(nodes: int, fsync: str, seed: int) -> Iterator[Turn]:
 def schedule_for_transactions(
     nodes: int, fsync: str, seed: int, checkpoint: Kind
 ) -> Iterator[Turn]:
-    """Yield brief turns only. Every other one kills or pauses a node, and some are `checkpoint`."""
+    """Yield brief turns only. Every other one is a kill, a pause or `checkpoint`."""
     rng = random.Random(seed)
     brief = (turn for turn in schedule(nodes, fsync, seed) if not turn.is_measured)
-    for inject in itertools.cycle([faults.kill_one, faults.pause] * 2 + [checkpoint.inject]):
+    basic = faults.kill_one, faults.pause
+    for inject in itertools.cycle([*basic, checkpoint.inject, *basic]):
         yield Turn(Kind(inject), False, rng.random())
         yield next(brief)
