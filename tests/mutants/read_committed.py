@@ -139,6 +139,12 @@ MUTANTS = [
         "a hole may hide a first batch",
     ),
     Mutant(
+        "a damaged leader ends no transaction by itself",
+        [Edit(TransactionalWrites._end_as_told, {" or leader.log.damaged": ""})],
+        scenarios.test_a_damaged_only_copy_aborts_no_transaction_whose_marker_may_be_hidden,
+        "a hole may hide a marker",
+    ),
+    Mutant(
         "compaction stops at the last stable offset",
         [Edit(compaction._sealed, {"segment.end.offset > stable": "False"})],
         scenarios.test_compaction_stops_at_an_open_transaction,

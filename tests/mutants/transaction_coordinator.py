@@ -135,6 +135,17 @@ MUTANTS = [
         COMMITTED_ONLY,
     ),
     Mutant(
+        "a deposed coordinator stops sending markers",
+        [
+            Edit(
+                MarkerSender.tick,
+                {"if not self._is_coordinator(": "if 0 and self._is_coordinator("},
+            )
+        ],
+        scenarios.test_a_deposed_coordinator_leaves_the_markers_to_its_successor,
+        "only the coordinator sends markers again",
+    ),
+    Mutant(
         "a transaction has few markers in flight",
         [Edit(MarkerSender._send_some, {" and sending.in_flight < _CALLS_MAX": ""})],
         scenarios.test_a_large_transaction_sends_its_markers_a_few_at_a_time,

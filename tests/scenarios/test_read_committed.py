@@ -10,10 +10,11 @@ from tests.scenarios.test_client_api import error_of, numbered
 from tests.scenarios.test_cold_reads import Reader, go_cold
 from tests.scenarios.transaction_stage import COMMITTED_ONLY, TransactionStage
 from tests.simulation.checker import require
-from tests.simulation.cluster import make_batch
+from tests.simulation.cluster import TOPIC, make_batch
+from tinylog_raft.core.api.coordinator_calls import ASK_EVERY_S
 from tinylog_raft.core.messages import Propose
 from tinylog_raft.errors import OffsetConflictError, UnavailableError
-from tinylog_raft.metadata.commands import Trim
+from tinylog_raft.metadata.commands import Reassign, Reshape, Trim
 from tinylog_raft.records.markers import is_marker
 from tinylog_raft.records.runs import batches_in
 from tinylog_raft.replication.messages import WantCopy
@@ -188,18 +189,22 @@ def test_aborted_transactions_are_read_from_a_cold_disk(seed):
     require(list(reader.outcome.aborted) == [0], COMMITTED_ONLY, reader.outcome)
 
 
+def damage_markers(sim, node):
+    at = 0
+    for header, _ in batches_in(node.disk.read(path := sim.log(node).segments[0].path, 0, 1 << 20)):
+        at += header.size
+        if is_marker(header):
+            sim.flip_bit(node, path, at - 1)
+
+
 def with_a_hidden_abort(seed):
-    """A start of the leader has found its marker damaged, and no copy has arrived yet."""
+    """The leader's copy of an abort marker is damaged, and the next transaction is open."""
     sim = TransactionStage(seed)
     a, producer = sim.leader(), sim.producer()
     producer.abort(b"aborted")
     producer.write(b"open")
     sim.commit_everywhere(b"plain")
-    at = 0
-    for header, _ in batches_in(a.disk.read(path := sim.log(a).segments[0].path, 0, 1 << 20)):
-        at += header.size
-        if is_marker(header):
-            sim.flip_bit(a, path, at - 1)
+    damage_markers(sim, a)
     return sim, producer
 
 
@@ -228,6 +233,24 @@ def test_a_damaged_leader_neither_guesses_an_outcome_nor_writes_a_marker(seed):
     require(sim.markers_written() == 1, "a hole may hide a first batch")
     sim.settle()
     sim.comes_to_show(b"open", b"plain")
+
+
+def test_a_damaged_only_copy_aborts_no_transaction_whose_marker_may_be_hidden(seed):
+    """Its start finds the hole, so the transaction seems open. The coordinator has forgotten it."""
+    sim = TransactionStage(seed)
+    a, producer = sim.leader(), sim.producer(is_v2=True)
+    sim.command(Reshape(TOPIC, bytes(16), {"replicas": 1, "min_isr": 1}))
+    sim.command(Reassign(sim.partition().id, (a.id,)))
+    sim.run_until(lambda: sim.replicas() == [a] and sim.is_healthy(), "the move")
+    producer.commit(b"committed")
+    producer.abort()
+    sim.commit(b"plain")
+    damage_markers(sim, a)
+    a.crash()
+    sim.start(a)
+    sim.run(ASK_EVERY_S + 2)
+    require(sim.markers_written() == 1, "a hole may hide a marker")
+    assert sim.leadership(a).log.producers.transactions.open
 
 
 # Compaction.

@@ -218,6 +218,22 @@ def test_a_transaction_ends_although_its_topic_is_deleted_and_created_again(seed
     sim.comes_to_show(b"new")
 
 
+def test_a_deposed_coordinator_leaves_the_markers_to_its_successor(seed):
+    sim = TransactionStage(seed)
+    old, producer = sim.leader(TRANSACTIONS), sim.producer()
+    producer.write(b"value")
+    barrier = sim.hold_markers()
+    producer.commit()
+    partition = sim.partition(TRANSACTIONS)
+    sim.command(commands.Resign(partition.id, partition.epoch))
+    sim.wait_for_successor(old, TRANSACTIONS)
+    sim.run(CALL_WAIT_S)
+    senders = [sender for sender, _, _ in barrier.caught]
+    require(senders.count(old) == 1, "only the coordinator sends markers again", senders)
+    barrier.lift()
+    sim.comes_to_show(b"value")
+
+
 # A coordinator that was replaced without knowing it.
 
 

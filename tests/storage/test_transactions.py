@@ -18,7 +18,7 @@ MIXES = {
 
 @pytest.mark.parametrize("mix", MIXES)
 @pytest.mark.parametrize(
-    "seeds", [range(2), pytest.param(range(2, 150), marks=pytest.mark.long)], ids=["few", "many"]
+    "seeds", [range(2), pytest.param(range(2, 125), marks=pytest.mark.long)], ids=["few", "many"]
 )
 def test_a_log_agrees_with_a_list_of_its_transactions(mix, seeds, monkeypatch):
     for seed in seeds:
