@@ -37,6 +37,7 @@ from tinylog_raft.replication.context import NodeSettings
 logger = logging.getLogger(__name__)
 
 FAULTS_BEGIN_WITHIN_S = 7.0
+TRANSACTION_FAULTS_BEGIN_WITHIN_S = 4.5
 RECOVERY_S = 25.0
 LASTING_ONE_IN = 11
 _GROUPS = "tinylog_raft.coordinators.groups"
@@ -115,7 +116,9 @@ class Scenario:
         if has_transactions := seed % 3 == 1:
             topic["partitions"] = 2
             roles = [None, None, None, "transactions", "transactions", "coordinator"]
-            faults = [replace(f, target=rng.choice(roles) or f.target) for f in faults]
+            # Each second of such a run has more steps, so it is shorter.
+            early = (f for f in faults if f.at < TRANSACTION_FAULTS_BEGIN_WITHIN_S)
+            faults = [replace(f, target=rng.choice(roles) or f.target) for f in early]
         faults = tuple(faults)
         return cls(seed, nodes, topic, reply_bytes, faults, profile, has_group, has_transactions)
 

@@ -19,6 +19,7 @@ from tinylog_raft.storage import producers
 
 # Each transaction sends the same offset for both, so that a part of one would show.
 INPUTS = TopicPartition(TOPIC, 0), TopicPartition(TOPIC, 1)
+FEW_PRODUCERS = 4  # In some runs, a log remembers only this many.
 _POLL_S = 0.1
 _DELIVERY_TIMEOUT_S = 5.0
 _RETRIABLE = {
@@ -109,8 +110,14 @@ class _Output:
                     connection.send(partial(self._deliver, sender, batch), self._on_answer)
 
     def _deliver(self, sender, batch, node, answer):
+        if answer is _ignore and not (sender.is_v2 or self._knows_every_batch()):
+            return  # The older protocol would take this delayed batch for a new one.
         tell = lambda write: answer(write.error, batch)  # noqa: E731
         self.worker.sim.send(node, batch, self.index, True, tell, None, True, sender)
+
+    def _knows_every_batch(self):
+        """Whether the partition recognises each batch that it has acknowledged."""
+        return not (self.history.sequences_may_break or producers.PRODUCERS_MAX == FEW_PRODUCERS)
 
     def _on_answer(self, error, batch):
         if batch not in self.unacknowledged:
@@ -121,8 +128,7 @@ class _Output:
             del self.unacknowledged[:count]
             self._sent = max(self._sent - count, 0)
         elif code in GAPS and batch is self.unacknowledged[0]:
-            may_forget = producers.PRODUCERS_MAX < 100 or not self.worker.model.has_decisions
-            is_excused = self.history.sequences_may_break or may_forget
+            is_excused = not (self._knows_every_batch() and self.worker.model.has_decisions)
             require(is_excused, "a producer's next batch is taken", error)
             self.has_failed = True
         elif code in {*_FENCED, Code.INVALID_TXN_STATE, Code.POLICY_VIOLATION}:
@@ -376,7 +382,7 @@ class CommittedConsumer(Consumer):
     def read_everything(self):
         """Start again from the beginning, and go on without a pause."""
         self.connection.close()
-        self.is_steady, self.pace_s, self.offset = True, 0.02, 0
+        self.is_steady, self.pace_s, self.offset = True, 0.04, 0
 
 
 class RecordDeleter:

@@ -8,6 +8,7 @@ import msgspec
 
 from tests.simulation.clients import ConditionalProducer, PlainProducer
 from tests.simulation.transaction_clients import (
+    FEW_PRODUCERS,
     INPUTS,
     Application,
     CommittedConsumer,
@@ -24,8 +25,8 @@ _SMALL_LIMITS = (
     # A log has to remember more producers than it may have open transactions.
     {
         "tinylog_raft.storage.transactions.OPEN_MAX": 2,
-        "tinylog_raft.storage.transactions.MARKERS_MAX": 4,
-        "tinylog_raft.storage.producers.PRODUCERS_MAX": 4,
+        "tinylog_raft.storage.transactions.MARKERS_MAX": FEW_PRODUCERS,
+        "tinylog_raft.storage.producers.PRODUCERS_MAX": FEW_PRODUCERS,
     },
     {
         f"{_API}.transactional_writes.ASK_EVERY_S": 0.5,
@@ -37,7 +38,8 @@ _SMALL_LIMITS = (
 @contextlib.contextmanager
 def scaled_down(seed, groups_topic):
     rng = random.Random(f"limits {seed}")
-    topic = msgspec.structs.replace(groups_topic, partitions=rng.choice([1, 1, 1, 2]))
+    shape = {"partitions": rng.choice([1, 1, 1, 2]), "segment_bytes": rng.choice([4096, 1 << 20])}
+    topic = msgspec.structs.replace(groups_topic, **shape)
     values = {f"{_API}.transactions.SETTINGS": topic}
     for limits in _SMALL_LIMITS:
         values |= limits if rng.random() < 1 / 3 else {}
