@@ -23,7 +23,6 @@ from tinylog_raft.metadata import commands
 from tinylog_raft.metadata.machine import bootstrap_state
 from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.metadata.state import NodeInfo
-from tinylog_raft.protocol.transactions import TOPIC as TRANSACTIONS_TOPIC
 from tinylog_raft.records.batch import HEADER_BYTES, TRANSACTIONAL, read_header, seal
 from tinylog_raft.records.codec import Record, decode_batch, encode_batch
 from tinylog_raft.replication.context import NodeSettings
@@ -168,8 +167,8 @@ class Simulation:
 
     def transaction_coordinator(self):
         """The leader of the first partition of the transactions' topic."""
-        topic = self.checker.state.topics.get(TRANSACTIONS_TOPIC)
-        return topic and self.leader(self.partition_ids.index(topic.partition_ids[0]))
+        logs = self.checker.transactions.coordinator_logs
+        return self.leader(self.partition_ids.index(logs[0].id)) if logs else None
 
     def controller(self):
         leading = [n for n in self.nodes if n.core and n.core.metadata_log.raft.is_leader]

@@ -23,8 +23,9 @@ QUICK = (0, 20, 40, 220)  # Each is the first of twenty seeds. The others up to 
 )
 def test_no_invariant_breaks_under_random_faults(first):
     for seed in range(first, first + 20):
-        sim = run(Scenario.from_seed(seed))
+        sim = run(scenario := Scenario.from_seed(seed))
         assert sim.counts["acknowledged writes"] > 0, seed
+        assert bool(sim.counts["transactions: committed"]) == scenario.has_transactions, seed
 
 
 def test_the_quick_set_has_every_fault_and_every_shape():
@@ -34,6 +35,12 @@ def test_the_quick_set_has_every_fault_and_every_shape():
     assert len(passing) < len(scenarios)
     shapes = {(scenario.topic["commit"], scenario.topic["replicas"]) for scenario in scenarios}
     assert shapes == {(mode, count) for mode in ("isr", "majority") for count in (1, 2, 3, 5, None)}
+
+
+def test_the_quick_set_has_transactions_in_both_modes():
+    scenarios = [Scenario.from_seed(seed) for first in QUICK for seed in range(first, first + 20)]
+    modes = {scenario.topic["commit"] for scenario in scenarios if scenario.has_transactions}
+    assert modes == {"isr", "majority"}
 
 
 def test_a_seed_replays_exactly_in_another_process(request):
