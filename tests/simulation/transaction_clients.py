@@ -193,9 +193,9 @@ class _Process:
 
     def fetch_position(self, connection, name):
         """Return the group's offset, or None if it is unstable."""
-        least = self.model.positions.get(name, 0)
+        check = self.model.begin_fetch(name, INPUTS)
         found = yield from self.ask(connection, partial(GroupRequest, "fetch_stable_offsets", name))
-        self.model.check_offsets(found, INPUTS, least)
+        check(found)
         if None in found.values():
             self.sim.counts["transactions: unstable offset fetches"] += 1
             return None

@@ -6,6 +6,7 @@ group's offsets. The first of them fixes it, and all the others have to agree.
 
 from collections import defaultdict
 from dataclasses import dataclass, field
+from functools import partial
 
 from tests.simulation.history import require
 from tinylog_raft.coordinators.groups.stored import OffsetKey, PendingOffsetKey, decode_offset
@@ -27,7 +28,7 @@ class TransactionHistory:
 
     def __init__(self, sim):
         self.positions = {}  # name: the end of the input of its committed transactions.
-        self.pending = set()  # The keys of the pending offsets in the groups' topic.
+        self.pending = {}  # The records of the pending offsets in the groups' topic.
         self.coordinator_logs, self.group_logs = [], []
         self._sim = sim
         self._transactions = []
@@ -94,7 +95,8 @@ class TransactionHistory:
 
     def on_group_record(self, key, value):
         if isinstance(key, PendingOffsetKey):
-            (self.pending.add if value else self.pending.discard)(key)
+            self.pending.pop(key, None)
+            self.pending |= {key: value} if value else {}
         elif isinstance(key, OffsetKey) and key.group in self.positions:
             offset = decode_offset(value)
             self._on_offset(offset, "the group's log")
@@ -105,8 +107,17 @@ class TransactionHistory:
 
     # What readers get.
 
-    def check_offsets(self, found, places, least):
-        """`least` is the position when they were asked for. An unstable offset is None."""
+    def begin_fetch(self, name, places):
+        """Return the check for the answer to a fetch of stable offsets that is sent now."""
+        pending = {key: value for key, value in self.pending.items() if key.group == name}
+        return partial(self._check_offsets, places, self.positions.get(name, 0), pending)
+
+    def _check_offsets(self, places, least, pending, found):
+        """An unstable offset is None."""
+        for key, value in pending.items() if self.has_offsets else ():
+            if self.pending.get(key) == value:
+                is_unstable = found.get((key.topic, key.partition), True) is None
+                require(is_unstable, "a pending offset is reported as unstable", key, found)
         for place in places:
             if offset := found.get(place):
                 self._on_offset(offset, "an offset fetch")
