@@ -12,7 +12,10 @@ from tests.simulation.checker import ViolationError
 from tests.simulation.disk import SimulatedDisk
 from tests.simulation.faults import FAULTS
 from tests.simulation.scenario import Fault, Scenario, failure_of, run, shrink
+from tinylog_raft.coordinators.groups.pending_offsets import PendingOffsets
 from tinylog_raft.storage import store
+from tinylog_raft.storage.aborted import AbortedIndex
+from tinylog_raft.storage.transactions import TransactionState
 
 QUICK = (0, 20, 40, 220)  # Each is the first of twenty seeds. The others up to 300 are long.
 
@@ -41,6 +44,20 @@ def test_the_quick_set_has_transactions_in_both_modes():
     scenarios = [Scenario.from_seed(seed) for first in QUICK for seed in range(first, first + 20)]
     modes = {scenario.topic["commit"] for scenario in scenarios if scenario.has_transactions}
     assert modes == {"isr", "majority"}
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "careless", "symptom"),
+    [
+        (TransactionState, "last_stable", lambda _, end: end, "no open transaction is stable"),
+        (AbortedIndex, "overlapping", lambda *_: (), "nothing aborted is read"),
+        (PendingOffsets, "unstable", lambda *_: [], "a pending offset is reported as unstable"),
+    ],
+)
+def test_random_runs_notice_a_missing_rule_of_transactions(owner, method, careless, symptom):
+    scenarios = (each for each in map(Scenario.from_seed, range(60)) if each.has_transactions)
+    with patch.object(owner, method, careless):
+        assert any(symptom in str(failure_of(scenario)) for scenario in scenarios)
 
 
 def test_a_seed_replays_exactly_in_another_process(request):
