@@ -8,6 +8,7 @@ import click
 import msgspec
 
 from tinylog_cli.options import client_options
+from tinylog_cli.output import remark
 from tinylog_cli.progress import progress_line
 from tinylog_cli.streams.flags import refuse_together
 from tinylog_cli.streams.offsets import parse_timestamp
@@ -24,6 +25,9 @@ _FORMAT = r"%p\t%o\t%k\t%s\n"
 @click.command()
 @click.argument("name", metavar="[TOPIC]", default=DEFAULT_TOPIC)
 @click.option("-k", "--key", metavar="KEY", help="Find the records with exactly this key.")
+@click.option(
+    "--key-hex", type=bytes.fromhex, metavar="HEX", help="Give the key in hex, such as 0000002a."
+)
 @click.option("-t", "--text", metavar="TEXT", help="Find the records whose value has this text.")
 @click.option(
     "--since",
@@ -55,6 +59,7 @@ _FORMAT = r"%p\t%o\t%k\t%s\n"
 @client_options
 def search(
     name: str,
+    key_hex: bytes | None,
     count: int | None,
     as_json: bool,
     template: Template | None,
@@ -72,6 +77,9 @@ def search(
       tinylog search orders -t refund --since -1h
     """
     refuse_together("as_json", "template")
+    refuse_together("key", "key_hex")
+    if key_hex is not None:
+        conditions["key"] = key_hex.decode(errors="surrogateescape")
     render = format_lines if as_json else template or Template(_FORMAT)
     query = conditions | {"max": min(count or _PAGE, _PAGE)}
     for found in islice(_matches(AdminClient(brokers, timeout), name, query), count):
@@ -81,9 +89,15 @@ def search(
 
 
 def _matches(admin: AdminClient, topic: str, query: dict[str, str | int | None]) -> Iterator[Json]:
+    unavailable: set[int] = set()
     with progress_line() as show:
         while True:
             page = admin.request(*routes.search(topic, query))
+            if news := sorted(set(page["unavailable"]) - unavailable):
+                show("")
+                named = ", ".join(map(str, news))
+                remark(f"tinylog: cannot search partition {named} now; newer matches may be there")
+                unavailable.update(news)
             if page["records"]:
                 show("")
                 yield from page["records"]

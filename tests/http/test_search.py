@@ -158,7 +158,12 @@ def test_bad_searches_are_refused(shared_cluster, topic_name):
 def test_the_command(shared_cluster, topic_name, tinylog):
     shared_cluster.create_topic(topic_name, partitions=2)
     append(shared_cluster, topic_name, 0, [(time, b"a", b"old") for time in range(600)])
-    append(shared_cluster, topic_name, 1, [(86_400_000, b"a", b"new"), (86_400_001, b"b", b"\xff")])
+    append(
+        shared_cluster,
+        topic_name,
+        1,
+        [(86_400_000, b"a", b"new"), (86_400_001, b"\0\xff", b"\xff")],
+    )
 
     def run(*arguments):
         return tinylog("search", topic_name, "-b", shared_cluster.brokers, *arguments).stdout
@@ -166,12 +171,13 @@ def test_the_command(shared_cluster, topic_name, tinylog):
     lines = run("-k", "a").splitlines()
     assert (lines[:2], len(lines)) == (["1\t0\ta\tnew", "0\t599\ta\told"], 601)
     assert run("-t", "ol", "--until", "-1h", "-n", 2, "-f", "%o,") == "599,598,"
+    assert run("--key-hex", "00ff", "-f", "%o") == "1"
     found = [json.loads(line) for line in run("--since", "1970-01-02T00:00Z", "--json").split()]
     assert [record["value"] for record in found] == [{"base64": "/w=="}, "new"]
 
 
 @pytest.mark.long
-def test_a_partition_with_no_leader_is_named_and_searched_when_it_returns(cluster):
+def test_a_partition_with_no_leader_is_named_and_searched_when_it_returns(cluster, tinylog):
     cluster.create_topic("single", partitions=3, replicas=1)
     for partition in range(3):
         append(cluster, "single", partition, [(partition, None, b"v")])
@@ -182,6 +188,7 @@ def test_a_partition_with_no_leader_is_named_and_searched_when_it_returns(cluste
     assert (places(page["records"]), page["unavailable"]) == ([(2, 0), (0, 0)], [1])
     status, error = ask(address, "single", cursor=page["cursor"])
     assert (status, "cannot search single-1" in error["message"]) == (503, True)
+    assert "cannot search partition 1" in tinylog("search", "single", "-b", address, "-n", 1).stderr
     victim.start()
     cluster.wait_healthy()
     wait_for(lambda: ask(address, "single", cursor=page["cursor"])[0] == 200, "the leader")
@@ -219,3 +226,15 @@ def test_a_search_of_compressed_batches_is_bounded_in_time_and_memory(make_clust
     with open(f"/proc/{cluster.nodes[0].pid}/status") as status:
         [peak_kib] = [int(line.split()[1]) for line in status if line.startswith("VmHWM")]
     assert peak_kib < 400 << 10  # The records take 900 MB.
+
+
+@pytest.mark.long
+def test_a_search_that_another_leader_refuses_gives_its_memory_back(cluster):
+    cluster.create_topic("mixed", partitions=2)
+    cluster.wait_settled()
+    append(cluster, "mixed", 0, [(1, None, b"k")] * 300_000, "zstd")
+    append(cluster, "mixed", 1, [Record(0, 1, b"k", b"", [(b"", b"")] * (HEADERS_MAX + 1))], "zstd")
+    address = cluster.leader("mixed", 0).address
+    for _ in range(40):  # Their reservations add up to more than the pool has.
+        assert ask(address, "mixed", key="k")[0] == 413
+    assert call(address, "POST", "/v1/topics/log/records", bytes(1 << 20))[0] == 200

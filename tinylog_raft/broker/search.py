@@ -288,12 +288,16 @@ class Scan:
                 continue
             for header, batch in batches_in(data):
                 read_to = header.end_offset
-                async with self._opening():
-                    async for part in self._slices(header, batch):
-                        for row in [r for r, at in enumerate(part.offsets) if at in matches]:
-                            match = matches[part.offsets[row]]
-                            match.record = self._encode(partition.index, header, part, row)
-                            await self._pace.rest_if_due(self._budget)
+                await self._load_batch(partition.index, header, batch, matches)
+
+    async def _load_batch(
+        self, index: int, header: Header, batch: memoryview, matches: dict[int, Match]
+    ) -> None:
+        async with self._opening():
+            async for part in self._slices(header, batch):
+                for row in [row for row, offset in enumerate(part.offsets) if offset in matches]:
+                    matches[part.offsets[row]].record = self._encode(index, header, part, row)
+                    await self._pace.rest_if_due(self._budget)
 
     def _encode(self, index: int, header: Header, part: Slice, row: int) -> msgspec.Raw:
         topic, preview = self._search.topic, self._search.preview

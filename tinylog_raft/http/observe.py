@@ -98,7 +98,9 @@ def _counting(node: Node) -> Middleware:
     @web.middleware
     async def count(request: web.Request, handler: Handler) -> web.StreamResponse:
         resource = request.match_info.route.resource
-        is_for_records = resource and resource.canonical.endswith(("/records", "/latest"))
+        is_for_records = resource and resource.canonical.endswith(
+            ("/records", "/latest", "/search")
+        )
         if not is_for_records or FORWARDED in request.headers:  # Its sender counts that.
             return await handler(request)
         began = time.perf_counter()

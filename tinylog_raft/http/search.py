@@ -73,6 +73,8 @@ class SearchRoutes:
             finally:
                 for task in asked:
                     task.cancel()
+                # A task that outlived the request would hold memory that nothing releases.
+                await asyncio.gather(*asked, return_exceptions=True)
         return json_reply(_page(search, cursor, spans, answers))
 
     def _spans(self, topic: str, query: Query) -> dict[int, Span]:

@@ -15,7 +15,7 @@ FINISHED = 0
 
 _BYTES_MAX = 128 << 10
 
-_Count = Annotated[int, msgspec.Meta(ge=0)]
+_Count = Annotated[int, msgspec.Meta(ge=0, le=1 << 62)]
 
 
 class Cursor(msgspec.Struct, array_like=True):
