@@ -28,7 +28,7 @@ from tinylog_raft.testing.history import (
 from tinylog_raft.testing.injection import Injection
 from tinylog_raft.testing.waiting import WaitTimeoutError, wait_for
 from tinylog_raft.testing.worker import GROUP, OUTPUT
-from tinylog_raft.testing.workers import Workers
+from tinylog_raft.testing.workers import COMMITS_BETWEEN_FAULTS, Workers
 from tinylog_raft.testing.workload import Workload
 
 ENDING_TIMEOUT_S = 60.0
@@ -71,9 +71,9 @@ class TransactionalWorkload(Workload):
         self._spawn(inject, self._workers)
 
     def wait_for_progress(self, timeout_s: float) -> None:
-        commits = self._workers.commits
+        goal = self._workers.commits + COMMITS_BETWEEN_FAULTS
         super().wait_for_progress(timeout_s)
-        wait_for(lambda: self._workers.commits > commits, "a worker to commit", timeout_s)
+        wait_for(lambda: self._workers.commits >= goal, "the workers to commit", timeout_s)
 
     def checkpoint(self, run: Injection) -> None:
         run.settle()

@@ -7,6 +7,7 @@ fenced.
 """
 
 import itertools
+import math
 import random
 import sys
 import time
@@ -26,6 +27,7 @@ from tinylog_raft.client.values import ConsumerRecord
 from tinylog_raft.records.codec import Record, encode_batch
 from tinylog_raft.testing.clients import record_in
 from tinylog_raft.testing.history import Ended, Output
+from tinylog_raft.testing.waiting import wait_for
 
 OUTPUT = "verify-output"
 GROUP = "verify-workers"
@@ -87,7 +89,7 @@ class Worker:
 def main(brokers: str, topic: str, transactional_id: str, name: str) -> None:
     group_requests.SESSION_S = SESSION_S
     cluster = Cluster(AdminClient(brokers.split(","), REQUEST_TIMEOUT_S))
-    worker = Worker(cluster, transactional_id, name)
+    worker = wait_for(lambda: Worker(cluster, transactional_id, name), "a node", math.inf)
     with suppress(errors.ProducerFencedError), closing(cluster):
         while True:
             try:

@@ -16,6 +16,7 @@ from tinylog_raft.testing.history import Ended, Fault, HistoryWriter, Problem
 from tinylog_raft.testing.waiting import POLL_INTERVAL_S
 
 WORKERS = 3
+COMMITS_BETWEEN_FAULTS = 10
 CALM_RANGE_S = (1.0, 5.0)
 # A pause may end before the group's session does, or after the transaction's timeout.
 PAUSE_RANGE_S = (0.5, worker.TRANSACTION_TIMEOUT_S + 3)
@@ -89,8 +90,8 @@ class Workers:
         """Inject faults until `stop` is set. The workers get to commit between two."""
         while True:
             for fault in rng.sample(_FAULTS, len(_FAULTS)):
-                commits = self.commits
-                while self.commits == commits and not stop.wait(POLL_INTERVAL_S):
+                goal = self.commits + COMMITS_BETWEEN_FAULTS
+                while self.commits < goal and not stop.wait(POLL_INTERVAL_S):
                     self.start()
                 if stop.wait(rng.uniform(*CALM_RANGE_S)):
                     return
