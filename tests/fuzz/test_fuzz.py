@@ -1,14 +1,16 @@
 """Each fuzz target, briefly: its seeds, all that it has ever found, and seeded mutations."""
 
-import importlib
+import importlib.util
 import subprocess
 import sys
+
 
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from tests.fuzz.__main__ import FINDINGS, NEEDED, TARGETS
+from tests.programs import give_up
 from tests.records.conftest import compiled_loops  # noqa: F401
 
 EXAMPLES = {"batches": 500, "codec": 500, "kafka": 300, "peers": 400, "recovery": 200}
@@ -52,7 +54,8 @@ def test_seeds_findings_and_mutations(name, request):
 @pytest.mark.parametrize("name", TARGETS)
 def test_the_fuzzer_runs(name):
     for module in NEEDED:
-        pytest.importorskip(module)
+        if not importlib.util.find_spec(module):
+            give_up(f"{module} is not installed; it comes with the extra `fuzz`")
     command = [sys.executable, "-m", "tests.fuzz", name, "--seconds", "3"]
     ran = subprocess.run(command, cwd=FINDINGS.parents[2], capture_output=True, text=True)
     assert ran.returncode == 0, ran.stderr[-3000:]
