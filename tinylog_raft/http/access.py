@@ -12,7 +12,7 @@ from aiohttp import web
 from tinylog_raft import errors
 from tinylog_raft.broker.rights import Rights, without_login
 from tinylog_raft.http import pages
-from tinylog_raft.http.exchange import Node
+from tinylog_raft.http.exchange import USER_CHECK, Node
 from tinylog_raft.security.acls import CLUSTER, Operation, Resource
 from tinylog_raft.security.authorizer import Principal
 from tinylog_raft.security.policy import Security
@@ -45,7 +45,7 @@ _NEEDS: dict[str, list[tuple[Operation, Resource]]] = {
     "GET /v1/topics": [],
     "POST /v1/topics": [],
     "PATCH /v1/topics": [("alter_configs", "cluster")],
-    f"GET {_TOPIC}": [],  # See `check_rights`.
+    f"GET {_TOPIC}": [],  # See `_check_rights`.
     f"PATCH {_TOPIC}": [("describe", "topic")],
     f"DELETE {_TOPIC}": [("delete", "topic")],
     f"GET {_TOPIC}/recovery": [("alter", "cluster"), ("describe", "topic")],
@@ -110,18 +110,23 @@ async def check(
         return
     authorization = request.headers.get("Authorization", "")
     user = await _log_in(request, authorization, security.users)
-    if (role := security.users.role_now(user)) is None:
-        raise errors.UnauthenticatedError("wrong user name or password")
-    host = _client_host(request, authorization, security)
+    users, host = security.users, _client_host(request, authorization, security)
     _caller.set((authorization, host))
-    request["rights"] = Rights(Principal(user.name, role, host), access)
-    check_rights(request)
+
+    def check_user(request: web.Request) -> None:
+        if (role := users.role_now(user)) is None:
+            raise errors.UnauthenticatedError("wrong user name or password")
+        request["rights"] = Rights(Principal(user.name, role, host), access)
+        _check_rights(request)
+
+    request[USER_CHECK] = check_user
+    check_user(request)
 
 
-def check_rights(request: web.Request) -> None:
-    route, rights = _route_of(request), request.get("rights")
+def _check_rights(request: web.Request) -> None:
+    route, rights = _route_of(request), rights_of(request)
     # With no route, the response is 404 or 405.
-    if rights is None or rights.is_admin or not route or _is_file(route):
+    if rights.is_admin or not route or _is_file(route):
         return
     if route == f"GET {_TOPIC}":
         rights.require_finding(request.match_info["topic"])

@@ -18,7 +18,7 @@ from tinylog_raft.http import (
 )
 from tinylog_raft.http.appending import Appending
 from tinylog_raft.http.connection import HttpConnection
-from tinylog_raft.http.exchange import Node, json_reply
+from tinylog_raft.http.exchange import Node, check_user_again, json_reply
 from tinylog_raft.http.forwarding import Forwarder
 from tinylog_raft.http.groups import GroupRoutes
 from tinylog_raft.http.reading import Reading
@@ -92,7 +92,7 @@ def _guarding(node: Node, security: Security, own_hosts: Iterable[str]) -> Middl
         await access.check(request, node, security, hosts)
         reply = await handler(request)
         if request.method == "GET":  # A long poll may outlast the right to read.
-            access.check_rights(request)
+            check_user_again(request)
         if security.server_tls and not request.secure:
             reply.headers[TLS_REQUIRED] = "1"
         return reply

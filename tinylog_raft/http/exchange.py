@@ -24,6 +24,7 @@ BODY_BYTES_MAX = 16 << 20
 BODY_GROWTH = 3  # The body, its records, and the batch that they make.
 INT32_MAX = 2**31 - 1
 INT64_MAX = 2**63 - 1
+USER_CHECK = "user_check"  # The key under which a request with a login keeps its check.
 
 
 class Node(Protocol):
@@ -86,6 +87,12 @@ def parse_integer(name: str, text: str, low: int, high: int) -> int:
     raise InvalidRequestError(f"{name} is a whole number from {low} to {high}, not {text!r}")
 
 
+def check_user_again(request: web.Request) -> None:
+    """Call this after a wait, during which the user or its rights may have changed."""
+    if check := request.get(USER_CHECK):
+        check(request)
+
+
 async def read_body(request: web.Request, most: int = BODY_BYTES_MAX) -> bytes:
     if "body" not in request:
         connection = HttpConnection.of(request)
@@ -96,6 +103,7 @@ async def read_body(request: web.Request, most: int = BODY_BYTES_MAX) -> bytes:
             raise InvalidRequestError("the body is cut short or wrongly encoded") from None
         finally:
             connection.is_reading_body = False
+        check_user_again(request)  # The client chooses how long its body takes.
     body: bytes = request["body"]
     return body
 

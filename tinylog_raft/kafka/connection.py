@@ -65,6 +65,14 @@ class KafkaConnection(OrderedReplies):
             self.rights.check_caught_up()
         return True
 
+    def check_user_again(self) -> None:
+        try:
+            if not self._update_rights():
+                self.on_garbage("a change of its user")
+        except UnavailableError as error:
+            self.is_open = False
+            evict(self, f"cannot be served now: {error}")
+
     @property
     def _host(self) -> str:
         peer = self.transport.get_extra_info("peername")

@@ -66,6 +66,8 @@ class _Fetch:
         reply.cancel = self._stop_waiting
 
     def attempt(self) -> None:
+        if self._timer and self._connection.is_open:  # The client chooses how long it waits.
+            self._connection.check_user_again()
         if self._is_put_off or self._reply.parts is not None or not self._connection.is_open:
             return
         steps = self._pass or self._read_all()

@@ -65,6 +65,10 @@ class OrderedReplies(FramedProtocol):
         holds_scarce_memory = self._kept > SMALL_BYTES and self.pool.is_short
         return holds_scarce_memory or not self.is_within_limit or len(self._replies) > _REPLIES_MAX
 
+    def check_user_again(self) -> None:
+        """Bring `rights` up to date after a wait, or close the connection if its login is void."""
+        raise NotImplementedError
+
     def expect_reply(self, correlation_id: int, request_bytes: int) -> Reply:
         reply = Reply(correlation_id, request_bytes)
         self._replies.append(reply)
