@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 from tinylog_raft.broker.groups import Groups
+from tinylog_raft.broker.rights import Rights
 from tinylog_raft.broker.transactions import Transactions
 from tinylog_raft.coordinators.groups.views import GroupDescription
 from tinylog_raft.kafka import operations
@@ -22,6 +23,7 @@ from tinylog_raft.protocol.groups import (
     NewId,
     RefusedError,
 )
+from tinylog_raft.protocol.subscriptions import encode_assignment, read_assignment
 from tinylog_raft.util.address import split_address
 
 _GROUP_KEY = 0
@@ -181,7 +183,8 @@ async def _describe(
         if version >= 6 and (group.state == "Dead" or group.type != "classic"):
             missing = RefusedError(Code.GROUP_ID_NOT_FOUND, "there is no such classic group")
             return {"group_id": name, "group_state": "Dead"} | refused(missing)
-        return _description(name, group) | operations.on_group(request, client.rights, name)
+        rights = client.rights
+        return _description(name, group, rights) | operations.on_group(request, rights, name)
 
     response = ListResponse("DescribeGroups", "groups", version, request.header.correlation_id)
     for name in dict.fromkeys(few(request.groups)):
@@ -189,7 +192,14 @@ async def _describe(
     return response
 
 
-def _description(name: str, group: GroupDescription) -> Fields:
+def _description(name: str, group: GroupDescription, rights: Rights) -> Fields:
+    def shown(assignment: bytes) -> bytes:
+        """A classic group's assignments are its members' own bytes. The others are made here."""
+        if group.type == "classic" or rights.is_admin:
+            return assignment
+        places = read.partitions if (read := read_assignment(assignment)) else []
+        return encode_assignment(place for place in places if rights.shows_topic(place.topic))
+
     return {
         "group_id": name,
         "group_state": group.state,
@@ -202,7 +212,7 @@ def _description(name: str, group: GroupDescription) -> Fields:
                 "client_id": member.client_id,
                 "client_host": f"/{member.host}",  # As Java prints an address; tools expect it.
                 "member_metadata": member.subscription,
-                "member_assignment": member.assignment,
+                "member_assignment": shown(member.assignment),
             }
             for member in group.members
         ],
