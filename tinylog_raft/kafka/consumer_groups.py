@@ -38,6 +38,7 @@ async def _heartbeat(groups: Groups, request: Any, version: int, client: Request
         request.subscribed_topic_regex,
         request.server_assignor,
         None if request.topic_partitions is None else _owned(request.topic_partitions),
+        None if client.rights.is_admin else client.rights,
     )
     try:
         answer = await groups.consumer_heartbeat(request.group_id or "", beat)
@@ -49,7 +50,7 @@ async def _heartbeat(groups: Groups, request: Any, version: int, client: Request
         "heartbeat_interval_ms": answer.interval_ms,
     }
     if answer.partitions is not None:
-        # A pattern may match a topic that the member may not describe.
+        # The member's target may be older than a change of its rights.
         topics = [
             {"topic_id": UUID(bytes=topic_id), "partitions": partitions}
             for topic_id, partitions in answer.partitions.items()

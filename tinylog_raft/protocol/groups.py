@@ -1,6 +1,7 @@
 """What members ask of their coordinator, and what it answers."""
 
-from typing import NamedTuple
+from collections.abc import Hashable
+from typing import NamedTuple, Protocol
 
 from tinylog_raft.protocol.codes import Code
 
@@ -94,6 +95,16 @@ class NewId(NamedTuple):
     member_id: str
 
 
+class Viewer(Protocol):
+    """A user from whom ACLs may hide topics."""
+
+    @property
+    def who(self) -> Hashable:
+        """Two viewers for which this is equal see the same topics."""
+
+    def shows_topic(self, name: str) -> bool: ...
+
+
 class ConsumerHeartbeat(NamedTuple):
     """The one request of the consumer protocol (KIP-848). None means that a field is unchanged."""
 
@@ -106,6 +117,7 @@ class ConsumerHeartbeat(NamedTuple):
     pattern: str | None = None
     assignor: str | None = None
     owned: dict[bytes, list[int]] | None = None  # The partitions that it reads, by topic id.
+    viewer: Viewer | None = None  # Each heartbeat has it, unless its user sees every topic.
 
 
 class Assigned(NamedTuple):

@@ -35,6 +35,7 @@ from tinylog_raft.protocol.groups import (
     Caller,
     RefusedError,
     TopicPartition,
+    Viewer,
 )
 from tinylog_raft.protocol.subscriptions import CONSUMER, encode_assignment
 
@@ -98,11 +99,16 @@ class ConsumerGroup:
     # Members.
 
     def admit(
-        self, member_id: str, settings: MemberSettings, previous: ConsumerMember | None
+        self,
+        member_id: str,
+        settings: MemberSettings,
+        previous: ConsumerMember | None,
+        viewer: Viewer | None = None,
     ) -> ConsumerMember:
         """Add a member, or let it take the place and the partitions of `previous`."""
         member = previous or ConsumerMember(member_id)
         self.configure(member, settings)
+        self.set_viewer(member, viewer)
         if member.id != member_id:
             self.store(member)
             del self.members[member.id]
@@ -132,6 +138,11 @@ class ConsumerGroup:
         wishes = settings.topics, settings.pattern, settings.assignor
         self._members_changed |= wishes != (old.topics, old.pattern, old.assignor)
         self.store(member)
+
+    def set_viewer(self, member: ConsumerMember, viewer: Viewer | None) -> None:
+        """A member gets no hidden partition, since it would neither read it nor give it up."""
+        if (viewer and viewer.who) != (member.viewer and member.viewer.who):
+            member.viewer, self._assigned_among = viewer, None
 
     def _check_patterns(self, member: ConsumerMember, settings: MemberSettings) -> None:
         wishes = [settings, *(m.settings for m in self.members.values() if m is not member)]

@@ -80,6 +80,7 @@ def serve(group: ConsumerGroup, beat: ConsumerHeartbeat, now: float) -> Assigned
     if caller.generation != JOIN_EPOCH:
         _check_epoch(member, caller.generation, owned)
         group.configure(member, _updated(member.settings, beat))
+        group.set_viewer(member, beat.viewer)
         group.assign_briefly()
     member.heard_at, epoch = now, member.epoch
     group.reconcile(member, owned, now)
@@ -105,7 +106,8 @@ def _join(group: ConsumerGroup, beat: ConsumerHeartbeat) -> ConsumerMember:
     # A classic static member does not leave when it stops, so it is replaced without that.
     if static and not (previous or static.is_away or static.is_classic):
         raise RefusedError(Code.UNRELEASED_INSTANCE_ID, "a running member has this instance id")
-    return group.admit(member_id, _updated(MemberSettings(instance_id), beat), previous or static)
+    settings = _updated(MemberSettings(instance_id), beat)
+    return group.admit(member_id, settings, previous or static, beat.viewer)
 
 
 def _check_epoch(member: ConsumerMember, epoch: int, owned: Set[TopicPartition] | None) -> None:

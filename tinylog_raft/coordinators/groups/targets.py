@@ -1,7 +1,7 @@
 """Computing the target assignment of a consumer-protocol group, a little at a time."""
 
 from collections import Counter
-from collections.abc import Collection, Generator
+from collections.abc import Collection, Generator, Hashable
 
 from tinylog_raft.coordinators.groups import assignors, patterns
 from tinylog_raft.coordinators.groups.cluster import Topics
@@ -29,15 +29,26 @@ def retarget(
     for pattern in matches.keys() - {pattern for _, pattern in wanted}:
         del matches[pattern]
     yield 20 + 2 * len(members)
-    resolved: dict[tuple[tuple[str, ...], str], frozenset[str]] = {}
+    resolved: dict[tuple[tuple[str, ...], str, Hashable], frozenset[str]] = {}
+    distinct: dict[frozenset[str], frozenset[str]] = {}  # Equal sets share their memory.
     subscribers = []
     for member, (names, pattern) in zip(members, wanted, strict=True):
         if pattern and not (pattern in matches and matches[pattern].among is topics):
             matches[pattern] = yield from patterns.match(pattern, topics, matches.get(pattern))
-        if (found := resolved.get((names, pattern))) is None:
+        viewer = member.viewer
+        key = names, pattern, viewer.who if viewer else None
+        if (found := resolved.get(key)) is None:
             found = frozenset(name for name in names if name in topics.sizes)
-            found = resolved[names, pattern] = found | matches[pattern].names if pattern else found
+            found = found | matches[pattern].names if pattern else found
             yield (len(names) + len(found)) // 4
+            if viewer:
+                shown = []
+                for name in sorted(found):
+                    if viewer.shows_topic(name):
+                        shown.append(name)
+                    yield 4
+                found = frozenset(shown)
+            found = resolved[key] = distinct.setdefault(found, found)
         subscribers.append(assignors.Subscriber(found, member.target))
         yield 2 + len(names) // 16
     targets = yield from assign(subscribers, topics.sizes)

@@ -18,7 +18,7 @@ class GroupCluster:
         state = self._context.machine.state
         # Partition ids only rise, so this pair differs after any creation or deletion.
         at = state.last_partition_id, len(state.partitions)
-        # A member is told only of topics that it may describe, so tell it again if ACLs change.
+        # A member gets only the topics that it may describe, so assign again if ACLs change.
         if at != self._topics_at or state.acls is not self._acls:
             self._acls = state.acls
             ids = {name: topic.uuid for name, topic in state.topics.items()}
