@@ -20,7 +20,7 @@ def check_change(request: web.Request, own_hosts: Collection[str]) -> None:
 
 def check_read(request: web.Request, own_hosts: Collection[str]) -> None:
     """A browser sends no Origin when a page reads from its own origin, so Host has to decide."""
-    if _is_cross_origin(request):
+    if _is_cross_origin(request) and not _is_through_proxy(request, own_hosts):
         raise CrossOriginError("a page from another origin may not read anything")
     alias = "" if NOT_A_PAGE in request.headers else _alias(request, own_hosts)
     if "." in alias and not alias.endswith(_PRIVATE_SUFFIXES):
@@ -34,6 +34,17 @@ def _is_cross_origin(request: web.Request) -> bool:
     return origin is not None and origin != f"{request.scheme}://{request.host}"
 
 
+def _is_through_proxy(request: web.Request, own_hosts: Collection[str]) -> bool:
+    """Chromium sends an Origin for a page's modules, and a proxy may change the scheme or Host."""
+    _, _, place = request.headers["Origin"].partition("://")
+    return place == request.host or _without_port(place) in own_hosts
+
+
+def _without_port(place: str) -> str:
+    name, colon, port = place.rpartition(":")
+    return (name if colon and port.isdigit() else place).strip("[]").lower()
+
+
 def _alias(request: web.Request, own_hosts: Collection[str]) -> str:
     """Return the request's host name, unless it is known to belong to this node.
 
@@ -41,8 +52,7 @@ def _alias(request: web.Request, own_hosts: Collection[str]) -> str:
     """
     if request.secure:  # The browser has checked the name against the certificate.
         return ""
-    name, colon, port = request.host.rpartition(":")
-    host = (name if colon and port.isdigit() else request.host).strip("[]").lower()
+    host = _without_port(request.host)
     try:
         ipaddress.ip_address(host)
     except ValueError:
