@@ -87,14 +87,15 @@ class Authorizer:
         if self.denies(who, operation, resource, name):
             return False
         # The internal topics have the name of every group, transactional id and topic.
-        is_internal = resource == "topic" and name.startswith("__")
-        is_withheld = is_internal and operation == "read" and self._has_denials(who)
+        reads_internal = (resource, operation) == ("topic", "read") and name.startswith("__")
+        is_withheld = reads_internal and self._has_denials(who)
         if (resource, operation) in _GRANTS[who.role] and not is_withheld:
             return True
         enough = ("all", operation, *_IMPLIED_BY.get(operation, ()))
         return any(
             acl.permission == "allow" and acl.operation in enough
             for acl in self._matching(who, resource, name)
+            if not reads_internal or acl.name.startswith("__")
         )
 
     def denies(self, who: Principal, operation: Operation, resource: Resource, name: str) -> bool:
