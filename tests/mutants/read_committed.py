@@ -5,6 +5,7 @@ from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_read_committed as scenarios
 from tests.scenarios.test_read_committed import STABLE
 from tests.scenarios.transaction_stage import COMMITTED_ONLY
+from tinylog_raft.core.api import transactional_writes
 from tinylog_raft.core.api.led_partition import LedPartition
 from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.api.transactional_writes import TransactionalWrites
@@ -134,15 +135,21 @@ MUTANTS = [
     ),
     Mutant(
         "a damaged leader writes no marker",
-        [Edit(TransactionalWrites.write_marker, {" or leader.log.damaged": ""})],
+        [Edit(transactional_writes._hole_matters, {"return log.damaged": "return False"})],
         scenarios.test_a_damaged_leader_neither_guesses_an_outcome_nor_writes_a_marker,
         "a hole may hide a first batch",
     ),
     Mutant(
         "a damaged leader ends no transaction by itself",
-        [Edit(TransactionalWrites._end_as_told, {" or leader.log.damaged": ""})],
+        [Edit(TransactionalWrites._end_as_told, {" or _hole_matters(leader, producer_id)": ""})],
         scenarios.test_a_damaged_only_copy_aborts_no_transaction_whose_marker_may_be_hidden,
         "a hole may hide a marker",
+    ),
+    Mutant(
+        "old damage to an only copy holds up no transaction",
+        [Edit(transactional_writes._hole_matters, {"replicas) > 1": "replicas) > 0"})],
+        scenarios.test_an_only_copy_with_old_damage_still_ends_transactions,
+        "every transaction to end",
     ),
     Mutant(
         "compaction stops at the last stable offset",

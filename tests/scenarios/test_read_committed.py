@@ -11,6 +11,7 @@ from tests.scenarios.test_cold_reads import Reader, go_cold
 from tests.scenarios.transaction_stage import COMMITTED_ONLY, TransactionStage
 from tests.simulation.checker import require
 from tests.simulation.cluster import TOPIC, make_batch
+from tinylog_raft.broker.status import status
 from tinylog_raft.core.api.coordinator_calls import ASK_EVERY_S
 from tinylog_raft.core.messages import Propose
 from tinylog_raft.errors import OffsetConflictError, UnavailableError
@@ -235,13 +236,30 @@ def test_a_damaged_leader_neither_guesses_an_outcome_nor_writes_a_marker(seed):
     sim.comes_to_show(b"open", b"plain")
 
 
-def test_a_damaged_only_copy_aborts_no_transaction_whose_marker_may_be_hidden(seed):
-    """Its start finds the hole, so the transaction seems open. The coordinator has forgotten it."""
+def with_an_only_copy(seed):
     sim = TransactionStage(seed)
     a, producer = sim.leader(), sim.producer(is_v2=True)
     sim.command(Reshape(TOPIC, bytes(16), {"replicas": 1, "min_isr": 1}))
     sim.command(Reassign(sim.partition().id, (a.id,)))
     sim.run_until(lambda: sim.replicas() == [a] and sim.is_healthy(), "the move")
+    return sim, a, producer
+
+
+def test_an_only_copy_with_old_damage_still_ends_transactions(seed):
+    sim, a, producer = with_an_only_copy(seed)
+    producer.commit(b"old")
+    sim.commit(b"plain")
+    damage_markers(sim, a)
+    a.step(error_of, sim.led().read, 1, 1)
+    assert sim.log(a).damaged
+    producer.commit(b"new")
+    sim.run_until(lambda: not sim.history().transactions.open, "every transaction to end")
+    assert sim.read_committed(offset=2)[0] == [b"plain", b"new"]
+
+
+def test_a_damaged_only_copy_aborts_no_transaction_whose_marker_may_be_hidden(seed):
+    """Its start finds the hole, so the transaction seems open. The coordinator has forgotten it."""
+    sim, a, producer = with_an_only_copy(seed)
     producer.commit(b"committed")
     producer.abort()
     sim.commit(b"plain")
@@ -251,6 +269,23 @@ def test_a_damaged_only_copy_aborts_no_transaction_whose_marker_may_be_hidden(se
     sim.run(ASK_EVERY_S + 2)
     require(sim.markers_written() == 1, "a hole may hide a marker")
     assert sim.leadership(a).log.producers.transactions.open
+
+
+@patch("tinylog_raft.core.api.transactional_writes.HELD_BACK_S", 3)
+def test_every_node_warns_of_a_transaction_that_has_long_held_readers_back(seed):
+    def warnings():
+        return [" ".join(status(node.core)["warnings"]) for node in sim.nodes]
+
+    sim = TransactionStage(seed)
+    producer = sim.producer()
+    producer.write(b"open")
+    sim.run(2)
+    assert not any(warnings())
+    sim.run(3)
+    assert all(line.startswith(f"{TOPIC}-0: an open transaction has held") for line in warnings())
+    assert not status(sim.leader().core, is_shown=lambda _: False)["warnings"]
+    producer.commit()
+    sim.run_until(lambda: not any(warnings()), "the warning to go")
 
 
 # Compaction.

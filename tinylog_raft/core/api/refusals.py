@@ -40,7 +40,7 @@ class Refusals:
         error = request.choose_error(error.with_traceback(None))
         if isinstance(error, UnavailableError | UnknownOutcomeError):
             self.unknown_producers.on_retriable_refusal(read_header(batch), leader)
-        if not (request.acks and partition.is_current):
+        if not request.acks:
             request.on_refused(error)
         elif isinstance(error, OutOfSequenceError | UnknownProducerError):
             # A leader that was replaced unawares lacks the batches that its successor took.

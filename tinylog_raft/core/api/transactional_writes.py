@@ -87,13 +87,11 @@ class TransactionalWrites:
             raise InvalidBatchError("a transactional batch needs a transactional id, and acks=all")
         if producer.epoch < state.next_serial(producer.id).epoch:
             raise StaleProducerError(f"producer {producer.id} has a newer epoch")
-        leadership = self._of(leader)
-        if producer not in leadership.held:
-            if opened:
-                _check_continues(opened, producer, leader)
-                return True
-            if leadership.verified.get(producer.id, ())[:2] == producer:
-                return True
+        if opened:
+            _check_continues(opened, producer, leader)
+            return True
+        if self._of(leader).verified.get(producer.id, ())[:2] == producer:
+            return True
         self._hold(request, batch, sender, leader)
         return False
 
@@ -135,7 +133,7 @@ class TransactionalWrites:
         """Answer once the log has a committed marker for the transaction, or for a later one."""
         replicas = self._partitions.replicas
         leader = replicas.leaders.get(partition_id) if replicas else None
-        if leader is None or leader.log.damaged:  # A hole can hide a marker or a first batch.
+        if leader is None or _hole_matters(leader, request.decision.serial.producer_id):
             done(UNAVAILABLE)
             return
 
@@ -210,7 +208,11 @@ class TransactionalWrites:
     ) -> None:
         state = leader.log.producers.transactions
         is_leading = self._partitions.replicas and self._partitions.led(leader).is_current
-        if not is_leading or leader.log.damaged or state.open.get(producer_id) != opened:
+        if (
+            not is_leading
+            or _hole_matters(leader, producer_id)
+            or state.open.get(producer_id) != opened
+        ):
             return  # Its marker may have come meanwhile, and the coordinator then forgot it.
         # The lowest serial that it can have, so that this marker voids no later transaction.
         serial = max(state.next_serial(producer_id), Serial(producer_id, opened.producer_epoch))
@@ -225,6 +227,18 @@ class TransactionalWrites:
             self._coordinator.report_loss(leader.partition.name, producer_id)
 
 
+def _hole_matters(leader: Leader, producer_id: int) -> bool:
+    """A hole can hide a first batch or a marker, so a marker waits for its repair.
+
+    An only copy is never repaired. There only a hole after the transaction's first batch counts.
+    """
+    log = leader.log
+    if not log.damaged or len(leader.partition.replicas) > 1:
+        return log.damaged
+    opened = log.producers.transactions.open.get(producer_id)
+    return opened is not None and opened.first_offset < log.holes[-1].end.offset
+
+
 def _is_in_doubt(opened: OpenTransaction, leader: Leader) -> bool:
     """Whether an election since it began may have lost some of its batches, or its marker."""
     forced = leader.partition.forced
@@ -233,8 +247,6 @@ def _is_in_doubt(opened: OpenTransaction, leader: Leader) -> bool:
 
 def _check_continues(opened: OpenTransaction, producer: Producer, leader: Leader) -> None:
     """A batch of the next transaction must not join one whose marker is late or lost."""
-    if producer.epoch < opened.producer_epoch:
-        raise StaleProducerError(f"producer {producer.id} has a newer epoch")
     if producer.epoch > opened.producer_epoch or _is_in_doubt(opened, leader):
         raise NotEnoughReplicasError(f"an earlier transaction of producer {producer.id} is ending")
 

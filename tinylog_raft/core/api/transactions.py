@@ -97,7 +97,6 @@ class Transactions:
 
     def on_metadata(self) -> None:
         self.topic.reconcile()
-        self.calls.give_up_on_lost()
 
     def tick(self) -> None:
         self.topic.tick()
