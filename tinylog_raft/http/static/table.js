@@ -27,7 +27,7 @@ export function pagedTable(section, { title, columns, textOf, perPage = 50, empt
   });
   const previous = Object.assign(button("‹", () => turnTo(page - 1)), { ariaLabel: "Previous page" });
   const next = Object.assign(button("›", () => turnTo(page + 1)), { ariaLabel: "Next page" });
-  const [shown, body, note] = [element("span", "shown quiet"), element("tbody"), element("p", "quiet loading", "Loading…")];
+  const [shown, body, note] = [element("span", "shown quiet"), element("tbody"), element("p", "quiet no-rows", "Loading…")];
   const table = element("table", "", heading(columns), body);
   const pager = element("span", "pager", shown, previous, next);
   section.prepend(element("div", "controls", element("h2", "", title), filter, ...extras, pager), table, note);
@@ -42,7 +42,6 @@ export function pagedTable(section, { title, columns, textOf, perPage = 50, empt
     const last = at * perPage + some.length;
     fill(body, some.map((item) => row(columns, item)));
     shown.textContent = `${figure(at * perPage + 1)}–${figure(last)} of ${figure(matching.length)}`;
-    note.className = "quiet";
     note.textContent = last ? "" : items.length ? "Nothing matches the filter." : empty;
     table.hidden = pager.hidden = !last;
     filter.hidden = !items.length;
