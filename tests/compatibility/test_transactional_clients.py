@@ -120,7 +120,7 @@ def test_a_timeout_aborts_and_lets_readers_go_on(driver, app, log):
     assert app.read_to(app.consumer(topic), 3) == ["plain"]
     with pytest.raises(REFUSALS, match=FENCED):
         driver.send(producer, topic, "l", "late")
-    if isinstance(driver, JavaClient):  # The others take a fenced epoch for a fatal error.
+    if isinstance(driver, JavaClient):  # With v2, the abort tells it the new epoch.
         driver.abort(producer)
     else:
         producer = app.producer()
