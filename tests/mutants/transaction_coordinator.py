@@ -123,6 +123,13 @@ MUTANTS = [
         COMMITTED_ONLY,
     ),
     Mutant(
+        "a call that gets no answer also goes through a third node",
+        [Edit(Calls.ask, {"if may_relay and ": "if False and "})],
+        scenarios.test_one_cut_link_does_not_stop_transactions,
+        "every transaction to end",
+        (True,),
+    ),
+    Mutant(
         "a call between nodes has a deadline",
         [Edit(Calls.give_up_on_lost, {"is_late or ": ""})],
         scenarios.test_a_lost_marker_is_sent_again,

@@ -494,3 +494,13 @@ def test_no_transaction_starts_until_every_node_is_upgraded(seed):
             sim.nodes[2].crash()
         upgrade(sim, sim.nodes[2], protocols)
         sim.run_until(lambda: find().result, "a coordinator")
+
+
+@in_both_protocols
+def test_one_cut_link_does_not_stop_transactions(seed, is_v2):
+    sim = TransactionStage(seed)
+    producer = sim.producer(is_v2=is_v2)
+    producer.write(b"first")
+    sim.network.cut([sim.leader()], [sim.leader(TRANSACTIONS)])
+    sim.succeed(producer.ending(True))
+    sim.comes_to_show(b"first")

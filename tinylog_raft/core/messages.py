@@ -102,6 +102,7 @@ class Call(Message, tag="Call"):
     number: tuple[int, int]  # It is the caller's incarnation, and a count of its calls.
     partition_id: int  # The call is for this partition's leader.
     request: CallRequest
+    is_to_relay: bool = False  # The receiver asks the leader, and passes the answer back.
 
 
 class CallAnswer(Message, tag="CallAnswer"):
