@@ -17,6 +17,8 @@ from tests.simulation.group_clients import Member, is_stable
 from tinylog_raft.broker.status import status
 
 RESUMES_WITHIN_S = 10.0
+# A transaction writes to several partitions in turn, and each may wait for the sick replica once.
+TRANSACTIONS_RESUME_WITHIN_S = 14.0
 HOLDS_FOR_S = 8.0
 GAP_MAX_S = (
     1.5  # Once service has resumed. It is below `replica_lag`, so no commit may wait that out.
@@ -118,26 +120,30 @@ def _client_timeouts(fault):
         yield timeout_s
 
 
-def run(sim, kind, choose_node):
-    """Returns the clients, and the members among them. The fault is still there."""
+def plain_clients(sim):
+    """Returns the clients, and the members among them."""
+    members = [Member(sim, is_steady=True) for _ in range(2)]
+    clients = [kind(sim, 0, is_steady=True) for kind in (IdempotentProducer, Consumer)]
+    sim.run_until(lambda: is_stable(sim, members), "a stable group")
+    return [*clients, *members], members
+
+
+def run(sim, kind, choose_node, begin_load, has_transactions):
+    """Returns the load. The fault is still there."""
     fault = LASTING[kind]
     with _client_timeouts(fault) as timeout_s:
         sim.write_timeout_s = timeout_s
-        members = [Member(sim, is_steady=True) for _ in range(2)]
-        clients = [
-            *(kind(sim, 0, is_steady=True) for kind in (IdempotentProducer, Consumer)),
-            *members,
-        ]
-        sim.run_until(lambda: is_stable(sim, members), "a stable group")
+        clients = (load := begin_load()).served
         sim.run_until(lambda: all(client.successes for client in clients), "a first success")
         sim.run(sim.rng.random())
         node = choose_node()
         other = fault.begin(sim, node)
         at_fault = [node, other] if other in sim.nodes else [node]
-        _watch(sim, clients, RESUMES_WITHIN_S + fault.is_silent * timeout_s)
+        allowed_s = TRANSACTIONS_RESUME_WITHIN_S if has_transactions else RESUMES_WITHIN_S
+        _watch(sim, clients, allowed_s + fault.is_silent * timeout_s)
         if fault.said:
             _require_named(sim, fault.said, at_fault)
-    return clients, members
+    return load
 
 
 def _watch(sim, clients, allowed_s):

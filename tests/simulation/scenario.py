@@ -80,7 +80,12 @@ class Scenario:
             kind = sorted(lasting.LASTING)[seed // LASTING_ONE_IN % len(lasting.LASTING)]
             target = rng.choice(["leader", "controller", "coordinator", rng.randrange(3)])
             commit, fsync = ("isr", "majority")[seed % 2], rng.choice(["auto", "always"])
-            return cls.with_lasting_fault(seed, kind, target, commit, fsync)
+            if seed % 3 != 1:
+                return cls.with_lasting_fault(seed, kind, target, commit, fsync)
+            target = rng.choice([target, "transactions"])
+            plain = cls.with_lasting_fault(seed, kind, target, commit, fsync)
+            topic = plain.topic | {"partitions": 2}
+            return replace(plain, topic=topic, has_group=False, has_transactions=True)
         replicas, nodes = rng.choice(_SHAPES)
         topic = {
             "commit": ("isr", "majority")[seed % 2],
@@ -153,7 +158,7 @@ def _scaled_down(scenario):
         patch(f"{_GROUPS}.coordinator.WORK_PER_TICK", 40),
         patch.object(isolation, "NO_CONTROLLER_S", math.inf if is_unaware else NO_CONTROLLER_S),
         patch.object(groups, "SETTINGS", groups_topic),
-        transactions.scaled_down(scenario.seed, groups_topic)
+        transactions.scaled_down(scenario, groups_topic)
         if scenario.has_transactions
         else contextlib.nullcontext(),
     ):
@@ -180,8 +185,8 @@ def run(scenario, on_begin=None):
         if scenario.has_lasting_fault:
             [fault] = scenario.faults
             sim.counts[f"lasting fault: {fault.kind.replace('_', ' ')}"] += 1
-            kafka, members = lasting.run(sim, fault.kind, partial(_target, sim, fault))
-            load = _Load(kafka, members)
+            choose_node, begin = partial(_target, sim, fault), partial(_steady_load, sim, scenario)
+            load = lasting.run(sim, fault.kind, choose_node, begin, scenario.has_transactions)
         else:
             load = _run_faults(sim, scenario)
         sim.heal()
@@ -212,6 +217,12 @@ class _Load:
         wait_for(lambda: not members or is_settled(sim, members), "the group becomes stable")
 
 
+def _steady_load(sim, scenario):
+    if scenario.has_transactions:
+        return transactions.SteadyLoad(sim)
+    return _Load(*lasting.plain_clients(sim))
+
+
 def _plain_load(sim, scenario, age_s):
     indexes = range(len(sim.partition_ids))
     kafka = [kind(sim, i, age_s) for i in indexes for kind in (IdempotentProducer, Consumer)]
@@ -229,7 +240,7 @@ def _run_faults(sim, scenario):
     # Half of the runs have Kafka's default, with which only an error makes a client refresh.
     age_s = sim.rng.choice([DEFAULT_METADATA_AGE_S, 1.0])
     if scenario.has_transactions:
-        load = transactions.TransactionalLoad(sim, age_s)
+        load = transactions.ErraticLoad(sim, age_s)
     else:
         load = _plain_load(sim, scenario, age_s)
     for fault in scenario.faults:

@@ -1,6 +1,7 @@
 """Transactional producers and their readers, which know only what real ones do."""
 
 import itertools
+import math
 from functools import partial
 
 from tests.simulation.clients import GAPS, Consumer, random_values
@@ -276,12 +277,13 @@ class Worker(_Process):
                 position = inputs.stop
             elif self.rng.random() < 0.5:
                 position = None
-            yield from self.sleep(self.rng.choice([0, 0, 0.3, 0.9]))
+            is_steady = self.application.is_steady
+            yield from self.sleep(0.25 if is_steady else self.rng.choice([0, 0, 0.3, 0.9]))
 
     def _write(self, transaction):
         """Return whether every batch is acknowledged."""
-        added = set()
-        for output in self.rng.choices(self._outputs, k=self.rng.randint(1, 4)):
+        added, some = set(), self.rng.choices(self._outputs, k=self.rng.randint(1, 4))
+        for output in self._outputs if self.application.is_steady else some:
             if not (self._is_v2 or output in added):
                 yield from self._call("add_partitions", [TopicPartition(TOPIC, output.index)])
                 added.add(output)
@@ -298,7 +300,8 @@ class Worker(_Process):
         if self._chance(0.04):
             self.sim.counts["transactions: stalled until about their timeout"] += 1
             yield from self.sleep(self._timeout_s * self.rng.uniform(0.7, 1.3))
-        deadline = self.sim.clock.now + (0.0 if self._chance(0.1) else _DELIVERY_TIMEOUT_S)
+        patience_s = math.inf if self.application.is_steady else _DELIVERY_TIMEOUT_S
+        deadline = self.sim.clock.now + (0.0 if self._chance(0.1) else patience_s)
         yield
         while any(output.unacknowledged for output in self._outputs):
             if self.sim.clock.now > deadline or any(o.has_failed for o in self._outputs):
@@ -325,11 +328,12 @@ class Application:
     """Keeps a `Worker` running for one transactional id.
 
     While `is_erratic`, it also kills the worker, or starts another and leaves the first running.
+    One that `is_steady` has an even pace, and each of its transactions writes to every partition.
     """
 
-    def __init__(self, sim, name, v2_share):
-        self.sim, self.name, self.v2_share = sim, name, v2_share
-        self.is_running = self.is_erratic = True
+    def __init__(self, sim, name, v2_share, is_steady=False):
+        self.sim, self.name, self.v2_share, self.is_steady = sim, name, v2_share, is_steady
+        self.is_running, self.is_erratic = True, not is_steady
         self.successes = 0
         self._workers = [Worker(self)]
         self._supervise()
@@ -356,14 +360,12 @@ class Application:
 class StableOffsetReader(_Process):
     def __init__(self, sim, names):
         super().__init__(sim)
-        self.successes = 0
         self._names = names
         self._connection = CoordinatorConnection(sim)
 
     def work(self):
         for name in itertools.cycle(self._names):
-            position = yield from self.fetch_position(self._connection, name)
-            self.successes += position is not None
+            yield from self.fetch_position(self._connection, name)
             yield from self.sleep(self.rng.expovariate(1.5))
 
 

@@ -36,12 +36,12 @@ _SMALL_LIMITS = (
 
 
 @contextlib.contextmanager
-def scaled_down(seed, groups_topic):
-    rng = random.Random(f"limits {seed}")
+def scaled_down(scenario, groups_topic):
+    rng = random.Random(f"limits {scenario.seed}")
     shape = {"partitions": rng.choice([1, 1, 1, 2]), "segment_bytes": rng.choice([4096, 1 << 20])}
     topic = msgspec.structs.replace(groups_topic, **shape)
     values = {f"{_API}.transactions.SETTINGS": topic}
-    for limits in _SMALL_LIMITS:
+    for limits in () if scenario.has_lasting_fault else _SMALL_LIMITS:
         values |= limits if rng.random() < 1 / 3 else {}
     with contextlib.ExitStack() as stack:
         for name, value in values.items():
@@ -49,18 +49,12 @@ def scaled_down(seed, groups_topic):
         yield
 
 
-class TransactionalLoad:
-    def __init__(self, sim, metadata_age_s):
-        sim.network.late_calls = sim.rng.choice([0.02, 0.1])
-        v2_share = sim.rng.choice([0, 0.5, 0.5, 1])
-        names = _NAMES[: sim.rng.choice([1, 2, 2, 3])]
-        self._applications = [Application(sim, name, v2_share) for name in names]
-        self._indexes = range(len(sim.partition_ids))
-        self._readers = [CommittedConsumer(sim, index, metadata_age_s) for index in self._indexes]
-        self.served = [*self._applications, *self._readers, StableOffsetReader(sim, names)]
-        self.others = [sim.rng.choice([PlainProducer, ConditionalProducer])(sim, 0)]
-        if sim.rng.random() < 0.3:
-            self.others += [RecordDeleter(sim, index) for index in self._indexes]
+class _Load:
+    """The clients of a run. Those that are `served` have to succeed again after the faults."""
+
+    def __init__(self, applications, readers, others):
+        self._applications, self._readers, self.others = applications, readers, others
+        self.served = [*applications, *readers]
 
     def calm_down(self):
         for application in self._applications:
@@ -71,9 +65,9 @@ class TransactionalLoad:
         model = sim.checker.transactions
         for application in self._applications:
             application.stop()
-        for client in (*self.others, self.served[-1]):
+        for client in self.others:
             client.is_running = False
-        histories = [sim.history(index) for index in self._indexes]
+        histories = [reader.history for reader in self._readers]
         wait_for(
             lambda: all(h.given_up or not h.transactions.open for h in histories),
             "every transaction ends",
@@ -86,3 +80,27 @@ class TransactionalLoad:
             "the last stable offset reaches the high watermark",
         )
         model.check_complete(INPUTS)
+
+
+class ErraticLoad(_Load):
+    def __init__(self, sim, metadata_age_s):
+        rng, indexes = sim.rng, range(len(sim.partition_ids))
+        sim.network.late_calls = rng.choice([0.02, 0.1])
+        v2_share, names = rng.choice([0, 0.5, 0.5, 1]), _NAMES[: rng.choice([1, 2, 2, 3])]
+        others = [StableOffsetReader(sim, names)]
+        others.append(rng.choice([PlainProducer, ConditionalProducer])(sim, 0))
+        if rng.random() < 0.3:
+            others += [RecordDeleter(sim, index) for index in indexes]
+        super().__init__(
+            [Application(sim, name, v2_share) for name in names],
+            [CommittedConsumer(sim, index, metadata_age_s) for index in indexes],
+            others,
+        )
+
+
+class SteadyLoad(_Load):
+    """It is for a run with one lasting fault, so only the nodes' answers disturb it."""
+
+    def __init__(self, sim):
+        readers = [CommittedConsumer(sim, i, is_steady=True) for i in range(len(sim.partition_ids))]
+        super().__init__([Application(sim, _NAMES[0], 0.5, is_steady=True)], readers, [])
