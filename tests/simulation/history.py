@@ -54,6 +54,7 @@ class History:
         self.batches = {}  # base offset: Batch, for those committed.
         self.records = []  # Those committed, by offset.
         self.transactions = TransactionScan()
+        self.scan_may_differ = False  # From the transactions that the replicas can know of.
         self.compacts = settings.compacts
         self.settings = settings
         self.log_start = 0
@@ -147,9 +148,11 @@ class History:
         self.batches = {at: b for at, b in self.batches.items() if at < self.end.offset}
         self.given_up = {at for at in self.given_up if at < self.end.offset}
         del self.records[self.end.offset :]
-        self.transactions = TransactionScan()
+        undecided, self.transactions = self.transactions.undecided, TransactionScan()
         for offset, batch in self.batches.items():
             self._scan(offset, batch)
+        # Compaction may have applied a marker that is now lost.
+        self.scan_may_differ |= self.compacts and bool(self.transactions.undecided - undecided)
         self.has_lost_records |= self.end.offset < before
         self.kept.clear()
         self.lost_before_epoch = epoch
@@ -160,6 +163,7 @@ class History:
     def give_up(self, offsets):
         """An operator has accepted the loss of these damaged records."""
         self.given_up.update(offsets)
+        self.scan_may_differ = True
         self.sequences_may_break = True
         self.on_loss()
 

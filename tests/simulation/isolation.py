@@ -38,7 +38,7 @@ def check_committed_read(model, history, offset, result):
     for record in read:
         model.check_visible(history, record.offset)
     require(result.batches or offset >= result.last_stable, "a size limit hides no record", offset)
-    if history.given_up:  # It may have lost a marker or a first batch that the scan has.
+    if history.scan_may_differ:
         return next_offset
     stable = max(scan.last_stable(history.end.offset), history.log_start)
     details = history.name, offset, result.last_stable, stable
@@ -56,7 +56,7 @@ def check_open(history, node, log):
     It need not know of the batches that have expired.
     """
     found, scanned = log.producers.transactions.open, history.transactions.open
-    if not (found or scanned) or log.damaged or history.given_up:
+    if not (found or scanned) or log.damaged or history.scan_may_differ:
         return
     details = node, history.name, found, scanned
     require(found.keys() <= scanned.keys(), "a replica knows which transactions are open", *details)
@@ -73,7 +73,7 @@ def check_aborted(history, node, log, headers):
     end = scan.last_stable(history.end.offset)
     headers = [h for h in headers if history.log_start < h.end_offset <= end]
     offsets = [header.base_offset for header in headers if has_transactional_records(header)]
-    if offsets and not history.given_up:
+    if offsets and not history.scan_may_differ:
         found = isolation.aborted_among(log, headers)
         expected = scan.aborted.intersection(offsets)
         details = node, history.name, found, expected

@@ -78,7 +78,7 @@ class TransactionHistory:
 
     def on_decided(self, history, offsets):
         batch = history, history.batches[offsets.start]
-        if batch not in self._by_batch:
+        if batch not in self._by_batch or history.scan_may_differ:
             return
         transaction, epoch = self._by_batch[batch]
         where = history.name, offsets.start
@@ -91,7 +91,7 @@ class TransactionHistory:
     def _may_lack(self, history, epoch):
         """Whether the partition may lack a batch that was sent in this epoch, or its marker."""
         forced = self._sim.checker.state.partitions[history.id].forced
-        return bool(history.given_up) or (forced is not None and forced.epoch > epoch)
+        return history.scan_may_differ or (forced is not None and forced.epoch > epoch)
 
     def on_group_record(self, key, value):
         if isinstance(key, PendingOffsetKey):

@@ -69,7 +69,7 @@ class _Load:
             client.is_running = False
         histories = [reader.history for reader in self._readers]
         wait_for(
-            lambda: all(h.given_up or not h.transactions.open for h in histories),
+            lambda: all(h.scan_may_differ or not h.transactions.open for h in histories),
             "every transaction ends",
         )
         wait_for(lambda: not (model.pending and model.has_offsets), "no offset stays pending")
