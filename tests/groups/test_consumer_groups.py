@@ -239,7 +239,7 @@ def test_a_group_loads_although_damage_took_some_of_its_records(stage, order):
 def test_the_stored_format_is_the_documented_one(stage):
     stage.set_topics(orders=1)
     Member(stage, "a", client_id="client", host="host", rack="r", assignor="range")
-    settings = [None, "client", "host", "r", 60_000, ["orders"], "", "range", 0, []]
+    settings = [None, "client", "host", "r", 60_000, ["orders"], "", "range", 0, [], None]
     assert {key: msgspec.msgpack.decode(value) for key, value in stage.log.items() if value} == {
         b"\x92\x03\xa1g": [1, 2],
         b"\x93\x04\xa1g\xa1a": [1, settings, 2, 0, False, {"orders": [[0, 2]]}, {}],

@@ -3,7 +3,7 @@
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_consumer_groups as scenarios
 from tests.simulation.consumer_history import TWO_OWNERS
-from tinylog_raft.coordinators.groups import classic_members, conversion, heartbeats
+from tinylog_raft.coordinators.groups import classic_members, conversion, heartbeats, targets
 from tinylog_raft.coordinators.groups.consumer_group import ConsumerGroup
 from tinylog_raft.coordinators.groups.consumer_member import ConsumerMember
 from tinylog_raft.coordinators.groups.coordinator import Coordinator
@@ -12,6 +12,7 @@ from tinylog_raft.core.reconciler import Reconciler
 
 _moves = scenarios.test_a_partition_moves_only_after_its_owner_has_given_it_up
 _deleted = scenarios.test_a_member_is_not_removed_for_keeping_a_topic_that_it_never_hears_of_again
+_hidden = scenarios.test_a_hidden_partition_goes_to_a_member_that_may_see_it
 
 MUTANTS = [
     Mutant(
@@ -107,17 +108,54 @@ MUTANTS = [
     ),
     Mutant(
         "a member may give up a deleted topic before its target changes",
-        [Edit(ConsumerGroup.reconcile, {"self._release_deleted(member, owned)": "pass"})],
+        [Edit(ConsumerGroup.reconcile, {"self._release_unseen(member, owned)": "pass"})],
         _deleted,
         "a deleted topic costs no membership",
         (True,),
     ),
     Mutant(
         "a member gets no partition of a deleted topic",
-        [Edit(ConsumerGroup.reconcile, {" if p.topic in existing": ""})],
+        [Edit(ConsumerGroup.reconcile, {" if self._sees(member, p.topic)": ""})],
         _deleted,
         "a deleted topic costs no membership",
         (False,),
+    ),
+    Mutant(
+        "a target has only the topics that its member's user may describe",
+        [Edit(targets.retarget, {"cluster.shows_topic(user, name)": "True"})],
+        _hidden,
+        "a hidden partition is in no target",
+        ("same",),
+    ),
+    Mutant(
+        "a new coordinator knows each member's user",
+        [
+            Edit(
+                ConsumerMember.metadata,
+                {"self.settings": "MemberSettings(topics=self.settings.topics)"},
+            )
+        ],
+        _hidden,
+        "a hidden partition is in no target",
+        ("next",),
+    ),
+    Mutant(
+        "a change of a member's user starts an assignment",
+        [Edit(ConsumerGroup.configure, {"settings.user != old.user": "False"})],
+        scenarios.test_the_targets_follow_a_members_role,
+        "a new role gets its topics",
+    ),
+    Mutant(
+        "a member may give up a hidden topic before its target changes",
+        [Edit(ConsumerGroup._sees, {"not user or": "True or"})],
+        scenarios.test_a_member_is_not_removed_for_keeping_a_topic_that_was_hidden,
+        "a hidden topic costs no membership",
+    ),
+    Mutant(
+        "a classic member's user counts too",
+        [Edit(classic_members.join, {"user=join.user": "user=None"})],
+        scenarios.test_a_classic_member_is_not_told_of_a_hidden_topic,
+        "a hidden topic is not named",
     ),
     Mutant(
         "a conversion keeps the classic assignment",

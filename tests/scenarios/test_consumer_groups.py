@@ -15,17 +15,24 @@ from tinylog_raft.metadata import commands
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import LEAVE_EPOCH, STATIC_LEAVE_EPOCH, Caller
 from tinylog_raft.protocol.subscriptions import read_assignment
+from tinylog_raft.security.acls import Acl
+from tinylog_raft.security.authorizer import Principal
+
+READER = Principal("shop", "read", "10.0.0.1")
+HIDING = commands.ChangeAcls((Acl("shop", "topic", TOPIC, "all", permission="deny"),), ())
 
 
 class Member:
     """It reads what it is assigned at once, and gives a partition up only when it is told to."""
 
-    def __init__(self, sim, name, instance_id=None):
+    def __init__(self, sim, name, instance_id=None, user=None):
+        self.user = user
         self.sim, self.caller, self.reading = sim, Caller(name, instance_id, 0), set()
         self.answer = self.beat(owned=())
 
     def beat(self, owned=None, node=None, **fields):
-        request = self.sim.ask(HeartbeatRequest(self.sim, self.caller, owned, **fields), node)
+        request = HeartbeatRequest(self.sim, self.caller, owned, user=self.user, **fields)
+        self.sim.ask(request, node)
         if not request.refusal:
             self.caller = self.caller._replace(generation=request.result.epoch)
             self._read(self.reading | (request.places or set()))
@@ -221,6 +228,52 @@ def test_a_member_is_not_removed_for_keeping_a_topic_that_it_never_hears_of_agai
     assert member.beat().places in (None, {PLACE})
     sim.run(REBALANCE_S + 0.3)
     require(not member.beat().refusal, "a deleted topic costs no membership")
+
+
+@pytest.mark.parametrize("coordinator", ["same", "next"])
+def test_a_hidden_partition_goes_to_a_member_that_may_see_it(seed, coordinator):
+    """The next coordinator assigns before it has heard from the first member."""
+    sim = GroupStage(seed)
+    sim.command(HIDING)
+    sim.run(0.3)
+    Member(sim, "a", user=READER)
+    if coordinator == "next":
+        sim.kill_coordinator()
+    require(Member(sim, "b").reading == {PLACE}, "a hidden partition is in no target")
+
+
+def test_the_targets_follow_a_members_role(seed):
+    sim = GroupStage(seed)
+    member = Member(sim, "a", user=READER._replace(role="restricted"))
+    assert member.reading == set()
+    member.user = READER
+    require(member.beat().places == {PLACE}, "a new role gets its topics")
+
+
+def test_a_member_is_not_removed_for_keeping_a_topic_that_was_hidden(seed):
+    """As with a deleted topic, the answers leave it out before the targets do."""
+    sim = GroupStage(seed)
+    member = Member(sim, "a", user=READER)
+    with (
+        patch.object(consumer_group, "WORK_PER_REQUEST", 0),
+        patch.object(coordinator, "WORK_PER_TICK", 0),
+    ):
+        sim.command(HIDING)
+        sim.run(0.3)
+        member.give_up()
+    member.beat()
+    sim.run(REBALANCE_S + 0.3)
+    require(not member.beat().refusal, "a hidden topic costs no membership")
+
+
+def test_a_classic_member_is_not_told_of_a_hidden_topic(seed):
+    sim = GroupStage(seed)
+    sim.command(HIDING)
+    sim.run(0.3)
+    Member(sim, "b", user=READER)
+    classic = sim.joined(sim.begin(ConsumerJoinRequest(OUTSIDER, user=READER)))
+    told = read_assignment(sim.call("sync", classic, {}).result)
+    require(told.partitions == [], "a hidden topic is not named", told)
 
 
 def test_a_classic_member_keeps_its_partitions_until_it_joins_without_them(seed):

@@ -67,12 +67,12 @@ def _places_in(assigned):
 class ConsumerJoinRequest(GroupRequest):
     """A classic join with a real subscription."""
 
-    def __init__(self, caller, owned=(), session_s=SESSION_S, can_ask_twice=False):
+    def __init__(self, caller, owned=(), session_s=SESSION_S, can_ask_twice=False, user=None):
         as_assigned = encode_assignment(owned)[2:-4]  # Without its version and its user data.
         offer = struct.pack(">h", 1) + array([string(TOPIC)]) + blob(b"") + as_assigned
         timeouts_ms = int(session_s * 1000), int(REBALANCE_S * 1000)
         join = Join(caller, "client", "host", *timeouts_ms, CONSUMER, {"p": offer}, can_ask_twice)
-        super().__init__("join", GROUP, join)
+        super().__init__("join", GROUP, join._replace(user=user))
 
 
 def assign(sim, subscribers):

@@ -89,7 +89,9 @@ class Core:
         self.cluster = ClusterView(
             self.context, self.metadata_log.raft, self.partitions, self.versions, self._isolation
         )
-        self.groups = Groups(self.context, self.partitions, self.versions, self._isolation, rng)
+        self.groups = Groups(
+            self.context, self.partitions, self.versions, self._isolation, self.cluster.access, rng
+        )
         self.transactions = Transactions(
             self.context,
             self._deferred,

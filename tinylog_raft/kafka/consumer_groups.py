@@ -38,7 +38,7 @@ async def _heartbeat(groups: Groups, request: Any, version: int, client: Request
         request.subscribed_topic_regex,
         request.server_assignor,
         None if request.topic_partitions is None else _owned(request.topic_partitions),
-        None if client.rights.is_admin else client.rights,
+        None if client.rights.is_admin else client.rights.who,
     )
     try:
         answer = await groups.consumer_heartbeat(request.group_id or "", beat)

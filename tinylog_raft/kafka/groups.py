@@ -103,6 +103,7 @@ async def _join(groups: Groups, request: Any, version: int, client: RequestConte
         {offer.name or "": bytes(offer.metadata or b"") for offer in request.protocols},
         can_ask_twice=version >= 4,
         can_skip_assignment=version >= 9,
+        user=None if client.rights.is_admin else client.rights.who,
     )
     try:
         answer = await groups.join(name, join)

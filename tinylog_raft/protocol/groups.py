@@ -1,7 +1,6 @@
 """What members ask of their coordinator, and what it answers."""
 
-from collections.abc import Hashable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from tinylog_raft.protocol.codes import Code
 
@@ -13,6 +12,8 @@ MEMBERS_MAX = 2000
 JOIN_EPOCH = 0
 LEAVE_EPOCH = -1
 STATIC_LEAVE_EPOCH = -2  # The static member expects to be back within its session.
+
+User = tuple[str, str, str]  # A client's user name, role and IP address.
 
 
 class RefusedError(Exception):
@@ -72,6 +73,7 @@ class Join(NamedTuple):
     protocols: dict[str, bytes]  # In order of preference, each with the member's subscription.
     can_ask_twice: bool  # It understands MEMBER_ID_REQUIRED (KIP-394).
     can_skip_assignment: bool = False  # It can be the leader without assigning (KIP-814).
+    user: User | None = None  # None if no ACL applies to the client.
 
 
 class Subscriber(NamedTuple):
@@ -95,16 +97,6 @@ class NewId(NamedTuple):
     member_id: str
 
 
-class Viewer(Protocol):
-    """A user from whom ACLs may hide topics."""
-
-    @property
-    def who(self) -> Hashable:
-        """Two viewers for which this is equal see the same topics."""
-
-    def shows_topic(self, name: str) -> bool: ...
-
-
 class ConsumerHeartbeat(NamedTuple):
     """The one request of the consumer protocol (KIP-848). None means that a field is unchanged."""
 
@@ -117,7 +109,7 @@ class ConsumerHeartbeat(NamedTuple):
     pattern: str | None = None
     assignor: str | None = None
     owned: dict[bytes, list[int]] | None = None  # The partitions that it reads, by topic id.
-    viewer: Viewer | None = None  # Each heartbeat has it, unless its user sees every topic.
+    user: User | None = None  # Each heartbeat has it, unless no ACL applies to the client.
 
 
 class Assigned(NamedTuple):

@@ -42,6 +42,7 @@ def join(group: ConsumerGroup, join: Join, unused_id: str, now: float) -> Joined
         topics=tuple(sorted(subscription.topics)),
         session_ms=join.session_ms,
         protocols=tuple(join.protocols.items()),
+        user=join.user,
     )
     member = group.admit(member_id or unused_id, settings, previous)
     member.heard_at = now

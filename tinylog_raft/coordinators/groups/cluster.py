@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Protocol
 
 from tinylog_raft.coordinators.groups.views import TopicAssignment
-from tinylog_raft.protocol.groups import TopicPartition
+from tinylog_raft.protocol.groups import TopicPartition, User
 from tinylog_raft.protocol.subscriptions import by_topic
 
 
@@ -37,3 +37,6 @@ class Cluster(Protocol):
 
     @property
     def initial_rebalance_delay_s(self) -> float: ...
+
+    def shows_topic(self, user: User, name: str) -> bool:
+        """Whether the user may describe the topic."""

@@ -35,7 +35,6 @@ from tinylog_raft.protocol.groups import (
     Caller,
     RefusedError,
     TopicPartition,
-    Viewer,
 )
 from tinylog_raft.protocol.subscriptions import CONSUMER, encode_assignment
 
@@ -99,16 +98,11 @@ class ConsumerGroup:
     # Members.
 
     def admit(
-        self,
-        member_id: str,
-        settings: MemberSettings,
-        previous: ConsumerMember | None,
-        viewer: Viewer | None = None,
+        self, member_id: str, settings: MemberSettings, previous: ConsumerMember | None
     ) -> ConsumerMember:
         """Add a member, or let it take the place and the partitions of `previous`."""
         member = previous or ConsumerMember(member_id)
         self.configure(member, settings)
-        self.set_viewer(member, viewer)
         if member.id != member_id:
             self.store(member)
             del self.members[member.id]
@@ -137,12 +131,9 @@ class ConsumerGroup:
         member.settings, member.subscription_bytes = settings, size
         wishes = settings.topics, settings.pattern, settings.assignor
         self._members_changed |= wishes != (old.topics, old.pattern, old.assignor)
+        if settings.user != old.user:
+            self._assigned_among = None
         self.store(member)
-
-    def set_viewer(self, member: ConsumerMember, viewer: Viewer | None) -> None:
-        """A member gets no hidden partition, since it would neither read it nor give it up."""
-        if (viewer and viewer.who) != (member.viewer and member.viewer.who):
-            member.viewer, self._assigned_among = viewer, None
 
     def _check_patterns(self, member: ConsumerMember, settings: MemberSettings) -> None:
         wishes = [settings, *(m.settings for m in self.members.values() if m is not member)]
@@ -214,7 +205,8 @@ class ConsumerGroup:
     def _assignment_steps(self) -> Generator[int, None, None]:
         members_changed, self._members_changed = self._members_changed, False
         self._assigned_among = topics = self.cluster.topics
-        targets_changed = yield from targets.retarget(self.members.values(), topics, self._matches)
+        members = self.members.values()
+        targets_changed = yield from targets.retarget(members, topics, self._matches, self.cluster)
         if members_changed or targets_changed:
             self._next_epoch()
 
@@ -235,7 +227,7 @@ class ConsumerGroup:
             )
 
         if owned is not None:
-            self._release_deleted(member, owned)
+            self._release_unseen(member, owned)
         if self.has_reached_target(member) or may_still_read():
             return
         self._release(member)
@@ -250,21 +242,24 @@ class ConsumerGroup:
         if member.epoch != self.epoch:
             member.epoch = self.epoch
             self.store(member)
-        existing = self.cluster.topics.sizes
-        if gained := sorted(p for p in member.target - self._held if p.topic in existing):
+        if gained := sorted(p for p in member.target - self._held if self._sees(member, p.topic)):
             member.assigned.update(dict.fromkeys(gained, self.epoch))
             self._held.update(gained)
             member.told_among = None
             self.store(member)
 
-    def _release_deleted(self, member: ConsumerMember, owned: Set[TopicPartition]) -> None:
-        """Take away the partitions of deleted topics that the member no longer reads.
+    def _sees(self, member: ConsumerMember, topic: str) -> bool:
+        user, cluster = member.settings.user, self.cluster
+        return topic in cluster.topics.sizes and (not user or cluster.shows_topic(user, topic))
+
+    def _release_unseen(self, member: ConsumerMember, owned: Set[TopicPartition]) -> None:
+        """Take away the partitions of deleted or hidden topics that the member no longer reads.
 
         Answers leave such topics out, even while the target has them. To revoke them later would
         change no answer, and a client confirms only an answer that has changed.
         """
         for place in sorted(member.assigned.keys() - owned):
-            if place.topic not in self.cluster.topics.sizes:
+            if not self._sees(member, place.topic):
                 del member.assigned[place]
                 self._held.remove(place)
                 self.store(member)

@@ -7,7 +7,7 @@ from typing import Self
 
 from tinylog_raft.coordinators.groups.cluster import Topics
 from tinylog_raft.coordinators.groups.stored import ConsumerMemberMetadata, Holdings, MemberSettings
-from tinylog_raft.protocol.groups import TopicPartition, Viewer
+from tinylog_raft.protocol.groups import TopicPartition
 
 SESSION_S = 45.0
 _NAME_OVERHEAD_BYTES = 16  # It bounds the number of names, which a description has to encode.
@@ -31,7 +31,6 @@ class ConsumerMember:
     deadline: float = inf  # By then it has to give up partitions, or a classic member to join.
     told_among: Topics | None = None  # The topics when it was sent `assigned`, if it was.
     subscription_bytes: int = 0
-    viewer: Viewer | None = None  # Its target has only the topics that this user may describe.
 
     @classmethod
     def restored(cls, member_id: str, stored: ConsumerMemberMetadata, now: float) -> Self:

@@ -80,7 +80,6 @@ def serve(group: ConsumerGroup, beat: ConsumerHeartbeat, now: float) -> Assigned
     if caller.generation != JOIN_EPOCH:
         _check_epoch(member, caller.generation, owned)
         group.configure(member, _updated(member.settings, beat))
-        group.set_viewer(member, beat.viewer)
         group.assign_briefly()
     member.heard_at, epoch = now, member.epoch
     group.reconcile(member, owned, now)
@@ -106,8 +105,7 @@ def _join(group: ConsumerGroup, beat: ConsumerHeartbeat) -> ConsumerMember:
     # A classic static member does not leave when it stops, so it is replaced without that.
     if static and not (previous or static.is_away or static.is_classic):
         raise RefusedError(Code.UNRELEASED_INSTANCE_ID, "a running member has this instance id")
-    settings = _updated(MemberSettings(instance_id), beat)
-    return group.admit(member_id, settings, previous or static, beat.viewer)
+    return group.admit(member_id, _updated(MemberSettings(instance_id), beat), previous or static)
 
 
 def _check_epoch(member: ConsumerMember, epoch: int, owned: Set[TopicPartition] | None) -> None:
@@ -130,4 +128,5 @@ def _updated(settings: MemberSettings, beat: ConsumerHeartbeat) -> MemberSetting
         "pattern": beat.pattern,
         "assignor": beat.assignor,
     }
-    return replace(settings, **{name: value for name, value in given.items() if value is not None})
+    changes = {name: value for name, value in given.items() if value is not None}
+    return replace(settings, user=beat.user, **changes)

@@ -10,6 +10,7 @@ from typing import ClassVar
 
 import msgspec
 
+from tinylog_raft.protocol.groups import User
 from tinylog_raft.protocol.transactions import TRANSACTIONS_SINCE
 from tinylog_raft.records.markers import Serial
 
@@ -108,6 +109,7 @@ class MemberSettings(_Array, frozen=True):
     # Only a member that speaks the classic protocol has these two.
     session_ms: int = 0
     protocols: tuple[tuple[str, bytes], ...] = ()
+    user: User | None = None  # The member gets only the topics that this user may describe.
 
 
 # For each topic, the partitions' numbers, each with the member's epoch when it got that partition.

@@ -1,11 +1,12 @@
 """Computing the target assignment of a consumer-protocol group, a little at a time."""
 
 from collections import Counter
-from collections.abc import Collection, Generator, Hashable
+from collections.abc import Collection, Generator
 
 from tinylog_raft.coordinators.groups import assignors, patterns
-from tinylog_raft.coordinators.groups.cluster import Topics
+from tinylog_raft.coordinators.groups.cluster import Cluster, Topics
 from tinylog_raft.coordinators.groups.consumer_member import ConsumerMember
+from tinylog_raft.protocol.groups import User
 
 
 def assignor_of(members: Collection[ConsumerMember]) -> str:
@@ -15,7 +16,10 @@ def assignor_of(members: Collection[ConsumerMember]) -> str:
 
 
 def retarget(
-    members: Collection[ConsumerMember], topics: Topics, matches: dict[str, patterns.Matches]
+    members: Collection[ConsumerMember],
+    topics: Topics,
+    matches: dict[str, patterns.Matches],
+    cluster: Cluster,
 ) -> Generator[int, None, bool]:
     """Give the members new targets, all in the last step, and return whether any has changed.
 
@@ -29,22 +33,22 @@ def retarget(
     for pattern in matches.keys() - {pattern for _, pattern in wanted}:
         del matches[pattern]
     yield 20 + 2 * len(members)
-    resolved: dict[tuple[tuple[str, ...], str, Hashable], frozenset[str]] = {}
+    resolved: dict[tuple[tuple[str, ...], str, User | None], frozenset[str]] = {}
     distinct: dict[frozenset[str], frozenset[str]] = {}  # Equal sets share their memory.
     subscribers = []
     for member, (names, pattern) in zip(members, wanted, strict=True):
         if pattern and not (pattern in matches and matches[pattern].among is topics):
             matches[pattern] = yield from patterns.match(pattern, topics, matches.get(pattern))
-        viewer = member.viewer
-        key = names, pattern, viewer.who if viewer else None
+        user = member.settings.user
+        key = names, pattern, user
         if (found := resolved.get(key)) is None:
             found = frozenset(name for name in names if name in topics.sizes)
             found = found | matches[pattern].names if pattern else found
             yield (len(names) + len(found)) // 4
-            if viewer:
+            if user:  # The member would neither read a hidden partition nor give it up.
                 shown = []
                 for name in sorted(found):
-                    if viewer.shows_topic(name):
+                    if cluster.shows_topic(user, name):
                         shown.append(name)
                     yield 4
                 found = frozenset(shown)

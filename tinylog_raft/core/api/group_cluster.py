@@ -1,13 +1,17 @@
 """The cluster's metadata, as the groups' coordinators see it."""
 
 from tinylog_raft.coordinators.groups.cluster import Topics
+from tinylog_raft.core.api.access import Access
+from tinylog_raft.protocol.groups import User
 from tinylog_raft.replication.context import Context
+from tinylog_raft.security.authorizer import Principal
 
 
 class GroupCluster:
     """One is shared by all coordinators of a node."""
 
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: Context, access: Access) -> None:
+        self._access = access
         self._context = context
         self._topics = Topics({}, {})
         self._topics_at = 0, 0
@@ -29,3 +33,9 @@ class GroupCluster:
     @property
     def initial_rebalance_delay_s(self) -> float:
         return self._context.machine.state.settings.initial_rebalance_delay / 1000
+
+    def shows_topic(self, user: User, name: str) -> bool:
+        authorizer = self._access.authorizer()
+        return bool(
+            authorizer and authorizer.allows(Principal._make(user), "describe", "topic", name)
+        )

@@ -24,6 +24,7 @@ from tinylog_raft.coordinators.groups.views import (
 )
 from tinylog_raft.coordinators.runtime import CoordinatorRuntime, Reply
 from tinylog_raft.coordinators.version_gate import Kinds
+from tinylog_raft.core.api.access import Access
 from tinylog_raft.core.api.group_cluster import GroupCluster
 from tinylog_raft.core.api.internal_topic import InternalTopic
 from tinylog_raft.core.api.partitions import Partitions
@@ -73,10 +74,11 @@ class Groups:
         partitions: Partitions,
         versions: Versions,
         isolation: Isolation,
+        access: Access,
         rng: random.Random,
     ) -> None:
         self._context = context
-        new_machine = partial(Coordinator, rng, GroupCluster(context))
+        new_machine = partial(Coordinator, rng, GroupCluster(context, access))
         self.topic = InternalTopic(
             TOPIC,
             SETTINGS,
