@@ -12,6 +12,8 @@ from tinylog_raft.metadata.settings import Settings
 from tinylog_raft.security.credentials import NO_CREDENTIALS
 from tinylog_raft.util.address import split_address
 
+BROWSER = {"Accept-Language": "en"}
+
 
 @pytest.fixture
 def call(shared_cluster):
@@ -135,7 +137,7 @@ def test_a_foreign_page_changes_nothing(call, topic_name, headers):
 
 @pytest.mark.parametrize("path", ["/v1/topics/log/partitions/0/records", "/v1/topics", "/metrics"])
 @pytest.mark.parametrize(
-    "headers", [{"Host": "rebound.example:9092"}, {"Origin": "http://a.example"}]
+    "headers", [{"Host": "rebound.example:9092"} | BROWSER, {"Origin": "http://a.example"}]
 )
 def test_a_foreign_page_reads_nothing(call, path, headers):
     status, answer = call("GET", path, **headers)
@@ -144,12 +146,15 @@ def test_a_foreign_page_reads_nothing(call, path, headers):
 
 def test_the_names_under_which_a_node_can_be_read(make_cluster):
     def status(host, path="/v1/topics", headers=None):
-        return send(cluster.brokers, "GET", path, None, {"Host": host} | (headers or {}))[0].status
+        headers = BROWSER | {"Host": host} | (headers or {})
+        return send(cluster.brokers, "GET", path, None, headers)[0].status
 
     cluster = make_cluster(size=1, settings={"allowed_hosts": "Logs.example"})
     for host in ("logs.example:80", "localhost", "10.1.2.3:9092", "tinylog", "tinylog.data.svc"):
         assert status(host) == 200
-    assert status("other.example") == 403
+    for host in ("logs.example.", "localhost.:80", "tinylog.data.svc.cluster.local.:9092"):
+        assert status(host) == 200
+    assert status("other.example") == status("other.example.") == status("com.") == 403
     assert status("other.example", "/readyz") == 200
     assert status("other.example", headers=NO_CREDENTIALS.headers) == 200
 
