@@ -10,6 +10,7 @@ from tinylog_raft.protocol.api_keys import ApiKey
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.fields import Message, Reply, blob, string
 from tinylog_raft.security.credentials import Credentials
+from tinylog_raft.security.passwords import HASHES
 from tinylog_raft.security.scram import ScramClient, ScramError
 from tinylog_raft.security.tls import why_untrusted
 from tinylog_raft.util.address import split_address
@@ -17,7 +18,9 @@ from tinylog_raft.util.address import split_address
 SILENCE_MAX_S = 15.0
 REPLY_BYTES_MAX = 1 << 30
 
-_MECHANISM = "SCRAM-SHA-256"
+
+class _LoginRefusedError(OSError):
+    pass
 
 
 class Connections:
@@ -28,11 +31,12 @@ class Connections:
 
     def __init__(self, credentials: Credentials) -> None:
         self.credentials = credentials
+        self._mechanisms = list(HASHES)  # The one that last worked is first.
         self._is_closed = False
         self._idle: defaultdict[str, list[socket.socket]] = defaultdict(list)
 
     def call(self, address: str, message: Message) -> Reply:
-        connection = self._take_idle(address) or _connect(address, self.credentials)
+        connection = self._take_idle(address) or self._open(address)
         try:
             _send(connection, message)
             body = _receive(connection) if message.is_answered else b""
@@ -51,6 +55,16 @@ class Connections:
             while connection := self._take_idle(address):
                 connection.close()
 
+    def _open(self, address: str) -> socket.socket:
+        """A user may have only one mechanism, and a node does not say which."""
+        usual, other = self._mechanisms
+        try:
+            return _connect(address, self.credentials, usual)
+        except _LoginRefusedError:
+            connection = _connect(address, self.credentials, other)
+            self._mechanisms = [other, usual]
+            return connection
+
     def _take_idle(self, address: str) -> socket.socket | None:
         while True:
             try:
@@ -64,7 +78,7 @@ class Connections:
             connection.close()
 
 
-def _connect(address: str, credentials: Credentials) -> socket.socket:
+def _connect(address: str, credentials: Credentials, mechanism: str) -> socket.socket:
     try:
         connection = socket.create_connection(split_address(address), SILENCE_MAX_S)
     except ValueError:
@@ -75,7 +89,7 @@ def _connect(address: str, credentials: Credentials) -> socket.socket:
             host, _ = split_address(address)
             connection = credentials.tls.wrap_socket(connection, server_hostname=host)
         if credentials.user:
-            _log_in(connection, credentials)
+            _log_in(connection, credentials, mechanism)
     except OSError as error:
         connection.close()
         if isinstance(error, ssl.SSLError):
@@ -84,12 +98,12 @@ def _connect(address: str, credentials: Credentials) -> socket.socket:
     return connection
 
 
-def _log_in(connection: socket.socket, credentials: Credentials) -> None:
+def _log_in(connection: socket.socket, credentials: Credentials, mechanism: str) -> None:
     def ask(api_key: ApiKey, version: int, body: bytes) -> Reply:
         _send(connection, Message(api_key, version, body))
         reply = Reply(_receive(connection))
         if reply.numbers("h") != (Code.NONE,):
-            raise OSError(0, "wrong user name or password")
+            raise _LoginRefusedError(0, "wrong user name or password")
         return reply
 
     def exchange(token: bytes) -> bytes:
@@ -101,8 +115,8 @@ def _log_in(connection: socket.socket, credentials: Credentials) -> None:
         served = ask(ApiKey.API_VERSIONS, 0, b"")
         api_keys = [served.numbers("hhh")[0] for _ in served.items()]
         if ApiKey.SASL_HANDSHAKE in api_keys:  # Only a node that has users offers it.
-            ask(ApiKey.SASL_HANDSHAKE, 1, string(_MECHANISM))
-            scram = ScramClient(_MECHANISM, credentials.user, credentials.password)
+            ask(ApiKey.SASL_HANDSHAKE, 1, string(mechanism))
+            scram = ScramClient(mechanism, credentials.user, credentials.password)
             scram.check(exchange(scram.prove(exchange(scram.first))))
     except (ScramError, struct.error):
         raise OSError(0, "it did not prove that it knows this user") from None
