@@ -40,23 +40,23 @@ class AccessAdmin:
         raise UnavailableError("this node has yet to join the others; see `tinylog status`")
 
     async def change_acls(self, add: Sequence[Acl], remove: Sequence[Acl]) -> None:
-        """Many ACLs take several commands. Those that narrow access go first, so that nobody has
-        more rights in between than both before and after.
+        """Many ACLs take several commands. Those that widen access are sent only once the others
+        have succeeded, so that nobody ever has more rights than both before and after.
         """
         for acl in (*add, *remove):
             acl.check()
-        changes = [(acl, True) for acl in add] + [(acl, False) for acl in remove]
-        changes.sort(key=lambda change: (change[0].permission == "allow") == change[1])
-        commands = []
-        for first in range(0, len(changes), _ACLS_AT_ONCE):
-            some = changes[first : first + _ACLS_AT_ONCE]
-            added = tuple(acl for acl, is_added in some if is_added)
-            commands.append(ChangeAcls(added, tuple(acl for acl, is_added in some if not is_added)))
-        outcomes = await self._admin.change_all(commands)
-        if refusal := next(filter(None, outcomes), None):
-            if None in outcomes:
-                raise TinylogError(f"only some of the ACLs were changed: {refusal}")
-            raise refusal
+        # Removals go first, since they make room.
+        changes = [(acl, False) for acl in remove] + [(acl, True) for acl in add]
+        stages = [changes]
+        if len(changes) > _ACLS_AT_ONCE:
+            stages = [[c for c in changes if _widens(*c) == widens] for widens in (False, True)]
+        outcomes: list[TinylogError | None] = []
+        for stage in stages:
+            outcomes += await self._admin.change_all(_commands_for(stage))
+            if refusal := next(filter(None, outcomes), None):
+                if None in outcomes:
+                    raise TinylogError(f"only some of the ACLs were changed: {refusal}")
+                raise refusal
 
     def users(self) -> list[tuple[User, bool]]:
         """Return each user, and whether it is in this node's users file."""
@@ -83,3 +83,16 @@ class AccessAdmin:
             )
         texts = {key: each.to_text() if each else None for key, each in verifiers.items()}
         await self._admin.change(ChangeUser(name, role, texts, exists, self._rights.is_admin))
+
+
+def _widens(acl: Acl, is_added: bool) -> bool:
+    return (acl.permission == "allow") == is_added
+
+
+def _commands_for(changes: list[tuple[Acl, bool]]) -> list[ChangeAcls]:
+    commands = []
+    for first in range(0, len(changes), _ACLS_AT_ONCE):
+        some = changes[first : first + _ACLS_AT_ONCE]
+        added = tuple(acl for acl, is_added in some if is_added)
+        commands.append(ChangeAcls(added, tuple(acl for acl, is_added in some if not is_added)))
+    return commands
