@@ -74,6 +74,17 @@ MUTANTS = [
         "a writer chooses no settings",
     ),
     Mutant(
+        "a denial on a topic wins over a right on the cluster",
+        [
+            Edit(
+                Authorizer.allows_on_topic_or_cluster,
+                {'self.denies(who, operation, "topic", topic)': "False"},
+            )
+        ],
+        scenarios.test_a_denial_on_a_topic_wins_over_a_right_on_the_cluster,
+        "a denial wins",
+    ),
+    Mutant(
         "remembered decisions go when the ACLs change",
         [
             Edit(

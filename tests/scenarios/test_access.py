@@ -76,6 +76,13 @@ def test_a_writer_creates_topics_only_by_writing_to_them(seed):
         require(not rules.allows_creating(WRITER, name, True), "a denial wins", name)
 
 
+def test_a_denial_on_a_topic_wins_over_a_right_on_the_cluster(seed):
+    rules = authorizer(with_acls(seed, Acl("shop", "cluster", CLUSTER, "all"), denial("*", "pay")))
+    for operation in ("create", "delete"):
+        require(rules.allows_on_topic_or_cluster(SHOP, operation, "t"), "the cluster covers topics")
+        require(not rules.allows_on_topic_or_cluster(SHOP, operation, "pay"), "a denial wins")
+
+
 def test_a_producer_id_needs_a_topic_that_is_not_denied(seed):
     sim = with_acls(seed, *under_prefix("shop", "shop."), denial("shop", "shop."))
     require(authorizer(sim).allows_idempotence(SHOP), "a writer gets a producer id")

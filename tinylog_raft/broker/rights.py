@@ -63,6 +63,16 @@ class Rights:
         if not self.allows_creating(topic, is_automatic):
             raise self.denial("create", "topic", topic)
 
+    def allows_deleting(self, topic: str) -> bool:
+        return self._authorizer().allows_on_topic_or_cluster(self.who, "delete", topic)
+
+    def require_deleting(self, topic: str, is_by_id: bool = False) -> None:
+        """To delete by name would show whether a hidden topic exists."""
+        if not is_by_id and self.hides("topic", topic):
+            raise self.denial("describe", "topic", topic)
+        if not self.allows_deleting(topic):
+            raise self.denial("delete", "topic", topic)
+
     def require_idempotence(self) -> None:
         if not self._authorizer().allows_idempotence(self.who):
             raise self.denial("idempotent_write", "cluster", CLUSTER)

@@ -47,7 +47,7 @@ _NEEDS: dict[str, list[tuple[Operation, Resource]]] = {
     "PATCH /v1/topics": [("alter_configs", "cluster")],
     f"GET {_TOPIC}": [],  # See `_check_rights`.
     f"PATCH {_TOPIC}": [("describe", "topic")],
-    f"DELETE {_TOPIC}": [("delete", "topic")],
+    f"DELETE {_TOPIC}": [],  # See `_check_rights`.
     f"GET {_TOPIC}/recovery": [("alter", "cluster"), ("describe", "topic")],
     f"POST {_TOPIC}/recovery": [("alter", "cluster"), ("describe", "topic")],
     f"POST {_TOPIC}/records": [("write", "topic")],
@@ -130,6 +130,8 @@ def _check_rights(request: web.Request) -> None:
         return
     if route == f"GET {_TOPIC}":
         rights.require_finding(request.match_info["topic"])
+    elif route == f"DELETE {_TOPIC}":
+        rights.require_deleting(request.match_info["topic"])
     if route not in _NEEDS:
         raise errors.AccessDeniedError("this needs a user with the role admin")
     for operation, resource in _NEEDS[route]:

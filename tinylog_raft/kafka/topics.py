@@ -95,12 +95,10 @@ class Topics:
         }
 
     async def _delete(self, name: str, topic_id: bytes | None, rights: Rights) -> None:
-        if not rights.allows("delete", "cluster"):
-            if topic_id is None:
-                rights.require("describe", "topic", name)
-                if not rights.allows("delete", "topic", name):
-                    self._cluster.topic(name)  # Kafka first says that it does not exist.
-            rights.require("delete", "topic", name)
+        if topic_id is None and not rights.allows_deleting(name):
+            rights.require("describe", "topic", name)
+            self._cluster.topic(name)  # Kafka first says that it does not exist.
+        rights.require_deleting(name, is_by_id=topic_id is not None)
         await self._admin.delete_topic(name, topic_id)
 
 

@@ -105,9 +105,16 @@ class Authorizer:
             for acl in self._matching(who, resource, name)
         )
 
+    def allows_on_topic_or_cluster(self, who: Principal, operation: Operation, topic: str) -> bool:
+        """The right to create or delete on the cluster covers each topic that is not denied it."""
+        return self.allows(who, operation, "topic", topic) or (
+            self.allows(who, operation, "cluster")
+            and not self.denies(who, operation, "topic", topic)
+        )
+
     def allows_creating(self, who: Principal, topic: str, is_automatic: bool) -> bool:
         """The role `write` creates a topic by writing to it, but may not choose its settings."""
-        if self.allows(who, "create", "cluster") or self.allows(who, "create", "topic", topic):
+        if self.allows_on_topic_or_cluster(who, "create", topic):
             return True
         is_writer = who.role == "write" and self.allows(who, "write", "topic", topic)
         return is_automatic and is_writer and not self.denies(who, "create", "topic", topic)
