@@ -196,6 +196,11 @@ def _warning_of_other_text(groups: Iterator[list[bytes]]) -> Iterator[list[bytes
                 f"tinylog: warning: the input starts with a {encoding.upper()} byte order mark, "
                 f"and is stored byte for byte; to store its text, use --encoding {encoding}"
             )
+        elif b"\0" in lines[0]:
+            remark(
+                "tinylog: warning: the first line has NUL bytes, and is stored byte for byte; "
+                "if the input is UTF-16 text, use --encoding utf-16-le or utf-16-be"
+            )
         elif b"\r" in lines[0]:
             remark(
                 "tinylog: warning: the first line has a carriage return inside it, which does not "

@@ -192,6 +192,15 @@ def test_a_byte_order_mark_is_kept_with_a_warning_unless_the_encoding_is_given(s
     assert "--encoding utf-16" in stream.tinylog(*run, input="x".encode("utf-16")).error_line(0)
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_with_no_byte_order_mark_is_kept_with_a_warning(stream, encoding):
+    run = ("produce", stream.topic, "-b", stream.cluster.brokers)
+    text = "é:1".encode(encoding)
+    assert encoding in stream.tinylog(*run, input=text).error_line(0)
+    stream.produce(text, "--encoding", encoding)
+    assert stream.consume() == text + "\né:1\n".encode()
+
+
 def test_lines_that_end_in_a_bare_cr_get_a_warning(stream):
     run = ("produce", stream.topic, "-b", stream.cluster.brokers)
     assert "carriage return" in stream.tinylog(*run, input="a\rb\r").error_line(0)
