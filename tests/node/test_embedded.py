@@ -77,6 +77,8 @@ def test_a_fatal_error_is_an_exception(tmp_path):
         node = block.enter_context(EmbeddedNode(tmp_path))
         with pytest.raises(TinylogError, match="another node is running"), EmbeddedNode(tmp_path):
             pass
+        with pytest.raises(RuntimeError, match="already running"), node:
+            pass
         node.check()
         process = node_process(tmp_path)
         process.kill()

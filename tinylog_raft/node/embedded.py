@@ -11,7 +11,8 @@ import os
 import signal
 import subprocess
 import sys
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Self
 
 import msgspec
@@ -52,23 +53,16 @@ class EmbeddedNode:
         return self._config.address
 
     def __enter__(self) -> Self:
-        try:
-            self._wait_until_ready(self._spawn())
-        except BaseException:
-            self._abandon()
-            raise
+        with self._starting() as process:
+            self._wait_until_ready(process)
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stop()
 
     async def __aenter__(self) -> Self:
-        process = self._spawn()
-        try:
+        with self._starting() as process:
             await asyncio.to_thread(self._wait_until_ready, process)
-        except BaseException:
-            self._abandon()
-            raise
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -80,9 +74,17 @@ class EmbeddedNode:
             self._failure = self._failure or _failure_of(self._process)
             raise self._failure
 
-    def _spawn(self) -> subprocess.Popen[bytes]:
+    @contextmanager
+    def _starting(self) -> Iterator[subprocess.Popen[bytes]]:
         if self._process:
             raise RuntimeError("the node is already running")
+        try:
+            yield self._spawn()
+        except BaseException:
+            self._abandon()
+            raise
+
+    def _spawn(self) -> subprocess.Popen[bytes]:
         self._pid, self._failure = os.getpid(), None
         if self._takes_free_port:
             [port] = self._resources.enter_context(reserve_ports(1))
