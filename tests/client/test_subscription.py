@@ -1,14 +1,24 @@
 import asyncio
 import contextlib
+import os
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
 
 import pytest
 
 from tests.client.reading import fill, numbers, state, take
-from tinylog_raft import AsyncClient, Client, ConsumerRecord, UnknownTopicError
+from tinylog_raft import (
+    AsyncClient,
+    Client,
+    ConsumerRecord,
+    OffsetOutOfRangeError,
+    UnknownTopicError,
+)
 from tinylog_raft.client.kafka.group_requests import SESSION_S
+from tinylog_raft.client.kafka.joining import Member
+from tinylog_raft.client.values import placed
 from tinylog_raft.testing.waiting import wait_for
 
 
@@ -152,3 +162,63 @@ def test_a_new_partition_is_read_from_its_start(log, topic_name, group, has_grou
         log.alter_topic(topic_name, {"partitions": 2})
         fill(log, topic_name, [1, 2], 2)
         assert sorted(numbers(take(records, 2))) == [1, 2]
+
+
+@pytest.mark.parametrize("has_group", [False, True])
+def test_a_recreated_topic_is_an_error_and_none_of_it_is_skipped(log, topic_name, group, has_group):
+    log.create_topic(topic_name)
+    for _ in range(5):  # These are more fetches than a subscription makes ahead of the program.
+        log.append(topic_name, bytes(1 << 20))
+    with log.subscribe(topic_name, group=group if has_group else None) as records:
+        next(records)
+        log.delete_topic(topic_name)
+        log.create_topic(topic_name)
+        fill(log, topic_name, range(10))
+        with pytest.raises(UnknownTopicError, match="deleted"):
+            take(records, 6)
+    assert log.committed_offsets(group, topic_name) in ({}, {0: 0})
+
+
+def test_an_offset_out_of_range_is_explained_with_no_flag_of_the_cli(log, topic_name, group):
+    fill(log, topic_name, range(2))
+    with (
+        patch.object(Member, "stable_offsets", return_value={0: 9}),
+        log.subscribe(topic_name, group=group) as records,
+        pytest.raises(OffsetOutOfRangeError, match=r"go from 0 .* to 2") as raised,
+    ):
+        next(records)
+    assert " -" not in str(raised.value)
+
+
+def test_what_a_signal_handler_raises_in_a_poll_is_not_swallowed(log, topic_name, group):
+    def interrupted(topic, partition, records):
+        pages_seen.append(partition)
+        if len(pages_seen) == 2:
+            raise TimeoutError
+        wait_for(lambda: subscription._source._assignment.feed.is_ready, "the second page")
+        return placed(topic, partition, records)
+
+    log.create_topic(topic_name, 2)
+    fill(log, topic_name, range(2), 2)
+    pages_seen = []
+    with (
+        patch("tinylog_raft.client.subscription.placed", interrupted),
+        pytest.raises(TimeoutError),
+        log.subscribe(topic_name, group=group) as subscription,
+    ):
+        subscription.poll(wait=60)
+    assert log.committed_offsets(group, topic_name) == {0: 0, 1: 0}
+
+
+def test_a_fork_neither_waits_for_ever_nor_makes_its_parent_leave(log, topic_name, group):
+    fill(log, topic_name, range(2))
+    with log.subscribe(topic_name, group=group) as records:
+        next(records)
+        membership = records._source
+        with patch("os.getpid", return_value=os.getpid() + 1):
+            for use in (records.poll, records.commit):
+                with pytest.raises(RuntimeError, match="fork"):
+                    use()
+            records.close()
+        assert state(log, group) == ("Stable", 1)
+        membership.close()

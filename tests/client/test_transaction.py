@@ -20,6 +20,7 @@ from tinylog_raft.client.kafka.cluster import Cluster
 from tinylog_raft.client.kafka.connections import Connections
 from tinylog_raft.client.kafka.coordinators import Coordinators
 from tinylog_raft.client.kafka.transactions import TransactionalProducer
+from tinylog_raft.client.transaction import Producers
 from tinylog_raft.protocol.api_keys import ApiKey
 from tinylog_raft.records.codec import encode_batch
 from tinylog_raft.testing.waiting import wait_for
@@ -126,11 +127,38 @@ def test_after_a_failure_its_records_are_delivered_again(log, orders, output, to
     with contextlib.suppress(KeyError), log.transaction(output, subscription=orders) as tx:
         tx.append(output, next(orders).value)
         raise KeyError
-    with pytest.raises(RuntimeError, match="twice"), log.transaction(output, subscription=orders):
-        pass
-    assert [copy(log, orders, output) for _ in range(2)] == [1, 2]
+    retry = log.transaction(output, subscription=orders)
+    with pytest.raises(RuntimeError, match="twice"), retry as tx:
+        tx.append(output, "1")
+    with log.transaction(output, subscription=orders) as tx:  # It may be read inside the block.
+        tx.append(output, next(orders).value)
+    assert copy(log, orders, output) == 2
     wait_for_numbers(log, output, [0, 1, 2])
     wait_for(lambda: log.committed_offsets(group, topic_name) == {0: 3}, "the offsets")
+
+
+def test_ctrl_c_in_a_commit_leaves_nothing_open_at_the_exit(shared_cluster, log, output):
+    with (
+        patch.object(TransactionalProducer, "commit", side_effect=KeyboardInterrupt),
+        patch.object(Producers, "abort_soon"),  # The exit ends its thread.
+        pytest.raises(KeyboardInterrupt),
+        Client(shared_cluster.brokers, timeout=400) as worker,
+        worker.transaction(output) as tx,
+    ):
+        tx.append(output, "9")
+    log.append(output, "0")
+    wait_for_numbers(log, output, [0])
+
+
+def test_it_commits_no_offset_to_a_recreated_topic(log, orders, output, topic_name, group):
+    held = take(orders, 2)
+    log.delete_topic(topic_name)
+    fill(log, topic_name, range(3, 6))
+    with log.transaction(output, subscription=orders) as tx:
+        tx.append_many(output, [order.value for order in held])
+    orders.close()
+    with log.subscribe(topic_name, group=group) as successor:
+        assert numbers([next(successor)]) == [3]
 
 
 def test_it_needs_a_subscription_that_commits_nothing_else(log, output, group):

@@ -194,7 +194,7 @@ def _first_to_answer(brokers: list[str], credentials: Credentials, timeout_s: fl
     if _NEEDS_TLS in reasons.values():
         raise errors.TlsRequiredError(f"cannot use {tried}; set TINYLOG_TLS_CA to the CA's file")
     advice = "and TINYLOG_TLS_CA" if credentials.tls else "or run `tinylog cluster up`"
-    raise UnreachableError(f"no node is reachable at {tried}; check --brokers, {advice}")
+    raise UnreachableError(f"no node is reachable at {tried}; check the brokers, {advice}")
 
 
 def _send(

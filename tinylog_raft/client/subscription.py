@@ -19,6 +19,7 @@ from tinylog_raft.client.kafka.reader import Reader
 from tinylog_raft.client.kafka.topic import Topic
 from tinylog_raft.client.threads import run_to_end
 from tinylog_raft.client.values import ConsumerRecord, placed
+from tinylog_raft.errors import TinylogError
 
 logger = logging.getLogger(__name__)
 
@@ -117,7 +118,7 @@ class Subscription:
     def _close(self, error: BaseException | None) -> None:
         source, self._source = self._source, None
         self._cluster.closers.discard(self.close)
-        if source:
+        if source and not self._cluster.is_forked:
             source.close(error)
 
     def _opened(self) -> Source:
@@ -135,6 +136,7 @@ class Subscription:
     def _finish(self, source: Source, max_records: int) -> None:
         if max_records < 1:
             raise ValueError(f"max_records is at least 1, not {max_records}")
+        self._cluster.check_process()  # A fork has none of the threads, so it would wait for ever.
         source.finish()
         self._is_rewound = False
 
@@ -142,6 +144,7 @@ class Subscription:
         return min(max(deadline - time.monotonic(), 0), _WAIT_S) if self._source else 0
 
     def _membership(self) -> Membership:
+        self._cluster.check_process()
         if not isinstance(source := self._opened(), Membership):
             raise ValueError("only a subscription with a group has offsets to commit")
         return source
@@ -154,10 +157,12 @@ class Subscription:
                 "subscribe with auto_commit=False, or offsets would also be committed outside the "
                 "transaction"
             )
+
+    def _check_can_append(self) -> None:
         if self._is_rewound:
             raise RuntimeError(
                 "the last transaction failed, so its records will be delivered again; read from "
-                "the subscription before the next one, or their results would be written twice"
+                "the subscription before appending, or their results would be written twice"
             )
 
     def _rewind(self) -> None:
@@ -230,7 +235,7 @@ def _take(source: Source, most: int) -> list[ConsumerRecord]:
             records += placed(*page.place, page.records)
             if not records:
                 source.finish()  # The offsets move past markers and aborted records.
-    except Exception:
+    except TinylogError:
         if not records:  # Otherwise they are handed out first, and the next call raises.
             raise
     return records

@@ -113,6 +113,8 @@ class Transaction:
         self, topic: str, records: Iterable[Data | NewRecord], *, partition: int | None = None
     ) -> None:
         """Add the records to the transaction, in order."""
+        if self._subscription:
+            self._subscription._check_can_append()
         items, unsent = batching.listed(records), self._look_up(topic)
         count = unsent.topic.partition_count
         for index, added in batching.sort_out(items, partition, count, unsent.keyless)[0].items():
@@ -138,8 +140,12 @@ class Transaction:
                 for topic, its_batches in batches.items():
                     producer.write(topic, its_batches)
                 producer.commit(progress)
-            except BaseException:
+            except BaseException as error:
                 self._producers.abort_soon(self._name)
+                if not isinstance(error, errors.TinylogError):
+                    # After Ctrl-C or a signal, the program would exit before that thread is done.
+                    with suppress(errors.TinylogError):
+                        producer.abort()
                 raise
 
     @contextmanager

@@ -27,9 +27,16 @@ class Cluster:
         self._is_closed = False
         self._pid = os.getpid()
 
-    def check_open(self) -> None:
-        if os.getpid() != self._pid:
+    @property
+    def is_forked(self) -> bool:
+        return os.getpid() != self._pid
+
+    def check_process(self) -> None:
+        if self.is_forked:
             raise RuntimeError("a Client does not survive a fork; make one in each process")
+
+    def check_open(self) -> None:
+        self.check_process()
         if self._is_closed:
             raise RuntimeError("the client is closed")
 
@@ -47,7 +54,7 @@ class Cluster:
         )
 
     def close(self) -> None:
-        if os.getpid() != self._pid:  # A fork must not make its parent leave a group.
+        if self.is_forked:  # A fork must not make its parent leave a group.
             return
         self._is_closed = True
         with ExitStack() as closing:

@@ -46,7 +46,13 @@ class CompactReply:
     def text(self) -> str:
         return self._bytes(self._varint() - 1).decode(errors="replace")
 
-    def structs(self) -> Iterator[int]:
+    def uuid(self) -> bytes:
+        return self._bytes(16)
+
+    def skip_array(self, item_bytes: int) -> None:
+        self._bytes((self._varint() - 1) * item_bytes)
+
+    def items(self) -> Iterator[int]:
         """Walk an array, and yield at the start of each item's fields."""
         for index in range(self._varint() - 1):
             yield index
@@ -54,9 +60,9 @@ class CompactReply:
 
     def partitions(self) -> Iterator[str]:
         """Walk an array of topics. Yield the topic's name at the start of each partition."""
-        for _ in self.structs():
+        for _ in self.items():
             topic = self.text()
-            for _ in self.structs():
+            for _ in self.items():
                 yield topic
 
     def _bytes(self, size: int) -> bytes:

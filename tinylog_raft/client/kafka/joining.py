@@ -13,7 +13,7 @@ from tinylog_raft.client.kafka.requests import Answer
 from tinylog_raft.client.kafka.topic import Topic
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import Caller, Commit, Subscriber, TopicPartition
-from tinylog_raft.protocol.subscriptions import CONSUMER, topics_in
+from tinylog_raft.protocol.subscriptions import CONSUMER, by_topic, topics_in
 
 T = TypeVar("T")
 
@@ -70,12 +70,17 @@ class Member:
 
     def commit(self, caller: Caller, offsets: Mapping[TopicPartition, int]) -> bool:
         """Return False if the group has gone on without this member."""
-        commits = {place: Commit(offset) for place, offset in offsets.items()}
+        commits = {place: Commit(offset) for place, offset in self.still_valid(offsets).items()}
         request = group_requests.commit_all(self.group, caller, commits)
         error = self._ask(request).error if commits else Code.NONE
         if error and error not in EXPELLED:
             raise refused(self.group, error)
         return not error
+
+    def still_valid(self, offsets: Mapping[TopicPartition, int]) -> dict[TopicPartition, int]:
+        """Drop the offsets of recreated topics, since the group would skip the new records."""
+        gone = {name for name in by_topic(offsets) if self.topics[name].was_recreated()}
+        return {place: at for place, at in offsets.items() if place.topic not in gone}
 
     def stable_offsets(self, topic: str, partitions: list[int]) -> dict[int, int] | None:
         """Return the committed offsets, or None while a transaction may yet change one."""

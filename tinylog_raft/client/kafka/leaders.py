@@ -5,10 +5,11 @@ import threading
 from contextlib import suppress
 from typing import NamedTuple
 
+from tinylog_raft.client.kafka import compact
 from tinylog_raft.client.kafka.connections import Connections
 from tinylog_raft.protocol.api_keys import ApiKey
 from tinylog_raft.protocol.codes import Code
-from tinylog_raft.protocol.fields import Message, Reply, array, string
+from tinylog_raft.protocol.fields import Reply
 
 
 class Leader(NamedTuple):
@@ -17,6 +18,7 @@ class Leader(NamedTuple):
 
 
 NO_LEADER = Leader(-1, "")
+_NO_ID = bytes(16)
 
 
 class View(NamedTuple):
@@ -24,6 +26,7 @@ class View(NamedTuple):
 
     nodes: list[str]
     error: int
+    topic_id: bytes
     leaders: dict[int, Leader]
 
 
@@ -39,6 +42,7 @@ class Leaders:
         self._connections = connections
         self._asking: set[str] = set()
         self._views: dict[str, View] = {}
+        self._seen: set[tuple[bytes, int]] = set()  # Each has a topic id and its highest epoch.
 
     def views(self) -> list[View]:
         return list(self._views.values())
@@ -54,18 +58,27 @@ class Leaders:
     def topic_is_unknown(self) -> bool:
         return {view.error for view in self.views()} == {Code.UNKNOWN_TOPIC_OR_PARTITION}
 
+    def topic_ids(self, since_epoch: int) -> set[bytes]:
+        """Return every id that the topic was seen to have, in that epoch or a later one."""
+        return {topic_id for topic_id, epoch in self._seen.copy() if epoch >= since_epoch}
+
     def refresh(self, create_topic: bool = False) -> threading.Event:
         """Ask every node for metadata, and return an event that the first answer sets."""
-        message = Message(
-            ApiKey.METADATA, 7, array([string(self._topic)]) + struct.pack(">?", create_topic)
+        topics = compact.structs([_NO_ID + compact.string(self._topic)])
+        message = compact.message(
+            ApiKey.METADATA, 12, topics, struct.pack(">??", create_topic, False)
         )
         answered = threading.Event()
 
         def ask(address: str) -> None:
+            view = None
             with suppress(OSError, struct.error):  # The other nodes' answers are enough.
-                self._views[address] = _decode_view(self._connections.call(address, message))
-                answered.set()
+                view = self._views[address] = _decode_view(self._connections.call(address, message))
+                if view.leaders:
+                    self._seen.add((view.topic_id, max(view.leaders.values()).epoch))
             self._asking.discard(address)
+            if view:
+                answered.set()
 
         for address in self.nodes():
             if address not in self._asking:
@@ -75,20 +88,22 @@ class Leaders:
 
 
 def _decode_view(reply: Reply) -> View:
-    reply.numbers("i")
+    fields = compact.CompactReply(reply)
+    fields.numbers("i")
     addresses = {}
-    for _ in reply.items():
-        (node_id,), host, (port,) = reply.numbers("i"), reply.text(), reply.numbers("i")
-        reply.text()  # Skip the rack.
+    for _ in fields.items():
+        (node_id,), host, (port,) = fields.numbers("i"), fields.text(), fields.numbers("i")
+        fields.text()  # Skip the rack.
         addresses[node_id] = f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
-    reply.text()  # Skip the cluster's id.
-    _controller, _topic_count, error = reply.numbers("iih")
-    reply.text()  # Skip the topic's name.
-    reply.numbers("b")  # Skip the flag that marks an internal topic.
+    fields.text()  # Skip the cluster's id.
+    fields.numbers("i")  # Skip the controller.
+    next(fields.items(), None)  # There is one topic.
+    (error,), _name, topic_id = fields.numbers("h"), fields.text(), fields.uuid()
+    fields.numbers("b")  # Skip the flag that marks an internal topic.
     leaders = {}
-    for _ in reply.items():
-        _error, partition, node_id, epoch = reply.numbers("hiii")
+    for _ in fields.items():
+        _error, partition, node_id, epoch = fields.numbers("hiii")
         for _ in ("replicas", "in sync", "offline"):
-            reply.skip_array(4)
+            fields.skip_array(4)
         leaders[partition] = Leader(epoch, addresses.get(node_id, ""))
-    return View(list(addresses.values()), error, leaders)
+    return View(list(addresses.values()), error, topic_id, leaders)

@@ -154,7 +154,8 @@ class Membership:
             self.finish()
             self._is_busy = True
             offsets = assignment.beyond_committed(assignment.finished) if assignment else {}
-        yield Progress(self._member, assignment.caller if assignment else Caller(), offsets)
+        caller = assignment.caller if assignment else Caller()
+        yield Progress(self._member, caller, self._member.still_valid(offsets))
         with self._changed:
             if assignment:
                 assignment.committed |= offsets
@@ -275,6 +276,7 @@ class Membership:
             if feed.is_stopped:
                 return
             time.sleep(_UNSTABLE_PAUSE_S)
+        has_started = False
         try:
             reader = self._open_reader(self._member.topics[topic], partitions, resume)
             # Commit the starting offsets too. Otherwise the next owner of a partition would look up
@@ -282,9 +284,10 @@ class Membership:
             starts = {TopicPartition(topic, p): at for p, at in reader.offsets().items()}
             fresh = {place: at for place, at in starts.items() if place.partition not in resume}
             self._commit(assignment, fresh, feed)
+            has_started = True
             yield from reader
         except errors.OffsetOutOfRangeError as error:
-            if resume:
-                advice = "a group's own offsets win, so pass it to `tinylog group reset`"
+            if resume or has_started:
+                advice = "a group resumes at its own offsets; move them with `tinylog group reset`"
                 error.args = (f"{error}; {advice}",)
             raise

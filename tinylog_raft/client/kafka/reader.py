@@ -33,7 +33,8 @@ class Reader:
 
     It never shows a marker. With `read_committed`, it hides aborted records, and a partition ends
     at its last stable offset. With `follow`, it goes on past the ends that it saw at the start. It
-    raises an error if a forced election removed records that it has already yielded.
+    raises an error if a forced election removed records that it has already yielded, or if the
+    topic was created again.
     """
 
     def __init__(
@@ -60,6 +61,7 @@ class Reader:
             for partition, end in self._ends.items()
         }
         self._last_epochs: dict[int, int] = {}
+        self._highest_epoch = -1
 
     def offsets(self) -> dict[int, int]:
         """Return the next offset to read in each partition."""
@@ -170,6 +172,9 @@ class Reader:
 
         A forced election can truncate the log below our offset and fill it again.
         """
+        if epoch > self._highest_epoch:  # A recreated topic begins above all its old epochs.
+            self._check_same_topic()
+            self._highest_epoch = epoch
         last_epoch = self._last_epochs.get(partition, epoch)
         if last_epoch == epoch:
             return
@@ -177,7 +182,13 @@ class Reader:
         if end is not None and end < self._offsets[partition]:
             raise errors.OffsetOutOfRangeError(
                 f"{self._topic.name}/{partition} lost records in a forced election, so those "
-                f"read from offset {end} on are gone; read again with -p {partition} -o {end}"
+                f"read from offset {end} on are gone; read that partition again from there"
+            )
+
+    def _check_same_topic(self) -> None:
+        if self._topic.was_recreated():
+            raise errors.UnknownTopicError(
+                f"topic {self._topic.name!r} was deleted and created again"
             )
 
     def _unreadable(self, partition: int, offset: int, why: str) -> errors.UnreadableError:
@@ -186,10 +197,11 @@ class Reader:
         )
 
     def _out_of_range(self, partition: int, offset: int) -> errors.OffsetOutOfRangeError:
+        self._check_same_topic()
         start, end = (self._offsets_at(at, [partition])[partition] for at in (EARLIEST, LATEST))
         error = errors.OffsetOutOfRangeError(
-            f"offset {offset} is out of range for {self._topic.name}/{partition}; "
-            f"give -o from {start} (the start) to {end} (the end)"
+            f"offset {offset} is out of range for {self._topic.name}/{partition}, "
+            f"whose offsets go from {start} (the start) to {end} (the end)"
         )
         error.log_start, error.high_watermark = start, end
         return error

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, Protocol, TypeVar
 
+from tinylog_raft.client.kafka.compact import CompactReply
 from tinylog_raft.client.kafka.isolation import LEVELS, Fetched, Isolation
 from tinylog_raft.protocol.api_keys import ApiKey
 from tinylog_raft.protocol.codes import Code
@@ -96,14 +97,17 @@ class Produce:
 
     def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[str]]:
         if self.acks == 0:
-            yield from (Answer(partition, Code.NONE, "") for partition in partitions)
-            return
-        for _ in reply.partitions():
-            partition, error, _offset, _append_time, _log_start = reply.numbers("ihqqq")
-            for _ in reply.items():  # Skip the errors of single records.
-                reply.numbers("i")
-                reply.text()
-            yield Answer(partition, error, reply.text())
+            return (Answer(partition, Code.NONE, "") for partition in partitions)
+        return produce_answers(reply)
+
+
+def produce_answers(reply: Reply | CompactReply) -> Iterator[Answer[str]]:
+    for _ in reply.partitions():
+        partition, error, _offset, _append_time, _log_start = reply.numbers("ihqqq")
+        for _ in reply.items():  # Skip the errors of single records.
+            reply.numbers("i")
+            reply.text()
+        yield Answer(partition, error, reply.text())
 
 
 @dataclass

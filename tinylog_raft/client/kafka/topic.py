@@ -49,6 +49,7 @@ class Topic:
             description = self._create(admin)
         self.partition_count = len(description["partitions"])
         self.max_batch_bytes: int = description["config"]["max_batch_bytes"]
+        self._first_epoch: int = max(each["epoch"] for each in description["partitions"])
         self.leaders.refresh().wait(FIRST_VIEW_WAIT_S)
 
     def admin(self, timeout_s: float | None = None) -> AdminClient:
@@ -58,6 +59,14 @@ class Topic:
     def partitions_seen(self) -> int:
         """Return the number of partitions in the latest metadata, which shows if the topic grew."""
         return max((len(view.leaders) for view in self.leaders.views()), default=0)
+
+    def was_recreated(self) -> bool:
+        """Ask whether the topic was deleted and created again since the constructor ran.
+
+        A node that is behind may show an earlier topic of this name, but that has lower epochs.
+        """
+        self.leaders.refresh().wait(FIRST_VIEW_WAIT_S)
+        return len(self.leaders.topic_ids(self._first_epoch)) > 1
 
     def check_partition(self, partition: int) -> None:
         if partition >= self.partition_count:

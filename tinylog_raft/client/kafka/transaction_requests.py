@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from tinylog_raft.client.kafka import compact
 from tinylog_raft.client.kafka.compact import CompactReply
 from tinylog_raft.client.kafka.group_requests import GroupRequest
-from tinylog_raft.client.kafka.requests import Answer
+from tinylog_raft.client.kafka.requests import Answer, produce_answers
 from tinylog_raft.protocol.api_keys import ApiKey
 from tinylog_raft.protocol.fields import Message, Reply
 from tinylog_raft.protocol.groups import Caller, TopicPartition
@@ -82,10 +82,4 @@ class Produce:
         )
 
     def decode(self, reply: Reply, partitions: list[int]) -> Iterator[Answer[str]]:
-        fields = CompactReply(reply)
-        for _ in fields.partitions():
-            partition, error, _offset, _append_time, _log_start = fields.numbers("ihqqq")
-            for _ in fields.structs():  # Skip the errors of single records.
-                fields.numbers("i")
-                fields.text()
-            yield Answer(partition, error, fields.text())
+        return produce_answers(CompactReply(reply))
