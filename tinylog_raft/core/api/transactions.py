@@ -28,6 +28,7 @@ from tinylog_raft.core.deferred import Deferred
 from tinylog_raft.core.isolation import Isolation
 from tinylog_raft.core.messages import CallRequest, CallResult, Resolve, Verify, WriteMarker
 from tinylog_raft.core.versions import Versions
+from tinylog_raft.metadata.settings import is_internal
 from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import Caller, Commit, RefusedError, TopicPartition
@@ -168,12 +169,16 @@ class Transactions:
         places: Iterable[TopicPartition],
         done: Reply[dict[TopicPartition, Code]],
     ) -> None:
-        """If any partition is unknown, none is added."""
+        """If any partition is unknown or internal, none is added.
+
+        A marker in an internal topic would be a record that its coordinator cannot load.
+        """
         ids = {place: self._groups.partition_id(place) for place in places}
         known = [partition_id for partition_id in ids.values() if partition_id is not None]
-        if len(known) < len(ids):
-            codes = Code.UNKNOWN_TOPIC_OR_PARTITION, Code.OPERATION_NOT_ATTEMPTED
-            done({place: codes[found is not None] for place, found in ids.items()})
+        refused = {place: Code.UNKNOWN_TOPIC_OR_PARTITION for place in ids if ids[place] is None}
+        refused |= {at: Code.TOPIC_AUTHORIZATION_FAILED for at in ids if is_internal(at.topic)}
+        if refused:
+            done(dict.fromkeys(ids, Code.OPERATION_NOT_ATTEMPTED) | refused)
             return
 
         def add(machine: Coordinator, now: float) -> dict[TopicPartition, Code]:
