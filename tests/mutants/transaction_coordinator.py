@@ -173,7 +173,7 @@ MUTANTS = [
     *(
         Mutant(
             f"a repeated `{function.__name__}` waits for a commit",
-            [Edit(function, {"self.probe()": "pass"})],
+            [Edit(Coordinator._successor, {"self.probe()": "pass"})],
             scenarios.test_a_replaced_coordinator_repeats_no_answer,
             "only the real coordinator reports a success",
             (function.__name__,),
@@ -225,12 +225,12 @@ MUTANTS = [
             f"`{function.__name__}` gives a new producer id after the last epoch",
             [Edit(function, {call: serial})],
             scenarios.test_an_id_whose_epochs_have_run_out_gets_a_new_producer_id,
-            "no epoch is past the last",
+            symptom,
             (function.__name__,),
         )
-        for function, call, serial in [
-            (Coordinator.end, "_usable(metadata.serial, new_id)", "metadata.serial"),
-            (Coordinator.init, "_usable(serial, new_id)", "serial"),
+        for function, call, serial, symptom in [
+            (Coordinator.end, "_usable(metadata.serial, new_id)", "metadata.serial", RETRIED),
+            (Coordinator.init, "_usable(serial, new_id)", "serial", "no epoch is past the last"),
         ]
     ),
     Mutant(
@@ -284,7 +284,7 @@ MUTANTS = [
     ),
     Mutant(
         "a producer that has timed out may ask for the new epoch",
-        [Edit(Coordinator._fence, {"previous=previous": "previous=None"})],
+        [Edit(Coordinator._fence, {"previous=producer": "previous=None"})],
         scenarios.test_a_transaction_that_outlives_its_timeout_is_aborted_and_fenced,
         "a producer that nobody has replaced can go on",
     ),

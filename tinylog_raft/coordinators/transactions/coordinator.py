@@ -145,8 +145,7 @@ class Coordinator:
                 raise RefusedError(Code.POLICY_VIOLATION)
             metadata = TransactionMetadata(Serial(new_id(), 0), timeout_ms, previous=expected)
         elif expected and expected == metadata.previous:
-            self.probe()
-            return metadata.producer
+            return self._successor(name, new_id, now)
         elif expected and expected != metadata.producer:
             raise RefusedError(Code.PRODUCER_FENCED)
         else:
@@ -195,8 +194,7 @@ class Coordinator:
             self._connections.check(sender)
             if decision.is_commit != is_commit:
                 raise RefusedError(Code.INVALID_TXN_STATE)
-            self.probe()
-            return metadata.producer
+            return self._successor(name, new_id, now)
         metadata = self._identify(sender)
         self._connections.check(sender, needs_proof=metadata.is_open and metadata.serial.number > 0)
         if metadata.is_ending:
@@ -210,6 +208,17 @@ class Coordinator:
         metadata = replace(metadata, serial=_usable(metadata.serial, new_id), previous=previous)
         self._store(name, metadata, now)
         return metadata.producer
+
+    def _successor(self, name: str, new_id: Callable[[], int], now: float) -> Producer:
+        """Return the producer that may begin the next transaction, after one that has ended.
+
+        A timeout in the last epoch leaves no usable one, so it gets its new producer id here.
+        """
+        metadata = self._ids[name]
+        if (serial := _usable(metadata.serial, new_id)) != metadata.serial:
+            self._store(name, replace(metadata, serial=serial), now)
+        self.probe()
+        return self._ids[name].producer
 
     def _identify(self, sender: Sender) -> TransactionMetadata:
         if not sender.transactional_id:
@@ -225,8 +234,7 @@ class Coordinator:
         """Nobody has taken over the id, so the producer may abort and go on in the new epoch."""
         producer = self._ids[name].producer
         metadata = _decided(self._ids[name], is_commit=False, raises_epoch=True)
-        previous = producer if producer.epoch < EPOCH_MAX else None
-        self._store(name, replace(metadata, previous=previous), now)
+        self._store(name, replace(metadata, previous=producer), now)
 
     # Markers.
 
