@@ -164,7 +164,11 @@ class TransactionalWrites:
     ) -> bool:
         """Return whether it ends the transaction that it names, and not one that lost its own."""
         decision, producer_id = request.decision, request.decision.serial.producer_id
-        opened = leader.log.producers.transactions.open.get(producer_id)
+        state, committed = leader.log.producers.transactions, leader.log.high_watermark.offset
+        # The last stable offset is derived from each producer's last marker alone.
+        if (last := state.markers.get(producer_id)) and last.offset >= committed:
+            raise NotEnoughReplicasError(f"a marker of producer {producer_id} is not committed yet")
+        opened = state.open.get(producer_id)
         is_own = opened is None or _is_same(opened, decision.serial, leader)
         first_offset = opened.first_offset if opened else leader.log.end.offset
         aborted_from = None if decision.is_commit and is_own else first_offset
