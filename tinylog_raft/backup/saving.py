@@ -130,13 +130,21 @@ class _Saving:
                     self._bytes += len(batch)
                 # Compaction may have dropped a record in favour of a newer one that lies past
                 # `end`. Move `end`, or that key would be missing from the backup.
-                if end is None or held < page.next_offset - offset:
+                # Markers leave gaps too, but in a topic that is not compacted they replace nothing.
+                has_gaps = held < page.next_offset - offset
+                if end is None or (
+                    has_gaps and end < page.high_watermark and self._is_compacted(topic)
+                ):
                     end = page.high_watermark
                 offset, records = page.next_offset, records + held
                 self._progress(f"Copying {topic}: {self._bytes / 1e6:,.0f} MB so far")
             size = file.tell()
         self._checksums[name] = digest.hexdigest()
         return SavedPartition(start, offset, records, size)
+
+    def _is_compacted(self, topic: str) -> bool:
+        """It asks each time, since the setting may change during the copy."""
+        return "compact" in self._remote.admin.describe_topic(topic)["config"]["cleanup"]
 
 
 def _records_from(header: Header, batch: bytes, offset: int) -> int:
