@@ -126,10 +126,10 @@ class PartitionReader:
         await self._broker.wait(partition.confirm_leadership)
         await self._budget.yield_if_spent()
         end, reach = self._end(partition.latest_offset), 1
-        # Compaction can leave the last offsets without records.
+        # Compaction, markers and aborts can leave the last offsets without records.
         while end > partition.log_start:
             offset = start = max(end - reach, partition.log_start)
-            found: list[Record] = []
+            found: Record | None = None
             while (offset := max(offset, partition.log_start)) < end:
                 try:
                     data = self._read(offset, 0)
@@ -137,11 +137,12 @@ class PartitionReader:
                     await self._wait_for_load(miss)
                     continue
                 for header, batch in batches_in(data):
-                    records = records_in(batch, offset, end - offset, on_node=True)
-                    found += (record for record in records if record.offset < end)
+                    for record in records_in(batch, offset, end - offset, on_node=True):
+                        found = record if record.offset < end else found
                     offset = header.end_offset
+                await self._budget.yield_if_spent()
             if found:
-                return found[-1]
+                return found
             end, reach = start, min(2 * reach, _LOOK_BACK_MAX)
             await asyncio.sleep(0)
             self._query(partition.check_current)
