@@ -97,13 +97,13 @@ class _Recovery:
         self._judge()
         self._set_aside_segments(unreached)
         self._sync(rewrite=rewrite)
+        # An append needs these, and so does the checkpoint that a repair makes of the last segment.
+        log.segments[-1].aborted = log.aborted_of(log.segments[-1])
         # A checkpoint still lists holes that were repaired after it was saved. Read them again.
         for hole in log.holes:
             segment, at, _ = log.locate(hole.start)
             damage.repair(log, hole.start, segment.rest(at, hole.end_at))
-        last = log.segments[-1]  # An append needs its indexes, and must not wait for the disk.
-        log.index_of(last)
-        last.aborted = log.aborted_of(last)
+        log.index_of(log.segments[-1])  # An append needs it, and must not wait for the disk.
         for segment in log.segments:
             segment.fresh_at = segment.next_fresh_at = segment.size
         if log.damaged:
