@@ -6,14 +6,14 @@ from tinylog_raft.backup.saving import save
 
 def test_markers_do_not_make_a_backup_follow_a_topic_for_ever(make_cluster, tmp_path):
     cluster = make_cluster(size=1)
-    cluster.create_topic("busy")
+    cluster.create_topic("busy", cleanup="compact")
     pages = []
     with Client(cluster.brokers) as log:
 
         def commit(count):
             for _ in range(count):
                 with log.transaction("writer") as transaction:
-                    transaction.append("busy", bytes(900_000))
+                    transaction.append("busy", bytes(900_000), key="k")
 
         def write_more(text):
             if "Copying busy:" in text:

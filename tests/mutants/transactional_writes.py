@@ -300,7 +300,7 @@ MUTANTS = [
     ),
     Mutant(
         "an answer about a transaction counts only in the leadership that asked",
-        [Edit(TransactionalWrites._end_as_told, {"not is_leading or ": ""})],
+        [Edit(TransactionalWrites._end_as_told, {"not is_leading": "False"})],
         scenarios.test_a_deposed_leader_does_not_act_on_an_answer,
         "only a leader writes a marker",
     ),

@@ -12,6 +12,7 @@ from tinylog_raft.backup import acls, files, offsets
 from tinylog_raft.backup.files import Manifest, Position, Progress, SavedPartition, SavedTopic
 from tinylog_raft.backup.remote import CALLS_AT_ONCE, Remote
 from tinylog_raft.client.admin import AdminClient, Json
+from tinylog_raft.client.api import Page
 from tinylog_raft.errors import (
     OffsetOutOfRangeError,
     TinylogError,
@@ -19,7 +20,8 @@ from tinylog_raft.errors import (
     UnknownTopicError,
 )
 from tinylog_raft.records.batch import Header
-from tinylog_raft.records.runs import select
+from tinylog_raft.records.markers import is_hidden
+from tinylog_raft.records.runs import batches_in, select
 from tinylog_raft.util.concurrency import gather_limited
 
 _STABLE_POLL_S = 0.1
@@ -130,11 +132,7 @@ class _Saving:
                     self._bytes += len(batch)
                 # Compaction may have dropped a record in favour of a newer one that lies past
                 # `end`. Move `end`, or that key would be missing from the backup.
-                # Markers leave gaps too, but in a topic that is not compacted they replace nothing.
-                has_gaps = held < page.next_offset - offset
-                if end is None or (
-                    has_gaps and end < page.high_watermark and self._is_compacted(topic)
-                ):
+                if end is None or held + _hidden_from(page, offset) < page.next_offset - offset:
                     end = page.high_watermark
                 offset, records = page.next_offset, records + held
                 self._progress(f"Copying {topic}: {self._bytes / 1e6:,.0f} MB so far")
@@ -142,9 +140,11 @@ class _Saving:
         self._checksums[name] = digest.hexdigest()
         return SavedPartition(start, offset, records, size)
 
-    def _is_compacted(self, topic: str) -> bool:
-        """It asks each time, since the setting may change during the copy."""
-        return "compact" in self._remote.admin.describe_topic(topic)["config"]["cleanup"]
+
+def _hidden_from(page: Page, offset: int) -> int:
+    """Count the offsets that markers and aborted records take. No later record replaces those."""
+    headers = (header for header, _ in batches_in(page.batches) if is_hidden(header))
+    return sum(header.end_offset - max(header.base_offset, offset) for header in headers)
 
 
 def _records_from(header: Header, batch: bytes, offset: int) -> int:

@@ -9,7 +9,7 @@ from tinylog_raft.broker.broker import Broker
 from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
 from tinylog_raft.core.api.led_partition import Done, Found, NotInMemoryError
 from tinylog_raft.core.api.partitions import COMMIT_WAIT_S
-from tinylog_raft.errors import TinylogError, UnknownOutcomeError
+from tinylog_raft.errors import EndNotKnownError, TinylogError, UnknownOutcomeError
 from tinylog_raft.net.loop_budget import LoopBudget
 from tinylog_raft.records.batch import Buffer
 from tinylog_raft.records.record import Record
@@ -136,6 +136,8 @@ class PartitionReader:
                 except NotInMemoryError as miss:
                     await self._wait_for_load(miss)
                     continue
+                if not data:  # A repair has found an open transaction, which now holds it back.
+                    raise EndNotKnownError(f"{partition.name} was just repaired; try again")
                 for header, batch in batches_in(data):
                     for record in records_in(batch, offset, end - offset, on_node=True):
                         found = record if record.offset < end else found

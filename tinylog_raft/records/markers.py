@@ -21,6 +21,7 @@ from tinylog_raft.records.batch import (
     NO_TIMESTAMP,
     TRANSACTIONAL,
     Header,
+    gap,
     read_header,
     seal,
 )
@@ -85,3 +86,16 @@ def settled(header: Header, batch: memoryview, is_aborted: bool) -> memoryview:
         return memoryview(seal(empty))
     plain = header._replace(attributes=header.attributes & ~TRANSACTIONAL)
     return memoryview(seal(plain, batch[HEADER_BYTES:]))
+
+
+def hidden(header: Header) -> bytearray:
+    """Build the gap that a reader gets in place of a marker or an aborted batch.
+
+    It keeps the transactional flag, by which a backup tells it from a gap that compaction left.
+    """
+    empty = read_header(gap(header.base_offset, header.end_offset, header.epoch))
+    return seal(empty._replace(attributes=TRANSACTIONAL))
+
+
+def is_hidden(header: Header) -> bool:
+    return has_transactional_records(header) and not header.record_count

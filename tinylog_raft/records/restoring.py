@@ -14,6 +14,7 @@ from tinylog_raft.records.batch import (
     gap,
     seal,
 )
+from tinylog_raft.records.markers import is_hidden
 from tinylog_raft.records.runs import batches_in
 from tinylog_raft.records.slices import slices_of
 from tinylog_raft.records.validate import COMPRESSED_RECORDS_MAX, check_frame, check_stored_batch
@@ -50,7 +51,8 @@ def _anonymous(batch: memoryview) -> bytearray:
     """Check a batch and remove its producer id, which another producer may have in this cluster."""
     header = check_frame(batch)
     span = header.last_offset_delta + 1
-    if header.attributes & (CONTROL | TRANSACTIONAL) or not 0 <= header.record_count <= span > 0:
+    is_plain = is_hidden(header) or not header.attributes & (CONTROL | TRANSACTIONAL)
+    if not is_plain or not 0 <= header.record_count <= span > 0:
         raise InvalidBatchError("this is not a batch that a read returns")
     if not header.record_count:
         return gap(0, span, 0)

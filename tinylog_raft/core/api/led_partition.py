@@ -18,8 +18,8 @@ from tinylog_raft.errors import (
     TinylogError,
     UnreadableError,
 )
-from tinylog_raft.records.batch import Buffer, gap, next_sequence, read_header
-from tinylog_raft.records.markers import is_marker, settled
+from tinylog_raft.records.batch import Buffer, next_sequence, read_header
+from tinylog_raft.records.markers import hidden, is_marker, settled
 from tinylog_raft.records.runs import batches_in
 from tinylog_raft.records.slices import first_record_since
 from tinylog_raft.replication.context import Context
@@ -52,10 +52,8 @@ class ReadResult(NamedTuple):
         """The batches as plain ones, with no records in place of markers and aborted batches."""
         parts: list[Buffer] = []
         for header, batch in batches_in(self.batches):
-            if is_marker(header):
-                parts.append(gap(header.base_offset, header.end_offset, header.epoch))
-            else:
-                parts.append(settled(header, batch, header.base_offset in self.aborted))
+            is_shown = not (is_marker(header) or header.base_offset in self.aborted)
+            parts.append(settled(header, batch, is_aborted=False) if is_shown else hidden(header))
         return b"".join(parts)
 
     def has_more(self, end: int) -> bool:

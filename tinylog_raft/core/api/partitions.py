@@ -97,12 +97,17 @@ class Partitions:
     # Appending.
 
     def append(
-        self, request: AppendRequest, batch: memoryview, expect_offset: int | None = None
+        self,
+        request: AppendRequest,
+        batch: memoryview,
+        expect_offset: int | None = None,
+        checked: Header | None = None,
     ) -> None:
         """Append a producer's batch, which is changed in place. `request` hears the outcome.
 
         With `expect_offset`, the batch is appended only if the log ends there, and its bytes must
         stay valid until the outcome. Without it, they are not used after this call.
+        `checked` is for the core's own use: the header of a batch that it has checked and held.
         """
         try:
             leader = self._writable(request.topic, request.index)
@@ -111,7 +116,7 @@ class Partitions:
             return
         request.log_start = leader.log_start
         try:
-            header = check_batch(batch)
+            header = checked or check_batch(batch)
             if (
                 header.attributes & TRANSACTIONAL or leader.log.producers.transactions.open
             ) and not self.admits_transactional(request, batch, header, leader):

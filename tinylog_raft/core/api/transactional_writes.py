@@ -123,7 +123,7 @@ class TransactionalWrites:
         kind, why = _ERRORS.get(result.code, _RETRY)
         for request, batch in leadership.held.pop(producer):
             if is_valid:
-                self._partitions.append(request, batch)
+                self._partitions.append(request, batch, checked=read_header(batch))
             else:
                 self._partitions.refuse(request, batch, kind(result.reason or why), leader)
 
