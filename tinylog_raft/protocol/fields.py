@@ -54,9 +54,6 @@ class Reply:
         """Read the length of an array. The caller then reads each item."""
         return range(*self.numbers("i"))
 
-    def skip_array(self, item_bytes: int) -> None:
-        self._take(len(self.items()) * item_bytes)
-
     def partitions(self) -> Iterator[int]:
         """Walk an array of topics, and yield at the start of each partition's fields."""
         for _ in self.items():
