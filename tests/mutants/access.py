@@ -107,6 +107,18 @@ MUTANTS = [
         "no old users are used",
     ),
     Mutant(
+        "a change with no login is checked again once the node has caught up",
+        [Edit(Access.check_still_admitted, {"self._has_served_without_login": "False"})],
+        scenarios.test_a_client_that_old_metadata_let_in_changes_nothing,
+        "a change needs a login",
+    ),
+    Mutant(
+        "a password that no admin has set gets no role",
+        [Edit(access._change_user, {"if by_others and ": "if False and "})],
+        scenarios.test_a_role_is_given_only_with_passwords_that_an_admin_has_set,
+        "a planted password gets no role",
+    ),
+    Mutant(
         "an older node that is down holds ACLs back",
         [Edit(Access.check_upgraded, {"isinstance(command, AccessCommand)": "False"})],
         scenarios.test_no_acl_is_stored_while_an_older_node_could_return,
@@ -114,7 +126,7 @@ MUTANTS = [
     ),
     Mutant(
         "only an admin changes a user that is not restricted",
-        [Edit(access._change_user, {"not command.is_by_admin": "False"})],
+        [Edit(access._change_user, {"not command.is_by_admin and": "False and"})],
         scenarios.test_only_an_admin_touches_a_user_with_a_role,
         "only an admin makes or unmakes one",
     ),

@@ -4,7 +4,7 @@ from tests.scenarios.test_client_api import error_of
 from tests.scenarios.test_upgrades import releases, require_readable, upgrade
 from tests.simulation.checker import require
 from tests.simulation.cluster import Simulation
-from tinylog_raft.errors import AccessDeniedError, ConflictError
+from tinylog_raft.errors import AccessDeniedError, ConflictError, UnavailableError
 from tinylog_raft.metadata.commands import ChangeAcls, ChangeUser
 from tinylog_raft.security.acls import CLUSTER, Acl, under_prefix
 from tinylog_raft.security.authorizer import Principal
@@ -118,6 +118,19 @@ def test_a_node_that_was_down_goes_by_no_old_acls_or_users(seed):
     sim.run_until(has_answers, "the node to catch up")
 
 
+def test_a_client_that_old_metadata_let_in_changes_nothing(seed):
+    sim = with_acls(seed, nodes=3)
+    late = next(node for node in sim.nodes if node is not sim.controller())
+    late.crash()
+    sim.command(ChangeUser("shop", None, PASSWORD, None, True))
+    late.start()
+    cluster = late.core.cluster
+    cluster.access.admit_without_login()
+    sim.run_until(lambda: cluster.has_joined, "the node to catch up")
+    refusal = error_of(cluster.submit, ChangeAcls((denial("shop", "t"),), ()), [].append)
+    require(isinstance(refusal, UnavailableError), "a change needs a login", refusal)
+
+
 def test_no_acl_is_stored_while_an_older_node_could_return(seed):
     protocols, change = {3: 2}, ChangeAcls((denial("shop", "t"),), ())
     with releases(protocols):
@@ -152,3 +165,14 @@ def test_only_an_admin_touches_a_user_with_a_role(seed):
         "root": "admin",
         "shop": "restricted",
     }
+
+
+def test_a_role_is_given_only_with_passwords_that_an_admin_has_set(seed):
+    sim = with_acls(seed)
+    sim.command(ChangeUser("shop", None, PASSWORD, False, True))
+    sim.command(ChangeUser("shop", None, {"SCRAM-SHA-512": "planted"}, None, False))
+    for verifiers in ({}, PASSWORD):
+        refusal = error_of(sim.command, ChangeUser("shop", "admin", verifiers, True, True))
+        require(isinstance(refusal, ConflictError), "a planted password gets no role", verifiers)
+    sim.command(ChangeUser("shop", "admin", {"SCRAM-SHA-512": "new"}, True, True))
+    assert sim.nodes[0].core.cluster.access.users()["shop"].role == "admin"

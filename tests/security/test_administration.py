@@ -66,6 +66,18 @@ def test_a_user_with_only_sha_512_uses_the_commands(cluster, tinylog):
     assert tinylog("consume", "lee.orders", "-e", env=lee).stdout == "tea\n"
 
 
+def test_a_promotion_does_not_reach_a_password_that_another_user_has_set(cluster, tinylog):
+    admin, promote = cluster.environment("admin"), ("user", "alter", "kim", "--role", "admin")
+    cluster.admin.add_user("kim", "kims")
+    cluster.admin.change_acls([Acl("write", "cluster", CLUSTER, "alter")])
+    with cluster.connect("write") as manager:
+        set_sha_512(manager, "kim", "planted")
+    assert "--new-password" in tinylog.fails(*promote, env=admin)
+    tinylog(*promote, "--new-password", input="a new one", env=admin)
+    assert cluster.call("GET", "/v1/users", "kim", "planted").status == 401
+    assert cluster.call("GET", "/v1/users", "kim", "a new one").status == 200
+
+
 @pytest.mark.long
 def test_no_denial_is_removed_if_the_ones_that_replace_it_are_refused(make_secured):
     old = [denial(f"old-{number}") for number in range(ACLS_MAX)]

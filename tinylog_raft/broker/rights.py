@@ -5,7 +5,6 @@ import logging
 from tinylog_raft.core.api.access import Access
 from tinylog_raft.errors import AccessDeniedError, UnavailableError
 from tinylog_raft.metadata.settings import is_internal
-from tinylog_raft.metadata.state import ClusterState
 from tinylog_raft.security.acls import CLUSTER, Operation, Resource
 from tinylog_raft.security.authorizer import Authorizer, Principal
 from tinylog_raft.util.rate_limited_log import warn_rate_limited
@@ -116,8 +115,8 @@ class Rights:
 _UNLIMITED = Rights(Principal("", "admin", ""), None)
 
 
-def without_login(state: ClusterState | None) -> Rights:
+def without_login(access: Access | None) -> Rights:
     """Return the rights of a client of a node that has no users file."""
-    if state and state.users:
-        raise UnavailableError("the cluster has users, so this node needs a --users-file too")
+    if access:
+        access.admit_without_login()
     return _UNLIMITED

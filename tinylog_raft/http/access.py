@@ -1,6 +1,5 @@
 """Checks each request's TLS and login, and the rights that its route needs."""
 
-import contextlib
 import hmac
 import logging
 from base64 import b64decode
@@ -11,6 +10,7 @@ from aiohttp import web
 
 from tinylog_raft import errors
 from tinylog_raft.broker.rights import Rights, without_login
+from tinylog_raft.core.api.access import Access
 from tinylog_raft.http import pages
 from tinylog_raft.http.exchange import USER_CHECK, Node
 from tinylog_raft.security.acls import CLUSTER, Operation, Resource
@@ -99,14 +99,13 @@ async def check(
         return
     if security.server_tls and not request.secure:
         raise errors.TlsRequiredError("this node needs TLS; use https, or set TINYLOG_TLS_CA")
-    state = access = None
-    with contextlib.suppress(errors.UnavailableError):
-        cluster = node.broker().cluster
-        state, access = cluster.state, cluster.access
+    access = _access_of(node)
     if not security.users:
         if is_read:
             pages.check_read(request, own_hosts)
-        request["rights"] = without_login(state)
+        request["rights"] = without_login(access)
+        if access is None or access.users() is None:  # It may yet learn that there are users.
+            request[USER_CHECK] = lambda _: without_login(_access_of(node))
         return
     authorization = request.headers.get("Authorization", "")
     user = await _log_in(request, authorization, security.users)
@@ -121,6 +120,13 @@ async def check(
 
     request[USER_CHECK] = check_user
     check_user(request)
+
+
+def _access_of(node: Node) -> Access | None:
+    try:
+        return node.broker().cluster.access
+    except errors.UnavailableError:
+        return None
 
 
 def _check_rights(request: web.Request) -> None:

@@ -91,7 +91,7 @@ def _guarding(node: Node, security: Security, own_hosts: Iterable[str]) -> Middl
             )
         await access.check(request, node, security, hosts)
         reply = await handler(request)
-        if request.method == "GET":  # A long poll may outlast the right to read.
+        if request.method in ("GET", "HEAD"):  # A long poll may outlast the right to read.
             check_user_again(request)
         if security.server_tls and not request.secure:
             reply.headers[TLS_REQUIRED] = "1"

@@ -16,7 +16,7 @@ from yarl import URL
 from tinylog_raft import errors
 from tinylog_raft.core.api.partitions import COMMIT_WAIT_S
 from tinylog_raft.http import access
-from tinylog_raft.http.exchange import Node, find_partition, json_reply
+from tinylog_raft.http.exchange import Node, check_user_again, find_partition, json_reply
 from tinylog_raft.metadata.state import NodeId, NodeInfo, NodeState
 from tinylog_raft.net import descriptors
 from tinylog_raft.security.policy import Security
@@ -81,6 +81,7 @@ class Forwarder:
         while True:
             try:
                 member = await locate()
+                check_user_again(request)  # Both a retry and `locate` may have waited.
                 if member.id == self._node.broker().cluster.me:
                     return await here()
                 if is_forwarded:

@@ -56,7 +56,7 @@ class KafkaConnection(OrderedReplies):
     def _update_rights(self) -> bool:
         """Follow a change of the user's role. Return False if the client is not logged in."""
         if self._login is None:
-            self.rights = without_login(self.broker.cluster.state)
+            self.rights = without_login(self.broker.cluster.access)
         elif (role := self._login.role) is None:
             return False
         elif self.rights is _NO_RIGHTS or role != self.rights.who.role:
@@ -176,6 +176,8 @@ class KafkaConnection(OrderedReplies):
                     self.routing.name_of,
                 )
                 response = await api.handle(request, version, client)
+                if api.key not in _BEFORE_LOGIN:  # The node may have caught up meanwhile.
+                    self.broker.cluster.access.check_still_admitted()
                 if isinstance(response, dict):
                     await schemas.prepare_response(api.name, response, self.budget)
                     self._send(reply, api, version, response)

@@ -38,9 +38,17 @@ def _change_user(state: ClusterState, command: commands.ChangeUser) -> None:
         raise AccessDeniedError("only an admin may manage users that are not restricted")
     verifiers = {key: text for key, text in old.verifiers.items() if key not in command.verifiers}
     verifiers |= {key: text for key, text in command.verifiers.items() if text}
+    by_others = [key for key in old.set_by_others if key not in command.verifiers]
+    if not command.is_by_admin:
+        by_others += [key for key, text in command.verifiers.items() if text]
+    if by_others and role != "restricted":  # Whoever set that password would get the role too.
+        raise ConflictError(
+            f"a password of {name!r} was not set by an admin, so a new role needs a new password; "
+            "add --new-password"
+        )
     if not verifiers:
         state.users.pop(name, None)
     elif name in state.users or len(state.users) < USERS_MAX:
-        state.users[name] = ClusterUser(role, verifiers)
+        state.users[name] = ClusterUser(role, verifiers, tuple(by_others))
     else:
         raise ConflictError(f"a cluster holds at most {USERS_MAX} users")

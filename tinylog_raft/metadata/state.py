@@ -111,6 +111,7 @@ class Partition(msgspec.Struct, frozen=True, omit_defaults=True):
 class ClusterUser(msgspec.Struct, frozen=True):
     role: UserRole
     verifiers: dict[str, str]  # By SCRAM mechanism, with the one that was set last at the end.
+    set_by_others: tuple[str, ...] = ()  # The mechanisms whose password no admin chose.
 
 
 class ClusterState(msgspec.Struct):

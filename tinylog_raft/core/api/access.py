@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from tinylog_raft.core.api.partitions import Partitions
 from tinylog_raft.core.versions import Versions
-from tinylog_raft.errors import ConflictError
+from tinylog_raft.errors import ConflictError, UnavailableError
 from tinylog_raft.metadata.commands import AccessCommand, Command, protocol_of
 from tinylog_raft.metadata.state import ClusterUser
 from tinylog_raft.replication.context import Context
@@ -23,6 +23,7 @@ class Access:
         self._partitions = partitions
         self._versions = versions
         self._authorizer = Authorizer(())
+        self._has_served_without_login = False
 
     def authorizer(self) -> Authorizer | None:
         if self._partitions.replicas is None:
@@ -33,6 +34,17 @@ class Access:
 
     def users(self) -> Mapping[str, ClusterUser] | None:
         return None if self._partitions.replicas is None else self._machine.state.users
+
+    def admit_without_login(self) -> None:
+        """Let in a client of a node that has no users file, unless the cluster has users."""
+        self._has_served_without_login = True
+        if self._machine.state.users:
+            raise UnavailableError("the cluster has users, so this node needs a --users-file too")
+
+    def check_still_admitted(self) -> None:
+        """A client may have been let in by old metadata, and have waited for the newer."""
+        if self._has_served_without_login:
+            self.admit_without_login()
 
     def check_upgraded(self, command: Command) -> None:
         """Refuse to change access while any member may be older, even one that is down.

@@ -99,6 +99,7 @@ class ClusterView:
     def submit(self, command: Command, done: Done) -> None:
         """Have the cluster agree on a client's command. Raises if an upgrade has to end first."""
         self._versions.require(protocol_of(command))
+        self.access.check_still_admitted()
         self.access.check_upgraded(command)
         self._context.requests.add(command, done)
 
