@@ -107,6 +107,12 @@ pipeline.add_command(query)
     help="The format of dates or times that do not begin with the year, such as %d/%m/%Y, or %s "
     "for seconds since 1970.",
 )
+@click.option(
+    "--decimal-mark",
+    type=click.Choice([".", ","]),
+    help="The decimal mark of numbers, which may then have their thousands separated, as in "
+    "1,234.5 or 1.234,5.",
+)
 @click.option("--timestamp", metavar="COLUMN", help="The column to use as each record's timestamp.")
 @id_option
 @with_job
@@ -122,6 +128,7 @@ def load(
     nulls: tuple[str, ...],
     date_format: str | None,
     timestamp: str | None,
+    decimal_mark: str | None,
     **how: Any,
 ) -> None:
     """Load JSON, CSV, Parquet or text files into a topic.
@@ -137,8 +144,10 @@ def load(
         raise click.UsageError(f"{topic!r} is a file; name a topic after the files.")
     if date_format and not (schema or infer_types or timestamp):
         raise click.UsageError("--date-format needs --infer-types, --schema or --timestamp.")
+    if decimal_mark and not (schema or infer_types):
+        raise click.UsageError("--decimal-mark needs --infer-types or --schema.")
     types = parse_schema(schema) if schema is not None else {}
-    typing = Typing(types, infer_types, nulls, date_format, timestamp)
+    typing = Typing(types, infer_types, nulls, date_format, timestamp, decimal_mark)
     load(job, files, topic, Reading(**how), on_bad, label, typing)
 
 

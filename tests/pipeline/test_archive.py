@@ -181,6 +181,10 @@ def test_columns_by_date_and_an_exact_replay(pipeline, client, topic_name):
     assert pipeline("replay", "a", f"{topic_name}-copy") == (6, 6, 0)
     assert contents(client, f"{topic_name}-copy") == contents(client, topic_name)
 
+    next(Path("a/_tinylog_records").iterdir()).rename("a/_tinylog_records/_moved")
+    assert "put them back" in pipeline.fails(*job, "--schema", "n BIGINT")
+    assert len(dated_rows()) == 5
+
 
 @pytest.mark.long
 def test_columns_that_were_interrupted_are_finished(pipeline, client, topic_name, monkeypatch):

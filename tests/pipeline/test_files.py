@@ -104,6 +104,7 @@ def test_a_comma_in_the_title_or_in_every_number_is_not_the_delimiter(read):
     ("content", "cause"),
     [
         ("Exported,today\n" + CSV, "header on line 2"),
+        ("Who,People,\ncountry,2019,2020\nPeru,32.5,33\nChad,16,17\n", "line 1 .* title"),
         ("Who,,When\n" + CSV, "header on line 2"),
         ("1,Ann,2024-01-01\n2,Bob,2024-01-02\n", "'1' where a column's name belongs"),
         ("u1,alice@example.com\nu2,bob@example.com\n", "'alice@example.com' where a column's"),
@@ -302,6 +303,10 @@ def test_an_unfit_file(read, name, content, key, cause):
 
 def test_text_keeps_spaces_and_a_lone_cr(read):
     assert [row.value for row in read("a.txt", " a\rb \r\nc\x0cd\n")] == [b" a\rb ", b"c\x0cd"]
+
+
+def test_a_log_that_begins_with_a_hole_is_still_utf_8(read):
+    assert [row.value for row in read("a.log", b"\0" * 9 + b"a\nb\n")] == [b"\0" * 9 + b"a", b"b"]
 
 
 def test_parquet_keeps_every_digit(read):

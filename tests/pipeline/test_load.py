@@ -97,6 +97,7 @@ def test_a_directory_name_is_a_column(pipeline, client, topic_name):
     ]
 
 
+@pytest.mark.long
 def test_types_and_timestamps_in_a_file_that_tasks_share(pipeline, client, topic_name, monkeypatch):
     monkeypatch.setattr("tinylog_raft.spark.pipeline.survey.MARK_ROWS", 1)
     Path("a.csv").write_text(

@@ -219,13 +219,15 @@ def test_small_batches_are_taken_evenly_in_time(pipeline, client, source, target
     ("window", "late", "counts"),
     [
         ("window(at, '1 minute')", [5, 59], {0: 1, 1: 3}),
+        ("session_window(at, '15 seconds')", [5, 59, 60], {0: 1, 1: 2}),
         ("window(at, '2 minutes', '1 minute', '30 seconds')", [5], {58: 1, 59: 6, 0: 4}),
     ],
 )
 def test_late_rows_are_counted_and_become_dead_letters(
     pipeline, client, source, target, window, late, counts
 ):
-    job = "transform", source, target, "--sql", COUNT_BY_MINUTE + window, "--event-time", "at"
+    query = COUNT_BY_MINUTE.replace("window", window.partition("(")[0]) + window
+    job = "transform", source, target, "--sql", query, "--event-time", "at"
     job = *job, "--watermark", "0s", "--on-bad", "dead-letter"
     client.append_many(source, events(0, 80))
     pipeline(*job)
@@ -236,6 +238,18 @@ def test_late_rows_are_counted_and_become_dead_letters(
     letters = client.read(f"{target}.dead-letter")
     assert [letter.value.decode() for letter in letters] == events(*late)
     assert b"window had closed" in dict(letters[0].headers)[b"tinylog.reason"]
+
+
+@pytest.mark.long
+@pytest.mark.timeout(600)
+def test_a_row_from_before_1970_is_counted_as_late(pipeline, client, source, target):
+    """Spark's watermark begins at 1970."""
+    client.append_many(source, ['{"at": "1960-01-01T00:07Z"}', *events(0, 80)])
+    query = COUNT_BY_MINUTE + "window(at, '1 minute')"
+    job = "transform", source, target, "--sql", query, "--event-time", "at", "--watermark", "0s"
+    assert pipeline(*job, "--on-bad", "dead-letter") == (3, 1, 1)
+    assert objects(client, target) == [{"m": 0, "n": 1}]
+    assert values(client, f"{target}.dead-letter") == [b'{"at": "1960-01-01T00:07Z"}']
 
 
 @pytest.mark.long

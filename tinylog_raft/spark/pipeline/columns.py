@@ -24,6 +24,8 @@ _DECODER = msgspec.json.Decoder(float_hook=Decimal)
 _ENCODER = msgspec.json.Encoder(decimal_format="number")
 _NUMBER = re.compile(r"\s*[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?\s*")
 _BITS = {"byte": 8, "short": 16, "integer": 32, "long": 64}
+# Most values already have their column's type, so they skip its converter.
+_PLAIN = {"long": int, "string": str, "boolean": bool}
 
 
 class MisfitError(ValueError):
@@ -60,7 +62,8 @@ def converter(kind: Any, is_declared: bool, is_closed: bool) -> Convert:
     """
     if isinstance(kind, types.StructType):
         parts = {f.name: converter(f.dataType, is_declared, is_closed) for f in kind.fields}
-        convert = _object(parts, is_closed)
+        plain = {f.name: _PLAIN.get(f.dataType.typeName()) for f in kind.fields}
+        convert = _object(parts, plain, is_closed)
     elif isinstance(kind, types.ArrayType):
         item = converter(kind.elementType, is_declared, is_closed)
         convert = lambda value: list(map(item, _of(list, value)))  # noqa: E731
@@ -104,7 +107,7 @@ def _has_digits_of(rounded: float, number: int | Decimal) -> bool:
     return Context(prec=len(number.as_tuple().digits)).create_decimal(rounded) == number
 
 
-def _object(parts: dict[str, Convert], is_closed: bool) -> Convert:
+def _object(parts: dict[str, Convert], plain: dict[str, type | None], is_closed: bool) -> Convert:
     """Match fields to columns. As in SQL, case matters only where it tells two names apart."""
     folded = {name.casefold(): name for name in parts}
 
@@ -112,7 +115,10 @@ def _object(parts: dict[str, Convert], is_closed: bool) -> Convert:
         fields, row, name = _of(dict, value), {}, ""
         try:
             for name, field in fields.items():
-                if part := parts.get(name):
+                kind = type(field)
+                if kind is plain.get(name) and (kind is not int or -(2**63) <= field < 2**63):
+                    row[name] = field
+                elif part := parts.get(name):
                     row[name] = part(field)
                 elif (column := folded.get(name.casefold())) and column not in fields:
                     if column in row:

@@ -87,11 +87,19 @@ class DatedTable:
         old = self._read_note()
         shape = _shape(job, topic, columns, old.shape if old else None)
         self._note = old if old and old.shape == shape else _Note(shape, {})
-        if old and old.ends and old.shape != shape:
+        stale = [] if self._note.ends else self._files()
+        kept = {path.name for path in entries(self._records)} if stale else set()
+        for path in stale:
+            if path.name + layout.EXACT not in kept:
+                raise TinylogError(
+                    f"{path} cannot be written again with other columns, because its records are "
+                    f"no longer in {self._records}; put them back, or name another directory"
+                )
+        if stale:
             job.remark("the columns have changed, so the whole table is written again")
         self._save()
-        if not self._note.ends:
-            self._clear()
+        for path in stale:
+            path.unlink()
         self._is_current = False
 
     def catch_up(self, has_grown: bool) -> None:
@@ -133,12 +141,14 @@ class DatedTable:
         job.counts.rejected += bad
         job.counts.written = max(job.counts.written - bad, 0)
 
-    def _clear(self) -> None:
-        for folder in entries(self._directory):
-            if folder.name.partition("=")[0] in _DATE_NAMES and folder.is_dir():
-                for path in entries(folder):
-                    if layout.NAME.fullmatch(path.name):
-                        path.unlink()
+    def _files(self) -> list[Place]:
+        return [
+            path
+            for folder in entries(self._directory)
+            if folder.name.partition("=")[0] in _DATE_NAMES and folder.is_dir()
+            for path in entries(folder)
+            if layout.NAME.fullmatch(path.name)
+        ]
 
     def _read_note(self) -> _Note | None:
         path = self._directory / _NOTE

@@ -43,7 +43,7 @@ class Portion(msgspec.Struct, frozen=True):
     end: int
     digest: str = ""  # The digest covers all rows before `end`.
     samples: list[int] = []  # These are the checksums of a few of those rows.
-    cells: list[dict[str, int]] = []  # These are the checksums of the same rows' fields, by name.
+    cells: list[dict[str, int]] = []  # These are the checksums of some rows' fields, by name.
 
 
 class _Note(msgspec.Struct, frozen=True):

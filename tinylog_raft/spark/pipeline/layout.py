@@ -39,7 +39,7 @@ SCHEMA = pa.schema(
 # that a reader of **/*.parquet finds only the columns.
 RECORDS = "_tinylog_records"
 NAME = re.compile(r"([0-9]{5,})-([0-9]{20})\.parquet")
-_EXACT = ".exact"
+EXACT = ".exact"
 _DRAFTS = ".draft-"
 _FOOTER = b"tinylog"
 _GROUP_BYTES = 16 << 20
@@ -73,7 +73,8 @@ class Drafted(NamedTuple):
 
 def records_in(directory: Place) -> Place:
     """Return the directory that has an archive's exact files."""
-    return directory / RECORDS if (directory / RECORDS).exists() else directory
+    hidden = directory / RECORDS
+    return hidden if hidden.exists() and entries(hidden) else directory
 
 
 def path_of(directory: Place, span: Span) -> Place:
@@ -81,7 +82,7 @@ def path_of(directory: Place, span: Span) -> Place:
 
 
 def _suffix(directory: Place) -> str:
-    return _EXACT if directory.name == RECORDS else ""
+    return EXACT if directory.name == RECORDS else ""
 
 
 def draft_path(directory: Place) -> Place:
@@ -122,7 +123,7 @@ def span_of(path: Place) -> Span:
         span = msgspec.json.decode(footer, type=Span)
     except msgspec.DecodeError:
         raise TinylogError(f"{path} was not written by `tinylog pipeline archive`") from None
-    if span.name != path.name.removesuffix(_EXACT):
+    if span.name != path.name.removesuffix(EXACT):
         raise TinylogError(f"{path} has been renamed; its name was {span.name}")
     return span
 

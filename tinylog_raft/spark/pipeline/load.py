@@ -7,9 +7,12 @@ pass writes it, and several tasks can share a file.
 import math
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, pairwise
 from typing import Any, NamedTuple
+
+from msgspec import structs
 
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.spark.pipeline import outgoing
@@ -24,6 +27,7 @@ from tinylog_raft.spark.pipeline.typed import Typing, infer
 
 # The driver checks this much by itself, so that a bad row is refused before Spark starts.
 _DRIVER_BYTES = 32 << 20
+_DETAILED_FILES = 2000  # The fields' checksums of more files might not fit in one note of history.
 
 _Surveyed = tuple[File, Survey]
 
@@ -47,10 +51,7 @@ def load(
     target, dead_letters = job.find_topic(topic), on_bad.dead_letters(topic)
     limit = target.max_batch_bytes if target else DEFAULT_BATCH_BYTES
     limits = limit, outgoing.dead_letter_limit(job, dead_letters)
-    files = [
-        File(str(path), path.resolve(), _with_format(path, reading, typing), typing, *limits)
-        for path in sources
-    ]
+    files = [_file(path, reading, typing, *limits) for path in sources]
     history = History(job, target.id if target else None, label)
     files = _with_earlier_loads(files, history)
     is_small = len(files) == 1 or sum(size_of(file.path) for file in files) <= _DRIVER_BYTES
@@ -70,8 +71,11 @@ def load(
         def tables(piece: _Piece) -> Iterator[Any]:
             return outgoing.tables_of(_records(piece, topic, dead_letters))
 
+        portions = [found.portion for _, found in due]
+        if len(portions) > _DETAILED_FILES:
+            portions = [structs.replace(portion, cells=[]) for portion in portions]
         pieces = [piece for file, found in due for piece in _pieces(job, file, found, inferred)]
-        history.write(target.id, [found.portion for _, found in due], tables, pieces)
+        history.write(target.id, portions, tables, pieces)
     job.counts.written += good
     job.counts.rejected += bad
 
@@ -158,7 +162,7 @@ def _remark_on_headers(job: Job, due: list[_Surveyed]) -> None:
 
 def _pieces(job: Job, file: File, found: Survey, inferred: dict[str, Any]) -> list[_Piece]:
     """Split a file among tasks. Each skips the lines before its own without parsing them."""
-    file = replace(file, earlier=[], inferred=inferred if file.reading.format == "csv" else {})
+    file = replace(file, earlier=[], inferred=inferred if file.typing.infer_types else {})
     stretches = len(found.marks) - 1
     step = math.ceil(stretches / job.spark.sparkContext.defaultParallelism)
     return [_Piece(file, *ends) for ends in pairwise([*found.marks[:-1:step], found.marks[-1]])]
@@ -167,11 +171,16 @@ def _pieces(job: Job, file: File, found: Survey, inferred: dict[str, Any]) -> li
 def _records(piece: _Piece, topic: str, dead_letters: str | None) -> Iterator[Outgoing]:
     file, start, end = piece
     recorder, checksum = Recorder(file, topic), start.checksum
+    as_surveyed = Recorder(replace(file, inferred={}))
     for row in islice(file.rows(from_line=start.line), end.rows - start.rows):
         checksum = zlib.crc32(frame(row), checksum)
         try:
             yield recorder.record(row)
         except ValueError as problem:
+            with suppress(ValueError):
+                as_surveyed.record(row)
+                # The row was counted as good, but its inferred types have made it too large.
+                raise TinylogError(f"{file.origin(row)}: {problem}; nothing was written") from None
             if dead_letters:
                 raw = Outgoing(topic, None, row.raw())
                 yield outgoing.dead_letter(dead_letters, raw, file.origin(row), str(problem))
@@ -179,7 +188,7 @@ def _records(piece: _Piece, topic: str, dead_letters: str | None) -> Iterator[Ou
         raise FileError(f"{file.name} changed while it was read; nothing was written; try again")
 
 
-def _with_format(path: Source, reading: Reading, typing: Typing) -> Reading:
+def _file(path: Source, reading: Reading, typing: Typing, limit: int, dead_limit: int) -> File:
     """Choose the format by the name that the user gave, which may be that of a symbolic link."""
     try:
         reading = replace(reading, format=format_of(path, reading))
@@ -187,4 +196,6 @@ def _with_format(path: Source, reading: Reading, typing: Typing) -> Reading:
         raise FileError(f"{path}: {error}") from None
     if reading.format == "text" and (typing.changes_values or typing.timestamp):
         raise FileError(f"{path}: it is read as text, which has no columns to type; see --format")
-    return reading
+    if reading.format != "csv":  # The other formats have their types already.
+        typing = replace(typing, infer_types=False)
+    return File(str(path), path.resolve(), reading, typing, limit, dead_limit)

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import islice, repeat
+from itertools import islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -128,7 +128,6 @@ def survey(file: File) -> Survey:
     prefixes = {(portion.end, portion.digest): portion for portion in file.earlier}
     ends = {end for end, _ in prefixes}
     recorder, evidence = Recorder(file), Evidence(file.typing)
-    is_inferring = file.typing.infer_types and file.reading.format == "csv"
     first: list[bytes] = []
     last: deque[bytes] = deque(maxlen=_SAMPLES)
     marks: list[Mark] = []
@@ -150,14 +149,15 @@ def survey(file: File) -> Survey:
             findings.reject(origin, str(problem), letter, file.dead_limit)
         else:
             findings.good += 1
-        if is_inferring and not row.problem:
-            evidence.add(row.value)
+        if file.typing.infer_types and not row.problem:
+            evidence.add(recorder.untyped(row))
         if count in ends and (prefix := prefixes.get((count, digest.hexdigest()))):
             continued, findings, marks = prefix, Findings(), []
     columns.check()
     marks.append(Mark(count, 0, checksum))
     samples = [sample(value) for value in (*first, *last)]
-    cells = [dict(islice(_cells(value).items(), _SAMPLED_FIELDS)) for value in (*first, *last)]
+    outer = first[:2] + [*first[2:], *last][-2:]
+    cells = [dict(islice(_cells(value).items(), _SAMPLED_FIELDS)) for value in outer]
     portion = Portion(file.stored_name, marks[0].rows, count, digest.hexdigest(), samples, cells)
     edited = _find_edited(file, portion) if portion.start < portion.end else None
     return Survey(
@@ -208,12 +208,16 @@ def _find_edited(file: File, portion: Portion) -> Portion | None:
     }
     # The newest load tells whether the same rows were exported again with other columns.
     reshaped = [cells for earlier in own[-1:] for cells in earlier.cells if cells]
+    missing = reshaped
     for number, row in enumerate(file.rows() if own or in_place else (), 1):
         mark = sample(row.value)
         if found := anywhere.get(mark) or in_place.get((number, mark)):
             return found
-        if reshaped and any(map(_agrees, reshaped, repeat(_cells(row.value)))):
-            return own[-1]
+        if reshaped:
+            cells = _cells(row.value)
+            missing = [old for old in missing if not _agrees(old, cells)]
+            if 2 * len(missing) <= len(reshaped):
+                return own[-1]
     return None
 
 

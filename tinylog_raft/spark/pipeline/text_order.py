@@ -25,6 +25,7 @@ _NUMBER = re.compile(
 # These dates do not begin with the year, or lack a leading zero.
 _DATE = re.compile(
     r"(([0-9]{1,2}[-/.]){2}[0-9]{4}|([0-9]{1,2}/){2}[0-9]{2})\b.*"
+    r"|([0-9]{1,2}[- ][A-Z][a-z]{2,8}|[A-Z][a-z]{2,8} [0-9]{1,2},?)[- ][0-9]{4}\b.*"
     r"|[0-9]{4}[-/]([0-9][-/][0-9]{1,2}|[0-9]{2}[-/][0-9])\b.*"
 )
 

@@ -47,8 +47,15 @@ _WHOLE = re.compile(r"-?(0|[1-9][0-9]{0,17})")
 _FRACTION = re.compile(
     r"-?((0|[1-9][0-9]*)?\.[0-9]+|(0|[1-9][0-9]*)(\.[0-9]*)?[eE][-+]?[0-9]{1,2})"
 )
+_GROUPED = {
+    mark: re.compile(
+        rf"-?([1-9][0-9]{{0,2}}([{other}' \xa0\u202f][0-9]{{3}})+|[0-9]*)([{mark}][0-9]+)?"
+    )
+    for mark, other in (".,", ",.")
+}
+_IN_DOUBT = re.compile(r"-?[1-9][0-9]{0,2}\.[0-9]{3}")  # The point could separate thousands.
 _NUMBER = "number"  # An inferred column with fractions keeps each number's digits.
-_WIDER = {frozenset({"BIGINT", _NUMBER}): _NUMBER, frozenset({"DATE", "TIMESTAMP"}): "TIMESTAMP"}
+_DOUBTFUL = "doubtful"
 
 
 @dataclass(frozen=True)
@@ -60,6 +67,7 @@ class Typing:
     nulls: Sequence[str] = ()
     date_format: str | None = None
     timestamp: str | None = None
+    decimal_mark: str | None = None
 
     @property
     def changes_values(self) -> bool:
@@ -105,12 +113,17 @@ class Evidence:
 
     def _type_of(self, text: str) -> str:
         form = self._typing.date_format
-        is_number = _WHOLE.fullmatch(text) or _FRACTION.fullmatch(text)
+        number = _plain_number(text, self._typing.decimal_mark) or ""
+        is_number = _WHOLE.fullmatch(number) or _FRACTION.fullmatch(number)
         # A number is a time only if the format says so, and has all the digits of that format.
         if is_number and not (form and form != SECONDS and len(text) >= 8 and _fits(text, form)):
-            return "BIGINT" if _WHOLE.fullmatch(text) else _NUMBER
+            if not self._typing.decimal_mark and _IN_DOUBT.fullmatch(text):
+                return _DOUBTFUL
+            return "BIGINT" if _WHOLE.fullmatch(number) else _NUMBER
         if text.lower() in ("true", "false"):
             return "BOOLEAN"
+        if re.search(r":[0-9]{2}[.,][0-9]{7}", text):
+            return "STRING"  # A timestamp would lose what is finer than microseconds.
         if is_number or re.match(r"[0-9]{4}[-/][0-9]", text) or (form and _fits(text, form)):
             for name, parse in (("DATE", parse_date), ("TIMESTAMP", parse_time)):
                 with suppress(TimeError, OverflowError):
@@ -131,19 +144,42 @@ def infer(
     for name, found in merged.items():
         if name.casefold() in declared:
             continue
-        chosen[name] = next(iter(found)) if len(found) == 1 else _WIDER.get(frozenset(found))
-        text = found.get("STRING", "")
-        if not chosen[name]:
+        chosen[name] = _common_type(set(found))
+        text = found.get("STRING") or found.get(_DOUBTFUL, "")
+        stays = f"{excerpt(name)} stays text"
+        if re.match(r"[0-9]{1,2}[-/. ]([0-9]{1,2}|[A-Za-z]+)[-/. ][0-9]{2}([0-9]{2})?\b", text):
+            remark(f"{stays}; if {excerpt(text)} is a date, pass --date-format")
+        elif (
+            chosen[name] in (None, "STRING")
+            and not text.isdigit()
+            and any(form.fullmatch(text) for form in _GROUPED.values() if text)
+        ):
+            remark(f"{stays}; if {excerpt(text)} is a number, pass --decimal-mark")
+        elif not chosen[name]:
             shown = " and ".join(map(excerpt, found.values()))
-            remark(f"{excerpt(name)} stays text, since it has {shown}; see --null and --schema")
-        elif re.match(r"[0-9]{1,2}[-/.][0-9]{1,2}[-/.][0-9]{2}", text) and len(found) == 1:
-            remark(f"{excerpt(name)} stays text; if {excerpt(text)} is a date, pass --date-format")
-        elif re.fullmatch(r"[-(]?[$€£]?[0-9][0-9.,' ]*[%)]?", text) and not text.isdigit():
-            remark(f"{excerpt(name)} stays text, since {excerpt(text)} is not a plain number")
+            remark(f"{stays}, since it has {shown}; see --null and --schema")
     if chosen:
         names = {name: "DOUBLE" if kind == _NUMBER else kind for name, kind in chosen.items()}
         remark("types: " + ", ".join(f"{name} {kind or 'STRING'}" for name, kind in names.items()))
     return {name: _TYPES.get(kind, kind) for name, kind in chosen.items() if kind}
+
+
+def _common_type(kinds: set[str]) -> str | None:
+    if _NUMBER in kinds and kinds <= {_NUMBER, _DOUBTFUL, "BIGINT"}:
+        return _NUMBER
+    if kinds == {"DATE", "TIMESTAMP"}:
+        return "TIMESTAMP"
+    return kinds.pop() if len(kinds) == 1 and _DOUBTFUL not in kinds else None
+
+
+def _plain_number(text: str, mark: str | None) -> str | None:
+    """Drop the separators of thousands, and make the decimal mark a point.
+
+    Return None if the text has a point that is neither.
+    """
+    if mark and _GROUPED[mark].fullmatch(text):
+        return re.sub(f"[^-0-9{mark}]", "", text).replace(mark, ".")
+    return None if mark == "," and "." in text else text
 
 
 class Typer:
@@ -192,6 +228,7 @@ class Typer:
         is_text = kind is None or isinstance(kind, types.StringType)
         nulls = {*self._typing.nulls, *(() if is_text else [""])}
         typed = _to_json(kind, self._typing.date_format)
+        is_number = kind == _NUMBER or isinstance(kind, types.NumericType)
 
         @functools.lru_cache(_REMEMBERED)
         def convert(cell: Any) -> Any:
@@ -199,7 +236,13 @@ class Typer:
                 isinstance(cell, str | int | Decimal) and str(cell).strip() in nulls
             ):
                 return None
-            return typed(cell.strip() if isinstance(cell, str) and not is_text else cell)
+            if is_text or not isinstance(cell, str):
+                return typed(cell)
+            if not is_number:
+                return typed(cell.strip())
+            if (number := _plain_number(cell.strip(), self._typing.decimal_mark)) is None:
+                raise MisfitError(f"is {excerpt(cell)}, but --decimal-mark is a comma")
+            return typed(number)
 
         self._converters[name] = convert
         return convert

@@ -85,7 +85,10 @@ def _names_more(row: Cells, header: Cells, below: Sequence[Cells]) -> bool:
     is_fuller = len(row.filled) > len(header.filled) + (header.cells[:1] == [""])
     is_unlike_data = any(map(_figures, below)) or len(row.cells) > len(header.cells)
     return (
-        is_fuller and is_unlike_data and not _figures(row) and len(row.cells) == usual_width(below)
+        is_fuller
+        and is_unlike_data
+        and not _values_in(row, below)
+        and len(row.cells) == usual_width(below)
     )
 
 

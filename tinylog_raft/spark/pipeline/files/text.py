@@ -45,7 +45,8 @@ class Text:
                 raise FileError(advice)
         if head[257:263] in (b"ustar\0", b"ustar "):
             raise FileError("it is a tar archive; unpack it first")
-        found = json.detect_encoding(head)
+        # A log that was truncated under its writer begins with a hole of NULs.
+        found = json.detect_encoding(re.sub(rb"^\0{4,}", b"", head))
         is_marked = found in ("utf-8-sig", "utf-16", "utf-32")
         name = found if is_marked else codecs.lookup(encoding or found).name
         if name == "utf-8" and not encoding and re.match(rb"[^\n]*(\0\n|\n\0[^\0])", head):
