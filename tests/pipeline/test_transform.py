@@ -219,7 +219,7 @@ def test_small_batches_are_taken_evenly_in_time(pipeline, client, source, target
     ("window", "late", "counts"),
     [
         ("window(at, '1 minute')", [5, 59], {0: 1, 1: 3}),
-        ("session_window(at, '15 seconds')", [5, 59, 60], {0: 1, 1: 2}),
+        ("session_window(at, '15 seconds'), _partition", [5, 59, 60], {0: 1, 1: 2}),
         ("window(at, '2 minutes', '1 minute', '30 seconds')", [5], {58: 1, 59: 6, 0: 4}),
     ],
 )

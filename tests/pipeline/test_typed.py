@@ -49,6 +49,7 @@ def test_inferred_values(cells, choices, expected):
         (["01/02/2024"], {}, "if '01/02/2024' is a date, pass --date-format"),
         (["31 Jan 2024"], {}, "pass --date-format"),
         (["1", "NA"], {}, "it has '1' and 'NA'; see --null"),
+        (["-", "7"], {}, "it has '-' and '7'; see --null"),
     ],
 )
 def test_what_is_in_doubt_stays_text(cells, choices, notice):

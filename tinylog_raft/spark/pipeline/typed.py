@@ -49,7 +49,8 @@ _FRACTION = re.compile(
 )
 _GROUPED = {
     mark: re.compile(
-        rf"-?([1-9][0-9]{{0,2}}([{other}' \xa0\u202f][0-9]{{3}})+|[0-9]*)([{mark}][0-9]+)?"
+        rf"(?=.*[0-9])-?([1-9][0-9]{{0,2}}([{other}' \xa0\u202f][0-9]{{3}})+|[0-9]*)"
+        rf"([{mark}][0-9]+)?"
     )
     for mark, other in (".,", ",.")
 }
