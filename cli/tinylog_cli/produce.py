@@ -12,7 +12,12 @@ import click
 
 from tinylog_cli.options import client_options
 from tinylog_cli.output import remark
-from tinylog_cli.streams.encoding import UndecodableError, marked_encoding, text_encoding
+from tinylog_cli.streams.encoding import (
+    UTF_16_ADVICE,
+    UndecodableError,
+    marked_encoding,
+    text_encoding,
+)
 from tinylog_cli.streams.escapes import unescape
 from tinylog_cli.streams.flags import refuse_together
 from tinylog_cli.streams.intake import Intake
@@ -199,7 +204,7 @@ def _warning_of_other_text(groups: Iterator[list[bytes]]) -> Iterator[list[bytes
         elif b"\0" in lines[0]:
             remark(
                 "tinylog: warning: the first line has NUL bytes, and is stored byte for byte; "
-                "if the input is UTF-16 text, use --encoding utf-16-le or utf-16-be"
+                + UTF_16_ADVICE
             )
         elif b"\r" in lines[0]:
             remark(

@@ -198,6 +198,7 @@ def test_utf_16_with_no_byte_order_mark_is_kept_with_a_warning(stream, encoding)
     text = "é:1".encode(encoding)
     assert encoding in stream.tinylog(*run, input=text).error_line(0)
     stream.produce(text, "--encoding", encoding)
+    assert encoding in stream.fails("produce", "--json", input='{"value": "a"}'.encode(encoding))
     assert stream.consume() == text + "\né:1\n".encode()
 
 

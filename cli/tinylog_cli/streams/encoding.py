@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator
 
 from tinylog_raft.errors import InvalidRequestError
 
+UTF_16_ADVICE = "if the input is UTF-16 text, use --encoding utf-16-le or utf-16-be"
+
 # UTF-32's little-endian mark begins with UTF-16's, so it comes first.
 _MARKS = {
     "utf-32": (codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE),

@@ -7,7 +7,7 @@ import time
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from tinylog_cli.streams.encoding import marked_encoding
+from tinylog_cli.streams.encoding import UTF_16_ADVICE, marked_encoding
 from tinylog_raft.client.kafka.topic import Topic
 from tinylog_raft.errors import BatchTooLargeError, InvalidRequestError
 from tinylog_raft.records.codec import Record, encode_batch
@@ -90,6 +90,8 @@ class Intake:
                 return None, None
             if name := marked_encoding(line):
                 raise InvalidRequestError(f"the input is {name.upper()}; use --encoding {name}")
+        if b"\0" in line:
+            raise InvalidRequestError(f"not JSON (it has NUL bytes); {UTF_16_ADVICE}")
         record, partition = parse_line(line, now_ms)
         if partition is None or self.repartition or self.partition is not None:
             return record, None
