@@ -168,6 +168,8 @@ CELL = st.text(st.sampled_from('ab1 ,;\t|"\n\r\0é'), max_size=6)
 
 @example([("a;", "\r;1"), (";", "\r;1")], ",")
 @example([("a\0a\0", "\n\0a\0")], ";")
+@example([("", "\n\t\t")], "\t")
+@example([("a,\n1,", "b")], ",")
 @given(st.lists(st.tuples(CELL, CELL), max_size=6), st.sampled_from(",;\t"))
 def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, cells, delimiter):
     table = [[str(number), *pair] for number, pair in enumerate(cells)]
@@ -175,14 +177,40 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, cells, deli
     csv.writer(text, delimiter=delimiter).writerows([["n", "a", "b"], *table])
     path = tmp_path_factory.getbasetemp() / "written.csv"
     path.write_bytes(text.getvalue().encode())
-    try:
-        rows = list(read_rows(path, Reading(), lambda remark: None))
-    except FileError as error:
-        # The lines of a value can happen to look like whole rows.
-        if "each could be a row" not in str(error):
-            raise
-        rows = list(read_rows(path, Reading(quotes=True), lambda remark: None))
+    # Stray quotes can give the very same bytes: more lines than rows, and three fields in each.
+    lines = [line for line in text.getvalue().split("\r\n") if line]
+    is_ambiguous = len(lines) > len(table) + 1 and all(
+        line.count(delimiter) == 2 and "\r" not in line and "\n" not in line for line in lines
+    )
+    rows = list(read_rows(path, Reading(quotes=is_ambiguous or None), lambda remark: None))
     assert [list(fields.values()) for fields in objects(rows)] == table
+
+
+@pytest.mark.parametrize("delimiter", "\t,;|")
+@pytest.mark.parametrize(
+    ("other", "options"),
+    [
+        ("plain", {"lineterminator": "\r\n"}),
+        ("plain", {"quoting": csv.QUOTE_NONNUMERIC}),
+        ("Lee, Ann", {}),
+        ('12" wide', {}),
+        ("two\nlines", {}),
+    ],
+)
+def test_a_value_that_looks_like_rows_loads_if_a_writer_shows(read, delimiter, other, options):
+    values = [value.replace(",", delimiter) for value in ("Hello\n2,plain\n3,12", other)]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter, **{"lineterminator": "\n", **options})
+    writer.writerows([("id", "text"), *enumerate(values)])
+    assert [row["text"] for row in objects(read("a.csv", text.getvalue()))] == values
+    assert "quotes join lines 2 to 4" in read.remarks[0]
+
+
+@pytest.mark.parametrize("end", ["\n", "\r\n"])
+def test_other_plain_quotes_do_not_hide_two_stray_ones(read, end):
+    content = 'who\ttext\nann\t"Hi"\nbob\t"Hello\ncy\tplain\ndi\t12"\ned\ta "b" c\nragged\n'
+    with pytest.raises(FileError, match="quotes join lines 3 to 5"):
+        read("a.tsv", content.replace("\n", end))
 
 
 @pytest.mark.parametrize("delimiter", "\t,;|")

@@ -61,7 +61,7 @@ def csv_rows(path: Source, reading: Reading, remark: Remark) -> Iterator[Row]:
         body = dropwhile(lambda line: line[0] < first_line, chain(head, lines))
         rows = split(body, delimiter, is_spaced, has_quotes, empty.add)
         if reading.quotes is None and len(names) > 1:
-            rows = _without_stray_quotes(rows, delimiter, len(names), remark)
+            rows = _without_stray_quotes(rows, sample, delimiter, len(names), remark)
         yield from _records(text, rows, names, reading.key, remark)
         if empty.count:
             remark(f"rows of empty cells left out: {empty.count:,}, from line {empty.first_line}")
@@ -81,19 +81,22 @@ class _EmptyRows:
 
 
 def _without_stray_quotes(
-    rows: Iterator[Cells], delimiter: str, width: int, remark: Remark
+    rows: Iterator[Cells], sample: list[Cells], delimiter: str, width: int, remark: Remark
 ) -> Iterator[Cells]:
     """Refuse a row of several lines if each of them could be a row, joined by two stray quotes.
 
-    A quoted address can look the same, so a row that shows no other sign gets only a notice.
+    A quoted address can look the same. So the row gets only a notice if a CSV writer evidently
+    saved the file, or if the lines share nothing but their number of commas or semicolons.
     """
+    is_written = any(_shows_a_writer(row, delimiter) for row in sample if len(row.cells) == width)
     is_told = False
     for row in rows:
         if '"' in row.text and row.lines > 1:
-            lines = [line.split(delimiter) for line in re.split("[\r\n]+", row.text) if line]
+            lines = _plain_lines(row, delimiter)
             if len(lines) > 1 and all(len(cells) == width for cells in lines):
                 where = f"quotes join lines {row.line} to {row.line + row.lines - 1} into one row"
-                if delimiter in "\t|" or set.intersection(*map(figure_positions, lines)):
+                are_alike = delimiter in "\t|" or set.intersection(*map(figure_positions, lines))
+                if are_alike and not (is_written or _shows_a_writer(row, delimiter)):
                     raise FileError(
                         f"{where}, but each could be a row; pass --no-quotes if quotes are plain "
                         "text in this file, or --quotes if they enclose values"
@@ -102,6 +105,23 @@ def _without_stray_quotes(
                     remark(f"{where}; if each line is a row, pass --no-quotes")
                 is_told = True
         yield row
+
+
+def _shows_a_writer(row: Cells, delimiter: str) -> bool:
+    """Tell whether the row is quoted in a way that stray quotes do not explain."""
+    doubled = (cell.replace('"', '""') for cell in row.cells if '"' in cell)
+    return (
+        any(len(cells) != len(row.cells) for cells in _plain_lines(row, delimiter))
+        or any(f'"{cell}"' in row.text for cell in doubled)
+        or all(f'"{cell}"' in row.text for cell in row.cells)
+        # Excel and Python end a row with CRLF, and leave a line break in a value as LF.
+        or len(set(re.findall(r"\r\n|\r|\n", row.text))) > 1
+    )
+
+
+def _plain_lines(row: Cells, delimiter: str) -> list[list[str]]:
+    """Split the row as if its quotes were plain text."""
+    return [line.split(delimiter) for line in re.split("[\r\n]+", row.text) if line]
 
 
 def _records(
