@@ -337,6 +337,34 @@ def test_a_log_that_begins_with_a_hole_is_still_utf_8(read):
     assert [row.value for row in read("a.log", b"\0" * 9 + b"a\nb\n")] == [b"\0" * 9 + b"a", b"b"]
 
 
+@pytest.mark.parametrize("content", [b"ok\n" + b"\0" * 9 + b"a\n", b"abc\0d\nef\0g\n"])
+def test_a_log_with_nuls_inside_is_still_utf_8(read, content):
+    assert [row.value for row in read("a.log", content)] == content.splitlines()
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("\0error\nok\n", "utf-8"),
+        ("цена имя", "utf-16-le"),
+        ("一,年\n太郎,1\n", "utf-16-le"),
+        ("上海\n東京\n", "utf-16-le"),
+        ("上海\n東京\n", "utf-16-be"),
+    ],
+)
+def test_nuls_in_doubt_are_refused_until_the_encoding_is_named(read, text, encoding):
+    with pytest.raises(FileError, match="NUL bytes; pass --encoding"):
+        read("a.log", text.encode(encoding))
+    rows = read("a.log", text.encode(encoding), encoding=encoding)
+    assert [row.value.decode() for row in rows] == text.splitlines()
+
+
+@pytest.mark.parametrize("content", [b"n\xe9", b"er\xb5ror\xc7 ok"])
+def test_a_few_bad_bytes_are_not_taken_for_utf_16(read, content):
+    (row,) = read("a.log", content)
+    assert (row.value, row.problem[:9]) == (content, "not UTF-8")
+
+
 def test_parquet_keeps_every_digit(read):
     moment = pa.array([1_700_000_000_123_456_789], pa.timestamp("ns", "UTC"))
     columns = {

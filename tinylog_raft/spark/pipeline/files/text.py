@@ -46,11 +46,15 @@ class Text:
         if head[257:263] in (b"ustar\0", b"ustar "):
             raise FileError("it is a tar archive; unpack it first")
         # A log that was truncated under its writer begins with a hole of NULs.
-        found = json.detect_encoding(re.sub(rb"^\0{4,}", b"", head))
+        sample = re.sub(rb"^\0{4,}", b"", head)
+        found = json.detect_encoding(sample)
         is_marked = found in ("utf-8-sig", "utf-16", "utf-32")
         name = found if is_marked else codecs.lookup(encoding or found).name
-        if name == "utf-8" and not encoding and re.match(rb"[^\n]*(\0\n|\n\0[^\0])", head):
-            raise FileError("it has NUL bytes at its line ends; pass --encoding, as in utf-16-le")
+        # The wrong encoding would garble every row. It shows in line ends that are lost or split.
+        start = sample.decode(found, "ignore")
+        is_split = "\r\n" not in start and re.search(r"\0\n|\n\0(?!\0{3})", start)
+        if b"\0" in sample and not (is_marked or encoding) and (is_split or "\n" not in start):
+            raise FileError("it has NUL bytes; pass --encoding, as in utf-8 or utf-16-le")
         # A bad row is encoded again to get its bytes, so the codec must not add a byte-order mark.
         if name in ("utf-16", "utf-32"):
             name += "-be" if head.startswith((b"\0", b"\xfe\xff")) else "-le"
