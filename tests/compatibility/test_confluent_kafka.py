@@ -1,9 +1,6 @@
-import pytest
 from confluent_kafka import (
     Consumer,
     ConsumerGroupTopicPartitions,
-    KafkaError,
-    KafkaException,
     Producer,
     TopicPartition,
 )
@@ -84,10 +81,3 @@ def test_an_idempotent_producer_outlives_its_topic(shared_cluster, brokers, topi
         producer.flush(WAIT_S)
         shared_cluster.admin.delete_topic(topic_name)
     assert outcomes == [0, 0]
-
-
-def test_a_request_that_is_not_served_fails_at_once(brokers):
-    admin = AdminClient({"bootstrap.servers": brokers})
-    with pytest.raises(KafkaException) as refusal:
-        admin.describe_user_scram_credentials().result(WAIT_S)
-    assert refusal.value.args[0].code() == KafkaError._UNSUPPORTED_FEATURE

@@ -84,7 +84,7 @@ def checker():
                 assert (hello.cluster_id, hello.recipient) == (HELLO.cluster_id, HELLO.recipient)
             return Answer("identity1", "node1:9092", [], refusal=refusal)
 
-        link = Gate(b"secret", Mock(side_effect=AssertionError)) if state == GUARDED else None
+        link = Gate((b"secret",), Mock(side_effect=AssertionError)) if state == GUARDED else None
         link = link or Inbound(greet)
         frames = [_encode(HELLO)] * (state == ADMITTED) + data[1:].split(NEXT)
         stream = PREAMBLE + b"".join(len(frame).to_bytes(4) + frame for frame in frames)

@@ -1,5 +1,5 @@
 import pytest
-from confluent_kafka import Consumer, KafkaException, Producer
+from confluent_kafka import Consumer, KafkaException
 from confluent_kafka.admin import AdminClient
 from kafka import KafkaAdminClient, KafkaConsumer
 
@@ -92,9 +92,3 @@ def test_kafka_python_goes_on_where_kcat_stopped(shared_cluster, group, topic, k
     admin = KafkaAdminClient(bootstrap_servers=brokers.split(","))
     assert group in str(admin.list_groups())
     admin.close()
-
-
-def test_transactions_are_reported(shared_cluster):
-    producer = Producer({"bootstrap.servers": shared_cluster.brokers, "transactional.id": "t"})
-    with pytest.raises(KafkaException, match="TRANSACTIONAL_ID_AUTHORIZATION_FAILED"):
-        producer.init_transactions(60)

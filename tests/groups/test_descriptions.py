@@ -32,6 +32,7 @@ def test_the_event_loop_gets_a_turn_between_the_encodings_of_two_groups(monkeypa
     )
     client = AsyncMock()
     client.budget.yield_if_spent.side_effect = lambda: events.append("turn")
-    [api] = (api for api in module.apis(broker) if api.name == name)
+    apis = groups.apis(broker, broker) if module is groups else module.apis(broker)
+    [api] = (api for api in apis if api.name == name)
     asyncio.run(api.handle(request, 1, client))
     assert events == ["turn", "a", "turn", "b"]

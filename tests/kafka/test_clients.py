@@ -79,13 +79,6 @@ def test_confluent_kafka_creates_and_deletes_topics(shared_cluster, topic_name):
     wait_for(lambda: topic_name not in admin.list_topics(timeout=60).topics, "the topic to go")
 
 
-def test_a_transactional_producer_is_told_no(shared_cluster):
-    config = {"bootstrap.servers": shared_cluster.brokers, "transactional.id": "t"}
-    with pytest.raises(confluent_kafka.KafkaException) as refusal:
-        confluent_kafka.Producer(config).init_transactions(60)
-    assert refusal.value.args[0].fatal()
-
-
 def test_a_follower_sends_clients_to_the_leader(shared_cluster, topic_name):
     shared_cluster.create_topic(topic_name)
     with Connection(shared_cluster.followers(topic_name)[0].address) as follower:

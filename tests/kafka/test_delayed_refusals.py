@@ -24,7 +24,7 @@ def send_produce(node, batch, retries=None):
     frame = bytearray(wire.encode(wire.produce(TOPIC, batch.data, version=3)))
     body_at = 10 + max(struct.unpack_from(">h", frame, 8)[0], 0)
     reply = Reply(1, len(frame))
-    node.step(produce.handle, connection, reply, 3, memoryview(frame), body_at, True)
+    node.step(produce.handle, connection, reply, 3, memoryview(frame), body_at)
     assert connection.answer.called or connection.keep.called, "a delayed refusal is counted"
     gc.collect()
     frame.clear()  # Raises if an answer that waits has kept the request.

@@ -16,6 +16,12 @@ from tinylog_raft.storage.producers import ProducerState
 from tinylog_raft.storage.transactions import TransactionState
 
 MUTANTS = [
+    Mutant(
+        "a read ends where an abort marker was given up",
+        [Edit(isolation.up_to_lost_marker, {"if not lost:": "if True:"})],
+        scenarios.test_an_abort_marker_that_was_given_up_hides_no_later_transaction,
+        COMMITTED_ONLY,
+    ),
     *(
         Mutant(
             rule,

@@ -18,6 +18,12 @@ _TRUST_EACH_ANSWER = Edit(
 )
 
 MUTANTS = [
+    Mutant(
+        "a batch that came after the question is not refused for good",
+        [Edit(TransactionalWrites._on_verified, {"kind is NotInTransactionError": "False"})],
+        scenarios.test_a_refusal_of_a_stray_batch_does_not_end_the_next_transaction,
+        "a refusal is for its own batch",
+    ),
     *(
         Mutant(
             rule,

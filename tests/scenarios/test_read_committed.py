@@ -11,6 +11,7 @@ from tests.scenarios.test_cold_reads import Reader, go_cold
 from tests.scenarios.transaction_stage import COMMITTED_ONLY, TransactionStage
 from tests.simulation.checker import require
 from tests.simulation.cluster import TOPIC, make_batch
+from tests.simulation.isolation import as_java_reads
 from tinylog_raft.broker.status import status
 from tinylog_raft.core.api.coordinator_calls import ASK_EVERY_S
 from tinylog_raft.core.messages import Propose
@@ -18,7 +19,7 @@ from tinylog_raft.errors import OffsetConflictError, UnavailableError
 from tinylog_raft.metadata.commands import Reassign, Reshape, Trim
 from tinylog_raft.records.markers import is_marker
 from tinylog_raft.records.runs import batches_in
-from tinylog_raft.replication.messages import WantCopy
+from tinylog_raft.replication.messages import GiveUp, WantCopy
 from tinylog_raft.storage import producers, transactions
 
 STABLE = "a reader stops at the last stable offset"
@@ -255,6 +256,22 @@ def test_an_only_copy_with_old_damage_still_ends_transactions(seed):
     producer.commit(b"new")
     sim.run_until(lambda: not sim.history().transactions.open, "every transaction to end")
     assert sim.read_committed(offset=2)[0] == [b"plain", b"new"]
+
+
+def test_an_abort_marker_that_was_given_up_hides_no_later_transaction(seed):
+    sim, a, producer = with_an_only_copy(seed)
+    producer.abort(b"aborted")
+    sim.commit(b"plain")
+    damage_markers(sim, a)
+    a.step(error_of, sim.led().read, 1, 1)
+    producer.commit(b"committed")
+    [hole] = sim.log(a).holes
+    a.step(a.core.receive, a.id, GiveUp(sim.partition().id, hole.start, hole.end.offset))
+    sim.run_until(lambda: not sim.log(a).damaged, "the hole to be given up")
+    first = sim.led().read_committed(0, 1 << 20)
+    end = max(header.end_offset for header, _ in batches_in(first.batches))
+    read = as_java_reads(first) + as_java_reads(sim.led().read_committed(end, 1 << 20))
+    require([record.value for record in read] == [b"plain", b"committed"], COMMITTED_ONLY, read)
 
 
 def test_a_damaged_only_copy_aborts_no_transaction_whose_marker_may_be_hidden(seed):

@@ -110,6 +110,20 @@ def test_batches_behind_a_held_one_keep_their_order(seed, is_v2):
     sim.comes_to_show(*(b"%d" % number for number in range(6)))
 
 
+def test_a_refusal_of_a_stray_batch_does_not_end_the_next_transaction(seed):
+    sim = TransactionStage(seed)
+    producer = sim.producer()
+    barrier = sim.hold_answers(sim.leader())
+    stray = producer.sending(b"stray")
+    sim.caught(barrier)
+    producer.add()
+    proper = producer.sending(b"proper")
+    sim.run(0.05)
+    sim.deliver(barrier)
+    assert isinstance(stray.error, InvalidTransactionStateError)
+    require(isinstance(proper.error, UnavailableError), "a refusal is for its own batch", proper)
+
+
 def test_a_held_batch_does_not_depend_on_the_connections_buffer(seed):
     sim = TransactionStage(seed)
     producer, partitions = sim.producer(is_v2=True), sim.leader().core.partitions

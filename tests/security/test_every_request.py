@@ -44,7 +44,13 @@ REQUESTS = {
     for name, kind in vars(module).items()
     if name.endswith("Request") and hasattr(kind, "API_KEY")
 }
-for name in ("ApiVersions", "DeleteGroups", "ConsumerGroupHeartbeat", "ConsumerGroupDescribe"):
+for name in (
+    "ApiVersions",
+    "DeleteGroups",
+    "ConsumerGroupHeartbeat",
+    "ConsumerGroupDescribe",
+    "TxnOffsetCommit",
+):
     REQUESTS[message_class(f"{name}Response").API_KEY] = message_class(f"{name}Request")
 
 

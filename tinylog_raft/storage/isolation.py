@@ -1,9 +1,9 @@
 """What a `read_committed` reader may see of a log: how far it reads, and which batches it skips."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from tinylog_raft.records.batch import Header
-from tinylog_raft.records.markers import aborted_from, has_transactional_records
+from tinylog_raft.records.markers import aborted_from, has_transactional_records, is_marker
 from tinylog_raft.storage.aborted import Aborted, match
 from tinylog_raft.storage.log import Log
 
@@ -30,6 +30,19 @@ def aborted_among(log: Log, headers: Sequence[Header]) -> dict[int, Aborted] | N
     if log.damaged and log.holes[-1].end.offset > start:
         return None
     return match(headers, found)
+
+
+def up_to_lost_marker(headers: list[Header], aborted: Iterable[Aborted]) -> list[Header]:
+    """End a read where an abort marker was, if an operator has given that up as damaged.
+
+    A client skips a producer's batches until it meets the marker, or until the response ends.
+    """
+    kept = {header.base_offset for header in headers if is_marker(header)}
+    lost = {each.marker_offset for each in aborted} - kept
+    if not lost:
+        return headers
+    first_lost = min(lost)
+    return [header for header in headers if header.base_offset <= first_lost]
 
 
 def ended_among(headers: Sequence[Header]) -> dict[int, Aborted]:

@@ -208,6 +208,7 @@ class LedPartition:
             raise self._stop_replica(error) from error
         if aborted is None:
             raise self._damage()
+        headers = isolation.up_to_lost_marker(headers, aborted.values())
         aborted |= isolation.ended_among(headers)
         size = sum(header.size for header in headers)
         return result._replace(batches=memoryview(result.batches)[:size], aborted=aborted)

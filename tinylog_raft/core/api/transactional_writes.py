@@ -121,11 +121,15 @@ class TransactionalWrites:
         if result.serial and is_valid:
             leadership.verified[producer.id] = result.serial
         kind, why = _ERRORS.get(result.code, _RETRY)
+        why = result.reason or why
         for request, batch in leadership.held.pop(producer):
             if is_valid:
                 self._partitions.append(request, batch, checked=read_header(batch))
             else:
-                self._partitions.refuse(request, batch, kind(result.reason or why), leader)
+                self._partitions.refuse(request, batch, kind(why), leader)
+                if kind is NotInTransactionError:
+                    # The later batches may follow an AddPartitionsToTxn that this answer missed.
+                    kind, why = _RETRY
 
     # Markers.
 
