@@ -109,7 +109,6 @@ def test_a_comma_in_the_title_or_in_every_number_is_not_the_delimiter(read):
         ("1,Ann,2024-01-01\n2,Bob,2024-01-02\n", "'1' where a column's name belongs"),
         ("u1,alice@example.com\nu2,bob@example.com\n", "'alice@example.com' where a column's"),
         ("Ann,2019,2020\nBob,2018,2021\n", "'2019' where a column's name belongs"),
-        ("名前,年\n太郎,1\n".encode("utf-16-le"), "--encoding"),
         ("name\nLee, Ann\nRay, Bob\n", "could be a title or the header"),
         ("Members\n\nemail\na@example.org\n", "header on line 3"),
         ("# Exported today\nemail\na@example.org\n", "header on line 2"),
@@ -347,16 +346,25 @@ def test_a_log_with_nuls_inside_is_still_utf_8(read, content):
     [
         ("\0error\nok\n", "utf-8"),
         ("цена имя", "utf-16-le"),
-        ("一,年\n太郎,1\n", "utf-16-le"),
         ("上海\n東京\n", "utf-16-le"),
         ("上海\n東京\n", "utf-16-be"),
     ],
 )
-def test_nuls_in_doubt_are_refused_until_the_encoding_is_named(read, text, encoding):
-    with pytest.raises(FileError, match="NUL bytes; pass --encoding"):
-        read("a.log", text.encode(encoding))
+def test_a_file_with_nuls_and_no_mark_needs_no_named_encoding(read, text, encoding):
+    assert [row.value.decode() for row in read("a.log", text.encode(encoding))] == text.splitlines()
     rows = read("a.log", text.encode(encoding), encoding=encoding)
     assert [row.value.decode() for row in rows] == text.splitlines()
+
+
+@pytest.mark.parametrize(
+    "text", ["one\ntwo\n", "一,年\n太郎,1\n"]
+)  # The second is too short to tell.
+def test_the_user_is_told_of_a_guess_and_can_overrule_it(read, text):
+    read("a.log", text.encode("utf-16-le"))
+    [remark] = read.remarks
+    assert "it has NUL bytes and no mark" in remark
+    rows = read("a.log", text.encode("utf-16-le"), encoding="utf-16-le")
+    assert ([row.value.decode() for row in rows], read.remarks) == (text.splitlines(), [remark])
 
 
 @pytest.mark.parametrize("content", [b"n\xe9", b"er\xb5ror\xc7 ok"])

@@ -68,7 +68,7 @@ def start_session(
 
 
 def check_installed() -> None:
-    if not (find_spec("pyspark") and find_spec("pyarrow")):
+    if not all(map(find_spec, ("pyspark", "pyarrow", "chardet"))):
         raise TinylogError("Spark is not installed; run `pip install 'tinylog-raft[spark]'`")
     home = os.environ.get("JAVA_HOME")
     java = shutil.which(Path(home, "bin", "java") if home else "java")

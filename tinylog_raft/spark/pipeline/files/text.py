@@ -4,12 +4,13 @@ import bz2
 import codecs
 import gzip
 import io
-import json
 import lzma
 import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import IO, Any
+
+import chardet
 
 from tinylog_raft.spark.pipeline.files.rows import FileError, Reading, Remark, Row, without_end
 from tinylog_raft.spark.pipeline.storage import Source
@@ -29,6 +30,17 @@ _NOT_TEXT = {
     b"\x1f\x8b": "it is compressed twice; unpack it first",
     b"PAR1\x15": "it is Parquet; unpack it if it is compressed, and pass --format parquet",
 }
+# A code page is never guessed.
+_UNICODE = [
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "utf-16-le",
+    "utf-16-be",
+    "utf-32",
+    "utf-32-le",
+    "utf-32-be",
+]
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
@@ -45,21 +57,16 @@ class Text:
                 raise FileError(advice)
         if head[257:263] in (b"ustar\0", b"ustar "):
             raise FileError("it is a tar archive; unpack it first")
-        # A log that was truncated under its writer begins with a hole of NULs.
-        sample = re.sub(rb"^\0{4,}", b"", head)
-        found = json.detect_encoding(sample)
-        is_marked = found in ("utf-8-sig", "utf-16", "utf-32")
-        name = found if is_marked else codecs.lookup(encoding or found).name
-        # The wrong encoding would garble every row. It shows in line ends that are lost or split.
-        start = sample.decode(found, "ignore")
-        is_split = "\r\n" not in start and re.search(r"\0\n|\n\0(?!\0{3})", start)
-        if b"\0" in sample and not (is_marked or encoding) and (is_split or "\n" not in start):
-            raise FileError("it has NUL bytes; pass --encoding, as in utf-8 or utf-16-le")
+        found = chardet.detect(head, include_encodings=_UNICODE, no_match_encoding="utf-8")
+        name = codecs.lookup(found["encoding"] or "utf-8").name
+        is_marked = name in ("utf-8-sig", "utf-16", "utf-32")
+        name = name if is_marked else codecs.lookup(encoding or name).name
         # A bad row is encoded again to get its bytes, so the codec must not add a byte-order mark.
         if name in ("utf-16", "utf-32"):
             name += "-be" if head.startswith((b"\0", b"\xfe\xff")) else "-le"
         self.encoding = name.removesuffix("-sig")
         is_wide = name.startswith(("utf-16", "utf-32"))
+        self.is_guessed = b"\0" in head and not (is_marked or encoding)
         self._errors = "surrogatepass" if is_wide else "surrogateescape"
         # Outside a table, a lone CR is part of its line, unless the file has no other line end.
         newline = "" if is_table or (b"\n" not in head and b"\r" in head) else "\n"
@@ -107,6 +114,8 @@ def text_rows(path: Source, reading: Reading, remark: Remark) -> Iterator[Row]:
     if reading.key is not None:
         raise FileError("it is read as text, which has no column for --key; see --format")
     with open_text(path, reading.encoding) as text:
+        if text.is_guessed:  # Any line is a good row here, so a wrong guess would not show.
+            remark(f"it has NUL bytes and no mark, and is read as {text.encoding}; see --encoding")
         for number, line in text:
             if number < reading.from_line:
                 continue
