@@ -63,6 +63,7 @@ def test_failovers_in_mid_stream_lose_and_double_nothing(stream, tmp_path):
     assert output.read_bytes() == stream.consume() == sent
 
 
+@pytest.mark.long
 def test_with_two_nodes_down_it_says_why_and_how_far_it_got(stream):
     producer = stream.start("produce", "--timeout", "5s")
     send(producer, numbered(0, 3))

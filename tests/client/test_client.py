@@ -147,6 +147,7 @@ tinylog_raft.Client().read_arrow("log")
     assert result.stderr.endswith("needs pyarrow; run `pip install pyarrow`\n")
 
 
+@pytest.mark.long
 def test_the_benchmark_checks_what_it_times():
     results = clients.measure(clients.QUICK)
     assert [(c.method, c.ratio > 0) for c in results.comparisons] == [

@@ -20,6 +20,7 @@ from tinylog_raft.protocol.groups import TOPIC, Caller
 from tinylog_raft.testing.waiting import wait_for
 
 
+@pytest.mark.long
 def test_no_group_is_left_out_because_its_coordinator_has_changed(make_cluster):
     cluster = make_cluster(size=3)
     brokers, names = [node.address for node in cluster.nodes], list("abcdefghijkl")

@@ -267,6 +267,7 @@ def test_a_long_search_shows_its_progress_and_can_be_stopped(shared_cluster, top
     expect(status).to_contain_text("Searched 600,001 of 600,001")
 
 
+@pytest.mark.long
 def test_the_tail_follows_every_partition_and_marks_its_gaps(shared_cluster, topic_name, visit):
     page = visit(shared_cluster.nodes[0], f"topic?name={topic_name}")
     expect(page.locator("#absent")).to_be_visible()

@@ -47,6 +47,7 @@ def test_an_even_cluster_has_an_odd_number_of_voters(make_cluster, kcat, size, v
     assert read(kcat, cluster, "log") == written
 
 
+@pytest.mark.long
 def test_after_a_typo_in_peers_each_node_says_for_whom_it_waits(make_cluster, free_address):
     cluster = make_cluster(start=False)
     right, _, wrong = cluster.nodes

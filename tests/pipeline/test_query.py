@@ -25,6 +25,7 @@ def ask(pipeline, topic_name):
     return ask
 
 
+@pytest.mark.long
 def test_joins_and_window_functions(ask, client, topic_name):
     sales = [("a", "x", 1), ("a", "x", 2), ("a", "y", 4), ("b", "x", 8)]
     client.append_many(

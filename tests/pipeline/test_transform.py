@@ -72,6 +72,7 @@ def test_bad_records(pipeline, client, source, target):
     assert client.committed_offsets(source, source) == {0: 7}
 
 
+@pytest.mark.long
 def test_windows_keep_their_state_between_runs(pipeline, client, source, target):
     def add(*minutes):
         events = [{"at": f"2026-01-01T00:{minute:02}:30Z", "n": "01"} for minute in minutes]

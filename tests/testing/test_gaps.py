@@ -66,6 +66,7 @@ def measure(directory, kind, commit="isr", fsync="auto"):
     return gap
 
 
+@pytest.mark.long
 def test_a_cut_lasts_until_the_clients_are_served_by_a_new_leader(tmp_path):
     gap = measure(tmp_path, Kind(network_faults.cut_from_peers, hold_s=0.1))
     assert (gap.kind, gap.notes) == ("cut from peers", [])
