@@ -1,10 +1,12 @@
 """The aborted transactions of a log: their memory, and their loss and repair."""
 
+import contextlib
+import itertools
 import tracemalloc
 
 import pytest
 
-from tests.storage.replica import Replica
+from tests.storage.replica import Crash, Replica, crash_after
 from tests.storage.test_cleanup import each_power_loss, on_disk, put, seal
 from tests.storage.transaction_model import compact, find_holes, read_stable, spoil, transactional
 from tinylog_raft.records.markers import Serial, is_marker, marker
@@ -87,8 +89,8 @@ def test_a_truncated_abort_hides_no_record():
     assert committed_values(replica) == [b"committed later"]
 
 
-def test_a_repaired_marker_reaches_the_checkpoints_that_were_made_without_it():
-    """A start falls back on one of them, and must not take the transaction for open."""
+def with_a_marker_in_a_hole():
+    """A start has found the hole, so no checkpoint has the marker. Also return a sound twin."""
     replica = new_replica()
     transact(replica, 0, b"committed", True)
     for value in b"a", b"b":
@@ -98,11 +100,35 @@ def test_a_repaired_marker_reaches_the_checkpoints_that_were_made_without_it():
     twin = twin_of(replica)
     spoil(replica, is_marker)
     replica.start()
+    return replica, twin
+
+
+def test_a_repaired_marker_reaches_the_checkpoints_that_were_made_without_it():
+    """A start falls back on one of them, and must not take the transaction for open."""
+    replica, twin = with_a_marker_in_a_hole()
     replica.mend_from(twin)
     for path in replica.paths(".state")[::2]:
         replica.disk.remove(path)
     replica.start()
     assert committed_values(replica) == [b"committed", b"a", b"b", b"c"]
+
+
+def test_a_repair_that_was_interrupted_still_reaches_every_checkpoint():
+    """A truncation falls back on the one before the last, and must not reopen the transaction."""
+    for changes in itertools.count():
+        replica, twin = with_a_marker_in_a_hole()
+        before = replica.log.end
+        transact(replica, 0, b"dropped", True, producer_id=2)
+        replica.checkpoint()
+        crash_after(replica.disk, changes)
+        with contextlib.suppress(Crash):
+            replica.mend_from(twin)
+            break
+        replica.start()
+        replica.mend_from(twin)
+        replica.log.truncate(before)
+        assert committed_values(replica) == [b"committed", b"a", b"b", b"c"]
+    assert changes > 3
 
 
 def test_a_repaired_batch_does_not_reopen_a_transaction_whose_marker_is_forgotten(monkeypatch):

@@ -4,7 +4,7 @@ A hole does not shorten the log, which keeps its end and its offsets. The damage
 another replica's copy replaces them, or an operator gives them up.
 """
 
-from tinylog_raft.records.batch import HEADER_BYTES, Buffer, gap
+from tinylog_raft.records.batch import HEADER_BYTES, TRANSACTIONAL, Buffer, gap
 from tinylog_raft.records.markers import aborted_from
 from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.changes import Change, run_now
@@ -140,11 +140,12 @@ def _record_holes(log: Log, segment: Segment, run: Run) -> Change[None]:
         log.durability.checkpoint()  # It has what the copy adds to the producer state.
     yield from log.durability.syncing_all()
     yield checkpoint.paths(segment)
-    for later in log.segments[log.segments.index(segment) : -1]:
-        if saved := (yield from retrying(checkpoint.load, later)):
-            if not checkpoint.add_batches(later, saved, run.headers):
-                break  # The later ones were derived from this one.
-            yield checkpoint.paths(later)
+    if any(header.attributes & TRANSACTIONAL for header in run.headers):
+        # Each is checked, since an earlier try may have stopped after any of them.
+        for later in log.segments[log.segments.index(segment) : -1]:
+            saved = yield from retrying(checkpoint.load, later)
+            if saved and checkpoint.add_batches(later, saved, run.headers):
+                yield checkpoint.paths(later)
 
 
 def giving_up(log: Log, start: Position, end_offset: int) -> Change[bool]:
