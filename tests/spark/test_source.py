@@ -14,6 +14,7 @@ from tests.spark.steps import (
     transactions,
 )
 from tinylog_raft import InvalidRequestError, NewRecord, UnknownTopicError
+from tinylog_raft.client.api import Api
 from tinylog_raft.spark.planning import DataLossError
 from tinylog_raft.testing.waiting import wait_for
 
@@ -262,3 +263,22 @@ def test_only_committed_records_are_read_unless_asked(shared_cluster, client, to
         still_open.commit_transaction()
         assert texts(row for _ in range(4) for row in stream.step()) == "open plain"
         assert stream.offset[topic_name] == {"0": 9}
+
+
+def test_aborted_records_at_the_start_are_no_loss_while_the_leader_is_silent(
+    shared_cluster, client, topic_name, monkeypatch
+):
+    """A description then has no offsets, and a fetch passes over what it cannot show."""
+
+    async def without_offsets(api, topic):
+        return [{"partition": 0, "log_start": None, "high_watermark": None}]
+
+    client.create_topic(topic_name)
+    with (
+        transactions(shared_cluster, topic_name) as write,
+        Stream(shared_cluster, subscribe=topic_name) as stream,
+    ):
+        write("aborted" * 1000).abort_transaction()
+        write("committed").commit_transaction()
+        monkeypatch.setattr(Api, "partitions", without_offsets)
+        assert places(stream.step()) == [(0, 2)]

@@ -154,16 +154,15 @@ class Planner:
         end. For a reader of committed records, that is the last stable offset.
         """
         fetch = functools.partial(self._link.api.fetch, uncommitted=self._reading.uncommitted)
-        offset = described["high_watermark"]
+        # A fetch passes over gaps, so it shows the log start only by refusing a lower offset.
+        start, offset = described["log_start"] or 0, described["high_watermark"] or 0
         while True:
             try:
                 page = await fetch(*place, offset, 1)
             except OffsetOutOfRangeError as error:
-                offset = error.log_start
-                described = described | {"log_start": offset}
-                continue
-            start = page.offset if described["log_start"] is None else described["log_start"]
-            return Span(start, page.high_watermark)
+                start = offset = error.log_start or 0
+            else:
+                return Span(start, page.high_watermark)
 
 
 def split(ranges: Iterable[Range], reading: Reading) -> Iterator[Range]:
