@@ -144,8 +144,8 @@ def _record_holes(log: Log, segment: Segment, run: Run) -> Change[None]:
         # Each is checked, since an earlier try may have stopped after any of them.
         for later in log.segments[log.segments.index(segment) : -1]:
             saved = yield from retrying(checkpoint.load, later)
-            if saved and checkpoint.add_batches(later, saved, run.headers):
-                yield checkpoint.paths(later)
+            is_changed = saved and checkpoint.add_batches(later, saved, run.headers)
+            yield checkpoint.paths(later) if is_changed else []  # Either gives up the event loop.
 
 
 def giving_up(log: Log, start: Position, end_offset: int) -> Change[bool]:
