@@ -127,7 +127,7 @@ def test_sigterm_removes_a_backup_that_runs_in_the_background(tinylog, make_clus
         "1h",
         preexec_fn=as_a_background_job,
     )
-    wait_for((directory / files.records_name(1, 0)).exists, "the backup to be under way")
+    wait_for((directory / files.records_name(0, 0)).exists, "the backup to be under way")
     process.terminate()
     assert process.communicate() == (b"", b"")
     assert (process.returncode, list(directory.iterdir())) == (130, [])

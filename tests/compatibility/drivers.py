@@ -63,7 +63,10 @@ class Confluent(Driver):
     def send(self, producer, topic, key, value):
         errors = []
         producer.produce(topic, value, key, 0, lambda error, _: errors.append(error and str(error)))
-        producer.flush(WAIT_S)
+        try:
+            producer.flush(WAIT_S)
+        except SystemError as error:  # The library may run the callback with a fatal error pending.
+            raise error.__cause__ from None
         if errors != [None]:
             if "_PURGE_QUEUE" in str(errors):
                 producer.commit_transaction(WAIT_S)  # This raises the error that caused the purge.
