@@ -135,7 +135,9 @@ def consume(
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     coordinators = Coordinators(topic.leaders.nodes(), timeout, create=True)
     member = Member(group, [topic], coordinators, REBALANCE_S)
-    with Membership(member, open_reader, lambda text: remark(f"tinylog: {text}")) as membership:
+    with Membership(
+        member, open_reader, lambda text: remark(f"tinylog: {text}"), follow=not to_end
+    ) as membership:
         _copy_as_member(membership, left, show)
 
 

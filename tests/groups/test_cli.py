@@ -90,6 +90,23 @@ def test_it_follows_through_the_death_of_its_coordinator(cluster, tinylog):
     assert tinylog("group", "describe", name, "--json").json()["members"] == []
 
 
+def test_a_member_with_no_partition_stays_and_takes_over(run, shared_cluster, topic_name, group):
+    shared_cluster.create_topic(topic_name)
+    run("produce", topic_name, input="first\n")
+    members = [run.start("consume", topic_name, "-g", group) for _ in range(2)]
+
+    def stable_count():
+        found = run("group", "describe", group, "--json", check=False)
+        return found.stdout and found.json()["state"] == "Stable" and len(found.json()["members"])
+
+    wait_for(lambda: stable_count() == 2, "two members")
+    assert [member.poll() for member in members] == [None, None]
+    members[0].terminate()
+    members[0].wait(60)
+    run("produce", topic_name, input="second\n")
+    assert b"second\n" in iter(members[1].stdout.readline, b"")
+
+
 @pytest.mark.parametrize("flags", [("-g", ""), ("-g", "g", "-p", 0), ("-g", "\udcff")])
 def test_bad_usage(tinylog, flags):
     assert "group" in tinylog.fails("consume", *flags, returncode=2)

@@ -61,7 +61,9 @@ class Membership:
         open_reader: OpenReader,
         warn: Callable[[str], None],
         auto_commit: bool = True,
+        follow: bool = True,
     ) -> None:
+        self._follow = follow
         self.auto_commit = auto_commit
         self._member = member
         self._open_reader = open_reader
@@ -86,9 +88,13 @@ class Membership:
 
     @property
     def is_exhausted(self) -> bool:
-        """Whether readers that do not follow have reached the end of the assignment."""
+        """Whether readers that do not follow have reached the end of the assignment.
+
+        A member that follows stays even with no partitions, since it may get some later.
+        """
         with self._changed:
-            return bool(self._assignment and self._assignment.feed.is_exhausted)
+            assignment = None if self._follow else self._assignment
+            return bool(assignment and assignment.feed.is_exhausted)
 
     def wait(self, wait_s: float) -> None:
         """Wait until `take` has something to return or to raise."""
