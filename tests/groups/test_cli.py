@@ -94,12 +94,7 @@ def test_a_member_with_no_partition_stays_and_takes_over(run, shared_cluster, to
     shared_cluster.create_topic(topic_name)
     run("produce", topic_name, input="first\n")
     members = [run.start("consume", topic_name, "-g", group) for _ in range(2)]
-
-    def stable_count():
-        found = run("group", "describe", group, "--json", check=False)
-        return found.stdout and found.json()["state"] == "Stable" and len(found.json()["members"])
-
-    wait_for(lambda: stable_count() == 2, "two members")
+    stable_members(shared_cluster, group, 2)
     assert [member.poll() for member in members] == [None, None]
     members[0].terminate()
     members[0].wait(60)
