@@ -64,7 +64,12 @@ MUTANTS = [
     ),
     Mutant(
         "a hole in expired records is filled locally",
-        [Edit(Repair.ask_for_copies, {"hole.start.offset < partition.log_start": "False"})],
+        [
+            Edit(Repair.ask_for_copies, {"hole.start.offset < partition.log_start": "False"}),
+            Edit(
+                Repair._send_copy, {"start.offset < log.start_offset": "False and log.start_offset"}
+            ),
+        ],
         scenarios.test_damage_in_expired_records_needs_no_other_copy,
         STALL,
     ),

@@ -82,7 +82,9 @@ class Repair:
                 if (partition_id, hole.start) not in self._announced:
                     self._announced.add((partition_id, hole.start))
                     logger.error("%s: %s", partition.name, hole.describe())
-                if hole.start.offset < partition.log_start:
+                # The log start may lie inside a batch, which only a peer can give back whole.
+                needs_peer = hole.end.offset > partition.log_start and len(partition.replicas) > 1
+                if hole.start.offset < partition.log_start and not needs_peer:
                     # These records have expired, so no peer need have them, and no reader misses
                     # them.
                     end = min(hole.end.offset, partition.log_start)
@@ -113,14 +115,20 @@ class Repair:
 
     def _send_copy(self, to: NodeId, log: Log, request: WantCopy) -> None:
         # A replica in any role may answer, because a position names the same batch on all of them.
-        start = request.start
+        start, key = request.start, request.partition_id
+        partition = self._context.machine.state.partitions.get(key)
+        if partition and start.offset < log.start_offset <= partition.log_start:
+            # This replica has dropped those records, and its own start is the edge of a batch.
+            expired = gap(start.offset, min(log.start_offset, request.end_offset), start.epoch)
+            self._context.effects.send(to, Copy(key, start, memoryview(expired)))
+            return
         if not (log.contains(start) and log.contains(Position(start.epoch, start.offset + 1))):
             return
         try:
             run = log.read_from(start, _COPY_BYTES)
         except NotInMemoryError as error:
-            if (key := (to, request.partition_id, start)) not in self._loading:
-                self._loading.add(key)
+            if (to, key, start) not in self._loading:
+                self._loading.add((to, key, start))
                 self._context.loads.begin(error.load, partial(self._on_loaded, to, request))
             return
         except UnreadableError:
