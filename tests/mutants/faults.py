@@ -187,8 +187,20 @@ _LAST_LEADER = [
     ),
     Mutant(
         "the other replicas get time to report before the last leader is chosen",
-        [Edit(elections.Elections._elect, {"(is_complete or": "(True or"})],
+        [Edit(elections.Elections._elect, {"= is_complete or": "= True or"})],
         majority.test_a_leader_that_resigned_is_not_elected_while_others_may_report,
+        STALL,
+    ),
+    Mutant(
+        "a leader that resigned does not win by its longer log while others may report",
+        [Edit(elections.Elections._elect, {"chosen in avoided and": "False and"})],
+        majority.test_a_leader_that_resigned_with_the_longest_log_waits_for_the_last_report,
+        STALL,
+    ),
+    Mutant(
+        "a leader that resigned is elected if the last report does not come",
+        [Edit(elections.Elections._elect, {"avoided and not has_waited": "avoided"})],
+        majority.test_a_leader_that_resigned_leads_again_if_no_other_is_proven,
         STALL,
     ),
     Mutant(

@@ -242,6 +242,33 @@ def test_a_leader_that_resigned_is_not_elected_while_others_may_report(seed):
     sim.run_until(lambda: sim.leader() is b, "B to lead", within=1)
 
 
+def resigned_with_the_longest_log(seed):
+    """The reports of A and B prove only A. C's, which is held, would prove B too."""
+    sim, a, b, c = begin(seed)
+    sim.cut_records(a)
+    sim.send(a, b"on a alone")
+    report_of_c = sim.hold_log_end_reports(c)
+    sim.fence()
+    return sim, a, b, report_of_c
+
+
+def test_a_leader_that_resigned_with_the_longest_log_waits_for_the_last_report(seed):
+    """A cannot reach its followers, and would win each election with what it wrote alone."""
+    sim, _, b, report_of_c = resigned_with_the_longest_log(seed)
+    sim.run(0.5)
+    report_of_c.release()
+    sim.run_until(lambda: sim.leader() is b, "B to lead", within=1)
+    sim.wait_for_leader(b)
+    sim.commit(b"after")
+    sim.ends_with(b"shared", b"after")
+
+
+def test_a_leader_that_resigned_leads_again_if_no_other_is_proven(seed):
+    sim, a, *_ = resigned_with_the_longest_log(seed)
+    sim.run_until(lambda: sim.leader() is a, "A to lead", within=2)
+    sim.ends_with(b"shared", b"on a alone")
+
+
 def test_a_last_leader_with_a_damaged_log_is_no_safe_choice(seed):
     sim, a, b, c = begin(seed)
     sim.hold_log_end_reports(b, c)

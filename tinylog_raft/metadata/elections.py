@@ -105,11 +105,14 @@ class Elections:
         proven = self._machine.rule(partition).proven(partition, ends)
         # The last leader may have resigned for a reason, so the others first get time to report.
         is_complete = all(node in reports for node in partition.replicas if state.is_up(node))
-        if not proven and (is_complete or waited >= _UNCLEAN_WAIT_S):
+        has_waited = is_complete or waited >= _UNCLEAN_WAIT_S
+        if not proven and has_waited:
             proven = _last_leader(partition, reports)
         if proven:
             avoided = {partition.shunned, *self._slow}
             chosen = min(proven, key=lambda node: (node == partition.shunned, node in avoided))
+            if chosen in avoided and not has_waited:
+                return None  # Any further report may prove that a shorter log is complete too.
             preferred = [n for n in partition.replicas if state.is_up(n) and n not in avoided]
             could_do_better = preferred and preferred[0] not in reports
             return None if could_do_better and waited < _PREFERRED_WAIT_S else appoint(chosen)
