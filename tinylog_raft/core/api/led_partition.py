@@ -18,7 +18,7 @@ from tinylog_raft.errors import (
     TinylogError,
     UnreadableError,
 )
-from tinylog_raft.records.batch import Buffer, next_sequence, read_header
+from tinylog_raft.records.batch import Buffer, read_header
 from tinylog_raft.records.markers import hidden, is_marker, settled
 from tinylog_raft.records.runs import batches_in
 from tinylog_raft.records.slices import first_record_since
@@ -29,7 +29,6 @@ from tinylog_raft.replication.replicas import Replicas
 from tinylog_raft.storage import isolation
 from tinylog_raft.storage.aborted import Aborted as Aborted
 from tinylog_raft.storage.file_reader import NotInMemoryError as NotInMemoryError
-from tinylog_raft.storage.log import Log
 
 CONFIRM_WAIT_S = 2.0
 _SKIP_BYTES = 64 << 10
@@ -68,33 +67,6 @@ class Found(NamedTuple):
     offset: int
     timestamp: int
     epoch: int
-
-
-class ActiveProducer(NamedTuple):
-    id: int
-    epoch: int
-    last_sequence: int
-    # These two are of its open transaction's first batch. They are -1 if it has none.
-    timestamp: int
-    first_offset: int
-
-
-def active_producers(log: Log) -> list[ActiveProducer]:
-    state = log.producers
-    opened, markers = state.transactions.open, state.transactions.markers
-    found = []
-    for key in sorted({*state.batches, *opened, *markers}):
-        epoch, sequence = markers[key].epoch if key in markers else -1, -1
-        for last in state.batches.get(key, [])[-1:]:
-            if last.producer_epoch >= epoch:
-                count = last.end_offset - last.base_offset
-                epoch, sequence = (
-                    last.producer_epoch,
-                    next_sequence(last.base_sequence, count - 1),
-                )
-        first, _, _, timestamp = opened.get(key, (-1, -1, -1, -1))
-        found.append(ActiveProducer(key, epoch, sequence, timestamp, first))
-    return found
 
 
 class LedPartition:

@@ -3,13 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 
+from tinylog_raft.core.api.active_producers import ActiveProducer, active_producers
 from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
-from tinylog_raft.core.api.led_partition import (
-    ActiveProducer,
-    LedPartition,
-    NotInMemoryError,
-    active_producers,
-)
+from tinylog_raft.core.api.led_partition import LedPartition, NotInMemoryError
 from tinylog_raft.core.api.record_rules import apply_rules
 from tinylog_raft.core.api.refusals import Refusals
 from tinylog_raft.core.api.restore import Restore
