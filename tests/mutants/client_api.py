@@ -129,10 +129,10 @@ _READS = [
         "a fetch returns at least one whole batch",
         [
             Edit(
-                LedPartition.read,
+                LedPartition._read_batches,
                 {
-                    "batches = leader.read(offset, max_bytes)": (
-                        "batches = (data := bytes(leader.read(offset, max_bytes))) "
+                    "return leader.read(offset, max_bytes)": (
+                        "return (data := bytes(leader.read(offset, max_bytes))) "
                         "* (len(data) <= max_bytes)"
                     )
                 },

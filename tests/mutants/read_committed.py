@@ -92,7 +92,7 @@ MUTANTS = [
     ),
     Mutant(
         "the last stable offset is not before the log start",
-        [Edit(LedPartition.stable_end, {"max(stable, self.log_start)": "stable"})],
+        [Edit(isolation.stable_end, {"max(stable, log_start)": "stable"})],
         scenarios.test_a_transaction_stays_open_when_its_first_records_are_deleted,
         STABLE,
         (False,),
@@ -183,7 +183,7 @@ MUTANTS = [
     ),
     Mutant(
         "a conditional append skips no committed record",
-        [Edit(LedPartition.skip_hidden, {"if header.record_count:": "if False:"})],
+        [Edit(LedPartition.skip_hidden, {"if header.record_count and": "if False and"})],
         scenarios.test_a_conditional_append_skips_no_record_that_is_or_may_be_committed,
         "a conditional append is at its offset",
         (True,),

@@ -392,12 +392,18 @@ def test_a_transaction_that_lost_its_marker_does_not_fence_the_next_instance(see
     sim.comes_to_show(b"first", b"second")
 
 
-def test_a_deposed_leader_does_not_act_on_an_answer(seed):
-    sim, _ = without_its_marker(seed, is_v2=True)
+def before_the_leader_asks(seed):
+    """The marker is lost, A leads again, and a barrier holds its questions to the coordinator."""
+    sim, producer = without_its_marker(seed, is_v2=True)
     no_questions = sim.hold_calls(Resolve)
     sim.cut_power()
     sim.wait_until_quiet()
     sim.wait_for_leader(a := sim.replicas()[0])
+    return sim, producer, a, no_questions
+
+
+def test_a_deposed_leader_does_not_act_on_an_answer(seed):
+    sim, _, a, no_questions = before_the_leader_asks(seed)
     no_questions.lift()
     answer = sim.caught(sim.hold_answers(a))
     no_questions = sim.hold_calls(Resolve)

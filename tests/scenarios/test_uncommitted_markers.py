@@ -1,18 +1,13 @@
 """A producer's marker that is not committed yet holds readers back, whatever follows it."""
 
 from tests.scenarios.test_read_committed import STABLE
-from tests.scenarios.test_transactional_writes import without_its_marker
+from tests.scenarios.test_transactional_writes import before_the_leader_asks
 from tests.simulation.checker import require
-from tinylog_raft.core.messages import Resolve
 
 
 def test_the_next_marker_does_not_make_a_transaction_stable_before_its_own(seed):
     """The leader writes a lost marker again, and its followers do not get it yet."""
-    sim, producer = without_its_marker(seed, is_v2=True)
-    no_questions = sim.hold_calls(Resolve)
-    sim.cut_power()
-    sim.wait_until_quiet()
-    sim.wait_for_leader(a := sim.replicas()[0])
+    sim, producer, a, no_questions = before_the_leader_asks(seed)
     sim.wait_until_quiet()
     barriers = sim.cut_records(a)
     no_questions.lift()

@@ -416,7 +416,4 @@ def _describe(partition: Partition, reports: dict[NodeId, ReplicaReport]) -> dic
 
 
 def _last_stable(report: ReplicaReport) -> int:
-    end = report.high_watermark.offset
-    return (
-        end if report.last_stable is None else min(max(report.last_stable, report.log_start), end)
-    )
+    return report.high_watermark.offset if report.last_stable is None else report.last_stable

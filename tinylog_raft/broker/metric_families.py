@@ -108,7 +108,7 @@ def _leaders(core: Core) -> Iterator[Family]:
             "last_stable_offset",
             "Where read_committed readers stop, in a partition that has had a transaction.",
             [
-                (at, max(isolation.last_stable(x.log), x.log_start))
+                (at, isolation.stable_end(x.log, x.log_start, x.log.high_watermark.offset))
                 for at, x in led
                 if x.knows_its_end and x.log.producers.transactions.is_used
             ],

@@ -19,11 +19,11 @@ def replicas(context: Context, own: Replicas | None, wanted: list[int]) -> list[
             key,
             partitions[key].epoch,
             context.incarnation,
-            max(partitions[key].log_start, log.start_offset),
+            log_start := max(partitions[key].log_start, log.start_offset),
             log.end,
             log.high_watermark,
             log.holes,
-            isolation.last_stable(log),
+            isolation.stable_end(log, log_start, log.high_watermark.offset),
             sum(segment.size for segment in log.segments),
         )
         for key in wanted

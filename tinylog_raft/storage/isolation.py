@@ -13,6 +13,12 @@ def last_stable(log: Log) -> int:
     return log.producers.transactions.last_stable(log.high_watermark.offset)
 
 
+def stable_end(log: Log, log_start: int, high_watermark: int) -> int:
+    """Return the last stable offset as clients see it, which is never among deleted records."""
+    stable = log.producers.transactions.last_stable(high_watermark)
+    return min(max(stable, log_start), high_watermark)
+
+
 def aborted_among(log: Log, headers: Sequence[Header]) -> dict[int, Aborted] | None:
     """Map the base offset of each aborted batch to its transaction. The batches must be stable.
 

@@ -6,7 +6,7 @@ only after `confirm_leadership`.
 """
 
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 from tinylog_raft.core.deferred import Deferred
 from tinylog_raft.errors import (
@@ -18,7 +18,7 @@ from tinylog_raft.errors import (
     TinylogError,
     UnreadableError,
 )
-from tinylog_raft.records.batch import Buffer, read_header
+from tinylog_raft.records.batch import Buffer, Header, read_header
 from tinylog_raft.records.markers import hidden, is_marker, settled
 from tinylog_raft.records.runs import batches_in
 from tinylog_raft.records.slices import first_record_since
@@ -32,6 +32,7 @@ from tinylog_raft.storage.file_reader import NotInMemoryError as NotInMemoryErro
 
 CONFIRM_WAIT_S = 2.0
 _SKIP_BYTES = 64 << 10
+_READ_ERRORS = NotInMemoryError, OSError
 
 Done = Callable[[TinylogError | None], None]
 Cancel = Callable[[], None]
@@ -47,11 +48,14 @@ class ReadResult(NamedTuple):
     # For `read_committed`, the transaction of each aborted batch and abort marker, by base offset.
     aborted: Mapping[int, Aborted] = _NONE_ABORTED
 
+    def is_shown(self, header: Header) -> bool:
+        return not (is_marker(header) or header.base_offset in self.aborted)
+
     def visible(self) -> Buffer:
         """The batches as plain ones, with no records in place of markers and aborted batches."""
         parts: list[Buffer] = []
         for header, batch in batches_in(self.batches):
-            is_shown = not (is_marker(header) or header.base_offset in self.aborted)
+            is_shown = self.is_shown(header)
             parts.append(settled(header, batch, is_aborted=False) if is_shown else hidden(header))
         return b"".join(parts)
 
@@ -131,27 +135,26 @@ class LedPartition:
 
         It never waits for the disk. After NotInMemoryError, call `wait_for_load` and try again.
         """
-        self.check_current()
-        leader = self._leader
-        try:
-            batches = leader.read(offset, max_bytes)
-        except NotInMemoryError as error:
-            self._context.loads.begin(error.load)
-            raise
-        except OffsetOutOfRangeError as error:
-            error.log_start, error.high_watermark = leader.log_start, leader.committed_end()
-            raise
-        except OSError as error:
-            raise self._stop_replica(error) from error
+        leader, batches = self._leader, self._read_batches(offset, max_bytes)
         # With no batches, a high watermark that is too low would look like the end of the log.
         end = leader.log.high_watermark.offset if batches else self.latest_offset()
         stable = self.stable_end(end) if leader.log.producers.transactions.is_used else end
         return tuple.__new__(ReadResult, (batches, leader.log_start, end, stable, _NONE_ABORTED))
 
+    def _read_batches(self, offset: int, max_bytes: int) -> Buffer:
+        self.check_current()
+        leader = self._leader
+        try:
+            return leader.read(offset, max_bytes)
+        except OffsetOutOfRangeError as error:
+            error.log_start, error.high_watermark = leader.log_start, leader.committed_end()
+            raise
+        except _READ_ERRORS as error:
+            self._fail_read(error)
+
     def stable_end(self, high_watermark: int) -> int:
         """The last stable offset: every transaction before it has a committed marker."""
-        stable = self._leader.log.producers.transactions.last_stable(high_watermark)
-        return min(max(stable, self.log_start), high_watermark)
+        return isolation.stable_end(self._leader.log, self.log_start, high_watermark)
 
     @property
     def has_transactions(self) -> bool:
@@ -163,27 +166,23 @@ class LedPartition:
         log = self._leader.log
         if not log.producers.transactions.is_used:
             return self.read(offset, max_bytes)
-        stable = self.stable_end(log.high_watermark.offset)
+        end = log.high_watermark.offset
+        stable = self.stable_end(end)
         if stable <= offset <= log.end.offset:
             return ReadResult(b"", self.log_start, self.latest_offset(), stable)
-        result = self.read(offset, max_bytes)
-        headers = [
-            header for header, _ in batches_in(result.batches) if header.base_offset < stable
-        ]
+        batches = self._read_batches(offset, max_bytes)
+        headers = [header for header, _ in batches_in(batches) if header.base_offset < stable]
         try:
             with log.reader:
                 aborted = isolation.aborted_among(log, headers)
-        except NotInMemoryError as error:
-            self._context.loads.begin(error.load)
-            raise
-        except OSError as error:
-            raise self._stop_replica(error) from error
+        except _READ_ERRORS as error:
+            self._fail_read(error)
         if aborted is None:
             raise self._damage()
         headers = isolation.up_to_lost_marker(headers, aborted.values())
         aborted |= isolation.ended_among(headers)
         size = sum(header.size for header in headers)
-        return result._replace(batches=memoryview(result.batches)[:size], aborted=aborted)
+        return ReadResult(memoryview(batches)[:size], self.log_start, end, stable, aborted)
 
     def skip_hidden(self, offset: int) -> int:
         """Move an offset past some of the markers and aborted records that follow it, if any do."""
@@ -191,8 +190,9 @@ class LedPartition:
             self.has_transactions
             and self.log_start <= offset < self._leader.log.high_watermark.offset
         ):
-            for header, _ in batches_in(self.read_committed(offset, _SKIP_BYTES).visible()):
-                if header.record_count:
+            result = self.read_committed(offset, _SKIP_BYTES)
+            for header, _ in batches_in(result.batches):
+                if header.record_count and result.is_shown(header):
                     break
                 offset = header.end_offset
         return offset
@@ -233,12 +233,10 @@ class LedPartition:
                     return None
                 start = max(offset, start)
                 data = memoryview(self.read(start, 0).batches)
-            except NotInMemoryError as error:
-                error.searched_to = max(error.searched_to, start)
-                self._context.loads.begin(error.load)
-                raise
-            except OSError as error:
-                raise self._stop_replica(error) from error
+            except _READ_ERRORS as error:
+                if isinstance(error, NotInMemoryError):
+                    error.searched_to = max(error.searched_to, start)
+                self._fail_read(error)
             header = read_header(data)
             if found := first_record_since(header, data[: header.size], timestamp, start):
                 return Found(*found, header.epoch)
@@ -254,10 +252,13 @@ class LedPartition:
         self.check_current()
         return self._leader.log.epoch_end(epoch) if 0 <= epoch <= self.epoch else None
 
-    def _stop_replica(self, error: OSError) -> StorageError:
-        """Stop this replica after a disk error, and return the error to give the client."""
+    def _fail_read(self, error: NotInMemoryError | OSError) -> NoReturn:
+        """Begin the load that a read needs, or stop this replica after a disk error."""
+        if isinstance(error, NotInMemoryError):
+            self._context.loads.begin(error.load)
+            raise error
         self._replicas.fail(self._leader.partition.id, error)
-        return StorageError(f"the leader's disk failed: {error}")
+        raise StorageError(f"the leader's disk failed: {error}") from error
 
     # Waiting.
 

@@ -2,6 +2,7 @@
 
 import heapq
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from weakref import WeakKeyDictionary
 
@@ -41,6 +42,14 @@ _ERRORS: dict[int, tuple[type[TinylogError], str]] = {
 _RETRY = NotEnoughReplicasError, "its coordinator cannot confirm the transaction yet"
 
 
+@dataclass(slots=True)
+class _Times:
+    """When a leader first saw an open transaction, and when it last asked about it."""
+
+    seen_at: float
+    asked_at: float
+
+
 class _Leadership:
     """What one leader knows beyond its log. The next leader can do without it."""
 
@@ -48,8 +57,7 @@ class _Leadership:
         self.verified: dict[int, Serial] = {}  # By producer id, until the marker.
         # The batches that wait for the coordinator's answer, in order of arrival.
         self.held: dict[Producer, list[tuple[AppendRequest, memoryview]]] = {}
-        self.seen_at: dict[OpenTransaction, float] = {}
-        self.asked_at: dict[OpenTransaction, float] = {}
+        self.times: dict[OpenTransaction, _Times] = {}
 
 
 class TransactionalWrites:
@@ -101,7 +109,8 @@ class TransactionalWrites:
         leadership = self._of(leader)
         held = leadership.held.get(sender.producer)
         if held is None:
-            open_count = len(leader.log.producers.transactions.open | leadership.verified)
+            opened = leader.log.producers.transactions.open
+            open_count = len(opened) + sum(key not in opened for key in leadership.verified)
             if open_count + len(leadership.held) >= transactions.OPEN_MAX:
                 raise TransactionLimitError(
                     f"a partition has at most {transactions.OPEN_MAX} open transactions"
@@ -194,14 +203,14 @@ class TransactionalWrites:
             if not state.is_used:
                 continue
             known = self._of(leader)
-            known.seen_at = {each: known.seen_at.get(each, now) for each in state.open.values()}
-            known.asked_at = {each: known.asked_at.get(each, now) for each in known.seen_at}
-            if known.seen_at:
-                self.open_for_s[leader.partition.id] = now - min(known.seen_at.values())
+            times = {each: known.times.get(each, _Times(now, now)) for each in state.open.values()}
+            known.times = times
+            if times:
+                self.open_for_s[leader.partition.id] = now - min(t.seen_at for t in times.values())
             for producer_id, opened in list(state.open.items()):
                 is_in_doubt = _is_in_doubt(opened, leader)
-                if is_in_doubt or now - known.asked_at[opened] >= ASK_EVERY_S:
-                    known.asked_at[opened] = now
+                if is_in_doubt or now - times[opened].asked_at >= ASK_EVERY_S:
+                    times[opened].asked_at = now
                     producer = Producer(producer_id, opened.producer_epoch)
                     end = partial(self._end_as_told, leader, producer_id, opened)
                     self._coordinator.resolve(producer, leader.partition.id, is_in_doubt, end)
