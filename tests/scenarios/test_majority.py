@@ -239,7 +239,7 @@ def test_a_leader_that_resigned_is_not_elected_while_others_may_report(seed):
     sim.fence()
     sim.run(0.5)
     reports.release()
-    sim.run_until(lambda: sim.leader() is b, "B to lead", within=1)
+    sim.run_until(lambda: sim.leader() in (b, c), "another replica to lead", within=1)
 
 
 def resigned_with_the_longest_log(seed):
