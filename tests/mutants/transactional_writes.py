@@ -4,7 +4,7 @@ from tests.mutants.guards import WRONG_OPEN
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_transactional_writes as scenarios
 from tests.scenarios.test_transactional_writes import NOT_JOINED, OWN_MARKER, REPORTED, UNCONFIRMED
-from tests.scenarios.transaction_stage import COMMITTED_ONLY
+from tests.scenarios.transaction_stage import COMMITTED_ONLY, SERVED
 from tinylog_raft.coordinators.transactions.coordinator import Coordinator
 from tinylog_raft.core.api import transactional_writes
 from tinylog_raft.core.api.transactional_writes import TransactionalWrites
@@ -12,6 +12,7 @@ from tinylog_raft.core.api.transactions import Transactions
 from tinylog_raft.core.calls import Calls
 from tinylog_raft.replication.leader import Leader
 
+_AT_ONCE = "a transaction that is in doubt is aborted at once"
 _HANGS = "every transaction to end"
 _TRUST_EACH_ANSWER = Edit(
     TransactionalWrites._on_verified, {" and result.serial >= state.next_serial(producer.id)": ""}
@@ -241,15 +242,47 @@ MUTANTS = [
         "a transaction that is in doubt is aborted at its coordinator",
         [Edit(Coordinator.resolve, {"self._fence(name, now)": "pass"})],
         scenarios.test_a_transaction_that_may_have_lost_a_batch_is_aborted_everywhere,
-        "no part of a transaction commits alone",
+        _AT_ONCE,
         (True,),
     ),
     Mutant(
         "a leader asks at once about a transaction that is in doubt",
         [Edit(TransactionalWrites.ask_about_open, {"if is_in_doubt or ": "if "})],
         scenarios.test_a_transaction_that_may_have_lost_a_batch_is_aborted_everywhere,
-        "no part of a transaction commits alone",
+        _AT_ONCE,
         (False,),
+    ),
+    *(
+        Mutant(
+            rule,
+            [Edit(function, edit)],
+            scenarios.test_a_commit_after_a_loss_is_refused_though_no_leader_has_asked,
+            symptom,
+            (False, kept),
+        )
+        for rule, function, edit, symptom, kept in [
+            (
+                "a coordinator commits nothing after a partition's loss",
+                Coordinator.end,
+                {"is_commit and self._may_lack_records(name)": "False"},
+                scenarios.NO_PART,
+                1,
+            ),
+            (
+                "a partition keeps the epoch in which it was first added",
+                Coordinator.add,
+                {"added_in |= metadata.added_in": "added_in = metadata.added_in | added_in"},
+                scenarios.NO_PART,
+                0,
+            ),
+            (
+                "a loss before a partition was added stops no commit",
+                Coordinator._may_lack_records,
+                {"epoch < self": "0 < self"},
+                SERVED,
+                0,
+            ),
+        ]
     ),
     Mutant(
         "a transaction whose outcome is unknown is aborted",

@@ -27,6 +27,7 @@ from tinylog_raft.storage import transactions
 UNCONFIRMED = "a batch is taken only into a confirmed transaction"
 OWN_MARKER = "a marker ends only its own transaction"
 REPORTED = "a possible loss is reported"
+NO_PART = "no part of a transaction commits alone"
 NOT_JOINED = "no batch joins a transaction that may be over"
 
 
@@ -363,8 +364,10 @@ def test_a_lost_abort_is_not_replaced_by_the_next_transactions_marker(seed, is_v
     sim, producer = without_its_marker(seed, is_v2, is_commit=False)
     producer.write(b"lost")
     sim.hold_calls(Resolve)
-    sim.cut_power()
+    no_markers = sim.hold_markers()
     producer.commit()
+    sim.cut_power()
+    no_markers.lift()
     sim.comes_to_show()
     require(sim.losses() == 1, REPORTED, sim.losses())
 
@@ -383,8 +386,10 @@ def test_the_next_transaction_does_not_join_one_that_lost_its_marker(seed, is_v2
 def test_a_transaction_that_lost_its_marker_does_not_fence_the_next_instance(seed):
     sim, _ = without_its_marker(seed, is_v2=False)
     successor = sim.producer()
-    successor.add()
+    no_questions = sim.hold_calls(Resolve)
     sim.cut_power()
+    successor.add()
+    no_questions.lift()
     sim.run(2)
     require(sim.state() == "Ongoing", "a transaction that is under way is left alone")
     sim.comes_to_show(b"first")
@@ -445,9 +450,32 @@ def test_a_transaction_that_may_have_lost_a_batch_is_aborted_everywhere(seed, is
     producer.send_offset()
     sim.cut_power()
     sim.run(2)
-    require(sim.ask(producer.ending(True)).refusal, "no part of a transaction commits alone")
+    require(sim.state() != "Ongoing", "a transaction that is in doubt is aborted at once")
+    require(sim.ask(producer.ending(True)).refusal, NO_PART)
     sim.comes_to_show()
     assert sim.stable_offset() is None
+
+
+@in_both_protocols
+@pytest.mark.parametrize("kept", [0, 1])
+def test_a_commit_after_a_loss_is_refused_though_no_leader_has_asked(seed, is_v2, kept):
+    """The leader's question is late, or it has lost every batch and knows of no transaction."""
+    sim = TransactionStage(seed, fsync="never", partitions=2)
+    producer = sim.producer(is_v2=is_v2)
+    producer.write(*[b"kept"] * kept)
+    sim.write_back_everywhere()
+    producer.write(b"lost")
+    sim.hold_calls(Resolve)
+    sim.cut_power()
+    sim.succeed(producer.adding(0, 1))  # Adding it again must not hide the loss.
+    producer.send_offset()
+    sim.kill_leader(TRANSACTIONS)
+    require(sim.ask(producer.ending(True)).refusal, NO_PART)
+    sim.wait_for_state("CompleteAbort")
+    sim.comes_to_show()
+    assert sim.stable_offset() is None
+    sim.producer(is_v2=is_v2).commit(b"next")
+    sim.comes_to_show(b"next")
 
 
 @patch.multiple(coordinator, IDLE_S_MAX=1.0, _IDLE_GRACE_S=0.0, _EXPIRY_CHECK_S=0.1)

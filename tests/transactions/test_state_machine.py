@@ -32,7 +32,7 @@ class Stage:
         self.fail_over()
 
     def fail_over(self):
-        self.rules = Coordinator(lambda: int(1000 * self.now))
+        self.rules = Coordinator(lambda: int(1000 * self.now), lambda _: coordinator.LeaderEpochs())
         for key, value in self.log.items():
             if value:
                 self.rules.replay(key, value, self.now)

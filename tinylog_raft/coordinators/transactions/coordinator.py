@@ -47,6 +47,15 @@ class Ending(NamedTuple):
     partition_ids: tuple[int, ...]
 
 
+class LeaderEpochs(NamedTuple):
+    """Two epochs of one partition, as far as this node has heard."""
+
+    current: int = 0
+    forced: int = (
+        0  # Of its last election that had no safe candidate, and so may have lost records.
+    )
+
+
 class Fate(Enum):
     """What a partition is told of an open transaction, other than a `Decision`."""
 
@@ -61,8 +70,11 @@ class Coordinator:
     committed the changes that came with it.
     """
 
-    def __init__(self, wall_ms: Callable[[], int]) -> None:
+    def __init__(
+        self, wall_ms: Callable[[], int], epochs_of: Callable[[int], LeaderEpochs]
+    ) -> None:
         self._wall_ms = wall_ms
+        self._epochs_of = epochs_of
         self._ids: dict[str, TransactionMetadata] = {}
         self._by_producer: dict[int, str] = {}
         self._started_at: dict[str, float] = {}  # For each id that has partitions.
@@ -173,7 +185,9 @@ class Coordinator:
                 raise RefusedError(Code.POLICY_VIOLATION, why)
             metadata = replace(metadata, is_open=True, started_ms=self._wall_ms())
         if joined != metadata.partition_ids:
-            self._store(name, replace(metadata, partition_ids=joined), now)
+            added_in = {key: self._epochs_of(key).current for key in partition_ids}
+            added_in |= metadata.added_in
+            self._store(name, replace(metadata, partition_ids=joined, added_in=added_in), now)
         return metadata.serial
 
     def verify(self, sender: Sender, partition_id: int, now: float) -> Serial:
@@ -189,7 +203,10 @@ class Coordinator:
         self, sender: Sender, is_commit: bool, new_id: Callable[[], int], now: float
     ) -> Producer:
         """Decide the open transaction. Return the producer that may begin the next."""
-        name, metadata = sender.transactional_id, self._ids.get(sender.transactional_id)
+        name = sender.transactional_id
+        if is_commit and self._may_lack_records(name):
+            self._fence(name, now)
+        metadata = self._ids.get(name)
         if metadata and (decision := _repeated(metadata, sender)):
             self._connections.check(sender)
             if decision.is_commit != is_commit:
@@ -208,6 +225,16 @@ class Coordinator:
         metadata = replace(metadata, serial=_usable(metadata.serial, new_id), previous=previous)
         self._store(name, metadata, now)
         return metadata.producer
+
+    def _may_lack_records(self, name: str) -> bool:
+        """Whether the id's open transaction has a partition that may have lost records since.
+
+        Its leader may not have asked about it yet, and never does if it lost every batch.
+        """
+        metadata = self._ids.get(name)
+        if metadata is None or not metadata.is_open:
+            return False
+        return any(epoch < self._epochs_of(key).forced for key, epoch in metadata.added_in.items())
 
     def _successor(self, name: str, new_id: Callable[[], int], now: float) -> Producer:
         """Return the producer that may begin the next transaction, after one that has ended.
@@ -251,7 +278,7 @@ class Coordinator:
         """Every marker is committed. If this is not stored, they are only sent once more."""
         name = ending.transactional_id
         if self.ending(name) == ending:
-            self._put(name, replace(self._ids[name], partition_ids=()), 0.0)
+            self._put(name, replace(self._ids[name], partition_ids=(), added_in={}), 0.0)
             self._completed.add(name)
 
     def resolve(

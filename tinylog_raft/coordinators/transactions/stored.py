@@ -36,6 +36,8 @@ class TransactionMetadata(msgspec.Struct, frozen=True, array_like=True, tag=1):
     previous: Producer | None = None
     started_ms: int = -1
     updated_ms: int = -1
+    # For each of `partition_ids`, its leader epoch when it was added to the transaction.
+    added_in: dict[int, int] = {}
 
     @property
     def producer(self) -> Producer:

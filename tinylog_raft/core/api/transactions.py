@@ -12,6 +12,7 @@ from tinylog_raft.coordinators.transactions.coordinator import (
     Coordinator,
     Ending,
     Fate,
+    LeaderEpochs,
 )
 from tinylog_raft.coordinators.transactions.stored import TransactionKey
 from tinylog_raft.core.api import groups as groups_api
@@ -72,7 +73,7 @@ class Transactions:
         self.topic = InternalTopic(
             TOPIC,
             SETTINGS,
-            partial(Coordinator, lambda: context.wall_ms),
+            partial(Coordinator, lambda: context.wall_ms, self._epochs_of),
             lambda _: None,
             context,
             partitions,
@@ -125,6 +126,12 @@ class Transactions:
     def _send_markers(self, ending: Ending, waiter: Callable[[bool], None] | None = None) -> None:
         own = self._cluster.state.partitions[self.topic.partition_of(ending.transactional_id)]
         self._markers.send(ending, own.epoch, waiter)
+
+    def _epochs_of(self, partition_id: int) -> LeaderEpochs:
+        partition = self._cluster.state.partitions.get(partition_id)
+        if partition is None:
+            return LeaderEpochs()
+        return LeaderEpochs(partition.epoch, partition.forced.epoch if partition.forced else 0)
 
     def _is_coordinator(self, name: str) -> bool:
         return self.topic.runtime_for(name) is not None
