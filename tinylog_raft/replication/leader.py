@@ -61,6 +61,8 @@ class Leader:
         self.has_record_rules = settings.has_record_rules  # Each append tests this.
         # Watchers are called at each commit, and when the leadership ends.
         self.watchers: dict[Callable[[], None], None] = {}
+        # Where its first hole began, for as long as a hole may hide an open transaction.
+        self.damaged_from = log.holes[0].start.offset if log.damaged else None
         self.read_index = ReadIndex()
         # The last batch and its start are kept while it is small and new, because every follower
         # and consumer is about to ask for it.
