@@ -152,7 +152,7 @@ class PartitionReader:
 
     def _end(self, high_watermark: Callable[[], int]) -> int:
         end = self._query(high_watermark)
-        return self._partition.stable_end(end) if self._read_committed else end
+        return self._partition.known_stable_end(end) if self._read_committed else end
 
     def _read(self, offset: int, max_bytes: int) -> Buffer:
         partition = self._partition

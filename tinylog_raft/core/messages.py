@@ -81,12 +81,22 @@ class Resolve(msgspec.Struct, array_like=True, tag="Resolve"):
     is_in_doubt: bool
 
 
+class EndEarlier(msgspec.Struct, array_like=True, tag="EndEarlier"):
+    """Asks a transaction coordinator to end the transactions that had a partition before an epoch.
+
+    It succeeds once all their markers are committed.
+    """
+
+    partition_id: int
+    epoch: int
+
+
 class WriteMarker(msgspec.Struct, array_like=True, tag="WriteMarker"):
     decision: Decision
     coordinator_epoch: int
 
 
-CallRequest = Verify | Resolve | WriteMarker
+CallRequest = Verify | Resolve | EndEarlier | WriteMarker
 
 
 class CallResult(msgspec.Struct, array_like=True, frozen=True):

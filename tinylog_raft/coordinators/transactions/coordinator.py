@@ -301,6 +301,22 @@ class Coordinator:
         self.probe()
         return decision if decision and decision.serial[:2] == producer else Fate.UNKNOWN
 
+    def end_earlier(self, partition_id: int, epoch: int, now: float) -> bool:
+        """Abort the open transactions that had the partition before `epoch`.
+
+        Return whether every transaction from before then has all its markers.
+        """
+        earlier = [
+            name
+            for name in self._started_at
+            if self._ids[name].added_in.get(partition_id, epoch) < epoch
+        ]
+        for name in earlier:
+            if self._ids[name].is_open:
+                self._fence(name, now)
+        self.probe()
+        return not earlier
+
     # Administration.
 
     @property

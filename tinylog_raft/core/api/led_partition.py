@@ -11,6 +11,7 @@ from typing import NamedTuple, NoReturn
 from tinylog_raft.core.deferred import Deferred
 from tinylog_raft.errors import (
     CutOffError,
+    EndNotKnownError,
     NotEnoughReplicasError,
     NotLeaderError,
     OffsetOutOfRangeError,
@@ -18,6 +19,7 @@ from tinylog_raft.errors import (
     TinylogError,
     UnreadableError,
 )
+from tinylog_raft.protocol import transactions
 from tinylog_raft.records.batch import Buffer, Header, read_header
 from tinylog_raft.records.markers import hidden, is_marker, settled
 from tinylog_raft.records.runs import batches_in
@@ -156,6 +158,14 @@ class LedPartition:
         """The last stable offset: every transaction before it has a committed marker."""
         return isolation.stable_end(self._leader.log, self.log_start, high_watermark)
 
+    def known_stable_end(self, high_watermark: int) -> int:
+        """Like `stable_end`, for a reader. It raises while a hole may hide an older transaction."""
+        stable, damaged_from = self.stable_end(high_watermark), self._leader.damaged_from
+        is_past_hole = damaged_from is not None and damaged_from < stable
+        if is_past_hole and transactions.TOPIC in self._context.machine.state.topics:
+            raise EndNotKnownError(f"damage to {self.name} may hide an open transaction; try again")
+        return stable
+
     @property
     def has_transactions(self) -> bool:
         """Whether the log has ever had one."""
@@ -164,10 +174,10 @@ class LedPartition:
     def read_committed(self, offset: int, max_bytes: int) -> ReadResult:
         """Like `read`, but it stops at the last stable offset, and names the aborted batches."""
         log = self._leader.log
-        if not log.producers.transactions.is_used:
+        if not log.producers.transactions.is_used and self._leader.damaged_from is None:
             return self.read(offset, max_bytes)
         end = log.high_watermark.offset
-        stable = self.stable_end(end)
+        stable = self.known_stable_end(end)
         if stable <= offset <= log.end.offset:
             return ReadResult(b"", self.log_start, self.latest_offset(), stable)
         batches = self._read_batches(offset, max_bytes)

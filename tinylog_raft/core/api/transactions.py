@@ -19,6 +19,7 @@ from tinylog_raft.core.api import groups as groups_api
 from tinylog_raft.core.api.cluster_view import ClusterView
 from tinylog_raft.core.api.coordinator_calls import CoordinatorCalls
 from tinylog_raft.core.api.groups import Groups
+from tinylog_raft.core.api.hidden_transactions import HiddenTransactions
 from tinylog_raft.core.api.internal_topic import InternalTopic
 from tinylog_raft.core.api.marker_sender import MarkerSender
 from tinylog_raft.core.api.partitions import Partitions
@@ -27,7 +28,14 @@ from tinylog_raft.core.api.transactional_writes import TransactionalWrites
 from tinylog_raft.core.calls import UNAVAILABLE, Calls, Done
 from tinylog_raft.core.deferred import Deferred
 from tinylog_raft.core.isolation import Isolation
-from tinylog_raft.core.messages import CallRequest, CallResult, Resolve, Verify, WriteMarker
+from tinylog_raft.core.messages import (
+    CallRequest,
+    CallResult,
+    EndEarlier,
+    Resolve,
+    Verify,
+    WriteMarker,
+)
 from tinylog_raft.core.versions import Versions
 from tinylog_raft.metadata.settings import is_internal
 from tinylog_raft.metadata.state import NodeInfo
@@ -88,6 +96,8 @@ class Transactions:
         partitions.admits_transactional = self.writes.admits
         self._offsets = TransactionalOffsets(context, groups, deferred, self.coordinator_calls)
         self._markers = MarkerSender(context, self.calls, self._is_coordinator, self._complete)
+        self._hidden = HiddenTransactions(self.calls)
+        self._partitions = partitions
         self._context = context
         self._deferred = deferred
         self._cluster = cluster
@@ -113,6 +123,8 @@ class Transactions:
             self._review_at = self._context.now + _REVIEW_S
             self.writes.ask_about_open()
             self._offsets.ask_about_pending()
+            if replicas := self._partitions.replicas:
+                self._hidden.ask(list(replicas.leaders.values()), self.topic.partition_ids())
 
     def _finish_decided(self, runtime: CoordinatorRuntime[Coordinator]) -> None:
         """These were decided by an earlier coordinator, or by a timeout."""
@@ -304,12 +316,15 @@ class Transactions:
             done(RefusedError(Code.NOT_COORDINATOR))
 
 
-def _answer(request: Verify | Resolve, machine: Coordinator, now: float) -> CallResult:
+def _answer(request: Verify | Resolve | EndEarlier, machine: Coordinator, now: float) -> CallResult:
     if isinstance(request, Verify):
         serial = machine.verify(request.sender, request.partition_id, now)
         if request.must_confirm:
             machine.probe()
         return CallResult(serial=serial)
+    if isinstance(request, EndEarlier):
+        have_ended = machine.end_earlier(request.partition_id, request.epoch, now)
+        return CallResult(Code.NONE if have_ended else Code.CONCURRENT_TRANSACTIONS)
     fate = machine.resolve(request.producer, request.partition_id, request.is_in_doubt, now)
     if isinstance(fate, Decision):
         return CallResult(decision=fate)
