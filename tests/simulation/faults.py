@@ -149,6 +149,11 @@ def lossy_node(sim, node):
     return lambda: setattr(sim.network, "lossy", None)
 
 
+def distant_node(sim, node):
+    sim.network.distant = node
+    return lambda: setattr(sim.network, "distant", None)
+
+
 def flap(sim, node, period_s):
     """Cut it from the others for `period_s`, and mend that for as long, over and over."""
     is_over = False
@@ -359,6 +364,7 @@ FAULTS = MEMBERSHIP_FAULTS | {
         needless_failover,
         unreliable_network,
         lossy_node,
+        distant_node,
         flapping_node,
         clock_drift,
         stepped_date,

@@ -16,6 +16,8 @@ from tinylog_raft.replication.messages import (
 RECORDS = (ReplicaFetchRequest, ReplicaFetchResponse, SessionLost, WantCopy, Copy)
 CALLS = (Call, CallAnswer)
 NODE_LOSS = 0.2
+DISTANCE_S = 0.04
+DISTANT_MISHAPS = 0.02
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(PeerMessage).decode
@@ -55,6 +57,9 @@ class Network:
         self.loss = self.duplication = self.jitter_s = 0.0
         self.late_calls = 0.0  # This share of calls and their answers comes late, or again.
         self.lossy = None  # This node loses `NODE_LOSS` of what it sends and receives.
+        # This node's messages take `DISTANCE_S` longer, so many are in flight at once. A share of
+        # `DISTANT_MISHAPS` is lost, and as many are overtaken.
+        self.distant = None
         self.digest = 0  # Of all traffic, to show that a seed replays exactly.
         self._clock, self._rng, self._counts = clock, rng, counts
         self._arrivals = {}
@@ -69,7 +74,7 @@ class Network:
 
     def heal(self):
         self.barriers.clear()
-        self.lossy = None
+        self.lossy = self.distant = None
         self.loss = self.duplication = self.jitter_s = self.late_calls = 0.0
 
     def is_open(self, sender, receiver):
@@ -84,6 +89,9 @@ class Network:
                 barrier.caught.append((sender, receiver, data))
                 return
         loss = NODE_LOSS if self.lossy and self.lossy in (sender, receiver) else self.loss
+        if self.distant in (sender, receiver):
+            loss = max(loss, DISTANT_MISHAPS)
+            delay_s += DISTANCE_S * (2 if self._rng.random() < DISTANT_MISHAPS else 1)
         if loss and self._rng.random() < loss:
             self._counts["messages lost"] += 1
             return

@@ -33,6 +33,7 @@ from tinylog_raft.core import isolation
 from tinylog_raft.core.api import groups
 from tinylog_raft.core.isolation import NO_CONTROLLER_S
 from tinylog_raft.replication.context import NodeSettings
+from tinylog_raft.replication.fetch_session import WINDOW_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -138,11 +139,13 @@ def _scaled_down(scenario):
         groups_topic = msgspec.structs.replace(groups_topic, replica_lag=1000)
     # Safety must not depend on a node noticing that it is cut off, so in some runs none does.
     is_unaware = scenario.seed % 5 < 2 and not scenario.has_lasting_fault
-    with (
+    window_bytes = 100_000 if scenario.seed % 13 < 4 else WINDOW_BYTES  # The first is 4 responses.
+    patches = [
         patch("tinylog_raft.core.metadata_log.SNAPSHOT_EVERY", 8),
         patch("tinylog_raft.replication.syncer.CHECKPOINT_S", 2.0),
         patch("tinylog_raft.replication.repair.SCRUB_REST_S", 2.0),
         patch("tinylog_raft.replication.fetch_session.REPLY_BYTES", scenario.reply_bytes),
+        patch("tinylog_raft.replication.fetch_session.WINDOW_BYTES", window_bytes),
         patch("tinylog_raft.replication.backlog.PARTITIONS_PER_STEP", 1),
         patch("tinylog_raft.replication.throttle.PIECE_BYTES", 2000),
         patch("tinylog_raft.core.reconciler.JOINT_PATIENCE_S", 1.0),
@@ -158,10 +161,12 @@ def _scaled_down(scenario):
         patch(f"{_GROUPS}.coordinator.WORK_PER_TICK", 40),
         patch.object(isolation, "NO_CONTROLLER_S", math.inf if is_unaware else NO_CONTROLLER_S),
         patch.object(groups, "SETTINGS", groups_topic),
-        transactions.scaled_down(scenario, groups_topic)
-        if scenario.has_transactions
-        else contextlib.nullcontext(),
-    ):
+    ]
+    if scenario.has_transactions:
+        patches.append(transactions.scaled_down(scenario, groups_topic))
+    with contextlib.ExitStack() as stack:
+        for each in patches:
+            stack.enter_context(each)
         yield
 
 

@@ -96,6 +96,7 @@ class FetchServer:
                 return None
         data = _without_records(leader)
         data.after, data.read_round = position, leader.read_index.round
+        data.fetch_number = fetch.number
         batch_count, end = 1, log.end
         try:
             if leader.newest and leader.newest[0] == position:
@@ -126,6 +127,12 @@ class FetchServer:
             self._throttle.spend(learner, len(data.batches), batch_count)
             if learner.keeps_up and end == log.end:
                 self._throttle.pause(partition_id, learner, end)
+        elif fetch.number and node in leader.partition.isr and _is_plain(data):
+            # Only a replica in sync is pipelined. A backlog would delay other partitions' writes.
+            fetch.fetch_position = data.next = end
+            fetch.read_round, fetch.ages = data.read_round, None
+            if end != log.end:
+                self.sessions[node].wake(partition_id)
         return data
 
     def _read(self, log: Log, position: Position, max_bytes: int) -> Run:
@@ -153,6 +160,11 @@ class FetchServer:
     def _high_watermark_update(self, fetch: FetchPartition) -> PartitionData | None:
         leader = self._leaders.get(fetch.partition_id)
         return _without_records(leader) if leader and leader.epoch == fetch.epoch else None
+
+
+def _is_plain(data: PartitionData) -> bool:
+    """Whether the follower's next fetch position would only say where the batches ended."""
+    return data.diverged is None and not (data.snapshot or data.ages or data.ends_segment)
 
 
 def _backlog_bytes(log: Log, position: Position) -> int:

@@ -1,6 +1,8 @@
 """The leader's end of the fetch stream from one other node, for all partitions at once."""
 
+from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from tinylog_raft.metadata.state import NodeId
 from tinylog_raft.replication.context import Context
@@ -11,10 +13,13 @@ from tinylog_raft.replication.messages import (
     ReplicaFetchResponse,
     SessionLost,
 )
-from tinylog_raft.replication.timers import FETCH_TIMEOUT_S, KEEPALIVE_S
+from tinylog_raft.replication.timers import FETCH_TIMEOUT_S, KEEPALIVE_S, PIPELINE_S
 
 REPLY_BYTES = 2 << 20
 REPLY_PARTITIONS = 256  # The follower may have to create a file for each, in one step.
+# No response is sent while this many bytes are in flight. It is half of what a link will queue.
+WINDOW_BYTES = 8 << 20
+_RESPONSE_BYTES_MIN = 32 << 10  # A smaller response counts as this much, which bounds their number.
 _SNAPSHOT_BYTES_MAX = 1 << 20  # A log start snapshot counts as this much of a response.
 _HIGH_WATERMARK_UPDATE_S = 1.0
 
@@ -23,8 +28,10 @@ class FetchSession:
     """Keeps one follower node's fetch positions, and responds when there is something to send.
 
     A fetch is a long poll. It names only the partitions that changed, so the session remembers each
-    fetch position until it is answered. Requests and responses are numbered, and a gap in either
-    makes the follower open a new session.
+    fetch position until it is answered. An answer may name the next position, which the session
+    answers without waiting for the follower. So several responses can be in flight, up to a window.
+
+    Requests and responses are numbered, and a gap in either makes the follower open a new session.
     """
 
     def __init__(
@@ -50,6 +57,11 @@ class FetchSession:
         # of, and then it waits here until the node does.
         self._unanswered: dict[int, FetchPartition] = {}
         self._polling_since: float | None = None  # It is None while no fetch awaits a response.
+        self._is_pipelined = False  # The follower says which responses it has received.
+        self._in_flight: deque[int] = deque()  # It has the size of each of the others.
+        self._in_flight_bytes = 0
+        self._responded_at = 0.0  # It is on the host's exact clock.
+        self._is_timer_set = False
 
     def accept(self, request: ReplicaFetchRequest) -> bool:
         """Take the request if it is the stream's next. After a gap, tell the follower so."""
@@ -67,6 +79,10 @@ class FetchSession:
         if request.number < self._next_request:
             return False
         self._next_request += 1
+        self._is_pipelined = request.received is not None
+        in_flight = 0 if request.received is None else self._next_response - request.received
+        while self._in_flight and len(self._in_flight) > in_flight:
+            self._in_flight_bytes -= self._in_flight.popleft()
         self.heard_at = self._context.now
         if self._polling_since is None:
             self._polling_since = self.heard_at
@@ -94,7 +110,9 @@ class FetchSession:
 
     def flush(self) -> None:
         """Answer the woken partitions in one response, of about `REPLY_BYTES` at most."""
-        if self._polling_since is None:
+        if self._in_flight_bytes >= WINDOW_BYTES:
+            return
+        if self._polling_since is None and not self._may_pipeline():
             return
         answers: list[PartitionData] = []
         budget_bytes = REPLY_BYTES
@@ -105,18 +123,37 @@ class FetchSession:
             fetch = self._unanswered.get(partition_id)
             data = fetch and self._answer(fetch, budget_bytes)
             if data:
-                del self._unanswered[partition_id]
+                if data.next is None:
+                    del self._unanswered[partition_id]
                 answers.append(data)
                 budget_bytes -= _SNAPSHOT_BYTES_MAX if data.snapshot else len(data.batches)
         if answers:
-            self._respond(answers)
+            self._respond(answers, REPLY_BYTES - budget_bytes)
+            if self.woken:
+                self._may_pipeline()
+
+    def _may_pipeline(self) -> bool:
+        """Return whether a response may follow the last one now. If later, a flush is scheduled."""
+        if not self._is_pipelined or self._is_timer_set:
+            return False
+        effects = self._context.effects
+        wait_s = self._responded_at + PIPELINE_S - effects.clock_s()
+        if wait_s > 0:
+            self._is_timer_set = True
+            effects.after(wait_s, partial(self._on_timer, self._responded_at))
+        return wait_s <= 0
+
+    def _on_timer(self, responded_at: float, _: float) -> None:
+        self._is_timer_set = False
+        if responded_at == self._responded_at:  # A timer may be a little early.
+            self._responded_at = float("-inf")
 
     def tick(self) -> None:
         since = self._polling_since
         if since is not None and self._context.now - since >= KEEPALIVE_S:
-            self._respond([])
+            self._respond([], 0)
 
-    def _respond(self, answers: list[PartitionData]) -> None:
+    def _respond(self, answers: list[PartitionData], size: int) -> None:
         if self._context.now >= self._updates_due_at:
             self._updates_due_at = self._context.now + _HIGH_WATERMARK_UPDATE_S
             answers += self._unsent_updates()
@@ -125,6 +162,10 @@ class FetchSession:
         )
         self._next_response += 1
         self._polling_since = None
+        self._responded_at = self._context.effects.clock_s()
+        size = size if size > _RESPONSE_BYTES_MIN else _RESPONSE_BYTES_MIN
+        self._in_flight.append(size)
+        self._in_flight_bytes += size
 
     def _unsent_updates(self) -> Iterator[PartitionData]:
         """Yield the high watermarks that no records have carried to the follower.

@@ -96,12 +96,13 @@ class ReplicaFetcher:
         if self._to_report or (
             self._waiting_since is None and (self._followers or self._withdrawn)
         ):
-            partitions = [follower.next_fetch() for follower in self._to_report.values()]
-            if not self._next_request:
+            number = self._next_request
+            partitions = [follower.next_fetch(number + 1) for follower in self._to_report.values()]
+            if not number:
                 partitions += self._withdrawn
             self._to_report.clear()
             request = ReplicaFetchRequest(
-                self._leader_incarnation, self._session, self._next_request, partitions
+                self._leader_incarnation, self._session, number, partitions, self._next_response
             )
             self._context.effects.send(self._node, request)
             self._next_request += 1

@@ -32,6 +32,9 @@ class Follower:
         self.leader = leader
         self.epoch = epoch
         self.is_fetching = False  # The leader has a fetch position of ours, and never two.
+        self._fetch_number = (
+            0  # It names that position. Answers to an earlier one may be in flight.
+        )
         self._disk = _WRITABLE
         self._reported = START, 0  # The last fetch gave this match and this `compacted_to`.
         self._read_round = 0
@@ -58,12 +61,13 @@ class Follower:
         if self._disk is _FULL:
             self._disk = _Disk.RETRYING
 
-    def next_fetch(self) -> FetchPartition:
+    def next_fetch(self, number: int) -> FetchPartition:
         """Report this replica's match, and ask for more records if it can store them."""
         log = self.log
         is_blocked = self._disk is _FULL or log.durability.cut_pending or self._is_loading
         asks = not (self.is_fetching or is_blocked)
-        self.is_fetching |= asks
+        if asks:
+            self.is_fetching, self._fetch_number = True, number
         self._reported = match, compacted_to = self.match, log.compacted_to
         position = log.end if asks else None
         return FetchPartition(
@@ -75,11 +79,14 @@ class Follower:
             self._read_round,
             self._wants_ages,
             ages.describe(log) if self._offers_ages and asks else None,
+            self._fetch_number,
         )
 
     def on_data(self, data: PartitionData) -> None:
         log = self.log
         if data.after is not None:
+            if data.fetch_number not in (0, self._fetch_number):
+                return  # To ask again for each such answer would multiply what is in flight.
             self.is_fetching = self._offers_ages = False
             self._read_round = data.read_round
         if data.after == log.end:
@@ -89,6 +96,8 @@ class Follower:
                     self._disk = _WRITABLE
             except StorageError:
                 self._disk = _FULL
+        if data.next == log.end:
+            self.is_fetching = True
         # Only a log that ends in this epoch is known to be a prefix of the leader's.
         if log.end.epoch == self.epoch:
             log.tombstones_before = data.tombstones_before

@@ -27,6 +27,8 @@ class FetchPartition(msgspec.Struct, array_like=True, gc=False):
     read_round: int = 0  # It repeats the last `PartitionData.read_round`.
     wants_ages: bool = False  # It asks for the leader's ages, with the answer that ends its log.
     ages: Ages | None = None  # They describe the follower's log, which ends at `fetch_position`.
+    # It names `fetch_position` within the session. Unless it is 0, many answers may follow.
+    number: int = 0
 
 
 class ReplicaFetchRequest(Message, tag="Fetch"):
@@ -36,6 +38,8 @@ class ReplicaFetchRequest(Message, tag="Fetch"):
     session: tuple[int, int]  # It is the follower's incarnation, and a count of its sessions.
     number: int  # It counts the requests of this session, from 0.
     partitions: list[FetchPartition]
+    # It counts the responses that have arrived. Without it, each request allows only one response.
+    received: int | None = None
 
 
 class PartitionData(msgspec.Struct, array_like=True, gc=False):
@@ -55,6 +59,8 @@ class PartitionData(msgspec.Struct, array_like=True, gc=False):
     read_round: int = 0  # The follower repeats it, to confirm the leader. See `ReadIndex`.
     ends_segment: bool = False  # The batches end an old segment, so the follower seals its own.
     ages: Ages | None = None  # They describe the leader's log, which ends with `batches`.
+    fetch_number: int = 0  # It repeats `FetchPartition.number`.
+    next: Position | None = None  # The leader goes on from here, and awaits no new fetch position.
 
 
 class ReplicaFetchResponse(Message, tag="Fetched"):

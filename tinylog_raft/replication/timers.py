@@ -8,6 +8,9 @@ from tinylog_raft.metadata.liveness import SILENCE_S
 
 # Fetch sessions.
 
+# A leader sends new records after this long, even if its last response is not acknowledged. A near
+# follower answers sooner, so the writes that arrive meanwhile still share one response.
+PIPELINE_S = 0.002
 # A leader answers a waiting fetch after this long, even if it has nothing to send.
 KEEPALIVE_S = 0.25
 # A learner is admitted only if it has fetched this recently.
@@ -34,7 +37,7 @@ MOVE_STEPS_WAIT_S = 0.2
 DRAIN_S = 1.0
 
 invariant(
-    KEEPALIVE_S < RECENT_FETCH_S < RESPONSE_TIMEOUT_S < RESPONSE_TIMEOUT_MAX_S,
+    PIPELINE_S < KEEPALIVE_S < RECENT_FETCH_S < RESPONSE_TIMEOUT_S < RESPONSE_TIMEOUT_MAX_S,
     "an idle session must count as recent, and must not time out",
 )
 invariant(
