@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from tinylog_bench.peers import compare
+from tinylog_bench.peers import compare, distant_follower
 from tinylog_bench.peers.results import Effort, PeersResults, Sample
 from tinylog_bench.peers.system import check_stored
 from tinylog_bench.peers.targets import TARGETS
@@ -56,6 +56,9 @@ def test_a_measure_that_loses_a_record_leaves_no_figure(monkeypatch):
     [
         ("produce, 1 KB, 1 partition", "jetstream", [150], "met"),
         ("produce, 1 KB, 1 partition", "jetstream", [149], "missed"),
+        ("rate, keyed records", "kafka", [99], "missed"),
+        ("CPU a record, keyed records", "kafka", [50], "met"),
+        ("CPU a record, keyed records", "kafka", [51], "missed"),
         ("write gap", "kafka", [25], "met"),
         ("write gap", "kafka", [1, 26, 26], "missed"),
     ],
@@ -78,4 +81,13 @@ def test_targets_that_need_no_peer():
 
 def test_the_command_offers_every_measure_and_system():
     assert list(compare.MEASURES) == comparisons.MEASURES
+    assert list(compare.JAVA_LOADS) == comparisons.JAVA_MEASURES
     assert [kind.name for kind in compare.SYSTEMS] == comparisons.SYSTEMS
+
+
+@pytest.mark.long
+def test_a_distant_follower_that_leaves_the_isr_leaves_no_figure(monkeypatch):
+    monkeypatch.setattr(distant_follower, "_ROUND_TRIP_S", 120)
+    results = compare.compare(["tinylog"], ["distant-follower"], Effort.quick(1), print)
+    assert results.samples == []
+    assert results.failures == ["distant-follower failed on tinylog: a follower left the ISR"]

@@ -16,6 +16,8 @@ from tinylog_bench.usage import CpuMeter
 from tinylog_raft.testing.cluster import Cluster
 
 RECORD_BYTES = 100
+# The CPU time for one write at a time should be at most this share of this release's.
+TARGET_RELEASE, TARGET_RATIO = "9f08dd3", 0.7
 
 
 def one_at_a_time(client, seconds):
@@ -85,6 +87,9 @@ def main(commit, starts, rounds, seconds):
                 f"{statistics.median(new):,.0f} now; "
                 f"ratio {middle:.2f} (quartiles {low:.2f} to {high:.2f})"
             )
+            if (commit, name, at) == (TARGET_RELEASE, "one at a time", 1):
+                outcome = "met" if middle <= TARGET_RATIO else "missed"
+                print(f"The target of at most {TARGET_RATIO} is {outcome}.")
 
 
 if __name__ == "__main__":

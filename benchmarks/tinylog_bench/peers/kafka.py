@@ -9,12 +9,13 @@ import socket
 import subprocess
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from importlib.resources import files
 from pathlib import Path
 
+from tinylog_bench.kafka_proxy import KafkaProxy
+from tinylog_bench.network import Network
 from tinylog_bench.peers.kafka_protocol import KafkaProtocolSystem
-from tinylog_bench.peers.kafka_proxy import KafkaProxy
 from tinylog_bench.peers.processes import Processes
 from tinylog_bench.peers.system import NODES, TIMEOUT_S, NotInstalledError
 from tinylog_bench.topics import BenchError, metadata
@@ -57,16 +58,20 @@ class Kafka(KafkaProtocolSystem):
     name = "kafka"
     warm_up_s = 24.0
 
-    def __init__(self, directory: Path, is_proxied: bool = False) -> None:
+    def __init__(self, directory: Path, is_proxied: bool = False, is_delayed: bool = False) -> None:
         super().__init__(directory)
         with ExitStack() as resources:
-            ports = resources.enter_context(reserve_ports((4 if is_proxied else 2) * NODES))
+            ports_each = 4 if is_proxied or is_delayed else 2
+            ports = resources.enter_context(reserve_ports(ports_each * NODES))
             reserved = [f"{HOST}:{port}" for port in ports]
             advertised, listens = reserved[: 2 * NODES], reserved[-2 * NODES :]
             self.addresses, self._controllers = advertised[:NODES], advertised[NODES:]
-            self._listens = dict(zip(advertised, listens, strict=True))
-            if is_proxied:
-                self._proxy = resources.enter_context(KafkaProxy(self._listens, self.addresses))
+            self.listens = dict(zip(advertised, listens, strict=True))
+            if is_delayed:
+                network = Network(self.listens, self.addresses)
+                self.network = resources.enter_context(closing(network))
+            elif is_proxied:
+                self._proxy = resources.enter_context(KafkaProxy(self.listens, self.addresses))
             configs = [self._configure(node) for node in range(NODES)]
             cluster_id = "c" + secrets.token_hex(10) + "A"  # Kafka wants 16 bytes in base64.
             with ThreadPoolExecutor() as pool:
@@ -118,7 +123,7 @@ class Kafka(KafkaProtocolSystem):
         self._processes.check_none_exited()
         # Check the ports first. Otherwise librdkafka's pause between attempts would count against
         # Kafka.
-        return all(_is_listening(self._listens[address]) for address in self.addresses) and all(
+        return all(_is_listening(self.listens[address]) for address in self.addresses) and all(
             len(metadata(address).brokers) == NODES for address in self.addresses
         )
 
@@ -129,7 +134,7 @@ class Kafka(KafkaProtocolSystem):
             "process.roles": "broker,controller",
             "node.id": node,
             "controller.quorum.voters": ",".join(voters),
-            "listeners": listeners.format(*map(self._listens.get, self._endpoints(node))),
+            "listeners": listeners.format(*map(self.listens.get, self._endpoints(node))),
             "advertised.listeners": listeners.format(*self._endpoints(node)),
             "controller.listener.names": "CONTROLLER",
             "log.dirs": self.directory / f"node{node}",

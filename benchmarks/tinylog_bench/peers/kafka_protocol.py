@@ -6,6 +6,7 @@ from contextlib import AbstractContextManager
 from time import perf_counter
 
 from tinylog_bench.load import sleep_until
+from tinylog_bench.network import Network
 from tinylog_bench.peers.kafka_client import KafkaClient
 from tinylog_bench.peers.system import NODES, TIMEOUT_S, System
 from tinylog_bench.steady import OVER, SteadyProducer
@@ -19,6 +20,9 @@ class KafkaProtocolSystem(System):
     addresses: list[str]
     # A cluster that is created with `is_proxied` advertises the addresses of this proxy.
     _proxy: Proxy
+    # One that is created with `is_delayed` advertises the addresses of this one.
+    network: Network
+    listens: dict[str, str]  # For each advertised address, this has the one behind the proxy.
 
     @abstractmethod
     def controller(self) -> int: ...

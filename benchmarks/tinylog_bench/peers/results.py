@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import msgspec
 
 from tinylog_bench.peers.targets import PEERS, TARGETS, Target
+from tinylog_bench.peers.warm_up import WarmUp
 from tinylog_bench.table import Table, figure
 
 
@@ -14,10 +15,11 @@ class Effort(msgspec.Struct, frozen=True):
     duration_s: float = 2.0
     flood_bytes: int = 600 * 10**6  # A flood ends after this many bytes, or after `duration_s`.
     warm_up_share: float = 1.0
+    warm_up_bound_s: float = 180.0  # This bounds the warm-up on each load of the Java client.
 
     @classmethod
     def quick(cls, repeats: int) -> Self:
-        return cls(repeats, 0.3, 20 * 10**6, warm_up_share=0.05)
+        return cls(repeats, 0.3, 20 * 10**6, warm_up_share=0.05, warm_up_bound_s=0.5)
 
 
 class Sample(msgspec.Struct, frozen=True):
@@ -59,6 +61,7 @@ class PeersResults(msgspec.Struct, frozen=True):
     samples: list[Sample]
     missing: dict[str, str]  # This says why each missing system did not run.
     failures: list[str]
+    warm_ups: list[WarmUp] = []
 
     def verdicts(self) -> list[Verdict]:
         """Judge each target whose tinylog figure was measured, by the medians of the repeats."""
@@ -78,17 +81,29 @@ class PeersResults(msgspec.Struct, frozen=True):
         figures = ["Figure", "System", "Unit", "Median", "Lowest", "Highest"]
         figures += ["Client cores", "Server cores"]
         targets = ["Figure", "Against", "Unit", "tinylog", "Other", "Ratio", "Target", "Outcome"]
+        warm_ups = ["Load", "System", "Levelled off", "Warmed for, s"]
+        warm_ups += ["First records/s", "Last records/s", "First CPU µs", "Last CPU µs"]
         problems = [[f"{system} did not run: {why}"] for system, why in self.missing.items()]
         problems += [[failure] for failure in self.failures]
         tables = [
             Table("Figures", figures, self._figure_rows(), label_columns=3),
             Table("Targets", targets, list(map(_verdict_row, self.verdicts())), label_columns=3),
+            Table(
+                "Warm-up", warm_ups, list(map(self._warm_up_row, self.warm_ups)), label_columns=3
+            ),
             Table("Not measured", ["Reason"], problems, label_columns=1),
         ]
         return [table for table in tables if table.rows]
 
     def _repeats(self, system: str | None, name: str | None) -> list[Sample]:
         return [s for s in self.samples if (s.system, s.figure) == (system, name)]
+
+    def _warm_up_row(self, warm_up: WarmUp) -> list[str]:
+        outcome = "yes" if warm_up.is_level else f"not within {self.effort.warm_up_bound_s:g} s"
+        first, last = warm_up.windows[0], warm_up.windows[-1]
+        warmed_s = sum(window.elapsed_s for window in warm_up.windows)
+        figures = warmed_s, first.rate, last.rate, first.server_us, last.server_us
+        return [warm_up.load, warm_up.system, outcome, *map(figure, figures)]
 
     def _figure_rows(self) -> list[list[str]]:
         rows = []

@@ -83,14 +83,20 @@ class System(ABC):
 
     @contextmanager
     def client(self, partitions: int) -> Iterator[Client]:
-        """Yield a client of a new topic.
+        """Yield a client of a new topic."""
+        with self.freed_topic(partitions) as topic, closing(self.connect(topic)) as client:
+            yield client
+
+    @contextmanager
+    def freed_topic(self, partitions: int) -> Iterator[Topic]:
+        """Yield a new topic.
 
         Afterwards, wait until the topic's files are gone, so that deleting them does not affect the
         next measure.
         """
         before = directory_bytes(self.directory)
-        with self.topic(partitions) as topic, closing(self.connect(topic)) as client:
-            yield client
+        with self.topic(partitions) as topic:
+            yield topic
         wait_for(
             lambda: directory_bytes(self.directory) < before + _LEFTOVER_BYTES_MAX,
             "a deleted topic to free its disk space",

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from tinylog_bench.peers.java_loads import JAVA_LOADS
+
 # Each shape is a record size in bytes and a number of partitions.
 SHAPES = [(100, 1), (100, 12), (1000, 1), (1000, 12)]
 
@@ -21,6 +23,9 @@ def shape(record_bytes: int, partitions: int) -> str:
 
 PEERS = ("kafka", "jetstream")
 TARGETS = [
+    *(Target(load.rate_figure, "kafka", 1, at_least=True) for load in JAVA_LOADS.values()),
+    *(Target(load.cpu_figure, "kafka", 1 / 2) for load in JAVA_LOADS.values()),
+    Target("distant follower, p50", None, 1.15),
     *(Target(f"produce, {shape(*each)}", "kafka", 1, at_least=True) for each in SHAPES),
     *(Target(f"produce, {shape(1000, n)}", "jetstream", 1.5, at_least=True) for n in (1, 12)),
     *(Target(f"consume, {shape(*each)}", "kafka", 1, at_least=True) for each in SHAPES),

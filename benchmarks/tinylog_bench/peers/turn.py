@@ -3,12 +3,15 @@
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from importlib.resources import files
 from pathlib import Path
 from time import perf_counter
 from typing import TypeVar
 
+from tinylog_bench.peers.java_process import JavaProcess, java_process
 from tinylog_bench.peers.results import Effort, Sample
 from tinylog_bench.peers.system import System
+from tinylog_bench.peers.warm_up import WarmUp
 from tinylog_bench.table import figure
 
 S = TypeVar("S", bound=System)
@@ -33,9 +36,11 @@ class Turn:
         self.repeats = range(effort.repeats)
         self.warm_up_s = kind.warm_up_s * effort.warm_up_share
         self.samples: list[Sample] = []
-        self._announce = announce
+        self.warm_ups: list[WarmUp] = []
+        self.announce = announce
         self._running = ExitStack()
         self._system: System | None = None
+        self._java: JavaProcess | None = None
 
     def warm(self) -> System:
         """Return a cluster that has been warmed up by floods. It stays up for the next measure."""
@@ -51,8 +56,15 @@ class Turn:
             self._system = system
         return self._system
 
+    def java(self) -> JavaProcess:
+        """Return the Java client. It lasts as long as the warm cluster, so it stays warm too."""
+        if self._java is None:
+            source, log_path = files(__package__) / "Loads.java", self.warm().directory / "java.log"
+            self._java = self._running.enter_context(java_process(source, log_path))
+        return self._java
+
     @contextmanager
-    def cold(self, kind: type[S]) -> Iterator[S]:
+    def cold(self, kind: Callable[[Path], S]) -> Iterator[S]:
         """Stop the warm cluster, and yield a new one that runs alone."""
         self.close()
         with new_cluster(kind) as system:
@@ -60,11 +72,11 @@ class Turn:
 
     def record(self, sample: Sample) -> None:
         self.samples.append(sample)
-        self._announce(f"  {sample.system}: {sample.figure}: {figure(sample.value)} {sample.unit}")
+        self.announce(f"  {sample.system}: {sample.figure}: {figure(sample.value)} {sample.unit}")
 
     def note(self, name: str, value: float, unit: str) -> None:
         self.record(Sample(self.kind.name, name, value, unit))
 
     def close(self) -> None:
-        self._system = None
+        self._system = self._java = None
         self._running.close()

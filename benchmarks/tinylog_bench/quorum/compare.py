@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tinylog_bench.environment import describe_environment
 from tinylog_bench.load import TIMELINE_STEP_S
-from tinylog_bench.quorum.network import Network
+from tinylog_bench.network import Network
 from tinylog_bench.quorum.plan import MODES, Case, Plan, cases
 from tinylog_bench.quorum.results import QuorumResults, Trial
 from tinylog_bench.quorum.trial import run_trial

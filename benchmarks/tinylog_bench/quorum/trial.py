@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from time import perf_counter
 
 from tinylog_bench.load import Load, sleep_until, write
-from tinylog_bench.quorum.network import Conditions, Network
+from tinylog_bench.network import Conditions, Network
 from tinylog_bench.quorum.plan import JITTER_MEAN_MS, Case, Plan, min_isr
 from tinylog_bench.quorum.results import Trial
 from tinylog_bench.read_back import read_back

@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterator
+from itertools import accumulate
 from statistics import median
 
 from matplotlib.lines import Line2D
 
 from tinylog_bench.peers.results import PeersResults, Sample, Verdict
 from tinylog_bench.peers.targets import PEERS, TARGETS
+from tinylog_bench.peers.warm_up import WarmUp
 from tinylog_bench.report.style import BLUE, GREY, ORANGE, Plot, log_scale, new_figure
 from tinylog_bench.table import figure as show
 
@@ -19,6 +21,8 @@ def peers_plots(results: PeersResults) -> Iterator[Plot]:
         yield _side_by_side([sample for sample in results.samples if sample.figure in compared])
     if ratios := [v for v in results.verdicts() if v.target.against and v.ratio]:
         yield _targets(ratios)
+    if results.warm_ups:
+        yield _warm_ups(results.warm_ups)
 
 
 def _side_by_side(samples: list[Sample]) -> Plot:
@@ -36,7 +40,7 @@ def _side_by_side(samples: list[Sample]) -> Plot:
             axes.barh(row, median(repeats), 0.65, color=BLUE if system == "tinylog" else "#b0b0b0")
             axes.hlines(row, min(repeats), max(repeats), color="black", linewidth=1)
             axes.text(max(repeats), row, f"  {show(median(repeats))}", va="center")
-        better = "higher" if unit == "MB/s" else "lower"
+        better = "higher" if unit.endswith("/s") else "lower"
         axes.set_title(name.replace(", ", ",\n", 1), fontsize=9.5)
         axes.set_xlabel(f"{unit}; {better} is better", loc="left", fontsize=8, color=GREY)
         axes.set_yticks(range(len(values)), list(values))
@@ -68,3 +72,22 @@ def _targets(verdicts: list[Verdict]) -> Plot:
     ]
     figure.legend(handles, list(keys), loc="outside lower center", ncols=len(keys))
     return Plot("targets", "Ratios between medians of the same run.", figure)
+
+
+def _warm_ups(warm_ups: list[WarmUp]) -> Plot:
+    loads = list(dict.fromkeys(warm_up.load for warm_up in warm_ups))
+    figure = new_figure("Warm-up on each load of the Java client", 0.9 + 1.6 * len(loads))
+    grid = figure.subplots(len(loads), 2, squeeze=False)
+    for warm_up in warm_ups:
+        rate, cpu = grid[loads.index(warm_up.load)]
+        seconds = list(accumulate(window.elapsed_s for window in warm_up.windows))
+        look = {"color": BLUE if warm_up.system == "tinylog" else GREY, "label": warm_up.system}
+        rate.plot(seconds, [window.rate for window in warm_up.windows], ".-", **look)
+        cpu.plot(seconds, [window.server_us for window in warm_up.windows], ".-", **look)
+    for load, row in zip(loads, grid, strict=True):
+        for axes, unit in zip(row, ["records/s", "µs of server CPU a record"], strict=True):
+            axes.set_title(f"{load}, {unit}", fontsize=9.5)
+            axes.set(xlim=(0, None), ylim=(0, 1.1 * axes.get_ylim()[1]))
+    grid[0][0].legend()
+    figure.supxlabel("Seconds under load", fontsize=9.5)
+    return Plot("warm-up", "Each point is one window of the warm-up.", figure)

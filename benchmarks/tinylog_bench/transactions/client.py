@@ -1,18 +1,13 @@
 """Drives Kafka's Java client, which runs Load.java in a process of its own."""
 
-import subprocess
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from importlib.resources import as_file, files
+from contextlib import contextmanager
+from importlib.resources import files
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
-import msgspec
-
-from tinylog_bench.peers.kafka import java_command
-from tinylog_bench.topics import BenchError, Topic
-
-T = TypeVar("T")
+from tinylog_bench.peers.java_process import JavaProcess, java_process
+from tinylog_bench.topics import Topic
 
 
 class Load(NamedTuple):
@@ -34,41 +29,22 @@ class Run(NamedTuple):
 
 
 class JavaClient:
-    def __init__(self, process: subprocess.Popen[str], log_path: Path) -> None:
-        self.pid = process.pid
+    def __init__(self, java: JavaProcess) -> None:
+        self.pid = java.pid
         self.committed = 0
-        self._process = process
-        self._log_path = log_path
+        self._java = java
 
     def run(self, load: Load, duration_s: float) -> Run:
-        run = self._ask(f"run {load.producers} {load.with_offsets} {duration_s}", Run)
+        run = self._java.ask(Run, "run", load.producers, load.with_offsets, duration_s)
         self.committed += len(run.latencies_ns)
         return run
 
     def stored(self) -> int:
-        return self._ask("count", int)
-
-    def _ask(self, line: str, kind: type[T]) -> T:
-        assert self._process.stdin
-        assert self._process.stdout
-        with suppress(BrokenPipeError):
-            print(line, file=self._process.stdin, flush=True)
-        if answer := self._process.stdout.readline():
-            return msgspec.json.decode(answer, type=kind)
-        lines = self._log_path.read_text(errors="replace").splitlines()
-        causes = [line for line in lines if line and not line[0].isspace()]
-        raise BenchError(f"the Java client failed: {' '.join(causes[-2:])[:500]}")
+        return self._java.ask(int, "count")
 
 
 @contextmanager
 def java_client(topic: Topic, producers: int, log_path: Path) -> Iterator[JavaClient]:
-    with as_file(files(__package__) / "Load.java") as source, log_path.open("w") as log:
-        arguments = source, topic.brokers, topic.name, topic.partitions, producers
-        quiet = "-Dorg.slf4j.simpleLogger.defaultLogLevel=warn"
-        command, pipe = java_command(quiet, *map(str, arguments)), subprocess.PIPE
-        process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=log, text=True)
-        try:
-            yield JavaClient(process, log_path)
-        finally:
-            process.kill()
-            process.communicate()
+    arguments = topic.brokers, topic.name, topic.partitions, producers
+    with java_process(files(__package__) / "Load.java", log_path, *arguments) as java:
+        yield JavaClient(java)

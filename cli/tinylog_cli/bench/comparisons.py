@@ -24,6 +24,14 @@ SCENARIOS = [
     "equal-tolerance",
 ]
 SYSTEMS = ["tinylog", "kafka", "jetstream"]
+JAVA_MEASURES = [
+    "java-default",
+    "java-one-writer",
+    "java-32-writers",
+    "java-tailing",
+    "java-keyed",
+    "java-flushing",
+]
 MEASURES = [
     "throughput-100b-1p",
     "throughput-100b-12p",
@@ -31,8 +39,10 @@ MEASURES = [
     "throughput-1kb-12p",
     "write-latency",
     "delivery-latency",
+    *JAVA_MEASURES,
     "cpu",
     "failover",
+    "distant-follower",
     "memory",
     "startup",
     "partitions",
@@ -173,11 +183,20 @@ def quorum(
 @click.option(
     "--measure",
     "measures",
-    type=click.Choice(MEASURES),
+    type=click.Choice([*MEASURES, "java"]),
     metavar="NAME",
     multiple=True,
     help=f"Take this measure. The choices are {', '.join(MEASURES)}. "
+    "The name java stands for all six loads of the Java client. "
     "Repeat the option to take several.  [default: all]",
+)
+@click.option(
+    "--warm-up",
+    "warm_up_bound_s",
+    type=duration,
+    metavar="DURATION",
+    help="End the warm-up on each load of the Java client after this long, even if the system "
+    "still improves.  [default: 3m, or 500ms with --quick]",
 )
 @repeats_option
 @click.option(
@@ -189,21 +208,28 @@ def quorum(
 def peers(
     systems: tuple[str, ...],
     measures: tuple[str, ...],
+    warm_up_bound_s: float | None,
     repeats: int | None,
     quick: bool,
     out: Path | None,
 ) -> None:
     """Compare tinylog with Apache Kafka and NATS JetStream.
 
-    This starts three nodes of each system in turn, on free loopback ports. Kafka needs java and
-    mvn, and JetStream needs nats-server. A system that is not installed is reported and left out.
+    This starts three nodes of each system in turn, on free loopback ports. Kafka and the Java
+    client need a JDK and mvn, and JetStream needs nats-server. A system that is not installed is
+    reported and left out.
 
     The exit code is 1 if a measure fails. A missed target does not change the exit code.
     """
+    from msgspec.structs import replace
+
     from tinylog_bench.peers.compare import compare
     from tinylog_bench.peers.results import Effort
 
     effort = Effort.quick(repeats or 1) if quick else Effort(repeats or 3)
+    effort = replace(effort, warm_up_bound_s=warm_up_bound_s or effort.warm_up_bound_s)
+    if "java" in measures:
+        measures += tuple(JAVA_MEASURES)
     directory = _results_directory(out)
     results = compare(systems or SYSTEMS, measures or MEASURES, effort, remark)
     _publish(results, directory)
