@@ -9,7 +9,7 @@ _SLOW = "a write takes one round trip"
 MUTANTS = [
     Mutant(
         "a leader goes on from where its last answer ended",
-        [Edit(FetchServer._answer, {"elif fetch.number and": "elif False and"})],
+        [Edit(FetchServer._answer, {"= fetch.number and": "= False and"})],
         scenarios.test_a_write_takes_one_round_trip_to_a_distant_follower,
         _SLOW,
     ),

@@ -80,6 +80,8 @@ class FramedProtocol(asyncio.BufferedProtocol):
             self._start, self._end = 0, len(held)
 
     def get_buffer(self, sizehint: int) -> memoryview:
+        if not self._end:
+            return self._buffer
         size, held = len(self._buffer), self._end - self._start
         if size - self._end < size // 4:
             # The buffer grows only as bytes arrive, since a length prefix may be false.

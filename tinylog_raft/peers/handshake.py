@@ -1,5 +1,6 @@
 """The messages that open a connection between nodes: a preamble, a `Hello`, and an `Answer`."""
 
+import struct
 from typing import Literal
 
 import msgspec
@@ -60,10 +61,12 @@ class Answer(msgspec.Struct, frozen=True):
 
 
 _encode_into = msgspec.msgpack.Encoder().encode_into
+_put_length = struct.Struct(">I").pack_into
+_SMALL_FRAME_BYTES = 256
 
 
 def framed(message: object) -> bytearray:
-    frame = bytearray(4)
-    _encode_into(message, frame, 4)
-    frame[:4] = (len(frame) - 4).to_bytes(4)
+    frame = bytearray(_SMALL_FRAME_BYTES)
+    _encode_into(message, frame, 4)  # It grows or shrinks the frame to fit.
+    _put_length(frame, 0, len(frame) - 4)
     return frame

@@ -44,8 +44,6 @@ _Args = TypeVarTuple("_Args")
 _RECONNECT_S = 0.2
 _QUEUED_BYTES_MAX = 16 << 20  # Past this, a message to a stalled peer is dropped.
 _DEAD_LINK_MS = 5000
-_FETCH_REQUESTS = (ReplicaFetchRequest, WantCopy)
-_FETCH_RESPONSES = (ReplicaFetchResponse, SessionLost, Copy)
 _decode: Callable[[memoryview], PeerMessage] = msgspec.msgpack.Decoder(PeerMessage).decode
 
 
@@ -168,6 +166,10 @@ class Links:
         self._control: dict[NodeId, _Link] = {}
         self._asking: dict[NodeId, _Link] = {}
         self._answering: dict[NodeId, _Link] = {}
+        self._links_by_kind: dict[type, dict[NodeId, _Link]] = {
+            **dict.fromkeys((ReplicaFetchRequest, WantCopy), self._asking),
+            **dict.fromkeys((ReplicaFetchResponse, SessionLost, Copy), self._answering),
+        }
         # Addresses that peers reported. After a node moves, they are newer than the metadata.
         self._heard_addresses: dict[NodeId, str] = {}
         self._reconnect_now: dict[tuple[NodeId, Lane], asyncio.Event] = {}
@@ -191,15 +193,7 @@ class Links:
         return is_ours and state.was_removed(hello.sender)
 
     def send(self, to: NodeId, message: object) -> None:
-        kind = type(message)
-        links = (
-            self._asking
-            if kind in _FETCH_REQUESTS
-            else self._answering
-            if kind in _FETCH_RESPONSES
-            else self._control
-        )
-        if link := links.get(to):
+        if link := self._links_by_kind.get(type(message), self._control).get(to):
             link.send(message)
 
     def admit(self, link: Inbound, hello: Hello) -> str | None:

@@ -85,6 +85,15 @@ class FetchServer:
         if leader is None or leader.epoch != fetch.epoch or position is None:
             return None
         log = leader.log
+        # Only a replica in sync is pipelined. A backlog would delay other partitions' writes.
+        is_pipelined = fetch.number and node in leader.partition.isr
+        is_usual = is_pipelined and not (fetch.wants_ages or fetch.ages)
+        if is_usual and (batches := leader.tail.read(position, log.end, max_bytes)):
+            data = PartitionData(partition_id, leader.epoch, log.high_watermark, position, batches)
+            data.tombstones_before, data.fetch_number = log.tombstones_before, fetch.number
+            fetch.read_round = data.read_round = leader.read_index.round
+            fetch.fetch_position = data.next = log.end
+            return data
         is_news = position != log.end or fetch.read_round < leader.read_index.round
         if not (is_news or fetch.wants_ages):
             return None
@@ -99,9 +108,7 @@ class FetchServer:
         data.fetch_number = fetch.number
         batch_count, end = 1, log.end
         try:
-            if leader.newest and leader.newest[0] == position:
-                data.batches = leader.newest[1]
-            elif log.contains(position):
+            if log.contains(position):
                 with log.reader:
                     if learner:
                         learner.backlog_bytes = _backlog_bytes(log, position)
@@ -127,8 +134,7 @@ class FetchServer:
             self._throttle.spend(learner, len(data.batches), batch_count)
             if learner.keeps_up and end == log.end:
                 self._throttle.pause(partition_id, learner, end)
-        elif fetch.number and node in leader.partition.isr and _is_plain(data):
-            # Only a replica in sync is pipelined. A backlog would delay other partitions' writes.
+        elif is_pipelined and _is_plain(data):
             fetch.fetch_position = data.next = end
             fetch.read_round, fetch.ages = data.read_round, None
             if end != log.end:

@@ -33,6 +33,7 @@ class ReplicaFetcher:
         syncer: Syncer,
         on_failed: Callable[[int, OSError], None],
     ) -> None:
+        self.is_due = False  # The next flush may have a request to send.
         self._context = context
         self._node = node
         self._syncer = syncer
@@ -70,6 +71,7 @@ class ReplicaFetcher:
     def report(self, follower: Follower) -> None:
         """Include this follower in the next request."""
         self._to_report[follower.partition_id] = follower
+        self.is_due = True
 
     # Requests.
 
@@ -78,7 +80,7 @@ class ReplicaFetcher:
         self._session = (self._session[0], self._session[1] + 1)
         self._leader_incarnation = self._context.machine.state.members[self._node].incarnation
         self._next_request = self._next_response = 0
-        self._waiting_since = None
+        self._waiting_since, self.is_due = None, True
         for follower in self._followers.values():
             follower.is_fetching = False
         self._to_report = dict(self._followers)
@@ -93,6 +95,7 @@ class ReplicaFetcher:
             self.restart()
 
     def flush(self) -> None:
+        self.is_due = False
         if self._to_report or (
             self._waiting_since is None and (self._followers or self._withdrawn)
         ):
@@ -118,22 +121,23 @@ class ReplicaFetcher:
             self.restart()
             return
         self._next_response += 1
-        self._waiting_since = None
+        self._waiting_since, self.is_due = None, True
         self._timeout_s = RESPONSE_TIMEOUT_S
         for data in response.partitions:
             follower = self._followers.get(data.partition_id)
             if follower is None or follower.epoch != data.epoch:
                 continue  # The leader that sent it has since been fenced.
-            old_end = follower.log.end
+            log = follower.log
+            old_end = log.end
             try:
                 follower.on_data(data)
             except OSError as error:
                 self._on_failed(data.partition_id, error)
                 continue
             if data.after is not None:
-                self.report(follower)
-                self._syncer.consider(data.partition_id)
-            if follower.log.end < old_end:
+                self._to_report[data.partition_id] = follower
+                self._syncer.on_written(data.partition_id, log)
+            if log.end < old_end:
                 self._log_truncation(follower, old_end)
 
     def _log_truncation(self, follower: Follower, old_end: Position) -> None:

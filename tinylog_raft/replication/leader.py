@@ -25,6 +25,7 @@ from tinylog_raft.replication.pending import Acknowledge, PendingWrites
 from tinylog_raft.replication.read_index import Confirmed, ReadIndex
 from tinylog_raft.replication.reassignment import LEARNER_LAG_S, Reassignment
 from tinylog_raft.replication.refusal import CUT_OFF, Cause, Refusal
+from tinylog_raft.replication.tail import Tail
 from tinylog_raft.replication.transfer import LeadershipTransfer, TransferState
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import START, Position
@@ -32,7 +33,6 @@ from tinylog_raft.storage.position import START, Position
 UNCOMMITTED_BYTES_SLOW = 32 << 20  # Past this, even writes with acks=0 or 1 wait for their commit.
 UNCOMMITTED_BYTES_MAX = 256 << 20  # Past this, every write is refused.
 _RETRY_BYTES = 1024  # A waiting retry counts as this many uncommitted bytes.
-_NEWEST_BYTES_MAX = 8192
 _DRAINING = TransferState.DRAINING  # Each fetch tests this, and an enum's members are slow to get.
 
 
@@ -64,9 +64,7 @@ class Leader:
         # Where its first hole began, for as long as a hole may hide an open transaction.
         self.damaged_from = log.holes[0].start.offset if log.damaged else None
         self.read_index = ReadIndex()
-        # The last batch and its start are kept while it is small and new, because every follower
-        # and consumer is about to ask for it.
-        self.newest: tuple[Position, memoryview] | None = None
+        self.tail = Tail(log)
         self.state = LeaderState(context, log, partition, settings, session_of)
         self.reassignment = Reassignment(context, self.state)
         self._context = context
@@ -129,7 +127,8 @@ class Leader:
             price = throttle.cost(self._context.profile.move_rate, size, 1)
             for learner in state.learners.values():
                 learner.free_bytes += price
-        self.newest = (start, memoryview(bytes(batch))) if size <= _NEWEST_BYTES_MAX else None
+        if header.record_count:  # A client must get a gap together with the records after it.
+            self.tail.add(start, batch)
         wait = wait or self._pending.size + size > UNCOMMITTED_BYTES_SLOW
         self._pending.add(base_offset, log.end, size, now + timeout_s, done if wait else None)
         if not wait:
@@ -244,8 +243,11 @@ class Leader:
                 f"{self.partition.name} has offsets {self.log_start} to "
                 f"{self.committed_end()}, not {offset}"
             )
-        if self.newest and self.newest[0].offset == offset < log.high_watermark.offset:
-            return self.newest[1]
+        committed = log.high_watermark
+        if offset >= committed.offset:
+            return b""
+        if batches := self.tail.read((committed.epoch, offset), committed, max_bytes):
+            return batches
         with log.reader:
             return log.read_to_high_watermark(offset, max_bytes)
 
@@ -285,7 +287,7 @@ class Leader:
 
     def reconcile(self) -> None:
         """Do the work that no append or fetch triggers. It runs at about every heartbeat."""
-        self.newest = None
+        self.tail.clear()
         if self.log.end.epoch != self.epoch and not self.log.durability.cut_pending:
             self._cut_pending_since = None
             self._append_epoch_marker()
@@ -377,6 +379,7 @@ class Leader:
     def close(self) -> None:
         """End the leadership, and answer everyone who waits for it."""
         self._transfer.close()
+        self.tail.clear()
         self.read_index.abandon(NotLeaderError(f"the leader of {self.partition.name} has changed"))
         self._pending.abandon(f"the leader of {self.partition.name} changed before the commit")
         self._wake_watchers()

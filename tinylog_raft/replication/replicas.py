@@ -314,7 +314,13 @@ class Replicas:
         ]
 
     def flush(self) -> None:
-        self._server.flush()
+        """Most steps leave work for only one of these, so each is first asked cheaply."""
+        for session in self._server.sessions.values():
+            if session.woken:
+                self._server.flush()
+                break
         for fetcher in self._fetchers.values():
-            fetcher.flush()
-        self.syncer.flush()
+            if fetcher.is_due:
+                fetcher.flush()
+        if self.syncer.touched:
+            self.syncer.flush()

@@ -36,7 +36,7 @@ class Syncer:
         self._store = store
         self._on_synced = on_synced
         self._on_failed = on_failed
-        self._touched: dict[int, None] = {}
+        self.touched: dict[int, None] = {}  # The next flush looks at these.
         self._considered: dict[int, None] = {}  # Those that were flushed since `take_considered`.
         self._running: set[int] = set()
         self._changing: set[Log] = set()  # A step of each is queued or running.
@@ -47,17 +47,20 @@ class Syncer:
 
     def consider(self, partition_id: int) -> None:
         """Have the next flush start a sync of this log, or a step of its change, if one is due."""
-        self._touched[partition_id] = None
+        self.touched[partition_id] = None
+
+    def on_written(self, partition_id: int, log: Log) -> None:
+        """Like `consider`. Most writes leave nothing to sync, and then cause no flush."""
+        has_work = log.changes.awaited is not None or log.durability.is_due
+        (self.touched if has_work else self._considered)[partition_id] = None
 
     def take_considered(self) -> dict[int, None]:
         """Return the partitions that were considered since the last call, as each write is."""
-        considered, self._considered = self._considered | self._touched, {}
+        considered, self._considered = self._considered | self.touched, {}
         return considered
 
     def flush(self) -> None:
-        if not self._touched:
-            return
-        touched, self._touched = self._touched, {}
+        touched, self.touched = self.touched, {}
         self._considered |= touched
         for partition_id in touched:
             log = self._store.logs.get(partition_id)

@@ -71,12 +71,11 @@ class LocalDisk:
         self._sync_locks_lock = threading.Lock()
 
     def _open(self, path: str, flags: int = 0) -> int:
-        descriptor = self._descriptors.pop(path, None)
+        descriptor = self._descriptors.get(path)
         if descriptor is None:
-            if len(self._descriptors) >= self._open_files_max:
+            if len(self._descriptors) >= self._open_files_max:  # The oldest is closed.
                 os.close(self._descriptors.pop(next(iter(self._descriptors))))
-            descriptor = os.open(path, self._mode | flags, 0o644)
-        self._descriptors[path] = descriptor  # The dict is ordered by last use.
+            descriptor = self._descriptors[path] = os.open(path, self._mode | flags, 0o644)
         return descriptor
 
     def _forget(self, path: str) -> None:
@@ -105,7 +104,7 @@ class LocalDisk:
             return os.pread(file.fileno(), size, at)
 
     def write(self, path: str, at: int, data: Buffer) -> None:
-        descriptor = self._open(path, os.O_CREAT)
+        descriptor = self._descriptors.get(path) or self._open(path, os.O_CREAT)
         written = os.pwrite(descriptor, data, at)
         while written < len(data):
             written += os.pwrite(descriptor, memoryview(data)[written:], at + written)

@@ -178,10 +178,12 @@ class Log:
 
     def append(self, batch: memoryview) -> None:
         """Write the next offset and the epoch into a producer's checked batch, and store it."""
-        epoch, offset = self.end
+        epoch, offset = start = self.end
         stamp(batch, offset, epoch)
         header = read_header(batch)
         self.extend(batch, [header], tuple.__new__(Position, (epoch, header.end_offset)))
+        segment = self.segments[-1]
+        self._remember(start, segment, segment.size - len(batch))
 
     def extend(self, data: Buffer, headers: list[Header], end: Position) -> None:
         """Store batches that are known to continue this log."""
@@ -208,7 +210,6 @@ class Log:
             raise StorageError("the disk is full; free some space or delete a topic") from error
         if not segment.size:
             self.durability.mark_dirty(self.directory)
-        self._remember(self.end, segment, segment.size)
         if end.offset > self.end.offset:  # An epoch marker must not reset the age of old records.
             segment.written_at, segment.learned_age_ms = None, 0
         self.account_for(headers, end)

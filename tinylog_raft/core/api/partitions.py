@@ -164,7 +164,7 @@ class Partitions:
             self.replicas.fail(leader.partition.id, error)
             done(UnknownOutcomeError(f"the leader's disk failed: {error}"))
         else:
-            self.replicas.syncer.consider(leader.partition.id)
+            self.replicas.syncer.on_written(leader.partition.id, leader.log)
 
     def _append_at(
         self,
