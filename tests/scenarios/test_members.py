@@ -5,6 +5,7 @@ from collections import Counter
 import pytest
 
 from tests.scenarios.stage import Stage, in_both_modes
+from tests.simulation.checker import require
 from tinylog_raft.errors import ConflictError, NotLeaderError
 from tinylog_raft.metadata.commands import Leave
 from tinylog_raft.replication.context import NodeSettings
@@ -111,3 +112,24 @@ def test_a_node_that_slept_through_a_change_of_every_other_catches_up(seed):
     rest(sim)
     assert voters(sim) == [1, 4, 5, 6, 7]
     sim.ends_with(b"before")
+
+
+def test_the_voters_are_spread_so_that_any_one_rack_can_fail(seed):
+    """Three machines run several nodes each. The first machine's nodes joined before the others."""
+    sim = Stage(seed, nodes=7, replica_lag=500)
+    racks = dict(zip(sim.nodes, "abcaabc", strict=True))
+    sim.run_until(lambda: voters(sim) == [1, 2, 3, 4, 5], "five voters")
+    for node, rack in racks.items():
+        node.core.context.profile = node.profile = NodeSettings(rack=rack)
+    sim.run(2)
+    rest(sim)
+    shares = sorted(Counter(racks[sim.nodes[voter - 1]] for voter in voters(sim)).values())
+    require(shares == [1, 2, 2], "no rack has a majority of the voters", shares)
+    settled = voters(sim)
+    sim.run(2)
+    require(voters(sim) == settled, "the voters then stay as they are")
+    for node in sim.nodes:
+        if racks[node] == "a":
+            node.crash()
+    sim.run_until(lambda: sim.leader() and sim.leadership(sim.leader()), "a leader")
+    sim.commit(b"without rack a")

@@ -43,4 +43,10 @@ def next_voters(
         return voters - {
             max(others, key=lambda node: (not state.is_up(node), crowding(node), node))
         }
+    # Spread the voters over the racks, or the loss of one rack could take a majority. The next
+    # change removes a voter from the rack that has most.
+    if candidates and len(keepers) == wanted and all(map(state.is_up, keepers)):
+        best = min(candidates, key=crowding)
+        if crowding(best) < max(map(crowding, keepers)):
+            return voters | {best}
     return voters
