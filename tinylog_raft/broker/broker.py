@@ -12,6 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import TypeVar, TypeVarTuple
 
+from tinylog_raft.broker.batch_checks import BatchChecks
 from tinylog_raft.broker.disk_meter import TimedDisk
 from tinylog_raft.broker.metrics import Metrics
 from tinylog_raft.consensus.raft import Writes
@@ -64,6 +65,7 @@ class Broker:
         self.has_ended = False  # From then on the core takes no step, and its logs may be closed.
         self.is_removed = False
         self.metrics = Metrics()
+        self.batch_checks = BatchChecks()
         self.links = Links(self, address, security)
         self.send = self.links.send
         rows = raft_store.load()
@@ -93,6 +95,7 @@ class Broker:
             self._end()
             if self.core.context.syncs.is_stuck(self.core.context.now):
                 _exit_soon()
+            self.batch_checks.close()
             self._raft_thread.shutdown()
             self._disk_threads.shutdown()
             # A sync that failed meanwhile would succeed if repeated, and vouch for a clean stop.

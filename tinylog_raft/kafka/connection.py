@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import struct
-from collections.abc import Iterator
 from typing import Any
 
 from tinylog_raft.broker.broker import Broker
@@ -13,7 +12,7 @@ from tinylog_raft.kafka import fetch, login, produce, schemas
 from tinylog_raft.kafka.apis import Api, Fields, RequestContext
 from tinylog_raft.kafka.fetch_sessions import FetchSession
 from tinylog_raft.kafka.registry import ApiRegistry
-from tinylog_raft.kafka.replies import OrderedReplies, Reply
+from tinylog_raft.kafka.replies import OrderedReplies, Reply, Steps
 from tinylog_raft.kafka.schemas import MalformedRequestError
 from tinylog_raft.net.memory_pool import MemoryPool, evict
 from tinylog_raft.protocol.codes import Code
@@ -108,12 +107,12 @@ class KafkaConnection(OrderedReplies):
         elif rest := self._handle(frame):
             self.defer(rest)
 
-    def _handle_later(self, frame: memoryview) -> Iterator[None]:
+    def _handle_later(self, frame: memoryview) -> Steps:
         if not self.closed.is_set():
             yield from self._handle(frame) or ()
 
-    def _handle(self, frame: memoryview) -> Iterator[None] | None:
-        """Handle one request. Return its remaining steps if the loop budget ran out."""
+    def _handle(self, frame: memoryview) -> Steps | None:
+        """Handle one request. Return the steps that have to wait, if there are any."""
         try:
             if self._login and self._login.expects_bare_token:
                 reply = self.expect_reply(0, len(frame))

@@ -1,20 +1,19 @@
 """Produce: each batch goes to the core, and the response leaves once all have their outcomes."""
 
-import itertools
-from collections.abc import Iterator
 from time import perf_counter
 
+from tinylog_raft.broker.batch_checks import LARGE_BYTES, Check
 from tinylog_raft.broker.metrics import TIMED_ONE_IN
 from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
 from tinylog_raft.errors import NotInTransactionError, TinylogError, UnknownOutcomeError
-from tinylog_raft.kafka.replies import OrderedReplies, Reply
+from tinylog_raft.kafka.replies import OrderedReplies, Reply, Steps
 from tinylog_raft.kafka.routing import code_for
 from tinylog_raft.kafka.schemas import ENTRIES_MAX
 from tinylog_raft.protocol import produce as layout
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.layout import INT32, NO_TAGS, TopicKey, varint
 from tinylog_raft.protocol.transactions import Producer, Sender
-from tinylog_raft.records.batch import HEADER_BYTES
+from tinylog_raft.records.batch import HEADER_BYTES, Header
 
 _FIRST_SLOT = 2  # After the topic count and the first topic's header.
 _UNCOUNTED_BYTES = 1024
@@ -99,22 +98,34 @@ class _Append(AppendRequest):
         self._slot = slot
         self._is_refused = False
 
-    def start(self, batch: memoryview) -> None:
+    def _authorize(self) -> None:
+        response, key = self._response, self._key
+        rights = response.connection.rights
+        if response.transactional_id:
+            rights.require("write", "transactional_id", response.transactional_id)
+        self.topic = key if isinstance(key, str) else response.connection.routing.name_of(key)
+        rights.require("write", "topic", self.topic)
+
+    def begin_check(self, batch: memoryview) -> Check | None:
+        """Have a thread check the batch, unless the client may not write it anyway."""
+        try:
+            self._authorize()
+        except TinylogError:
+            return None
+        return self._response.connection.broker.batch_checks.begin(batch)
+
+    def start(self, batch: memoryview, checked: Header | None = None) -> None:
         response = self._response
         broker = response.connection.broker
         is_timed = broker.metrics.kafka.appends % TIMED_ONE_IN == 1 and self.acks == ACKS_ALL
         self._began_at = perf_counter() if is_timed else None
         self._head = batch[:HEADER_BYTES].tobytes()
-        key, rights = self._key, response.connection.rights
         try:
-            if response.transactional_id:
-                rights.require("write", "transactional_id", response.transactional_id)
-            self.topic = key if isinstance(key, str) else response.connection.routing.name_of(key)
-            rights.require("write", "topic", self.topic)
+            self._authorize()
         except TinylogError as error:
             self.on_refused(self.choose_error(error))
             return
-        broker.partitions.append(self, batch)
+        broker.partitions.append(self, batch, None, checked)
         if self._is_refused and not response.parts[self._slot]:
             response.connection.keep(response.reply, _WAITING_REFUSAL_BYTES)
 
@@ -166,15 +177,15 @@ def handle(
     version: int,
     frame: memoryview,
     at: int,
-) -> Iterator[None] | None:
-    """Returns the appends that there was no time for. Checking a compressed batch can be slow."""
+) -> Steps | None:
+    """Returns the appends that there was no time for, or that wait for a check on a thread."""
     # The whole request is decoded first, so that a malformed one writes nothing.
     transactional_id, acks, timeout_ms, topics = layout.decode_request(
         version, frame, at, ENTRIES_MAX
     )
     traffic = connection.broker.metrics.kafka
     response = _Response(connection, reply, version, acks, transactional_id)
-    left: list[tuple[_Append, memoryview]] = []
+    left: list[tuple[_Append, memoryview, Check | None]] = []
     parts = response.parts
     is_flexible = version >= layout.FLEXIBLE_SINCE
     parts.append(varint(len(topics) + 1) if is_flexible else INT32.pack(len(topics)))
@@ -185,14 +196,17 @@ def handle(
             parts.append(b"")
             response.unanswered += 1
             traffic.appends += 1
-            traffic.received_bytes += len(batch)
+            traffic.received_bytes += (size := len(batch))
             if version < 3 or not -1 <= acks <= 1:
                 code = Code.UNSUPPORTED_VERSION if version < 3 else Code.INVALID_REQUIRED_ACKS
                 response.fail(slot, index, code, None)
             else:
                 append = _Append(response, slot, topic, index, timeout_ms / 1000)
-                if slot > _FIRST_SLOT and (left or connection.budget.is_spent()):
-                    left.append((append, memoryview(bytearray(batch))))
+                if size >= LARGE_BYTES and connection.broker.batch_checks.takes(batch):
+                    own = memoryview(bytearray(batch))
+                    left.append((append, own, append.begin_check(own)))
+                elif slot > _FIRST_SLOT and (left or connection.budget.is_spent()):
+                    left.append((append, memoryview(bytearray(batch)), None))
                 else:
                     append.start(batch)
         if is_flexible:
@@ -200,5 +214,13 @@ def handle(
     response.count_down()
     if not left:
         return None
-    connection.keep(reply, sum(len(batch) for _, batch in left))
-    return itertools.starmap(_Append.start, left)
+    connection.keep(reply, sum(len(batch) for _, batch, _ in left))
+    return _start_in_order(left)
+
+
+def _start_in_order(appends: list[tuple[_Append, memoryview, Check | None]]) -> Steps:
+    for append, batch, check in appends:
+        if check and not check.done():
+            yield check
+        append.start(batch, check.result() if check else None)
+        yield None

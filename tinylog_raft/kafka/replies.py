@@ -3,6 +3,8 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from typing import Any
 
 from tinylog_raft.broker.broker import Broker
 from tinylog_raft.broker.rights import Rights
@@ -15,6 +17,9 @@ from tinylog_raft.records.batch import Buffer
 # Past either limit, the connection is not read until it has caught up.
 _REPLIES_MAX = 4096
 _BYTES_MAX = 64 << 20
+
+# Work that is done in steps. A step that yields a future makes the next one wait for it.
+Steps = Iterator[Future[Any] | None]
 
 
 class Reply:
@@ -53,7 +58,7 @@ class OrderedReplies(FramedProtocol):
         self._replies: deque[Reply] = deque()
         self._bytes = self._kept = self._unsent = self._reserved = self._wanted = self._sends = 0
         self._is_congested = self._is_closing = False
-        self._deferred: Iterator[None] | None = None
+        self._deferred: Steps | None = None
 
     @property
     def is_within_limit(self) -> bool:
@@ -136,7 +141,7 @@ class OrderedReplies(FramedProtocol):
 
     # Sharing the event loop.
 
-    def defer(self, steps: Iterator[None]) -> None:
+    def defer(self, steps: Steps) -> None:
         """Run these steps as the loop budget allows, and read no request until they are done."""
         self._deferred = steps
         self.pause()
@@ -151,12 +156,18 @@ class OrderedReplies(FramedProtocol):
     def _run_deferred(self, is_urgent: bool) -> None:
         if self._deferred is None:
             return
-        for _ in self._deferred:
+        for awaited in self._deferred:
+            if awaited and not is_urgent:
+                asyncio.wrap_future(awaited).add_done_callback(self._on_awaited)
+                return
             if not is_urgent and self.budget.is_spent():
                 self.budget.later(self._run_deferred_in_step)
                 return
         self._deferred = None
         self._resume_if_able()
+
+    def _on_awaited(self, _: object) -> None:
+        self.budget.later(self._run_deferred_in_step)
 
     def eof_received(self) -> None:
         """Handle the requests that are left. TLS reports the end even while reading is paused."""

@@ -103,7 +103,7 @@ class Partitions:
 
         With `expect_offset`, the batch is appended only if the log ends there, and its bytes must
         stay valid until the outcome. Without it, they are not used after this call.
-        `checked` is for the core's own use: the header of a batch that it has checked and held.
+        `checked` is what `check_batch` returned, if the batch has been through it already.
         """
         try:
             leader = self._writable(request.topic, request.index)
