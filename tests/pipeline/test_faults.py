@@ -44,11 +44,11 @@ def numbers(client, topic):
     return sorted(row["n"] for row in objects(client, topic))
 
 
-def kill_in_mid_commit(driver, client, topic, total):
+def kill_in_mid_commit(driver, client, topic):
     before = size(client, topic)
     driver.wait_until(lambda: size(client, topic) > before)
     driver.kill()
-    assert size(client, topic) < total
+    assert objects(client, topic) == [], "a reader sees unfinished work"
 
 
 @pytest.mark.long
@@ -59,7 +59,7 @@ def test_a_transform_killed_in_mid_commit(
     client.create_topic(target, 3, config=SMALL_BATCHES)
     add_rows(client, topic_name, 0, ROWS)
     job = "transform", topic_name, target, "--sql", RANDOM_KEYS
-    kill_in_mid_commit(start_driver(shared_cluster, *job), client, target, ROWS)
+    kill_in_mid_commit(start_driver(shared_cluster, *job), client, target)
     pipeline(*job)
     assert numbers(client, target) == list(range(ROWS))
 
@@ -88,7 +88,7 @@ def test_transform_under_every_fault(start_driver, cluster, master):
         with driver.frozen():
             assert size(client, "out") == 0
             driver.kill_workers()
-        kill_in_mid_commit(driver, client, "out", ROWS)
+        kill_in_mid_commit(driver, client, "out")
         assert "Lost task" in driver.log.read_text()
 
         add_rows(client, "in", ROWS, 2 * ROWS)
@@ -97,9 +97,11 @@ def test_transform_under_every_fault(start_driver, cluster, master):
             leader = cluster.leader("in", 3)
             leader.kill()
         leader.start()
-        driver.wait_until(lambda: size(client, "out") > ROWS)
+        driver.wait_until(lambda: objects(client, "out"))
+        first_batch = size(client, "out")
+        driver.wait_until(lambda: size(client, "out") > first_batch + 3)  # Markers take three.
         with driver.frozen():
-            assert size(client, "out") < 2 * ROWS
+            assert len(objects(client, "out")) == ROWS
             cluster.wait_healthy()
             leader = cluster.leader("out")
             leader.kill()
@@ -166,9 +168,8 @@ def test_load_and_replay_killed_in_mid_commit_on_separate_executors(
 
     def finish_the_rest(topic, total, *args):
         driver = start(*args)
-        before = size(client, topic)
         out, err = driver.finish()
-        assert out == f"read {total}, written {total - before}, rejected 0\n"
+        assert out == f"read {total}, written {total}, rejected 0\n"
         assert "an earlier run was interrupted" in err
         assert "--id" not in err
 
@@ -177,14 +178,17 @@ def test_load_and_replay_killed_in_mid_commit_on_separate_executors(
     with Client(cluster.brokers) as client:
         for topic in ("in", "copy"):
             cluster.create_topic(topic, 2, **SMALL_BATCHES)
-        kill_in_mid_commit(start("load", "a.jsonl", "in", "--key", "n"), client, "in", ROWS)
+        kill_in_mid_commit(start("load", "a.jsonl", "in", "--key", "n"), client, "in")
         finish_the_rest("in", ROWS + 10, "load", "a.jsonl", "b.jsonl", "in", "--key", "n")
         assert numbers(client, "in") == list(range(ROWS + 10))
 
         start("archive", "in", "archive").finish()
-        kill_in_mid_commit(start("replay", "archive", "copy"), client, "copy", ROWS)
+        kill_in_mid_commit(start("replay", "archive", "copy"), client, "copy")
         finish_the_rest("copy", ROWS + 10, "replay", "archive", "copy")
-        assert contents(client, "copy") == contents(client, "in")
+        for copy, original in zip(contents(client, "copy"), contents(client, "in"), strict=True):
+            assert [(r.key, r.value, r.timestamp) for r in copy] == [
+                (r.key, r.value, r.timestamp) for r in original
+            ]
 
 
 @pytest.mark.long
@@ -195,7 +199,7 @@ def test_running_totals_killed_in_mid_commit_on_separate_executors(start_driver,
     with Client(cluster.brokers) as client:
         cluster.create_topic("out", 3, **SMALL_BATCHES)
         add_rows(client, "in", 0, ROWS)
-        kill_in_mid_commit(start_driver(cluster, *job), client, "out", ROWS)
+        kill_in_mid_commit(start_driver(cluster, *job), client, "out")
         add_rows(client, "in", 0, 10)
         start_driver(cluster, *job).finish()
         totals = sorted((row["times"], row["n"]) for row in objects(client, "out"))

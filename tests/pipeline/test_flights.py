@@ -77,7 +77,7 @@ def test_every_job_agrees_with_duckdb(pipeline, start_driver, cluster, monkeypat
         driver = start_driver(cluster, *job)
         driver.wait_until(lambda: size(client, topic) > 0)
         driver.kill()
-        return size(client, topic)
+        assert objects(client, topic) == [], "a reader sees unfinished work"
 
     def table_of(topic):
         oracle.register(f"{topic}_rows", pa.Table.from_pylist(objects(client, topic)))
@@ -92,8 +92,7 @@ def test_every_job_agrees_with_duckdb(pipeline, start_driver, cluster, monkeypat
         load = "load", data / "flights.csv.zip", "flights", "--key", "origin", *typed
         load = *load, "--timestamp", "time_hour"
         kill_while_it_publishes("flights", *load)
-        _, written, _ = pipeline(*load)
-        assert 0 < written < FLIGHTS == size(client, "flights")
+        assert pipeline(*load) == (FLIGHTS, FLIGHTS, 0)
         for name in ("airlines", "weather"):
             pipeline("load", data / f"{name}.csv", name, *typed)
 
@@ -104,9 +103,8 @@ def test_every_job_agrees_with_duckdb(pipeline, start_driver, cluster, monkeypat
         assert_same(oracle, "FROM 'daily.csv'", f"{DAILY_IN_DUCKDB} GROUP BY ALL")
 
         transform = "transform", "flights", "named", "--sql", NAMED
-        published = kill_while_it_publishes("named", *transform)
+        kill_while_it_publishes("named", *transform)
         pipeline(*transform)
-        assert published < size(client, "named")
         named = f"SELECT time_hour::TIMESTAMPTZ, flight, name, dep_delay FROM {table_of('named')}"
         assert_same(oracle, named, NAMED)
 
@@ -119,7 +117,9 @@ def test_every_job_agrees_with_duckdb(pipeline, start_driver, cluster, monkeypat
         archived = "SELECT * EXCLUDE (_key, _partition, _offset, _timestamp) FROM 'a/*/*.parquet'"
         assert_same(oracle, archived, "SELECT *, time_hour::DATE FROM flights")
         assert pipeline("replay", "a", "copy") == (FLIGHTS, FLIGHTS, 0)
+        copied = 0
         for index in range(3):
             copy, original = (client.read_arrow(t, partition=index) for t in ("copy", "flights"))
-            assert copy.equals(original)
-        assert size(client, "copy") == FLIGHTS
+            assert copy.drop_columns("offset").equals(original.drop_columns("offset"))
+            copied += len(copy)
+        assert copied == FLIGHTS

@@ -21,6 +21,7 @@ def objects(client, topic):
 
 
 def size(client, topic):
+    """Count the offsets in use, which includes markers and uncommitted records."""
     with suppress(UnknownTopicError):
         return sum(p["high_watermark"] or 0 for p in client.describe_topic(topic)["partitions"])
     return 0

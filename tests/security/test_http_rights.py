@@ -16,6 +16,8 @@ IN_PATHS = NAMES | {"partition": "0", "node": "99", "user": "its-user"}
 TOPIC, GROUP = "/v1/topics/{topic}", "/v1/groups/{group}"
 PARTITION = TOPIC + "/partitions/{partition}"
 OFFSETS = {"offsets": [{"topic": NAMES["topic"], "partition": 0, "offset": 0}]}
+COPY = {"topic": NAMES["topic"], "transactional_id": NAMES["transactional_id"]}
+COPY |= dict.fromkeys(["partition", "offset", "checksum", "producer", "epoch", "sequence"], 0)
 
 
 class Row(NamedTuple):
@@ -40,6 +42,12 @@ ROWS = [
     Row(f"GET {PARTITION}/records", "read topic"),
     Row(f"GET {TOPIC}/search", "read topic"),
     Row(f"GET {PARTITION}/latest", "read topic"),
+    Row(
+        f"POST {PARTITION}/copy",
+        "write topic, read topic, write transactional_id",
+        COPY,
+        status=404,
+    ),
     Row(f"POST {PARTITION}/restore", "write topic, alter topic", "no batch", status=400),
     Row(f"GET {TOPIC}/recovery", "alter cluster, describe topic"),
     Row(f"POST {TOPIC}/recovery", "alter cluster, describe topic", {"steps": []}),

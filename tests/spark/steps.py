@@ -5,11 +5,14 @@ from contextlib import contextmanager
 from unittest import mock
 
 import pyarrow as pa
+import pytest
 from confluent_kafka import Producer, TopicPartition
 from confluent_kafka.admin import AdminClient, NewPartitions
 from pyspark import TaskContext
 from pyspark.sql.pandas.types import from_arrow_schema
 
+from tinylog_raft import UnavailableError
+from tinylog_raft.client.api import Api
 from tinylog_raft.spark.format import TinylogFormat
 from tinylog_raft.spark.ledger import Entry
 from tinylog_raft.spark.link import Link
@@ -78,10 +81,39 @@ def write(cluster, columns, **options):
     writer.commit([report])
 
 
-def values(client, topic):
+def commit_only(chunks, writer, *arguments):
+    """Commit, but let the network fail after that many chunks are published."""
+    left = iter(range(chunks))
+
+    def failing(real):
+        async def call(*given):
+            if next(left, None) is None:
+                raise UnavailableError("cut off")
+            await real(*given)
+
+        return call
+
+    with (
+        mock.patch.object(Link, "append_signed", failing(Link.append_signed)),
+        mock.patch.object(Api, "copy", failing(Api.copy)),
+        pytest.raises(UnavailableError, match="cut off"),
+    ):
+        writer.commit(*arguments)
+
+
+def numbered(label, count=120):
+    """With max_batch_bytes=1KiB, about eight fit a batch."""
+    return [f"{label} {n}".ljust(100).encode() for n in range(count)]
+
+
+def values(client, topic, **options):
     """Return the topic's values, partition by partition."""
     indexes = range(len(client.describe_topic(topic)["partitions"]))
-    return [record.value for index in indexes for record in client.read(topic, partition=index)]
+    return [
+        record.value
+        for index in indexes
+        for record in client.read(topic, partition=index, **options)
+    ]
 
 
 def count(cluster, topic):

@@ -84,6 +84,11 @@ class Job:
     def wait_in_mid_commit(self):
         self.wait_until(lambda: count(self.cluster, "target") > 0, "a published row")
 
+    def check_unfinished_work_is_hidden(self):
+        assert 0 < count(self.cluster, "target") < len(ROWS)
+        with Client(self.cluster.brokers) as client:
+            assert values(client, "target") == []
+
     def check(self):
         with Client(self.cluster.brokers) as client:
             found = Counter(values(client, "target"))
@@ -120,7 +125,7 @@ def test_a_driver_killed_in_mid_commit(spark, job):
     job.kill_drivers()
     victim.start()
     job.cluster.wait_healthy()
-    assert 0 < count(job.cluster, "target") < len(ROWS)
+    job.check_unfinished_work_is_hidden()
     job.start_in(spark).awaitTermination()
     job.check()
 
@@ -144,6 +149,6 @@ def test_one_fault_after_another(job, master):
 
     victim.start()
     job.cluster.wait_healthy()
-    assert 0 < count(job.cluster, "target") < len(ROWS)
+    job.check_unfinished_work_is_hidden()
     assert job.start_driver(master).wait(PATIENCE_S) == 0
     job.check()

@@ -1,23 +1,27 @@
 from concurrent.futures import ThreadPoolExecutor
 from datetime import UTC, datetime
-from unittest import mock
 
 import pytest
+from msgspec.structs import replace
 
-from tests.spark.steps import delete_before, is_published, read, run_task, values, write
-from tinylog_raft import ConflictError, InvalidRequestError, Record, UnavailableError
+from tests.spark.steps import (
+    commit_only,
+    delete_before,
+    is_published,
+    numbered,
+    read,
+    run_task,
+    values,
+    write,
+)
+from tinylog_raft import ConflictError, InvalidRequestError, Record
 from tinylog_raft.records.codec import encode_batch
+from tinylog_raft.records.runs import batches_in
 from tinylog_raft.spark import publishing, staging
-from tinylog_raft.spark.ledger import Chunk
 from tinylog_raft.spark.link import CALLS_AT_ONCE, Access, Link
 from tinylog_raft.spark.planning import DataLossError
 from tinylog_raft.storage.producers import PRODUCERS_MAX
 from tinylog_raft.util.concurrency import gather_limited
-
-
-def numbered(label, count=120):
-    """With max_batch_bytes=1KiB, about eight fit a batch."""
-    return [f"{label} {n}".ljust(100).encode() for n in range(count)]
 
 
 @pytest.fixture
@@ -26,24 +30,24 @@ def topic(shared_cluster, topic_name):
     return topic_name
 
 
-def commit_only(chunks, writer, *arguments):
-    """Commit, but let the network fail after that many chunks are published."""
-    real, left = Link.append_signed, iter(range(chunks))
-
-    async def failing(*call):
-        if next(left, None) is None:
-            raise UnavailableError("cut off")
-        await real(*call)
-
-    with mock.patch.object(Link, "append_signed", failing), pytest.raises(UnavailableError):
-        writer.commit(*arguments)
+@pytest.fixture
+def without_transactions(monkeypatch):
+    monkeypatch.setenv("TINYLOG_ATOMIC", "false")
 
 
-@pytest.mark.parametrize("staged", [{}, {"writeId": "w"}])
+@pytest.fixture(params=["true", "false"])
+def either_way(request, monkeypatch):
+    monkeypatch.setenv("TINYLOG_ATOMIC", request.param)
+
+
+@pytest.mark.parametrize("staged", [{}, {"writeId": "w"}, {"writeId": "w", "atomic": "false"}])
 def test_a_task_keeps_its_order(shared_cluster, client, topic, staged):
     rows = numbered("row", 1500)
     write(shared_cluster, {"value": rows}, topic=topic, **staged)
     assert values(client, topic) == rows
+    with Link(Access(shared_cluster.brokers)) as link:
+        page = link.run(link.api.fetch(topic, 0, 0, 100))
+    assert {header.attributes for header, _ in batches_in(page.batches)} == {0}, "compressed"
 
 
 def test_rows_may_name_their_topics(shared_cluster, client, topic):
@@ -86,6 +90,7 @@ def test_a_bad_row_publishes_nothing(shared_cluster, client, topic):
 
 @pytest.mark.parametrize("chunks", [0, 1, 12])
 @pytest.mark.parametrize("epochs", [publishing.EPOCHS, 5])
+@pytest.mark.usefixtures("without_transactions")
 def test_a_rerun_finishes_the_first_attempt(
     shared_cluster, client, topic, monkeypatch, chunks, epochs
 ):
@@ -104,6 +109,7 @@ def test_a_rerun_finishes_the_first_attempt(
     assert is_published(shared_cluster.brokers, topic, "w")
 
 
+@pytest.mark.usefixtures("without_transactions")
 def test_a_rerun_adds_nothing_after_the_producer_is_forgotten(shared_cluster, client, topic):
     writer, report = run_task(shared_cluster, {"value": numbered("ours")}, topic=topic, writeId="w")
     commit_only(3, writer, [report])
@@ -119,6 +125,7 @@ def test_a_rerun_adds_nothing_after_the_producer_is_forgotten(shared_cluster, cl
     assert [value for value in values(client, topic) if value != b"other"] == numbered("ours")
 
 
+@pytest.mark.usefixtures("without_transactions")
 def test_a_rerun_adds_nothing_after_the_published_part_is_deleted(shared_cluster, client, topic):
     writer, report = run_task(shared_cluster, {"value": numbered("ours")}, topic=topic, writeId="w")
     commit_only(12, writer, [report])
@@ -127,6 +134,7 @@ def test_a_rerun_adds_nothing_after_the_published_part_is_deleted(shared_cluster
     assert values(client, topic) == numbered("ours")[96:]
 
 
+@pytest.mark.usefixtures("either_way")
 def test_of_rival_drivers_one_wins_whole(shared_cluster, client, topic):
     attempts = [numbered(f"rival {n}") for n in range(4)]
     tasks = [run_task(shared_cluster, {"value": rows}, topic, topic=topic) for rows in attempts]
@@ -164,6 +172,16 @@ def test_a_write_id_belongs_to_one_topic_while_it_lasts(shared_cluster, client, 
     assert values(client, topic) == [b"new"]
 
 
+@pytest.mark.usefixtures("either_way")
+def test_a_topic_that_is_recreated_in_mid_write_gets_the_rows_once(shared_cluster, client, topic):
+    writer, report = run_task(shared_cluster, {"value": numbered("old")}, topic=topic, writeId="w")
+    commit_only(3, writer, [report])
+    client.delete_topic(topic)
+    write(shared_cluster, {"value": ["new"]}, topic=topic, writeId="w")
+    assert values(client, topic) == [b"new"]
+
+
+@pytest.mark.usefixtures("either_way")
 def test_expired_chunks_stop_only_an_unfinished_write(shared_cluster, client, topic):
     def expire(report):
         [(_, chunk)] = report.staged
@@ -176,17 +194,18 @@ def test_expired_chunks_stop_only_an_unfinished_write(shared_cluster, client, to
     cut, cut_report = run_task(shared_cluster, {"value": ["cut"]}, topic=topic, writeId="cut")
     commit_only(0, cut, [cut_report])
     expire(cut_report)
-    with pytest.raises(DataLossError, match=f"rows for {topic}-0 are gone .* from offset 1 on"):
+    with pytest.raises(DataLossError, match=f"rows for {topic}-0 are gone .* from offset [12] on"):
         write(shared_cluster, {"value": ["other rows"]}, topic=topic, writeId="cut")
     assert values(client, topic) == [b"done"]
 
 
+@pytest.mark.usefixtures("either_way")
 def test_other_rows_at_a_chunks_offset_are_not_published(shared_cluster, client, topic):
     """This happens if the staging topic was deleted and has filled again."""
     writer, report = run_task(shared_cluster, {"value": ["ours"]}, topic=topic, writeId="w")
     _, foreign = run_task(shared_cluster, {"value": ["theirs"]}, topic=topic, writeId="other")
     [(place, ours)], [(_, theirs)] = report.staged, foreign.staged
-    report.staged = [(place, Chunk(theirs.partition, theirs.offset, ours.checksum))]
+    report.staged = [(place, replace(theirs, checksum=ours.checksum))]
     with pytest.raises(DataLossError):
         writer.commit([report])
     assert values(client, topic) == []

@@ -11,6 +11,7 @@ from tinylog_raft.core.api.led_partition import Done, Found, NotInMemoryError
 from tinylog_raft.core.api.partitions import COMMIT_WAIT_S
 from tinylog_raft.errors import EndNotKnownError, TinylogError, UnknownOutcomeError
 from tinylog_raft.net.loop_budget import LoopBudget
+from tinylog_raft.protocol.transactions import Producer, Sender
 from tinylog_raft.records.batch import Buffer
 from tinylog_raft.records.record import Record
 from tinylog_raft.records.runs import batches_in, records_in
@@ -21,11 +22,21 @@ _LOOK_BACK_MAX = 1024
 
 
 class _Append(AppendRequest):
-    __slots__ = ("_done",)
+    __slots__ = ("_done", "_sender")
 
-    def __init__(self, topic: str, index: int, done: Callable[[int | TinylogError], None]) -> None:
+    def __init__(
+        self,
+        topic: str,
+        index: int,
+        sender: Sender | None,
+        done: Callable[[int | TinylogError], None],
+    ) -> None:
         super().__init__(topic, index, ACKS_ALL, COMMIT_WAIT_S)
+        self._sender = sender
         self._done = done
+
+    def sender(self, producer: Producer) -> Sender | None:
+        return self._sender
 
     def on_written(self, outcome: int | UnknownOutcomeError) -> None:
         self._done(outcome)
@@ -35,11 +46,18 @@ class _Append(AppendRequest):
 
 
 async def append(
-    broker: Broker, topic: str, index: int, batch: memoryview, expect_offset: int | None
+    broker: Broker,
+    topic: str,
+    index: int,
+    batch: memoryview,
+    expect_offset: int | None,
+    sender: Sender | None = None,
 ) -> int:
     """The offset of the batch's first record, once it is committed."""
     return await broker.ask(
-        lambda done: broker.partitions.append(_Append(topic, index, done), batch, expect_offset)
+        lambda done: broker.partitions.append(
+            _Append(topic, index, sender, done), batch, expect_offset
+        )
     )
 
 

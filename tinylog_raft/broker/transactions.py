@@ -10,7 +10,12 @@ from tinylog_raft.coordinators.groups.views import CommitResult
 from tinylog_raft.metadata.state import NodeInfo
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import Caller, Commit, RefusedError, TopicPartition
-from tinylog_raft.protocol.transactions import Producer, Sender, TransactionDescription
+from tinylog_raft.protocol.transactions import (
+    TRANSACTIONS_SINCE,
+    Producer,
+    Sender,
+    TransactionDescription,
+)
 
 
 class Transactions:
@@ -21,11 +26,17 @@ class Transactions:
 
     def __init__(self, broker: Broker, requests: CoordinatorRequests) -> None:
         self._api = broker.core.transactions
+        self._versions = broker.core.versions
         self._ask = requests.ask
 
     async def find_coordinator(self, name: str) -> NodeInfo:
         ask = partial(self._api.find_coordinator, name)
         return await self._ask(ask, Code.COORDINATOR_NOT_AVAILABLE)
+
+    @property
+    def are_available(self) -> bool:
+        """They are not while a member may run a release that lacks them."""
+        return self.is_in_use or self._versions.allows(TRANSACTIONS_SINCE)
 
     @property
     def is_in_use(self) -> bool:

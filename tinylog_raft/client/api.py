@@ -9,6 +9,7 @@ from tinylog_raft.client import routes
 from tinylog_raft.client.admin import Json
 from tinylog_raft.client.transport import Transport
 from tinylog_raft.errors import NoRecordError, TinylogError
+from tinylog_raft.protocol.transactions import Producer
 from tinylog_raft.records.json_lines import parse_line
 from tinylog_raft.records.record import Record
 from tinylog_raft.records.runs import MEDIA_TYPE
@@ -36,6 +37,17 @@ class Layout(NamedTuple):
     producer: int  # A producer id that nobody has used.
     partitions: int
     max_batch_bytes: int
+    has_transactions: bool = False  # A cluster has none until every member is upgraded.
+
+
+class StoredBatch(NamedTuple):
+    """Names a batch that a node is to copy."""
+
+    topic: str
+    partition: int
+    offset: int
+    checksum: int  # This is its `body_checksum`.
+    decompress: bool
 
 
 class Api:
@@ -65,7 +77,7 @@ class Api:
     async def new_producer(self, topic: str) -> Layout:
         """Get a producer id. Like any write, this creates a missing topic if the cluster may."""
         fields = (await self._transport.request(routes.new_producer(topic))).json()
-        return Layout(*(fields[name] for name in Layout._fields))
+        return Layout(**{name: fields[name] for name in Layout._fields if name in fields})
 
     async def append(
         self,
@@ -84,6 +96,21 @@ class Api:
             route, (topic, partition), body=batch, headers=_SENDS_BATCHES, doubts=doubts
         )
         return int(reply.json()["records"][0]["offset"])
+
+    async def copy(
+        self,
+        topic: str,
+        partition: int,
+        source: StoredBatch,
+        transactional_id: str,
+        producer: Producer,
+        sequence: int,
+    ) -> None:
+        """Have the leader append a stored batch to a transaction."""
+        fields = source._asdict() | {"transactional_id": transactional_id, "sequence": sequence}
+        body = msgspec.json.encode(fields | {"producer": producer.id, "epoch": producer.epoch})
+        route = routes.copy(topic, partition)
+        await self._transport.request(route, (topic, partition), body=body, doubts=[])
 
     async def fetch(
         self,

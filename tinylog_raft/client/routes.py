@@ -91,6 +91,10 @@ def search(topic: str, query: dict[str, str | int | None]) -> Route:
     return Route("GET", f"{_topic(topic)}/search?{urlencode(given, errors='surrogateescape')}")
 
 
+def copy(topic: str, partition: int) -> Route:
+    return Route("POST", f"{_partition(topic, partition)}/copy")
+
+
 def restore(topic: str, partition: int, end: int) -> Route:
     return Route("POST", f"{_partition(topic, partition)}/restore?end={end}")
 

@@ -121,7 +121,7 @@ class Writer:
         return batches, order
 
     async def _new_producer(self, topic: str) -> _Producer:
-        producer_id, partitions, max_batch_bytes = await self._api.new_producer(topic)
+        producer_id, partitions, max_batch_bytes, _ = await self._api.new_producer(topic)
         self._layouts[topic] = _Layout(
             partitions, max_batch_bytes, time.monotonic() + _LAYOUT_AGE_S
         )

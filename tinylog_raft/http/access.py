@@ -55,6 +55,7 @@ _NEEDS: dict[str, list[tuple[Operation, Resource]]] = {
     f"GET {_TOPIC}/search": [("read", "topic")],
     f"GET {_PARTITION}/records": [("read", "topic")],
     f"GET {_PARTITION}/latest": [("read", "topic")],
+    f"POST {_PARTITION}/copy": [("write", "topic")],  # Its body needs more.
     f"POST {_PARTITION}/restore": [("write", "topic"), ("alter", "topic")],
     "GET /v1/groups": [],
     f"GET {_GROUP}": [("describe", "group")],

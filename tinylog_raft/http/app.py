@@ -18,6 +18,7 @@ from tinylog_raft.http import (
 )
 from tinylog_raft.http.appending import Appending
 from tinylog_raft.http.connection import HttpConnection
+from tinylog_raft.http.copying import Copying
 from tinylog_raft.http.exchange import Node, check_user_again, json_reply
 from tinylog_raft.http.forwarding import Forwarder
 from tinylog_raft.http.groups import GroupRoutes
@@ -63,6 +64,7 @@ def create_app(
     forwarder = Forwarder(node, security, is_external)
     app.cleanup_ctx.append(forwarder.lifetime)
     app.add_routes(Appending(node, forwarder, auto_create_topics).routes())
+    app.add_routes(Copying(node, forwarder).routes())
     app.add_routes(Reading(node, forwarder).routes())
     app.add_routes(SearchRoutes(node, forwarder).routes())
     app.add_routes(GroupRoutes(node, forwarder).routes())

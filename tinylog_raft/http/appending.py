@@ -8,6 +8,7 @@ from aiohttp import web
 
 from tinylog_raft import errors
 from tinylog_raft.broker import records
+from tinylog_raft.broker.transactions import Transactions
 from tinylog_raft.core.api.partitions import check_not_internal
 from tinylog_raft.http import intake
 from tinylog_raft.http.access import rights_of
@@ -58,11 +59,13 @@ class Appending:
     async def _new_producer(self, request: web.Request) -> web.Response:
         Query(request)
         topic = self._find(request) or await self._create(request)
+        transactions = Transactions(self._node.broker(), self._node.groups().requests)
         return json_reply(
             {
                 "producer": self._node.broker().cluster.new_producer_id(),
                 "partitions": len(topic.partition_ids),
                 "max_batch_bytes": _batch_limit(topic.settings),
+                "has_transactions": transactions.are_available,
             }
         )
 

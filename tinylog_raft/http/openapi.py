@@ -3,6 +3,7 @@
 import re
 from typing import Any
 
+from tinylog_raft.http.copying import CHECKSUM_MAX, EPOCH_MAX
 from tinylog_raft.http.exchange import INT32_MAX, INT64_MAX
 from tinylog_raft.http.groups import OFFSETS_MAX
 from tinylog_raft.http.intake import NDJSON
@@ -303,7 +304,14 @@ _PATHS: dict[str, Json] = {
     "/v1/topics/{topic}/producers": {
         "post": _operation(
             "Get a new producer id. A missing topic is created, as it is for an append",
-            _json(_object(producer=_NUMBER, partitions=_NUMBER, max_batch_bytes=_NUMBER)),
+            _json(
+                _object(
+                    producer=_NUMBER,
+                    partitions=_NUMBER,
+                    max_batch_bytes=_NUMBER,
+                    has_transactions=_FLAG,
+                )
+            ),
         )
     },
     "/v1/topics/{topic}/search": {"get": _SEARCH},
@@ -314,6 +322,26 @@ _PATHS: dict[str, Json] = {
             _json(_named("Record")),
             None,
             [_ISOLATION],
+        )
+    },
+    "/v1/topics/{topic}/partitions/{partition}/copy": {
+        "post": _operation(
+            "Append a batch that another partition holds, as part of a transaction",
+            _json(_object(offset=_NUMBER)),
+            _json(
+                _closed(
+                    "decompress",
+                    topic=_TEXT,
+                    partition=_INDEX,
+                    offset=_OFFSET,
+                    checksum=_range(0, CHECKSUM_MAX),
+                    transactional_id=_TEXT | {"minLength": 1, "maxLength": 1000},
+                    producer=_OFFSET,
+                    epoch=_range(0, EPOCH_MAX),
+                    sequence=_INDEX,
+                    decompress=_FLAG,
+                )
+            ),
         )
     },
     "/v1/topics/{topic}/partitions/{partition}/restore": {

@@ -98,6 +98,23 @@ def sign(batch: bytearray, producer_id: int, base_sequence: int) -> None:
     _add_checksum(batch)
 
 
+def in_transaction(batch: Buffer, producer_id: int, epoch: int, base_sequence: int) -> bytearray:
+    """Return a copy of the batch that belongs to this producer's transaction."""
+    header = read_header(batch)
+    header = header._replace(
+        attributes=header.attributes | TRANSACTIONAL,
+        producer_id=producer_id,
+        producer_epoch=epoch,
+        base_sequence=base_sequence,
+    )
+    return seal(header, memoryview(batch)[HEADER_BYTES:])
+
+
+def body_checksum(batch: Buffer) -> int:
+    """Return a checksum of the records alone, which does not depend on who wrote them where."""
+    return crc32c(memoryview(batch)[HEADER_BYTES:])
+
+
 def seal(header: Header, body: Buffer = b"") -> bytearray:
     """Join a header and a body, filling in the length and the checksum."""
     length = HEADER_BYTES - LENGTH_PREFIX_BYTES + len(body)

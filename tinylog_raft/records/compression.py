@@ -6,7 +6,7 @@ from collections.abc import Generator
 import cramjam
 
 from tinylog_raft.errors import BatchTooLargeError, InvalidBatchError
-from tinylog_raft.records.batch import Buffer
+from tinylog_raft.records.batch import COMPRESSION_MASK, HEADER_BYTES, Buffer, read_header, seal
 
 # Each name's index is its number in a batch's `attributes`.
 COMPRESSIONS = ("none", "gzip", "snappy", "lz4", "zstd")
@@ -77,6 +77,14 @@ def decompress(compression: int, body: memoryview) -> memoryview:
     except cramjam.DecompressionError as error:
         name = COMPRESSIONS[compression]
         raise InvalidBatchError(f"the batch's {name} data is broken: {error}") from None
+
+
+def with_compression(batch: Buffer, compression: int) -> bytearray:
+    """Return a batch of the same records, in another compression."""
+    header = read_header(batch)
+    body = decompress(header.attributes & COMPRESSION_MASK, memoryview(batch)[HEADER_BYTES:])
+    attributes = header.attributes & ~COMPRESSION_MASK | compression
+    return seal(header._replace(attributes=attributes), compress(compression, body))
 
 
 def check_lz4_framing(body: memoryview) -> None:

@@ -26,6 +26,7 @@ class Access:
     password: str | None = field(default=None, repr=False)
     # It goes before the names of the connector's own topics, so that each team can have its own.
     prefix: str = ""
+    is_atomic: bool = True  # An exactly-once write is published in a transaction.
 
 
 class Link:

@@ -102,7 +102,13 @@ class Options:
             # Pass on the file's content, because the executors' machines may not have the file.
             ca_pem = Path(ca_file).read_text(errors="replace")
         prefix = self._or_variable("stagingprefix", "TINYLOG_STAGING_PREFIX")
-        return Access(",".join(addresses), ca_pem, user or None, password or None, prefix)
+        atomic = self._or_variable("atomic", "TINYLOG_ATOMIC").lower() or "true"
+        if atomic not in ("true", "false"):
+            raise InvalidRequestError(
+                f"the option atomic, or TINYLOG_ATOMIC, is true or false, not {atomic!r}"
+            )
+        login = user or None, password or None
+        return Access(",".join(addresses), ca_pem, *login, prefix, atomic == "true")
 
     def _or_variable(self, name: str, variable: str) -> str:
         return self._given.get(name, os.environ.get(variable, ""))

@@ -1,4 +1,7 @@
-"""Copies a manifest's chunks to their partitions exactly once, however many publishers try.
+"""Publishes a manifest without a transaction, exactly once however many publishers try.
+
+This is for a cluster that has no transactions yet, a write that declines them, and a manifest from
+an earlier release. The driver copies the chunks itself, which nodes of any release allow.
 
 Chunk n of a delivery is sent as the first batch of producer epoch n. So a partition treats a repeat
 of the newest chunk as a duplicate, and refuses older chunks. A partition that has since forgotten
@@ -7,12 +10,12 @@ the producer still accepts the next chunk.
 
 import contextlib
 from collections import Counter
-
-from crc32c import crc32c
+from collections.abc import Collection
 
 from tinylog_raft.client.api import ALL_RECORDS
 from tinylog_raft.errors import OffsetOutOfRangeError, StaleProducerError, UnknownTopicError
-from tinylog_raft.records.batch import HEADER_BYTES, Buffer, seal
+from tinylog_raft.records.batch import HEADER_BYTES, body_checksum, seal
+from tinylog_raft.records.compression import NONE, with_compression
 from tinylog_raft.records.runs import batches_in
 from tinylog_raft.spark.ledger import Delivery, Manifest
 from tinylog_raft.spark.link import CALLS_AT_ONCE, Link
@@ -24,11 +27,9 @@ STAGING = f"{OWN_TOPICS}staging"
 EPOCHS = 1 << 15  # After that many chunks, the manifest's next producer takes over.
 
 
-def checksum(batch: Buffer) -> int:
-    return crc32c(memoryview(batch)[HEADER_BYTES:])
-
-
-async def publish(link: Link, manifest: Manifest, *, is_resumed: bool) -> Counter[str]:
+async def publish(
+    link: Link, manifest: Manifest, skipped: Collection[str], *, is_resumed: bool
+) -> Counter[str]:
     """Publish the chunks that are still due, and return their number of rows for each topic."""
     rows = Counter[str]()
 
@@ -40,7 +41,8 @@ async def publish(link: Link, manifest: Manifest, *, is_resumed: bool) -> Counte
                 await link.append_signed(delivery.topic, delivery.partition, batch)
                 rows[delivery.topic] += sum(header.record_count for header, _ in batches_in(batch))
 
-    await gather_limited(map(deliver, manifest.deliveries), CALLS_AT_ONCE)
+    due = (delivery for delivery in manifest.deliveries if delivery.topic not in skipped)
+    await gather_limited(map(deliver, due), CALLS_AT_ONCE)
     return rows
 
 
@@ -51,11 +53,12 @@ async def _count_published(link: Link, manifest: Manifest, delivery: Delivery) -
     past open transactions of other producers, since chunks may follow them.
     """
     count = 0
+    uncommitted = (await link.api.new_producer(link.access.prefix + STAGING)).has_transactions
     offset: int | None = delivery.floor
     while True:
         try:
             page = await link.api.fetch(
-                delivery.topic, delivery.partition, offset, ALL_RECORDS, uncommitted=True
+                delivery.topic, delivery.partition, offset, ALL_RECORDS, uncommitted=uncommitted
             )
         except OffsetOutOfRangeError:
             offset = None
@@ -78,7 +81,7 @@ async def _signed_chunk(
     with contextlib.suppress(OffsetOutOfRangeError, UnknownTopicError):
         page = await link.api.fetch(staging, chunk.partition, chunk.offset, 1, wait_s=10)
         for header, batch in batches_in(page.batches):
-            if header.base_offset == chunk.offset and checksum(batch) == chunk.checksum:
+            if header.base_offset == chunk.offset and body_checksum(batch) == chunk.checksum:
                 header = header._replace(
                     base_offset=0,
                     epoch=-1,
@@ -86,9 +89,14 @@ async def _signed_chunk(
                     producer_epoch=number % EPOCHS,
                     base_sequence=0,
                 )
-                return seal(header, batch[HEADER_BYTES:])
-    raise DataLossError(
-        f"rows for {delivery.topic}-{delivery.partition} are gone from {staging} before they were "
-        f"published; the write has reached the topic only in part, from offset {delivery.floor} "
-        "on; check that, then run it with a new checkpoint or writeId"
+                signed = seal(header, batch[HEADER_BYTES:])
+                return with_compression(signed, NONE) if chunk.decompress else signed
+    raise chunks_are_gone(link, delivery)
+
+
+def chunks_are_gone(link: Link, delivery: Delivery) -> DataLossError:
+    return DataLossError(
+        f"rows for {delivery.topic}-{delivery.partition} are gone from {link.access.prefix}"
+        f"{STAGING} before they were published; the topic may have a part of the write, from "
+        f"offset {delivery.floor} on; check that, then run it with a new checkpoint or writeId"
     )

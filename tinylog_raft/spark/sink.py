@@ -16,14 +16,16 @@ from pyspark.sql.datasource import (
 )
 
 from tinylog_raft.errors import InvalidRequestError, invariant
-from tinylog_raft.records.compression import COMPRESSIONS
+from tinylog_raft.records.batch import COMPRESSION_MASK, body_checksum, read_header
+from tinylog_raft.records.compression import COMPRESSIONS, SNAPPY, with_compression
 from tinylog_raft.spark import staging
 from tinylog_raft.spark.ledger import Chunk
 from tinylog_raft.spark.link import Link
 from tinylog_raft.spark.options import Options, Place
-from tinylog_raft.spark.publishing import STAGING, checksum
+from tinylog_raft.spark.publishing import STAGING
 
 _IN_FLIGHT_MAX = 8
+_PACKED_SHARE_MAX = 0.75
 _BYTES = ("string", "binary")
 _COLUMN_TYPES = {
     "key": _BYTES,
@@ -124,9 +126,12 @@ def _send(link: Link, batches: Iterable[tuple[str, int, bytearray]]) -> None:
 def _stage(
     link: Link, batches: Iterable[tuple[str, int, bytearray]]
 ) -> Iterator[tuple[Place, Chunk]]:
-    async def upload(place: Place, batch: bytearray, index: int) -> tuple[Place, Chunk]:
+    async def upload(
+        place: Place, batch: bytearray, index: int, is_packed: bool
+    ) -> tuple[Place, Chunk]:
         offset = await link.client.append_batch(link.access.prefix + STAGING, index, batch)
-        return place, Chunk(index, offset, checksum(batch))
+        rows = read_header(batch).record_count
+        return place, Chunk(index, offset, body_checksum(batch), rows, is_packed)
 
     link.run(staging.create_topics(link))
     turns = itertools.count(random.randrange(staging.PARTITIONS))
@@ -135,8 +140,18 @@ def _stage(
         if len(sending) == _IN_FLIGHT_MAX:
             yield sending.popleft().result()
         staging_partition = next(turns) % staging.PARTITIONS
-        sending.append(link.start(upload((topic, partition), batch, staging_partition)))
+        packed = _packed(batch)
+        call = upload((topic, partition), packed or batch, staging_partition, bool(packed))
+        sending.append(link.start(call))
     yield from (last.result() for last in sending)
+
+
+def _packed(batch: bytearray) -> bytearray | None:
+    """Compress a batch for staging, if that helps. It costs less than replicating and syncing."""
+    if read_header(batch).attributes & COMPRESSION_MASK:
+        return None
+    packed = with_compression(batch, SNAPPY)
+    return packed if len(packed) < _PACKED_SHARE_MAX * len(batch) else None
 
 
 def _by_place(reports: list[_TaskReport]) -> dict[Place, list[Chunk]]:

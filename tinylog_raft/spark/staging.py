@@ -7,6 +7,7 @@ first manifest.
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 
 from tinylog_raft.errors import (
     AccessDeniedError,
@@ -14,7 +15,7 @@ from tinylog_raft.errors import (
     TopicExistsError,
     UnknownTopicError,
 )
-from tinylog_raft.spark import ledger
+from tinylog_raft.spark import ledger, transactional
 from tinylog_raft.spark.ledger import Chunk, Delivery, Entry, Manifest
 from tinylog_raft.spark.link import Link
 from tinylog_raft.spark.options import PREFIX_HINT, Place
@@ -60,7 +61,7 @@ async def commit_micro_batch(
             )
         return None if last and last.batch_id == batch_id else (Manifest(batch_id), staged)
 
-    await _commit(link, Entry(link, query_key(topic, query_id)), still_due)
+    await _commit(link, Entry(link, query_key(topic, query_id)), still_due, {})
 
 
 async def commit_write(
@@ -75,22 +76,33 @@ async def commit_write(
         if last is None:
             return Manifest(topic_ids=topic_ids), staged
         # A recreated topic has none of the write, so it gets its rows again.
-        anew = {name: id for name, id in topic_ids.items() if last.topic_ids.get(name, id) != id}
+        anew = _recreated(last, topic_ids)
         again = {place: chunks for place, chunks in staged.items() if place[0] in anew}
         return (Manifest(topic_ids=last.topic_ids | anew), again) if anew else None
 
-    return await _commit(link, Entry(link, write_key(topic, write_id)), still_due)
+    return await _commit(link, Entry(link, write_key(topic, write_id)), still_due, topic_ids)
+
+
+def _recreated(manifest: Manifest, topic_ids: dict[str, str]) -> dict[str, str]:
+    return {name: id for name, id in topic_ids.items() if manifest.topic_ids.get(name, id) != id}
 
 
 async def _commit(
-    link: Link, entry: Entry, still_due: Callable[[Manifest | None], tuple[Manifest, Staged] | None]
+    link: Link,
+    entry: Entry,
+    still_due: Callable[[Manifest | None], tuple[Manifest, Staged] | None],
+    topic_ids: dict[str, str],
 ) -> Counter[str]:
     await create_topics(link)
     ours, rows = None, Counter[str]()
+    publisher = transactional.Publisher(link, entry)
     while True:
         last = await entry.read()
-        if last and last.deliveries:
-            rows += await publish(link, last, is_resumed=last != ours)
+        # A recreated topic gets the rows of this run, so it must not get the earlier ones too.
+        if last and last.transaction:
+            rows += await publisher.advance(last, _recreated(last, topic_ids))
+        elif last and last.deliveries:
+            rows += await publish(link, last, _recreated(last, topic_ids), is_resumed=last != ours)
             await entry.replace(last, Manifest(last.batch_id, last.topic_ids))
         elif due := still_due(last):
             ours = await _manifest(link, *due)
@@ -107,11 +119,15 @@ async def _manifest(link: Link, label: Manifest, staged: Staged) -> Manifest:
     for topic, index in sorted(staged.keys() - floors.keys()):
         raise UnknownTopicError(f"{topic!r} no longer has a partition {index}; run the write again")
     deliveries = [Delivery(*at, floors[at], list(chunks)) for at, chunks in sorted(staged.items())]
-    longest = max(map(len, staged.values()), default=0)
-    producers = [
-        (await link.api.new_producer(link.access.prefix + STAGING)).producer
-        for _ in range(math.ceil(longest / EPOCHS))
-    ]
+    if not deliveries:
+        return label
+    new_producer = partial(link.api.new_producer, link.access.prefix + STAGING)
+    if link.access.is_atomic and (await new_producer()).has_transactions:
+        return Manifest(
+            label.batch_id, label.topic_ids, [], deliveries, transactional.plan(deliveries)
+        )
+    longest = max(map(len, staged.values()))
+    producers = [(await new_producer()).producer for _ in range(math.ceil(longest / EPOCHS))]
     return Manifest(label.batch_id, label.topic_ids, producers, deliveries)
 
 

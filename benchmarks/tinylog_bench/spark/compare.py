@@ -20,7 +20,7 @@ from tinylog_raft.spark.session import start_session
 from tinylog_raft.testing.cluster import Cluster
 
 PARTITIONS = 6
-READ_TARGET, WRITE_TARGET, GROWTH_TARGET = 1.0, 0.8, 1.25
+READ_TARGET, WRITE_TARGET, EXACTLY_ONCE_TARGET, GROWTH_TARGET = 1.0, 0.8, 1.0, 1.25
 
 
 class Effort(NamedTuple):
@@ -41,7 +41,7 @@ class Results(NamedTuple):
         speed = [
             self._speed("read", "read", OURS, READ_TARGET),
             self._speed("write", "write", OURS, WRITE_TARGET),
-            self._speed("write exactly once", "write", STAGED, None),
+            self._speed("write exactly once", "write", STAGED, EXACTLY_ONCE_TARGET),
         ]
         memory = []
         for name, small in self.small_mib.items():
@@ -54,9 +54,9 @@ class Results(NamedTuple):
             Table("Memory", ["peak MiB", *sizes, "ratio", "target"], memory, 1),
         ]
 
-    def _speed(self, label: str, job: str, ours: Connector, target: float | None) -> list[str]:
+    def _speed(self, label: str, job: str, ours: Connector, target: float) -> list[str]:
         rate, theirs = (self.rows / statistics.median(self.seconds[job, c]) for c in (ours, KAFKA))
-        verdict = _verdict(f"at least {target}", rate / theirs >= target) if target else "-"
+        verdict = _verdict(f"at least {target}", rate / theirs >= target)
         return [label, *map(figure, [rate, theirs, rate / theirs]), verdict]
 
 
@@ -94,7 +94,7 @@ def measure(spark: Any, cluster: Cluster, effort: Effort, remark: Callable[[str]
         with new_topic() as source, new_topic() as target:
             jobs.write(OURS, source, jobs.generated(count))
             jobs.write(STAGED, target, jobs.stored(OURS, source))
-            _check_count(cluster, target, count)
+            _check_count(cluster, target, count, STAGED)
 
     remark("Weighing the processes")
     copy(rows // 10)
@@ -114,15 +114,17 @@ def measure(spark: Any, cluster: Cluster, effort: Effort, remark: Callable[[str]
             with new_topic() as topic:
                 writing = partial(jobs.write, writer, topic, jobs.generated(rows))
                 seconds["write", writer].append(_timed(writing))
-                _check_count(cluster, topic, rows)
+                _check_count(cluster, topic, rows, writer)
                 for reader in [OURS, KAFKA][::order] if writer == KAFKA else []:
                     seconds["read", reader].append(_timed(partial(jobs.read, reader, topic, rows)))
     return Results(rows, seconds, small, large)
 
 
-def _check_count(cluster: Cluster, topic: str, rows: int) -> None:
+def _check_count(cluster: Cluster, topic: str, rows: int, writer: Connector) -> None:
     partitions = cluster.admin.describe_topic(topic)["partitions"]
-    if (found := sum(partition["high_watermark"] or 0 for partition in partitions)) != rows:
+    ends = [end for partition in partitions if (end := partition["last_stable"])]
+    markers = len(ends) if writer.is_staged else 0
+    if (found := sum(ends) - markers) != rows:
         raise BenchError(f"{topic} has {found} records after a write of {rows}")
 
 

@@ -20,14 +20,7 @@ from tinylog_raft.client.kafka.writer import COMMIT_TIMEOUT_MAX_S
 from tinylog_raft.protocol.codes import Code
 from tinylog_raft.protocol.groups import TopicPartition
 from tinylog_raft.protocol.transactions import TIMEOUT_MS_MAX, TOPIC, Producer
-from tinylog_raft.records.batch import (
-    HEADER_BYTES,
-    SEQUENCE_MASK,
-    TRANSACTIONAL,
-    Buffer,
-    read_header,
-    seal,
-)
+from tinylog_raft.records.batch import SEQUENCE_MASK, Buffer, in_transaction, read_header
 
 _TOPIC_AGE_S = 10.0  # After a topic grows, its old number of partitions is used for this long.
 _FENCED = (Code.PRODUCER_FENCED, Code.INVALID_PRODUCER_EPOCH)
@@ -69,6 +62,7 @@ class TransactionalProducer:
         self._coordinators = cluster.coordinators(TransactionCoordinators)
         self._topics: dict[str, tuple[Topic, float]] = {}
         self._producer = Producer(-1, -1)
+        self._committed: Producer | None = None
         self._sent: Counter[TopicPartition] = Counter()  # The records sent in this epoch.
         self._is_open = False  # The coordinator may have an open transaction in this epoch.
 
@@ -83,6 +77,16 @@ class TransactionalProducer:
         if self._producer.id < 0:
             self._init(None)
         self.abort()
+
+    @property
+    def identity(self) -> Producer:
+        """The producer id and the epoch of the current transaction."""
+        return self._producer
+
+    def resume(self, identity: Producer) -> None:
+        """In place of `begin`, go on with a transaction that another process may have begun."""
+        self._start_epoch(identity)
+        self._is_open = True
 
     def write(self, topic_name: str, batches: Mapping[int, Iterable[Buffer]]) -> None:
         """Append each partition's batches in order. They need no producer id or sequence."""
@@ -119,7 +123,18 @@ class TransactionalProducer:
             raise self._unknown_outcome(self._refused(error))
         if error:
             raise self._aborted(error, self._refused(error))
+        self._committed = self._producer
         self._start_epoch(following)
+
+    def wait_for_markers(self) -> None:
+        """Wait until every partition shows the last commit. `commit` waits only for a second.
+
+        A coordinator answers InitProducerId only then, and changes nothing if it is from a
+        producer that has ended its transaction.
+        """
+        request = transaction_requests.init(self._name, self._timeout_s, self._committed)
+        if self._committed:
+            self._coordinators.ask(self._name, request)
 
     def abort(self) -> None:
         """Abort the open transaction, if there is one. One that has committed stays committed."""
@@ -144,16 +159,10 @@ class TransactionalProducer:
         self._sent.clear()
 
     def _signed(self, place: TopicPartition, batch: Buffer) -> bytearray:
-        header = read_header(batch)
-        header = header._replace(
-            attributes=header.attributes | TRANSACTIONAL,
-            producer_id=self._producer.id,
-            producer_epoch=self._producer.epoch,
-            base_sequence=self._sent[place] & SEQUENCE_MASK,
-        )
-        self._sent[place] += header.record_count
+        signed = in_transaction(batch, *self._producer, self._sent[place] & SEQUENCE_MASK)
+        self._sent[place] += read_header(batch).record_count
         self._is_open = True
-        return seal(header, memoryview(batch)[HEADER_BYTES:])
+        return signed
 
     def _add_offsets(self, progress: Progress) -> None:
         member, caller, offsets = progress

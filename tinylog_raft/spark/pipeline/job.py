@@ -27,11 +27,12 @@ U = TypeVar("U")
 DEFAULT_BATCH_BYTES = 8 << 20
 STAGED_BATCH_BYTES = 16 << 20
 _TASKS_PER_CORE = 4
-_CREDENTIALS = {
+_VARIABLES = {
     "tlsCa": "TINYLOG_TLS_CA",
     "user": "TINYLOG_USER",
     "password": "TINYLOG_PASSWORD",
     "stagingPrefix": "TINYLOG_STAGING_PREFIX",
+    "atomic": "TINYLOG_ATOMIC",
 }
 
 
@@ -68,12 +69,10 @@ class Job:
         self.remark = remark
         self.stopping = threading.Event()  # Setting this ends a job that follows its topic.
         self.on_spark_start: Callable[[], None] = lambda: None
-        # Pass the credentials as options, because Spark plans in processes that may not have our
+        # Pass the variables as options, because Spark plans in processes that may not have our
         # environment.
         self.options = {"brokers": ",".join(brokers), "isolation": isolation} | {
-            option: os.environ[name]
-            for option, name in _CREDENTIALS.items()
-            if os.environ.get(name)
+            option: os.environ[name] for option, name in _VARIABLES.items() if os.environ.get(name)
         }
         self.access = Options(self.options).access()
         self.uncommitted = Options(self.options).is_uncommitted()
