@@ -7,6 +7,7 @@ import gzip
 import io
 import json
 import lzma
+import tarfile
 import zipfile
 from decimal import Decimal
 
@@ -118,6 +119,11 @@ def test_a_comma_in_the_title_or_in_every_number_is_not_the_delimiter(read):
         ("```csv\n" + CSV + "```\n", "code fence"),
         ("né,x\n1,2\n".encode("cp1252"), "--encoding"),
         (b"PK\x03\x04....", "spreadsheet"),
+        (b"\xd0\xcf\x11\xe0....", "Excel"),
+        (b"\x28\xb5\x2f\xfd....", "zstd"),
+        (gzip.compress(gzip.compress(CSV.encode(), mtime=0), mtime=0), "compressed twice"),
+        (gzip.compress(tarfile.TarInfo("a.csv").tobuf(), mtime=0), "tar archive"),
+        (b"PAR1\x15\x04\x15", "--format parquet"),
         (gzip.compress(CSV.encode())[:-12], "cut short"),
         (CSV.encode("utf-16")[:-1], "cut short"),
     ],
@@ -212,7 +218,7 @@ def test_other_plain_quotes_do_not_hide_two_stray_ones(read, end):
         read("a.tsv", content.replace("\n", end))
 
 
-@pytest.mark.parametrize("delimiter", "\t,;|")
+@pytest.mark.parametrize("delimiter", "\t|")
 def test_two_stray_quotes_do_not_join_rows(read, delimiter):
     content = 'id,text\n1,"Hello\n2,plain\n3,12"\n4,end\n'.replace(",", delimiter)
     with pytest.raises(FileError, match="quotes join lines 2 to 4 into one row"):
@@ -222,9 +228,10 @@ def test_two_stray_quotes_do_not_join_rows(read, delimiter):
     assert len(read("a.csv", content, quotes=True)) == 2
 
 
-def test_a_quoted_address_that_looks_like_two_rows_is_one_and_mentioned(read):
-    rows = read("a.csv", 'id,address\n1,"Main St\nParis, TX"\n')
-    assert objects(rows) == [{"id": "1", "address": "Main St\nParis, TX"}]
+@pytest.mark.parametrize("address", ["Main St\nParis, TX", "Flat B\n12, Main St"])
+def test_a_quoted_address_that_looks_like_two_rows_is_one_and_mentioned(read, address):
+    rows = read("a.csv", f'id,address\n1,"{address}"\n')
+    assert objects(rows) == [{"id": "1", "address": address}]
     assert "quotes join lines 2 to 3" in read.remarks[0]
 
 
@@ -336,7 +343,23 @@ def test_a_log_that_begins_with_a_hole_is_still_utf_8(read):
     assert [row.value for row in read("a.log", b"\0" * 9 + b"a\nb\n")] == [b"\0" * 9 + b"a", b"b"]
 
 
-@pytest.mark.parametrize("content", [b"ok\n" + b"\0" * 9 + b"a\n", b"abc\0d\nef\0g\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
+def test_a_damaged_row_does_not_void_the_byte_order_mark(read, encoding):
+    content = "\ufeffid,name\n1,first row\n2,\ud83d\n3,c\n".encode(encoding, "surrogatepass")
+    first, damaged, last = read("a.csv", content)
+    assert objects([first, last]) == [{"id": "1", "name": "first row"}, {"id": "3", "name": "c"}]
+    assert damaged.problem.startswith(f"not {encoding.upper()}")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        b"ok\n" + b"\0" * 9 + b"a\n",
+        b"abc\0d\nef\0g\n",
+        b"\x1b[31mlogin failed for the user\0\n" * 9,
+        b"BZh9 is a name\n",
+    ],
+)
 def test_a_log_with_nuls_inside_is_still_utf_8(read, content):
     assert [row.value for row in read("a.log", content)] == content.splitlines()
 

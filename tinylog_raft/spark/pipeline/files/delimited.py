@@ -8,12 +8,7 @@ from itertools import chain, dropwhile, islice
 import msgspec
 
 from tinylog_raft.spark.pipeline.files.cells import Cells, Line, find_delimiter, split
-from tinylog_raft.spark.pipeline.files.header import (
-    figure_positions,
-    find_header,
-    names_in,
-    remark_on_units,
-)
+from tinylog_raft.spark.pipeline.files.header import find_header, names_in, remark_on_units
 from tinylog_raft.spark.pipeline.files.rows import (
     FileError,
     Reading,
@@ -86,7 +81,7 @@ def _without_stray_quotes(
     """Refuse a row of several lines if each of them could be a row, joined by two stray quotes.
 
     A quoted address can look the same. So the row gets only a notice if a CSV writer evidently
-    saved the file, or if the lines share nothing but their number of commas or semicolons.
+    saved the file, or if the delimiter is a comma or a semicolon, which values often contain.
     """
     is_written = any(_shows_a_writer(row, delimiter) for row in sample if len(row.cells) == width)
     is_told = False
@@ -95,8 +90,7 @@ def _without_stray_quotes(
             lines = _plain_lines(row, delimiter)
             if len(lines) > 1 and all(len(cells) == width for cells in lines):
                 where = f"quotes join lines {row.line} to {row.line + row.lines - 1} into one row"
-                are_alike = delimiter in "\t|" or set.intersection(*map(figure_positions, lines))
-                if are_alike and not (is_written or _shows_a_writer(row, delimiter)):
+                if delimiter in "\t|" and not (is_written or _shows_a_writer(row, delimiter)):
                     raise FileError(
                         f"{where}, but each could be a row; pass --no-quotes if quotes are plain "
                         "text in this file, or --quotes if they enclose values"

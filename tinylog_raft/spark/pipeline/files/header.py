@@ -126,9 +126,5 @@ def remark_on_units(rows: Sequence[Cells], remark: Remark) -> None:
         remark(f"line {rows[0].line} looks like units or a second header, and is read as a row")
 
 
-def figure_positions(cells: Sequence[str]) -> set[int]:
-    return {at for at, cell in enumerate(cells) if _FIGURE.fullmatch(cell)}
-
-
 def _figures(row: Cells) -> list[str]:
     return list(filter(_FIGURE.fullmatch, row.cells))

@@ -7,7 +7,7 @@ import io
 import lzma
 import re
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import IO, Any
 
 import chardet
@@ -17,30 +17,28 @@ from tinylog_raft.spark.pipeline.storage import Source
 
 LINE_LENGTH_MAX = 64 << 20  # No topic takes a longer record.
 _HEAD_BYTES = 1 << 16
+_TYPE_BYTES = 512  # This is the size of a tar file's first header.
 
-_COMPRESSIONS: dict[bytes, Any] = {
-    rb"\x1f\x8b": gzip.open,
-    rb"BZh[1-9]1AY&SY": bz2.open,
-    rb"\xfd7zXZ\x00": lzma.open,
-}
+_UNPACKERS: dict[str, Any] = {"gzip": gzip.open, "x-bzip2": bz2.open, "x-xz": lzma.open}
+# These match media types.
 _NOT_TEXT = {
-    b"PK\x03\x04": "it is a zip file or a spreadsheet; name it .zip, or save it as CSV",
-    b"\xd0\xcf\x11\xe0": "it is an Excel or Word file; save it as CSV",
-    b"\x28\xb5\x2f\xfd": "it is compressed with zstd; unpack it first",
-    b"\x1f\x8b": "it is compressed twice; unpack it first",
-    b"PAR1\x15": "it is Parquet; unpack it if it is compressed, and pass --format parquet",
+    "gzip|x-bzip2|x-xz": "it is compressed twice; unpack it first",
+    "zip|.*(office|open)document.*": (
+        "it is a zip file or a spreadsheet; name it .zip, or save it as CSV"
+    ),
+    "zstd": "it is compressed with zstd; unpack it first",
+    "x-tar": "it is a tar archive; unpack it first",
+    ".*parquet": "it is Parquet; unpack it if it is compressed, and pass --format parquet",
 }
+_OLD_OFFICE = b"\xd0\xcf\x11\xe0"  # chardet has no media type for it.
 # A code page is never guessed.
 _UNICODE = [
     "utf-8",
     "utf-8-sig",
-    "utf-16",
-    "utf-16-le",
-    "utf-16-be",
-    "utf-32",
-    "utf-32-le",
-    "utf-32-be",
+    *(f"utf-{n}{end}" for n in (16, 32) for end in ("", "-le", "-be")),
 ]
+# chardet sees only this much, so that NULs or damage further on cannot change how a file is read.
+_TELLING_BYTES = 16
 _UNDECODED = re.compile("[\ud800-\udfff]")
 
 
@@ -52,12 +50,10 @@ class Text:
 
     def __init__(self, stream: IO[bytes], encoding: str | None, is_table: bool) -> None:
         head = stream.read(_HEAD_BYTES)
-        for magic, advice in _NOT_TEXT.items():
-            if head.startswith(magic):
-                raise FileError(advice)
-        if head[257:263] in (b"ustar\0", b"ustar "):
-            raise FileError("it is a tar archive; unpack it first")
-        found = chardet.detect(head, include_encodings=_UNICODE, no_match_encoding="utf-8")
+        _check_is_text(head)
+        found = chardet.detect(
+            head, max_bytes=_TELLING_BYTES, include_encodings=_UNICODE, no_match_encoding="utf-8"
+        )
         name = codecs.lookup(found["encoding"] or "utf-8").name
         is_marked = name in ("utf-8-sig", "utf-16", "utf-32")
         name = name if is_marked else codecs.lookup(encoding or name).name
@@ -100,14 +96,26 @@ class Text:
 
 @contextmanager
 def open_text(path: Source, encoding: str | None, is_table: bool = False) -> Iterator[Text]:
-    with ExitStack() as files:
-        file = files.enter_context(path.open("rb"))
-        head = file.peek(16)
-        stream: IO[bytes] = file
-        for magic, unpack in _COMPRESSIONS.items():
-            if re.match(magic, head):
-                stream = files.enter_context(unpack(file))
-        yield Text(stream, encoding, is_table)
+    with path.open("rb") as file:
+        unpack = _UNPACKERS.get(_media_type(file.peek(_TYPE_BYTES)), nullcontext)
+        with unpack(file) as stream:
+            yield Text(stream, encoding, is_table)
+
+
+def _media_type(head: bytes) -> str:
+    found = chardet.detect(
+        head, max_bytes=_TYPE_BYTES, include_encodings=["utf-8"], no_match_encoding="utf-8"
+    )
+    return (found["mime_type"] or "").removeprefix("application/")
+
+
+def _check_is_text(head: bytes) -> None:
+    kind = _media_type(head)
+    for pattern, advice in _NOT_TEXT.items():
+        if re.fullmatch(pattern, kind):
+            raise FileError(advice)
+    if head.startswith(_OLD_OFFICE):
+        raise FileError("it is an Excel or Word file; save it as CSV")
 
 
 def text_rows(path: Source, reading: Reading, remark: Remark) -> Iterator[Row]:
