@@ -203,8 +203,7 @@ class _Fetch:
                 # Only the first batch of the response may pass the limit.
                 if self._bytes_left >= 0 or not (taken or (self._is_short and size > SMALL_BYTES)):
                     return result
-        end = partition.committed_end()
-        return ReadResult(b"", partition.log_start, end, partition.stable_end(end))
+        return partition.read_nothing(self._is_read_committed)
 
     def _pause(self) -> Iterator[bool]:
         self._count(self._taken)

@@ -194,6 +194,12 @@ class LedPartition:
         size = sum(header.size for header in headers)
         return ReadResult(memoryview(batches)[:size], self.log_start, end, stable, aborted)
 
+    def read_nothing(self, is_read_committed: bool) -> ReadResult:
+        """The offsets alone, for a response that has no room for batches."""
+        end = self.committed_end()
+        stable = self.known_stable_end(end) if is_read_committed else self.stable_end(end)
+        return ReadResult(b"", self.log_start, end, stable)
+
     def skip_hidden(self, offset: int) -> int:
         """Move an offset past some of the markers and aborted records that follow it, if any do."""
         if (
