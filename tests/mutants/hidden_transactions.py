@@ -7,6 +7,7 @@ from tests.scenarios.test_read_committed import STABLE
 from tinylog_raft.coordinators.transactions.coordinator import Coordinator
 from tinylog_raft.core.api.hidden_transactions import HiddenTransactions
 from tinylog_raft.core.api.led_partition import LedPartition
+from tinylog_raft.core.api.marker_sender import MarkerSender
 
 MUTANTS = [
     *(
@@ -26,6 +27,13 @@ MUTANTS = [
                 False,
             ),
             (
+                "a full response gives no stable offset past such a hole",
+                LedPartition.read_nothing,
+                {"if is_read_committed": "if False"},
+                STABLE,
+                False,
+            ),
+            (
                 "a hole may hide a log's first transaction",
                 LedPartition.read_committed,
                 {" and self._leader.damaged_from is None": ""},
@@ -35,7 +43,7 @@ MUTANTS = [
             (
                 "a hidden transaction holds readers back until its marker is committed",
                 Coordinator.end_earlier,
-                {"return not earlier": "return True"},
+                {"return [ending for": "return [] and [ending for"},
                 STABLE,
                 False,
             ),
@@ -43,7 +51,7 @@ MUTANTS = [
                 "a transaction that a hole may hide is aborted",
                 Coordinator.end_earlier,
                 {"self._fence(name, now)": "pass"},
-                READS_AGAIN,
+                STABLE,
                 False,
             ),
             (
@@ -54,6 +62,18 @@ MUTANTS = [
                 False,
             ),
         ]
+    ),
+    Mutant(
+        "readers behind a hole wait only for their own partition's markers",
+        [Edit(MarkerSender.has_reached, {"return sending is": "return False and sending is"})],
+        scenarios.test_readers_do_not_wait_for_the_markers_of_other_partitions,
+        READS_AGAIN,
+    ),
+    Mutant(
+        "readers are served once the hole is gone",
+        [Edit(HiddenTransactions.ask, {"if not leader.log.damaged:": "if False:"})],
+        scenarios.test_readers_wait_for_no_coordinator_once_the_hole_is_gone,
+        READS_AGAIN,
     ),
     Mutant(
         "a hole hides no transaction that began after it",

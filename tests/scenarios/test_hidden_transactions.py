@@ -7,9 +7,9 @@ import pytest
 from tests.scenarios.test_client_api import error_of
 from tests.scenarios.test_disks import content
 from tests.scenarios.test_read_committed import STABLE, with_an_only_copy
-from tests.scenarios.transaction_stage import TRANSACTIONS
+from tests.scenarios.transaction_stage import GROUPS, TRANSACTIONS
 from tests.simulation.checker import require
-from tinylog_raft.core.messages import EndEarlier
+from tinylog_raft.core.messages import Call, EndEarlier, WriteMarker
 from tinylog_raft.errors import EndNotKnownError
 
 READS_AGAIN = "readers to be served behind the hole"
@@ -34,6 +34,7 @@ def require_held_back(sim, offset):
     errors = (
         error_of(partition.read_committed, offset, 1 << 20),
         error_of(partition.known_stable_end, partition.committed_end()),
+        error_of(partition.read_nothing, True),
     )
     require(all(isinstance(error, EndNotKnownError) for error in errors), STABLE, errors)
     assert sim.read(sim.leader(), offset) == [b"plain"]
@@ -84,3 +85,27 @@ def test_a_replaced_coordinator_does_not_say_that_no_transaction_is_hidden(seed)
         sim.run(3)
         require_held_back(sim, offset)
     wait_until_served(sim, offset)
+
+
+def test_readers_do_not_wait_for_the_markers_of_other_partitions(seed):
+    """Another partition of the transaction may be unavailable for good."""
+    sim, a, producer = with_an_only_copy(seed)
+    producer.send_offset()
+    other = sim.partition(GROUPS).id
+
+    def is_for_other(call):
+        return isinstance(call.request, WriteMarker) and call.partition_id == other
+
+    sim.network.block(None, None, Call, is_for_other)
+    wait_until_served(sim, hide_a_batch(sim, a, producer))
+    assert sim.state() == "PrepareAbort"
+
+
+def test_readers_wait_for_no_coordinator_once_the_hole_is_gone(seed):
+    sim, a, producer = with_an_only_copy(seed)
+    sim.hold_calls(EndEarlier)
+    offset = hide_a_batch(sim, a, producer)
+    require_held_back(sim, offset)
+    sim.recover()
+    sim.run_until(lambda: not error_of(sim.led().read_committed, offset, 1), READS_AGAIN, within=5)
+    sim.shows(b"plain")

@@ -84,7 +84,7 @@ class Resolve(msgspec.Struct, array_like=True, tag="Resolve"):
 class EndEarlier(msgspec.Struct, array_like=True, tag="EndEarlier"):
     """Asks a transaction coordinator to end the transactions that had a partition before an epoch.
 
-    It succeeds once all their markers are committed.
+    It succeeds once their markers are committed in that partition.
     """
 
     partition_id: int

@@ -301,10 +301,10 @@ class Coordinator:
         self.probe()
         return decision if decision and decision.serial[:2] == producer else Fate.UNKNOWN
 
-    def end_earlier(self, partition_id: int, epoch: int, now: float) -> bool:
+    def end_earlier(self, partition_id: int, epoch: int, now: float) -> list[Ending]:
         """Abort the open transactions that had the partition before `epoch`.
 
-        Return whether every transaction from before then has all its markers.
+        Return the transactions from before then that may still lack a marker.
         """
         earlier = [
             name
@@ -315,7 +315,7 @@ class Coordinator:
             if self._ids[name].is_open:
                 self._fence(name, now)
         self.probe()
-        return not earlier
+        return [ending for name in earlier if (ending := self.ending(name))]
 
     # Administration.
 

@@ -2,7 +2,8 @@
 
 A log derives its open transactions from its batches, so it does not know of one that began in a
 hole. Only the coordinators do. A leader that begins with a hole therefore gives no last stable
-offset past it, until each coordinator has ended every earlier transaction of the partition.
+offset past it, until each coordinator has ended every earlier transaction of the partition, or
+the hole is gone.
 """
 
 from functools import partial
@@ -21,6 +22,8 @@ class HiddenTransactions:
 
     def ask(self, leaders: list[Leader], coordinators: tuple[int, ...]) -> None:
         for leader in leaders:
+            if not leader.log.damaged:  # A repair has shown the batches, or they are given up.
+                leader.damaged_from = None
             if leader.damaged_from is not None:
                 request = EndEarlier(leader.partition.id, leader.epoch)
                 for key in sorted(self._awaited.setdefault(leader, set(coordinators))):

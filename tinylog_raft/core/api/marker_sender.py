@@ -22,6 +22,7 @@ class _Sending:
         self.unsent = list(ending.partition_ids)
         self.failed: list[int] = []  # They are sent again at the next tick.
         self.in_flight = 0
+        self.committed: set[int] = set()
         self.waiters: list[tuple[float, Waiter]] = []  # Each with its deadline.
 
 
@@ -43,6 +44,11 @@ class MarkerSender:
 
     def is_sending(self, ending: Ending) -> bool:
         return ending.decision in self._sending
+
+    def has_reached(self, ending: Ending, partition_id: int) -> bool:
+        """Whether this partition's marker is committed, while others are still being sent."""
+        sending = self._sending.get(ending.decision)
+        return sending is not None and partition_id in sending.committed
 
     def send(self, ending: Ending, coordinator_epoch: int, waiter: Waiter | None = None) -> None:
         """`waiter` hears within `MARKERS_WAIT_S` whether every marker is committed."""
@@ -76,6 +82,8 @@ class MarkerSender:
         sending.in_flight -= 1
         if result.code:
             sending.failed.append(partition_id)
+        else:
+            sending.committed.add(partition_id)
         if self._sending.get(sending.ending.decision) is sending:
             self._send_some(sending)
 

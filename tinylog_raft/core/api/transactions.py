@@ -294,7 +294,9 @@ class Transactions:
             else:
                 done(CallResult(outcome.code, outcome.reason))
 
-        self._run(self.topic.runtime_at(partition_id), partial(_answer, request), finish)
+        self._run(
+            self.topic.runtime_at(partition_id), partial(_answer, request, self._markers), finish
+        )
 
     def _run(
         self, runtime: CoordinatorRuntime[Coordinator] | None, rule: Rule[T], done: Reply[T]
@@ -316,14 +318,17 @@ class Transactions:
             done(RefusedError(Code.NOT_COORDINATOR))
 
 
-def _answer(request: Verify | Resolve | EndEarlier, machine: Coordinator, now: float) -> CallResult:
+def _answer(
+    request: Verify | Resolve | EndEarlier, markers: MarkerSender, machine: Coordinator, now: float
+) -> CallResult:
     if isinstance(request, Verify):
         serial = machine.verify(request.sender, request.partition_id, now)
         if request.must_confirm:
             machine.probe()
         return CallResult(serial=serial)
     if isinstance(request, EndEarlier):
-        have_ended = machine.end_earlier(request.partition_id, request.epoch, now)
+        endings = machine.end_earlier(request.partition_id, request.epoch, now)
+        have_ended = all(markers.has_reached(each, request.partition_id) for each in endings)
         return CallResult(Code.NONE if have_ended else Code.CONCURRENT_TRANSACTIONS)
     fate = machine.resolve(request.producer, request.partition_id, request.is_in_doubt, now)
     if isinstance(fate, Decision):
