@@ -206,10 +206,13 @@ class Model:
         for producer_id in self.rng.sample(PRODUCERS, self.rng.randint(1, 3)):
             current = self._current(producer_id)
             current.marker, current.is_commit = len(self.records), self.rng.random() < 0.5
-            current.following = current.serial.following(self.rng.random() < 0.3)
+            current.following = current.serial.following(self.raises_epoch(current))
             opened = self.log.producers.transactions.open.get(producer_id)
             first = opened.first_offset if opened else current.marker
             self._append(marker(current.following, None if current.is_commit else first, 0), [None])
+
+    def raises_epoch(self, transaction):
+        return self.rng.random() < 0.3
 
     def commit(self):
         self.committed = self.log.high_watermark = self.log.end
@@ -261,7 +264,7 @@ class Model:
             self.follower.log.truncate(holes[0].start)
             self.follower.sync()
 
-    def _spoil_checkpoints(self, replica):
+    def spoil_checkpoints(self, replica):
         for path in replica.paths(".state"):
             if self.rng.random() < 0.3 or not replica.disk.size(path):
                 replica.disk.remove(path)
@@ -270,7 +273,7 @@ class Model:
 
     def lose_checkpoints(self):
         replica = self.rng.choice(self.replicas)
-        self._spoil_checkpoints(replica)
+        self.spoil_checkpoints(replica)
         if self.rng.random() < 0.5:
             self.restart(replica)
 
@@ -304,7 +307,7 @@ class Model:
         replica.sync()
         spoil(replica, chosen.__contains__)
         if rng.random() < 0.6:
-            self._spoil_checkpoints(replica)
+            self.spoil_checkpoints(replica)
             replica.start()
         find_holes(replica)
         self.copy()
@@ -349,7 +352,7 @@ class Model:
             if last.marker >= log.start_offset:
                 assert state.next_serial(last.serial.producer_id) == last.following
 
-    def _is_committed(self, record):
+    def is_committed(self, record):
         owner = record and record.transaction
         return record and (
             not owner or (owner.is_commit and owner.has_ended_at(self.committed.offset))
@@ -371,7 +374,7 @@ class Model:
             else:
                 seen |= {record.offset: (record.key, record.value) for record in found[0]}
                 offset = found[1]
-        committed = {n: each[:2] for n, each in enumerate(self.records) if self._is_committed(each)}
+        committed = {n: each[:2] for n, each in enumerate(self.records) if self.is_committed(each)}
         assert seen.items() <= committed.items()
         newest = {key: offset for offset, (key, _) in committed.items()}
         due = {n: pair for n, pair in committed.items() if log.start_offset <= n < stable}

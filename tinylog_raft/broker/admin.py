@@ -410,10 +410,6 @@ def _describe(partition: Partition, reports: dict[NodeId, ReplicaReport]) -> dic
         "requested": partition.requested,
         "log_start": report.log_start if report else None,
         "high_watermark": report.high_watermark.offset if report else None,
-        "last_stable": _last_stable(report) if report else None,
+        "last_stable": report.stable_end if report else None,
         "possible_loss": partition.forced._asdict() if partition.forced else None,
     }
-
-
-def _last_stable(report: ReplicaReport) -> int:
-    return report.high_watermark.offset if report.last_stable is None else report.last_stable

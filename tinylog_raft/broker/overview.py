@@ -69,7 +69,7 @@ def _row(
         "min_isr": partition.min_isr,
         "start": report.log_start if report else None,
         "committed": report.high_watermark.offset if report else None,
-        "stable": report.last_stable if report else None,
+        "stable": report.stable_end if report else None,
         "size": max((size for size in sizes if size is not None), default=None),
         "ends": [(node, ends.get(node)) for node in sorted(partition.replicas)],
     }

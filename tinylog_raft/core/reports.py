@@ -23,7 +23,9 @@ def replicas(context: Context, own: Replicas | None, wanted: list[int]) -> list[
             log.end,
             log.high_watermark,
             log.holes,
-            isolation.stable_end(log, log_start, log.high_watermark.offset),
+            isolation.stable_end(log, log_start, log.high_watermark.offset)
+            if log.producers.transactions.is_used
+            else None,
             sum(segment.size for segment in log.segments),
         )
         for key in wanted

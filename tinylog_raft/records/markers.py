@@ -52,7 +52,13 @@ def marker(following: Serial, aborted_from: int | None, coordinator_epoch: int) 
     """Build a commit marker, or with `aborted_from`, an abort marker."""
     key = struct.pack(">hh", 0, aborted_from is None)
     batch = encode_batch([Record(0, 0, key, struct.pack(">hi", 0, coordinator_epoch), [])])
-    header = read_header(batch)._replace(
+    header = with_outcome(read_header(batch), following, aborted_from)
+    return seal(header, batch[HEADER_BYTES:])
+
+
+def with_outcome(header: Header, following: Serial, aborted_from: int | None) -> Header:
+    """Turn a header into that of a marker."""
+    return header._replace(
         attributes=MARKER,
         base_timestamp=_COMMITTED if aborted_from is None else aborted_from,
         max_timestamp=NO_TIMESTAMP,
@@ -60,7 +66,6 @@ def marker(following: Serial, aborted_from: int | None, coordinator_epoch: int) 
         producer_epoch=following.epoch,
         base_sequence=following.number,
     )
-    return seal(header, batch[HEADER_BYTES:])
 
 
 def is_marker(header: Header) -> bool:

@@ -117,5 +117,9 @@ class ReplicaReport(msgspec.Struct, array_like=True):
     end: Position
     high_watermark: Position
     holes: list[Hole]
-    last_stable: int | None = None  # An earlier release gives none, and has no transactions.
+    last_stable: int | None = None  # It is None if the log has never had a transaction.
     size: int | None = None  # The bytes of its segments. An earlier release gives none.
+
+    @property
+    def stable_end(self) -> int:
+        return self.high_watermark.offset if self.last_stable is None else self.last_stable

@@ -10,6 +10,7 @@ from tinylog_raft.replication.context import Context
 from tinylog_raft.replication.messages import Copy, GiveUp, WantCopy
 from tinylog_raft.replication.replicas import Replicas
 from tinylog_raft.storage import damage, scrub
+from tinylog_raft.storage.aborted import EVERY_PRODUCER
 from tinylog_raft.storage.changes import Change
 from tinylog_raft.storage.file_reader import NotInMemoryError
 from tinylog_raft.storage.log import DISK_FULL, Log
@@ -148,9 +149,12 @@ class Repair:
         name = partition.name
         try:
             if isinstance(message, GiveUp):
-                if (yield from damage.giving_up(log, start, message.end_offset)):
+                lost = yield from damage.giving_up(log, start, message.end_offset)
+                if lost is not None:
                     last = message.end_offset - 1
                     logger.warning("%s: gave up offsets %d to %d", name, start[1], last)
+                    for producer_id, first in lost.items():
+                        _report_loss(name, producer_id, first)
             elif (yield from damage.repairing(log, start, copy)):
                 logger.info("%s: mended from offset %d with node %d's copy", name, start[1], sender)
                 rest = next((hole for hole in log.holes if hole.start > start), None)
@@ -161,3 +165,13 @@ class Repair:
                 raise
         self._announced.discard((key, start))
         self._replicas.wake_fetches(key)
+
+
+def _report_loss(name: str, producer_id: int, first_offset: int) -> None:
+    logger.warning(
+        "%s: aborted what %s wrote in a transaction from offset %d up to the damage, because its "
+        "marker may have been there; if it had been committed, those records are lost",
+        name,
+        "any producer" if producer_id == EVERY_PRODUCER else f"producer {producer_id}",
+        first_offset,
+    )

@@ -9,6 +9,9 @@ from tinylog_raft.records.batch import Header
 from tinylog_raft.records.markers import aborted_from, has_transactional_records
 
 ABORTS_MAX = 8192  # A segment that has this many is sealed, so that its index stays small.
+# These stand in for a producer id in an entry.
+UNSEEN = -1  # The entry aborts nothing. A hole ended here, so the index may lack its markers.
+EVERY_PRODUCER = 2**63 - 1  # The entry aborts every transactional batch of its offsets.
 _ENTRY = struct.Struct(">qqq")
 
 
@@ -42,11 +45,16 @@ class AbortedIndex:
 
     def add(self, header: Header) -> None:
         """Note the batch if it is an abort marker. A repair may add one late, or again."""
-        if (first := aborted_from(header)) is None:
-            return
+        if (first := aborted_from(header)) is not None:
+            self._insert(header.base_offset, first, header.producer_id)
+
+    def add_unseen(self, end_offset: int) -> None:
+        """Note that the batches of the hole that ends here were never added."""
+        self._insert(end_offset - 1, end_offset - 1, UNSEEN)
+
+    def _insert(self, offset: int, first: int, producer_id: int) -> None:
         assert self.entries is not None
-        offset = header.base_offset
-        at, entry = self._find(offset), _ENTRY.pack(offset, first, header.producer_id)
+        at, entry = self._find(offset), _ENTRY.pack(offset, first, producer_id)
         if self.entries[at : at + _ENTRY.size] != entry:
             self.entries[at:at] = entry
         self.lowest = first if self.lowest is None else min(self.lowest, first)
@@ -84,4 +92,9 @@ def match(headers: Iterable[Header], aborted: Iterable[Aborted]) -> dict[int, Ab
         number = bisect_left(own, (header.base_offset,))
         if number < len(own) and own[number].first_offset <= header.base_offset:
             found[header.base_offset] = own[number]
+            continue
+        for each in by_producer.get(EVERY_PRODUCER, ()):
+            if each.first_offset <= header.base_offset < each.marker_offset:
+                offset = header.base_offset
+                found[offset] = Aborted(each.marker_offset, offset, header.producer_id)
     return found

@@ -9,6 +9,7 @@ from tinylog_raft.records.markers import aborted_from
 from tinylog_raft.storage import checkpoint
 from tinylog_raft.storage.changes import Change, run_now
 from tinylog_raft.storage.file_reader import retrying
+from tinylog_raft.storage.filler import Filler
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.position import Position
 from tinylog_raft.storage.rewrite import Draft
@@ -148,20 +149,23 @@ def _record_holes(log: Log, segment: Segment, run: Run) -> Change[None]:
             yield checkpoint.paths(later) if is_changed else []  # Either gives up the event loop.
 
 
-def giving_up(log: Log, start: Position, end_offset: int) -> Change[bool]:
-    """Save a hole's bytes in a file, and leave its offsets up to `end_offset` empty for good."""
+def giving_up(log: Log, start: Position, end_offset: int) -> Change[dict[int, int] | None]:
+    """Save a hole's bytes in a file, and leave its offsets up to `end_offset` empty for good.
+
+    Return `Filler.lost`, or None if the hole could not be given up.
+    """
     while located := _hole_starting(log, start):
         segment, hole = located
-        revision = log.revision
+        revision, filler = log.revision, Filler(log, segment, hole, end_offset)
+        if not (yield from _unless_changed(log, filler.plan())) or log.revision != revision:
+            continue  # Its reads may have found another hole.
         if not (yield from _unless_changed(log, _set_aside_hole(log, segment, hole))):
             continue
-        # Pad the gap to the size of the hole, so that the segment need not be rewritten.
-        size = hole.end_at - hole.at if end_offset == hole.end.offset else HEADER_BYTES
-        if (yield from repairing(log, start, gap(start.offset, end_offset, start.epoch, size))):
-            return True
+        if (yield from repairing(log, start, filler.batches())):
+            return filler.lost
         if log.revision == revision:
             break
-    return False
+    return None
 
 
 def _set_aside_hole(log: Log, segment: Segment, hole: Hole) -> Change[None]:

@@ -189,6 +189,7 @@ class _Recovery:
             return False
         log.index_of(segment)
         log.add_hole(segment, Hole(at, at + size, start, end))
+        segment.aborted.add_unseen(end.offset)
         segment.size += size
         segment.end = log.end = end
         return True

@@ -28,7 +28,7 @@ def rebuild_index(read: ReadOrHole, segment: Segment) -> Loading[Index]:
                 index.add(header.base_offset, at, newest)
             newest = max(newest, header.max_timestamp)
 
-    yield from _scan(read, segment, 0, segment.start, None, visit)
+    yield from scan(read, segment, 0, segment.start, None, visit)
     if not segment.is_being_replaced:  # A power loss could pair it with the other file's bytes.
         checkpoint.save_index(segment, segment.end, index)
     return index
@@ -36,7 +36,9 @@ def rebuild_index(read: ReadOrHole, segment: Segment) -> Loading[Index]:
 
 def rebuild_aborted(read: ReadOrHole, segment: Segment) -> Loading[AbortedIndex]:
     index = AbortedIndex()
-    yield from _scan(read, segment, 0, segment.start, None, lambda _, header: index.add(header))
+    yield from scan(read, segment, 0, segment.start, None, lambda _, header: index.add(header))
+    for hole in segment.holes:
+        index.add_unseen(hole.end.offset)
     return index
 
 
@@ -64,11 +66,11 @@ def rebuild_producers(
             producers.add(header)
 
     for segment, at, position, size in reversed(unread):
-        yield from _scan(read, segment, at, position, size, visit)
+        yield from scan(read, segment, at, position, size, visit)
     return producers
 
 
-def _scan(
+def scan(
     read: ReadOrHole,
     segment: Segment,
     at: int,

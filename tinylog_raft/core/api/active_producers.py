@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from tinylog_raft.records.batch import next_sequence
+from tinylog_raft.storage.aborted import EVERY_PRODUCER
 from tinylog_raft.storage.log import Log
 
 
@@ -19,7 +20,7 @@ def active_producers(log: Log) -> list[ActiveProducer]:
     state = log.producers
     opened, markers = state.transactions.open, state.transactions.markers
     found = []
-    for key in sorted({*state.batches, *opened, *markers}):
+    for key in sorted({*state.batches, *opened, *markers} - {EVERY_PRODUCER}):
         epoch, sequence = markers[key].epoch if key in markers else -1, -1
         for last in state.batches.get(key, [])[-1:]:
             if last.producer_epoch >= epoch:

@@ -64,6 +64,8 @@ def _skips(
             f"{partition.name}: give up the {end - first} damaged records at offsets {first} to "
             f"{end - 1}. Readers will skip them{unless}"
         )
+        if reports[leader].last_stable is not None:
+            summary += ". A transaction whose outcome is lost with them is aborted here"
         step = Step(partition.index, "skip", summary, leader, partition.version)
         steps.append((step, GiveUp(partition.id, least.start, end)))
     return steps
