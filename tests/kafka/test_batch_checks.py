@@ -1,14 +1,16 @@
 """Large compressed batches are checked on other threads, and no client can tell."""
 
 import random
+from concurrent.futures import Future
 
 import pytest
 
 from tests.kafka import wire
 from tests.kafka.wire import batch, records_in
-from tinylog_raft.broker.batch_checks import LARGE_BYTES
+from tinylog_raft.broker.batch_checks import LARGE_BYTES, checked_header
 from tinylog_raft.records.batch import HEADER_BYTES, read_header, seal
 from tinylog_raft.records.compression import GZIP, compress
+from tinylog_raft.testing.waiting import wait_for
 
 VALUE = random.Random(0).randbytes(2 * LARGE_BYTES)
 
@@ -47,3 +49,23 @@ def test_batches_with_acks_0_are_written_though_the_client_has_left(single, kafk
         leaving.send(*(wire.produce(topic, large(number), acks=0) for number in range(count)))
     found = [records_in(kafka.read(topic, offset, max_wait_ms=30_000)) for offset in range(count)]
     assert [each[0][1][:1] for each in found] == [b"%d" % number for number in range(count)]
+
+
+def test_the_event_loop_does_not_wait_for_a_check_that_is_still_queued():
+    queued = Future()
+    assert checked_header(queued) is None
+    assert queued.cancelled()
+
+
+@pytest.mark.long
+def test_a_batch_that_waits_for_its_commit_does_not_count_as_memory(cluster):
+    """A connection may have 64 MiB unanswered. If the copies counted too, it would stop at half."""
+    cluster.create_topic("waiting", 1, 3, replica_lag="10m")
+    leader, size = cluster.leader("waiting"), 48 << 20
+    frozen = next(node for node in cluster.nodes if node not in (leader, cluster.controller()))
+    with wire.Connection(leader.address) as kafka:
+        assert kafka.write("waiting", batch(b"first")).error_code == 0
+        frozen.pause()
+        kafka.send(*[wire.produce("waiting", large(0))] * (size // len(VALUE)))
+        wait_for(lambda: leader.segments("waiting")[0].stat().st_size > size, "every batch")
+        frozen.resume()

@@ -33,7 +33,7 @@ MUTANTS = [
     ),
     Mutant(
         "responses in flight fit in the window",
-        [Edit(FetchSession.flush, {"self._in_flight_bytes >= WINDOW_BYTES": "False"})],
+        [Edit(FetchSession.flush, {" - self._in_flight_bytes": ""})],
         scenarios.test_a_stalled_follower_is_sent_one_window,
         "the bytes in flight are bounded",
     ),
@@ -42,6 +42,12 @@ MUTANTS = [
         [Edit(Follower.on_data, {"data.fetch_number not in (0, self._fetch_number)": "False"})],
         scenarios.test_a_follower_that_could_not_store_a_response_is_sent_the_rest_once_more,
         "records are sent again only once",
+    ),
+    Mutant(
+        "a follower with a full disk is not pipelined",
+        [Edit(Follower.next_fetch, {" if self._disk is _WRITABLE else 0": ""})],
+        scenarios.test_a_follower_with_a_full_disk_is_not_sent_its_backlog_at_each_retry,
+        "a retry brings one answer",
     ),
     Mutant(
         "only a replica in sync is pipelined",

@@ -96,6 +96,22 @@ def test_a_follower_that_could_not_store_a_response_is_sent_the_rest_once_more(s
     sim.ends_with(b"first", *sim.acknowledged(writes))
 
 
+def test_a_follower_with_a_full_disk_is_not_sent_its_backlog_at_each_retry(seed):
+    sim = Stage(seed)
+    follower, values = sim.replicas()[1], [bytes([number]) * 2000 for number in range(30)]
+    follower.disk.is_full = True
+    with one_batch_per_reply:
+        for value in values:
+            sim.send(sim.leader(), value)
+        sim.run(0.5)
+        sizes = bytes_sent_to(sim, follower)
+        sim.run(1)
+    sent = sum(map(bool, sizes))
+    require(0 < sent < 10, "a retry brings one answer", sent)
+    follower.disk.is_full = False
+    sim.ends_with(*values)
+
+
 @pytest.mark.parametrize("kind", [ReplicaFetchRequest, ReplicaFetchResponse])
 @pytest.mark.parametrize("end", ["lift", "release"])
 def test_a_message_inside_the_window_is_lost_or_overtaken(seed, kind, end):

@@ -139,7 +139,7 @@ def _scaled_down(scenario):
         groups_topic = msgspec.structs.replace(groups_topic, replica_lag=1000)
     # Safety must not depend on a node noticing that it is cut off, so in some runs none does.
     is_unaware = scenario.seed % 5 < 2 and not scenario.has_lasting_fault
-    window_bytes = 100_000 if scenario.seed % 13 < 4 else WINDOW_BYTES  # The first is 4 responses.
+    window_bytes = 30_000 if scenario.seed % 13 < 4 else WINDOW_BYTES  # The first is 4 responses.
     patches = [
         patch("tinylog_raft.core.metadata_log.SNAPSHOT_EVERY", 8),
         patch("tinylog_raft.replication.syncer.CHECKPOINT_S", 2.0),

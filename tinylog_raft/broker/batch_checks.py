@@ -37,6 +37,14 @@ class BatchChecks:
         self._threads.shutdown(wait=False, cancel_futures=True)
 
 
+def checked_header(check: Check) -> Header | None:
+    """Return the check's result. One that has not begun is left to the core, and not waited for.
+
+    The event loop would otherwise wait for the checks of every other connection.
+    """
+    return None if check.cancel() else check.result()
+
+
 def _check(batch: memoryview) -> Header | None:
     try:
         return check_batch(batch)

@@ -2,7 +2,7 @@
 
 from time import perf_counter
 
-from tinylog_raft.broker.batch_checks import LARGE_BYTES, Check
+from tinylog_raft.broker.batch_checks import LARGE_BYTES, Check, checked_header
 from tinylog_raft.broker.metrics import TIMED_ONE_IN
 from tinylog_raft.core.api.append_request import ACKS_ALL, AppendRequest
 from tinylog_raft.errors import NotInTransactionError, TinylogError, UnknownOutcomeError
@@ -215,12 +215,19 @@ def handle(
     if not left:
         return None
     connection.keep(reply, sum(len(batch) for _, batch, _ in left))
-    return _start_in_order(left)
+    return _start_in_order(connection, reply, left)
 
 
-def _start_in_order(appends: list[tuple[_Append, memoryview, Check | None]]) -> Steps:
-    for append, batch, check in appends:
+def _start_in_order(
+    connection: OrderedReplies,
+    reply: Reply,
+    appends: list[tuple[_Append, memoryview, Check | None]],
+) -> Steps:
+    appends.reverse()
+    while appends:
+        append, batch, check = appends.pop()
         if check and not check.done():
             yield check
-        append.start(batch, check.result() if check else None)
+        connection.release(reply, len(batch))  # The copy does not wait for the commit.
+        append.start(batch, checked_header(check) if check else None)
         yield None

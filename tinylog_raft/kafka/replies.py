@@ -94,6 +94,11 @@ class OrderedReplies(FramedProtocol):
             if self.is_busy:
                 self.pause()
 
+    def release(self, reply: Reply, size: int) -> None:
+        """Stop counting memory that was freed before the reply was ready."""
+        self.keep(reply, -size)
+        self._count()
+
     def answer(self, reply: Reply, parts: list[Buffer], size: int = 0) -> None:
         reply.parts = parts
         if size:

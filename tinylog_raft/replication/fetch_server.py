@@ -85,7 +85,7 @@ class FetchServer:
         if leader is None or leader.epoch != fetch.epoch or position is None:
             return None
         log = leader.log
-        # Only a replica in sync is pipelined. A backlog would delay other partitions' writes.
+        # Only a replica in sync is pipelined. Any other may have stopped, or have a backlog.
         is_pipelined = fetch.number and node in leader.partition.isr
         is_usual = is_pipelined and not (fetch.wants_ages or fetch.ages)
         if is_usual and (batches := leader.tail.read(position, log.end, max_bytes)):

@@ -17,9 +17,9 @@ from tinylog_raft.replication.timers import FETCH_TIMEOUT_S, KEEPALIVE_S, PIPELI
 
 REPLY_BYTES = 2 << 20
 REPLY_PARTITIONS = 256  # The follower may have to create a file for each, in one step.
-# No response is sent while this many bytes are in flight. It is half of what a link will queue.
-WINDOW_BYTES = 8 << 20
-_RESPONSE_BYTES_MIN = 32 << 10  # A smaller response counts as this much, which bounds their number.
+# This many bytes may be in flight. On a slow link, every partition's next write waits behind them.
+WINDOW_BYTES = 2 << 20
+_RESPONSE_BYTES_MIN = 8 << 10  # A smaller response counts as this much, which bounds their number.
 _SNAPSHOT_BYTES_MAX = 1 << 20  # A log start snapshot counts as this much of a response.
 _HIGH_WATERMARK_UPDATE_S = 1.0
 
@@ -110,12 +110,11 @@ class FetchSession:
 
     def flush(self) -> None:
         """Answer the woken partitions in one response, of about `REPLY_BYTES` at most."""
-        if self._in_flight_bytes >= WINDOW_BYTES:
-            return
-        if self._polling_since is None and not self._may_pipeline():
+        max_bytes = min(WINDOW_BYTES - self._in_flight_bytes, REPLY_BYTES)
+        if max_bytes <= 0 or (self._polling_since is None and not self._may_pipeline()):
             return
         answers: list[PartitionData] = []
-        budget_bytes = REPLY_BYTES
+        budget_bytes = max_bytes
         for partition_id in list(self.woken):
             if budget_bytes <= 0 or len(answers) == REPLY_PARTITIONS:
                 break
@@ -128,7 +127,7 @@ class FetchSession:
                 answers.append(data)
                 budget_bytes -= _SNAPSHOT_BYTES_MAX if data.snapshot else len(data.batches)
         if answers:
-            self._respond(answers, REPLY_BYTES - budget_bytes)
+            self._respond(answers, max_bytes - budget_bytes)
             if self.woken:
                 self._may_pipeline()
 

@@ -67,7 +67,8 @@ class Follower:
         is_blocked = self._disk is _FULL or log.durability.cut_pending or self._is_loading
         asks = not (self.is_fetching or is_blocked)
         if asks:
-            self.is_fetching, self._fetch_number = True, number
+            # With a full disk it asks for one answer, or each retry would bring the whole backlog.
+            self.is_fetching, self._fetch_number = True, number if self._disk is _WRITABLE else 0
         self._reported = match, compacted_to = self.match, log.compacted_to
         position = log.end if asks else None
         return FetchPartition(
