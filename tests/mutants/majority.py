@@ -20,7 +20,7 @@ from tinylog_raft.replication.replicas import Replicas
 from tinylog_raft.storage.log import Log
 
 _HEAR_OLD_SESSIONS = Edit(
-    FetchSession.accept,
+    FetchSession._opens_session,
     {
         "if request.session < self._session:": "if False:",
         "request.session > self._session and": "request.session != self._session and",

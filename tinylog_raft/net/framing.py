@@ -113,11 +113,12 @@ class FramedProtocol(asyncio.BufferedProtocol):
         buffer, at, end = self._buffer, self._start, self._end
         while end - at >= 4 and self.is_open and not self.is_paused:
             (size,) = _LENGTH(buffer, at)
+            start = at + 4
             if size > self.frame_bytes_max:
                 self.on_garbage(f"a frame of {size} bytes; the limit is {self.frame_bytes_max}")
-            elif at + 4 + size <= end:
-                at += 4 + size
-                self.on_frame(buffer[at - size : at])
+            elif start + size <= end:
+                at = start + size
+                self.on_frame(buffer[start:at])
             else:
                 if size > len(buffer):
                     self._oversize = size

@@ -5,9 +5,10 @@ It also means that storage must check those two fields by other means.
 """
 
 import struct
-from typing import NamedTuple
 
+import msgspec
 from crc32c import crc32c
+from msgspec.structs import astuple, replace
 
 Buffer = bytes | bytearray | memoryview
 
@@ -28,10 +29,13 @@ NO_PRODUCER = -1
 NO_TIMESTAMP = -1
 SEQUENCE_MASK = 0x7FFFFFFF  # A producer's sequence wraps round to 0.
 
+_unpack_header = HEADER.unpack_from
 _STAMP = struct.Struct(">qii")
 
 
-class Header(NamedTuple):
+class Header(msgspec.Struct, frozen=True, gc=False):
+    """The fields of `HEADER`. Those of a named tuple would be several times slower to read."""
+
     base_offset: int
     length: int
     epoch: int
@@ -45,6 +49,12 @@ class Header(NamedTuple):
     producer_epoch: int
     base_sequence: int
     record_count: int
+
+    def _replace(self, **fields: int) -> "Header":
+        return replace(self, **fields)
+
+    def write_into(self, batch: bytearray | memoryview) -> None:
+        HEADER.pack_into(batch, 0, *astuple(self))
 
     @property
     def size(self) -> int:
@@ -65,7 +75,7 @@ class Header(NamedTuple):
 
 
 def read_header(data: Buffer, at: int = 0) -> Header:
-    return tuple.__new__(Header, HEADER.unpack_from(data, at))
+    return Header(*_unpack_header(data, at))
 
 
 def intact_header(data: memoryview, at: int = 0) -> Header | None:
@@ -73,7 +83,7 @@ def intact_header(data: memoryview, at: int = 0) -> Header | None:
     size = len(data)
     if size - at < HEADER_BYTES:
         return None
-    header: Header = tuple.__new__(Header, HEADER.unpack_from(data, at))
+    header = Header(*_unpack_header(data, at))
     end = at + LENGTH_PREFIX_BYTES + header.length
     if header.magic != MAGIC or not at + HEADER_BYTES <= end <= size:
         return None
@@ -94,7 +104,7 @@ def sign(batch: bytearray, producer_id: int, base_sequence: int) -> None:
     header = read_header(batch)._replace(
         producer_id=producer_id, producer_epoch=0, base_sequence=base_sequence
     )
-    HEADER.pack_into(batch, 0, *header)
+    header.write_into(batch)
     _add_checksum(batch)
 
 
@@ -118,7 +128,8 @@ def body_checksum(batch: Buffer) -> int:
 def seal(header: Header, body: Buffer = b"") -> bytearray:
     """Join a header and a body, filling in the length and the checksum."""
     length = HEADER_BYTES - LENGTH_PREFIX_BYTES + len(body)
-    batch = bytearray(HEADER.pack(*header._replace(length=length)))
+    batch = bytearray(HEADER_BYTES)
+    header._replace(length=length).write_into(batch)
     batch += body
     _add_checksum(batch)
     return batch

@@ -8,7 +8,6 @@ from tinylog_raft.records.batch import (
     CHECKED_FROM,
     COMPRESSION_MASK,
     CONTROL,
-    HEADER,
     HEADER_BYTES,
     LENGTH_PREFIX_BYTES,
     LOG_APPEND_TIME,
@@ -132,7 +131,7 @@ def _holds_too_many(limit: int, what: str) -> BatchTooLargeError:
 
 
 def _rewrite(batch: memoryview, header: Header) -> Header:
-    HEADER.pack_into(batch, 0, *header)
+    header.write_into(batch)
     header = header._replace(checksum=crc32c(batch[CHECKED_FROM:]))
-    HEADER.pack_into(batch, 0, *header)
+    header.write_into(batch)
     return header

@@ -67,16 +67,8 @@ class FetchSession:
         """Take the request if it is the stream's next. After a gap, tell the follower so."""
         if request.leader_incarnation != self._context.incarnation:
             return False
-        if request.session < self._session:
-            return False
-        if request.session > self._session and request.number == 0:
-            self._session, self._next_request, self._next_response = request.session, 0, 0
-            self._unanswered.clear()
-            self._sent_updates.clear()
-        if request.session != self._session or request.number > self._next_request:
-            self._context.effects.send(self.node, SessionLost(request.session))
-            return False
-        if request.number < self._next_request:
+        is_next = request.number == self._next_request and request.session == self._session
+        if not (is_next or self._opens_session(request)):
             return False
         self._next_request += 1
         self._is_pipelined = request.received is not None
@@ -91,6 +83,18 @@ class FetchSession:
                 self._unanswered[fetch.partition_id] = fetch
                 self.woken[fetch.partition_id] = None
         return True
+
+    def _opens_session(self, request: ReplicaFetchRequest) -> bool:
+        if request.session < self._session:
+            return False
+        if request.session > self._session and request.number == 0:
+            self._session, self._next_request, self._next_response = request.session, 0, 0
+            self._unanswered.clear()
+            self._sent_updates.clear()
+            return True
+        if request.session != self._session or request.number > self._next_request:
+            self._context.effects.send(self.node, SessionLost(request.session))
+        return False
 
     @property
     def is_active(self) -> bool:

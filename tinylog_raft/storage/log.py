@@ -181,7 +181,8 @@ class Log:
         epoch, offset = start = self.end
         stamp(batch, offset, epoch)
         header = read_header(batch)
-        self.extend(batch, [header], tuple.__new__(Position, (epoch, header.end_offset)))
+        end = tuple.__new__(Position, (epoch, offset + header.last_offset_delta + 1))
+        self.extend(batch, [header], end)
         segment = self.segments[-1]
         self._remember(start, segment, segment.size - len(batch))
 

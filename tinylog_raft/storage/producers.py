@@ -45,10 +45,9 @@ class ProducerState:
         history = self.batches.get(header.producer_id)
         expected = 0
         if history:
-            last = history[-1]
-            if header.producer_epoch == last.producer_epoch:
-                count = last.end_offset - last.base_offset
-                expected = (last.base_sequence + count) & SEQUENCE_MASK
+            base_offset, end_offset, last_epoch, base_sequence = history[-1]
+            if header.producer_epoch == last_epoch:
+                expected = (base_sequence + end_offset - base_offset) & SEQUENCE_MASK
                 if header.base_sequence == expected:
                     return None
             for stored in history:
@@ -58,7 +57,7 @@ class ProducerState:
                     and stored.end_offset - stored.base_offset == header.record_count
                 ):
                     return stored
-            if header.producer_epoch < last.producer_epoch:
+            if header.producer_epoch < last_epoch:
                 raise StaleProducerError(f"producer {header.producer_id} has a newer epoch")
         if header.base_sequence == expected or header is self.admitted:
             return None
