@@ -182,6 +182,12 @@ MUTANTS = [
         "a writer that has seen every record can append",
     ),
     Mutant(
+        "a conflict with an open transaction is not final",
+        [Edit(Partitions._append_at, {"<= expected < end:": "< 0:"})],
+        scenarios.test_a_conflict_with_an_open_transaction_does_not_say_that_the_offset_is_taken,
+        "an offset that is called taken stays taken",
+    ),
+    Mutant(
         "a conditional append skips no committed record",
         [Edit(LedPartition.skip_hidden, {"if header.record_count and": "if False and"})],
         scenarios.test_a_conditional_append_skips_no_record_that_is_or_may_be_committed,

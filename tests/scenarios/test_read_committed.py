@@ -380,6 +380,18 @@ def test_a_conditional_append_skips_markers_and_aborted_records(seed):
     sim.comes_to_show(b"seen", b"won")
 
 
+def test_a_conflict_with_an_open_transaction_does_not_say_that_the_offset_is_taken(seed):
+    """A client would report that nothing was appended, while its first try can still arrive."""
+    sim = TransactionStage(seed)
+    producer = sim.producer()
+    producer.abort(b"aborted")
+    producer.write(b"open")
+    retry = sim.answer(sim.send(sim.leader(), b"late", expect_offset=0))
+    producer.abort()
+    assert sim.answer(sim.send(sim.leader(), b"late", expect_offset=0)).error is None
+    require(retry.error.high_watermark == 0, "an offset that is called taken stays taken")
+
+
 @pytest.mark.parametrize("is_committed", [True, False])
 def test_a_conditional_append_skips_no_record_that_is_or_may_be_committed(seed, is_committed):
     sim = TransactionStage(seed)

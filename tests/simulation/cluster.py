@@ -86,6 +86,9 @@ class Write(AppendRequest):
         elif isinstance(self.error, OffsetConflictError):
             if self.error.high_watermark > expected:
                 require(history.end.offset > expected, "a conflict is with a committed record")
+            elif self.error.high_watermark == expected:
+                is_due = history.end.offset > expected and "open transaction" in str(self.error)
+                require(is_due, "a conflict is with the real end of the log", self)
             elif self._committed_when_sent.epoch >= history.lost_before_epoch:
                 was_short = self._committed_when_sent.offset < expected
                 require(was_short, "a conflict is with the real end of the log", self)

@@ -134,7 +134,7 @@ class Partitions:
                 wait = request.acks == ACKS_ALL
                 self.write(leader, batch, header, wait, request.timeout_s, request.on_written)
             else:
-                self._append_at(expect_offset, leader, request, batch, header, False, None)
+                self._append_at(expect_offset, 0, leader, request, batch, header, False, None)
         except TinylogError as error:
             self.refuse(request, batch, error, leader)
 
@@ -168,7 +168,8 @@ class Partitions:
 
     def _append_at(
         self,
-        expected: int,
+        given: int,
+        hidden: int,
         leader: Leader,
         request: AppendRequest,
         batch: memoryview,
@@ -176,9 +177,12 @@ class Partitions:
         is_confirmed: bool,
         failure: TinylogError | None,
     ) -> None:
-        """One try at a conditional append. It tries again after whatever it has to wait for."""
-        partition, log = self.led(leader), leader.log
-        again = partial(self._append_at, expected, leader, request, batch, header)
+        """One try at a conditional append. It tries again after whatever it has to wait for.
+
+        `hidden` offsets after the `given` one are known to hold markers and aborted records.
+        """
+        partition, log, expected = self.led(leader), leader.log, given + hidden
+        again = partial(self._append_at, given, hidden, leader, request, batch, header)
         try:
             if failure:
                 raise failure
@@ -192,8 +196,10 @@ class Partitions:
                 raise UnknownOutcomeError(f"{partition.name} is damaged; see `tinylog status`")
             elif (later := partition.skip_hidden(expected)) > expected:
                 # The writer has seen the last record, and cannot see what took these offsets.
-                go_on = partial(self._append_at, later, leader, request, batch, header, False, None)
-                self._context.effects.after(0, lambda _: go_on())
+                rest = later - given, leader, request, batch, header, False, None
+                self._context.effects.after(0, lambda _: self._append_at(given, *rest))
+            elif partition.stable_end(end := log.high_watermark.offset) <= expected < end:
+                raise _open_transaction(partition.name, given)
             elif log.high_watermark.offset > expected:
                 raise _conflict(partition.name, log.high_watermark.offset, expected)
             elif log.end.offset > expected:
@@ -251,4 +257,14 @@ def check_not_internal(topic: str) -> None:
 def _conflict(name: str, end: int, expected: int) -> OffsetConflictError:
     conflict = OffsetConflictError(f"{name} ends at {end}, not {expected}; nothing was appended")
     conflict.high_watermark = end
+    return conflict
+
+
+def _open_transaction(name: str, given: int) -> OffsetConflictError:
+    """If the transaction aborts, a delayed try of this append can still succeed.
+
+    A client takes a higher `high_watermark` for proof that none can, so this one is not higher.
+    """
+    conflict = OffsetConflictError(f"{name} has an open transaction; nothing was appended")
+    conflict.high_watermark = given
     return conflict
