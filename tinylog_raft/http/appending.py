@@ -26,6 +26,7 @@ from tinylog_raft.metadata.settings import Settings, check_topic_name
 from tinylog_raft.metadata.state import NodeInfo, Topic
 from tinylog_raft.net.memory_pool import SMALL_BYTES
 from tinylog_raft.records.runs import MEDIA_TYPE
+from tinylog_raft.records.validate import check_batch
 
 _PARTITIONS_AT_ONCE = 64
 _PLACE_BYTES = 200  # Roughly what one record's place takes, in memory and in the response.
@@ -87,7 +88,8 @@ class Appending:
         if topic is None:
             # Validate the body first, so that bad input creates no topic.
             defaults = self._node.broker().cluster.state.settings.topic
-            await plan(defaults.partitions, defaults)
+            for batch in (await plan(defaults.partitions, defaults)).batches.values():
+                check_batch(memoryview(batch))
             topic = await self._create(request)
         batches, places = await plan(len(topic.partition_ids), topic.settings)
         leader = None

@@ -160,9 +160,9 @@ async def _joined(
     size = headers = 0
     for header, batch in batches_in(run):
         await budget.yield_if_spent()
-        check_batch(batch)
         if len(batch) == len(run):
-            return run, [0]
+            return run, [0]  # Its leader checks it.
+        check_batch(batch)
         if header.producer_id != NO_PRODUCER:
             raise InvalidBatchError("a batch with a producer id must be alone in its request")
         if len(starts) == _BATCHES_MAX or len(records) + header.record_count > LINES_MAX:
