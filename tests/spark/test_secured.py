@@ -7,6 +7,7 @@ import pytest
 from tests.security.secured import PASSWORDS, SecuredCluster
 from tests.spark.steps import Stream, read, write
 from tinylog_raft.errors import AccessDeniedError, InvalidSettingError, UnauthenticatedError
+from tinylog_raft.security.acls import Acl
 
 
 @pytest.fixture(scope="module")
@@ -73,3 +74,18 @@ def test_a_writer_is_told_what_an_admin_must_create(tmp_path, tinylog):
             tinylog(*shlex.split(command), env=cluster.environment("admin"))
         write(cluster, {"value": ["one"]}, **options)
         assert len(read(cluster, subscribe="log", **login(cluster, "read"))) == 1
+
+
+@pytest.mark.long
+def test_a_user_with_only_topics_is_told_which_acl_it_needs(secured, tinylog):
+    prefix = "acl."
+    secured.admin.change_acls(add=[Acl("restricted", "topic", prefix, "all", pattern="prefixed")])
+    options = login(secured, "restricted") | {"stagingPrefix": prefix, "topic": f"{prefix}log"}
+    write(secured, {"value": ["one"]}, **options, writeId="a", atomic="false")
+    with pytest.raises(AccessDeniedError, match="have an admin run") as refusal:
+        write(secured, {"value": ["two"]}, **options, writeId="b")
+    command = re.search("`tinylog (.*)`", str(refusal.value))[1]
+    tinylog(*shlex.split(command), env=secured.environment("admin"))
+    write(secured, {"value": ["two"]}, **options, writeId="b")
+    rows = read(secured, subscribe=f"{prefix}log", **login(secured, "read"))
+    assert [row["value"] for row in rows] == [b"one", b"two"]

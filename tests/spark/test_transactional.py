@@ -1,7 +1,9 @@
 """The sink publishes in a transaction, on real nodes."""
 
 import asyncio
+import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import count
 from unittest import mock
 
 import pytest
@@ -11,9 +13,11 @@ from tests.spark.test_sink import topic  # noqa: F401
 from tinylog_raft import InvalidRequestError, UnavailableError
 from tinylog_raft.client.api import Api
 from tinylog_raft.client.kafka.transactions import TransactionalProducer
-from tinylog_raft.spark import transactional
+from tinylog_raft.records.partitioning import partition_for_key
+from tinylog_raft.spark import ledger, transactional
 from tinylog_raft.spark.planning import DataLossError
 from tinylog_raft.spark.publishing import STAGING
+from tinylog_raft.spark.staging import write_key
 from tinylog_raft.testing.waiting import wait_for
 
 UNCOMMITTED = {"isolation": "read_uncommitted"}
@@ -73,6 +77,32 @@ def test_a_driver_that_fails_at_the_commit_repeats_nothing(ours, has_committed):
     wait_for(lambda: ours.values() == (FIRST if has_committed else []), "the outcome")
     ours.rerun()
     assert ours.values() == ours.values(**UNCOMMITTED) == FIRST
+
+
+@pytest.mark.long
+def test_a_write_waits_for_a_transaction_that_is_open_in_the_ledger(ours):
+    def ledger_partition(write_id):
+        return partition_for_key(write_key(ours.topic, write_id).encode(), ledger.PARTITIONS)
+
+    other = next(n for n in map(str, count()) if ledger_partition(n) == ledger_partition("w"))
+    writer, report = run_task(ours.cluster, {"value": ["other"]}, topic=ours.topic, writeId=other)
+    with mock.patch.object(
+        TransactionalProducer, "commit", side_effect=UnavailableError("cut off")
+    ):
+        ours.stop_after(1000)
+    real, has_waited = Api.fetch, threading.Event()
+
+    async def fetch(api, *call, **options):
+        if call[4:] and call[4] > 0:
+            has_waited.set()
+        return await real(api, *call, **options)
+
+    with mock.patch.object(Api, "fetch", fetch), ThreadPoolExecutor(1) as pool:
+        waiting = pool.submit(writer.commit, [report])
+        assert has_waited.wait(60)
+        ours.rerun()
+        waiting.result()
+    assert ours.values(**UNCOMMITTED) == ours.values() == [*FIRST, b"other"]
 
 
 @pytest.mark.long
