@@ -81,7 +81,7 @@ pipeline.add_command(query)
     "--quotes/--no-quotes",
     default=None,
     help="Whether double quotes enclose CSV values, or are plain text.  [default: they enclose "
-    "values, and a file in doubt is refused]",
+    "values, and a file in doubt gets a notice or is refused]",
 )
 @click.option(
     "--infer-types",

@@ -18,7 +18,7 @@ from tinylog_raft.spark.planning import Range, missing, removed, report_loss
 
 _HEADERS = pa.list_(pa.field("element", pa.struct([("key", pa.string()), ("value", pa.binary())])))
 _TIME = pa.timestamp("us", "UTC")
-_MILLISECONDS_MAX = (2**63 - 1) // 1000
+MILLISECONDS_MAX = (2**63 - 1) // 1000  # Spark counts microseconds.
 _CREATE_TIME = 0
 _ROWS_MAX = 50_000  # A page of small or compressed records can hold millions of rows.
 
@@ -26,17 +26,27 @@ _ROWS_MAX = 50_000  # A page of small or compressed records can hold millions of
 def scan(reading: Reading, wanted: Range) -> Iterator[Any]:
     with Link(reading.access) as link:
         for page in _pages(link, reading, wanted):
-            offset, end = page.offset, min(page.next_offset, wanted.end)
-            while offset < end:
-                most = min(end - offset, _ROWS_MAX)
-                records = columns_in(page.batches, offset, most, reading.with_headers)
-                if not records.num_rows:
-                    break
-                offset = records["offset"][-1].as_py() + 1
-                if offset > end:  # There are fewer records than offsets.
-                    records = records.filter(pc.less(records["offset"], end))
+            for records, _ in tables_in(page, page.offset, wanted.end, reading.with_headers):
                 if records.num_rows:
                     yield _as_rows(records, wanted, reading.with_headers)
+
+
+def tables_in(
+    page: Page, offset: int, end: int, with_headers: bool = True
+) -> Iterator[tuple[Any, int]]:
+    """Yield the page's records of `offset:end` in parts, each with the offset after it.
+
+    A part is empty if its offsets have only markers or aborted records.
+    """
+    end = min(page.next_offset, end)
+    while offset < end:
+        most = min(end - offset, _ROWS_MAX)
+        records = columns_in(page.batches, offset, most, with_headers)
+        after = records["offset"][-1].as_py() + 1 if records.num_rows else end
+        if after > end:  # There are fewer records than offsets.
+            records = records.filter(pc.less(records["offset"], end))
+        offset = min(after, end) if records.num_rows == most else end
+        yield records, offset
 
 
 def records_between(
@@ -123,5 +133,5 @@ def _microseconds(times: Any) -> Any:
         # A timestamp that Spark cannot hold becomes null, so that the other records can still be
         # read.
         numbers = times.view(pa.int64())
-        fits = pc.and_(pc.less(numbers, _MILLISECONDS_MAX), pc.greater(numbers, -_MILLISECONDS_MAX))
+        fits = pc.and_(pc.less(numbers, MILLISECONDS_MAX), pc.greater(numbers, -MILLISECONDS_MAX))
         return pc.if_else(fits, times, None).cast(_TIME)

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
+from tinylog_raft.client.admin import Settings
 from tinylog_raft.errors import (
     AccessDeniedError,
     ConflictError,
@@ -17,7 +18,7 @@ from tinylog_raft.errors import (
 )
 from tinylog_raft.spark import ledger, transactional
 from tinylog_raft.spark.ledger import Chunk, Delivery, Entry, Manifest
-from tinylog_raft.spark.link import Link
+from tinylog_raft.spark.link import Access, Link
 from tinylog_raft.spark.options import PREFIX_HINT, Place
 from tinylog_raft.spark.publishing import EPOCHS, STAGING, publish
 
@@ -40,12 +41,16 @@ async def create_topics(link: Link) -> None:
         except TopicExistsError:
             pass
         except AccessDeniedError:
-            flags = " ".join(f"-c {key}={value}" for key, value in settings.items())
-            raise AccessDeniedError(
-                f"writing exactly once needs a topic that {link.access.user!r} may not create; "
-                f"have an admin run `tinylog topic create {topic} -p {partitions} {flags}`; "
-                + PREFIX_HINT
-            ) from None
+            refusal = needs_admin(link.access, topic, partitions, settings)
+            raise AccessDeniedError(f"{refusal}; {PREFIX_HINT}") from None
+
+
+def needs_admin(access: Access, topic: str, partitions: int, config: Settings) -> AccessDeniedError:
+    flags = "".join(f" -c {setting}={value}" for setting, value in config.items())
+    return AccessDeniedError(
+        f"the job needs a topic that {access.user!r} may not create; "
+        f"have an admin run `tinylog topic create {topic} -p {partitions}{flags}`"
+    )
 
 
 async def commit_micro_batch(

@@ -8,11 +8,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 from msgspec.structs import replace
 
 from tinylog_raft.errors import OffsetOutOfRangeError, TinylogError
-from tinylog_raft.records.arrow import columns_in
 from tinylog_raft.spark.link import Access, Link
 from tinylog_raft.spark.pipeline import layout
 from tinylog_raft.spark.pipeline.dated import Columns, DatedTable
@@ -21,10 +19,10 @@ from tinylog_raft.spark.pipeline.job import Job, Topic
 from tinylog_raft.spark.pipeline.layout import Draft, Drafted, Span
 from tinylog_raft.spark.pipeline.storage import Place, make_directory, put_in_place, size_of
 from tinylog_raft.spark.planning import DataLossError, removed
+from tinylog_raft.spark.scanning import tables_in
 
 # This limit is for each partition. A job that is killed loses one round's work.
 _FILES_PER_ROUND = 8
-_PAGE_ROWS = 50_000
 
 
 @dataclass(frozen=True)
@@ -232,13 +230,9 @@ def _read(task: _Task) -> Iterator[tuple[Any, int]]:
                 return  # The driver's next round reports what is lost.
             if not page.batches and page.next_offset <= offset:
                 return
-            page_end = min(page.next_offset, task.until)
-            while offset < page_end:
-                records = columns_in(page.batches, offset, _PAGE_ROWS)
-                is_more = records.num_rows == _PAGE_ROWS
-                offset = min(records["offset"][-1].as_py() + 1, page_end) if is_more else page_end
-                records = records.filter(pc.less(records["offset"], offset))
-                yield _as_archived(records, topic, partition), offset
+            for records, end in tables_in(page, offset, task.until):
+                yield _as_archived(records, topic, partition), end
+            offset = page.next_offset
 
 
 def _as_archived(records: Any, topic: str, partition: int) -> Any:

@@ -8,10 +8,9 @@ from urllib.parse import quote
 import msgspec
 
 from tinylog_raft.errors import TinylogError
-from tinylog_raft.util.files import put_in_place, synced_file
+from tinylog_raft.spark.pipeline.storage import replacing
 
 _NOTE = "transform.json"
-_DRAFT = ".transform.json"
 _ANEW = "to write all rows again, remove it or pass another --checkpoint"
 # This splits SQL into tokens to compare. Quoted text and comments are compared exactly.
 _TOKENS = re.compile(
@@ -47,7 +46,9 @@ def read_note(directory: Path) -> Note | None:
     except msgspec.DecodeError as error:
         raise TinylogError(f"{directory / _NOTE} is damaged ({error}); restore it") from None
     except FileNotFoundError:
-        if any(path.name not in (_DRAFT, "lost+found") for path in directory.iterdir()):
+        if any(
+            not path.name.startswith((f".{_NOTE}", "lost+found")) for path in directory.iterdir()
+        ):
             raise TinylogError(
                 f"{directory} is not empty, and is no checkpoint of `pipeline transform`; "
                 "pass another --checkpoint"
@@ -56,10 +57,8 @@ def read_note(directory: Path) -> Note | None:
 
 
 def write_note(directory: Path, note: Note) -> None:
-    draft = directory / _DRAFT
-    with synced_file(draft) as file:
+    with replacing(directory / _NOTE) as file:
         file.write(msgspec.json.format(msgspec.json.encode(note)))
-    put_in_place(draft, directory / _NOTE)
 
 
 def query_id(own: Path) -> str | None:

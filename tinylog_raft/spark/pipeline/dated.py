@@ -25,7 +25,7 @@ from tinylog_raft.spark.pipeline.files.rows import NULL_DIRECTORY, key_position
 from tinylog_raft.spark.pipeline.inference import infer_columns
 from tinylog_raft.spark.pipeline.job import Job
 from tinylog_raft.spark.pipeline.layout import Span
-from tinylog_raft.spark.pipeline.outgoing import Findings
+from tinylog_raft.spark.pipeline.outgoing import Findings, origin_of
 from tinylog_raft.spark.pipeline.query import check_fields
 from tinylog_raft.spark.pipeline.sampling import declared_schema, take_sample
 from tinylog_raft.spark.pipeline.storage import (
@@ -229,11 +229,11 @@ def _as_columns(records: Any, task: _Task, findings: Findings) -> Any:
         except ValueError as error:
             rows.append(None)
             if offset >= task.done:
-                origin = f"{span.topic}, partition {span.partition}, offset {offset}"
+                origin = origin_of(span.topic, span.partition, offset)
                 findings.bad += 1
                 findings.first_bad = findings.first_bad or f"{origin}: {error}"
     fields = pa.array(rows, to_arrow_type(schema, timezone="UTC"))
-    table = pa.Table.from_struct_array(pa.chunked_array([fields]))
+    table = pa.Table.from_struct_array(fields)
     for name in _ENVELOPE:
         table = table.append_column(f"_{name}", records[name])
     return table.filter(fields.is_valid())

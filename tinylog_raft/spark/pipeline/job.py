@@ -19,6 +19,7 @@ from tinylog_raft.spark.lookups import Lookups
 from tinylog_raft.spark.options import Options, reading
 from tinylog_raft.spark.planning import Planner, Span
 from tinylog_raft.spark.session import start_session
+from tinylog_raft.spark.staging import needs_admin
 from tinylog_raft.util.units import parse_size
 
 T = TypeVar("T")
@@ -138,11 +139,7 @@ class Job:
             with contextlib.suppress(TopicExistsError):
                 self._admin.create_topic(name, partitions, config=config)
         except AccessDeniedError:
-            flags = "".join(f" -c {setting}={value}" for setting, value in config.items())
-            raise AccessDeniedError(
-                f"the job needs a topic that {self.access.user!r} may not create; "
-                f"have an admin run `tinylog topic create {name} -p {partitions}{flags}`"
-            ) from None
+            raise needs_admin(self.access, name, partitions, config) from None
 
     def cluster_id(self) -> str:
         return str(self._admin.status()["cluster_id"])

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from tinylog_raft.errors import TinylogError
 from tinylog_raft.records.codec import Record, encode_batch
+from tinylog_raft.spark.pipeline import layout
 from tinylog_raft.spark.pipeline.job import STAGED_BATCH_BYTES, Job
 
 Headers = Sequence[tuple[bytes, bytes | None]]
@@ -16,7 +17,6 @@ COLUMNS = (
     "topic STRING, partition INT, timestamp TIMESTAMP, key BINARY, value BINARY, "
     "headers ARRAY<STRUCT<key: STRING, value: BINARY>>"
 )
-_RAW_HEADERS = pa.list_(pa.struct([("key", pa.binary()), ("value", pa.binary())]))
 _HEADERS = pa.list_(pa.struct([("key", pa.string()), ("value", pa.binary())]))
 _TIME = pa.timestamp("us", "UTC")
 
@@ -83,6 +83,10 @@ def judge(job: Job, findings: Sequence[Findings], on_bad: OnBad) -> None:
 ADVICE = "to go on, pass --on-bad skip or --on-bad dead-letter"
 
 
+def origin_of(topic: str, partition: int, offset: int) -> str:
+    return f"{topic}, partition {partition}, offset {offset}"
+
+
 def dead_letter(topic: str, row: Outgoing, origin: str, reason: str) -> Outgoing:
     notes = [(b"tinylog.origin", origin), (b"tinylog.reason", reason)]
     ours = [(name, text.encode(errors="backslashreplace")) for name, text in notes]
@@ -145,5 +149,5 @@ def _table(rows: list[Outgoing]) -> Any:
         pa.array(times, pa.timestamp("ms", "UTC")),
         pa.array(keys, pa.binary()),
         pa.array(values, pa.binary()),
-        pa.array(headers, _RAW_HEADERS),
+        pa.array(headers, layout.HEADERS),
     )

@@ -19,7 +19,7 @@ from tinylog_raft.spark.pipeline.columns import converter, decode_object
 from tinylog_raft.spark.pipeline.files.rows import listing
 from tinylog_raft.spark.pipeline.late import Lateness
 from tinylog_raft.spark.pipeline.mapping import map_in_arrow
-from tinylog_raft.spark.pipeline.outgoing import ADVICE
+from tinylog_raft.spark.pipeline.outgoing import ADVICE, origin_of
 
 VIEW = "source"
 # These are a record's own fields. In a query, their names begin with an underscore.
@@ -84,8 +84,8 @@ def parsed(records: Any, parsing: Parsing, *, with_values: bool = False) -> Any:
                 except ValueError as error:
                     reason = str(error)
                 if reason and parsing.is_strict:
-                    place = f"partition {batch['partition'][at]}, offset {batch['offset'][at]}"
-                    raise TinylogError(f"{parsing.topic}, {place}: {reason}; {ADVICE}")
+                    origin = origin_of(parsing.topic, batch["partition"][at], batch["offset"][at])
+                    raise TinylogError(f"{origin}: {reason}; {ADVICE}")
                 rows.append(row)
                 reasons.append(reason)
             batch = batch.select(kept).append_column("fields", pa.array(rows, kind))
@@ -127,7 +127,7 @@ def input_counts() -> list[Any]:
 
 
 def describe(topic: str, bad: Any) -> str:
-    return f"{topic}, partition {bad['partition']}, offset {bad['offset']}: {bad['reason']}"
+    return f"{origin_of(topic, bad['partition'], bad['offset'])}: {bad['reason']}"
 
 
 def table(rows: Any, envelope: Sequence[str]) -> Any:

@@ -15,8 +15,8 @@ from tinylog_raft.spark.pipeline.job import DEFAULT_BATCH_BYTES, Job
 from tinylog_raft.spark.pipeline.layout import Span
 from tinylog_raft.spark.pipeline.outgoing import Findings, OnBad, Outgoing
 from tinylog_raft.spark.pipeline.storage import Place
+from tinylog_raft.spark.scanning import MILLISECONDS_MAX
 
-_MILLISECONDS_MAX = (2**63 - 1) // 1000  # Spark counts microseconds.
 _BATCH_ROWS = 50_000
 
 # This holds a row, its origin, and the reason why it was rejected.
@@ -184,7 +184,7 @@ def _sort_out(records: Any, limit: int) -> tuple[Any, list[Rejected]]:
     Only the few that may be rejected become Python objects.
     """
     times = records["timestamp"].view(pa.int64())
-    is_timely = _within(times, NO_TIMESTAMP, _MILLISECONDS_MAX)
+    is_timely = _within(times, NO_TIMESTAMP, MILLISECONDS_MAX)
     is_small = pc.less_equal(_sizes(records), limit - outgoing.FRAMING_BYTES)
     is_good = pc.and_(is_timely, is_small)
     if is_good.true_count == len(records):
@@ -198,7 +198,7 @@ def _sort_out(records: Any, limit: int) -> tuple[Any, list[Rejected]]:
             reason = f"its timestamp, {times[at]}, is outside what Spark can carry"
         keep[at] = reason is None
         if reason:
-            origin = f"{row['topic']}, partition {row['partition']}, offset {row['offset']}"
+            origin = outgoing.origin_of(row["topic"], row["partition"], row["offset"])
             rejected.append((Outgoing("", row["key"], row["value"], headers), origin, reason))
     return records.filter(pa.array(keep)), rejected
 

@@ -1,10 +1,9 @@
 """Writes a query's result as a table's cells, CSV, JSON lines or Parquet."""
 
+import codecs
 import csv
-import io
 import re
 from collections.abc import Iterator
-from itertools import chain
 from typing import IO, Any
 
 import pyarrow.parquet as pq
@@ -20,34 +19,25 @@ _ISO_DATE = re.compile(r"[0-9]{4}-[0-9]{2}-[0-9]{2}")
 
 
 def cells(result: Any) -> Iterator[tuple[str | None, ...]]:
-    """Yield each row as text. Times and nested values are written as they are in JSON."""
+    """Run the query, and give each row as text. Times and nested values are as they are in JSON."""
     numbered = result.toDF(*(f"c{at}" for at in range(len(result.columns))))
-    table = numbered.select(
-        [_as_text(field).alias(field.name) for field in numbered.schema]
-    ).toArrow()
-    for batch in table.to_batches():
-        yield from zip(*(column.to_pylist() for column in batch.columns), strict=True)
+    table = numbered.select([_as_text(f).alias(f.name) for f in numbered.schema]).toArrow()
+    return (
+        row for part in table.to_batches() for row in zip(*part.to_pydict().values(), strict=True)
+    )
 
 
 def write_csv(result: Any, file: IO[bytes], *, is_for_spreadsheets: bool = True) -> int:
     """Write CSV, and return the number of rows."""
     is_text = [isinstance(f.dataType, types.StringType | types.BinaryType) for f in result.schema]
     protect = _protected if is_for_spreadsheets else str
-    text = io.StringIO()
-    writer, count = csv.writer(text), 0
-
-    def write(row: list[str | None]) -> None:
-        text.seek(0)
-        text.truncate()
-        writer.writerow(row)
-        file.write(text.getvalue().encode())
-
-    rows = cells(result)
-    first = next(rows, None)  # Run the query before anything is written.
-    write([protect(name) if _FORMULA.match(name) else name for name in result.columns])
-    for row in chain([first], rows) if first else ():
+    rows, writer, count = cells(result), csv.writer(codecs.getwriter("utf-8")(file)), 0
+    writer.writerow(protect(name) if _FORMULA.match(name) else name for name in result.columns)
+    for row in rows:
         count += 1
-        write([protect(c) if c and is_it else c for c, is_it in zip(row, is_text, strict=True)])
+        writer.writerow(
+            protect(c) if c and text else c for c, text in zip(row, is_text, strict=True)
+        )
     return count
 
 
