@@ -96,7 +96,7 @@ def test_a_stream_moves_over_from_the_kafka_connector(
 @pytest.mark.timeout(900)
 def test_the_benchmark_command(kafka_settings, tinylog):
     lines = tinylog("bench", "spark", "--quick", timeout=800).stdout.splitlines()
-    assert [line.split()[0] for line in lines if "at least" in line] == ["read", "write"]
+    assert [line.split()[0] for line in lines if "at least" in line] == ["read", "write", "write"]
     assert sum("at most" in line for line in lines) == 4
 
 
