@@ -117,9 +117,7 @@ def test_every_job_agrees_with_duckdb(pipeline, start_driver, cluster, monkeypat
         archived = "SELECT * EXCLUDE (_key, _partition, _offset, _timestamp) FROM 'a/*/*.parquet'"
         assert_same(oracle, archived, "SELECT *, time_hour::DATE FROM flights")
         assert pipeline("replay", "a", "copy") == (FLIGHTS, FLIGHTS, 0)
-        copied = 0
         for index in range(3):
             copy, original = (client.read_arrow(t, partition=index) for t in ("copy", "flights"))
             assert copy.drop_columns("offset").equals(original.drop_columns("offset"))
-            copied += len(copy)
-        assert copied == FLIGHTS
+        assert size(client, "copy") == FLIGHTS

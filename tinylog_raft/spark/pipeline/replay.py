@@ -56,6 +56,8 @@ def replay(
     repartition: bool = False,
     label: str = "",
 ) -> None:
+    # A transaction's markers would shift the offsets, which a whole replay otherwise reproduces.
+    job.options.setdefault("atomic", "false")
     directory = layout.records_in(directory)
     archived = _read_archive(directory, selection)
     partitions = max(max(archived) + 1, len(archived[max(archived)][0].origins))
