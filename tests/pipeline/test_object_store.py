@@ -56,7 +56,8 @@ def put(store, name, content):
         file.write(content)
 
 
-def test_load_query_archive_and_replay(pipeline, client, store, topic_name):
+def test_load_query_archive_and_replay(pipeline, client, store, topic_name, monkeypatch):
+    monkeypatch.setenv("TINYLOG_ATOMIC", "false")  # A marker would leave a gap in the offsets.
     bucket, zipped = f"s3://{topic_name}", io.BytesIO()
     with zipfile.ZipFile(zipped, "w") as file:
         file.writestr("b.csv", "day,n\n2026-01-02,2\n")
