@@ -1,6 +1,6 @@
 """Mutants of the rules that keep writes going."""
 
-from tests.mutants.guards import STALL
+from tests.mutants.guards import NEVER_REPORT_A_FULL_DISK, STALL
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios import test_availability as scenarios
 from tinylog_raft.consensus.raft import Raft
@@ -46,11 +46,18 @@ MUTANTS = [
         [
             Edit(
                 LeadershipTransfer._is_stuck, {"if disk_full_since is not None and": "if False and"}
-            )
+            ),
+            NEVER_REPORT_A_FULL_DISK,
         ],
         scenarios.test_a_leader_with_a_full_disk_resigns,
         STALL,
         ("isr",),
+    ),
+    Mutant(
+        "a full disk that one partition finds moves the others too",
+        [NEVER_REPORT_A_FULL_DISK],
+        scenarios.test_only_the_first_partition_waits_for_a_full_disk,
+        "no other partition waits for the full disk",
     ),
     Mutant(
         "a stopping leader finishes the pending writes",

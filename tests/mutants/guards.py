@@ -2,6 +2,7 @@
 
 from tests.mutants.mutant import Edit
 from tinylog_raft.core.core import Core
+from tinylog_raft.core.disk_check import DiskCheck
 from tinylog_raft.metadata.machine import MetadataStateMachine
 from tinylog_raft.replication.fetcher import ReplicaFetcher
 
@@ -13,6 +14,7 @@ FALSE_ACKNOWLEDGEMENT = "an acknowledged write is committed"
 WRONG_OPEN = "a replica knows which transactions are open"
 STALL = "progress in bounded time"
 
+NEVER_REPORT_A_FULL_DISK = Edit(DiskCheck._is_full, {"now < self._full_until": "False"})
 KEEP_LEADERSHIP_AT_REGISTRATION = Edit(
     MetadataStateMachine._register, {"fenced(partition) if partition.leader == member.id else ": ""}
 )

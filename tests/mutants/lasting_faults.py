@@ -1,5 +1,6 @@
 """Mutants which show that a run with one lasting fault can fail, for each sort of fault."""
 
+from tests.mutants.guards import NEVER_REPORT_A_FULL_DISK
 from tests.mutants.mutant import Edit, Mutant
 from tests.scenarios.test_lasting_faults import test_clients_are_served_while_one_fault_lasts
 from tests.simulation.lasting import UNNAMED, UNSERVED
@@ -35,11 +36,15 @@ MUTANTS = [
         UNSERVED,
         "hung_disk",
     ),
-    _mutant(
-        "a leader with a full disk resigns",
-        Edit(LeadershipTransfer._is_stuck, {"disk_full_since is not None": "False"}),
+    Mutant(
+        "while a fault lasts, a leader with a full disk resigns",
+        [
+            Edit(LeadershipTransfer._is_stuck, {"disk_full_since is not None": "False"}),
+            NEVER_REPORT_A_FULL_DISK,
+        ],
+        test_clients_are_served_while_one_fault_lasts,
         UNSERVED,
-        "full_disk",
+        ("full_disk",),
     ),
     _mutant(
         "a lossy node steps aside",

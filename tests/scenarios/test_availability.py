@@ -56,6 +56,32 @@ def test_a_leader_with_a_full_disk_resigns(seed, commit):
     sim.ends_with(large)
 
 
+def test_only_the_first_partition_waits_for_a_full_disk(seed):
+    """A transaction writes to several in turn, and would wait for each of them."""
+    sim = Stage(seed, nodes=3, partitions=3, replica_lag=2000)
+    large, full = b"." * 1000, sim.replicas()[1]
+    full.disk.is_full = True
+    sim.commit(large)
+    began = sim.clock.now
+    writes = [sim.answer(sim.send(sim.leader(index), large, index)) for index in (1, 2)]
+    is_quick = sim.clock.now - began < 0.5 and not any(write.error for write in writes)
+    require(is_quick, "no other partition waits for the full disk", writes)
+    full.disk.is_full = False
+    sim.run_until(sim.is_healthy, "the node to rejoin")
+
+
+def test_a_cluster_recovers_after_every_disk_was_full(seed):
+    sim = Stage(seed, nodes=3, replica_lag=2000)
+    for node in sim.nodes:
+        node.disk.is_full = True
+    with sim.steady_writes(every=0.1, leader_may_die=True):
+        sim.run(8)
+    for node in sim.nodes:
+        node.disk.is_full = False
+    sim.run_until(sim.is_healthy, "a healthy cluster")
+    sim.run_until(lambda: sim.leader() is sim.replicas()[0], "the preferred leader")
+
+
 def require_known_outcomes(sim, writes):
     unknown = [w.error for w in writes if isinstance(w.error, UnknownOutcomeError)]
     require(not unknown, "a leadership transfer leaves no outcome unknown", *unknown[:1])

@@ -231,7 +231,7 @@ class Core:
     def _beat(self) -> None:
         context = self.context
         self._isolation.reconcile(self.metadata_log.applied_index)
-        self._disk_check.reconcile()
+        self._disk_check.reconcile(reports.DISK_FULL in self.troubles.get(context.me, ()))
         if self.replicas and self._repair:
             self.replicas.reconcile()
             self._repair.ask_for_copies()

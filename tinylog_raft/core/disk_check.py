@@ -29,10 +29,14 @@ BACKLOG_MAX_S = 30.0  # The kernel keeps no data unwritten for longer.
 RECOVERY_S = (5.0, 160.0)
 FORGOTTEN_AFTER_S = 600.0
 SETBACK_S = 1.0  # A slow probe undoes this much of a recovery.
+# A disk is reported as full once replicas have lacked space for this long. Each partition would
+# otherwise find that out by itself, and a transaction would wait for them one after another.
+FULL_AFTER_S = 1.0
+FULL_FOR_S = 3.0  # The report outlasts the lack by this long, because a small write may still fit.
 
 
 class DiskCheck:
-    """Decides whether this node's disk is slow, and whether its peers' disks are quick.
+    """Decides whether this node's disk is slow or full, and whether its peers' disks are quick.
 
     The times of real writes cannot be compared, since nodes have different loads, and an idle node
     has none. So a slow write or sync only raises a doubt. While any node has one, every node probes
@@ -58,6 +62,8 @@ class DiskCheck:
         self._recovery_left_s = 0.0  # The disk is slow for as long as this is positive.
         self._recovered_at = -math.inf
         self._stuck_since: dict[NodeId, float] = {}  # When each began to report a stuck disk.
+        self._had_space_at = context.now
+        self._full_until = -math.inf
 
     @property
     def others_are_quick(self) -> bool:
@@ -73,7 +79,7 @@ class DiskCheck:
     def _is_slow(self) -> bool:
         return self._recovery_left_s > 0
 
-    def reconcile(self) -> None:
+    def reconcile(self, lacks_space: bool) -> None:
         context = self._context
         liveness, members = context.liveness, context.machine.state.members
         self._note_use(context.effects.take_disk_use())
@@ -88,9 +94,18 @@ class DiskCheck:
         else:
             self._costs.clear()
             self._slow_costs.clear()
-        liveness.reported_disk(context.me, DiskReport(has_doubt, self._is_slow, self._worst_s()))
+        report = DiskReport(has_doubt, self._is_slow, self._worst_s(), self._is_full(lacks_space))
+        liveness.reported_disk(context.me, report)
         if context.me in liveness.slow and self._raft.is_leader:  # An unsteady node does so too.
             self._raft.transfer_leadership(context.now, members.keys() - liveness.slow)
+
+    def _is_full(self, lacks_space: bool) -> bool:
+        now = self._context.now
+        if not lacks_space:
+            self._had_space_at = now
+        elif now - self._had_space_at >= FULL_AFTER_S:
+            self._full_until = now + FULL_FOR_S
+        return now < self._full_until
 
     def _note_use(self, use: DiskUse) -> None:
         context = self._context

@@ -10,6 +10,7 @@ from tinylog_raft.storage import isolation
 from tinylog_raft.storage.position import START
 
 _TROUBLES_MAX = 20
+DISK_FULL = "its disk is full; free some space or delete a topic"
 
 
 def replicas(context: Context, own: Replicas | None, wanted: list[int]) -> list[ReplicaReport]:
@@ -53,7 +54,7 @@ def troubles(state: ClusterState, own: Replicas) -> list[str]:
         any(leader.disk_is_full for leader in own.leaders.values())
         or any(follower.lacks_disk_space for follower in own.followers.values())
     ):
-        lines.append("its disk is full; free some space or delete a topic")
+        lines.append(DISK_FULL)
     for key, reason in islice(own.store.failed.items(), _TROUBLES_MAX):
         if key in state.partitions:
             name = state.partitions[key].name

@@ -26,6 +26,7 @@ class DiskReport(msgspec.Struct, frozen=True, array_like=True, gc=False):
     has_doubt: bool = False  # It asks every node to probe its disk.
     is_slow: bool = False
     cost_s: Seconds | None = None  # This is the worst of its latest probes, if it has made enough.
+    is_full: bool = False
 
 
 NO_REPORT = DiskReport()
@@ -35,8 +36,8 @@ class Liveness:
     """One node's view of the others, from their heartbeats and from refused connections."""
 
     def __init__(self, me: NodeId) -> None:
-        # Each of these last said that its disk is slow, or that it is unsteady. It is not to lead
-        # or to be waited for, as far as the other nodes can do without it.
+        # Each of these last said that its disk is slow or full, or that it is unsteady. It is not
+        # to lead or to be waited for, as far as the other nodes can do without it.
         self.slow: set[NodeId] = set()
         self._me = me
         self._disks: dict[NodeId, DiskReport] = {}
@@ -63,7 +64,8 @@ class Liveness:
         self._update_slow(node)
 
     def _update_slow(self, node: NodeId) -> None:
-        if self._disks.get(node, NO_REPORT).is_slow or self._unsteady.get(node):
+        disk = self._disks.get(node, NO_REPORT)
+        if disk.is_slow or disk.is_full or self._unsteady.get(node):
             self.slow.add(node)
         else:
             self.slow.discard(node)
