@@ -1,5 +1,6 @@
 """The route that copies a stored batch into a transaction, so that no client has to carry it."""
 
+import base64
 from functools import partial
 from typing import Annotated
 
@@ -23,11 +24,11 @@ from tinylog_raft.http.exchange import (
     read_json,
 )
 from tinylog_raft.http.forwarding import Forwarder
-from tinylog_raft.metadata.state import NodeInfo
+from tinylog_raft.metadata.state import NodeInfo, Topic
 from tinylog_raft.protocol.groups import NAME_LENGTH_MAX
 from tinylog_raft.protocol.transactions import Producer, Sender
 from tinylog_raft.records.batch import Buffer, body_checksum, in_transaction
-from tinylog_raft.records.compression import NONE, with_compression
+from tinylog_raft.records.compression import MAX_EXPANDED_BYTES, NONE, with_compression
 from tinylog_raft.records.runs import MEDIA_TYPE, batches_in
 
 EPOCH_MAX = 2**15 - 1
@@ -48,6 +49,7 @@ class _Copy(msgspec.Struct, forbid_unknown_fields=True):
     epoch: Annotated[int, msgspec.Meta(ge=0, le=EPOCH_MAX)]
     sequence: _Int32
     decompress: bool = False
+    target_id: str | None = None
 
 
 class Copying:
@@ -70,11 +72,13 @@ class Copying:
         connection, forwarder = HttpConnection.of(request), self._forwarder
 
         async def here() -> web.Response:
-            await connection.reserve(BODY_GROWTH * _USUAL_BATCH_BYTES)
-            stored = await self._read(request, copy)
-            stored = with_compression(stored, NONE) if copy.decompress else stored
-            connection.hold(BODY_GROWTH * len(stored))
+            stored = await self._read_when_memory_is_left(request, copy)
             _check_rights(request, copy)
+            target = self._target(topic, copy)
+            if copy.decompress:
+                most = min(target.settings.max_batch_bytes, MAX_EXPANDED_BYTES)
+                stored = with_compression(stored, NONE, most)
+            connection.hold(BODY_GROWTH * len(stored))
             batch = memoryview(in_transaction(stored, copy.producer, copy.epoch, copy.sequence))
             sender = Sender(copy.transactional_id, Producer(copy.producer, copy.epoch), True)
             try:
@@ -83,6 +87,8 @@ class Copying:
                 )
             except errors.UnknownTransactionalIdError as error:
                 raise errors.StaleProducerError(str(error)) from None
+            # The append waited for the coordinator, so it may have reached a recreated topic.
+            self._target(topic, copy)
             return json_reply({"offset": offset})
 
         async def there(leader: NodeInfo) -> web.Response:
@@ -90,6 +96,27 @@ class Copying:
             return await forwarder.send(leader, "POST", target, body=msgspec.json.encode(copy))
 
         return await forwarder.route(request, partial(forwarder.leader, topic, index), here, there)
+
+    def _target(self, name: str, copy: _Copy) -> Topic:
+        topic = self._node.broker().cluster.topic(name)
+        if copy.target_id not in (None, base64.b64encode(topic.uuid).decode().rstrip("=")):
+            raise errors.ConflictError(
+                f"the topic {name!r} was created anew meanwhile; abort the transaction"
+            )
+        return topic
+
+    async def _read_when_memory_is_left(self, request: web.Request, copy: _Copy) -> Buffer:
+        """Return at a moment when the pool has memory left, and the event loop has time."""
+        connection = HttpConnection.of(request)
+        while True:
+            await connection.reserve(BODY_GROWTH * _USUAL_BATCH_BYTES)
+            stored = await self._read(request, copy)
+            connection.hold(len(stored))
+            await connection.pool.budget.yield_if_spent()
+            connection.hold(0)
+            if not connection.pool.is_short:
+                return stored
+            del stored  # Copies that waited with their batches could fill the pool for good.
 
     async def _read(self, request: web.Request, copy: _Copy) -> Buffer:
         source = f"{copy.topic}-{copy.partition}"

@@ -331,6 +331,7 @@ _PATHS: dict[str, Json] = {
             _json(
                 _closed(
                     "decompress",
+                    "target_id",
                     topic=_TEXT,
                     partition=_INDEX,
                     offset=_OFFSET,
@@ -340,6 +341,7 @@ _PATHS: dict[str, Json] = {
                     epoch=_range(0, EPOCH_MAX),
                     sequence=_INDEX,
                     decompress=_FLAG,
+                    target_id=_TEXT,
                 )
             ),
         )

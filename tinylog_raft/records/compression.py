@@ -29,7 +29,7 @@ def compress(compression: int, body: Buffer) -> Buffer:
     if compression == NONE:
         return body
     if len(body) > MAX_EXPANDED_BYTES:
-        raise _expands_too_far()
+        raise _expands_too_far(MAX_EXPANDED_BYTES)
     if compression == GZIP:
         return memoryview(cramjam.gzip.compress(body))
     if compression == SNAPPY:
@@ -55,7 +55,7 @@ def compress_in_steps(compression: int, body: Buffer, unit: int) -> Generator[in
     return memoryview(stream.finish())
 
 
-def decompress(compression: int, body: memoryview) -> memoryview:
+def decompress(compression: int, body: memoryview, most: int = MAX_EXPANDED_BYTES) -> memoryview:
     if compression == NONE:
         return body
     if compression >= len(COMPRESSIONS):
@@ -64,25 +64,25 @@ def decompress(compression: int, body: memoryview) -> memoryview:
         )
     try:
         if compression == SNAPPY and body[: len(_XERIAL_MAGIC)] == _XERIAL_MAGIC:
-            return _decompress_xerial(body)
+            return _decompress_xerial(body, most)
         expand = {
             GZIP: cramjam.gzip.decompress,
             SNAPPY: cramjam.snappy.decompress_raw,  # librdkafka and sarama write no framing.
             LZ4: cramjam.lz4.decompress,
             ZSTD: cramjam.zstd.decompress,
         }[compression]
-        return memoryview(expand(body, max_output_size=MAX_EXPANDED_BYTES))
+        return memoryview(expand(body, max_output_size=most))
     except cramjam.OutputLimitExceededError:
-        raise _expands_too_far() from None
+        raise _expands_too_far(most) from None
     except cramjam.DecompressionError as error:
         name = COMPRESSIONS[compression]
         raise InvalidBatchError(f"the batch's {name} data is broken: {error}") from None
 
 
-def with_compression(batch: Buffer, compression: int) -> bytearray:
-    """Return a batch of the same records, in another compression."""
+def with_compression(batch: Buffer, compression: int, most: int = MAX_EXPANDED_BYTES) -> bytearray:
+    """Return the same records in another compression. They may expand to `most` bytes."""
     header = read_header(batch)
-    body = decompress(header.attributes & COMPRESSION_MASK, memoryview(batch)[HEADER_BYTES:])
+    body = decompress(header.attributes & COMPRESSION_MASK, memoryview(batch)[HEADER_BYTES:], most)
     attributes = header.attributes & ~COMPRESSION_MASK | compression
     return seal(header._replace(attributes=attributes), compress(compression, body))
 
@@ -107,9 +107,9 @@ def check_lz4_framing(body: memoryview) -> None:
         )
 
 
-def _expands_too_far() -> BatchTooLargeError:
+def _expands_too_far(most: int) -> BatchTooLargeError:
     return BatchTooLargeError(
-        f"a compressed batch may hold at most {MAX_EXPANDED_BYTES >> 20} MiB of records; "
+        f"a compressed batch may hold at most {most / (1 << 20):.3g} MiB of records; "
         "send smaller batches"
     )
 
@@ -123,7 +123,7 @@ def _compress_xerial(body: memoryview) -> bytearray:
     return framed
 
 
-def _decompress_xerial(framed: memoryview) -> memoryview:
+def _decompress_xerial(framed: memoryview, most: int) -> memoryview:
     """Decompress the Java client's framing, which is a header and then length-prefixed blocks."""
     body = bytearray()
     at = len(_XERIAL_HEADER)
@@ -131,7 +131,7 @@ def _decompress_xerial(framed: memoryview) -> memoryview:
         end = at + 4 + int.from_bytes(framed[at : at + 4])
         if end > len(framed):
             raise cramjam.DecompressionError("a block ends early")
-        bytes_left = MAX_EXPANDED_BYTES - len(body)
+        bytes_left = most - len(body)
         body += memoryview(
             cramjam.snappy.decompress_raw(framed[at + 4 : end], max_output_size=bytes_left)
         )
