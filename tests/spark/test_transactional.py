@@ -3,18 +3,20 @@
 import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import count
 from unittest import mock
 
 import pytest
 
 from tests.spark.steps import commit_only, delete_before, numbered, run_task, values, write
-from tests.spark.test_sink import topic  # noqa: F401
-from tinylog_raft import InvalidRequestError, UnavailableError
+from tests.spark.test_sink import either_way, topic  # noqa: F401
+from tinylog_raft import Client, InvalidRequestError, UnavailableError
 from tinylog_raft.client.api import Api
 from tinylog_raft.client.kafka.transactions import TransactionalProducer
 from tinylog_raft.records.partitioning import partition_for_key
 from tinylog_raft.spark import ledger, transactional
+from tinylog_raft.spark.link import Link
 from tinylog_raft.spark.planning import DataLossError
 from tinylog_raft.spark.publishing import STAGING
 from tinylog_raft.spark.staging import write_key
@@ -180,6 +182,104 @@ def test_writes_share_few_ids_and_never_abort_each_other(shared_cluster, client,
     assert sorted(map(int, values(client, topic_name, **UNCOMMITTED))) == list(range(16))
     interrupted.rerun()
     assert interrupted.values(**UNCOMMITTED) == FIRST
+
+
+def after_chunks(number, action):
+    """Run `action` once, when the driver has published that many chunks."""
+    published = count(1)
+
+    def counted(real):
+        async def call(*given):
+            await real(*given)
+            if next(published) == number:
+                await asyncio.to_thread(action)
+
+        return call
+
+    patches = ExitStack()
+    for owner, name in (Api, "copy"), (Link, "append_signed"):
+        patches.enter_context(mock.patch.object(owner, name, counted(getattr(owner, name))))
+    return patches
+
+
+def recreate(cluster, name, partitions=1):
+    cluster.admin.delete_topic(name)
+    cluster.create_topic(name, partitions, max_batch_bytes="1KiB")
+
+
+@pytest.mark.long
+@pytest.mark.usefixtures("either_way")
+@pytest.mark.parametrize("dies", [False, True])
+def test_a_topic_that_is_recreated_under_a_live_driver_gets_the_rows_once(ours, dies):
+    with after_chunks(3, lambda: recreate(ours.cluster, ours.topic)):
+        ours.stop_after(8) if dies else ours.commit()
+    ours.rerun()
+    assert ours.values() == FIRST
+
+
+@pytest.mark.long
+def test_a_driver_does_not_skip_the_topic_that_its_rival_found_recreated(ours):
+    def rival():
+        recreate(ours.cluster, ours.topic)
+        Write(ours.cluster, ours.client, ours.topic, numbered("rival")).stop_after(5)
+
+    with after_chunks(3, rival):
+        ours.commit()
+    assert ours.values() == numbered("rival")
+
+
+@pytest.mark.long
+def test_a_topic_that_is_recreated_under_a_stream_gets_the_whole_micro_batch(
+    shared_cluster, client, topic_name, monkeypatch
+):
+    monkeypatch.setattr(transactional, "CALLS_AT_ONCE", 1)
+    shared_cluster.create_topic(topic_name, 2)
+    columns = {"value": ["a", "b"], "partition": [0, 1]}
+    writer, report = run_task(shared_cluster, columns, topic_name, topic=topic_name)
+    with after_chunks(1, lambda: recreate(shared_cluster, topic_name, 2)):
+        writer.commit([report], 0)
+    assert values(client, topic_name) == [b"a", b"b"]
+
+
+@pytest.mark.long
+def test_a_write_passes_over_an_id_that_an_offline_partition_holds(cluster):
+    def ledger_partition(name, write_id):
+        return partition_for_key(write_key(name, write_id).encode(), ledger.PARTITIONS)
+
+    def commit(producer):
+        cluster.kill([node])
+        wait_for(lambda: cluster.partition("lonely", 0)["leader"] is None, "the partition to fail")
+        real(producer)
+
+    cluster.create_topic("healthy")
+    cluster.create_topic("lonely", replicas=1)
+    node, real = cluster.leader("lonely"), TransactionalProducer.commit
+    with mock.patch.multiple(TransactionalProducer, commit=commit, wait_for_markers=mock.Mock()):
+        write(cluster, {"value": ["a"]}, topic="lonely", writeId="w")
+    shared = ledger_partition("lonely", "w")
+    write_id = next(n for n in map(str, count()) if ledger_partition("healthy", n) == shared)
+    write(cluster, {"value": ["b"]}, topic="healthy", writeId=write_id)
+    with Client(cluster.brokers) as client:
+        assert values(client, "healthy") == [b"b"]
+
+
+def test_a_slow_rival_does_not_abort_a_transaction_that_began_meanwhile(ours):
+    real, calls = TransactionalProducer.begin, count()
+
+    def begin(*given):
+        if next(calls) == 0:
+            Write(ours.cluster, ours.client, ours.topic).stop_after(3)
+        real(*given)
+
+    def first_use(*given):
+        real(*given)
+        raise UnavailableError("cut off")
+
+    with mock.patch.object(TransactionalProducer, "begin", first_use):
+        ours.stop_after(0)
+    with mock.patch.object(TransactionalProducer, "begin", begin):
+        ours.commit()
+    assert ours.values() == ours.values(**UNCOMMITTED) == FIRST
 
 
 def test_the_option_atomic_is_checked(shared_cluster):

@@ -101,16 +101,22 @@ class Api:
         self,
         topic: str,
         partition: int,
+        topic_id: str,
         source: StoredBatch,
         transactional_id: str,
         producer: Producer,
         sequence: int,
     ) -> None:
-        """Have the leader append a stored batch to a transaction."""
+        """Have the leader append a stored batch to a transaction, if the topic has that id."""
         fields = source._asdict() | {"transactional_id": transactional_id, "sequence": sequence}
-        body = msgspec.json.encode(fields | {"producer": producer.id, "epoch": producer.epoch})
+        fields |= {"producer": producer.id, "epoch": producer.epoch, "target_id": topic_id}
+        body = msgspec.json.encode(fields)
         route = routes.copy(topic, partition)
         await self._transport.request(route, (topic, partition), body=body, doubts=[])
+
+    async def transaction(self, transactional_id: str) -> Json:
+        reply = await self._transport.request(routes.describe_transaction(transactional_id))
+        return dict(reply.json())
 
     async def fetch(
         self,

@@ -83,6 +83,7 @@ class Entry:
         self._end: int | None = None
         self._manifest: Manifest | None = None
         self._taken_slots: dict[bytes | None, int | None] = {}  # By the other writers' keys.
+        self._left_slots: set[int | None] = set()
         self.id_prefix = link.access.prefix + OWN_TOPICS
 
     def transactional_id(self, transaction: Transaction) -> str:
@@ -111,6 +112,13 @@ class Entry:
                 # A conflict with no new record means that a transaction is open here.
                 await self._read_on(_WAIT_S)
 
+    async def change_slot(self, old: Manifest) -> None:
+        """Give a manifest that names no producer a slot that this entry has not left before."""
+        assert old.transaction
+        self._left_slots.add(old.transaction.slot)
+        transaction = structs.replace(old.transaction, slot=None)
+        await self.replace(old, structs.replace(old, transaction=transaction))
+
     async def wait_for_change(self, old: Manifest) -> None:
         """Wait for a committed change, which another writer's open transaction may hold back."""
         deadline = time.monotonic() + _HELD_BACK_S_MAX
@@ -125,7 +133,7 @@ class Entry:
         return self._topic, self._partition, encode_batch([record])
 
     def _with_slot(self, manifest: Manifest) -> Manifest:
-        transaction, taken = manifest.transaction, set(self._taken_slots.values())
+        transaction, taken = manifest.transaction, {*self._taken_slots.values(), *self._left_slots}
         if transaction is None or transaction.slot is not None:
             return manifest
         slot = next(slot for slot in itertools.count() if slot not in taken)

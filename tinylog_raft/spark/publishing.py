@@ -10,7 +10,7 @@ the producer still accepts the next chunk.
 
 import contextlib
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable
 
 from tinylog_raft.client.api import ALL_RECORDS
 from tinylog_raft.errors import OffsetOutOfRangeError, StaleProducerError, UnknownTopicError
@@ -28,7 +28,11 @@ EPOCHS = 1 << 15  # After that many chunks, the manifest's next producer takes o
 
 
 async def publish(
-    link: Link, manifest: Manifest, skipped: Collection[str], *, is_resumed: bool
+    link: Link,
+    manifest: Manifest,
+    is_skipped: Callable[[str], Awaitable[bool]],
+    *,
+    is_resumed: bool,
 ) -> Counter[str]:
     """Publish the chunks that are still due, and return their number of rows for each topic."""
     rows = Counter[str]()
@@ -36,13 +40,14 @@ async def publish(
     async def deliver(delivery: Delivery) -> None:
         done = await _count_published(link, manifest, delivery) if is_resumed else 0
         for number in range(done, len(delivery.chunks)):
+            if await is_skipped(delivery.topic):
+                return
             batch = await _signed_chunk(link, manifest, delivery, number)
             with contextlib.suppress(StaleProducerError):  # Another publisher is ahead of us.
                 await link.append_signed(delivery.topic, delivery.partition, batch)
                 rows[delivery.topic] += sum(header.record_count for header, _ in batches_in(batch))
 
-    due = (delivery for delivery in manifest.deliveries if delivery.topic not in skipped)
-    await gather_limited(map(deliver, due), CALLS_AT_ONCE)
+    await gather_limited(map(deliver, manifest.deliveries), CALLS_AT_ONCE)
     return rows
 
 

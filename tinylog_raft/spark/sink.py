@@ -82,16 +82,10 @@ class BatchWriter(_Writer, DataSourceArrowWriter):  # type: ignore[misc]
     def commit(self, reports: list[_TaskReport]) -> None:
         if self._write_id is None:
             return
-        from tinylog_raft.spark.lookups import Lookups
-
         staged = _by_place(reports)
         with Link(self._access) as link:
-            if self._topic:
-                # This creates the topic. If the write had no rows, no task has done so.
-                link.run(link.api.new_producer(self._topic))
             topics = {self._topic} if self._topic else {topic for topic, _ in staged}
-            ids = Lookups(self._access).topic_ids(topics)
-            link.run(staging.commit_write(link, self._topic, self._write_id, ids, staged))
+            link.run(staging.commit_write(link, self._topic, self._write_id, topics, staged))
 
 
 class StreamWriter(_Writer, DataSourceStreamArrowWriter):  # type: ignore[misc]

@@ -4,9 +4,10 @@ The first manifest for a write wins. A rerun may compute other rows, but it publ
 first manifest.
 """
 
+import asyncio
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 from tinylog_raft.client.admin import Settings
@@ -23,6 +24,7 @@ from tinylog_raft.spark.options import PREFIX_HINT, Place
 from tinylog_raft.spark.publishing import EPOCHS, STAGING, publish
 
 Staged = Mapping[Place, Sequence[Chunk]]
+TopicIds = dict[str, str]
 
 PARTITIONS = 3
 # The topic syncs every write, because a manifest must never name chunks that a power cut could
@@ -56,7 +58,7 @@ def needs_admin(access: Access, topic: str, partitions: int, config: Settings) -
 async def commit_micro_batch(
     link: Link, topic: str | None, query_id: str, batch_id: int, staged: Staged
 ) -> None:
-    def still_due(last: Manifest | None) -> tuple[Manifest, Staged] | None:
+    def still_due(last: Manifest | None, _: TopicIds) -> tuple[Manifest, Staged] | None:
         if last and last.batch_id > batch_id:
             # Spark replays only its last micro-batch. This one may hold rows that no published
             # micro-batch had.
@@ -66,18 +68,18 @@ async def commit_micro_batch(
             )
         return None if last and last.batch_id == batch_id else (Manifest(batch_id), staged)
 
-    await _commit(link, Entry(link, query_key(topic, query_id)), still_due, {})
+    await _commit(link, Entry(link, query_key(topic, query_id)), still_due, ())
 
 
 async def commit_write(
-    link: Link, topic: str | None, write_id: str, topic_ids: dict[str, str], staged: Staged
+    link: Link, topic: str | None, write_id: str, topics: Collection[str], staged: Staged
 ) -> Counter[str]:
     """Publish a batch write once, and return how many rows this call added to each topic.
 
     `topic` is None if the rows name their own topics.
     """
 
-    def still_due(last: Manifest | None) -> tuple[Manifest, Staged] | None:
+    def still_due(last: Manifest | None, topic_ids: TopicIds) -> tuple[Manifest, Staged] | None:
         if last is None:
             return Manifest(topic_ids=topic_ids), staged
         # A recreated topic has none of the write, so it gets its rows again.
@@ -85,31 +87,46 @@ async def commit_write(
         again = {place: chunks for place, chunks in staged.items() if place[0] in anew}
         return (Manifest(topic_ids=last.topic_ids | anew), again) if anew else None
 
-    return await _commit(link, Entry(link, write_key(topic, write_id)), still_due, topic_ids)
+    return await _commit(link, Entry(link, write_key(topic, write_id)), still_due, topics)
 
 
-def _recreated(manifest: Manifest, topic_ids: dict[str, str]) -> dict[str, str]:
+def _recreated(manifest: Manifest, topic_ids: TopicIds) -> TopicIds:
     return {name: id for name, id in topic_ids.items() if manifest.topic_ids.get(name, id) != id}
 
 
 async def _commit(
     link: Link,
     entry: Entry,
-    still_due: Callable[[Manifest | None], tuple[Manifest, Staged] | None],
-    topic_ids: dict[str, str],
+    still_due: Callable[[Manifest | None, TopicIds], tuple[Manifest, Staged] | None],
+    topics: Collection[str],
 ) -> Counter[str]:
+    from tinylog_raft.spark.lookups import Lookups
+
+    async def look_up(names: Collection[str]) -> TopicIds:
+        """Return the topics' ids. Like any write, this creates the missing topics."""
+        while missing := {*names} - {*(ids := await asyncio.to_thread(lookups.topic_ids, names))}:
+            for name in missing:
+                await link.api.new_producer(name)
+        return ids
+
+    async def is_recreated(manifest: Manifest, topic: str) -> bool:
+        return topic in manifest.topic_ids and bool(_recreated(manifest, await look_up([topic])))
+
+    lookups = Lookups(link.access)
     await create_topics(link)
     ours, rows = None, Counter[str]()
     publisher = transactional.Publisher(link, entry)
     while True:
         last = await entry.read()
+        # The ids are looked up after each read, because a rival's manifest may have newer ones.
         # A recreated topic gets the rows of this run, so it must not get the earlier ones too.
         if last and last.transaction:
-            rows += await publisher.advance(last, _recreated(last, topic_ids))
+            ids = await look_up({delivery.topic for delivery in last.deliveries})
+            rows += await publisher.advance(last, ids, _recreated(last, ids))
         elif last and last.deliveries:
-            rows += await publish(link, last, _recreated(last, topic_ids), is_resumed=last != ours)
+            rows += await publish(link, last, partial(is_recreated, last), is_resumed=last != ours)
             await entry.replace(last, Manifest(last.batch_id, last.topic_ids))
-        elif due := still_due(last):
+        elif due := still_due(last, await look_up(topics)):
             ours = await _manifest(link, *due)
             await entry.replace(last, ours)
         else:

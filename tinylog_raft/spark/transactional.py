@@ -14,7 +14,7 @@ import contextlib
 import random
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
@@ -39,8 +39,7 @@ _PAUSE_S, _PAUSE_S_MAX = 0.1, 5.0
 
 _ENDED = (
     errors.StaleProducerError,
-    errors.ProducerFencedError,
-    errors.TransactionAbortedError,
+    errors.ConflictError,  # It was fenced or aborted, or its target was recreated.
     # After these, the partition has lost some of the transaction's batches.
     errors.OutOfSequenceError,
     errors.UnknownProducerError,
@@ -65,12 +64,16 @@ class Publisher:
         self._began: tuple[Producer, float] | None = None
         self._aborts = 0
 
-    async def advance(self, manifest: Manifest, skipped: Collection[str]) -> Counter[str]:
+    async def advance(
+        self, manifest: Manifest, topic_ids: Mapping[str, str], skipped: Collection[str]
+    ) -> Counter[str]:
         """Begin a transaction, or finish one and return its number of rows for each topic."""
         transaction = manifest.transaction
         assert transaction
         name = self._entry.transactional_id(transaction)
-        if transaction.producer in (None, self._ended):
+        # Another publisher's transaction may hold rows for a topic that this one would skip.
+        is_ours = self._began and self._began[0] == transaction.producer
+        if transaction.producer in (None, self._ended) or (skipped and not is_ours):
             await self._begin(manifest, name, self._after_timeout(transaction))
             return Counter()
         producer = await asyncio.to_thread(self._link.client.producer, name, transaction.timeout_s)
@@ -79,9 +82,9 @@ class Publisher:
         due, rest = _split(manifest, transaction)
         due = [delivery for delivery in due if delivery.topic not in skipped]
         try:
-            for topic in {delivery.topic for delivery in due}:
-                await self._link.api.new_producer(topic)  # This creates it, if it was deleted.
-            copies = (self._copy(delivery, name, transaction.producer) for delivery in due)
+            copies = (
+                self._copy(each, topic_ids[each.topic], name, transaction.producer) for each in due
+            )
             await gather_limited(copies, CALLS_AT_ONCE)
             await asyncio.to_thread(self._commit, producer, rest)
         except _ENDED as error:
@@ -110,10 +113,20 @@ class Publisher:
 
     async def _begin(self, manifest: Manifest, name: str, transaction: Transaction) -> None:
         producer = await asyncio.to_thread(self._link.client.producer, name, transaction.timeout_s)
+        last_owner = None
+        with contextlib.suppress(errors.UnknownTransactionError, errors.AccessDeniedError):
+            found = await self._link.api.transaction(name)
+            last_owner = Producer(found["producer_id"], found["epoch"])
+            # An earlier transaction keeps the id for as long as one of its partitions is offline.
+            if transaction.producer is None and found["state"].startswith("Prepare"):
+                await self._entry.change_slot(manifest)
+                return
         if await self._entry.read() != manifest:  # A rival has begun one meanwhile.
             return
         try:
-            await asyncio.to_thread(producer.begin)
+            await asyncio.to_thread(producer.begin, last_owner)
+        except errors.ProducerFencedError:  # A rival was faster, and its transaction goes on.
+            return
         except errors.AccessDeniedError as error:
             raise errors.AccessDeniedError(
                 f"{error}; have an admin run `tinylog acl allow {self._link.access.user} write "
@@ -132,7 +145,7 @@ class Publisher:
             return replace(transaction, timeout_s=TIMEOUT_S_MAX)
         return replace(transaction, depth=max(transaction.depth // 2, 1))
 
-    async def _copy(self, delivery: Delivery, name: str, producer: Producer) -> None:
+    async def _copy(self, delivery: Delivery, topic_id: str, name: str, producer: Producer) -> None:
         link, staging, sequence = self._link, self._link.access.prefix + STAGING, 0
         for chunk in delivery.chunks:
             source = StoredBatch(
@@ -140,7 +153,7 @@ class Publisher:
             )
             try:
                 await link.api.copy(
-                    delivery.topic, delivery.partition, source, name, producer, sequence
+                    delivery.topic, delivery.partition, topic_id, source, name, producer, sequence
                 )
             except errors.NoRecordError:
                 raise chunks_are_gone(link, delivery) from None

@@ -73,9 +73,10 @@ class TransactionalProducer:
             self._topics[name] = topic, time.monotonic() + _TOPIC_AGE_S
         return self._topics[name][0]
 
-    def begin(self) -> None:
+    def begin(self, last_owner: Producer | None = None) -> None:
+        """With `last_owner`, take over the id only if no other producer has done so since."""
         if self._producer.id < 0:
-            self._init(None)
+            self._init(last_owner)
         self.abort()
 
     @property
