@@ -54,6 +54,7 @@ class Manifest(msgspec.Struct, frozen=True, omit_defaults=True):
     topics: list[SavedTopic]
     groups: dict[str, list[Position]]
     acls: list[Acl] = []
+    running_writes: list[str] = []  # These Spark writes ran during the backup.
 
     def partitions(self) -> list[SavedPartition]:
         return [partition for topic in self.topics for partition in topic.partitions]

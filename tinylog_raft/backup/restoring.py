@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from contextlib import aclosing
 from pathlib import Path
 
-from tinylog_raft.backup import files, offsets
+from tinylog_raft.backup import files, offsets, spark_writes
 from tinylog_raft.backup.comparing import Target, not_empty, restored_until
 from tinylog_raft.backup.files import Manifest, Progress, SavedPartition, SavedTopic
 from tinylog_raft.backup.remote import CALLS_AT_ONCE, Remote
@@ -45,6 +45,8 @@ def restore(admin: AdminClient, directory: Path, trim: Trim, progress: Progress)
     asyncio.run(run())
     progress("Restoring groups")
     offsets.restore(admin, manifest.groups)
+    spark_writes.warn_of_running(manifest)
+    spark_writes.warn_of_new_topic_ids(manifest)
     return manifest
 
 

@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
-from tinylog_raft.backup import acls, files, offsets
+from tinylog_raft.backup import acls, files, offsets, spark_writes
 from tinylog_raft.backup.files import Manifest, Position, Progress, SavedPartition, SavedTopic
 from tinylog_raft.backup.remote import CALLS_AT_ONCE, Remote
 from tinylog_raft.client.admin import AdminClient, Json
@@ -68,6 +68,7 @@ class _Saving:
         self, cluster_id: str, created: str, positions: dict[str, list[Position]]
     ) -> Manifest:
         topics: list[SavedTopic] = []
+        ledger_ends = spark_writes.ledger_ends(self._remote.admin)
         for listed in self._remote.admin.topics():
             try:
                 topics.append(await self._topic(len(topics), listed["name"]))
@@ -83,9 +84,11 @@ class _Saving:
         }
         saved_acls = acls.save(self._remote.admin)  # Last, so that each saved topic has its own.
         version = files.FORMAT_WITH_ACLS if saved_acls else files.FORMAT
-        manifest = Manifest(version, cluster_id, created, topics, groups, saved_acls)
+        running = await spark_writes.running_since(self._remote, ledger_ends)
+        manifest = Manifest(version, cluster_id, created, topics, groups, saved_acls, running)
         self._progress("Syncing")
         files.seal(self._directory, manifest, self._checksums)
+        spark_writes.warn_of_running(manifest)
         return manifest
 
     async def _topic(self, number: int, name: str) -> SavedTopic:
