@@ -19,7 +19,7 @@ MUTANTS = [
     ),
     Mutant(
         "a follower behind the log start resets to the leader's log start snapshot",
-        [Edit(FetchServer._answer, {"position < log.start": "False"})],
+        [Edit(FetchServer._answer_from_log, {"position < log.start": "False"})],
         scenarios.test_a_follower_behind_the_leaders_retention_starts_again_from_its_snapshot,
         STALL,
         ("majority",),

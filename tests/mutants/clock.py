@@ -76,7 +76,7 @@ MUTANTS = [
     ),
     Mutant(
         "a leader learns from its followers' ages",
-        [Edit(FetchServer._answer, {"ages.learn(log, fetch.ages)": "pass"})],
+        [Edit(FetchServer._answer_from_log, {"ages.learn(log, fetch.ages)": "pass"})],
         scenarios.test_a_rebooted_leader_learns_from_a_follower_how_long_it_was_down,
         LATE,
     ),
@@ -95,7 +95,7 @@ MUTANTS = [
     ),
     Mutant(
         "records that are copied late come with their age",
-        [Edit(FetchServer._answer, {"log.age_ms(log.segments[-1])": "False"})],
+        [Edit(FetchServer._answer_from_log, {"log.age_ms(log.segments[-1])": "False"})],
         scenarios.test_a_follower_that_was_cut_off_gets_the_age_of_what_it_missed,
         YOUNG_COPY,
         ("majority",),
@@ -114,7 +114,12 @@ MUTANTS = [
     ),
     Mutant(
         "ages count only from a log that matches",
-        [Edit(FetchServer._answer, {"fetch.ages and log.contains(position)": "fetch.ages"})],
+        [
+            Edit(
+                FetchServer._answer_from_log,
+                {"fetch.ages and log.contains(position)": "fetch.ages"},
+            )
+        ],
         scenarios.test_a_leader_takes_no_ages_from_a_log_that_differs_from_its_own,
         EARLY,
     ),

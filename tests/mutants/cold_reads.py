@@ -64,7 +64,7 @@ MUTANTS = [
     ),
     _waiting("a consumer's read", Leader.read, _MANY),
     _waiting("a search by time", LedPartition.first_since, _SEARCH),
-    _waiting("a follower's fetch", FetchServer._answer, _CATCH_UP, "isr"),
+    _waiting("a follower's fetch", FetchServer._answer_from_log, _CATCH_UP, "isr"),
     _waiting(
         "a truncation",
         Follower._apply,

@@ -9,7 +9,7 @@ _SLOW = "a write takes one round trip"
 MUTANTS = [
     Mutant(
         "a leader goes on from where its last answer ended",
-        [Edit(FetchServer._answer, {"= fetch.number and": "= False and"})],
+        [Edit(FetchServer._answer, {"fetch.number > 0": "False"})],
         scenarios.test_a_write_takes_one_round_trip_to_a_distant_follower,
         _SLOW,
     ),
@@ -21,7 +21,7 @@ MUTANTS = [
     ),
     Mutant(
         "what did not fit in a response follows it",
-        [Edit(FetchServer._answer, {"self.sessions[node].wake(partition_id)": "pass"})],
+        [Edit(FetchServer._answer_from_log, {"self.sessions[node].wake(partition_id)": "pass"})],
         scenarios.test_a_burst_of_more_than_one_response_takes_one_round_trip,
         _SLOW,
     ),

@@ -86,7 +86,7 @@ class FetchServer:
             return None
         log = leader.log
         # Only a replica in sync is pipelined. Any other may have stopped, or have a backlog.
-        is_pipelined = fetch.number and node in leader.partition.isr
+        is_pipelined = fetch.number > 0 and node in leader.partition.isr
         is_usual = is_pipelined and not (fetch.wants_ages or fetch.ages)
         if is_usual and (batches := leader.tail.read(position, log.end, max_bytes)):
             data = PartitionData(partition_id, leader.epoch, log.high_watermark, position, batches)
@@ -97,6 +97,18 @@ class FetchServer:
         is_news = position != log.end or fetch.read_round < leader.read_index.round
         if not (is_news or fetch.wants_ages):
             return None
+        return self._answer_from_log(node, leader, fetch, position, max_bytes, is_pipelined)
+
+    def _answer_from_log(
+        self,
+        node: NodeId,
+        leader: Leader,
+        fetch: FetchPartition,
+        position: Position,
+        max_bytes: int,
+        is_pipelined: bool,
+    ) -> PartitionData | None:
+        partition_id, log = fetch.partition_id, leader.log
         if fetch.ages and log.contains(position):
             ages.learn(log, fetch.ages)
         if learner := leader.state.learners.get(node):
