@@ -6,7 +6,7 @@ from tests.scenarios import test_disks as scenarios
 from tinylog_raft.core.metadata_log import MetadataLog
 from tinylog_raft.metadata.state import ClusterState
 from tinylog_raft.replication.syncer import Syncer
-from tinylog_raft.storage import checkpoint
+from tinylog_raft.storage import checkpoint, search
 from tinylog_raft.storage.durability import Durability
 from tinylog_raft.storage.log import Log
 from tinylog_raft.storage.recovery import _Recovery
@@ -14,6 +14,12 @@ from tinylog_raft.storage.recovery import _Recovery
 _CUT_AT_DAMAGE = Edit(_Recovery._scan, {"if not self._bridge(": "if True or self._bridge("})
 
 MUTANTS = [
+    Mutant(
+        "a lone batch after damage must be at the offset that the damaged one gives",
+        [Edit(search._denies, {"return is_dense and": "return False and"})],
+        scenarios.test_a_last_batch_behind_damage_is_not_moved_by_a_flip_in_its_offset,
+        "moves to another offset",
+    ),
     Mutant(
         "a damaged replica is not trusted as a shorter one",
         [_CUT_AT_DAMAGE, Edit(_Recovery._cut, {"not is_torn(rest, self.log.end)": "False"})],

@@ -37,6 +37,19 @@ def lose_power_and_damage(sim, node, value):
     return path
 
 
+def test_a_last_batch_behind_damage_is_not_moved_by_a_flip_in_its_offset(seed):
+    """No checksum covers an offset, and after a power cut nothing says where the log ended."""
+    sim, node = with_one_replica(seed)
+    sim.commit_everywhere(b"sound", b"rots")
+    last_at = sim.log(node).segments[-1].size
+    sim.commit_everywhere(b"last")
+    path = lose_power_and_damage(sim, node, b"rots")
+    sim.flip_bit(node, path, last_at + 4)
+    sim.start(node)
+    require(sim.log(node).end.offset <= 3, "no record moves to another offset", sim.log(node).end)
+    assert any(SET_ASIDE in name for name in node.disk.names(sim.log(node).directory))
+
+
 def test_damage_in_the_middle_is_not_a_torn_tail(seed):
     """Cut there, B would agree with C that two committed records never existed."""
     sim = Stage(seed, commit="majority", fsync="always")

@@ -91,9 +91,21 @@ def _runs(data: memoryview, position: Position) -> Iterator[tuple[Resumption, Ru
         is_later = start > position and start.offset >= position.offset
         # A candidate within the bad batch's stated length may be a record's value. Accept it only
         # if the length is what was damaged.
-        if run.headers and is_later and (at >= inside_until or _is_one_batch(data[:at])):
+        is_outside = at >= inside_until or _is_one_batch(data[:at])
+        is_alone = len(run.headers) == 1 and at == inside_until
+        if run.headers and is_later and is_outside and not (is_alone and _denies(data, start)):
             yield Resumption(at, start), run
         at += len(run.data) or header.size
+
+
+def _denies(bad_batch: memoryview, next_start: Position) -> bool:
+    """Return whether two fields of the bad batch agree that the next one has another offset.
+
+    No checksum covers that offset, and a batch that nothing follows has no other proof of it.
+    """
+    header = read_header(bad_batch)
+    is_dense = header.record_count == header.last_offset_delta + 1
+    return is_dense and header.end_offset != next_start.offset
 
 
 def _may_precede(earlier: Resumption, run: Run, later: Resumption) -> bool:
