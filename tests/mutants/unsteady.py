@@ -45,6 +45,12 @@ MUTANTS = [
         NOT_BLAMED,
     ),
     Mutant(
+        "gaps from every peer count against the node that has them",
+        [Edit(LinkCheck.reconcile, {" + inward": ""})],
+        unsteady.test_a_lossy_node_is_found_though_chance_spares_most_of_what_it_sends,
+        STEPS_ASIDE,
+    ),
+    Mutant(
         "a restart is no gap",
         [
             Edit(

@@ -8,6 +8,7 @@ from tests.simulation import faults
 from tests.simulation.checker import require
 from tinylog_raft.broker.status import status
 from tinylog_raft.core.link_check import WINDOW_S
+from tinylog_raft.core.messages import Heartbeat
 
 STEPS_ASIDE = "an unsteady node neither leads nor is waited for"
 NOT_BLAMED = "a node whose network is steady keeps its roles"
@@ -51,6 +52,16 @@ def test_an_unsteady_node_steps_aside_until_it_is_steady(seed, commit, fault):
     sim.run_until(lambda: line in str(status(b.core)["problems"]), "status to name it", within=4)
     sim.heal()
     sim.run_until(lambda: sim.leader() is a, "the preferred leader", within=WINDOW_S + 8)
+
+
+def test_a_lossy_node_is_found_though_chance_spares_most_of_what_it_sends(seed):
+    sim, a, _, _ = begin(seed)
+    for ends in (None, [a]), ([a], None), (None, [a]):
+        lost = sim.network.block(*ends, Heartbeat)
+        sim.run(0.3)
+        lost.lift()
+        sim.run(0.6)
+    require(sim.clock.run(1, lambda: is_slow(a)), STEPS_ASIDE)
 
 
 def test_one_outage_is_not_held_against_a_node(seed):

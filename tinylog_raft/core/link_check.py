@@ -72,7 +72,10 @@ class LinkCheck:
         if self._is_unsteady and not counts:
             self._is_unsteady = False
             logger.info("this node's heartbeats reach the other nodes steadily again")
-        is_agreed = 2 * len(counts) > len(members) and sum(counts) >= GAPS_PER_PEER * len(counts)
+        # Loss strikes either direction by chance, so gaps that this node has from all count too.
+        inward = min((len(peer.gaps) for peer in self._peers.values()), default=0)
+        is_often = sum(counts) + inward >= GAPS_PER_PEER * len(counts)
+        is_agreed = 2 * len(counts) > len(members) and is_often
         if is_agreed and not self._is_unsteady:
             self._is_unsteady = True
             logger.warning("this node's heartbeats keep arriving late, so it gives up leading")
