@@ -150,6 +150,7 @@ POSTS = {
     "/v1/groups/some/offsets": "read",
     "/v1/topics/some/records": "write",
     "/v1/topics/some/producers": "write",
+    "/v1/topics/some/partitions/some/copy": "write",
 }
 BODIES = {
     ("POST", "/v1/topics"): {"name": "some"},
