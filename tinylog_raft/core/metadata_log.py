@@ -63,7 +63,7 @@ class MetadataLog:
 
     @property
     def is_busy(self) -> bool:
-        return self._was_released or bool(self._context.requests.commands)
+        return self._was_released or not self._context.requests.is_idle
 
     @property
     def is_saving(self) -> bool:

@@ -143,7 +143,7 @@ class _Outbound(_Link):
         self.answered.set()
 
     def after_frames(self) -> None:
-        if self._end and self.driver:  # Part of a frame has arrived.
+        if self.is_mid_frame and self.driver:
             self.driver.step(self.driver.core.on_receiving, self.node)
 
     def connection_lost(self, exc: Exception | None) -> None:

@@ -135,7 +135,7 @@ class ReplicaFetcher:
                 self._on_failed(data.partition_id, error)
                 continue
             if data.after is not None:
-                self._to_report[data.partition_id] = follower
+                self.report(follower)
                 self._syncer.on_written(data.partition_id, log)
             if log.end < old_end:
                 self._log_truncation(follower, old_end)

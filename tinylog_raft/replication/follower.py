@@ -32,9 +32,8 @@ class Follower:
         self.leader = leader
         self.epoch = epoch
         self.is_fetching = False  # The leader has a fetch position of ours, and never two.
-        self._fetch_number = (
-            0  # It names that position. Answers to an earlier one may be in flight.
-        )
+        # It names that position. Answers to an earlier one may be in flight.
+        self._fetch_number = 0
         self._disk = _WRITABLE
         self._reported = START, 0  # The last fetch gave this match and this `compacted_to`.
         self._read_round = 0

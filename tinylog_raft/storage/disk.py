@@ -104,7 +104,7 @@ class LocalDisk:
             return os.pread(file.fileno(), size, at)
 
     def write(self, path: str, at: int, data: Buffer) -> None:
-        descriptor = self._descriptors.get(path) or self._open(path, os.O_CREAT)
+        descriptor = self._open(path, os.O_CREAT)
         written = os.pwrite(descriptor, data, at)
         while written < len(data):
             written += os.pwrite(descriptor, memoryview(data)[written:], at + written)

@@ -51,9 +51,8 @@ class LeaderEpochs(NamedTuple):
     """Two epochs of one partition, as far as this node has heard."""
 
     current: int = 0
-    forced: int = (
-        0  # Of its last election that had no safe candidate, and so may have lost records.
-    )
+    # This is of its last election that had no safe candidate, and so may have lost records.
+    forced: int = 0
 
 
 class Fate(Enum):
